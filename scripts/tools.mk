@@ -1,0 +1,23 @@
+.PHONY: setup lint
+
+# In `make -j setup test` nothing may be compiled before set-up ends. Make brings its included
+# files up to date before any goal and then starts over, so set-up runs as the recipe of one.
+# Make does that even under -n, where the plain recipe below is used instead.
+ifeq ($(filter setup,$(MAKECMDGOALS))$(findstring n,$(firstword -$(MAKEFLAGS))),setup)
+ifndef MAKE_RESTARTS
+.PHONY: setup-is-due
+include $(BUILD)/setup.mk
+$(BUILD)/setup.mk: setup-is-due
+	@scripts/setup.sh
+	@mkdir -p $(@D) && touch $@
+endif
+setup:
+	@:
+else
+setup:
+	scripts/setup.sh
+endif
+
+# `make lint PATHS=shim/memory` checks only those files and folders.
+lint:
+	@scripts/lint.sh $(PATHS)
