@@ -1,0 +1,14 @@
+#ifndef STANDIN_CUBIN_H
+#define STANDIN_CUBIN_H
+
+#include <stdbool.h>
+#include <stddef.h>
+
+#include "tests/sim/runtime/common/layout.h"
+
+/* Reads a kernel's layout from a cubin: the rows that `cuobjdump -elf` prints as KPARAM_INFO.
+ * False if the kernel is absent or its rows do not add up. */
+bool cubin_find_layout(const unsigned char *image, size_t size, const char *kernel,
+                       struct layout *layout);
+
+#endif
