@@ -1,0 +1,69 @@
+#!/bin/sh
+# Installs the real engines that the tests run, and makes their models, under build/engines.
+# Whatever is there already is left alone.
+set -eu
+
+root=$(cd "$(dirname "$0")/.." && pwd)
+engines=${ENGINES_DIR:-$root/build/engines}
+
+fail() {
+    echo "setup-engines: $1" >&2
+    exit 1
+}
+
+# install_engine NAME PACKAGE... The stamp is written last, and lists the packages, so an
+# interrupted or outdated installation is made again.
+install_engine() {
+    prefix=$engines/$1
+    shift
+    [ "$(cat "$prefix/.packages" 2>/dev/null)" != "$*" ] || return 0
+    command -v micromamba >/dev/null ||
+        fail "micromamba is not on PATH; it is needed to install $1 from conda-forge"
+    echo "setup-engines: installing $* from conda-forge into $prefix"
+    rm -rf "$prefix"
+    # The override lets the solver choose CUDA builds on a machine with no driver.
+    CONDA_OVERRIDE_CUDA=12.9 micromamba create --yes --quiet --prefix "$prefix" \
+        --override-channels --channel conda-forge "$@"
+    echo "$*" >"$prefix/.packages"
+}
+
+# make_model NAME ENGINE MAKER [OPTION...] A model gets its name only once it is whole.
+make_model() {
+    model=$engines/models/$1
+    python=$engines/$2/bin/python
+    maker=$root/tests/engines/$3
+    shift 3
+    [ ! -e "$model" ] || return 0
+    echo "setup-engines: making $model"
+    rm -rf "$model.partial"
+    "$python" "$maker" "$model.partial" "$@"
+    mv "$model.partial" "$model"
+}
+
+setup_llama() {
+    install_engine llama 'llama.cpp=7880=cuda129*' python gguf
+    make_model llama.gguf llama make_gguf.py --seed 1
+    make_model llama-other.gguf llama make_gguf.py --seed 2
+}
+
+setup_torch() {
+    install_engine torch 'pytorch=2.10.0=cuda129*' transformers=5.9 accelerate peft gunicorn
+    make_model llama-hf torch make_llama_hf.py
+    make_model real-hf torch make_real_hf.py
+}
+
+[ $# -gt 0 ] || set -- llama torch
+for engine; do
+    case $engine in
+    llama | torch) ;;
+    *) fail "unknown engine '$engine'; usage: $0 [llama|torch]..." ;;
+    esac
+done
+
+mkdir -p "$engines/models"
+engines=$(cd "$engines" && pwd)
+exec 9>"$engines/.lock" # `make -j` may run two of us
+flock 9
+for engine; do
+    "setup_$engine"
+done
