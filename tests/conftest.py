@@ -1,0 +1,36 @@
+"""The fixtures of every test that runs real processes. harness/__init__.py is the guide to them."""
+
+import pytest
+
+pytest.register_assert_rewrite("harness")
+
+from harness.host import Host  # noqa: E402
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--real-gpu",
+        action="store_true",
+        help="use the machine's own driver, and skip the tests that need the simulator",
+    )
+
+
+def pytest_report_header(config):
+    return "GPU: " + ("real" if config.getoption("--real-gpu") else "simulated")
+
+
+@pytest.fixture
+def host(request):
+    """A machine of the test's own: an empty pool, and an empty simulated GPU."""
+    with Host(real_gpu=request.config.getoption("--real-gpu")) as machine:
+        yield machine
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    report = yield
+    if report.failed and call.when != "teardown":
+        machine = getattr(item, "funcargs", {}).get("host")
+        if machine:
+            report.sections.extend(machine.transcripts())
+    return report

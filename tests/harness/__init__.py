@@ -1,0 +1,47 @@
+"""Black-box tests of weightpool with real processes.
+
+    def test_two_replicas_hold_one_copy(host):
+        weights = Weights(128 * MIB)
+        first, second = host.worker(), host.worker(mode="read")
+        first.share(weights)
+        address = second.share(weights)
+        assert second.mismatch(address, weights) is None
+        host.wait_used(weights.size)
+
+In the test's process:
+    host.py      the `host` fixture: starts and ends processes, runs the command, measures memory
+    card.py      the simulated or real GPU, as seen from outside
+    process.py   one child and its output
+    worker.py    the handle of a scriptable CUDA process
+In the worker:
+    gpu.py       what a worker can be asked to do
+    driver.py    the driver API through ctypes
+    serve.py     its main loop
+In both:
+    weights.py   the description of a buffer's bytes
+
+Workers import this package, so nothing that it exports may import pytest.
+"""
+
+from .driver import CudaError, Result
+from .paths import BUILD, COMMAND, LIBRARY, PROGRAMS, ROOT
+from .waiting import DEADLINE, wait_until
+from .weights import EXTENT, GIB, KIB, MIB, PAGE, Weights
+
+__all__ = [
+    "BUILD",
+    "COMMAND",
+    "DEADLINE",
+    "EXTENT",
+    "GIB",
+    "KIB",
+    "LIBRARY",
+    "MIB",
+    "PAGE",
+    "PROGRAMS",
+    "ROOT",
+    "CudaError",
+    "Result",
+    "Weights",
+    "wait_until",
+]

@@ -1,0 +1,55 @@
+// The host twins of kernels.ptx, which the simulator runs in their place.
+#include "tests/harness/pattern.h"
+#include "tests/support/clock.h"
+
+#include <stdatomic.h>
+
+#define TWIN(name)                                                                                 \
+    void cusim_kernel_##name(void **params);                                                       \
+    void cusim_kernel_##name(void **params)
+
+static uint64_t word(void **params, int index) {
+    return *(const uint64_t *)params[index];
+}
+
+static uint64_t *pointer(void **params, int index) {
+    return (uint64_t *)word(params, index);
+}
+
+static void store(uint64_t *target, uint64_t words, uint64_t value) {
+    for (uint64_t i = 0; i < words; i++)
+        target[i] = value;
+}
+
+TWIN(checksum) {
+    *pointer(params, 2) += pattern_sum(pointer(params, 0), word(params, 1));
+}
+
+TWIN(store) {
+    store(pointer(params, 0), word(params, 1), word(params, 2));
+}
+
+TWIN(store_indirect) {
+    store((uint64_t *)*pointer(params, 0), word(params, 1), word(params, 2));
+}
+
+TWIN(add_value) {
+    // Volatile, because adding zero is still a write.
+    volatile uint64_t *target = pointer(params, 0);
+    uint64_t words = word(params, 1), value = word(params, 2);
+    for (uint64_t i = 0; i < words; i++)
+        target[i] += value;
+}
+
+TWIN(add_arrays) {
+    uint64_t *target = pointer(params, 0);
+    const uint64_t *source = pointer(params, 1);
+    uint64_t words = word(params, 2);
+    for (uint64_t i = 0; i < words; i++)
+        target[i] += source[i];
+}
+
+TWIN(spin) {
+    while (!atomic_load((_Atomic uint64_t *)pointer(params, 0)))
+        clock_pause();
+}

@@ -1,0 +1,41 @@
+#include "tests/harness/pattern.h"
+
+#include <string.h>
+
+// One to one, so no two words of a seed are equal and misplaced data cannot pass for right.
+static uint64_t scramble(uint64_t value) {
+    value *= 0x9e3779b97f4a7c15U;
+    return value ^ (value >> 29);
+}
+
+void pattern_fill(unsigned char *target, uint64_t seed, uint64_t offset, uint64_t size) {
+    uint64_t key = scramble(scramble(seed + 1));
+    while (size > 0) {
+        uint64_t word = scramble(key + offset / 8), skip = offset % 8, length = 8 - skip;
+        if (skip == 0 && size >= 8) {
+            memcpy(target, &word, 8);
+        } else {
+            length = length < size ? length : size;
+            memcpy(target, (unsigned char *)&word + skip, length);
+        }
+        target += length;
+        offset += length;
+        size -= length;
+    }
+}
+
+int64_t pattern_compare(const unsigned char *left, const unsigned char *right, uint64_t size) {
+    if (memcmp(left, right, size) == 0)
+        return -1;
+    int64_t offset = 0;
+    while (left[offset] == right[offset])
+        offset++;
+    return offset;
+}
+
+uint64_t pattern_sum(const uint64_t *source, uint64_t words) {
+    uint64_t sum = 0;
+    for (uint64_t i = 0; i < words; i++)
+        sum += source[i];
+    return sum;
+}

@@ -1,0 +1,70 @@
+"""The main loop of a worker. It ends when the test's end of the channel closes."""
+
+import importlib
+import os
+import pickle
+import queue
+import signal
+import sys
+import threading
+import traceback
+
+from .gpu import Gpu
+
+CHANNEL_VARIABLE = "HARNESS_CHANNEL"
+
+
+class Server:
+    def __init__(self, channel):
+        self.requests = open(channel, "rb", closefd=False)
+        self.replies = open(channel, "wb", closefd=False)
+        self.reply_lock = threading.Lock()
+        self.queues = {"main": queue.SimpleQueue()}
+        self.gpu = Gpu()
+
+    def dispatch(self):
+        """Has a thread of its own, so that a blocked call holds up only its own thread's calls."""
+        try:
+            while True:
+                thread, request = pickle.load(self.requests)
+                if thread not in self.queues:
+                    self.queues[thread] = queue.SimpleQueue()
+                    threading.Thread(target=self.work, args=[thread], daemon=True).start()
+                self.queues[thread].put(request)
+        except (EOFError, ConnectionError):
+            os._exit(0)
+        except Exception:
+            traceback.print_exc()
+            os._exit(1)
+
+    def work(self, thread):
+        self.gpu.join_context()
+        while True:
+            number, method, arguments, keywords = self.queues[thread].get()
+            try:
+                function = self.run if method == "run" else getattr(self.gpu, method)
+                reply = pickle.dumps((number, function(*arguments, **keywords), None, None))
+            except Exception as error:
+                reply = pickle.dumps((number, None, error, traceback.format_exc()))
+            with self.reply_lock:
+                self.replies.write(len(reply).to_bytes(8, "little") + reply)
+                self.replies.flush()
+
+    def run(self, location, *arguments, **keywords):
+        search_path, module, name = location
+        sys.path.extend(entry for entry in search_path if entry not in sys.path)
+        return getattr(importlib.import_module(module), name)(self.gpu, *arguments, **keywords)
+
+
+def main():
+    # Python ignores SIGPIPE, which would hide a careless write of the product's.
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    channel = int(os.environ.pop(CHANNEL_VARIABLE))
+    os.set_inheritable(channel, False)
+    server = Server(channel)
+    threading.Thread(target=server.dispatch, daemon=True).start()
+    server.work("main")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,20 @@
+"""Waiting for things that offer no event to wait for."""
+
+import time
+
+# Seconds. Only a failing test waits this long, so it allows for a small and busy machine.
+DEADLINE = 30
+
+
+def wait_until(condition, what, timeout=DEADLINE):
+    """Returns the first true result of `condition`. `what` is a text, or a function giving one."""
+    deadline = time.monotonic() + timeout
+    pause = 0.005
+    while True:
+        late = time.monotonic() > deadline
+        if result := condition():
+            return result
+        if late:
+            raise AssertionError(f"waited {timeout} s for {what() if callable(what) else what}")
+        time.sleep(pause)
+        pause = min(2 * pause, 0.05)
