@@ -15,6 +15,7 @@ from .weights import MIB, native, spans
 
 CHUNK = 8 * MIB
 NON_BLOCKING = 1
+PR_SET_DUMPABLE = 4
 PORTABLE_AND_MAPPED = 3
 COUNTERS = (
     "shared_bytes private_bytes deferred_bytes uploaded_bytes skipped_bytes "
@@ -44,6 +45,14 @@ class Gpu:
     def exit(self, status=0):
         """Leaves through the C library's exit, so that destructors run. There is no answer."""
         ctypes.CDLL(None).exit(status)
+
+    def become(self, user, group, groups=()):
+        """Gives up root, as if that user had started the process. Call it before any CUDA call."""
+        native()
+        os.setgroups(groups)
+        os.setgid(group)
+        os.setuid(user)
+        ctypes.CDLL(None).prctl(PR_SET_DUMPABLE, 1, 0, 0, 0)
 
     def call(self, symbol, *arguments):
         getattr(self.cuda, symbol)(*arguments)
@@ -159,6 +168,10 @@ class Gpu:
                 if found >= 0:
                     return offset + found
         return None
+
+    def verify(self, address, weights, pieces=None):
+        offset = self.mismatch(address, weights, pieces)
+        assert offset is None, f"wrong byte at offset {offset:#x}"
 
     # Kernels: see kernels.ptx
 

@@ -164,6 +164,19 @@ class Host:
         self._with_context += workers
         return workers
 
+    def replica(self, weights, **options):
+        """A worker that has loaded the weights at its `address`, and shares all of them."""
+        worker = self.worker(**options)
+        worker.address = worker.share(weights)
+        worker.wait_shared(weights.size)
+        return worker
+
+    def leave_idle(self, weights, **options):
+        """Puts weights into the pool that no process uses."""
+        idle = self.pool()["idle_bytes"] + weights.size
+        self.replica(weights, **options).kill()
+        self.wait_pool(idle_bytes=idle)
+
     def adopt(self, pid):
         """Takes charge of a process that one of ours started, so that teardown ends it."""
         for descendant in self._descendants:
