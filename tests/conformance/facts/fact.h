@@ -1,0 +1,47 @@
+// A fact is something about the driver that weightpool relies on. Each is a cmocka test whose body
+// runs in a new process that has not yet touched CUDA, and so needs to clean nothing up.
+//
+// A fact holds on a real driver: it names an error code only where NVIDIA documents one, and what
+// only the simulator promises has no place here. Open questions go in ../experiments/.
+#ifndef TESTS_CONFORMANCE_FACTS_FACT_H
+#define TESTS_CONFORMANCE_FACTS_FACT_H
+
+#include "tests/conformance/kernels.h"
+#include "tests/conformance/sharing.h"
+#include "tests/support/gpu.h"
+#include "tests/support/require.h"
+
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+
+#include <cmocka.h>
+
+struct fact {
+    const char *name;
+    void (*check)(void);
+    struct fact *next;
+};
+
+void fact_register(struct fact *fact);
+
+#define FACT(name)                                                                                 \
+    static void name(void);                                                                        \
+    __attribute__((constructor)) static void register_##name(void) {                               \
+        static struct fact fact = {#name, name, NULL};                                             \
+        fact_register(&fact);                                                                      \
+    }                                                                                              \
+    static void name(void)
+
+#define assert_gives(call, expected) assert_string_equal(result_name(call), result_name(expected))
+#define assert_succeeds(call) assert_gives(call, CUDA_SUCCESS)
+#define assert_refused(call) assert_int_not_equal(call, CUDA_SUCCESS)
+
+// Large enough to stand out from a context's own allocations, and from most neighbours'.
+#define BALLAST (256 * MIB)
+
+// Asserts that the device's used memory is, or soon becomes, `baseline` and that many ballasts.
+#define assert_ballasts(baseline, count) assert_int_equal(ballasts_await(baseline, count), count)
+long ballasts_await(size_t baseline, long count);
+
+#endif
