@@ -3,6 +3,7 @@
 #
 #   scripts/setup.sh         compiler, libraries, CUDA headers and the Python test packages
 #   scripts/setup.sh lint    the same, and the tools of `make lint`
+#   scripts/setup.sh probe   installs nothing; fails if this machine cannot compile the project
 #
 # System packages come from apt. Everything from PyPI stays under build/.
 set -eu
@@ -104,10 +105,13 @@ provide_cuda() {
     rm -rf build/cuda-wheels
 }
 
+lint=false
+probe=false
 case "$*" in
-"") lint=false ;;
+"") ;;
 lint) lint=true ;;
-*) die "unknown argument '$*'. Usage: scripts/setup.sh [lint]" ;;
+probe) probe=true ;;
+*) die "unknown argument '$*'. Usage: scripts/setup.sh [lint | probe]" ;;
 esac
 
 need gcc has_command gcc
@@ -118,6 +122,12 @@ need uthash-dev has_header uthash.h
 need libxxhash-dev has_header xxhash.h
 need libcmocka-dev has_header cmocka.h
 need libjansson-dev has_header jansson.h
+if $probe; then
+    need cuda.h scripts/find-cuda.sh
+    say "missing for compiling:${missing:- nothing}"
+    [ -z "$missing" ] || exit 1
+    exit 0
+fi
 need python3 has_command python3
 need python3-pip python3 -m pip --version
 if $lint; then

@@ -1,4 +1,4 @@
-.PHONY: setup lint
+.PHONY: setup lint check-gpu rehearse-gpu check-gpu-programs
 
 # In `make -j setup test` nothing may be compiled before set-up ends. Make brings its included
 # files up to date before any goal and then starts over, so set-up runs as the recipe of one.
@@ -21,3 +21,19 @@ endif
 # `make lint PATHS=shim/memory` checks only those files and folders.
 lint:
 	@scripts/lint.sh $(PATHS)
+
+check-gpu-programs: conformance-programs demo-programs scenario-programs
+
+# A built tree may be copied to a machine with a GPU and no compiler or headers. Copying changes
+# file times, so there make must not try to bring anything up to date.
+ifneq ($(filter check-gpu rehearse-gpu,$(MAKECMDGOALS)),)
+ifeq ($(shell scripts/setup.sh probe >/dev/null && echo yes),yes)
+check-gpu rehearse-gpu: check-gpu-programs
+endif
+endif
+
+check-gpu:
+	@BUILD=$(BUILD) scripts/check-gpu.sh
+
+rehearse-gpu:
+	@BUILD=$(BUILD) scripts/check-gpu.sh --rehearse
