@@ -122,7 +122,12 @@ fi
 echo "check-gpu: using $(about name) ($(about kind))"
 
 demo=(scripts/demo.py --build "$BUILD")
-! $rehearse || demo+=(--simulate)
+scenarios=(env PYTHONPATH=build/python python3 -m pytest tests/scenarios --verbose)
+if $rehearse; then
+    demo+=(--simulate)
+else
+    scenarios+=(--real-gpu)
+fi
 
 run_part Conformance "$CONFORMANCE_BUDGET" "$BUILD/tests/conformance"
 run_part Experiments "$EXPERIMENTS_BUDGET" "$BUILD/tests/experiments"
@@ -131,8 +136,7 @@ if [ "$(about mps)" = on ]; then
     echo "Some scenarios fault on purpose, which under MPS stops other processes." >"$scratch/output"
     record Scenarios "NOT RUN under MPS" 0 0
 else
-    run_part Scenarios $((TOTAL_BUDGET - SECONDS)) \
-        env PYTHONPATH=build/python python3 -m pytest tests/scenarios --real-gpu --verbose
+    run_part Scenarios $((TOTAL_BUDGET - SECONDS)) "${scenarios[@]}"
 fi
 
 echo "check-gpu: the report is $report"

@@ -25,6 +25,9 @@ class SimulatedCard:
     def require_simulator(self, reason):
         pass
 
+    def shares_faults(self):
+        return False
+
     def statistics(self, *options):
         output = subprocess.check_output(
             [SIMULATOR / "cusim-stat", *options], env=self.environment, timeout=DEADLINE
@@ -56,6 +59,11 @@ class RealCard:
 
     def statistics(self, *options):
         self.require_simulator("the driver's own statistics")
+
+    def shares_faults(self):
+        """Whether MPS is on, under which a kernel's fault stops other processes too."""
+        mps_enabled = 133  # CUdevice_attribute
+        return bool(self._observer.get("cuDeviceGetAttribute", mps_enabled, 0))
 
     def _total_used(self):
         free, total = self._observer.memory_info()
