@@ -15,7 +15,8 @@ LINT_PACKAGES="ruff==0.15.22 mypy==1.19.1"
 # All pure Python. The last three are for Python 3.10, which the machine that build/python is
 # copied to may have even if this one does not.
 TEST_PACKAGES="pytest==8.4.2 pytest-timeout==2.4.0 iniconfig==2.1.0 packaging==25.0 pluggy==1.6.0
-    pygments==2.19.2 exceptiongroup==1.3.0 tomli==2.0.2 typing-extensions==4.15.0"
+    pygments==2.19.2 pytest-xdist==3.8.0 execnet==2.1.2
+    exceptiongroup==1.3.0 tomli==2.0.2 typing-extensions==4.15.0"
 
 missing=""
 installed=false
