@@ -13,6 +13,7 @@ In the test's process:
     card.py      the simulated or real GPU, as seen from outside
     process.py   one child and its output
     worker.py    the handle of a scriptable CUDA process
+    steps.py     stops a worker at a chosen step of its load
 In the worker:
     gpu.py       what a worker can be asked to do
     driver.py    the driver API through ctypes
@@ -23,9 +24,9 @@ In both:
 Workers import this package, so nothing that it exports may import pytest.
 """
 
-from .driver import CudaError, Result
+from .driver import CudaError, Result, fails_with
 from .paths import BUILD, COMMAND, LIBRARY, PROGRAMS, ROOT
-from .waiting import DEADLINE, wait_until
+from .waiting import DEADLINE, QUIET, assert_stays, wait_until
 from .weights import EXTENT, GIB, KIB, MIB, PAGE, Weights
 
 __all__ = [
@@ -39,9 +40,12 @@ __all__ = [
     "MIB",
     "PAGE",
     "PROGRAMS",
+    "QUIET",
     "ROOT",
     "CudaError",
     "Result",
     "Weights",
+    "assert_stays",
+    "fails_with",
     "wait_until",
 ]

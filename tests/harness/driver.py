@@ -1,7 +1,9 @@
 """The CUDA driver API through ctypes."""
 
+import contextlib
 import ctypes
 import enum
+import struct
 
 
 class Result(enum.IntEnum):
@@ -24,7 +26,22 @@ class CudaError(Exception):
         return f"{self.call} returned {self.code}"
 
 
+@contextlib.contextmanager
+def fails_with(code):
+    try:
+        yield
+    except CudaError as error:
+        assert error.code == code, f"{error}, not {code!r}"
+    else:
+        raise AssertionError(f"no call failed with {code!r}")
+
+
 PER_THREAD_STREAM = 2  # the flag of cuGetProcAddress
+
+
+def words(*values):
+    """A struct or array whose members all take 8 bytes, padding included."""
+    return struct.pack(f"{len(values)}Q", *values)
 
 
 def invoke(function, *arguments):

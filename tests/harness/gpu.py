@@ -7,10 +7,10 @@ import os
 import threading
 import uuid
 from ctypes import addressof, byref, c_uint64
-from pathlib import Path
 from types import SimpleNamespace
 
 from .driver import Driver
+from .paths import KERNELS
 from .weights import MIB, native, spans
 
 CHUNK = 8 * MIB
@@ -29,6 +29,7 @@ class Gpu:
     def __init__(self):
         self.context = None
         self.modules = {}
+        self.kept = []
         self.local = threading.local()
 
     @functools.cached_property
@@ -180,7 +181,7 @@ class Gpu:
         key = (self.context, ptx)
         if key not in self.modules:
             native()
-            text = ptx or Path(__file__).with_name("kernels.ptx").read_text()
+            text = ptx or KERNELS.read_text()
             self.modules[key] = self.cuda.get("cuModuleLoadData", text.encode())
         return self.cuda.get("cuModuleGetFunction", self.modules[key], kernel.encode())
 
@@ -203,6 +204,11 @@ class Gpu:
         self.launch("checksum", address, size // 8, self.local.sum, stream=stream)
         self.synchronize(stream)
         return self.peek(self.local.sum)
+
+    def keep(self, data):
+        """The address of a copy of the bytes, for structs that point at each other."""
+        self.kept.append(ctypes.create_string_buffer(data))
+        return addressof(self.kept[-1])
 
     def peek(self, host_address):
         return c_uint64.from_address(host_address).value

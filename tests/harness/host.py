@@ -4,13 +4,14 @@ import contextlib
 import json
 import os
 import shutil
-import subprocess
 import tempfile
 from pathlib import Path
 
+import pytest
+
 from .card import RealCard, SimulatedCard
 from .paths import BUILD, COMMAND, LIBRARY, ROOT, SIMULATOR
-from .process import Descendant, Process
+from .process import Descendant, Process, children, inherit_orphans
 from .waiting import DEADLINE, wait_until
 from .worker import WORKER_COMMAND, Worker
 
@@ -46,6 +47,7 @@ class Host:
         self._with_context = []
 
     def __enter__(self):
+        inherit_orphans()
         if self.real_gpu:
             self.card.calibrate(lambda: self.worker(preload=False))
             self._with_context.clear()
@@ -53,12 +55,11 @@ class Host:
 
     def __exit__(self, *exception):
         # Clients go first, or they would start another keeper.
-        for process in list(self._processes):
-            process.kill()
-        with contextlib.suppress(AssertionError, OSError, subprocess.TimeoutExpired):
-            self.keeper()
         for process in self._processes:
             process.kill()
+        while orphans := self.orphans():
+            for orphan in orphans:
+                orphan.kill()
         for descendant in self._descendants:
             descendant.close()
         shutil.rmtree(self.root, ignore_errors=True)
@@ -177,6 +178,22 @@ class Host:
         self.replica(weights, **options).kill()
         self.wait_pool(idle_bytes=idle)
 
+    def wait_one_copy(self, weights, *loads):
+        """Waits until each (worker, address) shares all of the weights, and checks its bytes."""
+        for worker, _ in loads:
+            worker.wait_shared(weights.size)
+        self.wait_used(weights.size)
+        for worker, address in loads:
+            worker.verify(address, weights)
+
+    def require_namespaces(self, *options):
+        """Returns an `unshare` prefix, or skips where the machine forbids it."""
+        prefix = ["unshare", "--user", "--map-root-user", *options]
+        probe = self.run(*prefix, "true", check=False, preload=False)
+        if probe.returncode:
+            pytest.skip(f"this machine forbids namespaces: {probe.stderr.strip()}")
+        return prefix
+
     def adopt(self, pid):
         """Takes charge of a process that one of ours started, so that teardown ends it."""
         for descendant in self._descendants:
@@ -186,6 +203,15 @@ class Host:
         assert bytes(self.root) in identity, f"process {pid} does not belong to this test"
         self._descendants.append(Descendant(pid))
         return self._descendants[-1]
+
+    def orphans(self):
+        """The live processes that this test's own have detached or left behind: keepers, mostly."""
+        started = {process.pid for process in self._processes if process.alive}
+        orphans = []
+        for pid in set(children()) - started:
+            with contextlib.suppress(AssertionError, OSError):
+                orphans.append(self.adopt(pid))
+        return orphans
 
     # The command
 

@@ -33,6 +33,11 @@ TWIN(store_indirect) {
     store((uint64_t *)*pointer(params, 0), word(params, 1), word(params, 2));
 }
 
+TWIN(store_packed) {
+    const uint64_t *tail = (const uint64_t *)params[1] + 497;
+    store((uint64_t *)tail[0], tail[1], tail[2]);
+}
+
 TWIN(add_value) {
     // Volatile, because adding zero is still a write.
     volatile uint64_t *target = pointer(params, 0);

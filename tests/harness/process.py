@@ -1,6 +1,7 @@
 """One child process, with its output in files."""
 
 import contextlib
+import ctypes
 import os
 import re
 import select
@@ -108,7 +109,31 @@ class Descendant:
 
     def close(self):
         self.kill()
+        with contextlib.suppress(ChildProcessError):
+            os.waitid(os.P_PIDFD, self._descriptor, os.WEXITED)
         os.close(self._descriptor)
+
+
+def inherit_orphans():
+    """Makes this process the parent of what its children leave behind, such as a keeper."""
+    set_child_subreaper = 36
+    ctypes.CDLL(None).prctl(set_child_subreaper, 1, 0, 0, 0)
+
+
+def children():
+    """The pids of this process's children, dead ones included."""
+    pids = []
+    for entry in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            if int(process_status(entry.name, "PPid")[0]) == os.getpid():
+                pids.append(int(entry.name))
+    return pids
+
+
+def processor_time(pid):
+    """Seconds that a process has computed for, in the kernel too."""
+    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
 def process_status(pid, field):

@@ -4,6 +4,8 @@ import time
 
 # Seconds. Only a failing test waits this long, so it allows for a small and busy machine.
 DEADLINE = 30
+# Seconds. Longer than the quiet second after which the product settles, with its timer's slack.
+QUIET = 1.6
 
 
 def wait_until(condition, what, timeout=DEADLINE):
@@ -18,3 +20,11 @@ def wait_until(condition, what, timeout=DEADLINE):
             raise AssertionError(f"waited {timeout} s for {what() if callable(what) else what}")
         time.sleep(pause)
         pause = min(2 * pause, 0.05)
+
+
+def assert_stays(fetch, seconds=QUIET):
+    """Shows that something does not happen: `fetch` gives the same value for that long."""
+    first, deadline = fetch(), time.monotonic() + seconds
+    while time.monotonic() < deadline:
+        time.sleep(0.1)
+        assert fetch() == first

@@ -64,6 +64,7 @@ class Weights:
         self.write_to(ctypes.addressof(buffer), offset, size)
         return buffer.raw
 
+    @functools.cache  # noqa: B019 (a Weights is a few bytes)
     def checksum(self):
         """What the checksum kernel gives for these bytes."""
         buffer = ctypes.create_string_buffer(PAGE)

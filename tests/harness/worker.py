@@ -99,6 +99,12 @@ class Worker(Process):
             lambda: f"{self} to share {size} bytes: {self.counters()}",
         )
 
+    def wait_settle(self, action):
+        """Calls `action`, and waits for the settle that it causes."""
+        before = self.counters().settles
+        action()
+        wait_until(lambda: self.counters().settles > before, f"{self} to settle")
+
     def exit(self, status=0):
         self.start.exit(status)
         assert self.wait() == status

@@ -1,13 +1,31 @@
 # Black-box tests with real processes. PYTEST_FLAGS='-k evict' or '-m "not slow"' picks some.
 SCENARIO_BUILD := $(BUILD)/tests/scenarios
 PYTEST = BUILD=$(BUILD) CUDA_ROOT=$(CUDA_ROOT) PYTHONPATH=$(BUILD)/python python3 -m pytest
+# More than there are cores, since many tests wait for the product's timers.
+SCENARIO_JOBS ?= 4
 
 .PHONY: test-scenarios scenario-programs
 test-scenarios: all sim scenario-programs
-	$(PYTEST) tests/scenarios $(PYTEST_FLAGS)
+	$(PYTEST) tests/scenarios --numprocesses $(SCENARIO_JOBS) --dist worksteal $(PYTEST_FLAGS)
 
-scenario-programs: $(SCENARIO_BUILD)/libharness.so
+scenario-programs: $(addprefix $(SCENARIO_BUILD)/,libharness.so load api runtime-static \
+	runtime-shared)
 
 $(SCENARIO_BUILD)/libharness.so: $(call objects,$(wildcard tests/harness/*.c))
 	@mkdir -p $(@D)
 	$(CC) -shared $(LDFLAGS) $^ -o $@
+
+$(SCENARIO_BUILD)/load $(SCENARIO_BUILD)/api: $(SCENARIO_BUILD)/%: \
+		$(call objects,tests/scenarios/programs/%.c tests/harness/pattern.c tests/support/gpu.c \
+		tests/support/require.c) | $(BUILD)/sim/libcuda.so.1
+	$(SUPPORT_LINK)
+
+$(SCENARIO_BUILD)/runtime-static: $(call objects,tests/scenarios/programs/runtime.c)
+	@mkdir -p $(@D)
+	$(CC) $(LDFLAGS) $< $(CUDA_ROOT)/lib64/libcudart_static.a -pthread -ldl -lrt -o $@
+
+# NVIDIA's library lies beside the program, and an old-style run path beats the simulator's stand-in.
+$(SCENARIO_BUILD)/runtime-shared: $(call objects,tests/scenarios/programs/runtime.c)
+	@mkdir -p $(@D)
+	cp -f $(CUDA_ROOT)/lib64/libcudart.so.13 $(@D)
+	$(CC) $(LDFLAGS) $< $(@D)/libcudart.so.13 -Wl,--disable-new-dtags,-rpath,'$$ORIGIN' -ldl -o $@
