@@ -1,0 +1,47 @@
+/* The directory that holds the lock file, the ledger and the keeper's socket. */
+#ifndef WEIGHTPOOL_ARBITER_DIRECTORY_H
+#define WEIGHTPOOL_ARBITER_DIRECTORY_H
+
+#include <sys/stat.h>
+#include <sys/un.h>
+
+#include "shim/base/log.h"
+
+#define LOCK_NAME "lock"
+#define LEDGER_NAME "ledger"
+#define SOCKET_NAME "keeper.sock"
+
+/* Open for one operation at a time, so that a directory that was replaced is noticed. */
+struct directory {
+    int descriptor;
+    struct stat status;
+    const char *path;
+};
+
+/* Opens and checks it. With `create`, a missing one is made, private to this user. On failure errno
+ * is ENOENT exactly if it does not exist. */
+bool directory_open(struct directory *directory, const char *path, bool create,
+                    struct failure *failure);
+
+void directory_close(struct directory *directory);
+
+/* Whether `keep --group` has opened it to its group: it is then set-group-id and group-writable. */
+bool directory_is_shared(const struct directory *directory);
+
+/* Whether a process of this user may be trusted here. In a shared directory anybody who could reach
+ * the socket may, since the kernel has checked the group. */
+bool directory_trusts(const struct directory *directory, uid_t user);
+
+/* Opens one of its regular files, with O_RDONLY, O_RDWR or O_RDWR | O_CREAT. Returns -1 and sets
+ * errno on failure. */
+int directory_open_file(const struct directory *directory, const char *name, int flags,
+                        struct failure *failure);
+
+/* The socket's address, which goes through /proc where the path is too long for one. */
+struct sockaddr_un directory_socket_address(const struct directory *directory);
+
+/* Connects to the keeper and checks its user. Returns -1 on failure, with errno ENOENT or
+ * ECONNREFUSED if none is listening. */
+int directory_connect(const struct directory *directory, struct failure *failure);
+
+#endif

@@ -1,0 +1,78 @@
+#include "shim/arbiter/lock.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "shim/base/descriptor.h"
+
+int64_t lock_byte(struct digest name) {
+    return (int64_t)(name.low >> 3 | UINT64_C(1) << 61);
+}
+
+static struct flock range_of(int64_t byte) {
+    return (struct flock){.l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = byte, .l_len = 1};
+}
+
+static bool pin(struct lock *lock, int file) {
+    struct stat status;
+    void *mapping = mmap(NULL, 1, PROT_NONE, MAP_SHARED, file, 0);
+    if (mapping == MAP_FAILED)
+        return false;
+    if (madvise(mapping, 1, MADV_DONTFORK) != 0 || fstat(file, &status) != 0) {
+        munmap(mapping, 1);
+        return false;
+    }
+    *lock = (struct lock){mapping, status.st_dev, status.st_ino};
+    return true;
+}
+
+static enum lock_outcome take_in(struct lock *lock, int file, int64_t *byte, int64_t last) {
+    for (; *byte <= last; ++*byte) {
+        struct flock range = range_of(*byte);
+        if (fcntl(file, F_OFD_SETLK, &range) == 0)
+            return pin(lock, file) ? LOCK_TAKEN : LOCK_FAILED;
+        if (errno != EAGAIN && errno != EACCES)
+            return LOCK_FAILED;
+    }
+    return LOCK_BUSY;
+}
+
+enum lock_outcome lock_take_any(struct lock *lock, const struct directory *directory, int64_t *byte,
+                                int64_t last, struct failure *failure) {
+    enum lock_outcome outcome = LOCK_FAILED;
+    descriptor_hold_forks();
+    int file = directory_open_file(directory, LOCK_NAME, O_RDWR | O_CREAT, failure);
+    if (file >= 0) {
+        outcome = take_in(lock, file, byte, last);
+        if (outcome == LOCK_FAILED)
+            fail(failure, "cannot lock %s/" LOCK_NAME ": %m", directory->path);
+        close(file);
+    }
+    descriptor_allow_forks();
+    return outcome;
+}
+
+enum lock_outcome lock_take(struct lock *lock, const struct directory *directory, int64_t byte,
+                            struct failure *failure) {
+    return lock_take_any(lock, directory, &byte, byte, failure);
+}
+
+void lock_release(struct lock *lock) {
+    if (lock->mapping)
+        munmap(lock->mapping, 1);
+    *lock = (struct lock){0};
+}
+
+bool lock_is_current(const struct lock *lock, const struct directory *directory) {
+    struct stat status;
+    return lock->mapping &&
+           fstatat(directory->descriptor, LOCK_NAME, &status, AT_SYMLINK_NOFOLLOW) == 0 &&
+           status.st_dev == lock->device && status.st_ino == lock->inode;
+}
+
+bool lock_is_busy(int lock_file, int64_t byte) {
+    struct flock range = range_of(byte);
+    return fcntl(lock_file, F_OFD_GETLK, &range) == 0 && range.l_type != F_UNLCK;
+}

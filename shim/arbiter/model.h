@@ -1,0 +1,29 @@
+/* Names the model that a process serves. The name decides who waits for whom and how bytes are
+ * accounted, never what is shared. */
+#ifndef WEIGHTPOOL_ARBITER_MODEL_H
+#define WEIGHTPOOL_ARBITER_MODEL_H
+
+#include "shim/base/digest.h"
+#include "shim/settings.h"
+
+struct model {
+    struct digest key;
+    char label[LABEL_CAPACITY];
+    uint64_t file_bytes; /* of the model files that the command line names */
+};
+
+/* `command` is `size` bytes of arguments, each ended by a NUL. `label` is WEIGHTPOOL_MODEL, and
+ * wins unless it is empty. */
+struct model model_identify(const char *label, const char *command, size_t size);
+
+/* This process's model, and the start of its command line. */
+struct model model_of_this_process(char *command, size_t capacity);
+
+/* The key of the processes that were given this label. */
+struct digest model_key_of_label(const char *label);
+
+/* The key of the processes whose command line names this file or folder and no other model. Zero if
+ * it is no model. */
+struct digest model_key_of_path(const char *path);
+
+#endif

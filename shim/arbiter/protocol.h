@@ -1,0 +1,223 @@
+/* What a client and the keeper say to each other.
+ *
+ * The socket is SOCK_SEQPACKET. The client sends one request and waits for its one reply, which has
+ * the same kind. A message is a header, the body of its kind, and `count` items. It carries at most
+ * one descriptor. Numbers are in the host's byte order, and times are milliseconds.
+ *
+ * The header's layout never changes. A keeper answers a version that it does not speak with a bare
+ * header that holds REPLY_WRONG_VERSION and its own version. From version 2 on, a keeper also
+ * serves the version before its own.
+ *
+ * A client holds references to extents, counted per extent. They last until it releases them or
+ * dies, and its token tells which. The connection does not: the program may close our socket and
+ * keep the mappings, and a forked child may keep the socket of a dead parent.
+ */
+#ifndef WEIGHTPOOL_ARBITER_PROTOCOL_H
+#define WEIGHTPOOL_ARBITER_PROTOCOL_H
+
+#include "shim/base/clock.h"
+#include "shim/base/digest.h"
+#include "shim/settings.h"
+
+#define PROTOCOL_MAGIC UINT32_C(0x6c6f6f70)
+#define PROTOCOL_VERSION 1
+#define REQUEST_DEADLINE (2 * SECOND)
+
+/* An allocation is divided into cells from its start. No extent crosses a cell's edge. */
+#define CELL_SIZE (64 * MIB)
+#define SMALLEST_PAGE (64 * KIB)
+#define MAX_ITEMS 1024 /* the pages of a cell, at the smallest page size */
+
+enum request_kind {
+    REQUEST_HELLO = 1,
+    REQUEST_PING,
+    REQUEST_PREDICT,
+    REQUEST_FIND,
+    REQUEST_COVER,
+    REQUEST_OFFER,
+    REQUEST_RELEASE,
+    REQUEST_WITHDRAW,
+    REQUEST_USAGE,
+    REQUEST_EVICT,
+    REQUEST_READY,
+    REQUEST_PROOFS,
+    REQUEST_PROVE,
+    REQUEST_RECALL,
+    REQUEST_REMEMBER,
+    REQUEST_COMMIT,
+    REQUEST_LIST_GPUS,
+    REQUEST_LIST_MODELS,
+};
+
+enum reply_status {
+    REPLY_OK,
+    REPLY_ABSENT,        /* FIND, OFFER: the pool has no such extent */
+    REPLY_DUPLICATE,     /* OFFER: the pool had it already */
+    REPLY_WRONG_VERSION, /* the keeper then closes the connection */
+    REPLY_WRONG_USER,    /* likewise */
+    REPLY_MALFORMED,     /* likewise */
+    REPLY_EXHAUSTED,     /* the keeper is out of memory or descriptors; nothing changed */
+};
+
+struct message_header {
+    uint32_t magic;
+    uint16_t version;
+    uint16_t kind;
+    uint32_t status; /* 0 in a request */
+    uint32_t count;
+};
+
+struct gpu_id {
+    uint8_t bytes[16];
+};
+
+/* Pages of an allocation, inside one cell. Extents match only where all of gpu, allocation_size,
+ * page_size and the page's index are equal. */
+struct place {
+    struct gpu_id gpu;
+    uint64_t allocation_size;
+    uint64_t page_size; /* a power of two from SMALLEST_PAGE to CELL_SIZE */
+    uint32_t first, end;
+};
+
+/* HELLO is the first request on a connection. A client sends its token with it: a sealable memfd
+ * that it keeps mapped shared and writable, and that no child inherits. Sealing it against writes
+ * fails exactly while the client lives. A known `client` goes on with its references, and its older
+ * connection is closed. A command sends no token, and can hold no reference. */
+struct hello_request {
+    struct digest client;
+    struct digest model;
+    int64_t linger; /* for the extents that this client commits */
+    char label[LABEL_CAPACITY];
+};
+
+struct hello_reply {
+    uint64_t keeper; /* random and never 0; extent ids mean something to this keeper alone */
+    uint64_t seed;   /* for the digests of pages */
+    int64_t pid;
+};
+
+/* PING. Without `expecting`, it ends what the client's PREDICT requests began. */
+struct ping_request {
+    uint64_t expecting;
+};
+
+/* Also the reply to COMMIT, which raises the number first. */
+struct ping_reply {
+    uint64_t commit_requests;
+};
+
+/* PREDICT: how many allocations of this size have extents in the pool? An allocation is a client
+ * and an `origin`, as given to OFFER. If there are more than `known`, the client defers backing,
+ * and the keeper notes that it is expecting extents of this size. */
+struct predict_request {
+    struct gpu_id gpu;
+    uint64_t allocation_size;
+    uint64_t known;
+};
+
+struct predict_reply {
+    uint64_t allocations;
+};
+
+/* FIND, with a digest for each page of `window`: an extent that lies inside the window, covers the
+ * pages need_first to need_end, and equals each known digest that it covers. The page `anchor` is
+ * one of the needed ones, and its digest is known. The longest such extent is best. */
+struct find_request {
+    struct place window;
+    uint32_t need_first, need_end;
+    uint64_t anchor;
+};
+
+/* With REPLY_OK: a new reference, the extent's digests as items, and its descriptor.
+ * With REPLY_ABSENT: the pages of the window around `anchor` up to the nearest edges of any extent
+ * in that cell, whatever it holds. The client backs these, and may still match beyond them. */
+struct find_reply {
+    uint64_t extent;
+    uint32_t first, end;
+};
+
+/* COVER has a `struct place` and its digests. The reply has one byte a page, which lays extents
+ * that match wholly over those pages, from the left and longest first. It takes no reference. */
+enum cover_mark {
+    COVER_NONE,
+    COVER_START,
+    COVER_MORE
+};
+
+/* OFFER, with its digests. If an extent of the same place and digests exists, the reply is
+ * REPLY_DUPLICATE with a new reference and that extent's descriptor. Otherwise the descriptor that
+ * came with the request becomes an extent, with one reference. Without one: REPLY_ABSENT. */
+struct offer_request {
+    struct place place;
+    uint64_t origin;
+};
+
+struct offer_reply {
+    uint64_t extent;
+};
+
+/* RELEASE has extent ids as items, one for each reference. Unknown ones are ignored. */
+
+/* WITHDRAW has extent ids as items, and the reply a byte for each: 1 if the client's reference was
+ * the only one of anybody, and the extent has now left the pool. A `polite` request is also refused
+ * while another client is expecting extents of that GPU and allocation size. */
+struct withdraw_request {
+    uint64_t polite;
+};
+
+/* USAGE has a `struct gpu_id`. The first three sums have no extent in common. */
+struct usage_reply {
+    uint64_t idle_bytes;       /* nobody holds a reference */
+    uint64_t own_model_bytes;  /* other clients of the caller's model do, and the caller does not */
+    uint64_t referenced_bytes; /* the caller does */
+    uint64_t model_ready;      /* the caller's model, on this GPU */
+    int64_t since_death;       /* since any client died, or FOREVER */
+};
+
+/* EVICT drops idle extents, longest idle first, until `bytes` are gone. Their descriptors are
+ * closed before the reply. A zero `gpu` or `model` stands for all. */
+struct evict_request {
+    struct gpu_id gpu;
+    struct digest model;
+    uint64_t bytes;
+};
+
+struct evict_reply {
+    uint64_t bytes, extents;
+};
+
+/* READY has no body. On each GPU where the client holds references, its model now consists of those
+ * extents. The model is ready until any extent of any of those GPUs leaves the pool. */
+
+/* PROOFS and PROVE have a kernel's `struct digest`. The items, of PROOFS' reply and of PROVE's
+ * request, are uint16_t indices of the 8-byte words of its arguments that are proven to only read.
+ */
+
+/* RECALL has the digests of file ranges as items, and the reply the digest of each one's contents,
+ * or zero. REMEMBER has pairs of the two, and `count` is the number of pairs. */
+struct file_fact {
+    struct digest range, contents;
+};
+
+/* LIST_GPUS and LIST_MODELS skip this many rows, and reply with as many of the rest as fit. */
+struct list_request {
+    uint64_t skip;
+};
+
+struct gpu_listing {
+    struct gpu_id gpu;
+    uint64_t pool_bytes, idle_bytes, extents;
+    uint64_t saved_bytes; /* what every reference beyond an extent's first would have cost */
+};
+
+/* An extent belongs to the model of every client that has held it. */
+struct model_listing {
+    struct gpu_id gpu;
+    struct digest model;
+    uint64_t bytes, idle_bytes, saved_bytes;
+    uint64_t ready;
+    char label[LABEL_CAPACITY];
+};
+
+#endif

@@ -1,0 +1,30 @@
+/* Units and small helpers that every part uses. */
+#ifndef WEIGHTPOOL_BASE_COMMON_H
+#define WEIGHTPOOL_BASE_COMMON_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <sys/param.h>
+
+#define KIB (UINT64_C(1) << 10)
+#define MIB (UINT64_C(1) << 20)
+#define GIB (UINT64_C(1) << 30)
+
+#define LENGTH(array) (sizeof(array) / sizeof((array)[0]))
+#define LIKELY(condition) __builtin_expect(!!(condition), 1)
+#define UNLIKELY(condition) __builtin_expect(!!(condition), 0)
+#define PRINTF_LIKE(format_index) __attribute__((format(printf, format_index, (format_index) + 1)))
+/* A preloaded library is part of the initial image, so its thread-locals need no look-up call. */
+#define THREAD_LOCAL _Thread_local __attribute__((tls_model("initial-exec")))
+
+static inline double to_gib(uint64_t bytes) {
+    return (double)bytes / (double)GIB;
+}
+
+/* Subtracts, stopping at zero. */
+static inline uint64_t excess(uint64_t amount, uint64_t over) {
+    return amount > over ? amount - over : 0;
+}
+
+#endif

@@ -1,0 +1,32 @@
+#include "shim/base/thread.h"
+
+#include <signal.h>
+
+#include "shim/base/clock.h"
+
+bool thread_start(const char *name, void *(*body)(void *), void *argument) {
+    sigset_t all, saved;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &saved);
+    pthread_t thread;
+    bool started = pthread_create(&thread, NULL, body, argument) == 0;
+    pthread_sigmask(SIG_SETMASK, &saved, NULL);
+    if (started) {
+        pthread_setname_np(thread, name);
+        pthread_detach(thread);
+    }
+    return started;
+}
+
+void condition_init(pthread_cond_t *condition) {
+    pthread_condattr_t attributes;
+    pthread_condattr_init(&attributes);
+    pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC);
+    pthread_cond_init(condition, &attributes);
+    pthread_condattr_destroy(&attributes);
+}
+
+bool condition_wait(pthread_cond_t *condition, pthread_mutex_t *mutex, int64_t deadline) {
+    struct timespec limit = clock_timespec(deadline);
+    return pthread_cond_timedwait(condition, mutex, &limit) == 0;
+}

@@ -1,0 +1,18 @@
+/* Threads and waits that leave the program's signals and clocks alone. */
+#ifndef WEIGHTPOOL_BASE_THREAD_H
+#define WEIGHTPOOL_BASE_THREAD_H
+
+#include <pthread.h>
+
+#include "shim/base/common.h"
+
+/* Starts a detached thread with every signal blocked. `name` has at most 15 characters. */
+bool thread_start(const char *name, void *(*body)(void *), void *argument);
+
+/* Makes a condition whose deadlines are clock_now() times. */
+void condition_init(pthread_cond_t *condition);
+
+/* Returns false once the deadline has passed. */
+bool condition_wait(pthread_cond_t *condition, pthread_mutex_t *mutex, int64_t deadline);
+
+#endif

@@ -1,0 +1,35 @@
+# The library and the command.
+LIBRARY := $(BUILD)/lib/libweightpool.so
+COMMAND := $(BUILD)/bin/weightpool
+
+# An archive, so that each program takes only what it uses.
+COMMON_SOURCES := shim/settings.c $(wildcard shim/base/*.c shim/arbiter/*.c shim/gpu/*.c)
+LIBRARY_SOURCES := $(wildcard preload/*.c shim/memory/*.c shim/memory/*/*.c shim/trace/*.c)
+COMMAND_SOURCES := $(wildcard shim/cli/*.c shim/cli/*/*.c shim/keeper/*.c)
+COMMON_ARCHIVE := $(BUILD)/obj/libcommon.a
+HARDENING := -Wl,-z,relro,-z,now,-z,noexecstack
+
+$(call objects,$(COMMON_SOURCES) $(LIBRARY_SOURCES)): OBJECT_FLAGS += -fvisibility=hidden
+ifneq ($(findstring x86_64,$(shell $(CC) -dumpmachine)),)
+$(call objects,shim/base/digest_avx2.c): OBJECT_FLAGS += -mavx2
+$(call objects,shim/base/digest_avx512.c): OBJECT_FLAGS += -mavx512f
+endif
+
+.PHONY: library command
+all: library command
+library: $(LIBRARY)
+command: $(COMMAND)
+
+$(COMMON_ARCHIVE): $(call objects,$(COMMON_SOURCES))
+	$(AR) rcs $@.$$$$ $^ && mv $@.$$$$ $@
+
+# Linked under another name first: running processes have the old files mapped.
+# nodelete: our threads and the driver's pointers to our hooks outlive any dlclose.
+$(LIBRARY): $(call objects,$(LIBRARY_SOURCES)) $(COMMON_ARCHIVE)
+	@mkdir -p $(@D)
+	$(CC) -shared -pthread $(CFLAGS) $(HARDENING) -Wl,-soname,$(@F),-Bsymbolic,-z,nodelete,-z,defs \
+		$(LDFLAGS) $^ -ldl -o $@.$$$$ && mv $@.$$$$ $@
+
+$(COMMAND): $(call objects,$(COMMAND_SOURCES)) $(COMMON_ARCHIVE)
+	@mkdir -p $(@D)
+	$(CC) -pthread $(CFLAGS) $(HARDENING) $(LDFLAGS) $^ $(COMMAND_LIBS) -ldl -o $@.$$$$ && mv $@.$$$$ $@

@@ -1,0 +1,59 @@
+/* The WEIGHTPOOL_ variables, which are also the flags of `weightpool run`. */
+#ifndef WEIGHTPOOL_SETTINGS_H
+#define WEIGHTPOOL_SETTINGS_H
+
+#include <limits.h>
+
+#include "shim/base/log.h"
+#include "shim/base/values.h"
+
+#define SETTING_PREFIX "WEIGHTPOOL_"
+#define LABEL_CAPACITY 256
+
+enum mode {
+    MODE_AUTO,
+    MODE_READ,
+    MODE_WRITE,
+    MODE_TRACE,
+    MODE_OFF
+};
+
+struct settings {
+    char directory[PATH_MAX]; /* absolute */
+    char model[LABEL_CAPACITY];
+    enum mode mode;
+    bool strict;
+    bool external_keeper;
+    int64_t timeout, linger;
+    bool guard;
+    bool trust_files;
+    struct amount memory_limit;
+    char failover[LABEL_CAPACITY];
+    enum log_level log;
+    char trace[PATH_MAX]; /* absolute */
+};
+
+struct setting {
+    const char *variable; /* WEIGHTPOOL_MEMORY_LIMIT */
+    const char *flag;     /* memory-limit */
+    const char *accepted; /* completes "expected ..." */
+    /* Leaves `into` alone if it fails. */
+    bool (*parse)(const char *text, struct settings *into);
+};
+
+/* Ends with an entry whose variable is NULL. */
+extern const struct setting setting_table[];
+
+/* This process's settings, once settings_load() has run. */
+extern struct settings settings;
+
+void settings_defaults(struct settings *into);
+
+/* An empty value leaves the setting as it is. */
+bool setting_apply(const struct setting *setting, const char *text, struct settings *into,
+                   struct failure *failure);
+
+/* Reads the environment. A bad value or an unknown name warns, and the default stands. */
+void settings_load(void);
+
+#endif

@@ -1,0 +1,38 @@
+/* Appends events to the trace, one JSON object a line. docs/tracing.md lists them.
+ *
+ * Every line has "time" (microseconds since 1970), "pid", "thread" and "event". Addresses are
+ * numbers. A failed call adds "error", the driver's name for it. The events and their other fields:
+ *
+ *   start     version, process (a random id), mode, model, command
+ *   gpu       gpu (its ordinal), uuid, total_bytes, page_size
+ *   lookup    symbol, door ("dlsym" or "resolver"), version, hooked
+ *   alloc     gpu, address, size, kind ("device", "pitched", "managed", "stream_ordered", "vmm");
+ *             when sharing, also backing ("private", "deferred" or "driver")
+ *   free      address (for "vmm", the handle in both events)
+ *   copy      gpu, address, size, kind ("upload", "fill", "write", "read"); an upload is a linear
+ *             copy from the host outside a capture, and a write is any other change but a fill
+ *   commit    gpu, address, size
+ *   attach    gpu, address, size
+ *   detach    gpu, address, size, kernel (or null), in_place
+ *   settle    gpu, shared_bytes, private_bytes, mappings, duration (microseconds), unshared
+ *   wait      gpu, for ("writer", "commit", "active"), writer (a pid or 0), duration
+ */
+#ifndef WEIGHTPOOL_TRACE_TRACE_H
+#define WEIGHTPOOL_TRACE_TRACE_H
+
+#include "shim/base/common.h"
+
+#define TRACE_VERSION 1
+
+extern bool trace_enabled;
+
+/* Turns tracing on if the settings ask for it. The file is opened at the first event. */
+void trace_configure(void);
+
+/* `fields` continues the object: "\"size\":%zu". Strings in it must have been through text_json().
+ */
+PRINTF_LIKE(2) void trace_write(const char *event, const char *fields, ...);
+
+#define TRACE(...) (UNLIKELY(trace_enabled) ? trace_write(__VA_ARGS__) : (void)0)
+
+#endif
