@@ -1,0 +1,98 @@
+/* The driver calls that weightpool makes itself. They are bound at run time and bypass our hooks.
+ */
+#ifndef WEIGHTPOOL_GPU_DRIVER_H
+#define WEIGHTPOOL_GPU_DRIVER_H
+
+#include <cuda.h>
+
+#include "shim/base/common.h"
+
+#define DRIVER_LIBRARY "libcuda.so.1"
+
+/* Every driver from CUDA 11.8 on has these. cuda.h turns each name into its current symbol. */
+#define DRIVER_REQUIRED_CALLS(X)                                                                   \
+    X(cuInit)                                                                                      \
+    X(cuDriverGetVersion)                                                                          \
+    X(cuGetErrorName)                                                                              \
+    X(cuDeviceGet)                                                                                 \
+    X(cuDeviceGetCount)                                                                            \
+    X(cuDeviceGetName)                                                                             \
+    X(cuDeviceGetUuid)                                                                             \
+    X(cuDeviceGetAttribute)                                                                        \
+    X(cuDeviceTotalMem)                                                                            \
+    X(cuDeviceCanAccessPeer)                                                                       \
+    X(cuDevicePrimaryCtxRetain)                                                                    \
+    X(cuDevicePrimaryCtxRelease)                                                                   \
+    X(cuDevicePrimaryCtxGetState)                                                                  \
+    X(cuCtxGetCurrent)                                                                             \
+    X(cuCtxGetDevice)                                                                              \
+    X(cuCtxPushCurrent)                                                                            \
+    X(cuCtxPopCurrent)                                                                             \
+    X(cuCtxSynchronize)                                                                            \
+    X(cuStreamCreate)                                                                              \
+    X(cuStreamSynchronize)                                                                         \
+    X(cuStreamIsCapturing)                                                                         \
+    X(cuStreamGetCtx)                                                                              \
+    X(cuThreadExchangeStreamCaptureMode)                                                           \
+    X(cuEventCreate)                                                                               \
+    X(cuEventRecord)                                                                               \
+    X(cuEventQuery)                                                                                \
+    X(cuEventSynchronize)                                                                          \
+    X(cuEventDestroy)                                                                              \
+    X(cuMemGetInfo)                                                                                \
+    X(cuMemAlloc)                                                                                  \
+    X(cuMemFree)                                                                                   \
+    X(cuMemcpyHtoDAsync)                                                                           \
+    X(cuMemcpyDtoHAsync)                                                                           \
+    X(cuMemcpyDtoDAsync)                                                                           \
+    X(cuMemsetD8Async)                                                                             \
+    X(cuPointerGetAttribute)                                                                       \
+    X(cuPointerGetAttributes)                                                                      \
+    X(cuMemGetAllocationGranularity)                                                               \
+    X(cuMemAddressReserve)                                                                         \
+    X(cuMemAddressFree)                                                                            \
+    X(cuMemCreate)                                                                                 \
+    X(cuMemRelease)                                                                                \
+    X(cuMemMap)                                                                                    \
+    X(cuMemUnmap)                                                                                  \
+    X(cuMemSetAccess)                                                                              \
+    X(cuMemExportToShareableHandle)                                                                \
+    X(cuMemImportFromShareableHandle)                                                              \
+    X(cuGraphGetNodes)                                                                             \
+    X(cuGraphNodeGetType)                                                                          \
+    X(cuGraphMemcpyNodeGetParams)                                                                  \
+    X(cuGraphMemsetNodeGetParams)                                                                  \
+    X(cuGraphChildGraphNodeGetGraph)
+
+/* NULL where the driver is too old. */
+#define DRIVER_OPTIONAL_CALLS(X)                                                                   \
+    X(cuFuncGetParamInfo)                                                                          \
+    X(cuFuncGetName)                                                                               \
+    X(cuFuncGetModule)                                                                             \
+    X(cuKernelGetParamInfo)                                                                        \
+    X(cuKernelGetName)                                                                             \
+    X(cuKernelGetLibrary)                                                                          \
+    X(cuGraphKernelNodeGetParams)                                                                  \
+    X(cuGraphBatchMemOpNodeGetParams)                                                              \
+    X(cuDeviceGetMemPool)                                                                          \
+    X(cuDeviceGetDefaultMemPool)
+
+#define DRIVER_MEMBER(name) __typeof__(name) *(name);
+
+struct driver {
+    DRIVER_REQUIRED_CALLS(DRIVER_MEMBER)
+    DRIVER_OPTIONAL_CALLS(DRIVER_MEMBER)
+    /* cuGraphKernelNodeGetParams as drivers before CUDA 12 have it. */
+    CUresult (*kernel_node_params_v1)(CUgraphNode, CUDA_KERNEL_NODE_PARAMS_v1 *);
+};
+
+extern struct driver driver;
+
+/* Fills `driver`. Returns the first required symbol that is missing, or NULL. The preload passes
+ * libc's dlsym, since the name means its hook there. */
+const char *driver_bind(void *library, void *(*lookup)(void *library, const char *symbol));
+
+/* "CUDA_ERROR_OUT_OF_MEMORY" */
+const char *driver_error_name(CUresult result);
+
+#endif

@@ -1,0 +1,106 @@
+#include "shim/gpu/vmm.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "shim/base/descriptor.h"
+
+static bool has(CUdevice device, CUdevice_attribute attribute) {
+    int value = 0;
+    return driver.cuDeviceGetAttribute(&value, attribute, device) == CUDA_SUCCESS && value;
+}
+
+bool vmm_init(struct vmm *vmm, CUdevice device, struct failure *failure) {
+    if (!has(device, CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED))
+        return fail(failure, "GPU %d does not support virtual memory management (VMM)", device);
+    if (!has(device, CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED))
+        return fail(failure, "GPU %d cannot export memory as a file descriptor", device);
+    *vmm = (struct vmm){
+        .device = device,
+        .properties = {.type = CU_MEM_ALLOCATION_TYPE_PINNED,
+                       .requestedHandleTypes = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR,
+                       .location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = device}}};
+    /* cuMemAlloc's memory is fit for RDMA wherever the device is. Elsewhere the flag is an error.
+     */
+    vmm->properties.allocFlags.gpuDirectRDMACapable =
+        has(device, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED);
+    CUresult result = driver.cuMemGetAllocationGranularity(&vmm->granularity, &vmm->properties,
+                                                           CU_MEM_ALLOC_GRANULARITY_MINIMUM);
+    return result == CUDA_SUCCESS ||
+           fail(failure, "GPU %d has no VMM granularity: %s", device, driver_error_name(result));
+}
+
+bool vmm_probe(const struct vmm *vmm, CUdeviceptr address, struct failure *failure) {
+    vmm_handle created = 0, imported = 0;
+    int descriptor = -1;
+    const char *step = "create VMM memory";
+    CUresult result = vmm_create(vmm, vmm->granularity, &created);
+    if (result == CUDA_SUCCESS) {
+        descriptor_hold_forks();
+        step = "export memory as a file descriptor";
+        result = vmm_export(created, &descriptor);
+        if (result == CUDA_SUCCESS) {
+            step = "import memory from a file descriptor";
+            result = vmm_import(descriptor, &imported);
+            close(descriptor);
+        }
+        descriptor_allow_forks();
+        driver.cuMemRelease(created);
+    }
+    if (result == CUDA_SUCCESS) {
+        step = "map VMM memory read-only";
+        result = vmm_map(vmm, address, vmm->granularity, imported, false);
+        if (result == CUDA_SUCCESS)
+            driver.cuMemUnmap(address, vmm->granularity);
+        driver.cuMemRelease(imported);
+    }
+    return result == CUDA_SUCCESS || result == CUDA_ERROR_OUT_OF_MEMORY ||
+           fail(failure, "GPU %d cannot %s: %s", vmm->device, step, driver_error_name(result));
+}
+
+CUresult vmm_create(const struct vmm *vmm, size_t size, vmm_handle *handle) {
+    return driver.cuMemCreate(handle, size, &vmm->properties, 0);
+}
+
+CUresult vmm_export(vmm_handle handle, int *descriptor) {
+    CUresult result = driver.cuMemExportToShareableHandle(
+        descriptor, handle, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0);
+    if (result != CUDA_SUCCESS)
+        return result;
+    *descriptor = descriptor_raise(*descriptor);
+    if (*descriptor < 0)
+        return CUDA_ERROR_OPERATING_SYSTEM;
+    (void)fcntl(*descriptor, F_SETFD, FD_CLOEXEC); /* cannot fail on an open descriptor */
+    return CUDA_SUCCESS;
+}
+
+CUresult vmm_import(int descriptor, vmm_handle *handle) {
+    return driver.cuMemImportFromShareableHandle(handle, (void *)(intptr_t)descriptor,
+                                                 CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
+}
+
+CUresult vmm_map(const struct vmm *vmm, CUdeviceptr address, size_t size, vmm_handle handle,
+                 bool writable) {
+    CUresult result = driver.cuMemMap(address, size, 0, handle, 0);
+    if (result != CUDA_SUCCESS)
+        return result;
+    result = vmm_protect(vmm, address, size, writable);
+    if (result != CUDA_SUCCESS)
+        driver.cuMemUnmap(address, size);
+    return result;
+}
+
+static CUresult grant(CUdevice device, CUdeviceptr address, size_t size, bool writable) {
+    CUmemAccessDesc access = {.location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = device},
+                              .flags = writable ? CU_MEM_ACCESS_FLAGS_PROT_READWRITE
+                                                : CU_MEM_ACCESS_FLAGS_PROT_READ};
+    return driver.cuMemSetAccess(address, size, &access, 1);
+}
+
+CUresult vmm_protect(const struct vmm *vmm, CUdeviceptr address, size_t size, bool writable) {
+    CUresult result = grant(vmm->device, address, size, writable);
+    for (CUdevice peer = 0; peer < MAX_DEVICES && result == CUDA_SUCCESS; peer++)
+        if (vmm->peers >> peer & 1)
+            result = grant(peer, address, size, writable);
+    return result;
+}
