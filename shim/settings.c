@@ -120,6 +120,13 @@ const struct setting setting_table[] = {
     {0},
 };
 
+const struct setting *setting_of_flag(const char *flag) {
+    for (const struct setting *setting = setting_table; setting->variable; setting++)
+        if (strcmp(setting->flag, flag) == 0)
+            return setting;
+    return NULL;
+}
+
 void settings_defaults(struct settings *into) {
     *into = (struct settings){.directory = SYSTEM_DIRECTORY,
                               .timeout = SECOND * 60 * 10,

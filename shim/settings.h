@@ -47,6 +47,9 @@ extern const struct setting setting_table[];
 /* This process's settings, once settings_load() has run. */
 extern struct settings settings;
 
+/* The setting with this flag, or NULL. */
+const struct setting *setting_of_flag(const char *flag);
+
 void settings_defaults(struct settings *into);
 
 /* An empty value leaves the setting as it is. */

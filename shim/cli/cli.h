@@ -1,0 +1,72 @@
+/* What the commands have in common: their description, their options, errors and output. */
+#ifndef WEIGHTPOOL_CLI_CLI_H
+#define WEIGHTPOOL_CLI_CLI_H
+
+#include <jansson.h>
+#include <stdlib.h>
+
+#include "shim/arbiter/protocol.h"
+#include "shim/base/text.h"
+
+#define EXIT_USAGE 2
+
+struct cli_option {
+    const char *name;  /* "timeout", for --timeout */
+    const char *value; /* "TIME", or NULL for a switch. In brackets if only --name=VALUE gives it */
+    const char *help;  /* NULL hides the option */
+};
+
+struct cli_arguments;
+
+struct cli_command {
+    const char *name;
+    const char *summary;              /* one line, in `weightpool --help` */
+    const char *operands;             /* "FILE...", or NULL if it takes none */
+    const char *description;          /* lines of at most 80 characters, each ended by \n */
+    const char *examples;             /* likewise, indented by two spaces */
+    const struct cli_option *options; /* ends with {0}; --dir and --help need no entry */
+    bool operands_end_options;        /* what follows the first operand is not ours */
+    int (*run)(struct cli_arguments *arguments); /* returns the exit status */
+};
+
+struct cli_arguments {
+    const struct cli_command *command;
+    char **next;
+    const char *option, *value; /* what cli_next_option() found; a switch has no value */
+    char **operands;            /* ends with NULL; complete once the options are used up */
+    int operand_count;
+};
+
+/* Returns the next option's index in the command's table, or -1 after the last. It handles --help
+ * and --dir (which sets settings.directory) itself, and exits on a usage error. Every command calls
+ * it until it returns -1. */
+int cli_next_option(struct cli_arguments *arguments);
+
+/* The value of the option just found. Each exits if that is not valid. */
+int64_t cli_duration(const struct cli_arguments *arguments);
+uint64_t cli_size(const struct cli_arguments *arguments);
+uint64_t cli_count(const struct cli_arguments *arguments, uint64_t least, uint64_t most);
+_Noreturn void cli_bad_value(const struct cli_arguments *arguments, const char *expected);
+
+/* One line on stderr, in which users' text is made printable. */
+PRINTF_LIKE(1) void cli_warn(const char *format, ...);
+PRINTF_LIKE(1) _Noreturn void cli_die(const char *format, ...);
+PRINTF_LIKE(2)
+_Noreturn void cli_usage_error(const struct cli_arguments *arguments, const char *format, ...);
+
+/* One line on stdout, likewise. It adds the newline. */
+PRINTF_LIKE(1) void cli_print(const char *format, ...);
+
+/* A JSON string of any bytes. Invalid ones become U+FFFD. */
+json_t *cli_json_text(const char *text);
+
+/* Prints the value on stdout and releases it. */
+void cli_print_json(json_t *value);
+
+/* reallocarray(), except that it exits when memory runs out. */
+__attribute__((returns_nonnull)) void *cli_resize(void *items, size_t count, size_t size);
+
+/* One zeroed object, likewise. */
+__attribute__((returns_nonnull)) void *cli_allocate(size_t size);
+
+#endif

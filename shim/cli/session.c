@@ -1,0 +1,117 @@
+#include "shim/cli/session.h"
+
+#include <errno.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "shim/cli/cli.h"
+
+static bool explain(const struct session *session, const struct message *reply, int result,
+                    struct failure *failure) {
+    const char *path = session->directory.path;
+    if (result == -EPROTONOSUPPORT || (!result && reply->header.status == REPLY_WRONG_VERSION))
+        return fail(failure,
+                    "the keeper in %s speaks protocol version %u, and this command version %u",
+                    path, reply->header.version, PROTOCOL_VERSION);
+    if (result == -ETIMEDOUT)
+        return fail(failure, "the keeper in %s did not answer within %d s", path,
+                    (int)(REQUEST_DEADLINE / SECOND));
+    if (result)
+        return fail(failure, "lost the keeper in %s: %s", path, strerror(-result));
+    if (reply->header.status == REPLY_WRONG_USER)
+        return fail(failure,
+                    "the keeper in %s refuses user %u (`weightpool keep --group` admits others)",
+                    path, geteuid());
+    if (reply->header.status == REPLY_EXHAUSTED)
+        return fail(failure, "the keeper in %s is out of memory or file descriptors", path);
+    return fail(failure, "the keeper in %s refused a request, with status %u", path,
+                reply->header.status);
+}
+
+static int exchange(const struct session *session, struct message *message) {
+    return message_exchange(session->socket, message, clock_now() + REQUEST_DEADLINE);
+}
+
+bool session_ask(const struct session *session, struct message *message, struct failure *failure) {
+    int result = exchange(session, message);
+    return (!result && message->header.status == REPLY_OK) ||
+           explain(session, message, result, failure);
+}
+
+enum session_outcome session_open(struct session *session, struct failure *failure) {
+    *session = (struct session){.socket = -1};
+    if (!directory_open(&session->directory, settings.directory, false, failure)) {
+        if (errno != ENOENT)
+            return SESSION_FAILED;
+        fail(failure, "no keeper is running: %s does not exist", settings.directory);
+        return SESSION_NO_KEEPER;
+    }
+    session->socket = directory_connect(&session->directory, failure);
+    if (session->socket < 0)
+        return errno == ENOENT || errno == ECONNREFUSED ? SESSION_NO_KEEPER : SESSION_FAILED;
+
+    struct message message;
+    message_init(&message, REQUEST_HELLO);
+    int result = exchange(session, &message);
+    if (result || message.header.status != REPLY_OK) {
+        explain(session, &message, result, failure);
+        /* An empty keeper may have left just now. */
+        return result == -EPIPE || result == -ECONNRESET ? SESSION_NO_KEEPER : SESSION_FAILED;
+    }
+    session->keeper_pid = message.body.welcome.pid;
+    return SESSION_OPEN;
+}
+
+void session_close(struct session *session) {
+    if (session->socket >= 0)
+        close(session->socket);
+    session->socket = -1;
+    directory_close(&session->directory);
+}
+
+static bool list(const struct session *session, enum request_kind kind, size_t row_size,
+                 void **rows, size_t *count, struct failure *failure) {
+    struct message message;
+    *rows = NULL;
+    for (*count = 0;; *count += message.header.count) {
+        message_init(&message, kind);
+        message.body.list.skip = *count;
+        if (!session_ask(session, &message, failure))
+            return false;
+        if (!message.header.count)
+            return true;
+        *rows = cli_resize(*rows, *count + message.header.count, row_size);
+        memcpy((char *)*rows + *count * row_size, &message.items, message.header.count * row_size);
+    }
+}
+
+bool session_list_gpus(const struct session *session, struct gpu_listing **rows, size_t *count,
+                       struct failure *failure) {
+    void *found = NULL;
+    bool listed = list(session, REQUEST_LIST_GPUS, sizeof **rows, &found, count, failure);
+    *rows = found;
+    return listed;
+}
+
+bool session_list_models(const struct session *session, struct model_listing **rows, size_t *count,
+                         struct failure *failure) {
+    void *found = NULL;
+    bool listed = list(session, REQUEST_LIST_MODELS, sizeof **rows, &found, count, failure);
+    *rows = found;
+    for (size_t i = 0; found && i < *count; i++)
+        (*rows)[i].label[LABEL_CAPACITY - 1] = '\0';
+    return listed;
+}
+
+struct gpu_listing *session_pool_gpus(size_t *count) {
+    struct session session;
+    struct failure failure;
+    struct gpu_listing *rows = NULL;
+    *count = 0;
+    enum session_outcome outcome = session_open(&session, &failure);
+    if (outcome == SESSION_FAILED ||
+        (outcome == SESSION_OPEN && !session_list_gpus(&session, &rows, count, &failure)))
+        cli_warn("%s", failure.text);
+    session_close(&session);
+    return rows;
+}

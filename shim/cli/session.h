@@ -1,0 +1,39 @@
+/* A command's connection to the keeper of settings.directory. It never creates the directory or
+ * starts a keeper. */
+#ifndef WEIGHTPOOL_CLI_SESSION_H
+#define WEIGHTPOOL_CLI_SESSION_H
+
+#include "shim/arbiter/directory.h"
+#include "shim/arbiter/message.h"
+
+struct session {
+    struct directory directory; /* its descriptor is -1 if it could not be opened */
+    int socket;
+    int64_t keeper_pid; /* in the keeper's own namespace */
+};
+
+enum session_outcome {
+    SESSION_OPEN,
+    SESSION_NO_KEEPER, /* or no directory: the pool is simply empty */
+    SESSION_FAILED
+};
+
+/* Fills `failure` unless it returns SESSION_OPEN. Call session_close() whatever it returns. */
+enum session_outcome session_open(struct session *session, struct failure *failure);
+
+void session_close(struct session *session);
+
+/* Replaces the request with its reply, and fails unless that is REPLY_OK. */
+bool session_ask(const struct session *session, struct message *message, struct failure *failure);
+
+/* The caller frees the rows, even after a failure. */
+bool session_list_gpus(const struct session *session, struct gpu_listing **rows, size_t *count,
+                       struct failure *failure);
+bool session_list_models(const struct session *session, struct model_listing **rows, size_t *count,
+                         struct failure *failure);
+
+/* The GPUs that have a pool, for the caller to free. Without a keeper there are none, and a keeper
+ * that cannot be asked also costs a warning. */
+struct gpu_listing *session_pool_gpus(size_t *count);
+
+#endif

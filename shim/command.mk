@@ -1,0 +1,2 @@
+# What the command needs beyond libc.
+COMMAND_LIBS += -ljansson
