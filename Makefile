@@ -9,7 +9,7 @@ CUDA_ROOT = $(shell scripts/find-cuda.sh)
 CFLAGS ?= -O2 -g
 WARNINGS := -Wall -Wextra -Werror -Wshadow -Wmissing-prototypes -Wstrict-prototypes -Wformat=2 -Wvla
 LANGUAGE = -std=c11 -D_GNU_SOURCE -DWEIGHTPOOL_VERSION='"$(VERSION)"' -I. -Iinclude \
-	-isystem $(CUDA_ROOT)/include
+	-isystem $(CUDA_ROOT)/include -isystem build/nvml
 COMPILE = $(CC) $(LANGUAGE) $(WARNINGS) -fPIC -pthread -MMD -MP $(CPPFLAGS) $(CFLAGS)
 
 objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(1))

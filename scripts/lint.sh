@@ -16,7 +16,7 @@ die() {
 check() {
     local tool=$1 file=$2 output
     local -a command language=(-std=c11 -D_GNU_SOURCE '-DWEIGHTPOOL_VERSION="lint"' -I. -Iinclude
-        -isystem "$CUDA_ROOT/include")
+        -isystem "$CUDA_ROOT/include" -isystem build/nvml)
     case $tool in
     clang-format) command=(clang-format --dry-run -Werror "$file") ;;
     clang-tidy) command=(clang-tidy --quiet "$file" -- "${language[@]}") ;;

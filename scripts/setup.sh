@@ -10,6 +10,7 @@ set -eu
 cd "$(dirname "$0")/.."
 
 CUDA_PACKAGES="nvidia-cuda-runtime==13.0.96 nvidia-cuda-crt==13.0.88"
+NVML_PACKAGE="nvidia-nvml-dev==13.0.87"
 BINDINGS_PACKAGES="cuda-bindings==13.0.3 cuda-pathfinder==1.3.2"
 LINT_PACKAGES="ruff==0.15.22 mypy==1.19.1"
 # All pure Python. The last three are for Python 3.10, which the machine that build/python is
@@ -106,6 +107,17 @@ provide_cuda() {
     rm -rf build/cuda-wheels
 }
 
+has_nvml() {
+    [ -e "$(scripts/find-cuda.sh)/include/nvml.h" ] || [ -e build/nvml/nvml.h ]
+}
+
+# Not every installation of the Toolkit has this header.
+provide_nvml() {
+    ! has_nvml || return 0
+    pip_into build/nvml "$NVML_PACKAGE"
+    mv build/nvml/nvidia/cu13/include/nvml.h build/nvml || die "NVIDIA's package lacks nvml.h"
+}
+
 lint=false
 probe=false
 case "$*" in
@@ -123,8 +135,10 @@ need uthash-dev has_header uthash.h
 need libxxhash-dev has_header xxhash.h
 need libcmocka-dev has_header cmocka.h
 need libjansson-dev has_header jansson.h
+need libyaml-dev has_header yaml.h
 if $probe; then
     need cuda.h scripts/find-cuda.sh
+    need nvml.h has_nvml
     say "missing for compiling:${missing:- nothing}"
     [ -z "$missing" ] || exit 1
     exit 0
@@ -140,6 +154,7 @@ install_missing
 
 mkdir -p build
 provide_cuda
+provide_nvml
 provide_python build/python "$TEST_PACKAGES"
 provide_python build/python-cuda "$BINDINGS_PACKAGES"
 if $lint; then

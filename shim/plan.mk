@@ -1,0 +1,2 @@
+# `weightpool plan` reads YAML.
+COMMAND_LIBS += -lyaml
