@@ -1,0 +1,118 @@
+#include "shim/trace/trace.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <pthread.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "shim/arbiter/client.h"
+#include "shim/base/descriptor.h"
+#include "shim/base/text.h"
+
+#define DEFAULT_PATH "weightpool-%p.jsonl"
+/* Up to this size a write to a pipe is whole too. */
+#define LINE_CAPACITY 4096
+
+bool trace_enabled;
+
+static struct {
+    pthread_mutex_t mutex;
+    struct kept_descriptor file;
+    pid_t process; /* that has written its "start" */
+    bool failed;
+} trace = {.mutex = PTHREAD_MUTEX_INITIALIZER};
+
+static void expand_path(char path[PATH_MAX]) {
+    path[0] = '\0';
+    for (const char *next = settings.trace[0] ? settings.trace : DEFAULT_PATH; *next; next++)
+        if (next[0] == '%' && next[1] == 'p') {
+            text_append(path, PATH_MAX, "%d", getpid());
+            next++;
+        } else {
+            text_append(path, PATH_MAX, "%c", *next);
+        }
+}
+
+static void give_up(void) {
+    int error = errno;
+    char path[PATH_MAX];
+    expand_path(path);
+    errno = error;
+    log_warn("cannot write the trace %s: %m; tracing stops", path);
+    trace.failed = true;
+}
+
+/* One write with O_APPEND, so that lines of different processes never mix. */
+static void append(const char *event, const char *fields) {
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    char line[LINE_CAPACITY];
+    int length = snprintf(line, sizeof line,
+                          "{\"time\":%" PRId64 ",\"pid\":%d,\"thread\":%ld,\"event\":\"%s\",%s}\n",
+                          (int64_t)now.tv_sec * 1000000 + now.tv_nsec / 1000, trace.process,
+                          syscall(SYS_gettid), event, fields);
+    if (length < LINE_CAPACITY && !descriptor_write(trace.file.number, line, (size_t)length))
+        give_up();
+}
+
+static void append_start(void) {
+    static const char *const modes[] = {"auto", "read", "write", "trace", "off"};
+    char model[512], command[1024], fields[2048];
+    text_json(model, sizeof model, client_model()->label);
+    text_json(command, sizeof command, client_command_line());
+    snprintf(fields, sizeof fields,
+             "\"version\":%d,\"process\":\"%016" PRIx64
+             "\",\"mode\":\"%s\",\"model\":\"%s\",\"command\":\"%s\"",
+             TRACE_VERSION, digest_unique().low, modes[settings.mode], model, command);
+    append("start", fields);
+}
+
+static void prepare(void) {
+    bool starting = trace.process != getpid();
+    if (starting || descriptor_of(&trace.file) < 0) {
+        char path[PATH_MAX];
+        expand_path(path);
+        descriptor_drop(&trace.file);
+        /* O_NONBLOCK, so that a FIFO without a reader is an error and not a hang. */
+        int file = open(path, O_WRONLY | O_APPEND | O_CREAT | O_NONBLOCK | O_CLOEXEC, 0644);
+        if (!descriptor_keep(&trace.file, file) || fcntl(trace.file.number, F_SETFL, O_APPEND))
+            give_up();
+    }
+    trace.process = getpid();
+    if (starting && !trace.failed)
+        append_start();
+}
+
+static void after_fork_in_child(void) {
+    pthread_mutex_init(&trace.mutex, NULL);
+}
+
+void trace_configure(void) {
+    trace_enabled = settings.mode == MODE_TRACE || (settings.trace[0] && settings.mode != MODE_OFF);
+    if (trace_enabled)
+        pthread_atfork(NULL, NULL, after_fork_in_child);
+}
+
+void trace_write(const char *event, const char *fields, ...) {
+    int saved_errno = errno, cancel_state = 0;
+    char text[LINE_CAPACITY - 128];
+    va_list arguments;
+    va_start(arguments, fields);
+    vsnprintf(text, sizeof text, fields, arguments);
+    va_end(arguments);
+
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+    pthread_mutex_lock(&trace.mutex);
+    if (!trace.failed)
+        prepare();
+    if (!trace.failed)
+        append(event, text);
+    pthread_mutex_unlock(&trace.mutex);
+    pthread_setcancelstate(cancel_state, NULL);
+    errno = saved_errno;
+}
