@@ -5,7 +5,7 @@
 #include "shim/cli/cli.h"
 
 /* X(name) stands for `const struct cli_command name_command`, defined in the command's own file. */
-#define COMMANDS(X)
+#define COMMANDS(X) X(gpus) X(plan)
 
 #define DECLARE(name) extern const struct cli_command name##_command;
 #define ADDRESS(name) &name##_command,

@@ -1,0 +1,19 @@
+/* Asks the user's own program what it thinks of a plan. */
+#ifndef WEIGHTPOOL_CLI_PLAN_POLICY_H
+#define WEIGHTPOOL_CLI_PLAN_POLICY_H
+
+#include <jansson.h>
+
+#include "shim/base/log.h"
+
+struct verdict {
+    bool accepted;
+    char ending[64];   /* "exit status 3" */
+    char output[4096]; /* the start of its stdout and stderr */
+};
+
+/* Runs `program`, without a shell, with the plan on its stdin. Fails only if it cannot start. */
+bool policy_ask(const char *program, const json_t *plan, struct verdict *verdict,
+                struct failure *failure);
+
+#endif
