@@ -127,6 +127,13 @@ const struct setting *setting_of_flag(const char *flag) {
     return NULL;
 }
 
+const struct setting *setting_of_variable(const char *name, size_t length) {
+    for (const struct setting *setting = setting_table; setting->variable; setting++)
+        if (strlen(setting->variable) == length && strncmp(name, setting->variable, length) == 0)
+            return setting;
+    return NULL;
+}
+
 void settings_defaults(struct settings *into) {
     *into = (struct settings){.directory = SYSTEM_DIRECTORY,
                               .timeout = SECOND * 60 * 10,
@@ -152,11 +159,7 @@ static void warn_of_unknown_names(void) {
         if (strncmp(*entry, SETTING_PREFIX, strlen(SETTING_PREFIX)) != 0)
             continue;
         size_t length = strcspn(*entry, "=");
-        const struct setting *setting = setting_table;
-        while (setting->variable && (strlen(setting->variable) != length ||
-                                     strncmp(*entry, setting->variable, length) != 0))
-            setting++;
-        if (!setting->variable)
+        if (!setting_of_variable(*entry, length))
             log_warn("%.*s is not a setting, and is ignored", (int)length, *entry);
     }
 }

@@ -50,6 +50,9 @@ extern struct settings settings;
 /* The setting with this flag, or NULL. */
 const struct setting *setting_of_flag(const char *flag);
 
+/* The setting whose variable is the first `length` bytes of `name`, or NULL. */
+const struct setting *setting_of_variable(const char *name, size_t length);
+
 void settings_defaults(struct settings *into);
 
 /* An empty value leaves the setting as it is. */

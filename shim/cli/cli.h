@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #include "shim/arbiter/protocol.h"
+#include "shim/arbiter/reason.h"
 #include "shim/base/text.h"
 
 #define EXIT_USAGE 2
@@ -48,6 +49,9 @@ uint64_t cli_size(const struct cli_arguments *arguments);
 uint64_t cli_count(const struct cli_arguments *arguments, uint64_t least, uint64_t most);
 _Noreturn void cli_bad_value(const struct cli_arguments *arguments, const char *expected);
 
+/* Reads the variable of the setting with this flag into `settings`. Exits if it is not valid. */
+void cli_apply_variable(const char *flag);
+
 /* One line on stderr, in which users' text is made printable. */
 PRINTF_LIKE(1) void cli_warn(const char *format, ...);
 PRINTF_LIKE(1) _Noreturn void cli_die(const char *format, ...);
@@ -56,6 +60,12 @@ _Noreturn void cli_usage_error(const struct cli_arguments *arguments, const char
 
 /* One line on stdout, likewise. It adds the newline. */
 PRINTF_LIKE(1) void cli_print(const char *format, ...);
+
+/* A line that says how much is not shared, why, and what would help. */
+void cli_print_reason(const char *indent, enum reason reason, uint64_t bytes);
+
+/* Like text_gib(), but a small amount is in MiB and so never looks like none. */
+struct short_text cli_size_text(uint64_t bytes);
 
 /* A JSON string of any bytes. Invalid ones become U+FFFD. */
 json_t *cli_json_text(const char *text);

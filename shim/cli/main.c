@@ -5,7 +5,7 @@
 #include "shim/cli/cli.h"
 
 /* X(name) stands for `const struct cli_command name_command`, defined in the command's own file. */
-#define COMMANDS(X) X(gpus) X(plan)
+#define COMMANDS(X) X(run) X(status) X(wait) X(commit) X(evict) X(keep) X(gpus) X(plan)
 
 #define DECLARE(name) extern const struct cli_command name##_command;
 #define ADDRESS(name) &name##_command,
@@ -38,11 +38,7 @@ static int run_command_line(char **words) {
                         words[0]);
 
     settings_defaults(&settings);
-    const struct setting *directory = setting_of_flag("dir");
-    const char *text = getenv(directory->variable);
-    struct failure failure;
-    if (text && !setting_apply(directory, text, &settings, &failure))
-        cli_usage_error(NULL, "%s", failure.text);
+    cli_apply_variable("dir");
     struct cli_arguments arguments = {.command = *command, .next = words + 1, .operands = words};
     return (*command)->run(&arguments);
 }

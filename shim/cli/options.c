@@ -96,6 +96,14 @@ int cli_next_option(struct cli_arguments *arguments) {
     return -1;
 }
 
+void cli_apply_variable(const char *flag) {
+    const struct setting *setting = setting_of_flag(flag);
+    const char *text = getenv(setting->variable);
+    struct failure failure;
+    if (text && !setting_apply(setting, text, &settings, &failure))
+        cli_usage_error(NULL, "%s", failure.text);
+}
+
 void cli_bad_value(const struct cli_arguments *arguments, const char *expected) {
     cli_usage_error(arguments, "--%s '%.200s' is not valid: expected %s", arguments->option,
                     arguments->value, expected);

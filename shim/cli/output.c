@@ -52,6 +52,20 @@ void cli_usage_error(const struct cli_arguments *arguments, const char *format, 
     exit(EXIT_USAGE);
 }
 
+void cli_print_reason(const char *indent, enum reason reason, uint64_t bytes) {
+    const struct reason_text *text = &reason_texts[reason];
+    cli_print("%s%s %s%s%s", indent, cli_size_text(bytes).text, text->clause,
+              text->remedy ? "; " : "", text->remedy ? text->remedy : "");
+}
+
+struct short_text cli_size_text(uint64_t bytes) {
+    if (bytes >= GIB || !bytes)
+        return text_gib(bytes);
+    struct short_text out;
+    snprintf(out.text, sizeof out.text, "%.*f MiB", bytes % MIB ? 1 : 0, (double)bytes / MIB);
+    return out;
+}
+
 json_t *cli_json_text(const char *text) {
     size_t capacity = ESCAPE_GROWTH * strlen(text) + sizeof "\"\"";
     char *quoted = cli_allocate(capacity);
@@ -66,7 +80,7 @@ json_t *cli_json_text(const char *text) {
 void cli_print_json(json_t *value) {
     if (!value)
         cli_die("out of memory");
-    json_dumpf(value, stdout, JSON_INDENT(2) | JSON_ENSURE_ASCII);
+    json_dumpf(value, stdout, JSON_INDENT(2) | JSON_ENSURE_ASCII | JSON_REAL_PRECISION(15));
     putchar('\n');
     json_decref(value);
 }

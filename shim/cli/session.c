@@ -1,6 +1,7 @@
 #include "shim/cli/session.h"
 
 #include <errno.h>
+#include <poll.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -67,6 +68,11 @@ void session_close(struct session *session) {
         close(session->socket);
     session->socket = -1;
     directory_close(&session->directory);
+}
+
+bool session_has_ended(const struct session *session) {
+    struct pollfd watched = {.fd = session->socket};
+    return poll(&watched, 1, 0) > 0;
 }
 
 static bool list(const struct session *session, enum request_kind kind, size_t row_size,

@@ -26,6 +26,9 @@ void session_close(struct session *session);
 /* Replaces the request with its reply, and fails unless that is REPLY_OK. */
 bool session_ask(const struct session *session, struct message *message, struct failure *failure);
 
+/* Whether the keeper has closed the connection. */
+bool session_has_ended(const struct session *session);
+
 /* The caller frees the rows, even after a failure. */
 bool session_list_gpus(const struct session *session, struct gpu_listing **rows, size_t *count,
                        struct failure *failure);

@@ -1,0 +1,105 @@
+/* `weightpool evict`. */
+#include "shim/cli/selector.h"
+#include "shim/cli/session.h"
+
+/* A client counts as dead a little before the kernel has closed its own handles of the memory. */
+#define TEARDOWN_TIME 500
+
+enum {
+    OPTION_GPU,
+    OPTION_MODEL
+};
+
+static const struct cli_option options[] = {
+    [OPTION_GPU] = {"gpu", "GPU", "only on this GPU: an index or a UUID"},
+    [OPTION_MODEL] = {"model", "MODEL", "only this model: a label, or its file or folder"},
+    {0},
+};
+
+static void ask(const struct session *session, struct message *message) {
+    struct failure failure;
+    if (!session_ask(session, message, &failure))
+        cli_die("%s", failure.text);
+}
+
+static uint64_t evict_from(const struct session *session, struct gpu_id gpu, struct digest model) {
+    struct message message;
+    message_init(&message, REQUEST_EVICT);
+    message.body.evict = (struct evict_request){gpu, model, UINT64_MAX};
+    ask(session, &message);
+    return message.body.evicted.bytes;
+}
+
+static void wait_for_the_dead(const struct session *session) {
+    struct message message;
+    message_init(&message, REQUEST_USAGE);
+    ask(session, &message);
+    if (message.body.usage.since_death < TEARDOWN_TIME)
+        clock_sleep(TEARDOWN_TIME - message.body.usage.since_death);
+}
+
+static void evict_selected(const struct session *session, struct gpu_id gpu,
+                           const struct model_selector *selector) {
+    struct model_listing *models = NULL;
+    size_t count = 0;
+    struct failure failure;
+    if (!session_list_models(session, &models, &count, &failure))
+        cli_die("%s", failure.text);
+    uint64_t freed = 0;
+    bool found = false, in_use = false;
+    for (size_t i = 0; i < count; i++) {
+        const struct model_listing *row = &models[i];
+        if (!model_selector_matches(selector, row->model, row->label) ||
+            !(gpu_id_equal(gpu, row->gpu) || gpu_id_equal(gpu, (struct gpu_id){0})))
+            continue;
+        found = true;
+        in_use |= row->idle_bytes < row->bytes;
+        if (selector->text[0])
+            freed += evict_from(session, row->gpu, row->model);
+    }
+    free(models);
+    if (!selector->text[0])
+        freed = evict_from(session, gpu, (struct digest){0});
+    if (freed)
+        wait_for_the_dead(session);
+    if (!found && selector->text[0])
+        cli_print("nothing to evict: the pool has no model %s", selector->text);
+    else
+        cli_print("evicted %s%s", text_gib(freed).text,
+                  in_use ? "; weights that live processes use stay" : "");
+}
+
+static int evict(struct cli_arguments *arguments) {
+    struct model_selector selector = {0};
+    struct gpu_id gpu = {0};
+    for (int option; (option = cli_next_option(arguments)) >= 0;) {
+        if (option == OPTION_GPU)
+            gpu = gpu_selector_parse(arguments);
+        else
+            model_selector_parse(&selector, arguments);
+    }
+    struct session session;
+    struct failure failure;
+    enum session_outcome outcome = session_open(&session, &failure);
+    if (outcome == SESSION_FAILED)
+        cli_die("%s", failure.text);
+    if (outcome == SESSION_OPEN)
+        evict_selected(&session, gpu, &selector);
+    else
+        cli_print("nothing to evict: %s", failure.text);
+    session_close(&session);
+    return EXIT_SUCCESS;
+}
+
+const struct cli_command evict_command = {
+    .name = "evict",
+    .summary = "free the weights that no process uses",
+    .description =
+        "Drops idle weights from the pool, and returns once their memory is free. Weights\n"
+        "that a live process uses stay. Programs under weightpool evict by themselves\n"
+        "when they need the room; run this before one that is not.\n",
+    .examples = "  weightpool evict\n"
+                "  weightpool evict --gpu 1 --model old-model.gguf\n",
+    .options = options,
+    .run = evict,
+};

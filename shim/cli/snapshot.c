@@ -1,0 +1,59 @@
+#include "shim/cli/snapshot.h"
+
+#include "shim/cli/selector.h"
+#include "shim/cli/session.h"
+
+static void add_process(const struct ledger_row *row, void *argument) {
+    struct snapshot *snapshot = argument;
+    snapshot->processes = cli_resize(snapshot->processes, snapshot->process_count + 1, sizeof *row);
+    snapshot->processes[snapshot->process_count++] = *row;
+}
+
+static void include_gpu(struct snapshot *snapshot, struct gpu_id gpu) {
+    for (size_t i = 0; i < snapshot->gpu_count; i++)
+        if (gpu_id_equal(snapshot->gpus[i].gpu, gpu))
+            return;
+    snapshot->gpus = cli_resize(snapshot->gpus, snapshot->gpu_count + 1, sizeof *snapshot->gpus);
+    snapshot->gpus[snapshot->gpu_count++] = (struct gpu_listing){.gpu = gpu};
+}
+
+void snapshot_take_processes(struct snapshot *snapshot, const struct directory *directory) {
+    *snapshot = (struct snapshot){0};
+    snapshot->unreadable_rows = ledger_visit(directory, add_process, snapshot);
+}
+
+bool snapshot_take(struct snapshot *snapshot, struct failure *failure) {
+    struct session session;
+    enum session_outcome outcome = session_open(&session, failure);
+    *snapshot = (struct snapshot){0};
+    if (session.directory.descriptor >= 0)
+        snapshot_take_processes(snapshot, &session.directory);
+    bool whole = outcome != SESSION_FAILED;
+    if (outcome == SESSION_OPEN) {
+        snapshot->keeper_running = true;
+        snapshot->keeper_pid = session.keeper_pid;
+        whole = session_list_gpus(&session, &snapshot->gpus, &snapshot->gpu_count, failure) &&
+                session_list_models(&session, &snapshot->models, &snapshot->model_count, failure);
+        /* An empty keeper may leave between two requests. */
+        if (!whole && session_has_ended(&session)) {
+            whole = true;
+            snapshot->keeper_running = false;
+            snapshot->gpu_count = snapshot->model_count = 0;
+        }
+    }
+    session_close(&session);
+
+    for (size_t i = 0; i < snapshot->model_count; i++)
+        include_gpu(snapshot, snapshot->models[i].gpu);
+    for (size_t i = 0; i < snapshot->process_count; i++)
+        for (uint32_t gpu = 0; gpu < snapshot->processes[i].gpu_count; gpu++)
+            include_gpu(snapshot, snapshot->processes[i].gpus[gpu].id);
+    return whole;
+}
+
+void snapshot_finish(struct snapshot *snapshot) {
+    free(snapshot->gpus);
+    free(snapshot->models);
+    free(snapshot->processes);
+    *snapshot = (struct snapshot){0};
+}

@@ -1,0 +1,26 @@
+/* What the keeper and the ledger say at one moment. */
+#ifndef WEIGHTPOOL_CLI_SNAPSHOT_H
+#define WEIGHTPOOL_CLI_SNAPSHOT_H
+
+#include "shim/arbiter/ledger.h"
+
+struct snapshot {
+    bool keeper_running;
+    int64_t keeper_pid;
+    struct gpu_listing *gpus; /* those with a pool, and those that a process uses */
+    struct model_listing *models;
+    struct ledger_row *processes;
+    size_t gpu_count, model_count, process_count;
+    size_t unreadable_rows;
+};
+
+/* Of settings.directory. A missing keeper or directory is no failure, but `failure` then says which
+ * it is. After a failure it holds what could be read. Finish it in any case. */
+bool snapshot_take(struct snapshot *snapshot, struct failure *failure);
+
+/* The same, from the ledger alone. */
+void snapshot_take_processes(struct snapshot *snapshot, const struct directory *directory);
+
+void snapshot_finish(struct snapshot *snapshot);
+
+#endif

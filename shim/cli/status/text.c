@@ -1,0 +1,81 @@
+/* `status` for people: each GPU with its models and processes, and why anything is unshared. */
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "shim/cli/status/status.h"
+
+static void print_models(const struct snapshot *snapshot, struct gpu_id gpu) {
+    bool first = true;
+    for (size_t i = 0; i < snapshot->model_count; i++) {
+        const struct model_listing *model = &snapshot->models[i];
+        if (!gpu_id_equal(model->gpu, gpu))
+            continue;
+        if (first)
+            cli_print("  %-17s %11s %11s %11s  %s", "STATE", "POOL", "IDLE", "SAVED", "MODEL");
+        first = false;
+        cli_print("  %-17s %11s %11s %11s  %s", model->ready ? "ready" : "partial",
+                  text_gib(model->bytes).text, text_gib(model->idle_bytes).text,
+                  text_gib(model->saved_bytes).text, model->label);
+    }
+}
+
+static void print_process(const struct ledger_row *row, const struct ledger_gpu *gpu) {
+    cli_print("  %-8d %-8s %11s %11s %11s  %s%s", row->pid, process_state_names[row->state],
+              text_gib(gpu->shared_bytes).text, text_gib(gpu->private_bytes).text,
+              text_gib(gpu->deferred_bytes).text, row->label,
+              ledger_is_writer(gpu) ? " (writer)" : "");
+    cli_print("      command: %s", row->command);
+    if (row->trouble[0])
+        cli_print("      trouble: %s", row->trouble);
+    for (int reason = 0; reason < REASON_COUNT; reason++)
+        if (gpu->unshared[reason])
+            cli_print_reason("      ", reason, gpu->unshared[reason]);
+}
+
+static void print_process_heading(bool *printed) {
+    if (!*printed)
+        cli_print("  %-8s %-8s %11s %11s %11s  %s", "PID", "STATE", "SHARED", "PRIVATE", "DEFERRED",
+                  "MODEL");
+    *printed = true;
+}
+
+static void print_gpu(const struct snapshot *snapshot, const struct gpu_listing *gpu) {
+    putchar('\n');
+    cli_print("%s: %s in the pool, %s idle, %s saved", text_uuid(gpu->gpu.bytes).text,
+              text_gib(gpu->pool_bytes).text, text_gib(gpu->idle_bytes).text,
+              text_gib(gpu->saved_bytes).text);
+    print_models(snapshot, gpu->gpu);
+    bool headed = false;
+    for (size_t i = 0; i < snapshot->process_count; i++) {
+        const struct ledger_row *row = &snapshot->processes[i];
+        for (uint32_t j = 0; j < row->gpu_count; j++)
+            if (gpu_id_equal(row->gpus[j].id, gpu->gpu)) {
+                print_process_heading(&headed);
+                print_process(row, &row->gpus[j]);
+            }
+    }
+}
+
+void status_print_text(const struct snapshot *snapshot) {
+    cli_print("directory: %s", settings.directory);
+    if (snapshot->keeper_running)
+        cli_print("keeper: running, pid %" PRId64, snapshot->keeper_pid);
+    else
+        cli_print("keeper: not running");
+    for (size_t i = 0; i < snapshot->gpu_count; i++)
+        print_gpu(snapshot, &snapshot->gpus[i]);
+
+    bool headed = false;
+    for (size_t i = 0; i < snapshot->process_count; i++) {
+        if (snapshot->processes[i].gpu_count)
+            continue;
+        if (!headed)
+            fputs("\nOn no GPU of the pool:\n", stdout);
+        print_process_heading(&headed);
+        print_process(&snapshot->processes[i], &(struct ledger_gpu){0});
+    }
+    if (!snapshot->gpu_count && !snapshot->process_count)
+        fputs("\nNothing is shared here. If a server should be, check that it was started with\n"
+              "`weightpool run`, and with this directory.\n",
+              stdout);
+}

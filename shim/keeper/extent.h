@@ -1,0 +1,42 @@
+/* An extent, as the keeper's modules know it. Each group of fields is kept by the module named. */
+#ifndef WEIGHTPOOL_KEEPER_EXTENT_H
+#define WEIGHTPOOL_KEEPER_EXTENT_H
+
+#include "shim/arbiter/protocol.h"
+#include "shim/keeper/table.h"
+
+struct extent_page {
+    struct digest digest;
+    struct extent *extent;
+    struct extent_page *prev, *next; /* the same page of other extents, where it is equal */
+};
+
+struct extent {
+    /* pool.c */
+    struct table_node node;
+    uint64_t id;
+    struct place place;
+    int descriptor;
+    struct pool_gpu *gpu;
+    uint64_t references;
+    int64_t linger, expiry;
+    struct extent *older, *newer;               /* while idle, in the whole pool */
+    struct extent *older_on_gpu, *newer_on_gpu; /* likewise, on its GPU */
+    /* forecast.c */
+    struct origin *origin;
+    /* models.c */
+    struct membership *memberships;
+    /* index.c */
+    struct span *span;
+    struct extent_page pages[];
+};
+
+static inline uint32_t place_pages(const struct place *place) {
+    return place->end - place->first;
+}
+
+static inline uint64_t extent_bytes(const struct extent *extent) {
+    return place_pages(&extent->place) * extent->place.page_size;
+}
+
+#endif

@@ -1,0 +1,92 @@
+#include "shim/keeper/forecast.h"
+
+struct size_class {
+    struct table_node node;
+    struct size_key {
+        struct gpu_id gpu;
+        uint64_t size;
+    } key;
+    uint64_t allocations, expecting_clients;
+};
+
+struct origin {
+    struct table_node node;
+    struct origin_key {
+        struct size_class *size;
+        struct digest client;
+        uint64_t number;
+    } key;
+    uint64_t extents;
+};
+
+struct expectation {
+    struct table_node node;
+    struct size_key key;
+    struct size_class *size;
+};
+
+static void drop_if_unused(struct forecast *forecast, struct size_class *size) {
+    if (!size->allocations && !size->expecting_clients)
+        table_delete(&forecast->sizes, size);
+}
+
+bool forecast_add(struct forecast *forecast, struct extent *extent, struct digest client,
+                  uint64_t origin) {
+    struct size_key size_key = {extent->place.gpu, extent->place.allocation_size};
+    struct size_class *size =
+        table_obtain(&forecast->sizes, &size_key, sizeof size_key, sizeof *size);
+    if (!size)
+        return false;
+    struct origin_key key = {size, client, origin};
+    extent->origin = table_obtain(&forecast->origins, &key, sizeof key, sizeof *extent->origin);
+    if (!extent->origin) {
+        drop_if_unused(forecast, size);
+        return false;
+    }
+    if (extent->origin->extents++ == 0)
+        size->allocations++;
+    return true;
+}
+
+void forecast_remove(struct forecast *forecast, struct extent *extent) {
+    struct origin *origin = extent->origin;
+    extent->origin = NULL;
+    if (--origin->extents)
+        return;
+    struct size_class *size = origin->key.size;
+    table_delete(&forecast->origins, origin);
+    size->allocations--;
+    drop_if_unused(forecast, size);
+}
+
+uint64_t forecast_allocations(const struct forecast *forecast, struct gpu_id gpu, uint64_t size) {
+    struct size_key key = {gpu, size};
+    const struct size_class *found = table_find(&forecast->sizes, &key, sizeof key);
+    return found ? found->allocations : 0;
+}
+
+bool forecast_expect(struct forecast *forecast, struct table *expectations, struct gpu_id gpu,
+                     uint64_t size) {
+    struct size_key key = {gpu, size};
+    struct expectation *expectation =
+        table_obtain(expectations, &key, sizeof key, sizeof *expectation);
+    if (expectation && !expectation->size) {
+        expectation->size = table_find(&forecast->sizes, &key, sizeof key);
+        expectation->size->expecting_clients++;
+    }
+    return expectation;
+}
+
+void forecast_end_expectations(struct forecast *forecast, struct table *expectations) {
+    for (struct expectation *each = table_first(expectations); each; each = table_next(each)) {
+        each->size->expecting_clients--;
+        drop_if_unused(forecast, each->size);
+    }
+    table_clear(expectations);
+}
+
+bool forecast_others_expect(const struct table *own_expectations, const struct extent *extent) {
+    const struct size_class *size = extent->origin->key.size;
+    uint64_t own = table_find(own_expectations, &size->key, sizeof size->key) != NULL;
+    return size->expecting_clients > own;
+}

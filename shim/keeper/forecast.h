@@ -1,0 +1,29 @@
+/* Which sizes of allocation the pool has extents of, and which clients count on them. */
+#ifndef WEIGHTPOOL_KEEPER_FORECAST_H
+#define WEIGHTPOOL_KEEPER_FORECAST_H
+
+#include "shim/keeper/extent.h"
+
+/* All zero means empty. */
+struct forecast {
+    struct table sizes, origins;
+};
+
+/* Counts the extent towards the allocation that it came from. Fails only if memory runs out. */
+bool forecast_add(struct forecast *forecast, struct extent *extent, struct digest client,
+                  uint64_t origin);
+
+void forecast_remove(struct forecast *forecast, struct extent *extent);
+
+uint64_t forecast_allocations(const struct forecast *forecast, struct gpu_id gpu, uint64_t size);
+
+/* `expectations` is one client's, and starts empty. The size must have allocations. Fails only if
+ * memory runs out. */
+bool forecast_expect(struct forecast *forecast, struct table *expectations, struct gpu_id gpu,
+                     uint64_t size);
+
+void forecast_end_expectations(struct forecast *forecast, struct table *expectations);
+
+bool forecast_others_expect(const struct table *own_expectations, const struct extent *extent);
+
+#endif

@@ -1,0 +1,34 @@
+/* Finds extents by place and contents. The cost of a look-up follows the number of different ways
+ * in which one cell has been cut, not the number of extents. */
+#ifndef WEIGHTPOOL_KEEPER_INDEX_H
+#define WEIGHTPOOL_KEEPER_INDEX_H
+
+#include "shim/keeper/extent.h"
+
+/* All zero means empty. */
+struct index {
+    struct table cells, postings;
+};
+
+/* Whether the place obeys protocol.h. The functions below take only such places, and a digest for
+ * each of their pages. */
+bool place_is_valid(const struct place *place);
+
+/* Fails only if memory runs out, and has then changed nothing. */
+bool index_add(struct index *index, struct extent *extent, const struct digest *digests);
+
+void index_remove(struct index *index, struct extent *extent);
+
+/* The extent with exactly this place and these digests, which are all known. Or NULL. */
+struct extent *index_find_equal(const struct index *index, const struct place *place,
+                                const struct digest *digests);
+
+/* Answers FIND. Sets the pages of `reply`, whether or not there is a match. */
+struct extent *index_find(const struct index *index, const struct find_request *request,
+                          const struct digest *digests, struct find_reply *reply);
+
+/* Answers COVER. */
+void index_cover(const struct index *index, const struct place *place, const struct digest *digests,
+                 uint8_t *marks);
+
+#endif

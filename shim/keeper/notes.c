@@ -1,0 +1,52 @@
+#include "shim/keeper/notes.h"
+
+struct proof {
+    struct table_node node;
+    struct digest kernel;
+    uint8_t words[MAX_ARGUMENT_WORDS / NBBY];
+};
+
+struct fact {
+    struct table_node node;
+    struct digest range, contents;
+};
+
+static void *obtain_within(struct table *table, size_t limit, struct digest key, size_t item_size) {
+    void *item = table_obtain(table, &key, sizeof key, item_size);
+    if (table_count(table) > limit)
+        table_delete(table, table_first(table));
+    return item;
+}
+
+bool notes_prove(struct notes *notes, struct digest kernel, const uint16_t *words, uint32_t count) {
+    struct proof *proof = obtain_within(&notes->proofs, MAX_PROVEN_KERNELS, kernel, sizeof *proof);
+    for (uint32_t i = 0; proof && i < count; i++)
+        if (words[i] < MAX_ARGUMENT_WORDS)
+            setbit(proof->words, words[i]);
+    return proof;
+}
+
+uint32_t notes_proofs(const struct notes *notes, struct digest kernel, uint16_t words[MAX_ITEMS]) {
+    const struct proof *proof = table_find(&notes->proofs, &kernel, sizeof kernel);
+    uint32_t count = 0;
+    for (uint16_t word = 0; proof && word < MAX_ARGUMENT_WORDS && count < MAX_ITEMS; word++)
+        if (isset(proof->words, word))
+            words[count++] = word;
+    return count;
+}
+
+void notes_remember(struct notes *notes, struct file_fact fact) {
+    struct fact *stored = obtain_within(&notes->facts, MAX_FILE_FACTS, fact.range, sizeof *stored);
+    if (stored)
+        stored->contents = fact.contents;
+}
+
+struct digest notes_recall(const struct notes *notes, struct digest range) {
+    const struct fact *stored = table_find(&notes->facts, &range, sizeof range);
+    return stored ? stored->contents : (struct digest){0};
+}
+
+void notes_finish(struct notes *notes) {
+    table_clear(&notes->proofs);
+    table_clear(&notes->facts);
+}

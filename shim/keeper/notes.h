@@ -1,0 +1,34 @@
+/* What clients have found out and leave for later ones: proven slots, and the contents of files.
+ * Both only save work, so the oldest notes go when a table is full. */
+#ifndef WEIGHTPOOL_KEEPER_NOTES_H
+#define WEIGHTPOOL_KEEPER_NOTES_H
+
+#include "shim/arbiter/protocol.h"
+#include "shim/keeper/table.h"
+
+/* A TiB of 2 MiB pages, in about 56 MiB. */
+#define MAX_FILE_FACTS (1U << 19)
+#define MAX_PROVEN_KERNELS (1U << 14)
+/* A kernel's arguments take at most 32 KiB. */
+#define MAX_ARGUMENT_WORDS 4096
+
+/* All zero means empty. */
+struct notes {
+    struct table proofs, facts;
+};
+
+/* Adds to the kernel's proven words. Fails only if memory runs out. */
+bool notes_prove(struct notes *notes, struct digest kernel, const uint16_t *words, uint32_t count);
+
+/* Returns the number of words, which are in rising order. */
+uint32_t notes_proofs(const struct notes *notes, struct digest kernel, uint16_t words[MAX_ITEMS]);
+
+/* Without memory for it, the fact is forgotten at once. */
+void notes_remember(struct notes *notes, struct file_fact fact);
+
+/* Zero if it is not known. */
+struct digest notes_recall(const struct notes *notes, struct digest range);
+
+void notes_finish(struct notes *notes);
+
+#endif

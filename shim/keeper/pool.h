@@ -1,0 +1,68 @@
+/* The extents of every GPU: who holds them, how long they stay idle, and which go first. It knows
+ * no socket and no clock, and its only system call closes a descriptor. */
+#ifndef WEIGHTPOOL_KEEPER_POOL_H
+#define WEIGHTPOOL_KEEPER_POOL_H
+
+#include "shim/keeper/forecast.h"
+#include "shim/keeper/index.h"
+#include "shim/keeper/models.h"
+#include "shim/keeper/notes.h"
+
+/* A client, as the pool sees it. It starts as its HELLO and zeros. */
+struct holder {
+    struct hello_request hello;
+    struct table holdings, bytes_by_gpu, expectations;
+};
+
+struct pool {
+    int64_t now;       /* its owner keeps this current */
+    uint64_t max_idle; /* bytes on each GPU */
+    uint64_t last_id, commit_requests;
+    int64_t last_death;  /* or -1 */
+    int64_t next_expiry; /* no idle extent expires earlier */
+    struct table extents, gpus;
+    struct extent *idle; /* longest idle first */
+    struct index index;
+    struct forecast forecast;
+    struct models models;
+    struct notes notes;
+};
+
+void pool_init(struct pool *pool, uint64_t max_idle);
+
+/* Every holder must have been buried. */
+void pool_finish(struct pool *pool);
+
+/* Adds an extent with one reference, and takes the descriptor. NULL if memory runs out: then
+ * nothing has changed. */
+struct extent *pool_commit(struct pool *pool, struct holder *holder,
+                           const struct offer_request *offer, const struct digest *digests,
+                           int descriptor);
+
+/* Adds a reference. Fails only if memory runs out. */
+bool pool_hold(struct pool *pool, struct holder *holder, struct extent *extent);
+
+/* Drops one reference, if the holder has any. */
+void pool_release(struct pool *pool, struct holder *holder, uint64_t id);
+
+/* Removes the extent if the holder's one reference is all that it has. */
+bool pool_withdraw(struct pool *pool, struct holder *holder, uint64_t id, bool polite);
+
+/* The holder has died: drops all that it held and expected. */
+void pool_bury(struct pool *pool, struct holder *holder);
+
+void pool_declare_ready(struct pool *pool, const struct holder *holder);
+
+struct evict_reply pool_evict(struct pool *pool, const struct evict_request *request);
+
+/* Removes the extents whose linger time is over. */
+void pool_expire(struct pool *pool);
+
+struct usage_reply pool_usage(const struct pool *pool, const struct holder *holder,
+                              struct gpu_id gpu);
+
+/* Returns the number of rows that it filled. */
+uint32_t pool_list_gpus(const struct pool *pool, uint64_t skip, struct gpu_listing *rows,
+                        uint32_t capacity);
+
+#endif

@@ -1,0 +1,184 @@
+#include "shim/keeper/server.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <sys/epoll.h>
+#include <sys/signalfd.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "shim/keeper/peers.h"
+
+#define INSPECTION_PERIOD 100
+#define EMPTY_PATIENCE (2 * SECOND)
+/* Descriptors that extents cannot take, so that a full keeper can still say so, be told to evict,
+ * and mend its directory. */
+#define SPARE_DESCRIPTORS 4
+
+struct server {
+    const struct server_options *options;
+    struct post *post;
+    struct pool pool;
+    struct peers peers;
+    int signals;
+    int spares[SPARE_DESCRIPTORS], spare_count;
+    bool accepting;
+    int failed_inspections; /* in a row */
+    int64_t next_inspection, last_needed;
+    uid_t last_refused;
+};
+
+static void restock_spares(struct server *server) {
+    while (server->spare_count < SPARE_DESCRIPTORS) {
+        int spare = fcntl(server->signals, F_DUPFD_CLOEXEC, 0);
+        if (spare < 0)
+            return;
+        server->spares[server->spare_count++] = spare;
+    }
+}
+
+static bool give_up_spare(struct server *server) {
+    if (!server->spare_count)
+        return false;
+    close(server->spares[--server->spare_count]);
+    return true;
+}
+
+static bool watch(const struct server *server, int descriptor) {
+    struct epoll_event event = {.events = EPOLLIN, .data.fd = descriptor};
+    return epoll_ctl(server->peers.events, EPOLL_CTL_ADD, descriptor, &event) == 0;
+}
+
+/* Until the next inspection. */
+static void stop_accepting(struct server *server) {
+    if (server->accepting)
+        epoll_ctl(server->peers.events, EPOLL_CTL_DEL, server->post->listener, NULL);
+    server->accepting = false;
+}
+
+static void accept_one(struct server *server) {
+    int socket = -1;
+    do
+        socket = accept4(server->post->listener, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
+    while (socket < 0 && (errno == EMFILE || errno == ENFILE) && give_up_spare(server));
+    if (socket < 0) {
+        if (errno != EAGAIN && errno != EINTR && errno != ECONNABORTED)
+            stop_accepting(server);
+        return;
+    }
+    uid_t user = 0;
+    bool admitted = post_admits(server->post, socket, &user);
+    if (!admitted && user != server->last_refused) {
+        server->last_refused = user;
+        log_warn("refused a process of user %u; --group admits other users", user);
+    }
+    peers_add(&server->peers, socket, admitted);
+}
+
+/* Returns false if another keeper has the post now. */
+static bool inspect_post(struct server *server, struct failure *failure) {
+    if (post_is_intact(server->post)) {
+        server->failed_inspections = 0;
+        return true;
+    }
+    /* Not at first sight, which would get in the way of an `rm -r` that is still at work. */
+    server->failed_inspections = MIN(server->failed_inspections + 1, 3);
+    bool wanted = !server->options->leaves_when_empty || table_count(&server->peers.clients) ||
+                  table_count(&server->pool.extents);
+    if (server->failed_inspections == 1 || !wanted)
+        return true;
+
+    stop_accepting(server);
+    while (give_up_spare(server))
+        continue;
+    enum lock_outcome outcome = post_take(server->post, failure);
+    if (outcome == LOCK_TAKEN) {
+        log_warn("the keeper's files in %s were deleted or replaced, and it has made them again",
+                 server->post->path);
+        server->failed_inspections = 0;
+    } else if (outcome == LOCK_FAILED && server->failed_inspections == 2) {
+        log_warn("new clients cannot reach the keeper: %s", failure->text);
+    }
+    return outcome != LOCK_BUSY;
+}
+
+/* Extents that nobody can reach any more are no reason to stay. */
+static bool is_needed(const struct server *server) {
+    return !server->options->leaves_when_empty || table_count(&server->peers.clients) ||
+           (table_count(&server->pool.extents) && !server->failed_inspections);
+}
+
+static bool serve(struct server *server, struct failure *failure) {
+    struct pool *pool = &server->pool;
+    for (;;) {
+        peers_tend(&server->peers);
+        pool_expire(pool);
+        if (pool->now >= server->next_inspection) {
+            server->next_inspection = pool->now + INSPECTION_PERIOD;
+            if (!inspect_post(server, failure))
+                return false;
+            if (!server->accepting && server->post->listener >= 0)
+                server->accepting = watch(server, server->post->listener);
+        }
+        if (is_needed(server))
+            server->last_needed = pool->now;
+        else if (pool->now - server->last_needed > EMPTY_PATIENCE)
+            return true;
+        restock_spares(server);
+
+        /* One event at a time, since serving it may close the connection of the next. The kernel
+         * takes turns between those that are ready. */
+        struct epoll_event event;
+        int64_t wake =
+            MIN(MIN(server->next_inspection, server->peers.next_roll_call), pool->next_expiry);
+        int ready = epoll_wait(server->peers.events, &event, 1, (int)MAX(wake - pool->now, 0));
+        pool->now = clock_now();
+        if (ready < 0 && errno != EINTR)
+            return fail(failure, "the keeper cannot wait for requests: %m");
+        if (ready <= 0)
+            continue;
+        if (event.data.fd == server->signals)
+            return true;
+        if (event.data.fd == server->post->listener)
+            accept_one(server);
+        else
+            peers_serve(&server->peers, event.data.fd);
+    }
+}
+
+static int open_stop_signals(void) {
+    sigset_t stops;
+    sigemptyset(&stops);
+    sigaddset(&stops, SIGTERM);
+    sigaddset(&stops, SIGINT);
+    sigprocmask(SIG_BLOCK, &stops, NULL);
+    return signalfd(-1, &stops, SFD_CLOEXEC | SFD_NONBLOCK);
+}
+
+bool server_run(struct post *post, const struct server_options *options, struct failure *failure) {
+    struct server server = {.options = options, .post = post, .signals = open_stop_signals()};
+    pool_init(&server.pool, options->max_idle);
+    server.pool.now = server.last_needed = clock_now();
+    server.peers = (struct peers){
+        .pool = &server.pool,
+        .welcome = {.keeper = digest_unique().low | 1, .seed = digest_host_seed(), .pid = getpid()},
+        .events = epoll_create1(EPOLL_CLOEXEC)};
+
+    bool stopped_cleanly = false;
+    if (server.signals >= 0 && server.peers.events >= 0 && watch(&server, server.signals)) {
+        restock_spares(&server);
+        options->announce();
+        stopped_cleanly = serve(&server, failure);
+    } else {
+        fail(failure, "the keeper cannot start: %m");
+    }
+    while (give_up_spare(&server))
+        continue;
+    post_leave(post);
+    peers_finish(&server.peers);
+    pool_finish(&server.pool);
+    close(server.peers.events);
+    close(server.signals);
+    return stopped_cleanly;
+}
