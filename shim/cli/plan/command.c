@@ -11,7 +11,7 @@
 #include "shim/cli/plan/policy.h"
 #include "shim/cli/plan/show.h"
 
-#define JOINED_CAPACITY (2 * PATH_MAX)
+#define JOINED_CAPACITY (2 * (size_t)PATH_MAX)
 
 static struct plan *read_plan(const char *path, struct plan_error *error) {
     FILE *file = strcmp(path, "-") == 0 ? stdin : fopen(path, "re");
@@ -28,8 +28,7 @@ static struct plan *read_plan(const char *path, struct plan_error *error) {
     else
         plan = plan_parse(bytes, size, error);
     free(bytes);
-    if (file != stdin)
-        fclose(file);
+    fclose(file);
     return plan;
 }
 

@@ -32,20 +32,43 @@ static void open_parser(yaml_parser_t *parser, const void *bytes, size_t size) {
     yaml_parser_set_input_string(parser, size ? bytes : "", size);
 }
 
-static bool fail_as_parser(const yaml_parser_t *parser, const char *bytes,
-                           struct plan_error *error) {
-    const char *problem = parser->problem ? parser->problem : "out of memory";
-    if (parser->error == YAML_READER_ERROR) {
-        size_t line = 1;
-        for (size_t i = 0; i < parser->problem_offset; i++)
-            line += bytes[i] == '\n';
-        return plan_fail(error, line, NULL, "not UTF-8 text: %s", problem);
+static size_t line_at(const char *bytes, const char *place) {
+    size_t line = 1;
+    for (; bytes < place; bytes++)
+        line += *bytes == '\n';
+    return line;
+}
+
+/* Pasted text brings things along that libyaml's messages do not name, and that may be invisible.
+ */
+static void add_hint(const char *bytes, size_t size, struct plan_error *error) {
+    static const struct {
+        const char *bytes, *name;
+    } suspects[] = {{"\xc2\xa0", "a no-break space"},
+                    {"```", "a Markdown fence"},
+                    {"\n\t", "a tab for indentation"}};
+    for (size_t i = 0; i < LENGTH(suspects); i++) {
+        size_t length = strlen(suspects[i].bytes);
+        const char *found = memmem(bytes, size, suspects[i].bytes, length);
+        size_t line = found ? line_at(bytes, found + length) : 0;
+        if (found && line <= error->line)
+            text_append(error->failure.text, sizeof error->failure.text, "; line %zu has %s", line,
+                        suspects[i].name);
     }
-    if (!parser->context)
-        return plan_fail(error, parser->problem_mark.line + 1, NULL, "not valid YAML: %s", problem);
-    return plan_fail(error, parser->problem_mark.line + 1, NULL,
-                     "not valid YAML: %s (%s, from line %zu)", problem, parser->context,
-                     parser->context_mark.line + 1);
+}
+
+static bool fail_as_parser(const yaml_parser_t *parser, struct plan_error *error) {
+    const char *bytes = (const char *)parser->input.string.start;
+    const char *problem = parser->problem ? parser->problem : "out of memory";
+    if (parser->error == YAML_READER_ERROR)
+        return plan_fail(error, line_at(bytes, bytes + parser->problem_offset), NULL,
+                         "not UTF-8 text: %s", problem);
+    plan_fail(error, parser->problem_mark.line + 1, NULL, "not valid YAML: %s", problem);
+    if (parser->context && parser->context_mark.line != parser->problem_mark.line)
+        text_append(error->failure.text, sizeof error->failure.text, " (%s from line %zu)",
+                    parser->context, parser->context_mark.line + 1);
+    add_hint(bytes, (size_t)(parser->input.string.end - parser->input.string.start), error);
+    return false;
 }
 
 static int level_change(yaml_token_type_t type) {
@@ -130,12 +153,11 @@ static bool check_tree(yaml_document_t *document, struct plan_error *error) {
 }
 
 /* A closing `---` starts an empty document, which does no harm. */
-static bool check_rest_is_empty(yaml_parser_t *parser, const void *bytes,
-                                struct plan_error *error) {
+static bool check_rest_is_empty(yaml_parser_t *parser, struct plan_error *error) {
     for (;;) {
         yaml_document_t next;
         if (!yaml_parser_load(parser, &next))
-            return fail_as_parser(parser, bytes, error);
+            return fail_as_parser(parser, error);
         const yaml_node_t *root = yaml_document_get_root_node(&next);
         bool ended = !root;
         size_t line = root && !node_is_null(root) ? node_line(root) : 0;
@@ -155,9 +177,8 @@ bool document_load(yaml_document_t *document, const void *bytes, size_t size,
         return false;
     yaml_parser_t parser;
     open_parser(&parser, bytes, size);
-    bool loaded = yaml_parser_load(&parser, document) || fail_as_parser(&parser, bytes, error);
-    bool valid =
-        loaded && check_tree(document, error) && check_rest_is_empty(&parser, bytes, error);
+    bool loaded = yaml_parser_load(&parser, document) || fail_as_parser(&parser, error);
+    bool valid = loaded && check_tree(document, error) && check_rest_is_empty(&parser, error);
     if (loaded && !valid)
         yaml_document_delete(document);
     yaml_parser_delete(&parser);

@@ -171,10 +171,23 @@ static bool read_path(struct reader *reader, const yaml_node_t *node, enum key k
     return true;
 }
 
+/* Programs that write JSON may put 9.5e-1 for 0.95. */
+static bool parse_amount(const char *text, struct amount *amount) {
+    if (!text)
+        return false;
+    char *end = NULL, decimal[48];
+    double number = strtod(text, &end);
+    bool has_exponent = !*end && strpbrk(text, "eE") && !strpbrk(text, "xX");
+    if (!has_exponent || number > (double)INT64_MAX)
+        return value_amount(text, amount);
+    snprintf(decimal, sizeof decimal, "%.*f", number >= (double)MIB ? 0 : 15, number);
+    return value_amount(decimal, amount);
+}
+
 /* A bare "80" was hardly meant as bytes, and it is no share of a card here. */
 static bool parse_size(const char *text, uint64_t *bytes) {
     struct amount amount = {0};
-    if (!text || !value_amount(text, &amount) || !amount.bytes)
+    if (!parse_amount(text, &amount) || !amount.bytes)
         return false;
     *bytes = amount.bytes;
     return true;
@@ -228,7 +241,7 @@ static bool read_demands(struct reader *reader, const struct fields *fields, str
         return REFUSE(reader, weights ? weights : memory,
                       "misplaced key '%s': the stage has no 'gpu'",
                       key_names[weights ? KEY_WEIGHTS : KEY_MEMORY]);
-    if (memory && !(node_text(memory) && value_amount(node_text(memory), &stage->memory)))
+    if (memory && !parse_amount(node_text(memory), &stage->memory))
         return refuse_value(reader, memory, KEY_MEMORY, "an amount such as 24GiB, 0.4 or 40%");
     return !weights || read_weights(reader, weights, stage);
 }
@@ -325,7 +338,7 @@ static bool read_cards(struct reader *reader, const yaml_node_t *list) {
 
 static bool read_fraction(struct reader *reader, const yaml_node_t *node) {
     struct amount amount = {0};
-    if (!node_text(node) || !value_amount(node_text(node), &amount) || amount.bytes)
+    if (!parse_amount(node_text(node), &amount) || amount.bytes)
         return refuse_value(reader, node, KEY_FRACTION, "a share of the card, such as 0.95 or 95%");
     reader->plan->max_fraction = amount.fraction;
     return true;
