@@ -1,0 +1,30 @@
+// The CUSIM_ variables that concern one process. They are read at its first call.
+#ifndef CUSIM_SWITCHES_H
+#define CUSIM_SWITCHES_H
+
+#include "tests/sim/driver/core/api.h"
+#include "tests/sim/driver/host/setting.h"
+
+struct injection {
+    unsigned counter;
+    uint64_t nth;
+    bool onwards;
+    int signal; // or else
+    CUresult result;
+    struct injection *next;
+};
+
+struct switches {
+    bool valid;
+    int version;
+    size_t granularity;
+    bool no_vmm, no_export, rdma, clean_write_errors, sparse, persistence;
+    const char *future_variant, *launch_log;
+    struct injection *injections;
+};
+
+extern struct switches switches;
+
+void switches_load(void);
+
+#endif

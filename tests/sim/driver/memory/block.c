@@ -1,0 +1,173 @@
+#include "tests/sim/driver/memory/block.h"
+
+#include "tests/sim/driver/core/switches.h"
+#include "tests/sim/driver/host/descriptor.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+enum {
+    NOISE_RUN = 256 << 10,
+    RESERVED = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE,
+};
+
+// What travels with the memfd.
+struct label {
+    uint64_t host, serial, size;
+    uint32_t index;
+    uint16_t gpu, rdma;
+};
+
+static uint64_t noise[NOISE_RUN / sizeof(uint64_t) * 2];
+
+static void noise_make(void) {
+    uint64_t seed = random_word();
+    for (size_t i = 0; i < COUNT_OF(noise); i++)
+        noise[i] = mix_word(seed + i);
+}
+
+// Each run starts elsewhere in the noise, so that pages differ.
+static bool noise_write(int file, size_t size, uint64_t serial) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, noise_make);
+    for (size_t done = 0; done < size;) {
+        const char *run = (char *)noise + mix_word(mix_word(serial) + done) % NOISE_RUN;
+        ssize_t written =
+            TEMP_FAILURE_RETRY(write(file, run, size - done < NOISE_RUN ? size - done : NOISE_RUN));
+        if (written <= 0)
+            return false;
+        done += (size_t)written;
+    }
+    return true;
+}
+
+CUresult block_create(CUdevice device, size_t size, struct block **created) {
+    struct charge charge;
+    if (!capacity_charge(devices[device].gpu, size, &charge))
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    int file = descriptor_keep(memfd_create("cusim", MFD_CLOEXEC));
+    driver_unlock();
+    bool filled = file >= 0 && ftruncate(file, (off_t)size) == 0 &&
+                  (switches.sparse || noise_write(file, size, charge.serial));
+    if (!filled)
+        complain("the host cannot back %zu bytes of device memory: %m", size);
+    driver_lock();
+    if (!filled) {
+        descriptor_close(file);
+        capacity_drop(charge, true);
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    }
+    struct block block = {.references = 1,
+                          .size = size,
+                          .device = device,
+                          .charge = charge,
+                          .owned = true,
+                          .descriptor = file};
+    *created = must_copy(&block, sizeof block);
+    return CUDA_SUCCESS;
+}
+
+void block_release(struct block *block) {
+    if (--block->references)
+        return;
+    descriptor_close(block->descriptor);
+    capacity_drop(block->charge, block->owned);
+    free(block);
+}
+
+static bool block_wrap(struct block *block) {
+    struct label label = {host->identity,      block->charge.serial,       block->size,
+                          block->charge.index, devices[block->device].gpu, block->rdma};
+    struct sockaddr_un address = host_socket_address(BLOCK_SOCKET, label.serial);
+    int wrapper = descriptor_keep(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+    if (wrapper < 0)
+        return false;
+    if (!host_socket_bind(wrapper, &address) ||
+        !descriptor_send(wrapper, &address, &label, sizeof label, block->descriptor)) {
+        complain("the host cannot export device memory: %m");
+        descriptor_close(wrapper);
+        unlink(address.sun_path);
+        return false;
+    }
+    capacity_mark_exported(block->charge);
+    descriptor_close(block->descriptor);
+    block->descriptor = wrapper;
+    block->exported = true;
+    return true;
+}
+
+CUresult block_export(struct block *block, int *descriptor) {
+    if (!block->exported && !block_wrap(block))
+        return CUDA_ERROR_OPERATING_SYSTEM;
+    int copy = fcntl(block->descriptor, F_DUPFD_CLOEXEC, 0);
+    if (copy < 0)
+        return CUDA_ERROR_OPERATING_SYSTEM;
+    *descriptor = copy;
+    return CUDA_SUCCESS;
+}
+
+static int wrapper_peek(int wrapper, struct label *label) {
+    return descriptor_receive(wrapper, label, sizeof *label, MSG_PEEK | MSG_DONTWAIT);
+}
+
+CUresult block_import(int descriptor, struct block **imported) {
+    struct label label;
+    int file = wrapper_peek(descriptor, &label);
+    if (file < 0)
+        return CUDA_ERROR_UNKNOWN;
+    close(file);
+    if (label.host != host->identity)
+        return CUDA_ERROR_UNKNOWN;
+    CUdevice device = device_of_gpu(label.gpu);
+    TRY(device_check(device));
+    if (label.serial <= host->gpus[label.gpu].stale_until)
+        return CUDA_ERROR_UNKNOWN;
+    struct block block = {.references = 1,
+                          .size = label.size,
+                          .device = device,
+                          .exportable = true,
+                          .rdma = label.rdma,
+                          .charge = {label.index, label.serial},
+                          .exported = true,
+                          .descriptor = descriptor_keep(fcntl(descriptor, F_DUPFD_CLOEXEC, 0))};
+    if (block.descriptor < 0)
+        return CUDA_ERROR_OPERATING_SYSTEM;
+    block.owned = capacity_adopt(block.charge);
+    *imported = must_copy(&block, sizeof block);
+    return CUDA_SUCCESS;
+}
+
+CUresult block_map(const struct block *block, CUdeviceptr address, int protection) {
+    struct label label;
+    int file = block->exported ? wrapper_peek(block->descriptor, &label) : block->descriptor;
+    if (file < 0)
+        return CUDA_ERROR_OPERATING_SYSTEM;
+    void *mapped = mmap((void *)address, block->size, protection, MAP_SHARED | MAP_FIXED, file, 0);
+    if (block->exported)
+        close(file);
+    if (mapped == MAP_FAILED)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    madvise(mapped, block->size, MADV_DONTFORK);
+    return CUDA_SUCCESS;
+}
+
+CUdeviceptr addresses_reserve(size_t size, size_t alignment, CUdeviceptr hint) {
+    if (size > SIZE_MAX / 4 || alignment > SIZE_MAX / 4)
+        return 0;
+    char *found = mmap((void *)hint, size + alignment, PROT_NONE, RESERVED, -1, 0);
+    if (found == MAP_FAILED)
+        return 0;
+    size_t skipped = round_up((uintptr_t)found, alignment) - (uintptr_t)found;
+    if (skipped)
+        munmap(found, skipped);
+    munmap(found + skipped + size, alignment - skipped);
+    return (uintptr_t)found + skipped;
+}
+
+CUresult addresses_clear(CUdeviceptr address, size_t size) {
+    void *cleared = mmap((void *)address, size, PROT_NONE, RESERVED | MAP_FIXED, -1, 0);
+    return cleared == MAP_FAILED ? CUDA_ERROR_OUT_OF_MEMORY : CUDA_SUCCESS;
+}

@@ -1,0 +1,8 @@
+#ifndef CUSIM_TRAP_H
+#define CUSIM_TRAP_H
+
+// Runs the function without the lock. A bad access in it is the GPU's sticky fault.
+// The handler for that is installed only meanwhile.
+void trap_run(void (*function)(void *), void *argument);
+
+#endif
