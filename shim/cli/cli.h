@@ -36,6 +36,7 @@ struct cli_arguments {
     const char *option, *value; /* what cli_next_option() found; a switch has no value */
     char **operands;            /* ends with NULL; complete once the options are used up */
     int operand_count;
+    bool directory_given;
 };
 
 /* Returns the next option's index in the command's table, or -1 after the last. It handles --help
@@ -69,6 +70,8 @@ struct short_text cli_size_text(uint64_t bytes);
 
 /* A JSON string of any bytes. Invalid ones become U+FFFD. */
 json_t *cli_json_text(const char *text);
+
+void cli_json_set_count(json_t *object, const char *key, uint64_t count);
 
 /* Prints the value on stdout and releases it. */
 void cli_print_json(json_t *value);

@@ -91,6 +91,7 @@ int cli_next_option(struct cli_arguments *arguments) {
         if (!take_option(arguments, &directory_option, name))
             cli_usage_error(arguments, "unknown option '%.*s'", (int)strcspn(word, "="), word);
         set_directory(arguments);
+        arguments->directory_given = true;
     }
     arguments->operands[arguments->operand_count] = NULL;
     return -1;

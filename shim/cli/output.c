@@ -76,6 +76,10 @@ json_t *cli_json_text(const char *text) {
     return string;
 }
 
+void cli_json_set_count(json_t *object, const char *key, uint64_t count) {
+    json_object_set_new(object, key, json_integer((json_int_t)count));
+}
+
 /* ASCII, since jansson would otherwise let the terminal's 8-bit controls through. */
 void cli_print_json(json_t *value) {
     if (!value)

@@ -6,6 +6,7 @@
 
 #include "shim/cli/cli.h"
 #include "shim/cli/installation.h"
+#include "shim/cli/target.h"
 
 #define EXIT_CANNOT_RUN 126
 #define EXIT_NOT_FOUND 127
@@ -55,6 +56,13 @@ static void take_flags(struct cli_arguments *arguments) {
         cli_usage_error(arguments, "no command to run");
 }
 
+/* Kubernetes gives every pod such variables for a Service whose name starts with "weightpool". */
+static bool is_service_link(const char *entry) {
+    size_t length = strcspn(entry, "=");
+    return memmem(entry, length, "_PORT", strlen("_PORT")) ||
+           memmem(entry, length, "_SERVICE_HOST", strlen("_SERVICE_HOST"));
+}
+
 static void check_environment(const struct cli_arguments *arguments) {
     for (char **entry = environ; *entry; entry++) {
         if (strncmp(*entry, SETTING_PREFIX, strlen(SETTING_PREFIX)) != 0)
@@ -62,44 +70,70 @@ static void check_environment(const struct cli_arguments *arguments) {
         size_t length = strcspn(*entry, "=");
         const struct setting *setting = setting_of_variable(*entry, length);
         struct failure failure;
-        if (!setting)
+        if (!setting && !is_service_link(*entry))
             cli_usage_error(arguments, "%.*s is not a setting", (int)length, *entry);
-        if ((*entry)[length] && !setting_apply(setting, *entry + length + 1, &settings, &failure))
+        if (setting && (*entry)[length] &&
+            !setting_apply(setting, *entry + length + 1, &settings, &failure))
             cli_usage_error(arguments, "%s", failure.text);
     }
 }
 
-/* Any other copy of the library goes, since two in one process would each manage its memory. */
+static bool names_library(const char *entry, size_t length) {
+    const char *slash = memrchr(entry, '/', length), *name = slash ? slash + 1 : entry;
+    return entry + length - name == sizeof LIBRARY_NAME - 1 &&
+           strncmp(name, LIBRARY_NAME, sizeof LIBRARY_NAME - 1) == 0;
+}
+
+/* Ours goes first, ahead of a preloaded driver, unless the user has given it a place. Any other
+ * copy goes, since two in one process would each manage its memory. */
 static void add_preload(const char *library) {
     const char *next = getenv("LD_PRELOAD");
     next = next ? next : "";
-    size_t capacity = strlen(next) + strlen(library) + sizeof ":";
-    char *list = cli_allocate(capacity);
+    size_t capacity = strlen(next) + strlen(library) + sizeof "::";
+    char *others = cli_allocate(capacity), *list = cli_allocate(capacity);
+    size_t place = SIZE_MAX;
     for (size_t length; *(next += strspn(next, PRELOAD_SEPARATORS)); next += length) {
         length = strcspn(next, PRELOAD_SEPARATORS);
-        const char *slash = memrchr(next, '/', length), *name = slash ? slash + 1 : next;
-        size_t name_length = (size_t)(next + length - name);
-        if (name_length != strlen(LIBRARY_NAME) || strncmp(name, LIBRARY_NAME, name_length) != 0)
-            text_append(list, capacity, "%.*s:", (int)length, next);
+        if (names_library(next, length))
+            place = MIN(place, strlen(others));
+        else
+            text_append(others, capacity, ":%.*s", (int)length, next);
     }
-    text_append(list, capacity, "%s", library);
-    export("LD_PRELOAD", list);
+    place = place == SIZE_MAX ? 0 : place;
+    snprintf(list, capacity, "%.*s:%s%s", (int)place, others, library, others + place);
+    export("LD_PRELOAD", list + 1);
+    free(others);
     free(list);
 }
 
-static int run(struct cli_arguments *arguments) {
-    take_flags(arguments);
-    /* Paths go on as absolute ones, since the command may change its directory. */
-    export("WEIGHTPOOL_DIR", settings.directory);
-    check_environment(arguments);
-    if (settings.trace[0])
-        export("WEIGHTPOOL_TRACE", settings.trace);
-
+static void preload_into(const char *program) {
     char library[PATH_MAX];
     struct failure failure;
     if (!installation_find_library(library, &failure))
         cli_die("%s", failure.text);
+    if (strpbrk(library, PRELOAD_SEPARATORS))
+        cli_die("LD_PRELOAD cannot name %s, whose path has a space or a colon; `weightpool install "
+                "DIRECTORY` makes a copy elsewhere",
+                library);
+    enum target_verdict verdict = target_check(program, library, &failure);
+    if (verdict == TARGET_CANNOT_LOAD)
+        cli_die("%s", failure.text);
+    if (verdict == TARGET_IGNORES && settings.log >= LOG_WARN)
+        cli_warn("%s", failure.text);
     add_preload(library);
+}
+
+static int run(struct cli_arguments *arguments) {
+    take_flags(arguments);
+    /* Paths go on as absolute ones, since the command may change its directory. The default stays
+     * unnamed, since the command may change its user. */
+    const char *given = getenv("WEIGHTPOOL_DIR");
+    if (arguments->directory_given || (given && *given))
+        export("WEIGHTPOOL_DIR", settings.directory);
+    check_environment(arguments);
+    if (settings.trace[0])
+        export("WEIGHTPOOL_TRACE", settings.trace);
+    preload_into(arguments->operands[0]);
     execvp(arguments->operands[0], arguments->operands);
     int status = errno == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN;
     cli_warn("cannot run %s: %m", arguments->operands[0]);

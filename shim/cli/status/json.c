@@ -13,16 +13,12 @@ static json_t *models_on(const struct snapshot *snapshot, struct gpu_id gpu) {
     return list;
 }
 
-static void set_count(json_t *object, const char *key, uint64_t count) {
-    json_object_set_new(object, key, json_integer((json_int_t)count));
-}
-
 static json_t *pool_json(const struct snapshot *snapshot, const struct gpu_listing *gpu) {
     json_t *object = json_pack("{ss}", "uuid", text_uuid(gpu->gpu.bytes).text);
-    set_count(object, "pool_bytes", gpu->pool_bytes);
-    set_count(object, "idle_bytes", gpu->idle_bytes);
-    set_count(object, "saved_bytes", gpu->saved_bytes);
-    set_count(object, "extents", gpu->extents);
+    cli_json_set_count(object, "pool_bytes", gpu->pool_bytes);
+    cli_json_set_count(object, "idle_bytes", gpu->idle_bytes);
+    cli_json_set_count(object, "saved_bytes", gpu->saved_bytes);
+    cli_json_set_count(object, "extents", gpu->extents);
     json_object_set_new(object, "models", models_on(snapshot, gpu->gpu));
     return object;
 }
@@ -30,16 +26,16 @@ static json_t *pool_json(const struct snapshot *snapshot, const struct gpu_listi
 static json_t *process_gpu_json(const struct ledger_gpu *gpu) {
     json_t *object = json_pack("{ss sb}", "uuid", text_uuid(gpu->id.bytes).text, "writer",
                                ledger_is_writer(gpu));
-    set_count(object, "shared_bytes", gpu->shared_bytes);
-    set_count(object, "private_bytes", gpu->private_bytes);
-    set_count(object, "deferred_bytes", gpu->deferred_bytes);
-    set_count(object, "mappings", gpu->mappings);
-    set_count(object, "uploaded_bytes", gpu->uploaded_bytes);
-    set_count(object, "skipped_bytes", gpu->skipped_bytes);
+    cli_json_set_count(object, "shared_bytes", gpu->shared_bytes);
+    cli_json_set_count(object, "private_bytes", gpu->private_bytes);
+    cli_json_set_count(object, "deferred_bytes", gpu->deferred_bytes);
+    cli_json_set_count(object, "mappings", gpu->mappings);
+    cli_json_set_count(object, "uploaded_bytes", gpu->uploaded_bytes);
+    cli_json_set_count(object, "skipped_bytes", gpu->skipped_bytes);
     json_t *unshared = json_object();
     for (int reason = 0; reason < REASON_COUNT; reason++)
         if (gpu->unshared[reason])
-            set_count(unshared, reason_texts[reason].name, gpu->unshared[reason]);
+            cli_json_set_count(unshared, reason_texts[reason].name, gpu->unshared[reason]);
     json_object_set_new(object, "unshared", unshared);
     return object;
 }
@@ -49,9 +45,9 @@ static json_t *process_json(const struct ledger_row *row) {
         json_pack("{si so so ss so}", "pid", row->pid, "command", cli_json_text(row->command),
                   "model", cli_json_text(row->label), "state", process_state_names[row->state],
                   "trouble", row->trouble[0] ? cli_json_text(row->trouble) : json_null());
-    set_count(object, "settles", row->settles);
-    set_count(object, "detaches", row->detaches);
-    set_count(object, "trials", row->trials);
+    cli_json_set_count(object, "settles", row->settles);
+    cli_json_set_count(object, "detaches", row->detaches);
+    cli_json_set_count(object, "trials", row->trials);
     json_t *gpus = json_array();
     for (uint32_t i = 0; i < row->gpu_count; i++)
         json_array_append_new(gpus, process_gpu_json(&row->gpus[i]));
