@@ -49,6 +49,7 @@ setup_llama() {
 setup_torch() {
     install_engine torch 'pytorch=2.10.0=cuda129*' transformers=5.9 accelerate peft gunicorn
     make_model llama-hf torch make_llama_hf.py
+    make_model llama-hf-small torch make_llama_hf.py --layers 2 --vocabulary 8000
     make_model real-hf torch make_real_hf.py
 }
 

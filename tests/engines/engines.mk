@@ -1,4 +1,13 @@
 # Real engines and their models. The script does nothing when they are installed already.
-.PHONY: engine-llama engine-torch
+TORCH_TWINS := $(BUILD)/tests/engines/libtorch-twins.so
+
+.PHONY: test-engines engine-llama engine-torch
+test-engines: all sim scenario-programs $(TORCH_TWINS) engine-llama engine-torch
+	$(PYTEST) tests/engines $(PYTEST_FLAGS)
+
 engine-llama engine-torch: engine-%:
 	ENGINES_DIR=$(BUILD)/engines scripts/setup-engines.sh $*
+
+$(TORCH_TWINS): $(call objects,tests/engines/torch_twins.c)
+	@mkdir -p $(@D)
+	$(CC) -shared $(LDFLAGS) $^ -lm -o $@

@@ -1,4 +1,7 @@
-"""Write a GGUF model of the Llama architecture with random Q8_0 weights, 45 MiB a layer."""
+"""Write a GGUF model of the Llama architecture with random Q8_0 weights, 45 MiB a layer.
+
+llama.cpp keeps 1 GiB of a card free, so only a model well above that size can fill one.
+"""
 
 import argparse
 import itertools
@@ -12,7 +15,7 @@ WIDTH = 2048
 FEED_FORWARD = 5632
 HEADS = 32
 KV_HEADS = 4
-CONTEXT = 4096
+CONTEXT = 2048
 VOCABULARY = 512
 Q8_0_BLOCK = np.dtype([("scale", "<f2"), ("values", "i1", 32)])
 
@@ -79,7 +82,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("output", type=Path)
     parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--layers", type=int, default=9)
+    parser.add_argument("--layers", type=int, default=36)
     options = parser.parse_args()
     if options.layers < 1 or options.seed < 0:
         parser.error("--layers must be positive, and --seed must not be negative")

@@ -1,0 +1,14 @@
+"""What scripts/setup-engines.sh installs."""
+
+from harness import BUILD
+
+LLAMA_SERVER = BUILD / "engines/llama/bin/llama-server"
+TORCH_PYTHON = BUILD / "engines/torch/bin/python"
+TORCH_TWINS = BUILD / "tests/engines/libtorch-twins.so"
+
+MODELS = BUILD / "engines/models"
+GGUF = MODELS / "llama.gguf"
+OTHER_GGUF = MODELS / "llama-other.gguf"
+LLAMA_HF = MODELS / "llama-hf"
+SMALL_HF = MODELS / "llama-hf-small"
+TRAINED_HF = MODELS / "real-hf"
