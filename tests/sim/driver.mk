@@ -22,3 +22,8 @@ $(BUILD)/sim/libcuda.so: | $(BUILD)/sim/libcuda.so.1
 $(BUILD)/sim/cusim-stat: $(call objects,$(SIMULATED)/stat.c $(wildcard $(SIMULATED)/host/*.c))
 	@mkdir -p $(@D)
 	$(CC) $(CFLAGS) $(LDFLAGS) $^ -o $@
+
+# The simulator's own tests: what the conformance suite cannot ask of a real driver.
+.PHONY: test-sim
+test-sim: sim $(BUILD)/tests/scenarios/libharness.so
+	$(PYTEST) $(SIMULATED)/checks $(PYTEST_FLAGS)

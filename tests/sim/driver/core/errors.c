@@ -4,7 +4,7 @@
 #include <ctype.h>
 #include <string.h>
 
-#define ERROR(name) [CUDA_ERROR_##name] = "CUDA_ERROR_" #name
+#define ERROR(name) [CUDA_ERROR_##name] = ("CUDA_ERROR_" #name)
 
 static const char *const NAMES[] = {
     [CUDA_SUCCESS] = "CUDA_SUCCESS",
