@@ -145,6 +145,11 @@ if $probe; then
 fi
 need python3 has_command python3
 need python3-pip python3 -m pip --version
+need git has_command git
+need bubblewrap has_command bwrap
+need mandoc has_command mandoc
+need musl-tools has_command musl-gcc
+need systemd has_command systemd-analyze
 if $lint; then
     need clang-format has_command clang-format
     need clang-tidy has_command clang-tidy

@@ -97,5 +97,8 @@ void *cli_resize(void *items, size_t count, size_t size) {
 }
 
 void *cli_allocate(size_t size) {
-    return memset(cli_resize(NULL, 1, size), 0, size);
+    void *object = calloc(1, MAX(size, 1));
+    if (!object)
+        cli_die("out of memory");
+    return object;
 }

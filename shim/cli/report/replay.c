@@ -138,7 +138,7 @@ static void remove_block(struct replay *replay, struct process *process, struct 
         buffer_finish(&block->buffer);
     }
     struct block **link = &process->burst;
-    while (block->in_burst && *link != block)
+    while (block->in_burst && *link && *link != block)
         link = &(*link)->next_in_burst;
     if (block->in_burst)
         *link = block->next_in_burst;

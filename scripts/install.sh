@@ -1,0 +1,58 @@
+#!/bin/sh
+# Copies an installation's files into place, or removes them. `make install` calls it.
+#
+#   scripts/install.sh install|uninstall BUILD DESTINATION PREFIX
+#
+# The files go under DESTINATION, and the systemd files say that they are under PREFIX.
+set -eu
+[ $# -eq 4 ] || {
+    echo "usage: $0 install|uninstall BUILD DESTINATION PREFIX" >&2
+    exit 2
+}
+action=$1 build=$2 destination=$3 prefix=$4
+umask 022
+
+contents() {
+    case $1 in
+    *.service | *.conf)
+        replacement=$(printf '%s\n' "$prefix" | sed 's/[\\&|]/\\&/g')
+        sed "s|/usr/|$replacement/|" "$1"
+        ;;
+    *) cat "$1" ;;
+    esac
+}
+
+# place MODE SOURCE TARGET. By rename, since running servers have the old library mapped.
+place() {
+    target=$destination/$3
+    if [ "$action" = uninstall ]; then
+        rm -f -- "$target"
+        return
+    fi
+    mkdir -p -- "${target%/*}"
+    contents "$2" >"$target.new"
+    chmod "$1" -- "$target.new"
+    mv -f -- "$target.new" "$target"
+}
+
+place 644 "$build/lib/libweightpool.so" lib/libweightpool.so
+place 755 "$build/bin/weightpool" bin/weightpool
+place 755 scripts/entrypoint.sh bin/weightpool-entrypoint
+place 644 include/weightpool.h include/weightpool.h
+place 644 docs/weightpool.1 share/man/man1/weightpool.1
+place 644 scripts/packaging/weightpool.bash share/bash-completion/completions/weightpool
+place 644 scripts/deploy/weightpool.service lib/systemd/system/weightpool.service
+place 644 scripts/packaging/sysusers.conf lib/sysusers.d/weightpool.conf
+for file in LICENSE README.md docs/*.md; do
+    [ ! -e "$file" ] || place 644 "$file" "share/doc/weightpool/$file"
+done
+for file in scripts/deploy/*; do
+    place 644 "$file" "share/doc/weightpool/deploy/${file##*/}"
+done
+
+if [ "$action" = uninstall ]; then
+    for folder in /docs /deploy ""; do
+        folder=$destination/share/doc/weightpool$folder
+        [ ! -d "$folder" ] || rmdir --ignore-fail-on-non-empty -- "$folder"
+    done
+fi
