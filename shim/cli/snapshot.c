@@ -42,6 +42,7 @@ bool snapshot_take(struct snapshot *snapshot, struct failure *failure) {
         }
     }
     session_close(&session);
+    snapshot->keeper_unreachable = !whole;
 
     for (size_t i = 0; i < snapshot->model_count; i++)
         include_gpu(snapshot, snapshot->models[i].gpu);

@@ -6,6 +6,7 @@
 
 struct snapshot {
     bool keeper_running;
+    bool keeper_unreachable; /* one may be running all the same */
     int64_t keeper_pid;
     struct gpu_listing *gpus; /* those with a pool, and those that a process uses */
     struct model_listing *models;

@@ -95,7 +95,7 @@ struct extent *pool_commit(struct pool *pool, struct holder *holder,
         return NULL;
     }
     extent->descriptor = descriptor;
-    extent->linger = holder->hello.linger;
+    extent->linger = MIN(holder->hello.linger, FOREVER);
     return extent;
 }
 

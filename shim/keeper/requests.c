@@ -3,8 +3,7 @@
 #include <string.h>
 
 bool request_hello_is_valid(const struct hello_request *hello) {
-    return hello->linger >= 0 && hello->linger <= FOREVER &&
-           memchr(hello->label, 0, sizeof hello->label);
+    return hello->linger >= 0 && memchr(hello->label, 0, sizeof hello->label);
 }
 
 bool request_needs_roll_call(const struct request *request) {

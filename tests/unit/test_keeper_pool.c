@@ -66,7 +66,7 @@ static void references_are_counted_one_by_one(void **state) {
 
 static void an_extent_lingers_for_its_committers_time_and_is_then_closed(void **state) {
     (void)state;
-    bea.hello.linger = FOREVER;
+    bea.hello.linger = INT64_MAX;
     uint64_t extent = commit(&anna, 0, "a"), lasting = commit(&bea, 1, "b");
     attach(&bea, 0, "a");
     int descriptor = reply.descriptor;

@@ -48,7 +48,6 @@ static void a_hello_is_checked(void **state) {
     struct hello_request hello = {.linger = FOREVER};
     assert_true(request_hello_is_valid(&hello));
     assert_false(request_hello_is_valid(&(struct hello_request){.linger = -1}));
-    assert_false(request_hello_is_valid(&(struct hello_request){.linger = INT64_MAX}));
     memset(hello.label, 'x', sizeof hello.label);
     assert_false(request_hello_is_valid(&hello));
 }

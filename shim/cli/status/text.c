@@ -61,7 +61,7 @@ void status_print_text(const struct snapshot *snapshot) {
     if (snapshot->keeper_running)
         cli_print("keeper: running, pid %" PRId64, snapshot->keeper_pid);
     else
-        cli_print("keeper: not running");
+        cli_print("keeper: %s", snapshot->keeper_unreachable ? "no answer" : "not running");
     for (size_t i = 0; i < snapshot->gpu_count; i++)
         print_gpu(snapshot, &snapshot->gpus[i]);
 

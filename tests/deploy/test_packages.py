@@ -1,0 +1,124 @@
+"""Each way of installing gives a weightpool that runs the demo's program outside the checkout."""
+
+import os
+import platform
+import re
+import shutil
+
+import pytest
+from harness import BUILD, LIBRARY, ROOT
+
+from .site import TOOLS, release_file
+
+OLD_GLIBC = TOOLS / f"sysroot/{platform.machine()}-conda-linux-gnu/sysroot"
+
+
+def files_under(folder):
+    return {str(path.relative_to(folder)) for path in folder.rglob("*") if not path.is_dir()}
+
+
+def assert_installed(host, demo, prefix):
+    demo.assert_shares(prefix / "bin/weightpool-entrypoint")
+    assert os.readlink(f"/proc/{host.keeper().pid}/exe") == str(prefix / "bin/weightpool")
+
+
+def make(host, folder, *arguments, timeout=60):
+    clean = dict.fromkeys(["MAKEFLAGS", "MAKELEVEL", "BUILD"])
+    return host.run("make", "-C", folder, *arguments, env=clean, preload=False, timeout=timeout)
+
+
+def test_the_tarball(host, demo, tarball):
+    assert_installed(host, demo, tarball)
+
+
+def test_the_debian_package(host, demo):
+    root = host.root / "system"
+    (root / "var/lib/dpkg").mkdir(parents=True)
+    dpkg = ["dpkg", f"--root={root}", f"--log={host.root}/dpkg.log", "--force-depends"]
+    dpkg += ["--force-script-chrootless", "--force-not-root"]
+    host.run(*dpkg, "--install", release_file("*.deb"), preload=False)
+    assert "weightpool:" in (root / "etc/group").read_text()
+    assert files_under(root / "usr") >= {"share/man/man1/weightpool.1.gz", "include/weightpool.h"}
+    assert_installed(host, demo, root / "usr")
+    host.run(*dpkg, "--remove", "weightpool", preload=False)
+    assert not files_under(root / "usr")
+
+
+@pytest.mark.timeout(900)
+def test_a_build_from_a_git_url(host, demo):
+    clone, prefix = host.root / "clone", host.root / "local"
+    host.run("git", "clone", "--quiet", f"file://{ROOT}", clone, preload=False)
+    headers = [f"CUDA_ROOT={os.environ['CUDA_ROOT']}"] if "CUDA_ROOT" in os.environ else []
+    make(host, clone, f"-j{os.cpu_count()}", "install", f"PREFIX={prefix}", *headers, timeout=800)
+    shutil.rmtree(clone)
+    assert_installed(host, demo, prefix)
+
+
+def test_uninstall_removes_what_install_staged(host):
+    stage = host.root / "stage dir"
+    where = [f"BUILD={os.path.relpath(BUILD, ROOT)}", f"DESTDIR={stage}", "PREFIX=/opt/wp"]
+    make(host, ROOT, "--assume-old=all", "install", *where)
+    prefix = stage / "opt/wp"
+    assert (prefix / "lib" / LIBRARY.name).read_bytes() == LIBRARY.read_bytes()
+    unit = (prefix / "lib/systemd/system/weightpool.service").read_text()
+    assert "ExecStart=/opt/wp/bin/weightpool keep" in unit
+    (prefix / "bin/neighbour").touch()
+    make(host, ROOT, "uninstall", *where)
+    assert files_under(stage) == {"opt/wp/bin/neighbour"}
+
+
+@pytest.fixture
+def old_system(host):
+    """A prefix that runs a command where glibc 2.28 is the only library, and the test's files."""
+    host.require_namespaces("--mount")
+    mounts = ["--ro-bind", OLD_GLIBC / "lib64", "/lib64", "--symlink", "lib64", "/lib"]
+    mounts += ["--bind", host.root, host.root, "--dev", "/dev", "--ro-bind", "/proc", "/proc"]
+    return ["bwrap", "--die-with-parent", *mounts, "--chdir", host.root]
+
+
+def build_for_old_glibc(host, output, *arguments):
+    flags = [f"--sysroot={OLD_GLIBC}", f"-B{OLD_GLIBC}/usr/lib64", f"-L{OLD_GLIBC}/usr/lib64"]
+    host.run("cc", *flags, *arguments, "-o", output, preload=False)
+    return output
+
+
+@pytest.fixture
+def old_program(host):
+    """Prints its glibc's version, and whether the library is loaded."""
+    source = host.root / "old.c"
+    source.write_text(
+        "#define _GNU_SOURCE\n#include <dlfcn.h>\n#include <gnu/libc-version.h>\n"
+        '#include <stdio.h>\nint main(void) { printf("%s %d", gnu_get_libc_version(),'
+        ' dlsym(RTLD_DEFAULT, "weightpool_commit") != 0); }\n'
+    )
+    return build_for_old_glibc(host, host.root / "old", source, "-ldl")
+
+
+def test_the_tarball_runs_on_glibc_2_28(host, tarball, old_system, old_program):
+    inside = [*old_system, tarball / "bin/weightpool"]
+    assert host.run(*inside, "run", old_program, preload=False).stdout == "2.28 1"
+    host.spawn(*inside, "keep", preload=False).wait_line("ready")
+    assert "keeper: running" in host.run(*inside, "status", preload=False).stdout
+    host.run(*inside, "install", "copy", preload=False)
+    assert (
+        host.run(*old_system, "copy/weightpool", "run", "./old", preload=False).stdout == "2.28 1"
+    )
+
+
+def test_a_library_that_needs_a_newer_glibc_is_refused(host, tarball, old_system, old_program):
+    needs = re.findall(r"GLIBC_2\.(\d+)", host.run("objdump", "-T", LIBRARY, preload=False).stdout)
+    if max(map(int, needs)) <= 28:
+        pytest.skip("this machine's own build runs on glibc 2.28")
+    shutil.copy(LIBRARY, tarball / "lib")
+    command = [*old_system, tarball / "bin/weightpool", "run", old_program]
+    process = host.run(*command, check=False, preload=False)
+    assert (process.returncode, process.stdout) == (1, "")
+    assert "glibc is too old" in process.stderr
+
+
+def test_the_entrypoint_explains_an_image_with_musl(host, tarball):
+    """Such an image lacks the command's loader, so the command cannot explain it itself."""
+    command = tarball / "bin/weightpool"
+    command.write_bytes(command.read_bytes().replace(b"/ld-linux-", b"/no-glibc-", 1))
+    process = host.run(tarball / "bin/weightpool-entrypoint", "true", check=False, preload=False)
+    assert process.returncode == 1 and "musl" in process.stderr

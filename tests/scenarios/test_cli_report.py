@@ -1,0 +1,166 @@
+"""`weightpool report` on traces that are written here. test_cli_trace.py has the library's own."""
+
+import gzip
+import json
+import re
+
+import pytest
+from harness import COMMAND, GIB, KIB, MIB, PAGE
+
+BASE = 1 << 40
+SECOND = 1_000_000
+
+
+class Trace:
+    def __init__(self, pid=7, model="chat"):
+        self.lines, self.pid, self.time = [], pid, 10 * SECOND
+        self.add("start", version=1, process="0", mode="trace", model=model, command="serve")
+        self.add("gpu", gpu=0, uuid="GPU-0", total_bytes=GIB, page_size=PAGE)
+
+    def add(self, event, **fields):
+        self.time += 1
+        common = {"time": self.time, "pid": self.pid, "thread": self.pid, "event": event}
+        self.lines.append(json.dumps(common | fields) + "\n")
+        return self
+
+    def alloc(self, size, at=0, kind="device", **more):
+        return self.add("alloc", gpu=0, address=BASE + at, size=size, kind=kind, **more)
+
+    def copy(self, size, at=0, kind="upload", **more):
+        return self.add("copy", gpu=0, address=BASE + at, size=size, kind=kind, **more)
+
+    def load(self, size, at=0):
+        return self.alloc(size, at).copy(size, at)
+
+    def __str__(self):
+        return "".join(self.lines)
+
+
+def report(host, content, *flags, **options):
+    path = host.root / "trace.jsonl"
+    path.write_bytes(content if isinstance(content, bytes) else str(content).encode())
+    return host.cli("report", path, *flags, **options)
+
+
+def predicted(host, trace):
+    """(shareable MiB, MiB by reason)"""
+    (row,) = json.loads(report(host, trace, "--json").stdout)["processes"]
+    assert row["shareable_bytes"] + sum(row["unshared"].values()) == row["allocated_bytes"]
+    return row["shareable_bytes"] / MIB, {k: size / MIB for k, size in row["unshared"].items()}
+
+
+def test_each_kind_of_memory_gets_its_reason(host):
+    trace = Trace().alloc(64 * MIB).copy(41 * MIB).copy(64 * MIB, kind="read")
+    trace.copy(8, at=PAGE).copy(8, at=2 * PAGE, kind="write").copy(4 * MIB, 60 * MIB, "fill")
+    trace.alloc(MIB, GIB).alloc(8 * MIB, 2 * GIB, "managed").alloc(2 * MIB, 3 * GIB, "vmm")
+    trace.alloc(GIB, 4 * GIB, error="CUDA_ERROR_OUT_OF_MEMORY").copy(8, error="CUDA_ERROR_UNKNOWN")
+    reasons = {"not_uploaded": 18, "partly_uploaded": 2, "rewritten": 8, "own_mappings": 2}
+    assert predicted(host, trace) == (36, reasons | {"managed": 8, "small_allocations": 1})
+
+
+@pytest.mark.parametrize(
+    ("gap", "fill", "shareable"),
+    [(4 * KIB - 1, False, 64), (4 * KIB, False, 62), (4 * KIB, True, 64), (64 * KIB, True, 62)],
+)
+def test_gaps_and_padding(host, gap, fill, shareable):
+    size = 62 * MIB + 100
+    trace = Trace().alloc(size).copy(size - MIB - gap, at=MIB + gap)
+    if fill:
+        trace.copy(gap, MIB, "fill")
+    assert predicted(host, trace.copy(MIB))[0] == shareable
+
+
+@pytest.mark.parametrize(("pause", "expected"), [(0, (40, {})), (5 * SECOND, (0, {"small": 40}))])
+def test_a_small_burst_is_not_shared(host, pause, expected):
+    trace = Trace().load(20 * MIB)
+    trace.time += pause
+    assert predicted(host, trace.load(20 * MIB, GIB)) == expected
+
+
+def test_the_moment_with_the_most_to_share_counts(host):
+    trace = Trace().load(32 * MIB).add("free", address=BASE).load(64 * MIB).alloc(8 * MIB, GIB)
+    trace.add("free", address=BASE + GIB).add("free", address=BASE).alloc(GIB)
+    assert predicted(host, trace) == (64, {"not_uploaded": 8})
+
+
+def test_the_summary_fits_a_screen_however_many_replicas_were_traced(host):
+    traces = [Trace(pid, "chat\x1b[2J").alloc(400 * MIB).copy(300 * MIB) for pid in range(1, 9)]
+    for trace in traces:
+        for index in range(1, 21):
+            trace.alloc(4 * MIB, index * GIB)
+    mixed = "".join("".join(lines) for lines in zip(*(t.lines for t in traces), strict=True))
+    text = report(host, mixed).stdout
+    assert len(text.splitlines()) <= 24
+    assert "chat\\x1b[2J on GPU 0, process 1 and 7 more" in text
+    assert "300 MiB of 480 MiB is shareable (62.5%)" in text
+    assert f"400 MiB [{'#' * 30}{'.' * 10}]  75%" in text
+    assert re.search(r"\n +2 +960 MiB +660 MiB +300 MiB\n", text)
+    assert re.search(r"\n +5 .*over the GPU's 1.00 GiB", report(host, mixed, "--replicas=5").stdout)
+
+
+def test_a_pid_may_come_again_in_one_file_or_in_another(host):
+    (host.root / "other").write_text(str(Trace().load(96 * MIB)))
+    restarted = f"{Trace().load(32 * MIB)}{Trace().load(64 * MIB)}"
+    rows = json.loads(report(host, restarted, "other", "--json").stdout)["processes"]
+    assert [row["shareable_bytes"] // MIB for row in rows] == [32, 64, 96]
+
+
+def test_a_trace_that_went_through_windows_reads_the_same(host):
+    text = str(Trace().load(32 * MIB).add("event_of_a_later_version", novel=[1]))
+    assert predicted(host, "\ufeff" + text.replace("\n", " \r\n\r\n").rstrip()) == (32, {})
+
+
+def test_a_cut_trace_names_the_line_and_uses_the_rest(host):
+    process = report(host, str(Trace().load(32 * MIB).alloc(GIB, GIB))[:-20], check=False)
+    assert process.returncode == 1 and "trace.jsonl:5: the trace is cut" in process.stderr
+    assert "32 MiB of 32 MiB" in process.stdout
+
+
+@pytest.mark.parametrize(
+    ("content", "said"),
+    [
+        ("", " is empty"),
+        ("time,pid\n1,2\n", ":1: this is not"),
+        ('{"level": "info"}\n', ":1: this is not"),
+        (b"\0" * 100_000, ":1: this is not"),
+        (gzip.compress(b"{}", mtime=0), ":1: the file is compressed"),
+        (str(Trace()).encode("utf-16"), ":1: the file is in UTF-16"),
+        (f"{Trace()}loading model...\n", ":3: this is not"),
+        (str(Trace()).replace('"version": 1', '"version": 2'), ":1: the trace has version 2"),
+        ("".join(Trace().load(GIB).lines[2:]), ":1: process 7 has no start"),
+        (Trace().alloc("64"), ':3: the alloc event needs "size"'),
+        (Trace().alloc(-1), ':3: the alloc event needs "size"'),
+        (Trace().alloc(1 << 62), ":3: no GPU has room"),
+        (Trace().add("gpu", gpu=0, total_bytes=1, page_size=3), ":3: 3 is no page size"),
+    ],
+    ids=lambda value: value if isinstance(value, str) and value.startswith((":", " ")) else "",
+)
+def test_a_foreign_file_is_refused_with_its_line(host, content, said):
+    process = report(host, content, check=False)
+    assert (process.returncode, process.stdout) == (1, "")
+    assert "trace.jsonl" + said in process.stderr
+
+
+def test_the_timeline_has_spans_instants_and_names(host):
+    trace = Trace(model='"chat"').load(32 * MIB)
+    trace.add("settle", gpu=0, shared_bytes=32 * MIB, private_bytes=0, duration=500)
+    events = json.loads(report(host, trace, "--chrome").stdout)["traceEvents"]
+    phases = {event["name"]: event["ph"] for event in events}
+    assert (
+        phases.items() >= {"process_name": "M", "upload": "i", "settle": "X", "GPU 0": "C"}.items()
+    )
+    assert events[0]["args"]["name"] == '"chat" (pid 7)'
+    (span,) = (event for event in events if event["ph"] == "X")
+    assert (span["ts"] + span["dur"], span["dur"], span["pid"]) == (trace.time, 500, 7)
+
+
+@pytest.mark.slow
+def test_a_trace_much_larger_than_the_memory_allowed(host):
+    head, churn = Trace().load(64 * MIB), Trace()
+    churn.alloc(8 * MIB, GIB).copy(100, GIB).add("lookup", symbol="x" * 900)
+    churn.add("free", address=BASE + GIB)
+    path, block = host.root / "large.jsonl", "".join(churn.lines[2:])
+    path.write_text(str(head) + block * (96 * MIB // len(block)))
+    limited = ["prlimit", f"--as={24 * MIB}", COMMAND, "report", "--json", path]
+    (row,) = json.loads(host.run(*limited, preload=False, timeout=100).stdout)["processes"]
+    assert (row["shareable_bytes"], row["allocated_bytes"]) == (64 * MIB, 72 * MIB)
