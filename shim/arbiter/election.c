@@ -263,7 +263,7 @@ static ino_t lock_file_now(void) {
     return status.st_ino;
 }
 
-bool election_stand_by(struct election *election, uint64_t size, uint64_t known) {
+void election_stand_by(struct election *election, uint64_t size, uint64_t known) {
     const int64_t start = clock_now();
     bool active = false, announced = false;
     election_parked++;
@@ -293,7 +293,6 @@ bool election_stand_by(struct election *election, uint64_t size, uint64_t known)
                  election->ordinal);
     if (announced)
         trace_wait(election, "active", 0, start);
-    return active;
 }
 
 static bool renew(struct lock *lock, const struct directory *directory, int64_t byte) {

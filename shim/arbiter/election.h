@@ -43,8 +43,8 @@ void election_resign(struct election *election);
 bool election_claim_active(struct election *election);
 
 /* Parks until this process is the active one, or until the pool has more than `known` allocations
- * of this size. Returns whether it is active. */
-bool election_stand_by(struct election *election, uint64_t size, uint64_t known);
+ * of this size. */
+void election_stand_by(struct election *election, uint64_t size, uint64_t known);
 
 /* Takes its locks again if the lock file was replaced, and notes them in the ledger's row. */
 void election_describe(struct election *election, const struct directory *directory,

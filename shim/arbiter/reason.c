@@ -28,4 +28,7 @@ const struct reason_text reason_texts[REASON_COUNT] = {
                         "turn off unified memory (GGML_CUDA_ENABLE_UNIFIED_MEMORY in llama.cpp)"},
     [REASON_STREAM_ORDERED] = {"stream_ordered", "came from a stream-ordered pool",
                                "load weights first, from the default pool"},
+    [REASON_OTHER_ALLOCATOR] = {"other_allocator", "is pitched memory or a CUDA array", 0},
+    [REASON_TROUBLE] = {"trouble", "was left to the driver after trouble of weightpool's",
+                        "run `weightpool doctor`"},
 };

@@ -4,15 +4,19 @@
 
 struct driver driver;
 
-const char *driver_bind(void *library, void *(*lookup)(void *library, const char *symbol)) {
+const char *driver_find(struct driver *calls, void *library,
+                        void *(*lookup)(void *library, const char *symbol)) {
     const char *missing = NULL;
-#define BIND(name) driver.name = lookup(library, QUOTE(name));
-#define REQUIRE(name) missing = missing || driver.name ? missing : QUOTE(name);
+#define BIND(name) calls->name = lookup(library, QUOTE(name));
+#define REQUIRE(name) missing = missing || calls->name ? missing : QUOTE(name);
     DRIVER_REQUIRED_CALLS(BIND)
     DRIVER_OPTIONAL_CALLS(BIND)
     DRIVER_REQUIRED_CALLS(REQUIRE)
-    driver.kernel_node_params_v1 = lookup(library, "cuGraphKernelNodeGetParams");
     return missing;
+}
+
+const char *driver_bind(void *library, void *(*lookup)(void *library, const char *symbol)) {
+    return driver_find(&driver, library, lookup);
 }
 
 const char *driver_error_name(CUresult result) {

@@ -25,6 +25,7 @@
     X(cuDevicePrimaryCtxRelease)                                                                   \
     X(cuDevicePrimaryCtxGetState)                                                                  \
     X(cuCtxGetCurrent)                                                                             \
+    X(cuCtxGetFlags)                                                                               \
     X(cuCtxGetDevice)                                                                              \
     X(cuCtxPushCurrent)                                                                            \
     X(cuCtxPopCurrent)                                                                             \
@@ -66,6 +67,7 @@
 
 /* NULL where the driver is too old. */
 #define DRIVER_OPTIONAL_CALLS(X)                                                                   \
+    X(cuCtxSetFlags)                                                                               \
     X(cuFuncGetParamInfo)                                                                          \
     X(cuFuncGetName)                                                                               \
     X(cuFuncGetModule)                                                                             \
@@ -82,8 +84,6 @@
 struct driver {
     DRIVER_REQUIRED_CALLS(DRIVER_MEMBER)
     DRIVER_OPTIONAL_CALLS(DRIVER_MEMBER)
-    /* cuGraphKernelNodeGetParams as drivers before CUDA 12 have it. */
-    CUresult (*kernel_node_params_v1)(CUgraphNode, CUDA_KERNEL_NODE_PARAMS_v1 *);
 };
 
 extern struct driver driver;
@@ -91,6 +91,10 @@ extern struct driver driver;
 /* Fills `driver`. Returns the first required symbol that is missing, or NULL. The preload passes
  * libc's dlsym, since the name means its hook there. */
 const char *driver_bind(void *library, void *(*lookup)(void *library, const char *symbol));
+
+/* The same, into a table of the caller's. */
+const char *driver_find(struct driver *calls, void *library,
+                        void *(*lookup)(void *library, const char *symbol));
 
 /* "CUDA_ERROR_OUT_OF_MEMORY" */
 const char *driver_error_name(CUresult result);

@@ -51,7 +51,7 @@ bool vmm_probe(const struct vmm *vmm, CUdeviceptr address, struct failure *failu
         step = "map VMM memory read-only";
         result = vmm_map(vmm, address, vmm->granularity, imported, false);
         if (result == CUDA_SUCCESS)
-            driver.cuMemUnmap(address, vmm->granularity);
+            vmm_unmap(address, vmm->granularity);
         driver.cuMemRelease(imported);
     }
     return result == CUDA_SUCCESS || result == CUDA_ERROR_OUT_OF_MEMORY ||
@@ -86,8 +86,15 @@ CUresult vmm_map(const struct vmm *vmm, CUdeviceptr address, size_t size, vmm_ha
         return result;
     result = vmm_protect(vmm, address, size, writable);
     if (result != CUDA_SUCCESS)
-        driver.cuMemUnmap(address, size);
+        vmm_unmap(address, size);
     return result;
+}
+
+CUresult vmm_unmap(CUdeviceptr address, size_t size) {
+    /* Most callers are undoing something and have no other way out, so a failure gets a second try.
+     */
+    CUresult result = driver.cuMemUnmap(address, size);
+    return result == CUDA_SUCCESS ? result : driver.cuMemUnmap(address, size);
 }
 
 static CUresult grant(CUdevice device, CUdeviceptr address, size_t size, bool writable) {

@@ -35,6 +35,9 @@ CUresult vmm_import(int descriptor, vmm_handle *handle);
 CUresult vmm_map(const struct vmm *vmm, CUdeviceptr address, size_t size, vmm_handle handle,
                  bool writable);
 
+/* Unmaps whole, adjacent mappings. */
+CUresult vmm_unmap(CUdeviceptr address, size_t size);
+
 /* Sets the access of whole, adjacent mappings, for the device and its peers. */
 CUresult vmm_protect(const struct vmm *vmm, CUdeviceptr address, size_t size, bool writable);
 

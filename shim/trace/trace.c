@@ -116,3 +116,10 @@ void trace_write(const char *event, const char *fields, ...) {
     pthread_setcancelstate(cancel_state, NULL);
     errno = saved_errno;
 }
+
+void trace_lookup(const char *symbol, const char *door, int version, bool hooked) {
+    char name[256];
+    text_json(name, sizeof name, symbol);
+    trace_write("lookup", "\"symbol\":\"%s\",\"door\":\"%s\",\"version\":%d,\"hooked\":%s", name,
+                door, version, hooked ? "true" : "false");
+}

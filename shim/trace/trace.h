@@ -33,6 +33,8 @@ void trace_configure(void);
  */
 PRINTF_LIKE(2) void trace_write(const char *event, const char *fields, ...);
 
+void trace_lookup(const char *symbol, const char *door, int version, bool hooked);
+
 #define TRACE(...) (UNLIKELY(trace_enabled) ? trace_write(__VA_ARGS__) : (void)0)
 
 #endif

@@ -1,0 +1,116 @@
+/* The second door: dlsym.
+ *
+ * glibc knows its caller by the return address, and RTLD_NEXT and RTLD_DEFAULT depend on the
+ * caller. So whatever we do not answer ourselves is passed on by a jump, which only assembly can
+ * promise. */
+#include <dlfcn.h>
+#include <string.h>
+
+#include "preload/edge.h"
+#include "shim/memory/memory.h"
+#include "shim/trace/trace.h"
+
+typedef void *lookup_function(void *handle, const char *symbol);
+
+/* Comes back in two registers. */
+struct decision {
+    lookup_function *jump; /* or NULL, to return the value */
+    void *value;
+};
+
+struct decision dlsym_decide(void *handle, const char *symbol);
+
+/* libc's, or another interposer's. */
+static lookup_function *next_dlsym(void) {
+    static lookup_function *_Atomic next;
+    if (!next)
+        next = edge_lookup(RTLD_NEXT, "dlsym");
+    return next;
+}
+
+static int entry_of(const char *symbol) {
+    for (int id = 0; id < ENTRY_COUNT; id++)
+        if (strcmp(entries[id].symbol, symbol) == 0)
+            return id;
+    return -1;
+}
+
+/* A look-up comes last on every path, so that dlerror() tells of the program's and not of ours. */
+__attribute__((used)) struct decision dlsym_decide(void *handle, const char *symbol) {
+    const struct decision pass_on = {.jump = next_dlsym()};
+    const int id = edge_may_be_hooked(symbol) ? entry_of(symbol) : -1;
+    if (id < 0)
+        return pass_on;
+    edge_bind();
+    const bool searches = handle == RTLD_NEXT || handle == RTLD_DEFAULT;
+    void *found = edge_lookup(searches ? RTLD_DEFAULT : handle, symbol);
+    /* Our export must not make a driver seem to be there, or newer than it is. */
+    if (!edge_driver[id] && found == entries[id].hook)
+        return (struct decision){.value = edge_lookup(RTLD_NEXT, symbol)};
+    if (searches || !found || found != edge_driver[id] || !memory_active || edge_inside)
+        return pass_on;
+
+    if (trace_enabled)
+        trace_lookup(symbol, "dlsym", entries[id].version, true);
+    void *wrapped = pass_on.jump(handle, symbol);
+    if (wrapped && wrapped != found && wrapped != entries[id].hook)
+        edge_next[id] = wrapped;
+    return (struct decision){.value = wrapped ? entries[id].hook : NULL};
+}
+
+#if defined(__x86_64__)
+__asm__(".pushsection .text\n"
+        ".globl dlsym\n"
+        ".type dlsym, @function\n"
+        "dlsym:\n"
+        "  .cfi_startproc\n"
+        "  endbr64\n"
+        "  sub $24, %rsp\n"
+        "  .cfi_adjust_cfa_offset 24\n"
+        "  mov %rdi, (%rsp)\n"
+        "  mov %rsi, 8(%rsp)\n"
+        "  call dlsym_decide\n"
+        "  mov (%rsp), %rdi\n"
+        "  mov 8(%rsp), %rsi\n"
+        "  add $24, %rsp\n"
+        "  .cfi_adjust_cfa_offset -24\n"
+        "  test %rax, %rax\n"
+        "  jz 1f\n"
+        "  jmp *%rax\n"
+        "1:\n"
+        "  mov %rdx, %rax\n"
+        "  ret\n"
+        "  .cfi_endproc\n"
+        ".size dlsym, . - dlsym\n"
+        ".popsection\n");
+#else
+__asm__(".pushsection .text\n"
+        ".balign 4\n"
+        ".globl dlsym\n"
+        ".type dlsym, %function\n"
+        "dlsym:\n"
+        "  .cfi_startproc\n"
+        "  hint 34\n" /* bti c */
+        "  stp x29, x30, [sp, -32]!\n"
+        "  .cfi_adjust_cfa_offset 32\n"
+        "  .cfi_rel_offset x29, 0\n"
+        "  .cfi_rel_offset x30, 8\n"
+        "  mov x29, sp\n"
+        "  stp x0, x1, [sp, 16]\n"
+        "  bl dlsym_decide\n"
+        "  mov x16, x0\n"
+        "  mov x17, x1\n"
+        "  ldp x0, x1, [sp, 16]\n"
+        "  ldp x29, x30, [sp], 32\n"
+        "  .cfi_adjust_cfa_offset -32\n"
+        "  .cfi_restore x29\n"
+        "  .cfi_restore x30\n"
+        "  cbz x16, 1f\n"
+        "  br x16\n"
+        "1:\n"
+        "  mov x0, x17\n"
+        "  ret\n"
+        "  .cfi_endproc\n"
+        ".size dlsym, . - dlsym\n"
+        ".popsection\n");
+#endif

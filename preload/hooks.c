@@ -1,0 +1,51 @@
+/* The first door: an exported function for each row of the table. The other two lead here. */
+
+/* Makes cuda.h declare every variant under its own symbol, and cudaTypedefs.h name the old ones. */
+#define __CUDA_API_VERSION_INTERNAL
+#include <cuda.h>
+#include <cudaTypedefs.h>
+
+#include "preload/edge.h"
+#include "preload/resolver.h"
+#include "preload/shapes.h"
+
+/* Calls that are newer than the oldest headers that we build with. */
+#if CUDA_VERSION < 13020
+typedef CUresult (*PFN_cuMemcpyWithAttributesAsync_v13020)(CUdeviceptr, CUdeviceptr, size_t,
+                                                           CUmemcpyAttributes *, CUstream);
+typedef CUresult (*PFN_cuMemcpy3DWithAttributesAsync_v13020)(CUDA_MEMCPY3D_BATCH_OP *,
+                                                             unsigned long long, CUstream);
+typedef PFN_cuMemcpyWithAttributesAsync_v13020 PFN_cuMemcpyWithAttributesAsync_v13020_ptsz;
+typedef PFN_cuMemcpy3DWithAttributesAsync_v13020 PFN_cuMemcpy3DWithAttributesAsync_v13020_ptsz;
+#endif
+
+#define ENTRY(symbol, name, version, type, is_per_thread, weight, parameters, arguments, SHAPE,    \
+              ...)                                                                                 \
+    EXPORTED CUresult symbol parameters;                                                           \
+    _Static_assert(__builtin_types_compatible_p(__typeof__(&(symbol)), type),                      \
+                   #symbol " differs from " #type);                                                \
+    CUresult symbol parameters {                                                                   \
+        __attribute__((unused)) const bool per_thread = is_per_thread;                             \
+        const bool reentered = edge_inside;                                                        \
+        type next = edge_next[ENTRY_##symbol];                                                     \
+        if (UNLIKELY(!next || reentered) && !(next = edge_route(ENTRY_##symbol)))                  \
+            return CUDA_ERROR_NOT_INITIALIZED;                                                     \
+        CUresult result;                                                                           \
+        edge_inside = true;                                                                        \
+        if (UNLIKELY(reentered || !memory_active)) {                                               \
+            result = next arguments;                                                               \
+        } else {                                                                                   \
+            SHAPE(next arguments, __VA_ARGS__);                                                    \
+        }                                                                                          \
+        edge_inside = reentered;                                                                   \
+        return result;                                                                             \
+    }
+#include "preload/entries.def"
+#undef ENTRY
+
+const struct entry entries[ENTRY_COUNT] = {
+#define ENTRY(symbol, name, version, type, per_thread, weight, ...)                                \
+    {#symbol, name, version, per_thread, weight, symbol},
+#include "preload/entries.def"
+#undef ENTRY
+};

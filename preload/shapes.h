@@ -1,0 +1,124 @@
+/* The shapes of hooks. Each is the body of one: it gets the call of the driver, unevaluated, and
+ * the rest of its row, and sets `result`. `next` is the driver's function. */
+#ifndef WEIGHTPOOL_PRELOAD_SHAPES_H
+#define WEIGHTPOOL_PRELOAD_SHAPES_H
+
+#include "shim/memory/memory.h"
+#include "shim/memory/spans.h"
+
+#define STREAM(stream) resolve_stream(stream, per_thread)
+
+static inline CUstream resolve_stream(CUstream stream, bool per_thread) {
+    return stream ? stream : per_thread ? CU_STREAM_PER_THREAD : CU_STREAM_LEGACY;
+}
+
+/* `ours` answers, unless it gives MEMORY_NOT_OURS. */
+#define INSTEAD(driver_call, ours)                                                                 \
+    if ((result = (ours)) == MEMORY_NOT_OURS)                                                      \
+    result = (driver_call)
+
+/* The driver gets it unless `check` fails. */
+#define UNLESS(driver_call, check)                                                                 \
+    if ((result = (check)) == CUDA_SUCCESS)                                                        \
+    result = (driver_call)
+
+#define AROUND(driver_call, check, on_success)                                                     \
+    UNLESS(driver_call, check);                                                                    \
+    if (result == CUDA_SUCCESS)                                                                    \
+    (on_success)
+
+#define BEFORE(driver_call, action)                                                                \
+    (action);                                                                                      \
+    result = (driver_call)
+
+#define AFTER(driver_call, verdict)                                                                \
+    result = (driver_call);                                                                        \
+    result = (verdict)
+
+#define UNTIL_IT_FITS(driver_call, attempt)                                                        \
+    while (UNLIKELY((result = (driver_call)) == CUDA_ERROR_OUT_OF_MEMORY) && memory_retry(attempt))
+
+/* Work for the GPU. */
+#define SUBMIT(driver_call, before)                                                                \
+    struct call call = {0};                                                                        \
+    UNLESS(driver_call, before);                                                                   \
+    result = memory_after(&call, result)
+
+#define UPLOAD(to, from, size, stream, asynchronous)                                               \
+    memory_before_upload(&call, &(struct host_copy){to, from, size, STREAM(stream), asynchronous})
+#define COPY(to, from, size, stream) memory_before_copy(&call, to, from, size, STREAM(stream))
+#define FILL(to, value, count, stream)                                                             \
+    memory_before_fill(&call, (struct fill){to, count, sizeof(value), value, STREAM(stream)})
+#define SPANS(spans, stream) memory_before_spans(&call, spans, STREAM(stream))
+#define ROWS(address, pitch, width, height, access, stream)                                        \
+    SPANS(spans_of_list((struct span[]){span_of_rows(address, pitch, width, height, access)}, 1),  \
+          stream)
+
+/* A first launch loads its kernel and sizes local memory, and so may run out. */
+#define LAUNCH(driver_call, before)                                                                \
+    struct call call = {0};                                                                        \
+    UNLESS(driver_call, before);                                                                   \
+    if (UNLIKELY(result == CUDA_ERROR_OUT_OF_MEMORY) && !call.refused) {                           \
+        struct attempt attempt = {.in_gate = call.lane};                                           \
+        while (result == CUDA_ERROR_OUT_OF_MEMORY && memory_retry(&attempt))                       \
+            result = (driver_call);                                                                \
+    }                                                                                              \
+    result = memory_after(&call, result)
+
+/* Takes some GPU memory, and nobody knows how much. */
+#define CREATE(driver_call, on_success)                                                            \
+    struct attempt attempt = {0};                                                                  \
+    UNTIL_IT_FITS(driver_call, &attempt) {                                                         \
+    }                                                                                              \
+    if (result == CUDA_SUCCESS)                                                                    \
+    (on_success)
+
+#define CREATE_CONTEXT(driver_call, primary)                                                       \
+    struct attempt attempt = {0};                                                                  \
+    UNTIL_IT_FITS(driver_call, memory_aim(&attempt, device)) {                                     \
+    }                                                                                              \
+    if (result == CUDA_SUCCESS)                                                                    \
+    memory_context_created(*context, device, primary)
+
+#define END_CONTEXT(driver_call, context, device, certain)                                         \
+    const struct ending ending = memory_context_ending(context, device);                           \
+    result = memory_context_ended(ending, certain, (driver_call))
+
+#define FOREIGN(driver_call, kind, key, stream)                                                    \
+    if ((result = memory_before_foreign(&attempt, kind, stream)) == CUDA_SUCCESS)                  \
+        UNTIL_IT_FITS(driver_call, &attempt) {                                                     \
+        }                                                                                          \
+    result = memory_after_foreign(&attempt, kind, result == CUDA_SUCCESS ? (key) : 0, result)
+
+#define ALLOCATE(driver_call, ours, kind, size, key, stream)                                       \
+    if ((result = (ours)) == MEMORY_NOT_OURS) {                                                    \
+        struct attempt attempt = {.bytes = (size)};                                                \
+        FOREIGN(driver_call, kind, key, stream);                                                   \
+    }
+
+/* cuMemCreate names its place, which need not be a GPU. */
+#define ALLOCATE_AT(driver_call, properties, size, key)                                            \
+    struct attempt attempt = {.bytes = (size)};                                                    \
+    if ((properties) && (properties)->location.type == CU_MEM_LOCATION_TYPE_DEVICE &&              \
+        memory_aim(&attempt, (properties)->location.id)->device) {                                 \
+        FOREIGN(driver_call, FOREIGN_VMM, key, NULL);                                              \
+    } else                                                                                         \
+        result = (driver_call)
+
+#define FREE(driver_call, ours, kind, key)                                                         \
+    if ((result = (ours)) == MEMORY_NOT_OURS) {                                                    \
+        struct foreign *foreign = memory_take_foreign(kind, key);                                  \
+        result = memory_foreign_freed(foreign, (driver_call));                                     \
+    }
+
+#define CAPTURE(driver_call, stream)                                                               \
+    struct capture *capture = NULL;                                                                \
+    if ((result = memory_capture_beginning(&capture, STREAM(stream))) == CUDA_SUCCESS)             \
+    result = memory_capture_begun(capture, (driver_call))
+
+/* Changes `node` of `executable`. */
+#define EDIT(driver_call, description)                                                             \
+    const struct node_work work = (description);                                                   \
+    AROUND(driver_call, memory_before_node(work), memory_graph_edited(executable, node, &work))
+
+#endif

@@ -1,0 +1,168 @@
+#include "shim/memory/guard/kernel.h"
+
+#include <stdlib.h>
+
+#include "shim/arbiter/requests.h"
+#include "shim/memory/guard/module.h"
+
+/* The driver allows 32,764 bytes. */
+#define LARGEST_ARGUMENTS (64 * KIB - 1)
+#define MOST_EXTRA_OPTIONS 16
+
+struct handle_map kernels_by_handle;
+
+static struct kernel *kernels;
+static struct kernel opaque_kernel = {.opaque = true, .name = "an unknown kernel"};
+
+const char *kernel_packed_arguments(void **extra, size_t *size) {
+    const char *packed = NULL;
+    for (int i = 0; extra && i < MOST_EXTRA_OPTIONS && extra[0] != CU_LAUNCH_PARAM_END; i++) {
+        if (extra[0] == CU_LAUNCH_PARAM_BUFFER_POINTER)
+            packed = extra[1];
+        else if (extra[0] == CU_LAUNCH_PARAM_BUFFER_SIZE && extra[1])
+            *size = *(const size_t *)extra[1];
+        extra += 2;
+    }
+    return packed;
+}
+
+/* Launches also take a CUkernel in place of a CUfunction, and only a refusal tells them apart. */
+static bool is_library_kernel(CUfunction function) {
+    size_t offset = 0, size = 0;
+    CUresult result = driver.cuFuncGetParamInfo(function, 0, &offset, &size);
+    return result != CUDA_SUCCESS && driver.cuKernelGetParamInfo &&
+           (result != CUDA_ERROR_INVALID_VALUE ||
+            driver.cuKernelGetParamInfo((CUkernel)function, 0, &offset, &size) == CUDA_SUCCESS);
+}
+
+static bool add_parameter(struct kernel *kernel, size_t index, size_t offset, size_t size) {
+    const size_t first = howmany(offset, WORD), end = (offset + size) / WORD;
+    if (offset + size > LARGEST_ARGUMENTS)
+        return false;
+    kernel->id = digest_extend(kernel->id, (size_t[]){offset, size}, 2 * sizeof(size_t));
+    if (end <= first)
+        return true;
+    struct parameter *grown =
+        realloc(kernel->parameters, (kernel->parameter_count + 1U) * sizeof *grown);
+    if (!grown)
+        return false;
+    kernel->parameters = grown;
+    grown[kernel->parameter_count++] =
+        (struct parameter){(uint16_t)index, (uint16_t)(first * WORD - offset), (uint16_t)first,
+                           (uint16_t)(end - first)};
+    kernel->word_count = (uint16_t)MAX(kernel->word_count, end);
+    return true;
+}
+
+/* There is no count before CUDA 13.2: the index is raised until the driver refuses it. */
+static bool read_layout(struct kernel *kernel, CUfunction function, bool from_library) {
+    for (size_t index = 0; index < LARGEST_ARGUMENTS; index++) {
+        size_t offset = 0, size = 0;
+        CUresult result =
+            from_library ? driver.cuKernelGetParamInfo((CUkernel)function, index, &offset, &size)
+                         : driver.cuFuncGetParamInfo(function, index, &offset, &size);
+        if (result != CUDA_SUCCESS)
+            return result == CUDA_ERROR_INVALID_VALUE;
+        if (!add_parameter(kernel, index, offset, size))
+            return false;
+    }
+    return false;
+}
+
+static bool read_identity(struct kernel *kernel, CUfunction function, bool from_library) {
+    const char *name = NULL;
+    CUmodule module = NULL;
+    CUlibrary library = NULL;
+    if (from_library && driver.cuKernelGetName)
+        driver.cuKernelGetName(&name, (CUkernel)function);
+    if (from_library && driver.cuKernelGetLibrary)
+        driver.cuKernelGetLibrary(&library, (CUkernel)function);
+    if (!from_library && driver.cuFuncGetName)
+        driver.cuFuncGetName(&name, function);
+    if (!from_library && driver.cuFuncGetModule)
+        driver.cuFuncGetModule(&module, function);
+    /* Without a name, a layout alone must not pass a proof to another kernel. */
+    struct digest origin =
+        name ? module_digest(module ? (void *)module : library) : digest_unique();
+    kernel->name = strdup(name ? name : "a kernel without a name");
+    if (kernel->name)
+        kernel->id = digest_extend(digest_extend(kernel->id, &origin, sizeof origin), kernel->name,
+                                   strlen(kernel->name));
+    return kernel->name;
+}
+
+static void destroy(struct kernel *kernel) {
+    free(kernel->parameters);
+    free((void *)kernel->slots);
+    free(kernel->name);
+    free(kernel);
+}
+
+static struct kernel *describe(CUfunction function) {
+    struct kernel *kernel = calloc(1, sizeof *kernel), *known = NULL;
+    if (!kernel)
+        return NULL;
+    const bool from_library = is_library_kernel(function);
+    if (read_layout(kernel, function, from_library) &&
+        read_identity(kernel, function, from_library))
+        kernel->slots = calloc(kernel->word_count + 1U, sizeof *kernel->slots);
+    if (kernel->slots)
+        HASH_FIND(hh, kernels, &kernel->id, sizeof kernel->id, known);
+    if (kernel->slots && !known) {
+        HASH_ADD(hh, kernels, id, sizeof kernel->id, kernel);
+        if (HASH_WAS_ADDED(kernel))
+            return kernel;
+    }
+    destroy(kernel);
+    return known;
+}
+
+struct kernel *kernel_of(CUfunction function) {
+    if (!function)
+        return &opaque_kernel;
+    struct kernel *kernel = handle_map_get(&kernels_by_handle, function);
+    if (kernel)
+        return kernel;
+    const bool guarded = settings.guard && driver.cuFuncGetParamInfo;
+    kernel = guarded ? describe(function) : &opaque_kernel;
+    /* A failure is not remembered: it may pass, and the handle may be one that is not valid yet. */
+    if (kernel)
+        handle_map_set(&kernels_by_handle, function, kernel);
+    return kernel ? kernel : &opaque_kernel;
+}
+
+void kernel_forget_handles(void) {
+    handle_map_clear(&kernels_by_handle);
+}
+
+void kernel_fetch_proofs(struct kernel *kernel) {
+    uint16_t words[MAX_ITEMS];
+    size_t count = request_proofs(kernel->id, words);
+    for (size_t i = 0; i < count; i++)
+        if (words[i] < kernel->word_count && kernel->slots[words[i]] != SLOT_REFUTED)
+            kernel->slots[words[i]] = SLOT_PROVEN;
+}
+
+void kernel_prove(struct kernel *kernel, uint16_t word) {
+    if (kernel->slots[word] == SLOT_REFUTED || kernel->slots[word] == SLOT_PROVEN)
+        return;
+    kernel->slots[word] = SLOT_PROVEN;
+    kernel->published_to = 0;
+    log_debug("proved that %s only reads through byte %zu of its arguments", kernel->name,
+              word * WORD);
+}
+
+void kernel_publish_proofs(void) {
+    const uint64_t keeper = client_keeper();
+    for (struct kernel *kernel = kernels; kernel; kernel = kernel->hh.next) {
+        if (kernel->published_to == keeper)
+            continue;
+        uint16_t words[MAX_ITEMS];
+        size_t count = 0;
+        for (uint16_t word = 0; word < kernel->word_count && count < MAX_ITEMS; word++)
+            if (kernel->slots[word] == SLOT_PROVEN)
+                words[count++] = word;
+        if (!count || request_prove(kernel->id, words, count))
+            kernel->published_to = keeper;
+    }
+}

@@ -1,0 +1,37 @@
+/* Out-of-memory from one of the driver's own allocators. */
+#include "shim/memory/core.h"
+#include "shim/memory/memory.h"
+#include "shim/memory/slow_path.h"
+
+struct attempt *memory_aim(struct attempt *attempt, CUdevice device) {
+    SLOW_PATH_SCOPE;
+    core_lock_for_reading();
+    attempt->device = device_get(device);
+    core_unlock_for_reading();
+    return attempt;
+}
+
+void memory_aim_here(struct attempt *attempt) {
+    CUdevice ordinal = 0;
+    if (attempt->device || driver.cuCtxGetDevice(&ordinal) != CUDA_SUCCESS)
+        return;
+    /* Without the lock where possible, since a launch calls this inside the gate. */
+    for (struct device *device = devices; device; device = device->next)
+        if (device->ordinal == ordinal)
+            attempt->device = device;
+    if (!attempt->device && !attempt->in_gate)
+        memory_aim(attempt, ordinal);
+}
+
+bool memory_retry(struct attempt *attempt) {
+    SLOW_PATH_SCOPE;
+    memory_aim_here(attempt);
+    if (!attempt->device)
+        return false;
+    if (pressure_relieve(&attempt->pressure, attempt->device, attempt->bytes))
+        return true;
+    if (attempt->reclaimed || attempt->in_gate)
+        return false;
+    attempt->reclaimed = true;
+    return slow_path_reclaim();
+}

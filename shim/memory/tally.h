@@ -1,0 +1,30 @@
+/* Adds up what this process has on a GPU. */
+#ifndef WEIGHTPOOL_MEMORY_TALLY_H
+#define WEIGHTPOOL_MEMORY_TALLY_H
+
+#include "shim/memory/device.h"
+
+/* In whole pages. */
+struct tally {
+    uint64_t shared_bytes, private_bytes, deferred_bytes, mappings;
+    uint64_t unshared[REASON_COUNT]; /* private_bytes, by reason */
+    uint64_t unbacked_bytes;         /* deferred, and no extent is held for them */
+    uint64_t candidate_bytes;        /* private, and still taken for weights */
+};
+
+/* Good until the lock is let go. */
+const struct tally *tally_of(const struct device *device);
+
+/* Over all GPUs. */
+struct tally tally_total(void);
+
+/* While a process loads, memory that it has not written may be about to get weights. */
+enum counting {
+    COUNT_UNWRITTEN,
+    SPARE_UNWRITTEN
+};
+
+/* How much more private memory the limit allows. UINT64_MAX without a limit. */
+uint64_t tally_headroom(const struct device *device, enum counting counting);
+
+#endif
