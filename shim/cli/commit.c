@@ -12,10 +12,14 @@ static const struct cli_option options[] = {
     {0},
 };
 
-/* A process that went private has no keeper to hear the request from. */
 static bool is_pending(const struct ledger_row *row, uint64_t request) {
-    return row->commits_done < request && row->commit_failed != request &&
-           row->state != PROCESS_PRIVATE;
+    return row->commits_done < request && row->commit_failed != request;
+}
+
+/* A process that trouble has made private says that it is done, so that nobody waits for it. */
+static bool has_committed(const struct ledger_row *row, uint64_t request) {
+    return row->commits_done >= request && row->commit_failed != request &&
+           !(row->state == PROCESS_PRIVATE && row->trouble[0]);
 }
 
 static bool any_pending(const struct snapshot *snapshot, uint64_t request) {
@@ -34,7 +38,7 @@ static bool tell_outcome(const struct snapshot *snapshot, uint64_t request) {
         uint64_t shared = 0;
         for (uint32_t gpu = 0; gpu < row->gpu_count; gpu++)
             shared += row->gpus[gpu].shared_bytes;
-        bool done = row->commits_done >= request && row->commit_failed != request;
+        bool done = has_committed(row, request);
         if (done)
             cli_print("process %d shares %s", row->pid, text_gib(shared).text);
         else if (is_pending(row, request))

@@ -70,11 +70,22 @@ def test_gaps_and_padding(host, gap, fill, shareable):
     assert predicted(host, trace.copy(MIB))[0] == shareable
 
 
-@pytest.mark.parametrize(("pause", "expected"), [(0, (40, {})), (5 * SECOND, (0, {"small": 40}))])
-def test_a_small_burst_is_not_shared(host, pause, expected):
-    trace = Trace().load(20 * MIB)
-    trace.time += pause
-    assert predicted(host, trace.load(20 * MIB, GIB)) == expected
+@pytest.mark.parametrize(
+    ("bursts", "expected"),
+    [([20], (0, {"small": 20})), ([20, 20], (40, {})), ([40, 20], (40, {"small": 20}))],
+)
+def test_small_bursts_are_shared_only_once_they_add_up(host, bursts, expected):
+    trace = Trace()
+    for index, size in enumerate(bursts):
+        trace.load(size * MIB, index * GIB).time += 10 * SECOND
+    assert predicted(host, trace) == expected
+
+
+def test_stream_ordered_memory_counts_while_the_model_loads(host):
+    trace = Trace()
+    for at in (0, GIB):
+        trace.alloc(32 * MIB, at, "stream_ordered").copy(32 * MIB, at).time += 10 * SECOND
+    assert predicted(host, trace) == (32, {"stream_ordered": 32})
 
 
 def test_the_moment_with_the_most_to_share_counts(host):

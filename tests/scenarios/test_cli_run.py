@@ -101,7 +101,7 @@ def test_other_preloads_stay_and_ours_is_there_once(host, installed, before, aft
 
 def test_settings_are_taken_as_people_type_them(host):
     typed = {"mode": ' "Auto"\r', "strict": "TRUE", "guard": "On ", "linger": "'90 s'"}
-    typed |= {"memory_limit": "24 GiB\r", "timeout": "5m", "failover": ""}
+    typed |= {"memory_limit": "24 GiB\r", "failover": "", "env": {"WEIGHTPOOL_TIMEOUT": "5M"}}
     process = host.cli("run", PROGRAMS / "load", "linked", 32, 1, **typed)
     assert int(process.stdout) == 32 * MIB
     assert process.lines() == process.lines("^shared ")

@@ -94,6 +94,14 @@ def test_a_keeper_that_hangs_is_reported_along_with_the_ledger(host):
     assert "keeper: no answer" in status.stdout and str(worker.pid) in status.stdout
 
 
+def test_commit_shares_a_model_that_is_too_small_to_be_shared_by_itself(host):
+    worker = host.worker()
+    worker.load(Weights(8 * MIB))
+    host.wait_row(worker, state="private", trouble=None)
+    assert (check(host).returncode, check(host, "--expect-shared", "1%").returncode) == (0, 1)
+    assert host.cli("commit").stdout == f"process {worker.pid} shares 0.01 GiB\n"
+
+
 def test_commit_gives_up_on_a_process_that_is_stopped(host):
     worker = host.replica(WEIGHTS)
     worker.signal(signal.SIGSTOP)

@@ -88,10 +88,10 @@ bool buffer_write(struct buffer *buffer, uint64_t offset, uint64_t size, enum wr
     return arrived;
 }
 
-void buffer_end_burst(struct buffer *buffer, enum fate fate) {
+void buffer_end_burst(struct buffer *buffer) {
     for (uint64_t index = buffer->fresh_first; index < buffer->fresh_end; index++)
         if (buffer->fates[index] == FATE_FRESH)
-            set_fate(buffer, index, fate);
+            set_fate(buffer, index, FATE_SHAREABLE);
     buffer->fresh_first = buffer->fresh_end = 0;
 }
 

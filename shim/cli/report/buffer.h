@@ -11,7 +11,7 @@ enum fate {
     FATE_PARTIAL,
     FATE_FRESH, /* uploaded, in a burst that has not ended */
     FATE_SHAREABLE,
-    FATE_SMALL,
+    FATE_SMALL, /* how a fresh page is shown while there are too few */
     FATE_REWRITTEN,
     FATE_COUNT
 };
@@ -38,8 +38,8 @@ void buffer_finish(struct buffer *buffer);
 /* `offset` is inside the buffer. Returns whether anything arrived that could be weights. */
 bool buffer_write(struct buffer *buffer, uint64_t offset, uint64_t size, enum write_kind kind);
 
-/* Gives the fresh pages their fate. */
-void buffer_end_burst(struct buffer *buffer, enum fate fate);
+/* Makes the fresh pages shareable. */
+void buffer_end_burst(struct buffer *buffer);
 
 /* One mark for each stretch of it, by its commonest fate. Returns the shareable bytes. */
 uint64_t buffer_draw(const struct buffer *buffer, enum fate of_fresh, char bar[BAR_WIDTH + 1]);

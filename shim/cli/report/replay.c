@@ -4,9 +4,9 @@
 #include <search.h>
 #include <string.h>
 
+#include "shim/memory/memory.h"
 #include "shim/memory/schedule.h"
 
-#define SMALLEST_ALLOCATION (4 * MIB)
 #define LARGEST_ALLOCATION (4096 * GIB)
 #define USUAL_PAGE_SIZE (2 * MIB)
 #define LARGEST_FOOTPRINT (256 * MIB)
@@ -39,6 +39,7 @@ struct process {
     void *tree; /* the blocks that have pages, for tsearch(3) */
     struct block *burst;
     int64_t last_arrival;
+    bool has_loaded;
 };
 
 static void *obtain(struct table *table, int64_t key, size_t size) {
@@ -76,10 +77,13 @@ static enum fate fate_of_burst(const struct process *process) {
     return bytes >= SMALLEST_BURST ? FATE_SHAREABLE : FATE_SMALL;
 }
 
+/* Small bursts add up, so one stays open until there is enough. */
 static void end_burst(struct process *process) {
-    enum fate fate = fate_of_burst(process);
+    if (fate_of_burst(process) == FATE_SMALL)
+        return;
+    process->has_loaded = true;
     for (struct block *block = process->burst; block; block = block->next_in_burst) {
-        buffer_end_burst(&block->buffer, fate);
+        buffer_end_burst(&block->buffer);
         block->in_burst = false;
     }
     process->burst = NULL;
@@ -147,14 +151,18 @@ static void remove_block(struct replay *replay, struct process *process, struct 
 }
 
 /* NULL if the library would give it pages of its own. */
-static uint64_t *counter_for(struct card *card, const struct event *event) {
+static uint64_t *counter_for(const struct process *process, struct card *card,
+                             const struct event *event) {
     if (strcmp(event->variety, "vmm") == 0)
         return &card->foreign[REASON_OWN_MAPPINGS];
-    if (event->size < SMALLEST_ALLOCATION)
+    if (event->size < SMALLEST_MANAGED)
         return &card->little_bytes;
     if (strcmp(event->variety, "managed") == 0)
         return &card->foreign[REASON_MANAGED];
-    if (strcmp(event->variety, "stream_ordered") == 0)
+    /* The library takes these over while a process loads, and then says so. */
+    const char *backing = event_text(event, "backing");
+    if (strcmp(event->variety, "stream_ordered") == 0 &&
+        (*backing ? strcmp(backing, "driver") == 0 : process->has_loaded))
         return &card->foreign[REASON_STREAM_ORDERED];
     return NULL;
 }
@@ -170,7 +178,7 @@ static bool allocate(struct replay *replay, struct process *process, const struc
     if (event->size > LARGEST_ALLOCATION)
         return fail(failure, "no GPU has room for an allocation of %" PRIu64 " bytes", event->size);
     struct card *card = card_of(replay, process, event->gpu);
-    uint64_t *counter = counter_for(card, event);
+    uint64_t *counter = counter_for(process, card, event);
     /* Destroying a context frees its memory without a word. */
     release(replay, process, event->address);
     for (struct block *old; !counter && (old = block_over(process, event->address, event->size));)

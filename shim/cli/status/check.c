@@ -10,20 +10,29 @@ static uint64_t unshared_weights(const struct ledger_gpu *gpu) {
     return bytes;
 }
 
-static bool shares_enough(const struct ledger_row *row, double expected, struct failure *failure) {
-    uint64_t shared = 0, unshared = 0, copied = 0;
+struct weights {
+    uint64_t shared, total;
+};
+
+static struct weights weights_of(const struct ledger_row *row) {
+    uint64_t shared = 0, unshared = 0, sent = 0;
     for (uint32_t i = 0; i < row->gpu_count; i++) {
         shared += row->gpus[i].shared_bytes;
         unshared += unshared_weights(&row->gpus[i]);
-        copied += row->gpus[i].uploaded_bytes + row->gpus[i].skipped_bytes;
+        sent += row->gpus[i].uploaded_bytes + row->gpus[i].skipped_bytes;
     }
     /* A cache that was cleared counts as rewritten, but weights cannot exceed what was sent. */
-    uint64_t weights = shared + (copied ? MIN(unshared, excess(copied, shared)) : unshared);
-    double fraction = weights ? (double)shared / (double)weights : 0;
+    return (struct weights){shared,
+                            shared + (sent ? MIN(unshared, excess(sent, shared)) : unshared)};
+}
+
+static bool shares_enough(const struct ledger_row *row, struct weights weights, double expected,
+                          struct failure *failure) {
+    double fraction = (double)weights.shared / (double)weights.total;
     return fraction >= expected ||
            fail(failure, "process %d (%s) shares %s of %s of weights, which is %.1f%% and not %g%%",
-                row->pid, row->label, text_gib(shared).text, text_gib(weights).text, 100 * fraction,
-                100 * expected);
+                row->pid, row->label, text_gib(weights.shared).text, text_gib(weights.total).text,
+                100 * fraction, 100 * expected);
 }
 
 bool status_check(const struct snapshot *snapshot, const struct model_selector *selector,
@@ -38,14 +47,13 @@ bool status_check(const struct snapshot *snapshot, const struct model_selector *
         const struct ledger_row *row = &snapshot->processes[i];
         if (!model_selector_matches(selector, row->model, row->label))
             continue;
-        if (row->trouble[0] || row->state == PROCESS_PRIVATE)
+        if (row->trouble[0])
             return fail(failure, "process %d (%s) is in trouble: %s", row->pid, row->label,
-                        row->trouble[0] ? row->trouble : "its memory is private");
-        /* A launcher or an API front end has touched CUDA and holds no weights. */
-        if (row->state == PROCESS_STARTING || row->state == PROCESS_STANDBY)
-            continue;
-        users++;
-        if (expected >= 0 && !shares_enough(row, expected, failure))
+                        row->trouble);
+        /* A launcher or an API front end uses CUDA and holds no weights. */
+        struct weights weights = weights_of(row);
+        users += weights.total > 0;
+        if (weights.total && !shares_enough(row, weights, expected, failure))
             return false;
     }
     return users || (expected < 0 && !selector->text[0]) ||
