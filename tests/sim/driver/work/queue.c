@@ -123,7 +123,7 @@ static void work_for_a_tick(struct stream *stream) {
     do {
         while (!stream->running && !queue_reached(stream, stream->released))
             run_head(stream);
-    } while (pthread_cond_clockwait(&stream->wake, &driver.lock, CLOCK_MONOTONIC, &end) == 0);
+    } while (pthread_cond_timedwait(&stream->wake, &driver.lock, &end) == 0);
 }
 
 // It looks for work by the clock, so that queueing needs no system call.

@@ -15,7 +15,10 @@ static struct stream *stream_new(struct context *context, unsigned flags) {
     stream->context = context;
     stream->flags = flags;
     stream->id = unique_id();
-    pthread_cond_init(&stream->wake, NULL);
+    pthread_condattr_t monotonic;
+    pthread_condattr_init(&monotonic);
+    pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
+    pthread_cond_init(&stream->wake, &monotonic);
     return stream;
 }
 

@@ -6,6 +6,10 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#ifndef MADV_POPULATE_READ // the tarball is tested with the headers of glibc 2.28
+#define MADV_POPULATE_READ 22
+#endif
+
 enum {
     LARGE = 64 << 10
 };
