@@ -1,4 +1,8 @@
 # The packages, sandboxes and deployment files. These need more tools than the scenarios do.
-.PHONY: test-deploy
-test-deploy: demo-programs scenario-programs dist deb deploy-tools
+.PHONY: test-deploy old-glibc-programs
+test-deploy: demo-programs scenario-programs dist deb deploy-tools old-glibc-programs
 	$(PYTEST) tests/deploy $(PYTEST_FLAGS)
+
+# A driver and a server for the machine with glibc 2.28 on which the tarball is tried.
+old-glibc-programs: portable
+	$(MAKE) $(PORTABLE_FLAGS) $(PORTABLE)/sim/libcuda.so.1 $(PORTABLE)/tests/scenarios/load

@@ -6,7 +6,7 @@ from harness import BUILD, MIB, ROOT
 from harness.paths import SIMULATOR
 
 TOOLS = ROOT / "build/deploy-tools"
-WEIGHTS = 256 * MIB
+WEIGHTS = 258 * MIB  # in whole pages
 
 
 def release_file(pattern):

@@ -6,7 +6,7 @@ import re
 import shutil
 
 import pytest
-from harness import BUILD, LIBRARY, ROOT
+from harness import BUILD, LIBRARY, MIB, ROOT
 
 from .site import TOOLS, release_file
 
@@ -33,7 +33,8 @@ def test_the_tarball(host, demo, tarball):
 
 def test_the_debian_package(host, demo):
     root = host.root / "system"
-    (root / "var/lib/dpkg").mkdir(parents=True)
+    for folder in ("etc", "var/lib/dpkg"):
+        (root / folder).mkdir(parents=True)
     dpkg = ["dpkg", f"--root={root}", f"--log={host.root}/dpkg.log", "--force-depends"]
     dpkg += ["--force-script-chrootless", "--force-not-root"]
     host.run(*dpkg, "--install", release_file("*.deb"), preload=False)
@@ -103,6 +104,17 @@ def test_the_tarball_runs_on_glibc_2_28(host, tarball, old_system, old_program):
     assert (
         host.run(*old_system, "copy/weightpool", "run", "./old", preload=False).stdout == "2.28 1"
     )
+
+
+def test_servers_share_on_glibc_2_28(host, tarball, old_system):
+    host.require_simulator("a driver that is built for that system")
+    portable = BUILD / "portable"
+    shutil.copy(portable / "sim/libcuda.so.1", host.root)
+    server = [shutil.copy(portable / "tests/scenarios/load", host.root), "resolver", 64, 1, "stay"]
+    command = [*old_system, tarball / "bin/weightpool", "run", *server]
+    for count in range(2):
+        host.spawn(*command, preload=False, env={"LD_LIBRARY_PATH": host.root})
+        host.wait_pool(pool_bytes=64 * MIB, saved_bytes=count * 64 * MIB)
 
 
 def test_a_library_that_needs_a_newer_glibc_is_refused(host, tarball, old_system, old_program):

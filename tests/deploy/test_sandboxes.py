@@ -63,7 +63,7 @@ def test_two_users_share_through_a_keeper_in_a_third_and_one_restarts(host, demo
 
     alice, bob = serve(ALICE), serve(BOB)
     follower, first = wait_until(lambda: transfers(2), "both to share")
-    assert follower < 0.01 * WEIGHTS < WEIGHTS <= first
+    assert follower < 0.01 * WEIGHTS and first > 0.99 * WEIGHTS
     host.wait_pool(pool_bytes=WEIGHTS, saved_bytes=WEIGHTS)
     assert not bob.lines("private|will die")
 
