@@ -1,0 +1,251 @@
+"""WEIGHTPOOL_FAILOVER"""
+
+import os
+import shutil
+import signal
+
+import pytest
+from harness import MIB, QUIET, Weights, wait_until
+
+WEIGHTS = Weights(128 * MIB)
+CACHE = 96 * MIB
+PARKED, RELEASED = r"\bstandby\b", r"\bactive\b"
+
+
+def start_up(gpu):
+    """As a server does: the weights, and then a KV cache. Returns the address of the weights."""
+    address = gpu.load(WEIGHTS)
+    gpu.fill(gpu.allocate(CACHE), CACHE, 0)
+    return address
+
+
+def member(host, device=0, **options):
+    worker = host.worker(device, **{"failover": "chat"} | options)
+    worker.starting = worker.start.run(start_up)
+    return worker
+
+
+def active(host, device=0, **options):
+    worker = member(host, device, **options)
+    worker.starting.result()
+    worker.wait_shared(WEIGHTS.size)
+    return worker
+
+
+def standby(host, **options):
+    worker = member(host, **options)
+    wait_until(
+        lambda: worker.on("observer").counters().shared_bytes == WEIGHTS.size,
+        f"{worker} to attach the weights",
+    )
+    host.wait_row(worker, state="standby")
+    return worker
+
+
+def assert_takes_over(worker):
+    worker.verify(worker.starting.result(), WEIGHTS)
+    assert worker.counters().uploaded_bytes == 0
+
+
+def test_a_standby_has_the_weights_and_no_cache(host):
+    first, second = active(host), standby(host)
+    assert not second.starting.done(QUIET)
+    host.wait_used(WEIGHTS.size + CACHE)
+    assert host.row(first)["state"] == "ready"
+    assert "standby" in host.cli("status").stdout
+    (line,) = second.lines(PARKED)
+    assert "chat" in line
+    assert not first.lines(PARKED)
+
+
+@pytest.mark.parametrize("ending", ["killed", "exits"])
+def test_it_goes_on_when_the_active_one_ends(host, ending):
+    first, second = active(host), standby(host)
+    first.kill() if ending == "killed" else first.exit()
+    assert_takes_over(second)
+    assert len(second.lines(RELEASED)) == 1
+    host.wait_row(second, state="ready")
+    host.wait_used(WEIGHTS.size + CACHE)
+
+
+def test_it_takes_over_on_a_card_with_room_for_one_cache(host):
+    host.configure(memory=WEIGHTS.size + CACHE + 16 * MIB)
+    first, second = active(host), standby(host)
+    first.signal(signal.SIGKILL)
+    assert_takes_over(second)
+
+
+def wait_for_one(workers):
+    """Returns the only one that gets past its cache."""
+    (winner,) = wait_until(lambda: [w for w in workers if w.starting.done()], "one to go on")
+    others = [worker for worker in workers if worker is not winner]
+    assert not others or not others[0].starting.done(QUIET)
+    assert not any(worker.starting.done() for worker in others)
+    return winner
+
+
+def test_exactly_one_standby_goes_on_each_time(host):
+    current = active(host)
+    waiting = [standby(host) for _ in range(3)]
+    while waiting:
+        current.kill()
+        current = wait_for_one(waiting)
+        waiting.remove(current)
+        assert_takes_over(current)
+        host.wait_used(WEIGHTS.size + CACHE)
+
+
+def test_of_those_that_start_together_one_is_active_and_the_others_have_the_weights(host):
+    workers = host.workers(3, failover="chat")
+    for worker in workers:
+        worker.starting = worker.start.run(start_up)
+    first = wait_for_one(workers)
+    host.wait_pool(saved_bytes=2 * WEIGHTS.size)
+    for worker in workers:
+        host.wait_row(worker, state="ready" if worker is first else "standby")
+    host.wait_used(WEIGHTS.size + CACHE)
+
+
+def test_a_restarted_server_becomes_the_standby(host):
+    first, second = active(host), standby(host)
+    first.kill()
+    assert_takes_over(second)
+    third = standby(host)
+    second.kill()
+    assert_takes_over(third)
+
+
+def test_a_standby_loads_the_weights_itself_if_the_active_one_dies_while_loading(host):
+    first = host.worker(failover="chat")
+    first.upload(first.allocate(WEIGHTS.size), WEIGHTS, [(0, 8 * MIB)])
+    second = member(host)
+    second.wait_line(f"waiting for process|{PARKED}")
+    first.kill()
+    second.verify(second.starting.result(), WEIGHTS)
+
+
+def load_pieces(gpu, pieces):
+    addresses = [gpu.load(piece) for piece in pieces]
+    gpu.fill(gpu.allocate(CACHE), CACHE, 0)
+    return addresses
+
+
+def test_weights_in_many_allocations_are_all_attached_before_it_parks(host):
+    """The cache is as large as one of them, and must not pass for it."""
+    pieces = [Weights(size, seed) for seed, size in enumerate([CACHE, 32 * MIB, 32 * MIB], 1)]
+    total = sum(piece.size for piece in pieces)
+    first, second = host.workers(2, failover="chat")
+    first.run(load_pieces, pieces)
+    first.wait_shared(total)
+    call = second.start.run(load_pieces, pieces)
+    host.wait_row(second, state="standby")
+    assert second.on("observer").counters().shared_bytes == total
+    host.wait_used(total + CACHE)
+    first.kill()
+    for address, piece in zip(call.result(), pieces, strict=True):
+        second.verify(address, piece)
+
+
+def test_other_groups_other_gpus_and_outsiders_do_not_wait(host):
+    host.configure(gpus=2)
+    active(host)
+    others = [active(host, failover="search"), active(host, 1), active(host, failover=None)]
+    assert [worker.lines(PARKED) for worker in others] == [[], [], []]
+
+
+def test_small_allocations_do_not_park(host):
+    active(host)
+    second = host.worker(failover="chat")
+    second.fill(second.allocate(MIB), MIB, 0)
+    assert not second.lines(PARKED)
+
+
+@pytest.mark.parametrize("call", ["cuMemAllocAsync", "cuMemAllocManaged"])
+def test_a_cache_from_another_allocator_parks_too(host, call):
+    first, second = active(host), host.worker(failover="chat")
+    second.load(WEIGHTS)
+    cache = second.start.get(call, CACHE, int(call == "cuMemAllocManaged"))
+    host.wait_row(second, state="standby")
+    assert not cache.done()
+    first.kill()
+    assert cache.result()
+
+
+def interrupt_by_default(gpu):
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGKILL])
+def test_a_signal_ends_a_parked_process_and_the_next_one_takes_over(host, number):
+    first, second = active(host), host.worker(failover="chat")
+    second.run(interrupt_by_default)
+    second.start.run(start_up)
+    host.wait_row(second, state="standby")
+    third = standby(host)
+    second.signal(number)
+    assert second.wait() == -number
+    wait_until(lambda: host.row(second) is None, "its row to go")
+    assert host.row(third)["state"] == "standby"
+    first.kill()
+    assert_takes_over(third)
+
+
+def note_sigterm(gpu):
+    signal.signal(signal.SIGTERM, lambda *_: os.write(2, b"handled\n"))
+
+
+def test_a_handler_in_another_thread_runs_and_does_not_release_the_standby(host):
+    active(host)
+    second = host.worker(failover="chat")
+    second.run(note_sigterm)
+    call = second.on("loader").start.run(start_up)
+    host.wait_row(second, state="standby")
+    second.signal(signal.SIGTERM)
+    second.wait_line("handled")
+    assert not call.done(QUIET)
+
+
+def test_another_thread_can_make_a_parked_process_exit(host):
+    active(host)
+    second = standby(host)
+    second.on("other").start.exit(3)
+    assert second.wait() == 3
+
+
+def test_an_active_process_that_is_only_stopped_stays_active(host):
+    first, second = active(host), standby(host)
+    first.signal(signal.SIGSTOP)
+    first.wait_stopped()
+    assert not second.starting.done(QUIET)
+
+
+def test_the_timeout_does_not_end_the_wait(host):
+    active(host)
+    assert not standby(host, timeout="200ms").starting.done(QUIET)
+
+
+def leave_a_child(gpu):
+    if os.fork() == 0:
+        signal.pause()
+
+
+def test_a_child_of_the_dead_process_does_not_keep_its_place(host):
+    first, second = active(host), standby(host)
+    first.run(leave_a_child)
+    first.kill()
+    assert_takes_over(second)
+
+
+@pytest.mark.parametrize("loss", ["keeper", "directory"])
+def test_losing_the_arbiter_makes_no_second_active_process(host, loss):
+    first, second = active(host), standby(host)
+    host.keeper().kill() if loss == "keeper" else shutil.rmtree(host.directory)
+    assert not second.starting.done(3 * QUIET)
+    first.kill()
+    second.verify(second.starting.result(), WEIGHTS)
+
+
+def test_without_a_directory_it_runs_and_says_so(host):
+    worker = member(host, dir="/dev/null/pool")
+    worker.verify(worker.starting.result(), WEIGHTS)
+    assert worker.lines("/dev/null/pool")
