@@ -44,9 +44,12 @@ __attribute__((used)) struct decision dlsym_decide(void *handle, const char *sym
     edge_bind();
     const bool searches = handle == RTLD_NEXT || handle == RTLD_DEFAULT;
     void *found = edge_lookup(searches ? RTLD_DEFAULT : handle, symbol);
-    /* Our export must not make a driver seem to be there, or newer than it is. */
-    if (!edge_driver[id] && found == entries[id].hook)
-        return (struct decision){.value = edge_lookup(RTLD_NEXT, symbol)};
+    /* Our export must not make a driver seem to be there, or newer than it is. But a library after
+     * us that defines the symbol may be the one that asks for the next. */
+    if (!edge_driver[id] && found == entries[id].hook) {
+        void *following = edge_lookup(RTLD_NEXT, symbol);
+        return following && handle == RTLD_NEXT ? pass_on : (struct decision){.value = following};
+    }
     if (searches || !found || found != edge_driver[id] || !memory_active || edge_inside)
         return pass_on;
 

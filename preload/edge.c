@@ -21,7 +21,14 @@ void *_Atomic edge_driver[ENTRY_COUNT];
 void *_Atomic edge_next[ENTRY_COUNT];
 THREAD_LOCAL bool edge_inside;
 
-static _Atomic bool bound;
+struct findings {
+    struct driver calls;
+    const char *missing;
+    void *in_driver[ENTRY_COUNT], *next[ENTRY_COUNT];
+};
+
+static struct findings early;
+static _Atomic bool found_early, bound;
 
 void *edge_lookup(void *handle, const char *symbol) {
     static lookup_function *_Atomic real;
@@ -33,17 +40,41 @@ void *edge_lookup(void *handle, const char *symbol) {
     return found;
 }
 
+static bool search(struct findings *findings) {
+    /* Never closed: the runtime unloads the driver when it fails, and we keep pointers into it. */
+    void *library = dlopen(DRIVER_LIBRARY, RTLD_LAZY | RTLD_NOLOAD);
+    if (library) {
+        findings->missing = driver_find(&findings->calls, library, edge_lookup);
+        for (int id = 0; id < ENTRY_COUNT; id++) {
+            void *own = edge_lookup(library, entries[id].symbol);
+            void *following = own ? edge_lookup(RTLD_NEXT, entries[id].symbol) : NULL;
+            findings->in_driver[id] = own;
+            findings->next[id] = following ? following : own;
+        }
+    }
+    dlerror();
+    return library;
+}
+
+/* Any look-up discards the message that dlerror() holds for the program. So a driver that the
+ * program is linked with is searched now, before there is one. */
+__attribute__((constructor)) static void search_early(void) {
+    int saved_errno = errno;
+    found_early = edge_lookup(RTLD_NEXT, "cuInit") && search(&early);
+    dlerror();
+    errno = saved_errno;
+}
+
 /* Threads may race to here, and all have found the same. */
-static void publish(const struct driver *calls, const char *missing, void *const *in_driver,
-                    void *const *next) {
+static void publish(const struct findings *findings) {
     static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
     pthread_mutex_lock(&mutex);
     if (!bound) {
-        driver = *calls;
-        memory_start(missing);
+        driver = findings->calls;
+        memory_start(findings->missing);
         for (int id = 0; id < ENTRY_COUNT; id++) {
-            edge_driver[id] = in_driver[id];
-            edge_next[id] = next[id];
+            edge_driver[id] = findings->in_driver[id];
+            edge_next[id] = findings->next[id];
         }
         bound = true;
     }
@@ -54,22 +85,13 @@ bool edge_bind(void) {
     if (bound)
         return true;
     int saved_errno = errno;
-    /* Never closed: the runtime unloads the driver when it fails, and we keep pointers into it. */
-    void *library = dlopen(DRIVER_LIBRARY, RTLD_LAZY | RTLD_NOLOAD);
-    if (library) {
-        struct driver calls;
-        const char *missing = driver_find(&calls, library, edge_lookup);
-        void *in_driver[ENTRY_COUNT], *next[ENTRY_COUNT];
-        for (int id = 0; id < ENTRY_COUNT; id++) {
-            in_driver[id] = edge_lookup(library, entries[id].symbol);
-            void *following = in_driver[id] ? edge_lookup(RTLD_NEXT, entries[id].symbol) : NULL;
-            next[id] = following ? following : in_driver[id];
-        }
-        publish(&calls, missing, in_driver, next);
-    }
-    dlerror();
+    struct findings late;
+    if (found_early)
+        publish(&early);
+    else if (search(&late))
+        publish(&late);
     errno = saved_errno;
-    return library;
+    return bound;
 }
 
 void *edge_route(enum entry_id id) {

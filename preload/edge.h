@@ -40,7 +40,7 @@ extern void *_Atomic edge_next[ENTRY_COUNT];
 extern THREAD_LOCAL bool edge_inside;
 
 /* Binds the driver if the program has loaded it. We never load it ourselves. It takes no lock of
- * ours around the loader's, and disturbs dlerror(). */
+ * ours around the loader's, and disturbs dlerror() if the driver was loaded after start-up. */
 bool edge_bind(void);
 
 /* For a hook that has no `edge_next` or was re-entered. NULL if nothing has that symbol. */

@@ -6,18 +6,9 @@
 #include <cudaTypedefs.h>
 
 #include "preload/edge.h"
+#include "preload/newer_calls.h"
 #include "preload/resolver.h"
 #include "preload/shapes.h"
-
-/* Calls that are newer than the oldest headers that we build with. */
-#if CUDA_VERSION < 13020
-typedef CUresult (*PFN_cuMemcpyWithAttributesAsync_v13020)(CUdeviceptr, CUdeviceptr, size_t,
-                                                           CUmemcpyAttributes *, CUstream);
-typedef CUresult (*PFN_cuMemcpy3DWithAttributesAsync_v13020)(CUDA_MEMCPY3D_BATCH_OP *,
-                                                             unsigned long long, CUstream);
-typedef PFN_cuMemcpyWithAttributesAsync_v13020 PFN_cuMemcpyWithAttributesAsync_v13020_ptsz;
-typedef PFN_cuMemcpy3DWithAttributesAsync_v13020 PFN_cuMemcpy3DWithAttributesAsync_v13020_ptsz;
-#endif
 
 #define ENTRY(symbol, name, version, type, is_per_thread, weight, parameters, arguments, SHAPE,    \
               ...)                                                                                 \

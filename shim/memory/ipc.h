@@ -28,10 +28,14 @@ _Static_assert(sizeof(struct ipc_handle) == sizeof(CUipcMemHandle), "it travels 
 
 /* The conversation borrows the keeper's FIND. The request has the handle as its four items, and the
  * first page that is wanted as `anchor`. The reply has that extent's pages and descriptor, and the
- * page size as `extent`. */
+ * page size as `extent`. Each request has a connection of its own, so that a slow importer holds up
+ * no other. */
 #define IPC_HANDLE_ITEMS (sizeof(struct ipc_handle) / sizeof(struct digest))
 
 socklen_t ipc_socket_address(uint64_t name, struct sockaddr_un *address);
+
+/* Whether the other end is the same user, or one of the two is root. Needs no lock. */
+bool ipc_is_trusted(int connection);
 
 /* Whether this process made the handle. Needs no lock. */
 bool ipc_is_own(const struct ipc_handle *handle);

@@ -6,10 +6,9 @@
 
 #include "shim/base/descriptor.h"
 #include "shim/base/thread.h"
-#include "shim/memory/backing.h"
-#include "shim/memory/drain.h"
+#include "shim/memory/extent.h"
 #include "shim/memory/ipc.h"
-#include "shim/memory/remap.h"
+#include "shim/memory/pinning.h"
 #include "shim/memory/slow_path.h"
 
 #define CHECK_INTERVAL 1000
@@ -60,16 +59,16 @@ static const struct extent *find_extent(const struct message *request) {
     return NULL;
 }
 
-static bool answer(int connection) {
+static void answer(int connection) {
     struct message message;
     if (poll(&(struct pollfd){.fd = connection, .events = POLLIN}, 1, REQUEST_DEADLINE) != 1 ||
         message_receive(connection, &message, TO_KEEPER) != 0)
-        return false;
+        return;
     if (message.descriptor >= 0)
         close(message.descriptor);
     if (message.header.kind != REQUEST_FIND || message.header.count != IPC_HANDLE_ITEMS ||
         core.exiting)
-        return false;
+        return;
     core_lock();
     descriptor_hold_forks();
     const struct extent *extent = find_extent(&message);
@@ -82,18 +81,17 @@ static bool answer(int connection) {
         message.header.status = REPLY_ABSENT;
     }
     core_unlock();
-    bool sent = message_send(connection, &message, TO_CLIENT) == 0;
+    message_send(connection, &message, TO_CLIENT);
     if (message.descriptor >= 0)
         close(message.descriptor);
     descriptor_allow_forks();
-    return sent;
 }
 
-static bool is_same_user(int connection) {
+bool ipc_is_trusted(int connection) {
     struct ucred peer = {0};
     socklen_t size = sizeof peer;
     return getsockopt(connection, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 &&
-           (peer.uid == geteuid() || peer.uid == 0);
+           (peer.uid == geteuid() || peer.uid == 0 || geteuid() == 0);
 }
 
 /* The program may have closed the socket. Its name is free again then. */
@@ -124,8 +122,8 @@ static void *serve(void *unused) {
             clock_sleep(CHECK_INTERVAL / 10);
             continue;
         }
-        for (bool going = is_same_user(connection); going;)
-            going = answer(connection);
+        if (ipc_is_trusted(connection))
+            answer(connection);
         close(connection);
     }
     return unused;
@@ -146,20 +144,6 @@ struct export {
     struct ipc_handle handle;
 };
 
-static CUresult replace_imported(struct allocation *allocation) {
-    CUresult result = CUDA_SUCCESS;
-    for (uint32_t index = 0; index < allocation->page_count && result == CUDA_SUCCESS;) {
-        const struct extent *extent = allocation->pages[index].extent;
-        const uint32_t first = index;
-        index = extent->end;
-        if (extent_can_be_exported(extent) || (result = drain_begin()) != CUDA_SUCCESS)
-            continue;
-        result = remap_to_copy(allocation, first, index);
-        drain_end();
-    }
-    return result;
-}
-
 static CUresult prepare(void *argument, bool last) {
     (void)last;
     struct export *export = argument;
@@ -169,9 +153,7 @@ static CUresult prepare(void *argument, bool last) {
         return CUDA_ERROR_INVALID_VALUE;
     if (!start_server())
         return CUDA_ERROR_OPERATING_SYSTEM;
-    CUresult result = allocation->pinned ? CUDA_SUCCESS : backing_pin(allocation);
-    if (result == CUDA_SUCCESS && !allocation->exported)
-        result = replace_imported(allocation);
+    CUresult result = pinning_prepare(allocation);
     allocation->exported = result == CUDA_SUCCESS;
     export->handle = handle_of(allocation);
     return result;

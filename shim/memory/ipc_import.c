@@ -1,3 +1,4 @@
+#include <errno.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -24,16 +25,21 @@ static bool can_reach(const struct device *here, const struct device *owner) {
     return here == owner || (owner->vmm.peers >> here->ordinal & 1);
 }
 
-static int dial(const struct ipc_handle *handle) {
+/* Once the exporter is gone, anybody may take its socket's name. */
+static int ask(const struct ipc_handle *handle, struct message *message) {
     struct sockaddr_un address;
     const socklen_t size = ipc_socket_address(handle->socket_name, &address);
     int connection =
         descriptor_raise(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
-    if (connection >= 0 && connect(connection, (struct sockaddr *)&address, size) != 0) {
-        close(connection);
-        return -1;
-    }
-    return connection;
+    if (connection < 0)
+        return -errno;
+    int error = -EACCES;
+    if (connect(connection, (struct sockaddr *)&address, size) != 0)
+        error = -errno;
+    else if (ipc_is_trusted(connection))
+        error = message_exchange(connection, message, clock_now() + IPC_DEADLINE);
+    close(connection);
+    return error;
 }
 
 static CUresult install(struct allocation *allocation, const struct found *found) {
@@ -55,8 +61,7 @@ static CUresult install(struct allocation *allocation, const struct found *found
 }
 
 /* The lock is let go for each request: two processes may be opening each other's handles. */
-static CUresult fetch(struct allocation *allocation, const struct ipc_handle *handle,
-                      int connection) {
+static CUresult fetch(struct allocation *allocation, const struct ipc_handle *handle) {
     const uint64_t serial = allocation->serial;
     CUresult result = CUDA_SUCCESS;
     while (result == CUDA_SUCCESS && allocation->absent_pages) {
@@ -67,7 +72,11 @@ static CUresult fetch(struct allocation *allocation, const struct ipc_handle *ha
         message.header.count = IPC_HANDLE_ITEMS;
         memcpy(&message.items, handle, sizeof *handle);
         core_unlock();
-        int error = message_exchange(connection, &message, clock_now() + IPC_DEADLINE);
+        int error = ask(handle, &message);
+        errno = -error;
+        if (error)
+            log_warn("cannot open an IPC handle: %m; its process must be alive, of the same user, "
+                     "and in the same network namespace");
         core_lock();
         const struct find_reply *reply = &message.body.found;
         bool fits = !error && allocation->serial == serial && message.header.status == REPLY_OK &&
@@ -103,16 +112,11 @@ static CUresult open_handle(const struct ipc_handle *handle, struct device *owne
         return CUDA_ERROR_PEER_ACCESS_UNSUPPORTED;
     struct allocation *allocation = already_open(handle, context);
     if (!allocation) {
-        int connection = dial(handle);
-        if (connection < 0)
-            return CUDA_ERROR_INVALID_HANDLE;
         allocation = allocation_create(owner, context, handle->size);
-        CUresult result = CUDA_ERROR_OUT_OF_MEMORY;
-        if (allocation) {
-            allocation->life = ALLOCATION_IN_HAND;
-            result = fetch(allocation, handle, connection);
-        }
-        close(connection);
+        if (!allocation)
+            return CUDA_ERROR_OUT_OF_MEMORY;
+        allocation->life = ALLOCATION_IN_HAND;
+        CUresult result = fetch(allocation, handle);
         if (result != CUDA_SUCCESS)
             return result;
         allocation->life = ALLOCATION_LIVE;
@@ -134,13 +138,16 @@ CUresult memory_ipc_open(CUdeviceptr *address, CUipcMemHandle given, unsigned fl
     if (ipc_is_own(&handle))
         return CUDA_ERROR_INVALID_CONTEXT;
     SLOW_PATH_SCOPE;
+    CUresult result = driver.cuCtxGetDevice(&(CUdevice){0});
+    if (result != CUDA_SUCCESS)
+        return result;
     core_lock_for_reading();
     struct device *owner = device_with_id(handle.gpu);
     core_unlock_for_reading();
     if (!owner || !admission_is_supported(owner))
         return CUDA_ERROR_INVALID_DEVICE;
     core_lock();
-    CUresult result = open_handle(&handle, owner, address);
+    result = open_handle(&handle, owner, address);
     core_unlock();
     return result;
 }

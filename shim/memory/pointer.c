@@ -1,10 +1,9 @@
 /* Answers questions about our addresses as the driver would about cuMemAlloc's. Its own answers
  * would describe single mappings or the whole reservation, and a deferred page not at all. */
-#include "shim/memory/backing.h"
 #include <string.h>
 
+#include "shim/memory/allocation.h"
 #include "shim/memory/memory.h"
-#include "shim/memory/slow_path.h"
 
 /* Far above any of the driver's, which counts up. */
 #define BUFFER_ID_BASE (UINT64_C(1) << 62)
@@ -16,7 +15,8 @@ struct identity {
     const struct device *device;
     CUcontext context;
     CUmemoryPool stream_pool;
-    bool sync_memops;
+    bool sync_memops, opened;
+    uint64_t reached_by; /* a bit for each device */
 };
 
 bool memory_owns(CUdeviceptr address) {
@@ -29,9 +29,16 @@ static bool identify(CUdeviceptr address, struct identity *identity) {
     const struct allocation *found = allocation_at(address);
     bool known = found && found->life == ALLOCATION_LIVE && allocation_holds(found, address, 1);
     if (known)
-        *identity =
-            (struct identity){found->base,    found->size,        found->serial,     found->device,
-                              found->context, found->stream_pool, found->sync_memops};
+        *identity = (struct identity){.base = found->base,
+                                      .size = found->size,
+                                      .serial = found->serial,
+                                      .device = found->device,
+                                      .context = found->context,
+                                      .stream_pool = found->stream_pool,
+                                      .sync_memops = found->sync_memops,
+                                      .opened = found->opened,
+                                      .reached_by = found->device->vmm.peers |
+                                                    UINT64_C(1) << found->device->ordinal};
     core_unlock_for_reading();
     return known;
 }
@@ -61,6 +68,15 @@ static CUresult ask_when_pinned(void *data, CUpointer_attribute attribute, CUdev
     return result ? result : driver.cuPointerGetAttribute(data, attribute, address);
 }
 
+/* Never read-only: the program may write to shared pages as to any others. */
+static unsigned access_from_here(const struct identity *it) {
+    CUdevice here = 0;
+    bool reached = driver.cuCtxGetDevice(&here) == CUDA_SUCCESS && here < MAX_DEVICES &&
+                   (it->reached_by >> here & 1);
+    return reached ? CU_POINTER_ATTRIBUTE_ACCESS_FLAG_READWRITE
+                   : CU_POINTER_ATTRIBUTE_ACCESS_FLAG_NONE;
+}
+
 static CUresult answer(void *data, CUpointer_attribute attribute, CUdeviceptr address,
                        const struct identity *it) {
     switch (attribute) {
@@ -83,7 +99,7 @@ static CUresult answer(void *data, CUpointer_attribute attribute, CUdeviceptr ad
     case CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL:
         return GIVE(int, it->device->ordinal);
     case CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE:
-        return GIVE(unsigned, !it->stream_pool);
+        return GIVE(unsigned, !it->stream_pool && !it->opened);
     case CU_POINTER_ATTRIBUTE_RANGE_START_ADDR:
     case CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR:
         return GIVE(CUdeviceptr, it->base);
@@ -98,7 +114,7 @@ static CUresult answer(void *data, CUpointer_attribute attribute, CUdeviceptr ad
     case CU_POINTER_ATTRIBUTE_IS_GPU_DIRECT_RDMA_CAPABLE:
         return GIVE(unsigned, it->device->vmm.properties.allocFlags.gpuDirectRDMACapable);
     case CU_POINTER_ATTRIBUTE_ACCESS_FLAGS:
-        return GIVE(unsigned, CU_POINTER_ATTRIBUTE_ACCESS_FLAG_READWRITE);
+        return GIVE(unsigned, access_from_here(it));
     case CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE:
         return GIVE(CUmemoryPool, it->stream_pool);
     case CU_POINTER_ATTRIBUTE_P2P_TOKENS:
@@ -135,16 +151,6 @@ CUresult memory_attributes(unsigned count, CUpointer_attribute *attributes, void
         else
             result = answer(data[i], attributes[i], address, &identity);
     return result;
-}
-
-static CUresult pin(void *argument, bool last) {
-    (void)last;
-    struct allocation *allocation = allocation_at(*(CUdeviceptr *)argument);
-    return allocation && !allocation->pinned ? backing_pin(allocation) : CUDA_SUCCESS;
-}
-
-CUresult memory_pin(CUdeviceptr address) {
-    return arena_contains(address) ? slow_path(NULL, pin, &address) : CUDA_SUCCESS;
 }
 
 /* VMM memory does not take the attribute, so the whole context gets its effect. */

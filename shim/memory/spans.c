@@ -117,6 +117,15 @@ struct spans spans_of_fill_node(const CUDA_MEMSET_NODE_PARAMS *fill) {
     return spans_from(fill, 1, fill_node_at);
 }
 
+/* CUDA 13.1 added the atomic reduction, so the oldest headers that we build with have no names for
+ * it. Its address is the third word, and it is aligned to its operand of 4 or 8 bytes. */
+static struct span span_of_reduction(const CUstreamBatchMemOpParams *operation) {
+    const unsigned atomic_reduction = 8;
+    if (operation->operation != atomic_reduction)
+        return (struct span){0};
+    return (struct span){operation->pad[2], 4, ACCESS_FILL};
+}
+
 static struct span stream_operation_at(const void *source, size_t index) {
     const CUstreamBatchMemOpParams *operation = (const CUstreamBatchMemOpParams *)source + index;
     switch (operation->operation) {
@@ -129,7 +138,7 @@ static struct span stream_operation_at(const void *source, size_t index) {
     case CU_STREAM_MEM_OP_WRITE_VALUE_64:
         return (struct span){operation->writeValue.address, 8, ACCESS_FILL};
     default:
-        return (struct span){0};
+        return span_of_reduction(operation);
     }
 }
 
