@@ -3,7 +3,7 @@
 #define WEIGHTPOOL_KEEPER_EXTENT_H
 
 #include "shim/arbiter/protocol.h"
-#include "shim/keeper/table.h"
+#include "shim/base/table.h"
 
 struct extent_page {
     struct digest digest;

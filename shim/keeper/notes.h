@@ -4,7 +4,7 @@
 #define WEIGHTPOOL_KEEPER_NOTES_H
 
 #include "shim/arbiter/protocol.h"
-#include "shim/keeper/table.h"
+#include "shim/base/table.h"
 
 /* A TiB of 2 MiB pages, in about 56 MiB. */
 #define MAX_FILE_FACTS (1U << 19)

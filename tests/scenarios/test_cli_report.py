@@ -141,6 +141,8 @@ def test_a_cut_trace_names_the_line_and_uses_the_rest(host):
         ("".join(Trace().load(GIB).lines[2:]), ":1: process 7 has no start"),
         (Trace().alloc("64"), ':3: the alloc event needs "size"'),
         (Trace().alloc(-1), ':3: the alloc event needs "size"'),
+        (Trace().copy(8, kind="Upload"), ':3: "Upload" is no kind of copy'),
+        (str(Trace()).replace("\n", "\r"), ":1: this is not"),
         (Trace().alloc(1 << 62), ":3: no GPU has room"),
         (Trace().add("gpu", gpu=0, total_bytes=1, page_size=3), ":3: 3 is no page size"),
     ],

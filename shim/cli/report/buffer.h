@@ -2,7 +2,7 @@
 #ifndef WEIGHTPOOL_CLI_REPORT_BUFFER_H
 #define WEIGHTPOOL_CLI_REPORT_BUFFER_H
 
-#include "shim/keeper/table.h"
+#include "shim/base/table.h"
 
 #define BAR_WIDTH 40
 

@@ -12,16 +12,16 @@
 static const struct {
     const char *name;
     const char *numbers[3]; /* that a successful one must have */
-    bool has_variety;
+    const char *varieties[5];
 } shapes[] = {
-    [EVENT_START] = {"start", {"version"}, false},
-    [EVENT_GPU] = {"gpu", {"gpu", "total_bytes", "page_size"}, false},
-    [EVENT_ALLOC] = {"alloc", {"size"}, true},
-    [EVENT_FREE] = {"free", {0}, false},
-    [EVENT_COPY] = {"copy", {"size"}, true},
-    [EVENT_DETACH] = {"detach", {"gpu", "size"}, false},
-    [EVENT_SETTLE] = {"settle", {"gpu", "shared_bytes", "duration"}, false},
-    [EVENT_WAIT] = {"wait", {"duration"}, false},
+    [EVENT_START] = {"start", {"version"}, {0}},
+    [EVENT_GPU] = {"gpu", {"gpu", "total_bytes", "page_size"}, {0}},
+    [EVENT_ALLOC] = {"alloc", {"size"}, {"device", "pitched", "managed", "stream_ordered", "vmm"}},
+    [EVENT_FREE] = {"free", {0}, {0}},
+    [EVENT_COPY] = {"copy", {"size"}, {"upload", "fill", "write", "read"}},
+    [EVENT_DETACH] = {"detach", {"gpu", "size"}, {0}},
+    [EVENT_SETTLE] = {"settle", {"gpu", "shared_bytes", "duration"}, {0}},
+    [EVENT_WAIT] = {"wait", {"duration"}, {0}},
 };
 
 uint64_t event_number(const struct event *event, const char *name) {
@@ -39,6 +39,14 @@ static bool has_number(const struct event *event, const char *name, struct failu
            fail(failure, "the %.40s event needs \"%s\" as a whole number", event->name, name);
 }
 
+static bool has_known_variety(const struct event *event) {
+    const char *const *varieties = shapes[event->kind].varieties;
+    for (size_t i = 0; i < LENGTH(shapes[0].varieties) && varieties[i]; i++)
+        if (strcmp(event->variety, varieties[i]) == 0)
+            return true;
+    return !varieties[0];
+}
+
 static bool has_its_fields(const struct event *event, struct failure *failure) {
     if (!has_number(event, "time", failure) || !has_number(event, "pid", failure))
         return false;
@@ -48,8 +56,8 @@ static bool has_its_fields(const struct event *event, struct failure *failure) {
     for (size_t i = 0; i < LENGTH(shapes[0].numbers) && numbers[i]; i++)
         if (!has_number(event, numbers[i], failure))
             return false;
-    if (shapes[event->kind].has_variety && !*event->variety)
-        return fail(failure, "the %s event needs \"kind\" as a string", event->name);
+    if (!has_known_variety(event))
+        return fail(failure, "\"%.40s\" is no kind of %s event", event->variety, event->name);
     if (event->kind == EVENT_START && event_number(event, "version") != TRACE_VERSION)
         return fail(failure, "the trace has version %llu, and this command reads version %d",
                     (unsigned long long)event_number(event, "version"), TRACE_VERSION);
@@ -122,7 +130,8 @@ enum reader_outcome reader_next(struct reader *reader, struct event *event,
     reader->current = json_loadb(text, (size_t)(line + length - text), 0, &error);
     if (reader->current)
         return decode(reader->current, event, failure) ? READER_EVENT : READER_FAILED;
-    if (feof(reader->file) && text[0] == '{') {
+    if (feof(reader->file) && text[0] == '{' &&
+        json_error_code(&error) != json_error_end_of_input_expected) {
         fail(failure, "the trace is cut short inside this line");
         return READER_CUT;
     }

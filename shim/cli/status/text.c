@@ -29,7 +29,7 @@ static void print_process(const struct ledger_row *row, const struct ledger_gpu 
         cli_print("      trouble: %s", row->trouble);
     for (int reason = 0; reason < REASON_COUNT; reason++)
         if (gpu->unshared[reason])
-            cli_print_reason("      ", reason, gpu->unshared[reason]);
+            cli_print_reason("      ", reason, gpu->unshared[reason], gpu->shared_bytes);
 }
 
 static void print_process_heading(bool *printed) {
