@@ -14,6 +14,7 @@ In the test's process:
     process.py   one child and its output
     worker.py    the handle of a scriptable CUDA process
     steps.py     stops a worker at a chosen step of its load
+    wire.py      speaks to a keeper directly
 In the worker:
     gpu.py       what a worker can be asked to do
     driver.py    the driver API through ctypes

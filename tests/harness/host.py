@@ -11,7 +11,7 @@ import pytest
 
 from .card import RealCard, SimulatedCard
 from .paths import BUILD, COMMAND, LIBRARY, ROOT, SIMULATOR
-from .process import Descendant, Process, children, inherit_orphans
+from .process import Descendant, Process, children, identity, inherit_orphans
 from .waiting import DEADLINE, wait_until
 from .worker import WORKER_COMMAND, Worker
 
@@ -151,6 +151,9 @@ class Host:
 
         `arguments` only appear on its command line, from which the product derives the model.
         """
+        # Without a cache, each worker would compile the test's module and all that it imports.
+        cache = {"PYTHONPYCACHEPREFIX": BUILD / "tests/bytecode", "PYTHONDONTWRITEBYTECODE": None}
+        options["env"] = cache | (options.get("env") or {})
         worker = self._start(Worker, "worker", [*WORKER_COMMAND, *arguments], **options)
         if device is not None:
             worker.use(device)
@@ -199,8 +202,7 @@ class Host:
         for descendant in self._descendants:
             if descendant.pid == pid and descendant.alive:
                 return descendant
-        identity = b"".join(Path(f"/proc/{pid}/{f}").read_bytes() for f in ("cmdline", "environ"))
-        assert bytes(self.root) in identity, f"process {pid} does not belong to this test"
+        assert bytes(self.root) in identity(pid), f"process {pid} does not belong to this test"
         self._descendants.append(Descendant(pid))
         return self._descendants[-1]
 

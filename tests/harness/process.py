@@ -130,6 +130,17 @@ def children():
     return pids
 
 
+def identity(pid):
+    """The command line and the environment. They are empty for a moment during an exec."""
+
+    def read():
+        command, variables = (Path(f"/proc/{pid}/{f}").read_bytes() for f in ("cmdline", "environ"))
+        if (command and variables) or process_status(pid, "State")[0] == "Z":
+            return b" " + command + variables
+
+    return wait_until(read, f"process {pid} to start or end", timeout=5)
+
+
 def processor_time(pid):
     """Seconds that a process has computed for, in the kernel too."""
     fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()

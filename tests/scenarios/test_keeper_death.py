@@ -1,0 +1,123 @@
+"""The keeper may die at any step. No byte is lost, and with room the pool returns to one copy."""
+
+import os
+import signal
+
+import pytest
+from harness import EXTENT, MIB, Weights, wait_until
+from harness.steps import READER_STEPS, WEIGHTS, WRITER_STEPS, stop_at
+
+REST = [(EXTENT // 2, WEIGHTS.size - EXTENT // 2)]
+
+
+def assert_recovers(host, *loads):
+    for worker, address in loads:
+        worker.verify(address, WEIGHTS)
+    host.wait_pool(pool_bytes=WEIGHTS.size)
+    host.wait_one_copy(WEIGHTS, *loads)
+    assert host.replica(WEIGHTS).counters().uploaded_bytes == 0
+
+
+@pytest.mark.parametrize("step", WRITER_STEPS + READER_STEPS, ids=str)
+def test_the_keeper_is_killed_at_each_step_of_a_client(host, step):
+    keeper = host.start_keeper()
+    others = [host.replica(WEIGHTS)] if step.role == "reader" else []
+    worker, call = stop_at(host, step)
+    keeper.kill()
+    worker.signal(signal.SIGCONT)
+    assert_recovers(host, (worker, call.result()), *((other, other.address) for other in others))
+
+
+@pytest.mark.parametrize("rest", ["matches", "differs"])
+@pytest.mark.parametrize("writer_is", ["alive", "dead"])
+def test_the_keeper_is_killed_while_a_reader_has_matched_half_an_extent(host, writer_is, rest):
+    """With the writer dead too, the reader's own hold is all that keeps the skipped bytes."""
+    writer, reader = host.replica(WEIGHTS), host.worker()
+    keeper = host.keeper()
+    address = reader.load(WEIGHTS, [(0, EXTENT // 2)])
+    assert reader.counters().uploaded_bytes == 0
+    if writer_is == "dead":
+        writer.kill()
+    keeper.kill()
+    weights = WEIGHTS if rest == "matches" else WEIGHTS.flipped(EXTENT - 1)
+    reader.upload(address, weights, REST)
+    reader.verify(address, weights)
+    if writer_is == "dead":
+        host.wait_one_copy(weights, (reader, address))
+    elif rest == "matches":
+        assert_recovers(host, (reader, address), (writer, writer.address))
+    else:
+        host.wait_pool(pool_bytes=WEIGHTS.size + EXTENT)
+        host.wait_used(WEIGHTS.size + EXTENT)
+        writer.verify(writer.address, WEIGHTS)
+
+
+def test_the_keeper_is_killed_between_a_readers_allocation_and_its_upload(host):
+    host.leave_idle(WEIGHTS)
+    keeper, reader = host.keeper(), host.worker()
+    address = reader.allocate(WEIGHTS.size)
+    keeper.kill()
+    reader.upload(address, WEIGHTS)
+    assert_recovers(host, (reader, address))
+
+
+def test_the_keeper_is_killed_while_a_process_waits_for_the_writer(host):
+    writer, reader = host.workers(2)
+    address = writer.allocate(WEIGHTS.size)
+    load = reader.start.load(WEIGHTS)
+    reader.wait_line("waiting for process")
+    host.keeper().kill()
+    writer.upload(address, WEIGHTS)
+    assert_recovers(host, (writer, address), (reader, load.result()))
+
+
+def test_serving_replicas_outlive_one_keeper_after_another(host):
+    replicas = [host.replica(WEIGHTS) for _ in range(3)]
+    for _ in range(2):
+        host.keeper().kill()
+        host.wait_pool(pool_bytes=WEIGHTS.size, saved_bytes=2 * WEIGHTS.size)
+        host.wait_one_copy(WEIGHTS, *((replica, replica.address) for replica in replicas))
+    assert all(replica.lines("keeper") for replica in replicas)
+    wait_until(lambda: len(host.orphans()) == 1, "one keeper")
+
+
+def test_a_new_keeper_cannot_vouch_that_an_old_extent_has_one_user(host):
+    keeper = host.start_keeper()
+    sleeper, worker = host.replica(WEIGHTS), host.replica(WEIGHTS)
+    sleeper.signal(signal.SIGSTOP)
+    sleeper.wait_stopped()
+    keeper.kill()
+    worker.fill(worker.address, EXTENT, 0)
+    host.wait_pool(pool_bytes=EXTENT)
+    worker.fill(worker.address + EXTENT, EXTENT, 0)
+    sleeper.signal(signal.SIGCONT)
+    sleeper.verify(sleeper.address, WEIGHTS)
+    worker.verify(worker.address, WEIGHTS.filled(0, WEIGHTS.size, 0))
+
+
+def test_on_a_full_card_the_mappings_stay_and_the_pool_recovers_once_there_is_room(host):
+    host.configure(memory=3 * WEIGHTS.size)
+    replicas, hog = [host.replica(WEIGHTS) for _ in range(2)], host.worker(preload=False)
+    hog.allocate(hog.memory_info()[0] - 16 * MIB)
+    host.keeper().kill()
+    for replica in replicas:
+        replica.wait_line("keeper")
+        replica.commit()
+        assert replica.checksum(replica.address, WEIGHTS.size) == WEIGHTS.checksum()
+    hog.kill()
+    assert_recovers(host, *((replica, replica.address) for replica in replicas))
+
+
+def test_the_keeper_dies_as_it_starts(host):
+    """It inherits the switch, and its first cuInit is the one that the client has behind it."""
+    weights = Weights(EXTENT)
+    worker = host.worker()
+    worker.run(set_variable, "CUSIM_SIGNAL", "cuInit:1:KILL")
+    host.require_simulator("kills a process inside the driver")
+    worker.verify(worker.share(weights), weights)
+    worker.wait_line("keeper")
+    assert host.replica(weights, mode="write")
+
+
+def set_variable(gpu, name, value):
+    os.environ[name] = value

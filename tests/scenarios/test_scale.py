@@ -1,0 +1,144 @@
+"""Many processes, many deaths, and large pools."""
+
+import os
+import random
+import resource
+import struct
+import time
+
+import pytest
+from harness import EXTENT, GIB, KIB, MIB, PAGE, PROGRAMS, Weights, wait_until
+from harness.host import Host
+from harness.process import descriptors, process_status, processor_time
+from harness.wire import Client, Kind, Message, Status, place
+
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(400)]
+
+WEIGHTS = Weights(32 * MIB)
+
+
+def start_loader(host, weights, **options):
+    size = weights.size // MIB
+    return host.spawn(PROGRAMS / "load", "resolver", size, weights.seed, "stay", **options)
+
+
+def test_64_processes_start_together_and_end_with_one_copy(host):
+    host.configure(memory=GIB)
+    loaders = [start_loader(host, WEIGHTS) for _ in range(64)]
+    wait_until(lambda: all(p.stdout or not p.alive for p in loaders), "all to load", timeout=200)
+    assert [loader.stdout for loader in loaders] == [f"{WEIGHTS.size}\n"] * 64
+    host.wait_pool(pool_bytes=WEIGHTS.size, saved_bytes=63 * WEIGHTS.size)
+    host.wait_used(WEIGHTS.size)
+    assert len(host.status()["processes"]) == 64
+    wait_until(lambda: len(host.orphans()) == 1, "one keeper")
+
+
+def test_nothing_is_left_after_500_random_starts_and_kills(host):
+    host.require_simulator("a context takes a real driver too long")
+    keeper = host.start_keeper()
+    host.replica(WEIGHTS, linger=0).kill()
+    host.wait_used(0)
+    baseline = len(descriptors(keeper.pid))
+    models = [WEIGHTS, Weights(WEIGHTS.size, seed=2), Weights(36 * MIB, seed=3)]
+    chance, running, finished = random.Random(0), [], 0
+    for _ in range(500):
+        weights = chance.choice(models)
+        running.append(start_loader(host, weights, linger=chance.choice([0, 1])))
+        if chance.random() < 0.1:  # some must get to the end however slow the machine is
+            wait_until(lambda: running[-1].stdout or not running[-1].alive, "a whole load")
+        time.sleep(chance.uniform(0, 0.03))  # picks the moment of death
+        while len(running) > chance.randrange(5):
+            victim = running.pop(chance.randrange(len(running)))
+            assert victim.alive, f"{victim} read wrong bytes, or failed: {victim.stderr}"
+            finished += bool(victim.stdout)
+            victim.kill()
+    for loader in running:
+        loader.kill()
+    assert finished >= 25
+    host.wait_pool(pool_bytes=0, extents=0)
+    wait_until(lambda: host.gpu_statistics()["used"] == 0, "all device memory to be free")
+    wait_until(
+        lambda: len(descriptors(keeper.pid)) <= baseline,
+        lambda: f"{baseline} descriptors in the keeper: {descriptors(keeper.pid)}",
+    )
+    assert host.status()["processes"] == [] and keeper.alive
+
+
+def spent(process):
+    """(processor seconds, bytes of host memory at the peak)"""
+    return processor_time(process.pid), int(process_status(process.pid, "VmHWM")[0]) * KIB
+
+
+def since(before, process):
+    return [now - earlier for now, earlier in zip(spent(process), before, strict=True)]
+
+
+def assert_proportional(measure):
+    """`measure(host, size)` gives (seconds, bytes) pairs. A cost that grows with the square is 100
+    times as large, so 25 times leaves room for noise. The floors are the clock's and the heap's
+    steps."""
+    if resource.getrlimit(resource.RLIMIT_NOFILE)[1] < 16384:
+        pytest.skip("700 GiB takes 11,200 descriptors, and the hard limit is lower")
+    costs = []
+    for size in (70 * GIB, 700 * GIB):
+        with Host(real_gpu=False) as host:
+            costs.append(measure(host, size))
+    for small, large in zip(*costs, strict=True):
+        assert large[0] <= 25 * max(small[0], 0.04), costs
+        assert large[1] <= 15 * max(small[1], MIB), costs
+
+
+def fill_a_keeper(host, size):
+    """A pool of the full size, whose descriptors stand for memory that is not there."""
+    keeper, chance = host.start_keeper(), random.Random(0)
+    pages = EXTENT // PAGE
+    cells = [(first, chance.randbytes(16 * pages)) for first in range(0, size // PAGE, pages)]
+    before, stand_in = spent(keeper), os.memfd_create("extent")
+    with Client(host.directory) as writer, Client(host.directory) as reader:
+        writer.introduce()
+        reader.introduce()
+        for first, digests in cells:
+            where = place(size, PAGE, first, first + pages)
+            offer = Message(Kind.OFFER, where + struct.pack("Q", 1) + digests, pages)
+            assert writer.ask(offer, stand_in).status == Status.OK
+            needed = struct.pack("IIQ", first, first + 1, first)
+            assert reader.ask(Message(Kind.FIND, where + needed + digests, pages)).count == pages
+        host.wait_pool(pool_bytes=size, saved_bytes=size, extents=len(cells))
+    os.close(stand_in)
+    host.wait_pool(idle_bytes=size)
+    host.cli("evict")
+    assert host.pool()["pool_bytes"] == 0
+    return [since(before, keeper)]
+
+
+def test_a_keeper_of_700_gib_costs_in_proportion_to_one_of_70(host):
+    host.require_simulator("involves no GPU")
+    assert_proportional(fill_a_keeper)
+
+
+SMALLEST_PAGE = 64 * KIB
+
+
+def load_extents(gpu, count):
+    """As many extents as a large model has, but each of one small page."""
+    resource.setrlimit(resource.RLIMIT_NOFILE, resource.getrlimit(resource.RLIMIT_NOFILE)[1:] * 2)
+    weights = Weights(2 * count * SMALLEST_PAGE)
+    pieces = [(offset, SMALLEST_PAGE) for offset in range(0, weights.size, 2 * SMALLEST_PAGE)]
+    gpu.verify(gpu.share(weights, pieces), weights, pieces)
+    return gpu.counters().mappings
+
+
+def share_as_many_extents(host, size):
+    host.configure(memory=64 * GIB, granularity=SMALLEST_PAGE, sparse=1)
+    costs = []
+    for worker in host.workers(2):
+        before = spent(worker)
+        assert worker.start.run(load_extents, size // EXTENT).result(150) == size // EXTENT
+        costs.append(since(before, worker))
+    assert host.pool()["extents"] == size // EXTENT
+    return costs
+
+
+def test_clients_with_the_extents_of_700_gib_cost_in_proportion_to_those_of_70(host):
+    host.require_simulator("needs small pages")
+    assert_proportional(share_as_many_extents)
