@@ -9,7 +9,7 @@ COMMAND_SOURCES := $(wildcard shim/cli/*.c shim/cli/*/*.c shim/keeper/*.c)
 COMMON_ARCHIVE := $(BUILD)/obj/libcommon.a
 HARDENING := -Wl,-z,relro,-z,now,-z,noexecstack
 
-$(call objects,$(COMMON_SOURCES) $(LIBRARY_SOURCES)): OBJECT_FLAGS += -fvisibility=hidden
+$(call objects,$(COMMON_SOURCES) $(LIBRARY_SOURCES)): OBJECT_FLAGS += -fvisibility=hidden -DNDEBUG
 ifneq ($(findstring x86_64,$(shell $(CC) -dumpmachine)),)
 $(call objects,shim/base/digest_avx2.c): OBJECT_FLAGS += -mavx2
 $(call objects,shim/base/digest_avx512.c): OBJECT_FLAGS += -mavx512f

@@ -25,7 +25,7 @@ static bool is_predicted(const struct request *request) {
 }
 
 static CUresult create(void *argument, bool last) {
-    (void)last;
+
     struct request *request = argument;
     struct device *device = request->device;
     const size_t rounded = roundup(request->size, arena.page_size);
@@ -33,7 +33,7 @@ static CUresult create(void *argument, bool last) {
     /* Nobody can tell yet whether it is for weights, which the limit does not count. */
     const bool provisional = !predicted && rounded > tally_headroom(device, COUNT_UNWRITTEN);
     if (provisional && !core.loading)
-        return CUDA_ERROR_OUT_OF_MEMORY;
+        return last ? tally_refuse(device, rounded) : CUDA_ERROR_OUT_OF_MEMORY;
     /* Checked as a whole, so that nothing is evicted for an allocation that cannot succeed. */
     for (struct pressure pressure = {0}; !predicted && !device_has_room(device, rounded);)
         if (!pressure_relieve(&pressure, device, rounded))

@@ -103,20 +103,21 @@ static CUresult realise_held(struct allocation *allocation, struct extent *held)
     return realise_run(allocation, held->first, held->end);
 }
 
-static bool within_limit(const struct allocation *allocation, uint32_t first, uint32_t end) {
-    if (!allocation->provisional)
-        return true;
+/* What the memory limit has yet to count, if these pages are backed. */
+static size_t uncounted_bytes(const struct allocation *allocation, uint32_t first, uint32_t end) {
     uint32_t unbacked = 0;
-    for (uint32_t index = first; index < end; index++)
+    for (uint32_t index = first; index < end && allocation->provisional; index++)
         unbacked += !allocation->pages[index].extent;
-    return !unbacked ||
-           pages_bytes(unbacked) <= tally_headroom(allocation->device, COUNT_UNWRITTEN);
+    return pages_bytes(unbacked);
 }
 
 CUresult backing_realise(struct allocation *allocation, uint32_t first, uint32_t end,
                          enum purpose purpose) {
-    if (purpose == FOR_USE && allocation->absent_pages && !within_limit(allocation, first, end))
-        return CUDA_ERROR_OUT_OF_MEMORY;
+    const size_t charge = purpose == FOR_USE && allocation->absent_pages
+                              ? uncounted_bytes(allocation, first, end)
+                              : 0;
+    if (charge && charge > tally_headroom(allocation->device, COUNT_UNWRITTEN))
+        return tally_refuse(allocation->device, charge);
     CUresult result = CUDA_SUCCESS;
     for (uint32_t index = first; index < end && allocation->absent_pages && !result;) {
         struct extent *extent = allocation->pages[index].extent;

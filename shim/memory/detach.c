@@ -5,6 +5,7 @@
 #include "shim/base/text.h"
 #include "shim/memory/drain.h"
 #include "shim/memory/remap.h"
+#include "shim/memory/tally.h"
 #include "shim/trace/trace.h"
 
 static struct extent *read_only_from(struct detachment detachment, uint32_t index) {
@@ -106,7 +107,10 @@ CUresult detach_for_write(struct allocation *allocation, uint32_t first, uint32_
     if (result != CUDA_SUCCESS)
         return result;
     detach_in_place(detachment);
-    result = detach_by_copy(detachment);
+    const size_t bytes = detach_bytes(detachment);
+    result = bytes > tally_headroom(allocation->device, COUNT_UNWRITTEN)
+                 ? tally_refuse(allocation->device, bytes)
+                 : detach_by_copy(detachment);
     drain_end();
     return result;
 }

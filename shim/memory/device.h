@@ -21,6 +21,7 @@ struct device {
     struct gpu_id id;
     uint64_t total_bytes;
     uint64_t limit; /* on private memory, or 0 */
+    bool limit_explained;
 
     _Atomic enum support support;
     struct failure unsupported;

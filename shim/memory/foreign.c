@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "shim/base/hash_table.h"
+#include "shim/base/table.h"
 #include "shim/memory/admission.h"
 #include "shim/memory/capture.h"
 #include "shim/memory/core.h"
@@ -13,6 +13,11 @@
 #include "shim/memory/tally.h"
 #include "shim/trace/trace.h"
 
+/* gcc's analyser does not follow counted references. */
+#ifndef __clang__
+#pragma GCC diagnostic ignored "-Wanalyzer-malloc-leak"
+#endif
+
 /* The numbers of different kinds of thing can be equal. */
 enum key_space {
     KEY_ADDRESS,
@@ -21,15 +26,22 @@ enum key_space {
     KEY_MAPPING
 };
 
+/* It lasts while any listing has it. */
 struct foreign {
-    uint64_t key[2];
     enum foreign_kind kind;
     struct device *device;
     CUcontext context; /* that takes it along when it ends, or NULL */
+    uint64_t key;
     size_t size;
-    unsigned handles, mappings;
-    struct foreign *target; /* of a mapping */
-    UT_hash_handle hh;
+    unsigned references;
+};
+
+/* One of the program's ways to that memory: an address, a handle or a mapping. */
+struct listing {
+    struct table_node node;
+    uint64_t key[2];
+    struct foreign *memory; /* NULL for a mapping of somebody else's */
+    size_t count;           /* how often a handle is held, or the size of a mapping */
 };
 
 static const struct {
@@ -45,8 +57,8 @@ static const struct {
     [FOREIGN_ARRAY] = {NULL, KEY_ARRAY, REASON_OTHER_ALLOCATOR},
 };
 
-static struct foreign *records;
-static _Atomic size_t record_count;
+static struct table listings;
+static _Atomic size_t listing_count;
 
 static bool is_notable(enum foreign_kind kind, size_t size) {
     return size >= SMALLEST_MANAGED || kind == FOREIGN_VMM;
@@ -56,49 +68,49 @@ static bool has_limit(void) {
     return settings.memory_limit.bytes || settings.memory_limit.fraction > 0;
 }
 
-static struct foreign *find(enum key_space space, uint64_t value) {
-    const uint64_t key[] = {space, value};
-    struct foreign *record = NULL;
-    HASH_FIND(hh, records, key, sizeof key, record);
-    return record;
+static struct listing *find(enum key_space space, uint64_t value) {
+    return table_find(&listings, (uint64_t[]){space, value}, 2 * sizeof value);
 }
 
-static bool list(struct foreign *record) {
-    HASH_ADD(hh, records, key, sizeof record->key, record);
-    record_count += HASH_WAS_ADDED(record);
-    return HASH_WAS_ADDED(record);
-}
-
-static void unlist(struct foreign *record) {
-    HASH_DEL(records, record);
-    record_count--;
-}
-
-static struct foreign *add(struct foreign draft) {
-    struct foreign *record = malloc(sizeof *record);
-    if (!record)
-        return NULL;
-    *record = draft;
-    if (list(record))
-        return record;
-    free(record);
-    return NULL;
-}
-
-static void discard_if_unused(struct foreign *record) {
-    if (record->handles || record->mappings)
+static void release(struct foreign *memory) {
+    if (!memory || --memory->references)
         return;
-    record->device->foreign_charged -= record->size;
-    if (is_notable(record->kind, record->size))
-        record->device->foreign[kinds[record->kind].reason] -= record->size;
-    free(record);
+    memory->device->foreign_charged -= memory->size;
+    if (is_notable(memory->kind, memory->size))
+        memory->device->foreign[kinds[memory->kind].reason] -= memory->size;
+    free(memory);
+}
+
+static void list(enum key_space space, uint64_t value, struct foreign *memory, size_t count) {
+    struct listing *listing =
+        table_obtain(&listings, (uint64_t[]){space, value}, 2 * sizeof value, sizeof *listing);
+    if (!listing)
+        return;
+    if (memory)
+        memory->references++;
+    release(listing->memory); /* freed where no hook saw it */
+    listing->memory = memory;
+    listing->count = count;
+    listing_count = table_count(&listings);
+}
+
+/* The caller gets the listing's reference. */
+static struct foreign *unlist(struct listing *listing) {
+    struct foreign *memory = listing->memory;
+    table_delete(&listings, listing);
+    listing_count = table_count(&listings);
+    return memory;
 }
 
 static CUresult charge(void *argument, bool last) {
-    (void)last;
+
     struct attempt *attempt = argument;
-    if (attempt->bytes > tally_headroom(attempt->device, SPARE_UNWRITTEN))
-        return CUDA_ERROR_OUT_OF_MEMORY;
+    /* Memory that waits for its weights must not crowd out the small allocations of the same load.
+     */
+    const enum counting counting =
+        attempt->bytes < SMALLEST_MANAGED ? SPARE_UNWRITTEN : COUNT_UNWRITTEN;
+    if (attempt->bytes > tally_headroom(attempt->device, counting))
+        return last ? tally_refuse(attempt->device, attempt->bytes) : CUDA_ERROR_OUT_OF_MEMORY;
     attempt->device->foreign_charged += attempt->bytes;
     attempt->charged = true;
     return CUDA_SUCCESS;
@@ -132,24 +144,29 @@ static void trace_allocation(const struct attempt *attempt, enum foreign_kind ki
 
 CUresult memory_after_foreign(struct attempt *attempt, enum foreign_kind kind, uint64_t key,
                               CUresult result) {
-    if (UNLIKELY(trace_enabled) && attempt->device && kinds[kind].name)
+    if (LIKELY(!attempt->device))
+        return result;
+    if (UNLIKELY(trace_enabled) && kinds[kind].name)
         trace_allocation(attempt, kind, key, result);
-    if (LIKELY(!attempt->charged))
+    if (!attempt->charged)
         return result;
     SLOW_PATH_SCOPE;
-    struct foreign draft = {.key = {kinds[kind].space, key},
-                            .kind = kind,
-                            .device = attempt->device,
-                            .size = attempt->bytes,
-                            .handles = 1};
+    struct device *device = attempt->device;
+    CUcontext context = NULL;
     if (kind != FOREIGN_VMM && kind != FOREIGN_STREAM_ORDERED)
-        driver.cuCtxGetCurrent(&draft.context);
+        driver.cuCtxGetCurrent(&context);
+    struct foreign *memory = result == CUDA_SUCCESS ? malloc(sizeof *memory) : NULL;
     core_lock_for_reading();
-    if (result != CUDA_SUCCESS || !add(draft)) {
-        draft.device->foreign_charged -= draft.size;
-    } else if (is_notable(kind, draft.size)) {
-        draft.device->foreign[kinds[kind].reason] += draft.size;
-        activity_grow_elsewhere(&core.activity, draft.device->foreign_charged, clock_now());
+    if (memory) {
+        *memory = (struct foreign){kind, device, context, key, attempt->bytes, 1};
+        if (is_notable(kind, memory->size)) {
+            device->foreign[kinds[kind].reason] += memory->size;
+            activity_grow_elsewhere(&core.activity, device->foreign_charged, clock_now());
+        }
+        list(kinds[kind].space, key, memory, 1);
+        release(memory);
+    } else {
+        device->foreign_charged -= attempt->bytes;
     }
     core_unlock_for_reading();
     return result;
@@ -158,19 +175,14 @@ CUresult memory_after_foreign(struct attempt *attempt, enum foreign_kind kind, u
 struct foreign *memory_take_foreign(enum foreign_kind kind, uint64_t key) {
     if (UNLIKELY(trace_enabled) && key && kinds[kind].name)
         trace_write("free", "\"address\":%" PRIu64, key);
-    if (LIKELY(!record_count))
+    if (LIKELY(!listing_count))
         return NULL;
     SLOW_PATH_SCOPE;
     core_lock_for_reading();
-    struct foreign *record = find(kinds[kind].space, key);
-    if (record && record->handles > 1) {
-        record->handles--;
-        record = NULL;
-    }
-    if (record)
-        unlist(record);
+    struct listing *listing = find(kinds[kind].space, key);
+    struct foreign *memory = listing && --listing->count == 0 ? unlist(listing) : NULL;
     core_unlock_for_reading();
-    return record;
+    return memory;
 }
 
 CUresult memory_foreign_freed(struct foreign *foreign, CUresult result) {
@@ -178,10 +190,9 @@ CUresult memory_foreign_freed(struct foreign *foreign, CUresult result) {
         return result;
     SLOW_PATH_SCOPE;
     core_lock_for_reading();
-    if (result == CUDA_SUCCESS || !list(foreign)) {
-        foreign->handles = 0;
-        discard_if_unused(foreign);
-    }
+    if (result != CUDA_SUCCESS)
+        list(kinds[foreign->kind].space, foreign->key, foreign, 1);
+    release(foreign);
     core_unlock_for_reading();
     return result;
 }
@@ -189,9 +200,9 @@ CUresult memory_foreign_freed(struct foreign *foreign, CUresult result) {
 void memory_foreign_retained(uint64_t handle) {
     SLOW_PATH_SCOPE;
     core_lock_for_reading();
-    struct foreign *record = find(KEY_HANDLE, handle);
-    if (record)
-        record->handles++;
+    struct listing *listing = find(KEY_HANDLE, handle);
+    if (listing)
+        listing->count++;
     core_unlock_for_reading();
 }
 
@@ -199,37 +210,27 @@ void memory_foreign_retained(uint64_t handle) {
 void memory_foreign_mapped(CUdeviceptr address, size_t size, uint64_t handle) {
     SLOW_PATH_SCOPE;
     core_lock_for_reading();
-    struct foreign *target = find(KEY_HANDLE, handle);
-    if (add((struct foreign){.key = {KEY_MAPPING, address}, .size = size, .target = target}) &&
-        target)
-        target->mappings++;
+    const struct listing *target = find(KEY_HANDLE, handle);
+    list(KEY_MAPPING, address, target ? target->memory : NULL, size);
     core_unlock_for_reading();
 }
 
 void memory_foreign_unmapped(CUdeviceptr address, size_t size) {
     SLOW_PATH_SCOPE;
     core_lock_for_reading();
-    struct foreign *mapping = NULL;
+    struct listing *mapping = NULL;
     for (CUdeviceptr next = address;
          next - address < size && (mapping = find(KEY_MAPPING, next));) {
-        next += mapping->size;
-        unlist(mapping);
-        if (mapping->target) {
-            mapping->target->mappings--;
-            discard_if_unused(mapping->target);
-        }
-        free(mapping);
+        next += mapping->count;
+        release(unlist(mapping));
     }
     core_unlock_for_reading();
 }
 
 void foreign_forget_context(CUcontext context) {
-    for (struct foreign *record = records, *next = NULL; record; record = next) {
-        next = record->hh.next;
-        if (record->context == context) {
-            unlist(record);
-            record->handles = 0;
-            discard_if_unused(record);
-        }
+    for (struct listing *listing = table_first(&listings), *next = NULL; listing; listing = next) {
+        next = table_next(listing);
+        if (listing->memory && listing->memory->context == context)
+            release(unlist(listing));
     }
 }

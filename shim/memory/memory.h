@@ -28,6 +28,9 @@ void memory_start(const char *missing);
 /* The program is about to get a call that may write to the GPU unseen. */
 void memory_lose_sight(const char *name, int version);
 
+/* It is about to launch a kernel whose arguments were set by earlier calls. */
+void memory_launch_unseen(void);
+
 /* Work for the GPU
  *
  * A hook calls one memory_before_*(). On CUDA_SUCCESS it makes the driver's call. Whatever

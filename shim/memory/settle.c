@@ -8,6 +8,7 @@
 #include "shim/memory/guard/trial.h"
 #include "shim/memory/readback.h"
 #include "shim/memory/share.h"
+#include "shim/memory/tally.h"
 
 #define COMMIT_PATIENCE (5 * SECOND)
 #define COMMIT_INTERVAL 10
@@ -178,7 +179,8 @@ static void back_the_unwritten(void) {
         if (next->life != ALLOCATION_LIVE)
             continue;
         if (next->absent_pages &&
-            device_free_bytes(next->device) >= pages_bytes(next->absent_pages))
+            pages_bytes(next->absent_pages) <=
+                MIN(device_free_bytes(next->device), tally_headroom(next->device, COUNT_UNWRITTEN)))
             backing_realise_all(next);
         if (!next->absent_pages && next->weights_end == next->base)
             allocation_set_predicted(next, false);

@@ -46,14 +46,24 @@ static CUresult pin_everything(void *argument, bool last) {
     return result;
 }
 
-void memory_lose_sight(const char *name, int version) {
+static void stop_sharing(const struct failure *failure) {
     if (!memory_active || !atomic_exchange(&core.sharing, false))
         return;
+    core_report_trouble(failure);
+    if (arena.size)
+        slow_path(NULL, pin_everything, NULL);
+}
+
+void memory_lose_sight(const char *name, int version) {
     SLOW_PATH_SCOPE;
     struct failure failure;
     fail(&failure, "the driver's %s of CUDA %d.%d is a variant that this weightpool does not know",
          name, version / 1000, version % 1000 / 10);
-    core_report_trouble(&failure);
-    if (arena.size)
-        slow_path(NULL, pin_everything, NULL);
+    stop_sharing(&failure);
+}
+
+void memory_launch_unseen(void) {
+    SLOW_PATH_SCOPE;
+    stop_sharing(&(struct failure){"the program launches with cuLaunch or cuLaunchGrid, whose "
+                                   "arguments the guard cannot see"});
 }

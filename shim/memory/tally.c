@@ -1,5 +1,6 @@
 #include "shim/memory/tally.h"
 
+#include "shim/base/text.h"
 #include "shim/memory/extent.h"
 
 static struct tally tallies[MAX_DEVICES];
@@ -15,7 +16,10 @@ static void count_page(struct tally *tally, const struct page *page, uint32_t in
     } else {
         tally->private_bytes += arena.page_size;
         tally->unshared[page_reason(page)] += arena.page_size;
-        tally->candidate_bytes += page_holds_weights(page) ? arena.page_size : 0;
+        if (page_holds_weights(page)) {
+            tally->candidate_bytes += arena.page_size;
+            tally->detached_bytes += page->was_shared ? arena.page_size : 0;
+        }
     }
 }
 
@@ -41,8 +45,7 @@ struct tally tally_total(void) {
         total.private_bytes += tally->private_bytes;
         total.deferred_bytes += tally->deferred_bytes;
         total.mappings += tally->mappings;
-        total.unbacked_bytes += tally->unbacked_bytes;
-        total.candidate_bytes += tally->candidate_bytes;
+
         for (int reason = 0; reason < REASON_COUNT; reason++)
             total.unshared[reason] += tally->unshared[reason];
     }
@@ -60,5 +63,15 @@ uint64_t tally_headroom(const struct device *device, enum counting counting) {
             spared +=
                 tally->unshared[REASON_NOT_UPLOADED] + tally->unshared[REASON_PARTLY_UPLOADED];
     }
+    spared = excess(spared, tally->detached_bytes);
     return excess(device->limit, excess(tally->private_bytes, spared) + device->foreign_charged);
+}
+
+CUresult tally_refuse(struct device *device, uint64_t bytes) {
+    if (!device->limit_explained)
+        log_warn("refused %s on GPU %d: private memory would pass the limit of %s "
+                 "(WEIGHTPOOL_MEMORY_LIMIT)",
+                 text_gib(bytes).text, device->ordinal, text_gib(device->limit).text);
+    device->limit_explained = true;
+    return CUDA_ERROR_OUT_OF_MEMORY;
 }

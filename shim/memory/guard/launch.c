@@ -50,6 +50,8 @@ CUresult memory_before_launch(struct call *call, CUfunction function, void **par
 /* Such calls are long deprecated, so they do without a fast path. */
 CUresult memory_before_launches(struct call *call, const CUDA_LAUNCH_PARAMS *launches,
                                 unsigned count) {
+    if (!launches)
+        memory_launch_unseen();
     struct launch launch = {call, {.opaque = !launches}, launches, launches ? count : 0};
     return arena.size ? slow_path(call, prepare, &launch) : CUDA_SUCCESS;
 }

@@ -7,6 +7,7 @@
 #include "shim/memory/backing.h"
 #include "shim/memory/detach.h"
 #include "shim/memory/drain.h"
+#include "shim/memory/tally.h"
 
 struct collection {
     struct uses *uses;
@@ -74,10 +75,12 @@ static CUresult detach_reach(struct detachment reach) {
         return result;
     detach_in_place(reach);
     const struct device *device = reach.allocation->device;
-    if (detach_bytes(reach) > device_free_bytes(device) / 2)
+    const uint64_t headroom = tally_headroom(device, COUNT_UNWRITTEN);
+    if (detach_bytes(reach) > MIN(device_free_bytes(device) / 2, headroom))
         reach.end = MAX(reach.first + 1, reach.allocation->pages[reach.first].upload_end);
-    result = device_has_room(device, detach_bytes(reach)) ? detach_by_copy(reach)
-                                                          : CUDA_ERROR_OUT_OF_MEMORY;
+    const size_t needed = detach_bytes(reach);
+    result = needed <= headroom && device_has_room(device, needed) ? detach_by_copy(reach)
+                                                                   : CUDA_ERROR_OUT_OF_MEMORY;
     drain_end();
     core.trials += core.detaches != detaches;
     return result;
