@@ -1,26 +1,27 @@
 #include "shim/memory/allocation.h"
 
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <utlist.h>
 
-#include "shim/base/hash_table.h"
+#include "shim/base/table.h"
 #include "shim/memory/assembly.h"
 
 #define LARGEST_ARENA_SHIFT 41
 #define SMALLEST_ARENA_SHIFT 34
 
 struct size_count {
+    struct table_node node;
     uint64_t key[2];
     uint64_t count;
-    UT_hash_handle hh;
 };
 
 struct arena arena;
 struct walk arena_walk;
 
 static struct allocation *recycled;
-static struct size_count *predictions;
+static struct table predictions;
 static uint64_t last_serial;
 /* No gap between allocations is larger, which spares most searches. */
 static size_t largest_gap;
@@ -112,6 +113,7 @@ struct allocation *allocation_create(struct device *device, CUcontext context, s
     allocation->pages = pages;
     allocation->device = device;
     allocation->context = context;
+    /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): with `before`, the list has a head */
     DL_APPEND_ELEM(arena.allocations, before, allocation);
     set_owner(allocation, allocation);
     arena.allocated_bytes += size;
@@ -193,43 +195,22 @@ struct place allocation_place(const struct allocation *allocation, uint32_t firs
     return (struct place){allocation->device->id, allocation->size, arena.page_size, first, end};
 }
 
-static struct size_count *find_count(const struct device *device, size_t size) {
-    const uint64_t key[] = {(uint64_t)device->ordinal, size};
-    struct size_count *entry = NULL;
-    HASH_FIND(hh, predictions, key, sizeof key, entry);
-    return entry;
-}
-
 uint64_t allocation_predicted_count(const struct device *device, size_t size) {
-    const struct size_count *entry = find_count(device, size);
+    const uint64_t key[] = {(uint64_t)device->ordinal, size};
+    const struct size_count *entry = table_find(&predictions, key, sizeof key);
     return entry ? entry->count : 0;
-}
-
-static struct size_count *add_count(const struct device *device, size_t size) {
-    struct size_count *entry = malloc(sizeof *entry);
-    if (!entry)
-        return NULL;
-    *entry = (struct size_count){.key = {(uint64_t)device->ordinal, size}};
-    HASH_ADD(hh, predictions, key, sizeof entry->key, entry);
-    if (HASH_WAS_ADDED(entry))
-        return entry;
-    free(entry);
-    return NULL;
 }
 
 void allocation_set_predicted(struct allocation *allocation, bool predicted) {
     if (allocation->predicted == predicted)
         return;
-    struct size_count *entry = find_count(allocation->device, allocation->size);
-    if (!entry)
-        entry = add_count(allocation->device, allocation->size);
+    const uint64_t key[] = {(uint64_t)allocation->device->ordinal, allocation->size};
+    struct size_count *entry = table_obtain(&predictions, key, sizeof key, sizeof *entry);
     if (!entry)
         return;
     allocation->predicted = predicted;
-    if (predicted) {
+    if (predicted)
         entry->count++;
-    } else if (--entry->count == 0) {
-        HASH_DEL(predictions, entry);
-        free(entry);
-    }
+    else if (--entry->count == 0)
+        table_delete(&predictions, entry);
 }

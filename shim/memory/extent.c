@@ -1,6 +1,7 @@
 #include "shim/memory/extent.h"
 
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "shim/base/descriptor.h"
@@ -53,6 +54,14 @@ CUresult extent_import(const struct found *found, struct extent **out) {
         free(extent);
     }
     return result;
+}
+
+bool extent_expect(struct extent *extent, const struct digest *digests) {
+    const size_t size = (extent->end - extent->first) * sizeof *digests;
+    extent->expected = malloc(size);
+    if (extent->expected)
+        memcpy(extent->expected, digests, size);
+    return extent->expected;
 }
 
 bool extent_can_be_exported(const struct extent *extent) {

@@ -64,6 +64,9 @@ CUresult extent_create(const struct allocation *allocation, uint32_t first, uint
 /* A held extent. Takes over the descriptor and the reference, even if it fails. */
 CUresult extent_import(const struct found *found, struct extent **out);
 
+/* Gives a held extent a copy of the pool's digests for it. */
+bool extent_expect(struct extent *extent, const struct digest *digests);
+
 /* Drivers need not export a handle that they imported. */
 bool extent_can_be_exported(const struct extent *extent);
 

@@ -1,8 +1,5 @@
 #include "shim/memory/match.h"
 
-#include <stdlib.h>
-#include <string.h>
-
 #include "shim/base/descriptor.h"
 #include "shim/memory/assembly.h"
 #include "shim/memory/backing.h"
@@ -59,15 +56,10 @@ static struct extent *hold_match(const struct allocation *allocation, uint32_t i
     descriptor_allow_forks();
     if (result != CUDA_SUCCESS)
         report_import(result);
-    if (!extent)
-        return NULL;
-    const size_t size = (extent->end - extent->first) * sizeof *digests;
-    extent->expected = malloc(size);
-    if (!extent->expected) {
+    if (extent && !extent_expect(extent, digests)) {
         extent_destroy(extent);
         return NULL;
     }
-    memcpy(extent->expected, digests, size);
     return extent;
 }
 

@@ -23,7 +23,8 @@ bool page_holds_weights(const struct page *page) {
 }
 
 enum reason page_reason(const struct page *page) {
-    switch (page->state) {
+    const enum page_state state = page->state;
+    switch (state) {
     case PAGE_BLANK:
         return REASON_NOT_UPLOADED;
     case PAGE_PARTIAL:

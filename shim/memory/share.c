@@ -176,7 +176,7 @@ static CUresult consider(struct run run, bool commit) {
 /* The pool may have cut the same bytes in other places, and then its cuts are taken. */
 static CUresult share_pages(struct allocation *allocation, uint32_t first, uint32_t end,
                             bool commit) {
-    struct digest digests[MAX_ITEMS];
+    struct digest digests[MAX_ITEMS] = {0};
     uint8_t marks[MAX_ITEMS];
     const uint32_t count = end - first;
     for (uint32_t i = 0; i < count; i++)

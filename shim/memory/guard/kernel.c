@@ -11,7 +11,7 @@
 
 struct handle_map kernels_by_handle;
 
-static struct kernel *kernels;
+static struct table kernels;
 static struct kernel opaque_kernel = {.opaque = true, .name = "an unknown kernel"};
 
 const char *kernel_packed_arguments(void **extra, size_t *size) {
@@ -91,30 +91,23 @@ static bool read_identity(struct kernel *kernel, CUfunction function, bool from_
     return kernel->name;
 }
 
-static void destroy(struct kernel *kernel) {
-    free(kernel->parameters);
-    free((void *)kernel->slots);
-    free(kernel->name);
-    free(kernel);
-}
-
 static struct kernel *describe(CUfunction function) {
-    struct kernel *kernel = calloc(1, sizeof *kernel), *known = NULL;
-    if (!kernel)
-        return NULL;
+    struct kernel draft = {0}, *kernel = NULL;
     const bool from_library = is_library_kernel(function);
-    if (read_layout(kernel, function, from_library) &&
-        read_identity(kernel, function, from_library))
-        kernel->slots = calloc(kernel->word_count + 1U, sizeof *kernel->slots);
-    if (kernel->slots)
-        HASH_FIND(hh, kernels, &kernel->id, sizeof kernel->id, known);
-    if (kernel->slots && !known) {
-        HASH_ADD(hh, kernels, id, sizeof kernel->id, kernel);
-        if (HASH_WAS_ADDED(kernel))
-            return kernel;
+    if (read_layout(&draft, function, from_library) &&
+        read_identity(&draft, function, from_library))
+        draft.slots = calloc(draft.word_count + 1U, sizeof *draft.slots);
+    if (draft.slots)
+        kernel = table_obtain(&kernels, &draft.id, sizeof draft.id, sizeof draft);
+    if (kernel && !kernel->slots) {
+        draft.node = kernel->node;
+        *kernel = draft;
+    } else {
+        free(draft.parameters);
+        free((void *)draft.slots);
+        free(draft.name);
     }
-    destroy(kernel);
-    return known;
+    return kernel;
 }
 
 struct kernel *kernel_of(CUfunction function) {
@@ -154,7 +147,7 @@ void kernel_prove(struct kernel *kernel, uint16_t word) {
 
 void kernel_publish_proofs(void) {
     const uint64_t keeper = client_keeper();
-    for (struct kernel *kernel = kernels; kernel; kernel = kernel->hh.next) {
+    for (struct kernel *kernel = table_first(&kernels); kernel; kernel = table_next(kernel)) {
         if (kernel->published_to == keeper)
             continue;
         uint16_t words[MAX_ITEMS];

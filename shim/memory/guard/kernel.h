@@ -5,7 +5,7 @@
 
 #include <string.h>
 
-#include "shim/base/hash_table.h"
+#include "shim/base/table.h"
 #include "shim/memory/allocation.h"
 #include "shim/memory/guard/handle_map.h"
 
@@ -26,6 +26,7 @@ struct parameter {
 
 /* One for each identity, and never freed. Only `slots` changes. */
 struct kernel {
+    struct table_node node;
     struct digest id;
     bool opaque; /* the driver does not tell its layout */
     uint16_t parameter_count, word_count;
@@ -33,7 +34,6 @@ struct kernel {
     _Atomic uint8_t *slots;       /* an enum slot_state for each word */
     char *name;
     uint64_t published_to; /* the keeper that has all its proofs */
-    UT_hash_handle hh;
 };
 
 extern struct handle_map kernels_by_handle;
