@@ -204,3 +204,20 @@ bool request_prove(struct digest kernel, const uint16_t *words, size_t count) {
     add_items(&message, words, count, sizeof *words);
     return ask(&message);
 }
+
+bool request_recall(struct digest *digests, size_t count) {
+    struct message message;
+    message_init(&message, REQUEST_RECALL);
+    add_items(&message, digests, count, sizeof *digests);
+    if (!ask(&message) || message.header.count != count)
+        return false;
+    memcpy(digests, message.items.digests, count * sizeof *digests);
+    return true;
+}
+
+void request_remember(const struct file_fact *facts, size_t count) {
+    struct message message;
+    message_init(&message, REQUEST_REMEMBER);
+    add_items(&message, facts, count, sizeof *facts);
+    ask(&message);
+}

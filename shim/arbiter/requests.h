@@ -56,4 +56,10 @@ size_t request_proofs(struct digest kernel, uint16_t *words);
 
 bool request_prove(struct digest kernel, const uint16_t *words, size_t count);
 
+/* Replaces the digests of up to MAX_ITEMS file ranges by those of their contents, or by zero. */
+bool request_recall(struct digest *digests, size_t count);
+
+/* At most MAX_ITEMS / 2. */
+void request_remember(const struct file_fact *facts, size_t count);
+
 #endif

@@ -20,8 +20,9 @@ static struct {
 
 static void work_on(struct hashing *job) {
     for (size_t index = 0; (index = job->next++) < job->count;)
-        job->facts[index] =
-            page_examine(job->bytes + index * job->page_size, job->page_size, job->seed);
+        if (!digest_known(job->facts[index].digest))
+            job->facts[index] =
+                page_examine(job->bytes + index * job->page_size, job->page_size, job->seed);
 }
 
 static bool has_work(void) {
@@ -56,13 +57,16 @@ static void size_crew(void) {
 void hashing_begin(struct hashing *hashing) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     hashing->next = 0;
-    if (hashing->count * hashing->page_size < SMALLEST_SHARED_JOB)
+    size_t unknown = 0;
+    for (size_t index = 0; index < hashing->count; index++)
+        unknown += !digest_known(hashing->facts[index].digest);
+    if (unknown * hashing->page_size < SMALLEST_SHARED_JOB)
         return;
     pthread_once(&once, size_crew);
     pthread_mutex_lock(&crew.mutex);
     if (!crew.job) {
         crew.job = hashing;
-        while (crew.helpers < MIN(crew.most, hashing->count) &&
+        while (crew.helpers < MIN(crew.most, unknown) &&
                thread_start("weightpool-hash", help, NULL))
             crew.helpers++;
         pthread_cond_broadcast(&crew.posted);

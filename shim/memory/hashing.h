@@ -8,7 +8,7 @@ struct hashing {
     const char *bytes;
     size_t page_size, count;
     uint64_t seed;
-    struct page_facts *facts; /* one for each page */
+    struct page_facts *facts; /* one for each page; those with a digest are left alone */
     _Atomic size_t next;
 };
 

@@ -6,7 +6,7 @@
 #include "shim/memory/arrival.h"
 #include "shim/memory/backing.h"
 #include "shim/memory/detach.h"
-#include "shim/memory/hashing.h"
+#include "shim/memory/file/recall.h"
 #include "shim/memory/match.h"
 #include "shim/memory/slow_path.h"
 #include "shim/memory/source.h"
@@ -24,6 +24,7 @@ struct upload {
     /* The whole pages that were blank when it began lie in this run. */
     uint32_t hashed_first;
     struct hashing hashing;
+    struct origin origin;
     struct page_facts facts[];
 };
 
@@ -88,7 +89,7 @@ static struct upload *plan(struct host_copy copy) {
         }
     }
     struct upload *upload =
-        any_first ? malloc(sizeof *upload + draft.hashing.count * sizeof *upload->facts) : NULL;
+        any_first ? calloc(1, sizeof *upload + draft.hashing.count * sizeof *upload->facts) : NULL;
     if (!upload)
         return NULL;
     *upload = draft;
@@ -163,6 +164,7 @@ static CUresult absorb_cell(void *argument, bool last) {
 static CUresult absorb(struct upload *upload) {
     hashing_begin(&upload->hashing);
     hashing_end(&upload->hashing);
+    recall_teach(upload->origin, &upload->hashing);
     CUresult result = CUDA_SUCCESS;
     while (upload->next < upload->end && result == CUDA_SUCCESS)
         result = slow_path(NULL, absorb_cell, upload);
@@ -195,6 +197,7 @@ static CUresult make_way(void *argument, bool last) {
 void upload_finish(struct upload *upload) {
     SLOW_PATH_SCOPE;
     hashing_end(&upload->hashing);
+    recall_teach(upload->origin, &upload->hashing);
     core_lock_for_reading();
     for (uint32_t i = 0; i < upload->hashing.count && !is_gone(upload); i++)
         if (upload->allocation->pages[upload->hashed_first + i].state == PAGE_ARRIVING)
@@ -226,9 +229,9 @@ static CUresult upload_slowly(struct call *call, struct host_copy copy) {
         return access_before(call, spans_of_list(both, LENGTH(both)), copy.stream);
     }
     core.uploads_in_flight++;
-    CUresult result = upload->meets_deferred && source_await_final(copy)
-                          ? absorb(upload)
-                          : slow_path(call, make_way, upload);
+    const bool absorbs = upload->meets_deferred && source_await_final(copy);
+    upload->origin = recall_facts(&upload->hashing);
+    CUresult result = absorbs ? absorb(upload) : slow_path(call, make_way, upload);
     if (result == CUDA_SUCCESS) {
         hashing_begin(&upload->hashing);
         call->upload = upload;
