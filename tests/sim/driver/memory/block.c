@@ -11,6 +11,7 @@
 
 enum {
     NOISE_RUN = 256 << 10,
+    PEEK = MSG_PEEK | MSG_DONTWAIT,
     RESERVED = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE,
 };
 
@@ -109,17 +110,10 @@ CUresult block_export(struct block *block, int *descriptor) {
     return CUDA_SUCCESS;
 }
 
-static int wrapper_peek(int wrapper, struct label *label) {
-    return descriptor_receive(wrapper, label, sizeof *label, MSG_PEEK | MSG_DONTWAIT);
-}
-
 CUresult block_import(int descriptor, struct block **imported) {
     struct label label;
-    int file = wrapper_peek(descriptor, &label);
-    if (file < 0)
-        return CUDA_ERROR_UNKNOWN;
-    close(file);
-    if (label.host != host->identity)
+    if (recv(descriptor, &label, sizeof label, PEEK | MSG_TRUNC) != sizeof label ||
+        label.host != host->identity)
         return CUDA_ERROR_UNKNOWN;
     CUdevice device = device_of_gpu(label.gpu);
     TRY(device_check(device));
@@ -142,7 +136,8 @@ CUresult block_import(int descriptor, struct block **imported) {
 
 CUresult block_map(const struct block *block, CUdeviceptr address, int protection) {
     struct label label;
-    int file = block->exported ? wrapper_peek(block->descriptor, &label) : block->descriptor;
+    int file = block->exported ? descriptor_receive(block->descriptor, &label, sizeof label, PEEK)
+                               : block->descriptor;
     if (file < 0)
         return CUDA_ERROR_OPERATING_SYSTEM;
     void *mapped = mmap((void *)address, block->size, protection, MAP_SHARED | MAP_FIXED, file, 0);
