@@ -15,6 +15,9 @@ EXPERIMENTS_BUDGET=120
 DEMO_BUDGET=50
 GRACE=5 # between asking a part to stop and killing it
 
+# The scenarios whose outcome depends most on the driver. All of them would not fit the budget.
+SCENARIOS=(harness sharing doors detach guard free_memory keeper)
+
 die() {
     echo "check-gpu: $*" >&2
     exit 2
@@ -122,7 +125,10 @@ fi
 echo "check-gpu: using $(about name) ($(about kind))"
 
 demo=(scripts/demo.py --build "$BUILD")
-scenarios=(env PYTHONPATH=build/python python3 -m pytest tests/scenarios --verbose)
+scenarios=(env PYTHONPATH=build/python python3 -m pytest --verbose -m "not slow")
+for name in "${SCENARIOS[@]}"; do
+    scenarios+=("tests/scenarios/test_$name.py")
+done
 if $rehearse; then
     demo+=(--simulate)
 else
