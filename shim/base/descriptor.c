@@ -9,6 +9,8 @@
 
 /* Longer than a request to the keeper. */
 #define FORK_PATIENCE_SECONDS 3
+/* As many as our threads may need at one moment. */
+#define SPARE_DESCRIPTORS 6
 
 static pthread_rwlock_t fork_lock = PTHREAD_RWLOCK_INITIALIZER;
 static pthread_once_t fork_handlers_once = PTHREAD_ONCE_INIT;
@@ -70,6 +72,16 @@ bool descriptor_write(int descriptor, const void *bytes, size_t size) {
     pthread_sigmask(SIG_SETMASK, &saved, NULL);
     errno = error;
     return !error;
+}
+
+bool descriptors_are_scarce(void) {
+    int spares[SPARE_DESCRIPTORS], count = 0;
+    while (count < SPARE_DESCRIPTORS && (spares[count] = open("/", O_PATH | O_CLOEXEC)) >= 0)
+        count++;
+    const bool scarce = count < SPARE_DESCRIPTORS && (errno == EMFILE || errno == ENFILE);
+    while (count > 0)
+        close(spares[--count]);
+    return scarce;
 }
 
 size_t descriptor_read_file(const char *path, char *text, size_t capacity) {

@@ -27,6 +27,9 @@ void descriptor_drop(struct kept_descriptor *kept);
 /* Writes all of it, without raising SIGPIPE or SIGXFSZ. Sets errno on failure. */
 bool descriptor_write(int descriptor, const void *bytes, size_t size);
 
+/* Whether the process is so near its limit that this is the likely cause of a failure. */
+bool descriptors_are_scarce(void);
+
 /* Reads the start of a file as a string. Returns its length, or 0 on failure. */
 size_t descriptor_read_file(const char *path, char *text, size_t capacity);
 

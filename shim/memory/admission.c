@@ -1,6 +1,7 @@
 #include "shim/memory/admission.h"
 
 #include "shim/arbiter/requests.h"
+#include "shim/base/descriptor.h"
 #include "shim/memory/allocation.h"
 #include "shim/memory/heartbeat.h"
 #include "shim/memory/memory.h"
@@ -19,7 +20,8 @@ bool admission_is_supported(struct device *device) {
             bool works = vmm_init(&device->vmm, device->ordinal, failure) &&
                          arena_prepare(device->vmm.granularity, failure) &&
                          vmm_probe(&device->vmm, arena.base, failure);
-            device->support = works ? SUPPORT_PRESENT : SUPPORT_ABSENT;
+            if (works || !descriptors_are_scarce())
+                device->support = works ? SUPPORT_PRESENT : SUPPORT_ABSENT;
             peers_update();
         }
         core_unlock();

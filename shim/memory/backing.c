@@ -1,6 +1,7 @@
 #include "shim/memory/backing.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "shim/memory/assembly.h"
 #include "shim/memory/detach.h"
@@ -29,18 +30,22 @@ static CUresult write_pieces(const struct assembly *assembly, CUdeviceptr addres
     return driver.cuMemcpyHtoDAsync(address, assembly->buffer, arena.page_size, stream);
 }
 
-/* `held`, if there is one, is mapped at the scratch address. */
+/* Pages that have matched are in `held`: either `extent` itself, or mapped at the scratch address.
+ */
 static CUresult write_contents(const struct allocation *allocation, const struct extent *extent,
                                const struct extent *held, CUstream stream) {
-    CUresult result = driver.cuMemsetD8Async(page_address(allocation, extent->first), 0,
-                                             extent_bytes(extent), stream);
+    CUresult result = held ? CUDA_SUCCESS
+                           : driver.cuMemsetD8Async(page_address(allocation, extent->first), 0,
+                                                    extent_bytes(extent), stream);
     for (uint32_t index = extent->first; index < extent->end && result == CUDA_SUCCESS; index++) {
         const struct page *page = &allocation->pages[index];
         CUdeviceptr address = page_address(allocation, index);
-        if (held && page->state == PAGE_UPLOADED)
+        if (held && page->state != PAGE_UPLOADED)
+            result = driver.cuMemsetD8Async(address, 0, arena.page_size, stream);
+        else if (held && held != extent)
             result = driver.cuMemcpyDtoDAsync(
                 address, arena.base + pages_bytes(index - held->first), arena.page_size, stream);
-        else if (page->state == PAGE_PARTIAL)
+        if (result == CUDA_SUCCESS && page->state == PAGE_PARTIAL)
             result = write_pieces(page->assembly, address, stream);
     }
     return result;
@@ -48,44 +53,62 @@ static CUresult write_contents(const struct allocation *allocation, const struct
 
 static CUresult fill(const struct allocation *allocation, const struct extent *extent,
                      const struct extent *held) {
-    CUresult result = held ? extent_map(allocation, held, arena.base, false) : CUDA_SUCCESS;
+    const bool copies = held && held != extent;
+    CUresult result = copies ? extent_map(allocation, held, arena.base, false) : CUDA_SUCCESS;
     if (result != CUDA_SUCCESS)
         return result;
     CUstream stream = NULL;
     result = device_begin_work(allocation->device, &stream);
     if (result == CUDA_SUCCESS)
         result = device_end_work(stream, write_contents(allocation, extent, held, stream));
-    if (held)
+    if (copies)
         vmm_unmap(arena.base, extent_bytes(held));
     return result;
 }
 
-/* The pages have no extent, or are exactly those of one that is held. */
-static CUresult realise_run(struct allocation *allocation, uint32_t first, uint32_t end) {
-    struct extent *held = allocation->pages[first].extent, *extent = NULL;
-    CUresult result = extent_create(allocation, first, end, &extent);
+/* Its pages have no extent, or are exactly those of one that is held. */
+static CUresult put_in_place(struct allocation *allocation, struct extent *extent) {
+    struct extent *held = allocation->pages[extent->first].extent;
+    const CUdeviceptr address = page_address(allocation, extent->first);
+    CUresult result = extent_map(allocation, extent, address, true);
     if (result != CUDA_SUCCESS)
         return result;
-    result = extent_map(allocation, extent, page_address(allocation, first), true);
-    if (result == CUDA_SUCCESS) {
-        result = fill(allocation, extent, held);
-        if (result != CUDA_SUCCESS)
-            vmm_unmap(page_address(allocation, first), extent_bytes(extent));
-    }
+    result = fill(allocation, extent, held);
     if (result != CUDA_SUCCESS) {
-        extent_destroy(extent);
+        vmm_unmap(address, extent_bytes(extent));
         return result;
     }
-    if (held)
+    allocation->has_news |= held != NULL;
+    if (held && held != extent)
         extent_destroy(held);
+    extent->state = EXTENT_PRIVATE;
     extent_install(allocation, extent, true);
-    for (uint32_t index = first; index < end; index++)
+    for (uint32_t index = extent->first; index < extent->end; index++)
         if (allocation->pages[index].state == PAGE_PARTIAL)
             allocation->device->uploaded_bytes += allocation->pages[index].assembly->pieces.bytes;
-    allocation->has_news |= held != NULL;
-    allocation_note_mapped(allocation, end - first);
+    allocation_note_mapped(allocation, extent->end - extent->first);
     core.progress++;
     return CUDA_SUCCESS;
+}
+
+static CUresult realise_run(struct allocation *allocation, uint32_t first, uint32_t end) {
+    struct extent *extent = NULL;
+    CUresult result = extent_create(allocation, first, end, &extent);
+    if (result == CUDA_SUCCESS && (result = put_in_place(allocation, extent)) != CUDA_SUCCESS)
+        extent_destroy(extent);
+    return result;
+}
+
+/* Our own reference may be all that keeps the extent from being evicted. Then it can be ours. */
+static bool take_from_pool(struct extent *held) {
+    uint8_t withdrawn = 0;
+    request_withdraw(held->reference.keeper, &held->reference.extent, 1, false, &withdrawn);
+    if (withdrawn) {
+        held->reference = (struct reference){0};
+        /* It is about to be written, and must match nothing more even if that fails half way. */
+        memset(held->expected, 0, (held->end - held->first) * sizeof *held->expected);
+    }
+    return withdrawn;
 }
 
 CUresult backing_attach(struct allocation *allocation, struct extent *held) {
@@ -100,7 +123,10 @@ CUresult backing_attach(struct allocation *allocation, struct extent *held) {
 static CUresult realise_held(struct allocation *allocation, struct extent *held) {
     if (held->matched == held->end - held->first && !backing_attach(allocation, held))
         return CUDA_SUCCESS;
-    return realise_run(allocation, held->first, held->end);
+    CUresult result = realise_run(allocation, held->first, held->end);
+    return result == CUDA_ERROR_OUT_OF_MEMORY && take_from_pool(held)
+               ? put_in_place(allocation, held)
+               : result;
 }
 
 /* What the memory limit has yet to count, if these pages are backed. */

@@ -4,6 +4,7 @@
 #include <pthread.h>
 #include <string.h>
 
+#include "shim/base/descriptor.h"
 #include "shim/settings.h"
 
 struct core core = {.loading = true, .epoch = 1, .round = 1};
@@ -69,6 +70,11 @@ void core_note_trouble(const struct failure *failure) {
 }
 
 void core_report_trouble(const struct failure *failure) {
+    /* That makes all kinds of things fail, and the driver's errors do not name it. */
+    static const struct failure scarcity = {
+        "too many open files: the process is at its limit of descriptors (`ulimit -n`)"};
+    if (descriptors_are_scarce())
+        failure = &scarcity;
     pthread_mutex_lock(&trouble.mutex);
     bool is_news = strcmp(failure->text, trouble.last_said.text) != 0;
     trouble.current = trouble.last_said = *failure;

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "shim/arbiter/requests.h"
+#include "shim/base/descriptor.h"
 #include "shim/base/thread.h"
 #include "shim/memory/core.h"
 #include "shim/memory/settler.h"
@@ -79,6 +80,9 @@ static void describe(struct ledger_row *row, const struct directory *directory) 
 
 static void report_accident(const char *what) {
     static int64_t last;
+    /* That passes, and is reported if it costs any sharing. */
+    if (descriptors_are_scarce())
+        return;
     if (!last || clock_now() - last > ONE_ACCIDENT)
         log_warn("%s; no weights depend on it", what);
     last = clock_now();
