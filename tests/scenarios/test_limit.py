@@ -3,7 +3,7 @@
 import struct
 
 import pytest
-from harness import GIB, MIB, PAGE, CudaError, Result, Weights, fails_with
+from harness import EXTENT, GIB, MIB, PAGE, CudaError, Result, Weights, fails_with
 from harness.driver import words
 
 LIMIT = 64 * MIB
@@ -204,6 +204,8 @@ def test_a_process_that_uploads_nothing_stops_loading_too(host):
 def test_the_guards_copies_stay_within_the_limit(host):
     _, worker = serving(host), serving(host)
     host.reset_peak()
+    for offset in range(0, WEIGHTS.size, EXTENT):
+        worker.checksum(worker.address + offset, PAGE)
     assert worker.checksum(worker.address, WEIGHTS.size) == WEIGHTS.checksum()
     assert host.gpu_statistics()["peak"] <= WEIGHTS.size + LIMIT + host.card.tolerance
 
