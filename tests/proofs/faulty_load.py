@@ -1,0 +1,67 @@
+"""In a worker: the life of one model, by a program that tries a failed call once more."""
+
+import ctypes
+import os
+
+from harness import MIB, PAGE, CudaError, Result, Weights
+
+PADDING = (PAGE + MIB, 512)
+WEIGHTS = Weights(4 * PAGE).filled(*PADDING, 0)
+# Whole pages, and pages that arrive in pieces.
+PIECES = [(0, PAGE + MIB), (sum(PADDING), MIB), (2 * PAGE + 512, 2 * PAGE - 512)]
+EDIT = (2 * PAGE - 3, b"edited")
+
+
+class Life:
+    def __init__(self, gpu):
+        self.gpu, self.address = gpu, None
+
+    def attempt(self, action, *arguments):
+        try:
+            return action(*arguments)
+        except CudaError as error:
+            assert error.code != Result.ILLEGAL_ADDRESS, error
+            return action(*arguments)
+
+    def live(self, weights):
+        gpu, attempt = self.gpu, self.attempt
+        attempt(gpu.use, 0)
+        attempt(gpu.memory_info)
+        address = self.address = attempt(gpu.allocate, weights.size)
+        attempt(gpu.fill, address + PADDING[0], PADDING[1], 0)
+        for piece in PIECES:
+            attempt(gpu.upload, address, weights, [piece])
+        gpu.commit()
+        attempt(gpu.verify, address, weights)
+        # A new kernel costs a detach, and the next settle shares the weights again.
+        attempt(gpu.launch, "add_value", address + 3 * PAGE, 1, 1)
+        word = int.from_bytes(weights.read(3 * PAGE, 8), "little") + 1
+        weights = weights.patched(3 * PAGE, word.to_bytes(8, "little"))
+        gpu.commit()
+        attempt(gpu.write, address + EDIT[0], EDIT[1])
+        attempt(gpu.verify, address, weights.patched(*EDIT))
+        return gpu.counters()
+
+
+def live_and_free(gpu, weights):
+    """Returns the counters before the free, or the error of a call that failed twice."""
+    life = Life(gpu)
+    try:
+        outcome = life.live(weights)
+    except CudaError as error:
+        assert error.code != Result.ILLEGAL_ADDRESS, error
+        outcome = error
+    if life.address:
+        try:
+            life.attempt(gpu.free, life.address)
+        except CudaError as error:
+            return error
+    return outcome
+
+
+def library_calls(gpu):
+    source, sink = os.pipe()
+    ctypes.CDLL(None).faults_print_counts(sink)
+    os.close(sink)
+    with open(source) as lines:
+        return {name: int(count) for name, count in map(str.split, lines)}

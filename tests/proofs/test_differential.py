@@ -1,0 +1,62 @@
+"""SEED=N runs that one program. SOAK_SECONDS=N runs new ones for that long in each setting."""
+
+import itertools
+import os
+import random
+import time
+from collections import Counter
+
+import pytest
+from harness import KIB, MIB
+
+from .differential.program import generate
+from .differential.runner import COUNTED, compare
+from .differential.shorten import shorten
+
+QUICK_SEEDS = range(6)
+SOAK_SECONDS = int(os.environ.get("SOAK_SECONDS", 0))
+SHORTEN_SECONDS = int(os.environ.get("SHORTEN_SECONDS", 90))
+
+
+def seeds():
+    if "SEED" in os.environ:
+        return [int(os.environ["SEED"])]
+    if not SOAK_SECONDS:
+        return QUICK_SEEDS
+    deadline = time.monotonic() + SOAK_SECONDS
+    fresh = itertools.count(random.SystemRandom().randrange(10**9))
+    return itertools.takewhile(lambda _: time.monotonic() < deadline, fresh)
+
+
+def explain(steps, page, failure):
+    failures = [failure]
+
+    def fails(candidate):
+        try:
+            compare(candidate, page)
+        except AssertionError as error:
+            failures.append(error)
+            return True
+        return False
+
+    short = shorten(steps, fails, SHORTEN_SECONDS)
+    listing = "\n".join(f"{number:4} {step}" for number, step in enumerate(short))
+    return f"{failure}\n\nShortened from {len(steps)} steps:\n{listing}\n{failures[-1]}"
+
+
+@pytest.mark.timeout(SOAK_SECONDS + SHORTEN_SECONDS + 600)
+@pytest.mark.parametrize("card", ["roomy", "full"])
+@pytest.mark.parametrize("page", [64 * KIB, 2 * MIB], ids=["64KiB", "2MiB"])
+def test_random_programs_read_what_they_read_without_the_preload(page, card):
+    totals = Counter()
+    for seed in seeds():
+        steps = generate(seed, page, full=card == "full")
+        try:
+            totals.update(compare(steps, page), programs=1, steps=len(steps))
+        except AssertionError as failure:
+            report = explain(steps, page, failure)
+            raise pytest.fail.Exception(f"SEED={seed}: {report}", pytrace=False) from None
+    print(dict(totals))
+    if totals["programs"] >= len(QUICK_SEEDS):
+        expected = [*COUNTED, "kills", "keeper_kills", "loans", *["refusals"] * (card == "full")]
+        assert all(totals[name] for name in expected), f"the programs proved too little: {totals}"

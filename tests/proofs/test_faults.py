@@ -1,0 +1,120 @@
+"""Fails each driver call, system call and allocation of a load in turn.
+
+After one failure the program gets right bytes, at the latest when it repeats the call, and its free
+gives all device memory back. If a call keeps failing, an ordinary CUDA error is a result too.
+FAULT=name:N[+]:code runs that one case.
+"""
+
+import errno
+import os
+
+import pytest
+from harness import BUILD, PAGE, CudaError, Result, wait_until
+
+from .faulty_load import WEIGHTS, library_calls, live_and_free
+
+FAULTY_LIBRARY = BUILD / "tests/proofs/libweightpool.so"
+ALLOCATORS = ("malloc", "calloc", "realloc", "strdup")
+ERRORS = {
+    "cuMemCreate": [Result.OUT_OF_MEMORY, Result.UNKNOWN],
+    "cuMemSetAccess": [Result.OUT_OF_MEMORY],
+    "mmap": [errno.ENOMEM],
+    "open": [errno.EMFILE],
+    "openat": [errno.EMFILE],
+    "socket": [errno.EMFILE],
+    "pthread_create": [errno.EAGAIN],
+    "poll": [errno.ENOMEM, errno.EINTR],
+    "write": [errno.ENOSPC],
+    **{name: [errno.ENOMEM] for name in ALLOCATORS},
+}
+# Memory cannot come back if the driver refuses to take it.
+GIVING_BACK = ("cuMemRelease", "cuMemUnmap")
+MOST_FAILURES_SHOWN = 12
+SHARDS = 4
+
+# A writer detaches in place. The others detach by copy, and the last finds that its third page
+# differs from the pool's after two have matched.
+ROLES = {"writer": WEIGHTS, "replica": WEIGHTS, "variant": WEIGHTS.flipped(2 * PAGE + 1000)}
+
+
+class Trials:
+    def __init__(self, host, role, kind):
+        self.host, self.role, self.kind = host, role, kind
+        self.holder = None if role == "writer" else host.replica(WEIGHTS)
+
+    def start(self, fault):
+        switches = {"LD_PRELOAD": FAULTY_LIBRARY, "FAULT": None}
+        switches["CUSIM_FAIL" if self.kind == "driver" else "FAULT"] = fault
+        return self.host.worker(None, env=switches, timeout=2)
+
+    def end(self, worker):
+        worker.kill()
+        if self.holder:
+            self.host.cli("evict")
+        else:
+            for keeper in self.host.orphans():
+                keeper.kill()
+
+    def faults(self):
+        """Rehearses the load, to see which calls it makes."""
+        worker = self.start(None)
+        counters = worker.run(live_and_free, ROLES[self.role])
+        assert counters.detaches >= 2
+        assert bool(counters.skipped_bytes) == bool(self.holder)
+        if self.kind == "driver":
+            calls = self.host.driver_statistics(worker)["calls"]
+        else:
+            calls = worker.run(library_calls)
+            calls = {k: v for k, v in calls.items() if (k in ALLOCATORS) == (self.kind == "malloc")}
+        self.end(worker)
+        usual = [Result.UNKNOWN if self.kind == "driver" else errno.EIO]
+        return [
+            f"{name}:{number}:{int(error)}"
+            for name, count in sorted(calls.items())
+            for number in [*range(1, count + 1), *["1+", f"{count // 2 + 1}+"][:count]]
+            for error in ERRORS.get(name, usual)
+        ]
+
+    def wait_nothing_is_held(self):
+        expected = WEIGHTS.size if self.holder else 0
+
+        def is_given_back():
+            self.host.cli("evict", check=False)
+            return self.host.used() == expected and not self.host.pool()["saved_bytes"]
+
+        wait_until(is_given_back, lambda: f"the memory of {self.host.used()} bytes to go", 10)
+
+    def survive(self, fault):
+        """Returns what went wrong, if anything."""
+        worker = self.start(fault)
+        try:
+            outcome = worker.run(live_and_free, ROLES[self.role])
+            if "+" not in fault:
+                assert not isinstance(outcome, CudaError), f"twice, {outcome}"
+                if not fault.startswith(GIVING_BACK):
+                    self.wait_nothing_is_held()
+            worker.exit()
+        except Exception as error:
+            return f"FAULT={fault}: {error!r}\n{worker.stderr}"
+        finally:
+            self.end(worker)
+
+
+@pytest.mark.timeout(900)
+@pytest.mark.parametrize("shard", range(SHARDS))
+@pytest.mark.parametrize("kind", ["driver", "system", "malloc"])
+@pytest.mark.parametrize("role", ROLES)
+def test_each_call_may_fail(host, role, kind, shard):
+    host.require_simulator("fails the driver's calls")
+    trials = Trials(host, role, kind)
+    # Counts vary a little from run to run, so a shard is chosen by the fault, not by its position.
+    faults = [fault for fault in trials.faults() if sum(fault.encode()) % SHARDS == shard]
+    assert faults
+    if chosen := os.environ.get("FAULT"):
+        faults = [chosen] if shard == 0 else []
+    failures = list(filter(None, map(trials.survive, faults)))
+    print(f"{len(faults)} faults")
+    if failures:
+        pytest.fail("\n".join(failures[:MOST_FAILURES_SHOWN]), pytrace=False)
+    if trials.holder:
+        trials.holder.verify(trials.holder.address, WEIGHTS)
