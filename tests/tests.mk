@@ -1,5 +1,5 @@
 # Everything that needs neither a GPU nor an engine. The suites have time limits, so they run in turn.
-TEST_SUITES := test-unit test-conformance test-scenarios test-differential
+TEST_SUITES := test-unit test-sim test-conformance test-loader test-scenarios test-differential
 
 .PHONY: test
 test:

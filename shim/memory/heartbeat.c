@@ -20,6 +20,7 @@
 static pthread_mutex_t joining = PTHREAD_MUTEX_INITIALIZER;
 static _Atomic bool joined, needs_keeper;
 static struct ledger_seat seat;
+static int64_t reseated_at;
 
 static enum process_state state_of(const struct tally *total) {
     if (election_parked)
@@ -93,11 +94,13 @@ static void publish(const struct directory *directory) {
     struct failure failure;
     describe(&row, directory);
     enum ledger_outcome outcome = LEDGER_FAILED;
-    if (lock_is_current(&seat.lock, directory))
+    if (lock_is_current(&seat.lock, directory)) {
         outcome = ledger_write(&seat, directory, &row, &failure);
-    else if (ledger_claim(&seat, directory, &failure) &&
-             ledger_write(&seat, directory, &row, &failure) != LEDGER_FAILED)
+    } else if (ledger_claim(&seat, directory, &failure) &&
+               ledger_write(&seat, directory, &row, &failure) != LEDGER_FAILED) {
         outcome = LEDGER_REPAIRED;
+        reseated_at = clock_now();
+    }
     if (outcome == LEDGER_REPAIRED)
         fail(&failure, "the ledger in %s was deleted or damaged, and is written anew",
              directory->path);
@@ -140,7 +143,9 @@ static void keep_keeper(void) {
     const uint64_t keeper = client_keeper();
     if (needs_keeper && known && !mourned && (!answered || keeper != known)) {
         struct failure loss = client_last_loss();
-        log_warn("%s; shared memory stays valid, and is committed again when a keeper is back",
+        /* A keeper can go with its directory, and that has been reported. */
+        log_line(reseated_at && clock_now() - reseated_at < ONE_ACCIDENT ? LOG_DEBUG : LOG_WARN,
+                 "%s; shared memory stays valid, and is committed again when a keeper is back",
                  loss.text[0] ? loss.text : "the keeper was replaced");
         mourned = true;
     }
