@@ -82,6 +82,7 @@ static void add_graph(struct uses *uses, CUgraph graph, const void *owner, int d
     CUgraphNode *nodes = listed && count ? calloc(count, sizeof(CUgraphNode)) : NULL;
     listed = listed && (!count || (nodes && !driver.cuGraphGetNodes(graph, nodes, &count)));
     uses->opaque |= !listed;
+    uses->starved |= count && !nodes;
     for (size_t i = 0; listed && nodes && i < count; i++) {
         union node_description space = {0};
         struct node_work work = describe_node(nodes[i], &space);
@@ -126,7 +127,7 @@ void memory_graph_built(CUgraphExec executable, CUgraph graph, bool is_update) {
     if (record) {
         record->epoch = 0;
         record->uses.count = 0;
-        record->uses.opaque = false;
+        record->uses.opaque = record->uses.starved = false;
         record->updated = is_update;
         record->switched &= is_update;
         add_graph(&record->uses, graph, NULL, 0);

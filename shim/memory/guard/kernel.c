@@ -35,38 +35,37 @@ static bool is_library_kernel(CUfunction function) {
             driver.cuKernelGetParamInfo((CUkernel)function, 0, &offset, &size) == CUDA_SUCCESS);
 }
 
-static bool add_parameter(struct kernel *kernel, size_t index, size_t offset, size_t size) {
+static CUresult add_parameter(struct kernel *kernel, size_t index, size_t offset, size_t size) {
     const size_t first = howmany(offset, WORD), end = (offset + size) / WORD;
     if (offset + size > LARGEST_ARGUMENTS)
-        return false;
+        return CUDA_ERROR_NOT_SUPPORTED;
     kernel->id = digest_extend(kernel->id, (size_t[]){offset, size}, 2 * sizeof(size_t));
     if (end <= first)
-        return true;
+        return CUDA_SUCCESS;
     struct parameter *grown =
         realloc(kernel->parameters, (kernel->parameter_count + 1U) * sizeof *grown);
     if (!grown)
-        return false;
+        return CUDA_ERROR_OUT_OF_MEMORY;
     kernel->parameters = grown;
     grown[kernel->parameter_count++] =
         (struct parameter){(uint16_t)index, (uint16_t)(first * WORD - offset), (uint16_t)first,
                            (uint16_t)(end - first)};
     kernel->word_count = (uint16_t)MAX(kernel->word_count, end);
-    return true;
+    return CUDA_SUCCESS;
 }
 
 /* There is no count before CUDA 13.2: the index is raised until the driver refuses it. */
-static bool read_layout(struct kernel *kernel, CUfunction function, bool from_library) {
-    for (size_t index = 0; index < LARGEST_ARGUMENTS; index++) {
+static CUresult read_layout(struct kernel *kernel, CUfunction function, bool from_library) {
+    CUresult result = CUDA_SUCCESS;
+    for (size_t index = 0; index < LARGEST_ARGUMENTS && result == CUDA_SUCCESS; index++) {
         size_t offset = 0, size = 0;
-        CUresult result =
-            from_library ? driver.cuKernelGetParamInfo((CUkernel)function, index, &offset, &size)
-                         : driver.cuFuncGetParamInfo(function, index, &offset, &size);
-        if (result != CUDA_SUCCESS)
-            return result == CUDA_ERROR_INVALID_VALUE;
-        if (!add_parameter(kernel, index, offset, size))
-            return false;
+        result = from_library
+                     ? driver.cuKernelGetParamInfo((CUkernel)function, index, &offset, &size)
+                     : driver.cuFuncGetParamInfo(function, index, &offset, &size);
+        if (result == CUDA_SUCCESS)
+            result = add_parameter(kernel, index, offset, size);
     }
-    return false;
+    return result == CUDA_ERROR_INVALID_VALUE ? CUDA_SUCCESS : result;
 }
 
 static bool read_identity(struct kernel *kernel, CUfunction function, bool from_library) {
@@ -94,8 +93,8 @@ static bool read_identity(struct kernel *kernel, CUfunction function, bool from_
 static struct kernel *describe(CUfunction function) {
     struct kernel draft = {0}, *kernel = NULL;
     const bool from_library = is_library_kernel(function);
-    if (read_layout(&draft, function, from_library) &&
-        read_identity(&draft, function, from_library))
+    const CUresult result = read_layout(&draft, function, from_library);
+    if (result == CUDA_SUCCESS && read_identity(&draft, function, from_library))
         draft.slots = calloc(draft.word_count + 1U, sizeof *draft.slots);
     if (draft.slots)
         kernel = table_obtain(&kernels, &draft.id, sizeof draft.id, sizeof draft);
@@ -107,21 +106,23 @@ static struct kernel *describe(CUfunction function) {
         free((void *)draft.slots);
         free(draft.name);
     }
-    return kernel;
+    return result == CUDA_SUCCESS || result == CUDA_ERROR_OUT_OF_MEMORY ? kernel : &opaque_kernel;
 }
 
 struct kernel *kernel_of(CUfunction function) {
-    if (!function)
-        return &opaque_kernel;
-    struct kernel *kernel = handle_map_get(&kernels_by_handle, function);
+    struct kernel *kernel =
+        function ? handle_map_get(&kernels_by_handle, function) : &opaque_kernel;
     if (kernel)
         return kernel;
-    const bool guarded = settings.guard && driver.cuFuncGetParamInfo;
-    kernel = guarded ? describe(function) : &opaque_kernel;
-    /* A failure is not remembered: it may pass, and the handle may be one that is not valid yet. */
+    kernel = &opaque_kernel;
+    /* The answer is kept, so a refusal that may be a passing one is not taken at once. */
+    for (int tries = 0;
+         tries < 2 && kernel == &opaque_kernel && settings.guard && driver.cuFuncGetParamInfo;
+         tries++)
+        kernel = describe(function);
     if (kernel)
         handle_map_set(&kernels_by_handle, function, kernel);
-    return kernel ? kernel : &opaque_kernel;
+    return kernel;
 }
 
 void kernel_forget_handles(void) {

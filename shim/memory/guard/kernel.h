@@ -8,8 +8,7 @@
 #include "shim/base/table.h"
 #include "shim/memory/allocation.h"
 #include "shim/memory/guard/handle_map.h"
-
-#define WORD sizeof(CUdeviceptr)
+#include "shim/memory/guard/words.h"
 
 enum slot_state {
     SLOT_UNKNOWN,
@@ -38,7 +37,7 @@ struct kernel {
 
 extern struct handle_map kernels_by_handle;
 
-/* Never NULL: what cannot be described is opaque. */
+/* NULL without memory. */
 struct kernel *kernel_of(CUfunction function);
 
 /* Handles may come to mean other kernels. */
@@ -54,29 +53,22 @@ const char *kernel_packed_arguments(void **extra, size_t *size);
 /* Returns false to stop the scan. */
 typedef bool pointer_visitor(void *argument, uint16_t word, CUdeviceptr address);
 
-/* Vectorises: few of the words in a large structure are our addresses, and mostly none. */
-static inline bool words_touch_arena(const char *bytes, size_t count) {
-    const uint64_t base = arena.base;
-    const unsigned shift = arena.size_shift;
-    uint64_t borrows = 0;
-    for (size_t i = 0; i < count; i++) {
-        uint64_t word;
-        memcpy(&word, bytes + i * WORD, WORD);
-        borrows |= ((word - base) >> shift) - 1;
-    }
-    return borrows >> 63;
-}
-
 __attribute__((always_inline)) static inline bool
 scan_words(const char *bytes, size_t first, size_t count, pointer_visitor *visit, void *argument) {
-    const size_t block = 32;
-    for (size_t i = 0; i < count; i++) {
-        while (i % block == 0 && count - i > block && !words_touch_arena(bytes + i * WORD, block))
-            i += block;
-        CUdeviceptr address;
-        memcpy(&address, bytes + i * WORD, WORD);
-        if (arena_contains(address) && !visit(argument, (uint16_t)(first + i), address))
-            return false;
+    CUdeviceptr address;
+    if (LIKELY(count == 1)) {
+        memcpy(&address, bytes, WORD);
+        return !arena_contains(address) || visit(argument, (uint16_t)first, address);
+    }
+    for (size_t done = 0; done < count; done += WORDS_AT_ONCE) {
+        uint64_t found = words_in_range(bytes + done * WORD, MIN(count - done, WORDS_AT_ONCE),
+                                        arena.base, arena.size_shift);
+        for (; found; found &= found - 1) {
+            const size_t index = done + (size_t)__builtin_ctzll(found);
+            memcpy(&address, bytes + index * WORD, WORD);
+            if (!visit(argument, (uint16_t)(first + index), address))
+                return false;
+        }
     }
     return true;
 }

@@ -20,7 +20,7 @@ static void append(struct uses *uses, struct use use) {
     if (uses->count == uses->capacity) {
         size_t capacity = MAX(16, 2 * uses->capacity);
         struct use *grown = realloc(uses->items, capacity * sizeof *grown);
-        uses->opaque |= !grown;
+        uses->starved |= !grown;
         if (!grown)
             return;
         uses->items = grown;
@@ -51,6 +51,9 @@ void uses_add(struct uses *uses, const struct node_work *work, const void *node)
     if (!work->function)
         return;
     struct collection collection = {uses, kernel_of(work->function), node, uses->count};
+    uses->starved |= !collection.kernel;
+    if (!collection.kernel)
+        return;
     uses->opaque |= collection.kernel->opaque;
     kernel_scan(collection.kernel, work->parameters, work->extra, collect, &collection);
 }
@@ -120,6 +123,8 @@ static CUresult realise_everything(void) {
 }
 
 CUresult uses_enforce(const struct uses *uses, struct call *call, bool last) {
+    if (uses->starved)
+        return CUDA_ERROR_OUT_OF_MEMORY;
     CUresult result = arrival_flush();
     /* Without room for all of it, what the launch points to is what matters. */
     if (result == CUDA_ERROR_OUT_OF_MEMORY && last && !uses->opaque) {

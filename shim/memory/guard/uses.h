@@ -16,7 +16,8 @@ struct use {
 struct uses {
     struct use *items;
     size_t count, capacity;
-    bool opaque; /* there may be more */
+    bool opaque;  /* there may be more, which the driver does not tell */
+    bool starved; /* there are more, which found no host memory */
 };
 
 /* Adds all of `work` but its child graph. */
