@@ -1,0 +1,26 @@
+# libFuzzer targets for the parsers. Each first replays its folder in corpus/, which is where a
+# finding is kept. `make fuzz-plan FUZZ_SECONDS=600` runs one.
+FUZZERS := $(basename $(notdir $(wildcard tests/fuzz/*.c)))
+FUZZ_BUILD := $(BUILD)/fuzz
+FUZZ_SECONDS ?= 60
+FUZZ_CFLAGS := -O1 -g -fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all
+
+.PHONY: fuzz fuzz-programs $(FUZZERS:%=fuzz-%)
+fuzz: $(FUZZERS:%=fuzz-%)
+
+fuzz-programs:
+	$(MAKE) --no-print-directory BUILD=$(FUZZ_BUILD) CC=clang CFLAGS='$(FUZZ_CFLAGS)' \
+		$(FUZZERS:%=$(FUZZ_BUILD)/bin/fuzz-%)
+
+# What a run discovers stays in the build folder, for the next one to go on from.
+$(FUZZERS:%=fuzz-%): fuzz-%: fuzz-programs
+	@mkdir -p $(FUZZ_BUILD)/corpus/$*
+	$(FUZZ_BUILD)/bin/fuzz-$* -max_total_time=$(FUZZ_SECONDS) -timeout=20 -max_len=8192 \
+		-close_fd_mask=3 -verbosity=0 -print_funcs=0 -print_final_stats=1 \
+		-artifact_prefix=$(FUZZ_BUILD)/$*- \
+		$(FUZZ_BUILD)/corpus/$* tests/fuzz/corpus/$*
+
+$(FUZZERS:%=$(BUILD)/bin/fuzz-%): $(BUILD)/bin/fuzz-%: $(BUILD)/obj/tests/fuzz/%.o \
+		$(BUILD)/obj/libproduct.a
+	@mkdir -p $(@D)
+	$(CC) -pthread $(CFLAGS) -fsanitize=fuzzer $(LDFLAGS) $^ $(COMMAND_LIBS) -ldl -o $@
