@@ -5,6 +5,10 @@
 #include "shim/cli/snapshot.h"
 
 #define POLL_PERIOD 25
+/* A row says this while its process has no keeper, and for up to one beat after it has found one.
+ */
+#define NO_KEEPER UINT64_MAX
+#define LEDGER_LAG (SECOND / 2)
 #define DEFAULT_TIMEOUT (120 * SECOND)
 
 static const struct cli_option options[] = {
@@ -22,9 +26,10 @@ static bool has_committed(const struct ledger_row *row, uint64_t request) {
            !(row->state == PROCESS_PRIVATE && row->trouble[0]);
 }
 
-static bool any_pending(const struct snapshot *snapshot, uint64_t request) {
+static bool any_pending(const struct snapshot *snapshot, uint64_t request, int64_t waited) {
     for (size_t i = 0; i < snapshot->process_count; i++)
-        if (is_pending(&snapshot->processes[i], request))
+        if (is_pending(&snapshot->processes[i], request) ||
+            (snapshot->processes[i].commits_done == NO_KEEPER && waited < LEDGER_LAG))
             return true;
     return snapshot->unreadable_rows;
 }
@@ -67,11 +72,12 @@ static int commit(struct cli_arguments *arguments) {
         cli_die("%s", failure.text);
 
     uint64_t request = message.body.pong.commit_requests;
-    int64_t deadline = clock_now() + timeout;
+    int64_t start = clock_now();
     struct snapshot snapshot;
     for (;;) {
         snapshot_take_processes(&snapshot, &session.directory);
-        if (!any_pending(&snapshot, request) || clock_now() >= deadline)
+        int64_t waited = clock_now() - start;
+        if (!any_pending(&snapshot, request, waited) || waited >= timeout)
             break;
         snapshot_finish(&snapshot);
         if (session_has_ended(&session))

@@ -49,8 +49,7 @@ def test_the_debian_package(host, demo):
 def test_a_build_from_a_git_url(host, demo):
     clone, prefix = host.root / "clone", host.root / "local"
     host.run("git", "clone", "--quiet", f"file://{ROOT}", clone, preload=False)
-    headers = [f"CUDA_ROOT={os.environ['CUDA_ROOT']}"] if "CUDA_ROOT" in os.environ else []
-    make(host, clone, f"-j{os.cpu_count()}", "install", f"PREFIX={prefix}", *headers, timeout=800)
+    make(host, clone, f"-j{os.cpu_count()}", "setup", "install", f"PREFIX={prefix}", timeout=800)
     shutil.rmtree(clone)
     assert_installed(host, demo, prefix)
 

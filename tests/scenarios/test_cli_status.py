@@ -104,7 +104,9 @@ def test_commit_shares_a_model_that_is_too_small_to_be_shared_by_itself(host):
 
 def test_commit_gives_up_on_a_process_that_is_stopped(host):
     worker = host.replica(WEIGHTS)
+    host.wait_row(worker, state="ready")
     worker.signal(signal.SIGSTOP)
+    worker.wait_stopped()
     commit = host.cli("commit", "--timeout", 0.3, check=False)
     assert commit.returncode == 1 and str(worker.pid) in commit.stderr
 

@@ -1,6 +1,7 @@
 """The traces that the library writes, and what `report` predicts from them."""
 
 import json
+import re
 
 import pytest
 from harness import EXTENT, GIB, KIB, MIB, CudaError, Weights, wait_until
@@ -93,6 +94,9 @@ def test_lines_stay_whole_across_processes_threads_and_kills(host):
         address = worker.allocate(4 * MIB)
         for thread in ("one", "two"):
             worker.on(thread).start.run(write_for_ever, address)
+    for worker in workers:
+        line = re.compile(f'"pid":{worker.pid},[^\n]*"copy"')
+        wait_until(lambda line=line: line.search(path.read_text()), f"{worker} to write")
     size = path.stat().st_size
     wait_until(lambda: path.stat().st_size > size + MIB, "the trace to grow")
     for worker in workers:
