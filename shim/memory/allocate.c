@@ -29,13 +29,20 @@ static CUresult create(void *argument, bool last) {
     struct request *request = argument;
     struct device *device = request->device;
     const size_t rounded = roundup(request->size, arena.page_size);
+    /* First, because it also finds a context that has faulted, where a deferred allocation would
+     * not. */
+    size_t free_bytes = 0;
+    CUresult result = driver.cuMemGetInfo(&free_bytes, &(size_t){0});
+    if (result != CUDA_SUCCESS)
+        return result;
     const bool predicted = is_predicted(request);
     /* Nobody can tell yet whether it is for weights, which the limit does not count. */
     const bool provisional = !predicted && rounded > tally_headroom(device, COUNT_UNWRITTEN);
     if (provisional && !core.loading)
         return last ? tally_refuse(device, rounded) : CUDA_ERROR_OUT_OF_MEMORY;
     /* Checked as a whole, so that nothing is evicted for an allocation that cannot succeed. */
-    for (struct pressure pressure = {0}; !predicted && !device_has_room(device, rounded);)
+    for (struct pressure pressure = {0};
+         !predicted && rounded > free_bytes && !device_has_room(device, rounded);)
         if (!pressure_relieve(&pressure, device, rounded))
             return CUDA_ERROR_OUT_OF_MEMORY;
 
@@ -45,7 +52,7 @@ static CUresult create(void *argument, bool last) {
     allocation->stream_pool = request->stream_pool;
     allocation->provisional = predicted || provisional;
     allocation_set_predicted(allocation, predicted);
-    CUresult result = allocation->provisional ? CUDA_SUCCESS : backing_realise_all(allocation);
+    result = allocation->provisional ? CUDA_SUCCESS : backing_realise_all(allocation);
     if (result != CUDA_SUCCESS) {
         release_now(allocation);
         return result;
