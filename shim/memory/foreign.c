@@ -58,7 +58,12 @@ static const struct {
 };
 
 static struct table listings;
-static _Atomic size_t listing_count;
+/* How many listings have a key of each hash, so that most frees of other memory need no lock. */
+static _Atomic uint32_t listing_counts[1 << 10];
+
+static _Atomic uint32_t *listing_count(uint64_t value) {
+    return &listing_counts[value * UINT64_C(0x9e3779b97f4a7c15) >> (64 - 10)];
+}
 
 static bool is_notable(enum foreign_kind kind, size_t size) {
     return size >= SMALLEST_MANAGED || kind == FOREIGN_VMM;
@@ -82,6 +87,7 @@ static void release(struct foreign *memory) {
 }
 
 static void list(enum key_space space, uint64_t value, struct foreign *memory, size_t count) {
+    const size_t before = table_count(&listings);
     struct listing *listing =
         table_obtain(&listings, (uint64_t[]){space, value}, 2 * sizeof value, sizeof *listing);
     if (!listing)
@@ -91,14 +97,14 @@ static void list(enum key_space space, uint64_t value, struct foreign *memory, s
     release(listing->memory); /* freed where no hook saw it */
     listing->memory = memory;
     listing->count = count;
-    listing_count = table_count(&listings);
+    *listing_count(value) += table_count(&listings) > before;
 }
 
 /* The caller gets the listing's reference. */
 static struct foreign *unlist(struct listing *listing) {
     struct foreign *memory = listing->memory;
+    --*listing_count(listing->key[1]);
     table_delete(&listings, listing);
-    listing_count = table_count(&listings);
     return memory;
 }
 
@@ -175,7 +181,7 @@ CUresult memory_after_foreign(struct attempt *attempt, enum foreign_kind kind, u
 struct foreign *memory_take_foreign(enum foreign_kind kind, uint64_t key) {
     if (UNLIKELY(trace_enabled) && key && kinds[kind].name)
         trace_write("free", "\"address\":%" PRIu64, key);
-    if (LIKELY(!listing_count))
+    if (LIKELY(!*listing_count(key)))
         return NULL;
     SLOW_PATH_SCOPE;
     core_lock_for_reading();
