@@ -35,13 +35,18 @@ void core_unlock_for_reading(void) {
     pthread_mutex_unlock(&lock.mutex);
 }
 
+static THREAD_LOCAL bool relaxed_by_us;
+
 CUstreamCaptureMode core_relax_capture_mode(void) {
     CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
-    driver.cuThreadExchangeStreamCaptureMode(&mode);
+    if (!relaxed_by_us)
+        driver.cuThreadExchangeStreamCaptureMode(&mode);
+    relaxed_by_us |= mode != CU_STREAM_CAPTURE_MODE_RELAXED;
     return mode;
 }
 
 void core_restore_capture_mode(CUstreamCaptureMode mode) {
+    relaxed_by_us &= mode == CU_STREAM_CAPTURE_MODE_RELAXED;
     if (mode != CU_STREAM_CAPTURE_MODE_RELAXED)
         driver.cuThreadExchangeStreamCaptureMode(&mode);
 }

@@ -19,8 +19,9 @@ struct upload {
     uint64_t serial;
     size_t offset;
     uint32_t first, end; /* the pages that it touches */
-    uint32_t next;       /* the first of them that has not been dealt with */
+    uint32_t next, stop; /* those of them that are being absorbed */
     bool meets_deferred;
+    bool opens_last_page; /* it is the first to write there, and leaves some of it unwritten */
     /* The whole pages that were blank when it began lie in this run. */
     uint32_t hashed_first;
     struct hashing hashing;
@@ -88,12 +89,14 @@ static struct upload *plan(struct host_copy copy) {
             draft.hashing.count = index + 1 - draft.hashed_first;
         }
     }
+    draft.opens_last_page =
+        allocation->pages[draft.end - 1].state == PAGE_BLANK &&
+        piece_in(&draft, draft.end - 1).size < page_payload(allocation, draft.end - 1);
     struct upload *upload =
         any_first ? calloc(1, sizeof *upload + draft.hashing.count * sizeof *upload->facts) : NULL;
     if (!upload)
         return NULL;
     *upload = draft;
-    upload->next = draft.first;
     upload->hashing.facts = upload->facts;
     if (draft.hashing.count)
         upload->hashing.bytes = source_of(upload, draft.hashed_first);
@@ -136,38 +139,57 @@ static CUresult take_page(struct upload *upload, uint32_t index, bool final, boo
 }
 
 /* The program's stream is idle, so the copies that cannot be skipped may as well go on ours. */
+static CUresult copy_piece(const struct upload *upload, uint32_t index, CUstream *stream) {
+    const struct piece piece = piece_in(upload, index);
+    CUstream ours = *stream;
+    CUresult result = ours ? CUDA_SUCCESS : device_begin_work(upload->allocation->device, &ours);
+    if (result != CUDA_SUCCESS)
+        return result;
+    *stream = ours;
+    return driver.cuMemcpyHtoDAsync(page_address(upload->allocation, index) + piece.offset,
+                                    source_of(upload, index), piece.size, ours);
+}
+
 static CUresult absorb_cell(void *argument, bool last) {
     (void)last;
     struct upload *upload = argument;
     struct allocation *allocation = upload->allocation;
     if (is_gone(upload))
         return CUDA_ERROR_INVALID_VALUE;
-    CUstream stream = NULL;
-    CUresult result = device_begin_work(allocation->device, &stream);
-    if (result != CUDA_SUCCESS)
-        return result;
-    const uint32_t end = MIN(upload->end, cell_end(allocation, upload->next));
+    CUstream stream = NULL; /* until a page needs a copy */
+    CUresult result = CUDA_SUCCESS;
+    const uint32_t end = MIN(upload->stop, cell_end(allocation, upload->next));
     while (upload->next < end && result == CUDA_SUCCESS) {
-        const uint32_t index = upload->next;
-        const struct piece piece = piece_in(upload, index);
         bool absorbed = false;
-        result = take_page(upload, index, true, &absorbed);
+        result = take_page(upload, upload->next, true, &absorbed);
         if (result == CUDA_SUCCESS && !absorbed)
-            result = driver.cuMemcpyHtoDAsync(page_address(allocation, index) + piece.offset,
-                                              source_of(upload, index), piece.size, stream);
+            result = copy_piece(upload, upload->next, &stream);
         upload->next += result == CUDA_SUCCESS;
     }
     request_flush_releases();
-    return device_end_work(stream, result);
+    return stream ? device_end_work(stream, result) : result;
 }
 
+static CUresult absorb_pages(struct upload *upload, uint32_t first, uint32_t end) {
+    CUresult result = CUDA_SUCCESS;
+    for (upload->next = first, upload->stop = end; upload->next < end && result == CUDA_SUCCESS;)
+        result = slow_path(NULL, absorb_cell, upload);
+    return result;
+}
+
+/* The edges need none of the digests, so they go first, while other threads work those out. */
 static CUresult absorb(struct upload *upload) {
+    const bool hashes = upload->hashing.count > 0;
+    const uint32_t first = hashes ? upload->hashed_first : upload->end;
+    const uint32_t end = upload->end - (hashes && upload->opens_last_page);
     hashing_begin(&upload->hashing);
+    CUresult result = absorb_pages(upload, upload->first, first);
+    if (result == CUDA_SUCCESS)
+        result = absorb_pages(upload, end, upload->end);
     hashing_end(&upload->hashing);
     recall_teach(upload->origin, &upload->hashing);
-    CUresult result = CUDA_SUCCESS;
-    while (upload->next < upload->end && result == CUDA_SUCCESS)
-        result = slow_path(NULL, absorb_cell, upload);
+    if (result == CUDA_SUCCESS)
+        result = absorb_pages(upload, first, end);
     return result == CUDA_SUCCESS ? MEMORY_DONE : result;
 }
 
@@ -229,9 +251,12 @@ static CUresult upload_slowly(struct call *call, struct host_copy copy) {
         return access_before(call, spans_of_list(both, LENGTH(both)), copy.stream);
     }
     core.uploads_in_flight++;
+    /* Once, and not each time that the lock is taken. */
+    const CUstreamCaptureMode mode = core_relax_capture_mode();
     const bool absorbs = upload->meets_deferred && source_await_final(copy);
     upload->origin = recall_facts(&upload->hashing);
     CUresult result = absorbs ? absorb(upload) : slow_path(call, make_way, upload);
+    core_restore_capture_mode(mode);
     if (result == CUDA_SUCCESS) {
         hashing_begin(&upload->hashing);
         call->upload = upload;
