@@ -5,7 +5,9 @@
 
 #include "shim/memory/core.h"
 
-#define LANES 64
+/* The first threads get a lane each, and all later ones share the rest. */
+#define OWN_LANES 96
+#define LANES 128
 #define COURTESY 10
 #define SPINS 200
 
@@ -13,12 +15,16 @@ _Atomic bool gate_closed;
 THREAD_LOCAL struct gate_lane *gate_own_lane;
 
 static struct gate_lane lanes[LANES];
-static _Atomic unsigned lanes_given, waiters;
+static _Atomic uint64_t lanes_given;
+static _Atomic unsigned waiters;
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t opened = PTHREAD_COND_INITIALIZER;
 
 struct gate_lane *gate_choose_lane(void) {
-    gate_own_lane = &lanes[lanes_given++ % LANES];
+    const uint64_t turn = lanes_given++;
+    gate_own_lane = &lanes[turn < OWN_LANES ? turn : OWN_LANES + turn % (LANES - OWN_LANES)];
+    if (turn < OWN_LANES)
+        gate_own_lane->has_one_thread = true;
     return gate_own_lane;
 }
 

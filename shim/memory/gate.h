@@ -13,6 +13,7 @@
 /* A cache line of its own, so that threads which launch side by side do not slow each other. */
 struct gate_lane {
     _Alignas(128) _Atomic uint32_t inside;
+    bool has_one_thread;
 };
 
 extern _Atomic bool gate_closed;
@@ -31,7 +32,13 @@ static inline struct gate_lane *gate_enter(void) {
 }
 
 static inline void gate_leave(struct gate_lane *lane) {
-    atomic_fetch_sub_explicit(&lane->inside, 1, memory_order_release);
+    /* A plain store takes a fraction of the time of an atomic subtraction. */
+    if (LIKELY(lane->has_one_thread))
+        atomic_store_explicit(&lane->inside,
+                              atomic_load_explicit(&lane->inside, memory_order_relaxed) - 1,
+                              memory_order_release);
+    else
+        atomic_fetch_sub_explicit(&lane->inside, 1, memory_order_release);
 }
 
 /* Returns once nobody is inside. At the deadline it opens again and fails. */

@@ -28,6 +28,18 @@ static CUresult prepare(void *argument, bool last) {
     return result;
 }
 
+/* Out of line, so that the steady state sets up none of this. */
+__attribute__((noinline)) static CUresult launch_slowly(struct call *call, CUfunction function,
+                                                        void **parameters, void **extra,
+                                                        CUstream stream) {
+    /* A launch that is only recorded is dealt with when its graph is launched. */
+    if (capture_records(stream))
+        return CUDA_SUCCESS;
+    struct launch launch = {
+        .call = call, .work = {.function = function, .parameters = parameters, .extra = extra}};
+    return slow_path(call, prepare, &launch);
+}
+
 CUresult memory_before_launch(struct call *call, CUfunction function, void **parameters,
                               void **extra, CUstream stream) {
     if (!arena.size)
@@ -39,12 +51,7 @@ CUresult memory_before_launch(struct call *call, CUfunction function, void **par
         (UNLIKELY(kernel->opaque) ? !core.absent_pages
                                   : kernel_scan(kernel, parameters, extra, is_harmless, kernel)))
         return CUDA_SUCCESS;
-    /* A launch that is only recorded is dealt with when its graph is launched. */
-    if (capture_records(stream))
-        return CUDA_SUCCESS;
-    struct launch launch = {
-        .call = call, .work = {.function = function, .parameters = parameters, .extra = extra}};
-    return slow_path(call, prepare, &launch);
+    return launch_slowly(call, function, parameters, extra, stream);
 }
 
 /* Such calls are long deprecated, so they do without a fast path. */
