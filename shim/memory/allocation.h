@@ -44,6 +44,7 @@ struct allocation {
     bool chosen;    /* by the running settle */
     bool left_over; /* the last one did not share all its weights */
     bool stalled;   /* and that was for a reason that may pass by itself */
+    bool postponed; /* it kept some for the end of the load */
     uint64_t uploaded_bytes;
     int64_t uploaded_at; /* or when it was made */
     uint64_t launch_era; /* of its first upload */

@@ -18,7 +18,7 @@
 typedef CUresult walk_step(struct allocation *allocation, uint32_t *page);
 
 static pthread_mutex_t settling = PTHREAD_MUTEX_INITIALIZER;
-static bool burst_is_worth_it;
+static struct share_terms terms;
 
 bool settle_is_wanted(const struct allocation *allocation, int64_t now) {
     return allocation->life == ALLOCATION_LIVE &&
@@ -40,6 +40,8 @@ static bool has_work(const struct allocation *allocation, enum settle_kind kind)
         return false;
     if (kind == SETTLE_RETRY)
         return allocation->stalled;
+    if (allocation->postponed && (kind == SETTLE_FINISH || kind == SETTLE_COMMIT))
+        return true;
     return settle_is_wanted(allocation, kind >= SETTLE_ON_DEMAND ? FOREVER : clock_now());
 }
 
@@ -129,8 +131,10 @@ static bool has_been_shared(const struct allocation *allocation) {
 static CUresult share(struct allocation *allocation, uint32_t *next) {
     const uint32_t first = *next;
     *next = cell_end(allocation, first);
-    return share_cell(allocation, first,
-                      burst_is_worth_it || allocation->marked || has_been_shared(allocation));
+    struct share_terms own = terms;
+    own.worth_committing =
+        terms.worth_committing || allocation->marked || has_been_shared(allocation);
+    return share_cell(allocation, first, own);
 }
 
 static uint64_t burst_bytes(void) {
@@ -151,7 +155,7 @@ static CUresult look_and_share(enum settle_kind kind) {
     drain_end();
     for (struct allocation *next = arena.allocations; next; next = next->next)
         if (next->chosen)
-            next->has_news = next->left_over = next->stalled = false;
+            next->has_news = next->left_over = next->stalled = next->postponed = false;
 
     result = walk(look);
     if (result == CUDA_SUCCESS)
@@ -162,8 +166,9 @@ static CUresult look_and_share(enum settle_kind kind) {
                 claim_rewritten(next);
         result = walk(look);
     }
-    burst_is_worth_it = kind == SETTLE_COMMIT || burst_bytes() >= SMALLEST_BURST ||
-                        (core.loading && core.has_shared);
+    terms.load_is_over = kind != SETTLE_QUIET && kind != SETTLE_ON_DEMAND;
+    terms.worth_committing = kind == SETTLE_COMMIT || burst_bytes() >= SMALLEST_BURST ||
+                             (core.loading && core.has_shared);
     if (result == CUDA_SUCCESS)
         result = walk(share);
     for (struct allocation *next = arena.allocations; next && result; next = next->next)

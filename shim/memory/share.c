@@ -155,7 +155,19 @@ static bool is_constant(struct run run) {
     return true;
 }
 
-static CUresult consider(struct run run, bool commit) {
+static bool awaits_upload(const struct page *page) {
+    return page->state == PAGE_BLANK || page->state == PAGE_PARTIAL || page->state == PAGE_ARRIVING;
+}
+
+/* Committed now, it would be cut where no other process cuts it, and could never be merged. */
+static bool may_grow(struct run run) {
+    const struct page *pages = run.allocation->pages;
+    return !pages[run.first].was_shared &&
+           ((run.first > cell_start(run.first) && awaits_upload(&pages[run.first - 1])) ||
+            (run.end < cell_end(run.allocation, run.first) && awaits_upload(&pages[run.end])));
+}
+
+static CUresult consider(struct run run, struct share_terms terms) {
     if (run.in_pool)
         return share_run(run);
     if (is_constant(run)) {
@@ -165,7 +177,9 @@ static CUresult consider(struct run run, bool commit) {
     } else if (settings.mode == MODE_READ) {
         leave_private(run, REASON_NO_MATCH);
         run.allocation->stalled |= extent_of(run)->state == EXTENT_SHARED;
-    } else if (!commit) {
+    } else if (!terms.load_is_over && may_grow(run)) {
+        run.allocation->postponed = core.activity.wants_finish = true;
+    } else if (!terms.worth_committing) {
         leave_private(run, REASON_SMALL);
     } else {
         return share_run(run);
@@ -175,7 +189,7 @@ static CUresult consider(struct run run, bool commit) {
 
 /* The pool may have cut the same bytes in other places, and then its cuts are taken. */
 static CUresult share_pages(struct allocation *allocation, uint32_t first, uint32_t end,
-                            bool commit) {
+                            struct share_terms terms) {
     struct digest digests[MAX_ITEMS] = {0};
     uint8_t marks[MAX_ITEMS];
     const uint32_t count = end - first;
@@ -193,27 +207,29 @@ static CUresult share_pages(struct allocation *allocation, uint32_t first, uint3
         for (next = i + 1; next < count && marks[next] == (in_pool ? COVER_MORE : COVER_NONE);)
             next++;
         result = consider((struct run){allocation, first + i, first + next, digests + i, in_pool},
-                          commit);
+                          terms);
     }
     return result;
 }
 
-/* A kernel that is on trial may be writing to whatever lies beyond its pointer. */
 static bool is_candidate(const struct allocation *allocation, uint32_t index) {
     const struct page *page = &allocation->pages[index];
-    return page->state == PAGE_UPLOADED && index < allocation->trials_from &&
-           !page_is_absent(page) &&
+    return page->state == PAGE_UPLOADED && !page_is_absent(page) &&
            (page->extent->state != EXTENT_SHARED || extent_is_orphan(page->extent));
 }
 
-CUresult share_cell(struct allocation *allocation, uint32_t first, bool commit) {
+CUresult share_cell(struct allocation *allocation, uint32_t first, struct share_terms terms) {
     const uint32_t last = cell_end(allocation, first);
+    /* A kernel that is on trial may be writing beyond its pointer. The settle that judges it gets
+     * the whole cell, so that the pointer leaves no cut behind. */
+    if (allocation->trials_from < last)
+        return CUDA_SUCCESS;
     CUresult result = CUDA_SUCCESS;
     for (uint32_t start = first, end = first; start < last && !result; start = ++end) {
         while (end < last && is_candidate(allocation, end))
             end++;
         if (end > start)
-            result = share_pages(allocation, start, end, commit);
+            result = share_pages(allocation, start, end, terms);
     }
     request_flush_releases();
     return result;

@@ -4,8 +4,14 @@
 
 #include "shim/memory/allocation.h"
 
-/* Shares what can be shared of the cell that starts at `first`, and gives the rest a reason.
- * Without `commit`, it only attaches what the pool has. Fails only if the GPU cannot be drained. */
-CUresult share_cell(struct allocation *allocation, uint32_t first, bool commit);
+/* They bear on what is committed. What the pool has is always attached. */
+struct share_terms {
+    bool worth_committing;
+    bool load_is_over;
+};
+
+/* Shares what can be shared of the cell that starts at `first`, and gives the rest a reason. Fails
+ * only if the GPU cannot be drained. */
+CUresult share_cell(struct allocation *allocation, uint32_t first, struct share_terms terms);
 
 #endif
