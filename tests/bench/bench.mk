@@ -1,0 +1,32 @@
+# Benchmarks. BENCH_FLAGS='--only loads' picks some, and PEER=some.so measures another preload too.
+BENCH_BUILD := $(BUILD)/tests/bench
+BENCH = BUILD=$(BUILD) PYTHONPATH=tests:$(BUILD)/python python3 -m
+
+.PHONY: bench bench-engines bench-programs
+bench-programs: all sim scenario-programs $(BUILD)/tests/gpu-info $(BENCH_BUILD)/probe \
+	$(BENCH_BUILD)/libsink.so
+
+$(call objects,tests/bench/probe/probe.c): tests/bench/probe/kernels.ptx
+$(call objects,tests/bench/probe/load.c): OBJECT_FLAGS := -O3
+
+$(BENCH_BUILD)/probe: $(call objects,$(wildcard tests/bench/probe/*.c) tests/harness/pattern.c \
+		tests/support/gpu.c tests/support/require.c) $(COMMON_ARCHIVE) | $(BUILD)/sim/libcuda.so.1
+	$(SUPPORT_LINK) $(COMMON_ARCHIVE)
+
+$(BENCH_BUILD)/libsink.so: $(call objects,tests/bench/sink.c)
+	@mkdir -p $(@D)
+	$(CC) -shared $(LDFLAGS) $^ -ldl -o $@
+
+# As for check-gpu, a built tree may have been copied to a machine with no compiler.
+ifneq ($(filter bench bench-engines,$(MAKECMDGOALS)),)
+ifeq ($(shell scripts/setup.sh probe >/dev/null && echo yes),yes)
+bench: bench-programs
+bench-engines: bench-programs $(BUILD)/tests/engines/libtorch-twins.so engine-llama engine-torch
+endif
+endif
+
+bench:
+	@$(BENCH) bench $(if $(PEER),--peer "$$PEER") $(BENCH_FLAGS)
+
+bench-engines:
+	@$(BENCH) bench --only engines $(BENCH_FLAGS)

@@ -1,0 +1,74 @@
+"""Loading a model with llama-server and with transformers, from a warm page cache."""
+
+import time
+
+from engines.host import EngineHost
+from engines.web import request
+from harness import GIB
+
+from .failover import milliseconds_until
+from .probes import PATIENCE, best, machine, probe
+from .table import Table
+
+
+def load_llama(host, model, **settings):
+    """From the start of the process until it is healthy."""
+
+    def healthy():
+        assert server.alive, f"llama-server ended with {server.returncode}: {server.stderr[-500:]}"
+        try:
+            return request(server.address, "/health")[0] == 200
+        except (FileNotFoundError, ConnectionError):
+            return False
+
+    start = time.monotonic()
+    server = host.llama_server(model=model, **settings)
+    return server, milliseconds_until(healthy, start) / 1000
+
+
+def load_transformers(host, model, **settings):
+    """from_pretrained().to("cuda"), without the imports."""
+    worker = host.torch_worker(model, **settings)
+    return worker, worker.begin("timing.load", "to").result(PATIENCE)
+
+
+def measure(options, title, load, model, files):
+    def once(host, **settings):
+        process, seconds = load(host, model, **settings)
+        process.kill()
+        return {"seconds": seconds}
+
+    def alone(**settings):
+        with machine(options, EngineHost) as host:
+            host.start_keeper()
+            return once(host, **settings)
+
+    def read(host):
+        return {"seconds": sum(probe(host, "read", f, preloads=())["seconds"] for f in files)}
+
+    times = best(options, plain=lambda: alone(preload=False), first=alone)
+    with machine(options, EngineHost) as host:
+        host.wait_settled(load(host, model, verify="file")[0])
+        times |= best(
+            options,
+            read=lambda: read(host),
+            content=lambda: once(host),
+            file=lambda: once(host, verify="file"),
+        )
+    plain, first, reading, content, file = (figures["seconds"] for figures in times.values())
+    size = sum(path.stat().st_size for path in files)
+    table = Table(f"{title}, {size / GIB:.2f} GiB")
+    table.ratio("first process, against a plain load", plain, first, 1.1)
+    table.ratio("replica, against a plain load", plain, content)
+    table.ratio("VERIFY=file, against a plain load", plain, file)
+    table.amount("one thread reading the file", 1000 * reading, None, "ms", digits=1)
+
+
+def engines(options):
+    for model in options.models:
+        if model.is_dir():
+            files = sorted(model.glob("*.safetensors"))
+            assert files, f"{model} has no .safetensors file"
+            measure(options, "transformers, the load alone", load_transformers, model, files)
+        else:
+            measure(options, "llama-server, from start to healthy", load_llama, model, [model])

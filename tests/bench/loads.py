@@ -1,0 +1,98 @@
+"""Loading a file of noise from a warm page cache, cut into the tensors of real models."""
+
+import contextlib
+import tempfile
+import time
+from collections import Counter
+from pathlib import Path
+
+from harness import BUILD, GIB, LIBRARY, MIB, wait_until
+
+from .probes import SINK, best, machine, probe, start
+from .table import Table
+
+LAYOUTS = {
+    "whole": "one copy",
+    "large": "the tensors of an 8B model in bf16",
+    "small": "the tensors of a 1.1B model in Q8_0",
+}
+AT_REST = 3.1  # seconds after its last change, from which VERIFY=file trusts a file
+
+
+@contextlib.contextmanager
+def model_file(options):
+    """Not in the usual temporary folder: a file on a tmpfs is never trusted."""
+    with tempfile.TemporaryDirectory(dir=BUILD / "tests/bench") as folder:
+        path = Path(folder) / "model"
+        with machine(options) as host:
+            probe(host, "write", path, options.size // MIB, preloads=())
+        wait_until(lambda: time.time() - path.stat().st_ctime > AT_REST, "the file to be at rest")
+        yield path
+
+
+def first_load(options, path, layout, preloads):
+    with machine(options) as host:
+        host.start_keeper()
+        return probe(host, "load", path, layout, "shared", "exit", preloads=preloads)
+
+
+def replica(options, host, path, layout, mapping="shared", **settings):
+    figures = probe(host, "load", path, layout, mapping, "exit", **settings)
+    assert figures["skipped"] == options.size, "a replica uploaded weights"
+    return figures
+
+
+def time_layout(options, host, path, layout):
+    first = best(
+        options,
+        plain=lambda: first_load(options, path, layout, ()),
+        ours=lambda: first_load(options, path, layout, (LIBRARY,)),
+    )
+    later = best(
+        options,
+        read=lambda: probe(host, "read", path, preloads=()),
+        content=lambda: replica(options, host, path, layout),
+        file=lambda: replica(options, host, path, layout, verify="file"),
+        private=lambda: replica(options, host, path, layout, "private", verify="file"),
+    )
+    plain, ours = first["plain"], first["ours"]
+    read, content, file, private = (figures["seconds"] for figures in later.values())
+    table = Table(f"Loading {options.size / GIB:g} GiB as {LAYOUTS[layout]}")
+    table.ratio("first process, against a plain load", plain["seconds"], ours["seconds"], 1.1)
+    table.ratio("  its uploads alone", plain["upload_seconds"], ours["upload_seconds"])
+    table.ratio("replica, against a plain load's uploads", plain["upload_seconds"], content, 0.4)
+    table.ratio("replica, against one thread reading", read, content, 1.0)
+    table.ratio("VERIFY=file, against one thread reading", read, file, 0.1)
+    table.ratio("  from a private mapping", read, private, 0.1)
+    return table
+
+
+def driver_calls(host, path, layout, preloads):
+    """Those that come after the allocation."""
+    counts = []
+    for uploads in (layout, "none"):
+        process, _ = start(host, "load", path, uploads, "shared", "exit", preloads=preloads)
+        counts.append(Counter(host.driver_statistics(process)["calls"]))
+    return counts[0] - counts[1]
+
+
+def count_calls(options, host, path, layout, table):
+    per_gib = GIB / options.size
+    if options.real_gpu:
+        table.absent("a replica's driver calls a GiB", "needs the simulator")
+    else:
+        plain, ours = (driver_calls(host, path, layout, p) for p in ((), (LIBRARY,)))
+        attaching = ("cuMemImportFromShareableHandle", "cuMemMap", "cuMemSetAccess")
+        totals = (per_gib * calls.total() for calls in (plain, ours))
+        table.amount("a replica's driver calls a GiB", *totals, limit=80)
+        table.amount("  those that import and map", 0, per_gib * sum(map(ours.get, attaching)))
+    requests = replica(options, host, path, layout, preloads=(LIBRARY, SINK))["requests"]
+    table.amount("a replica's requests to the keeper a GiB", 0, per_gib * requests)
+
+
+def loads(options):
+    with model_file(options) as path:
+        for layout in LAYOUTS:
+            with machine(options) as host:
+                start(host, "load", path, layout, "shared", "stay", verify="file")
+                count_calls(options, host, path, layout, time_layout(options, host, path, layout))

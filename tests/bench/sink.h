@@ -1,0 +1,19 @@
+// A preload that goes between weightpool and the driver. While it swallows calls, their time is the
+// hooks' alone, which a driver's own variation would hide. It also counts what a thread does.
+#ifndef TESTS_BENCH_SINK_H
+#define TESTS_BENCH_SINK_H
+
+#include <stdatomic.h>
+#include <stddef.h>
+
+struct sink_counts {
+    size_t locks, allocations, messages;
+};
+
+// Weak: their addresses are null without the preload.
+extern __attribute__((weak)) struct sink { _Alignas(128) atomic_bool swallows; } sink;
+
+// Of the calling thread.
+__attribute__((weak)) struct sink_counts sink_counts(void);
+
+#endif

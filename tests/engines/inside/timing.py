@@ -1,0 +1,18 @@
+"""For the benchmarks."""
+
+import time
+
+import torch
+from transformers import AutoConfig, AutoModelForCausalLM
+
+from . import model
+
+
+def load(session, how):
+    """The seconds of a load, once the model's code is imported and the GPU has a context."""
+    with torch.device("meta"):
+        AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(model.folder()))
+    torch.cuda.synchronize()
+    start = time.perf_counter()
+    model.load(session, how)
+    return time.perf_counter() - start
