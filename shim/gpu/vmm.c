@@ -97,17 +97,17 @@ CUresult vmm_unmap(CUdeviceptr address, size_t size) {
     return result == CUDA_SUCCESS ? result : driver.cuMemUnmap(address, size);
 }
 
-static CUresult grant(CUdevice device, CUdeviceptr address, size_t size, bool writable) {
-    CUmemAccessDesc access = {.location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = device},
-                              .flags = writable ? CU_MEM_ACCESS_FLAGS_PROT_READWRITE
-                                                : CU_MEM_ACCESS_FLAGS_PROT_READ};
+CUresult vmm_grant(CUdevice device, CUdeviceptr address, size_t size, CUmemAccess_flags flags) {
+    CUmemAccessDesc access = {{.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = device}, flags};
     return driver.cuMemSetAccess(address, size, &access, 1);
 }
 
 CUresult vmm_protect(const struct vmm *vmm, CUdeviceptr address, size_t size, bool writable) {
-    CUresult result = grant(vmm->device, address, size, writable);
+    const CUmemAccess_flags flags =
+        writable ? CU_MEM_ACCESS_FLAGS_PROT_READWRITE : CU_MEM_ACCESS_FLAGS_PROT_READ;
+    CUresult result = vmm_grant(vmm->device, address, size, flags);
     for (CUdevice peer = 0; peer < MAX_DEVICES && result == CUDA_SUCCESS; peer++)
         if (vmm->peers >> peer & 1)
-            result = grant(peer, address, size, writable);
+            result = vmm_grant(peer, address, size, flags);
     return result;
 }

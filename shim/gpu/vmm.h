@@ -38,7 +38,10 @@ CUresult vmm_map(const struct vmm *vmm, CUdeviceptr address, size_t size, vmm_ha
 /* Unmaps whole, adjacent mappings. */
 CUresult vmm_unmap(CUdeviceptr address, size_t size);
 
-/* Sets the access of whole, adjacent mappings, for the device and its peers. */
+/* Sets one device's access to whole, adjacent mappings. */
+CUresult vmm_grant(CUdevice device, CUdeviceptr address, size_t size, CUmemAccess_flags flags);
+
+/* The same for the device and its peers. */
 CUresult vmm_protect(const struct vmm *vmm, CUdeviceptr address, size_t size, bool writable);
 
 #endif

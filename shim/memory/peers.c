@@ -3,17 +3,21 @@
 #include "shim/memory/extent.h"
 
 /* Only the peer's page tables change, so this needs no drain. */
-static bool open_mappings(const struct device *owner, const struct device *peer) {
-    const struct vmm access = {.device = peer->ordinal};
-    bool opened = true;
+static bool set_access(const struct device *owner, const struct device *peer, bool open) {
+    bool done = true;
     for (const struct allocation *next = arena.allocations; next; next = next->next)
         for (const struct extent *extent = extent_from(next, 0, next->page_count);
              extent && next->device == owner;
-             extent = extent_from(next, extent->end, next->page_count))
+             extent = extent_from(next, extent->end, next->page_count)) {
+            CUmemAccess_flags flags = extent->state == EXTENT_PRIVATE
+                                          ? CU_MEM_ACCESS_FLAGS_PROT_READWRITE
+                                          : CU_MEM_ACCESS_FLAGS_PROT_READ;
             if (extent->state != EXTENT_HELD)
-                opened &= !vmm_protect(&access, page_address(next, extent->first),
-                                       extent_bytes(extent), extent->state == EXTENT_PRIVATE);
-    return opened;
+                done &=
+                    !vmm_grant(peer->ordinal, page_address(next, extent->first),
+                               extent_bytes(extent), open ? flags : CU_MEM_ACCESS_FLAGS_PROT_NONE);
+        }
+    return done;
 }
 
 void peers_update(void) {
@@ -26,9 +30,12 @@ void peers_update(void) {
                 driver.cuDeviceCanAccessPeer(&connected, peer->ordinal, owner->ordinal) ||
                 !connected)
                 continue;
-            if (open_mappings(owner, peer))
+            const bool opened = set_access(owner, peer, true);
+            /* A peer that keeps any access has to be counted, or a seal would leave it able to
+             * write. */
+            if (opened || !set_access(owner, peer, false))
                 owner->vmm.peers |= bit;
-            else
+            if (!opened)
                 log_warn("the driver refuses GPU %d access to memory of GPU %d; "
                          "WEIGHTPOOL_MODE=off avoids this",
                          peer->ordinal, owner->ordinal);

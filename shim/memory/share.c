@@ -126,7 +126,8 @@ static CUresult share_run(struct run run) {
         return CUDA_SUCCESS;
     }
     CUresult result = CUDA_SUCCESS;
-    if (copy || extent_of(run)->state == EXTENT_PRIVATE) {
+    /* One that is sealed already may be so only in part, after a failure of the driver. */
+    if (copy || extent_of(run)->state != EXTENT_SHARED) {
         result = drain_begin();
         if (result != CUDA_SUCCESS)
             return result;

@@ -16,13 +16,16 @@ bool source_stream_runs(CUstream stream) {
 bool source_is_upload(struct host_copy copy) {
     /* The plural form succeeds for memory that the driver does not know, and leaves zeros. */
     unsigned type = 0, managed = 0;
+    void *on_host = NULL;
     CUpointer_attribute attributes[] = {CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
-                                        CU_POINTER_ATTRIBUTE_IS_MANAGED};
+                                        CU_POINTER_ATTRIBUTE_IS_MANAGED,
+                                        CU_POINTER_ATTRIBUTE_HOST_POINTER};
+    /* Pinned memory can have a second address, which only the GPU can follow. */
     return copy.from && source_stream_runs(copy.stream) &&
            driver.cuPointerGetAttributes(LENGTH(attributes), attributes,
-                                         (void *[]){&type, &managed},
+                                         (void *[]){&type, &managed, &on_host},
                                          (uintptr_t)copy.from) == CUDA_SUCCESS &&
-           (type == 0 || type == CU_MEMORYTYPE_HOST) && !managed;
+           (type == 0 || (type == CU_MEMORYTYPE_HOST && on_host == copy.from)) && !managed;
 }
 
 static CUresult poll_briefly(CUevent event) {

@@ -146,7 +146,7 @@ static void close_due(struct allocation *allocation) {
 void trial_judge_all(void) {
     core.activity.first_trial = 0;
     for (const struct allocation *next = arena.allocations; next; next = next->next)
-        if (next->chosen)
+        if (next->chosen && next->life == ALLOCATION_LIVE) /* one that was freed was not compared */
             prove_fair(next);
     for (struct allocation *next = arena.allocations; next; next = next->next)
         if (next->trials_from != NO_PAGE)
