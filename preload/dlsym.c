@@ -43,7 +43,8 @@ __attribute__((used)) struct decision dlsym_decide(void *handle, const char *sym
         return pass_on;
     edge_bind();
     const bool searches = handle == RTLD_NEXT || handle == RTLD_DEFAULT;
-    void *found = edge_lookup(searches ? RTLD_DEFAULT : handle, symbol);
+    /* The global scope by its handle: for a library linked as we are, RTLD_DEFAULT starts here. */
+    void *found = edge_lookup(searches ? dlopen(NULL, RTLD_LAZY) : handle, symbol);
     /* Our export must not make a driver seem to be there, or newer than it is. But a library after
      * us that defines the symbol may be the one that asks for the next. */
     if (!edge_driver[id] && found == entries[id].hook) {

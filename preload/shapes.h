@@ -90,6 +90,8 @@ static inline CUstream resolve_stream(CUstream stream, bool per_thread) {
         }                                                                                          \
     result = memory_after_foreign(&attempt, kind, result == CUDA_SUCCESS ? (key) : 0, result)
 
+#define IF_ALLOWED(ours) (memory_capture_forbids_allocation() ? MEMORY_NOT_OURS : (ours))
+
 #define ALLOCATE(driver_call, ours, kind, size, key, stream)                                       \
     if ((result = (ours)) == MEMORY_NOT_OURS) {                                                    \
         struct attempt attempt = {.bytes = (size)};                                                \
@@ -111,9 +113,9 @@ static inline CUstream resolve_stream(CUstream stream, bool per_thread) {
         result = memory_foreign_freed(foreign, (driver_call));                                     \
     }
 
-#define CAPTURE(driver_call, stream)                                                               \
+#define CAPTURE(driver_call, stream, mode)                                                         \
     struct capture *capture = NULL;                                                                \
-    if ((result = memory_capture_beginning(&capture, STREAM(stream))) == CUDA_SUCCESS)             \
+    if ((result = memory_capture_beginning(&capture, STREAM(stream), mode)) == CUDA_SUCCESS)       \
     result = memory_capture_begun(capture, (driver_call))
 
 /* Changes `node` of `executable`. */

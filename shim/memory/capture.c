@@ -14,6 +14,7 @@
 struct capture {
     CUstream stream;
     CUcontext context;
+    CUstreamCaptureMode mode;
     pthread_t thread;
     struct capture *next;
 };
@@ -45,6 +46,32 @@ bool capture_records(CUstream stream) {
            (result == CUDA_SUCCESS && status != CU_STREAM_CAPTURE_STATUS_NONE);
 }
 
+static bool binds(const struct capture *capture, CUstreamCaptureMode callers_mode) {
+    if (pthread_equal(capture->thread, pthread_self()))
+        return capture->mode != CU_STREAM_CAPTURE_MODE_RELAXED;
+    return capture->mode == CU_STREAM_CAPTURE_MODE_GLOBAL &&
+           callers_mode == CU_STREAM_CAPTURE_MODE_GLOBAL;
+}
+
+bool memory_capture_forbids_allocation(void) {
+    if (LIKELY(!capture_any_open()))
+        return false;
+    const CUstreamCaptureMode mode = core_relax_capture_mode();
+    core_restore_capture_mode(mode);
+    bool forbidden = false;
+    pthread_mutex_lock(&mutex);
+    for (const struct capture *capture = captures; capture; capture = capture->next)
+        forbidden |= mode != CU_STREAM_CAPTURE_MODE_RELAXED && binds(capture, mode);
+    pthread_mutex_unlock(&mutex);
+    return forbidden;
+}
+
+/* The driver must not get our address, so it is asked about one that is nobody's. */
+bool memory_capture_refuses_free(CUdeviceptr address) {
+    return memory_owns(address) && memory_capture_forbids_allocation() &&
+           driver.cuMemFree(1) == CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+}
+
 CUresult capture_safe_synchronize(CUcontext context) {
     /* A capture that begins counts itself and then looks here, so one of us sees the other. */
     last_synchronize = clock_now();
@@ -61,12 +88,13 @@ CUresult capture_safe_synchronize(CUcontext context) {
     return gone ? CUDA_SUCCESS : result;
 }
 
-CUresult memory_capture_beginning(struct capture **capture, CUstream stream) {
+CUresult memory_capture_beginning(struct capture **capture, CUstream stream,
+                                  CUstreamCaptureMode mode) {
     SLOW_PATH_SCOPE;
     *capture = malloc(sizeof **capture);
     if (!*capture)
         return CUDA_ERROR_OUT_OF_MEMORY;
-    **capture = (struct capture){.stream = stream, .thread = pthread_self()};
+    **capture = (struct capture){.stream = stream, .mode = mode, .thread = pthread_self()};
     open_count++;
     while (synchronizing && clock_now() - last_synchronize < ENTRY_GRACE)
         clock_sleep(1);
@@ -93,19 +121,19 @@ static bool is_on(const struct capture *capture, CUstream stream) {
 
 /* The oldest goes first: another thread may have begun anew on a stream whose capture we ended. */
 static bool forget_one(CUstream stream, CUcontext context) {
-    struct capture *oldest = NULL;
+    struct capture **oldest = NULL;
     pthread_mutex_lock(&mutex);
-    for (struct capture *capture = captures; capture; capture = capture->next)
-        if (stream ? is_on(capture, stream) : capture->context == context)
-            oldest = capture;
-    bool found = oldest;
-    if (found) {
-        LL_DELETE(captures, oldest);
+    for (struct capture **link = &captures; *link; link = &(*link)->next)
+        if (stream ? is_on(*link, stream) : (*link)->context == context)
+            oldest = link;
+    if (oldest) {
+        struct capture *capture = *oldest;
+        *oldest = capture->next;
+        free(capture);
         open_count--;
     }
     pthread_mutex_unlock(&mutex);
-    free(oldest);
-    return found;
+    return oldest != NULL;
 }
 
 CUresult memory_capture_ended(CUstream stream, CUresult result) {

@@ -189,10 +189,16 @@ struct ending memory_context_ending(CUcontext context, CUdevice device);
 CUresult memory_context_ended(struct ending ending, bool certain, CUresult result);
 
 struct capture;
-CUresult memory_capture_beginning(struct capture **capture, CUstream stream);
+CUresult memory_capture_beginning(struct capture **capture, CUstream stream,
+                                  CUstreamCaptureMode mode);
 CUresult memory_capture_begun(struct capture *capture, CUresult result);
 CUresult memory_capture_ended(CUstream stream, CUresult result);
 CUresult memory_stream_destroyed(CUstream stream, CUresult result);
+
+/* Whether this thread's allocation would break the rules of an open capture. The driver gets such a
+ * call, so that it fails as it would without us. The second does the same for cuMemFree. */
+bool memory_capture_forbids_allocation(void);
+bool memory_capture_refuses_free(CUdeviceptr address);
 
 /* `module` is a CUmodule or a CUlibrary. It came from `image`, or else from the file `path`. */
 void memory_module_loaded(const void *module, const void *image, const char *path);

@@ -47,6 +47,9 @@ CUresult memory_address_range(CUdeviceptr *base, size_t *size, CUdeviceptr addre
     struct identity identity;
     if (!arena_contains(address))
         return MEMORY_NOT_OURS;
+    const CUresult has_context = driver.cuCtxGetDevice(&(CUdevice){0});
+    if (has_context != CUDA_SUCCESS)
+        return has_context;
     if (!identify(address, &identity))
         return CUDA_ERROR_NOT_FOUND;
     if (base)
