@@ -113,11 +113,12 @@ static void trace_wait(const struct election *election, const char *what, int pi
           election->ordinal, what, pid, (clock_now() - start) * 1000);
 }
 
-static enum wait_outcome await_release(const struct election *election, int which,
-                                       int64_t deadline) {
+static enum wait_outcome await_release(struct election *election, int which, int64_t deadline) {
     struct sighting seen = {.byte = writer_byte(election, which)};
     if (!is_held(&seen, false))
         return WAIT_NONE;
+    if (election->gave_up)
+        return WAIT_ABANDONED;
     const int64_t start = clock_now();
     int64_t now = start, moved = start, next_look = start + REAL_WAIT, next_report = start;
     enum wait_outcome outcome = WAIT_BRIEF;
@@ -143,6 +144,7 @@ static enum wait_outcome await_release(const struct election *election, int whic
                      now >= deadline ? "is still loading after WEIGHTPOOL_TIMEOUT"
                                      : "has shown no progress for 10 s");
             outcome = WAIT_ABANDONED;
+            election->gave_up = true;
         }
         clock_sleep(POLL_INTERVAL);
     }

@@ -19,6 +19,7 @@ struct election {
     struct gpu_id gpu;
     int ordinal;
     uint64_t first_size;
+    _Atomic bool gave_up; /* on a writer, which is then not waited for again */
     struct lock writer[WRITER_LOCKS];
     struct lock active; /* of the failover group */
 };

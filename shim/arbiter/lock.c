@@ -2,10 +2,43 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/magic.h>
+#include <pthread.h>
 #include <sys/mman.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
-#include "shim/base/descriptor.h"
+/* Three for each GPU, and a few. */
+#define MOST_KEPT_FILES 256
+
+static struct kept_descriptor kept_files[MOST_KEPT_FILES];
+static pthread_mutex_t kept_mutex = PTHREAD_MUTEX_INITIALIZER;
+
+static void drop_kept_files(void) {
+    for (size_t i = 0; i < MOST_KEPT_FILES; i++)
+        descriptor_drop(&kept_files[i]);
+}
+
+static bool mapping_keeps_lock(int file) {
+    struct statfs system;
+    return fstatfs(file, &system) == 0 &&
+           (system.f_type == TMPFS_MAGIC || system.f_type == EXT4_SUPER_MAGIC ||
+            system.f_type == XFS_SUPER_MAGIC || system.f_type == BTRFS_SUPER_MAGIC);
+}
+
+static struct kept_descriptor *keep_open(int file) {
+    static bool handles_forks;
+    struct kept_descriptor *kept = kept_files;
+    pthread_mutex_lock(&kept_mutex);
+    handles_forks = handles_forks || pthread_atfork(NULL, NULL, drop_kept_files) == 0;
+    while (kept < kept_files + MOST_KEPT_FILES && kept->number)
+        kept++;
+    if (kept == kept_files + MOST_KEPT_FILES ||
+        !descriptor_keep(kept, fcntl(file, F_DUPFD_CLOEXEC, 0)))
+        kept = NULL;
+    pthread_mutex_unlock(&kept_mutex);
+    return kept;
+}
 
 int64_t lock_byte(struct digest name) {
     return (int64_t)(name.low >> 3 | UINT64_C(1) << 61);
@@ -20,11 +53,13 @@ static bool pin(struct lock *lock, int file) {
     void *mapping = mmap(NULL, 1, PROT_NONE, MAP_SHARED, file, 0);
     if (mapping == MAP_FAILED)
         return false;
-    if (madvise(mapping, 1, MADV_DONTFORK) != 0 || fstat(file, &status) != 0) {
+    struct kept_descriptor *kept = NULL;
+    if (madvise(mapping, 1, MADV_DONTFORK) != 0 || fstat(file, &status) != 0 ||
+        (!mapping_keeps_lock(file) && !(kept = keep_open(file)))) {
         munmap(mapping, 1);
         return false;
     }
-    *lock = (struct lock){mapping, status.st_dev, status.st_ino};
+    *lock = (struct lock){mapping, status.st_dev, status.st_ino, kept};
     return true;
 }
 
@@ -62,12 +97,17 @@ enum lock_outcome lock_take(struct lock *lock, const struct directory *directory
 void lock_release(struct lock *lock) {
     if (lock->mapping)
         munmap(lock->mapping, 1);
+    if (lock->file) {
+        pthread_mutex_lock(&kept_mutex);
+        descriptor_drop(lock->file);
+        pthread_mutex_unlock(&kept_mutex);
+    }
     *lock = (struct lock){0};
 }
 
 bool lock_is_current(const struct lock *lock, const struct directory *directory) {
     struct stat status;
-    return lock->mapping &&
+    return lock->mapping && (!lock->file || descriptor_of(lock->file) >= 0) &&
            fstatat(directory->descriptor, LOCK_NAME, &status, AT_SYMLINK_NOFOLLOW) == 0 &&
            status.st_dev == lock->device && status.st_ino == lock->inode;
 }

@@ -2,11 +2,15 @@
  *
  * Each is an open-file-description lock that a mapping keeps alive. So the kernel releases it when
  * the process dies, a program that closes every descriptor does not, and a forked child, which does
- * not get the mapping, never holds it. */
+ * not get the mapping, never holds it.
+ *
+ * A stacked file system such as overlayfs maps the file beneath, which keeps no lock. There the
+ * descriptor stays open as well, and a forked child closes it. */
 #ifndef WEIGHTPOOL_ARBITER_LOCK_H
 #define WEIGHTPOOL_ARBITER_LOCK_H
 
 #include "shim/arbiter/directory.h"
+#include "shim/base/descriptor.h"
 #include "shim/base/digest.h"
 
 #define LOCK_KEEPER INT64_C(0)
@@ -17,6 +21,7 @@ struct lock {
     void *mapping;
     dev_t device;
     ino_t inode;
+    struct kept_descriptor *file; /* where the mapping is not enough */
 };
 
 enum lock_outcome {

@@ -31,11 +31,22 @@ struct launch {
     _Alignas(16) char stacks[2][STACK_SIZE];
 };
 
+static char library_path[PATH_MAX];
+
+/* Now, because dladdr needs the loader's lock, and a relative path the first working directory. */
+__attribute__((constructor)) static void note_library_path(void) {
+    int saved_errno = errno;
+    Dl_info info;
+    if (dladdr(library_path, &info) && info.dli_fname &&
+        (info.dli_fname[0] == '/' || !realpath(info.dli_fname, library_path)))
+        snprintf(library_path, sizeof library_path, "%s", info.dli_fname);
+    errno = saved_errno;
+}
+
 static bool find_command(char program[PATH_MAX], struct failure *failure) {
     static const char *const places[] = {"../bin", "."};
     char library[PATH_MAX];
-    Dl_info info;
-    if (!dladdr((void *)find_command, &info) || !realpath(info.dli_fname, library))
+    if (!realpath(library_path, library))
         return fail(failure, "cannot start a keeper: the library's own path is unknown");
     char *name = strrchr(library, '/');
     if (name)

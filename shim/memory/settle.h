@@ -21,7 +21,7 @@ CUresult settle_commit(void);
 /* Whether a quiet settle would have work in it. */
 bool settle_is_wanted(const struct allocation *allocation, int64_t now);
 
-/* Lets other processes stop waiting, although the load has not been shared. */
+/* Lets other processes stop waiting, although the load has not been shared. Needs no lock. */
 void settle_give_up(void);
 
 /* At exit: waits for the running one to stop, and lets no other begin. */

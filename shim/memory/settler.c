@@ -15,6 +15,8 @@
 #define LONGEST_RETRY (32 * SECOND)
 /* A context that has faulted fails for good. */
 #define MOST_FAILURES 3
+/* Waiters give up after 10 s without progress. Newcomers should not have to find that out each. */
+#define LONGEST_BUSY (10 * SECOND)
 #define SILENCE_BEFORE_VERDICT (3 * SECOND)
 
 struct commit_requests commit_requests;
@@ -106,7 +108,7 @@ static void serve_commit_request(void) {
 }
 
 static void *run(void *unused) {
-    int64_t rest_until = 0;
+    int64_t rest_until = 0, busy_since = 0;
     for (int failures = 0; !core.exiting; clock_sleep(TICK)) {
         serve_commit_request();
         enum settle_kind kind = SETTLE_QUIET;
@@ -122,6 +124,9 @@ static void *run(void *unused) {
         if (!due)
             continue;
         CUresult result = settle(kind);
+        busy_since = result != RESULT_BUSY ? 0 : busy_since ? busy_since : clock_now();
+        if (busy_since && clock_now() - busy_since >= LONGEST_BUSY)
+            settle_give_up();
         failures = result == CUDA_SUCCESS || result == RESULT_BUSY ? 0 : failures + 1;
         if (failures >= MOST_FAILURES && !core.exiting) {
             give_up(result);
