@@ -11,7 +11,7 @@ import struct
 from pathlib import Path
 
 import pytest
-from harness import EXTENT, MIB, CudaError, Weights, assert_stays, wait_until
+from harness import EXTENT, MIB, Weights, assert_stays, wait_until
 from harness.process import descriptors
 from harness.weights import native
 
@@ -143,7 +143,7 @@ def test_a_full_file_system(host, when):
 def leave_descriptors(gpu, spare):
     """Uses up all but a few descriptors."""
     native()
-    resource.setrlimit(resource.RLIMIT_NOFILE, (128, 128))
+    resource.setrlimit(resource.RLIMIT_NOFILE, (128, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
     taken = []
     with contextlib.suppress(OSError):
         while True:
@@ -152,17 +152,13 @@ def leave_descriptors(gpu, spare):
         os.close(number)
 
 
-@pytest.mark.parametrize("spare", [0, 1, 2, 3, 4, 6])
+# With none to spare, the driver itself cannot allocate.
+@pytest.mark.parametrize("spare", [1, 2, 3, 4, 6])
 @pytest.mark.parametrize("role", ["first", "replica"])
 def test_a_client_runs_out_of_descriptors(host, role, spare):
     if role == "replica":
         host.replica(WEIGHTS)
-    bare, worker = host.worker(preload=False), host.worker()
-    bare.run(leave_descriptors, spare)
-    try:
-        bare.load(WEIGHTS)
-    except CudaError:
-        pytest.skip("the driver itself needs more descriptors")
+    worker = host.worker()
     worker.run(leave_descriptors, spare)
     worker.verify(worker.share(WEIGHTS), WEIGHTS)
     if worker.counters().shared_bytes < WEIGHTS.size:

@@ -116,29 +116,30 @@ def test_a_keeper_of_700_gib_costs_in_proportion_to_one_of_70(host):
     assert_proportional(fill_a_keeper)
 
 
-SMALLEST_PAGE = 64 * KIB
-
-
-def load_extents(gpu, count):
-    """As many extents as a large model has, but each of one small page."""
+def use_a_huge_allocation(gpu, size):
+    """Only its end is uploaded, since hashing all of it would take minutes. The rest still has its
+    pages, its handles and its share of every settle."""
     resource.setrlimit(resource.RLIMIT_NOFILE, resource.getrlimit(resource.RLIMIT_NOFILE)[1:] * 2)
-    weights = Weights(2 * count * SMALLEST_PAGE)
-    pieces = [(offset, SMALLEST_PAGE) for offset in range(0, weights.size, 2 * SMALLEST_PAGE)]
-    gpu.verify(gpu.share(weights, pieces), weights, pieces)
-    return gpu.counters().mappings
+    address = gpu.allocate(size)
+    end = address + size - WEIGHTS.size
+    gpu.upload(end, WEIGHTS)
+    assert gpu.commit() == WEIGHTS.size
+    assert gpu.checksum(end, WEIGHTS.size) == WEIGHTS.checksum()
+    assert gpu.commit() == WEIGHTS.size
+    gpu.free(address)
 
 
-def share_as_many_extents(host, size):
-    host.configure(memory=64 * GIB, granularity=SMALLEST_PAGE, sparse=1)
+def allocate_in_two_clients(host, size):
+    host.configure(memory=1024 * GIB, sparse=1)
     costs = []
     for worker in host.workers(2):
         before = spent(worker)
-        assert worker.start.run(load_extents, size // EXTENT).result(150) == size // EXTENT
+        worker.start.run(use_a_huge_allocation, size).result(150)
         costs.append(since(before, worker))
-    assert host.pool()["extents"] == size // EXTENT
+    assert worker.counters().skipped_bytes == WEIGHTS.size
     return costs
 
 
-def test_clients_with_the_extents_of_700_gib_cost_in_proportion_to_those_of_70(host):
-    host.require_simulator("needs small pages")
-    assert_proportional(share_as_many_extents)
+def test_clients_that_allocate_700_gib_cost_in_proportion_to_those_of_70(host):
+    host.require_simulator("needs a sparse card")
+    assert_proportional(allocate_in_two_clients)

@@ -186,7 +186,9 @@ def read_by_stream(gpu, address, size):
 def read_by_device_copy(gpu, address, size):
     target = gpu.allocate(size)
     gpu.copy(target, address, size)
-    return gpu.read(target, size)
+    data = gpu.read(target, size)
+    gpu.free(target)
+    return data
 
 
 def read_by_kernel(gpu, address, size):
