@@ -52,6 +52,7 @@ struct allocation {
     uint32_t trials_from; /* the first page that has a trial, or NO_PAGE */
     uint32_t strike_page;
     int64_t struck_at;
+    struct trial *tolerated;
 
     struct allocation *prev, *next; /* by address */
 };

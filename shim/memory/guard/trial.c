@@ -8,6 +8,8 @@
 /* A slot that can never be proven would have its reach detached and shared again for ever. The
  * second time within this period, the reach stays private. */
 #define STRIKE_MEMORY (60 * SECOND)
+/* If there is no room for that, it runs on shared pages, and is left alone for this long. */
+#define TOLERANCE (STRIKE_MEMORY - 10 * SECOND)
 
 enum standing {
     TRIAL_FAIR,       /* it is proven if nothing changed */
@@ -18,7 +20,7 @@ enum standing {
 struct trial {
     struct suspect suspect;
     enum standing standing;
-    uint32_t round;
+    uint32_t round, page;
     struct trial *next;
 };
 
@@ -32,11 +34,18 @@ static bool is_due(const struct trial *trial) {
     return trial->round != core.round;
 }
 
+static bool is_of(const struct trial *trial, struct suspect suspect) {
+    return trial->suspect.kernel == suspect.kernel && trial->suspect.word == suspect.word &&
+           trial->suspect.doubtful == suspect.doubtful;
+}
+
 bool trial_is_open(const struct allocation *allocation, uint32_t index, struct suspect suspect) {
     for (const struct trial *trial = allocation->pages[index].trials; trial; trial = trial->next)
-        if (trial->suspect.kernel == suspect.kernel && trial->suspect.word == suspect.word &&
-            trial->suspect.doubtful == suspect.doubtful && !is_due(trial))
+        if (is_of(trial, suspect) && !is_due(trial))
             return true;
+    for (const struct trial *trial = allocation->tolerated; trial; trial = trial->next)
+        if (is_of(trial, suspect) && trial->page == index)
+            return clock_now() - allocation->struck_at < TOLERANCE;
     return false;
 }
 
@@ -51,7 +60,7 @@ void trial_open(struct allocation *allocation, uint32_t index, struct suspect su
         return;
     /* Only a page whose contents are known can show a write, and zeros over zeros do not show. */
     bool fair = page->state == PAGE_UPLOADED && !page->constant && !suspect.doubtful;
-    *trial = (struct trial){suspect, fair ? TRIAL_FAIR : TRIAL_UNPROVABLE, core.round, NULL};
+    *trial = (struct trial){suspect, fair ? TRIAL_FAIR : TRIAL_UNPROVABLE, core.round, index, NULL};
     LL_PREPEND(page->trials, trial);
 }
 
@@ -101,39 +110,62 @@ static void prove_fair(const struct allocation *allocation) {
                 kernel_prove(trial->suspect.kernel, trial->suspect.word);
 }
 
-static void strike(struct allocation *allocation, uint32_t index) {
+static void free_all(struct trial **list) {
+    while (*list) {
+        struct trial *trial = *list;
+        *list = trial->next;
+        free(trial);
+    }
+}
+
+/* Takes over the trials that proved nothing, of which `index` is the first page. */
+static void strike(struct allocation *allocation, uint32_t index, struct trial *struck) {
     const int64_t now = clock_now();
-    if (allocation->struck_at && now - allocation->struck_at < STRIKE_MEMORY)
-        keep_private(allocation, MAX(index, allocation->strike_page));
+    bool still_shared = false;
+    if (allocation->struck_at && now - allocation->struck_at < STRIKE_MEMORY) {
+        const uint32_t first = MAX(index, allocation->strike_page);
+        keep_private(allocation, first);
+        still_shared = page_address(allocation, first) < allocation->weights_end;
+    }
+    if (now - allocation->struck_at >= TOLERANCE)
+        free_all(&allocation->tolerated);
+    if (still_shared)
+        LL_CONCAT(allocation->tolerated, struck);
+    else
+        free_all(&struck);
     allocation->strike_page = index;
     allocation->struck_at = now;
 }
 
-static void end_trial(struct trial **link) {
+static struct trial *end_trial(struct trial **link) {
     struct trial *trial = *link;
     atomic_compare_exchange_strong(slot_of(trial), &(uint8_t){SLOT_ON_TRIAL}, SLOT_UNKNOWN);
     *link = trial->next;
-    free(trial);
+    return trial;
 }
 
 static void close_due(struct allocation *allocation) {
-    uint32_t struck = NO_PAGE, pending = NO_PAGE;
+    struct trial *struck = NULL;
+    uint32_t first_struck = NO_PAGE, pending = NO_PAGE;
     for (uint32_t index = allocation->trials_from; index < allocation->page_count; index++)
         for (struct trial **link = &allocation->pages[index].trials; *link;) {
-            const struct trial *trial = *link;
-            const enum slot_state slot = *slot_of(trial);
-            if (slot != SLOT_PROVEN && !is_due(trial)) {
+            const enum slot_state slot = *slot_of(*link);
+            if (slot != SLOT_PROVEN && !is_due(*link)) {
                 pending = MIN(pending, index);
                 link = &(*link)->next;
                 continue;
             }
+            struct trial *trial = end_trial(link);
             if (slot == SLOT_REFUTED ||
-                (slot != SLOT_PROVEN && trial->standing == TRIAL_UNPROVABLE))
-                struck = MIN(struck, index);
-            end_trial(link);
+                (slot != SLOT_PROVEN && trial->standing == TRIAL_UNPROVABLE)) {
+                first_struck = MIN(first_struck, index);
+                LL_PREPEND(struck, trial);
+            } else {
+                free(trial);
+            }
         }
-    if (struck != NO_PAGE)
-        strike(allocation, struck);
+    if (struck)
+        strike(allocation, first_struck, struck);
     allocation->trials_from = pending;
     if (pending != NO_PAGE && page_address(allocation, pending) >= allocation->weights_end)
         trial_dismiss(allocation);
@@ -157,6 +189,7 @@ void trial_judge_all(void) {
 void trial_dismiss(struct allocation *allocation) {
     for (uint32_t index = allocation->trials_from; index < allocation->page_count; index++)
         while (allocation->pages[index].trials)
-            end_trial(&allocation->pages[index].trials);
+            free(end_trial(&allocation->pages[index].trials));
+    free_all(&allocation->tolerated);
     allocation->trials_from = NO_PAGE;
 }

@@ -12,7 +12,7 @@ struct suspect {
     bool doubtful;
 };
 
-/* Whether this slot has pointed into this page in this round already. */
+/* Whether this slot has pointed into this page in this round already, or is left alone there. */
 bool trial_is_open(const struct allocation *allocation, uint32_t index, struct suspect suspect);
 
 void trial_open(struct allocation *allocation, uint32_t index, struct suspect suspect);
