@@ -67,6 +67,7 @@
 
 /* NULL where the driver is too old. */
 #define DRIVER_OPTIONAL_CALLS(X)                                                                   \
+    X(cuStreamGetGreenCtx)                                                                         \
     X(cuCtxSetFlags)                                                                               \
     X(cuFuncGetParamInfo)                                                                          \
     X(cuFuncGetName)                                                                               \

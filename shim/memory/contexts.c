@@ -43,6 +43,7 @@ struct ending memory_context_ending(CUcontext context, CUdevice device) {
     if (ending.primary)
         ending.context = primary_of(device);
     drain_await_idle();
+    context_await_unused(ending.context);
     return ending;
 }
 

@@ -6,16 +6,22 @@
 
 #include "shim/arbiter/requests.h"
 #include "shim/base/text.h"
+#include "shim/memory/capture.h"
+#include "shim/memory/core.h"
 #include "shim/trace/trace.h"
+
+#define DESTROY_PATIENCE (2 * SECOND)
 
 struct context {
     CUcontext handle;
     struct device *device;
     CUstream stream; /* made at first need, and destroyed with the context */
+    _Atomic unsigned waiters;
 };
 
 struct device *_Atomic devices;
 
+/* A place without a handle is free. */
 static struct context contexts[MAX_CONTEXTS];
 static size_t context_count;
 
@@ -61,36 +67,73 @@ static struct context *find_context(CUcontext handle) {
     return NULL;
 }
 
+/* A green context ends where no hook sees it. Its memory is the primary context's, which it keeps
+ * alive, and synchronising that one covers it. */
+static CUcontext lasting_form(CUcontext context, CUdevice ordinal) {
+    CUgreenCtx green = NULL;
+    CUcontext primary = NULL;
+    if (find_context(context) || !driver.cuStreamGetGreenCtx ||
+        driver.cuStreamGetGreenCtx(CU_STREAM_LEGACY, &green) || !green ||
+        driver.cuDevicePrimaryCtxRetain(&primary, ordinal))
+        return context;
+    driver.cuDevicePrimaryCtxRelease(ordinal);
+    return primary;
+}
+
 struct device *device_current(CUcontext *context) {
     CUdevice ordinal = 0;
     if (driver.cuCtxGetCurrent(context) != CUDA_SUCCESS || !*context ||
         driver.cuCtxGetDevice(&ordinal) != CUDA_SUCCESS)
         return NULL;
+    *context = lasting_form(*context, ordinal);
     struct device *device = device_get(ordinal);
     if (device)
         context_add(*context, device);
     return find_context(*context) ? device : NULL;
 }
 
-bool context_add(CUcontext context, struct device *device) {
-    if (find_context(context) || context_count == MAX_CONTEXTS)
+bool context_add(CUcontext handle, struct device *device) {
+    struct context *context = find_context(NULL);
+    if (find_context(handle) || (!context && context_count == MAX_CONTEXTS))
         return false;
-    contexts[context_count++] = (struct context){.handle = context, .device = device};
+    context = context ? context : &contexts[context_count++];
+    context->handle = handle;
+    context->device = device;
+    context->stream = NULL;
     return true;
 }
 
 void context_remove(CUcontext handle) {
     struct context *context = find_context(handle);
-    if (context)
-        memmove(context, context + 1,
-                (size_t)(contexts + --context_count - context) * sizeof *context);
+    if (context) {
+        context->handle = NULL;
+        context->device = NULL;
+    }
+}
+
+CUresult context_synchronize_unlocked(CUcontext handle) {
+    struct context *context = find_context(handle);
+    if (!context)
+        return CUDA_SUCCESS;
+    context->waiters++;
+    core_unlock();
+    CUresult result = capture_safe_synchronize(handle);
+    context->waiters--;
+    core_lock();
+    return result;
+}
+
+void context_await_unused(CUcontext handle) {
+    const struct context *context = handle ? find_context(handle) : NULL;
+    const int64_t deadline = clock_now() + DESTROY_PATIENCE;
+    while (context && context->waiters && clock_now() < deadline)
+        clock_sleep(1);
 }
 
 size_t context_list(const struct device *device, CUcontext list[MAX_CONTEXTS]) {
     size_t count = 0;
     for (const struct context *context = contexts; context < contexts + context_count; context++)
-        if (!device || context->device == device ||
-            (device->vmm.peers >> context->device->ordinal & 1))
+        if (context->handle && (!device || context->device == device))
             list[count++] = context->handle;
     return count;
 }

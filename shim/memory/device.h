@@ -53,7 +53,14 @@ struct device *device_current(CUcontext *context);
 bool context_add(CUcontext context, struct device *device);
 void context_remove(CUcontext context);
 
-/* Lists the contexts that can reach the device's memory, or with NULL all. Returns how many. */
+/* capture_safe_synchronize(), without the lock meanwhile. It succeeds for a context that is gone.
+ */
+CUresult context_synchronize_unlocked(CUcontext context);
+
+/* Gives such a call a moment to leave the driver, before the context is destroyed under it. */
+void context_await_unused(CUcontext context);
+
+/* Lists the device's contexts, or with NULL all. Returns how many. */
 size_t context_list(const struct device *device, CUcontext list[MAX_CONTEXTS]);
 
 bool device_has_context(const struct device *device);

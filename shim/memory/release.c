@@ -12,8 +12,10 @@ void release_now(struct allocation *allocation) {
     for (uint32_t index = 0; index < allocation->page_count; index++)
         if (allocation->pages[index].extent)
             extent_remove(allocation, allocation->pages[index].extent);
-    if (allocation->freed_after)
+    if (allocation->freed_after && driver.cuCtxPushCurrent(allocation->context) == CUDA_SUCCESS) {
         driver.cuEventDestroy(allocation->freed_after);
+        driver.cuCtxPopCurrent(&(CUcontext){0});
+    }
     trial_dismiss(allocation);
     allocation_destroy(allocation);
     request_flush_releases();
@@ -26,8 +28,8 @@ static bool drained(void) {
     return true;
 }
 
-void release_reap(void) {
-    bool tried = false, idle = false;
+bool release_reap(void) {
+    bool tried = false, idle = false, coming = false;
     for (struct allocation *allocation = arena.allocations, *next = NULL; allocation;
          allocation = next) {
         next = allocation->next;
@@ -37,9 +39,15 @@ void release_reap(void) {
             tried = true;
             idle = drained();
         }
-        if (allocation->freed_after ? !driver.cuEventQuery(allocation->freed_after) : idle)
+        const CUresult state = allocation->freed_after
+                                   ? driver.cuEventQuery(allocation->freed_after)
+                               : idle ? CUDA_SUCCESS
+                                      : CUDA_ERROR_UNKNOWN;
+        coming |= state == CUDA_ERROR_NOT_READY;
+        if (state == CUDA_SUCCESS)
             release_now(allocation);
     }
+    return coming;
 }
 
 static void retire(struct allocation *allocation, enum allocation_life life) {
@@ -67,17 +75,20 @@ static void retire_in_order(struct allocation *allocation, CUstream stream) {
 CUresult release_when_idle(struct allocation *allocation) {
     const uint64_t serial = allocation->serial;
     retire(allocation, ALLOCATION_IN_HAND);
+    const struct device *device = allocation->device;
     CUcontext contexts[MAX_CONTEXTS];
-    const size_t count = context_list(allocation->device, contexts);
-    core_unlock();
+    const size_t count = context_list(device, contexts);
     CUresult result = CUDA_SUCCESS;
     for (size_t i = 0; i < count && result == CUDA_SUCCESS; i++)
-        result = capture_safe_synchronize(contexts[i]);
-    core_lock();
-    if (allocation->serial == serial && result == CUDA_SUCCESS)
+        result = context_synchronize_unlocked(contexts[i]);
+    if (allocation->serial == serial && result == CUDA_SUCCESS && !device->vmm.peers) {
         release_now(allocation);
-    else if (allocation->serial == serial)
+    } else if (allocation->serial == serial) {
+        /* A peer's kernel may be using it, or be waiting for this thread, so that wait has a limit.
+         */
         allocation->life = ALLOCATION_RETIRED;
+        release_reap();
+    }
     return result == RESULT_BUSY ? CUDA_SUCCESS : memory_check_fault(result);
 }
 

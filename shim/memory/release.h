@@ -11,7 +11,8 @@ void release_now(struct allocation *allocation);
  * meanwhile. During a capture it only retires the allocation. */
 CUresult release_when_idle(struct allocation *allocation);
 
-/* Releases the retired allocations that the GPU is done with. */
-void release_reap(void);
+/* Releases the retired allocations that the GPU is done with. Returns whether a stream has yet to
+ * reach the free of another. */
+bool release_reap(void);
 
 #endif

@@ -33,5 +33,5 @@ bool memory_retry(struct attempt *attempt) {
     if (attempt->reclaimed || attempt->in_gate)
         return false;
     attempt->reclaimed = true;
-    return slow_path_reclaim();
+    return slow_path_reclaim(true);
 }

@@ -8,12 +8,16 @@
 #define BUSY_PATIENCE (10 * SECOND)
 #define RETRY_INTERVAL 2
 
-bool slow_path_reclaim(void) {
+bool slow_path_reclaim(bool patient) {
     if (!arena.size)
         return false;
-    core_lock();
-    release_reap();
-    core_unlock();
+    /* The driver's pool would reuse such memory in stream order, without waiting. */
+    const int64_t deadline = clock_now() + BUSY_PATIENCE;
+    for (bool waiting = true; waiting; clock_sleep(waiting ? RETRY_INTERVAL : 0)) {
+        core_lock();
+        waiting = release_reap() && patient && clock_now() < deadline;
+        core_unlock();
+    }
     settle(SETTLE_ON_DEMAND);
     return true;
 }
@@ -56,7 +60,7 @@ CUresult slow_path(struct call *call, slow_step *step, void *argument) {
             last = !worth_waiting(start);
             clock_sleep(last ? 0 : RETRY_INTERVAL);
         } else {
-            slow_path_reclaim();
+            slow_path_reclaim(true);
             last = true;
         }
     }

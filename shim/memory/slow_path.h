@@ -18,7 +18,7 @@ typedef CUresult slow_step(void *argument, bool last);
 CUresult slow_path(struct call *call, slow_step *step, void *argument);
 
 /* Called without the lock: frees what this process holds and no longer needs. Returns whether
- * there can have been any. */
-bool slow_path_reclaim(void);
+ * there can have been any. With `patient` it waits for stream-ordered frees. */
+bool slow_path_reclaim(bool patient);
 
 #endif
