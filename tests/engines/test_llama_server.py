@@ -1,7 +1,9 @@
 """conda-forge's llama-server, unmodified and with default flags."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
-from harness import GIB, MIB, wait_until
+from harness import EXTENT, GIB, MIB, wait_until
 
 from .paths import GGUF, OTHER_GGUF
 from .waiting import PATIENCE, TEST_LIMIT
@@ -56,8 +58,10 @@ def test_three_servers_hold_one_copy(host, flags, together, request, record_prop
             servers[-1].wait_healthy()
     for server in servers:
         assert server.wait_healthy().all_layers_on_gpu
-    for server in servers:
-        server.complete(16)
+    assert host.gpu_statistics()["peak"] <= one_copy_and_own_buffers(servers) + EXTENT
+    # Their first requests bring new kernels, whose trials compete for what memory is left.
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(lambda server: server.complete(600), servers))
     for server in servers:
         wait_sharing_all(host, server)
     host.wait_used_at_most(one_copy_and_own_buffers(servers))

@@ -13,7 +13,7 @@ WRITES = {
     "lora_merge": 192,
     "half": 96,
     "delete_and_allocate": 24,
-    "cpu_and_back": 48,
+    "cpu_and_back": 64,
     "staged_state_dict": 280,
     "optimiser_step": 280,
     "replayed_graph": 64,

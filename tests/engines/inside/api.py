@@ -14,7 +14,7 @@ def exclude_head(session):
 
 
 def head_share(session):
-    return read_only_bytes(session, head(session)) / head(session).nbytes
+    return read_only_bytes(head(session)) / head(session).nbytes
 
 
 def convert_on_device(session):

@@ -1,6 +1,7 @@
 """Loading a model, running it, and looking at its parameters."""
 
 import ctypes
+import functools
 import gc
 import hashlib
 import os
@@ -8,8 +9,10 @@ from collections import Counter
 from pathlib import Path
 from types import SimpleNamespace
 
+import numpy
 import torch
 from harness import PAGE
+from harness.driver import invoke
 from safetensors.torch import load_file
 from transformers import AutoConfig, AutoModelForCausalLM
 
@@ -79,8 +82,12 @@ def tokens(count):
     return (torch.arange(count) * 7 % 1000).unsqueeze(0).cuda()
 
 
+def bytes_of(tensor):
+    return tensor.cpu().contiguous().view(torch.uint8).numpy()
+
+
 def digest(tensor):
-    return hashlib.sha256(tensor.cpu().contiguous().view(torch.uint8).numpy()).hexdigest()
+    return hashlib.sha256(bytes_of(tensor)).hexdigest()
 
 
 @torch.no_grad()
@@ -99,14 +106,22 @@ def stored_parameters(model, path=None):
 
 def same_bytes(on_gpu, expected):
     assert on_gpu.is_cuda
-    return torch.equal(on_gpu.cpu().view(torch.uint8), expected.view(torch.uint8))
+    return numpy.array_equal(bytes_of(on_gpu), bytes_of(expected))
 
 
 def wrong_parameters(session):
     return [name for name, *pair in stored_parameters(session.model) if not same_bytes(*pair)]
 
 
-def read_only_bytes(session, tensor):
+@functools.cache
+def driver_get_access():
+    """The driver's own cuMemGetAccess, by the C library's dlsym. The preload's hides mappings."""
+    dlsym = ctypes.CDLL("libdl.so.2").dlsym
+    dlsym.argtypes, dlsym.restype = [ctypes.c_void_p, ctypes.c_char_p], ctypes.c_void_p
+    return dlsym(ctypes.CDLL("libcuda.so.1")._handle, b"cuMemGetAccess")
+
+
+def read_only_bytes(tensor):
     """Asks the driver, so the answer does not rest on weightpool's own accounts."""
     start = tensor.data_ptr()
     end = start + tensor.nbytes
@@ -114,7 +129,7 @@ def read_only_bytes(session, tensor):
     for page in range(start - start % PAGE, end, PAGE):
         access = ctypes.c_uint64()
         # The driver refuses the question for memory that it allocated itself, which is private.
-        session.cuda.library.cuMemGetAccess(ctypes.byref(access), DEVICE_0, ctypes.c_uint64(page))
+        invoke(driver_get_access(), ctypes.byref(access), DEVICE_0, page)
         if access.value == READ_ONLY:
             total += min(end, page + PAGE) - max(start, page)
     return total
@@ -126,7 +141,7 @@ def placement(session):
     small = [(s["address"], s["total_size"]) for s in segments if s["segment_type"] == "small"]
     result = SimpleNamespace(total=0, shared=0, private=Counter())
     for parameter in session.model.parameters():
-        shared = read_only_bytes(session, parameter)
+        shared = read_only_bytes(parameter)
         result.total += parameter.nbytes
         result.shared += shared
         if any(0 <= parameter.data_ptr() - start < size for start, size in small):
@@ -142,7 +157,7 @@ def buffers(session):
     tensors = list(session.model.buffers())
     return SimpleNamespace(
         total=sum(tensor.nbytes for tensor in tensors),
-        shared=sum(read_only_bytes(session, tensor) for tensor in tensors),
+        shared=sum(read_only_bytes(tensor) for tensor in tensors),
         zero=not any(tensor.cpu().any() for tensor in tensors),
     )
 

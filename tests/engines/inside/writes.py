@@ -62,7 +62,7 @@ def delete_and_allocate(session):
 def cpu_and_back(session):
     session.model.cpu()
     # Takes a block that the weights have left, so that they do not return to the same places.
-    session.scratch = torch.zeros(2048, 2048, dtype=torch.bfloat16, device="cuda")
+    session.scratch = torch.zeros_like(session.model.get_output_embeddings().weight, device="cuda")
     session.model.cuda()
     return expect(session.model)
 
@@ -103,7 +103,7 @@ def replayed_graph(session):
 
 def perform(session, write):
     """Returns the `wrong` tensors and, if launches are logged, the `writes` into shared weights."""
-    shared = [span(p) for p in session.model.parameters() if read_only_bytes(session, p)]
+    shared = [span(p) for p in session.model.parameters() if read_only_bytes(p)]
     audit = WriteAudit() if "CUSIM_LAUNCH_LOG" in os.environ else None
     with audit or contextlib.nullcontext():
         list_wrong = globals()[write](session)
