@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <sys/epoll.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 #include "shim/keeper/requests.h"
@@ -34,7 +35,8 @@ struct connection {
     enum connection_state state;
     int64_t opened;
     struct client *client;
-    struct holder command; /* holds nothing */
+    struct grant last_grant; /* of the last reply, which the client may not have read */
+    struct holder command;   /* holds nothing */
 };
 
 /* Returns 0 if nothing has the token mapped for writing, else errno. */
@@ -46,6 +48,16 @@ static int seal(int token) {
 static bool lives(const struct client *client) {
     int error = seal(client->token);
     return error == EBUSY || (error && client->connection);
+}
+
+/* The kernel reports a reset, once, exactly if the other end was closed with a message unread. */
+static void take_back_unread(struct peers *peers, struct connection *connection) {
+    int error = 0;
+    socklen_t size = sizeof error;
+    if (connection->last_grant.extent &&
+        getsockopt(connection->socket, SOL_SOCKET, SO_ERROR, &error, &size) == 0 &&
+        error == ECONNRESET)
+        request_take_back(peers->pool, &connection->client->holder, connection->last_grant);
 }
 
 /* The socket is taken out of the set by name, since the driver may have forked a helper. */
@@ -134,8 +146,10 @@ static enum reply_status greet(struct peers *peers, struct connection *connectio
     }
     if (!client)
         return REPLY_EXHAUSTED;
-    if (client->connection)
+    if (client->connection) {
+        take_back_unread(peers, client->connection);
         disconnect(peers, client->connection);
+    }
     client->connection = connection;
     connection->client = client;
     connection->state = CONNECTION_CLIENT;
@@ -171,11 +185,12 @@ static void answer(struct peers *peers, struct connection *connection, int recei
 }
 
 /* Returns whether the connection goes on. A client that leaves replies unread is not waited for. */
-static bool deliver(struct peers *peers, int socket, const struct request *request,
-                    struct message *reply) {
+static bool deliver(struct peers *peers, struct connection *connection, struct message *reply) {
+    const int socket = connection->socket;
     int sent = message_send(socket, reply, TO_CLIENT);
-    if (sent && request->holder)
-        request_undo(peers->pool, request, reply);
+    if (sent && connection->client)
+        request_take_back(peers->pool, &connection->client->holder, request_grant(reply));
+    connection->last_grant = sent ? (struct grant){0} : request_grant(reply);
     if (sent == -ETOOMANYREFS) {
         refuse(reply, reply->header.kind, REPLY_EXHAUSTED);
         sent = message_send(socket, reply, TO_CLIENT);
@@ -188,6 +203,7 @@ void peers_serve(struct peers *peers, int socket) {
     struct connection *connection = table_find(&peers->connections, &socket, sizeof socket);
     if (!connection)
         return;
+    take_back_unread(peers, connection);
     struct request request = {0};
     int received = message_receive(socket, &request.message, TO_KEEPER);
     if (received == -EAGAIN || received == -EINTR)
@@ -208,7 +224,7 @@ void peers_serve(struct peers *peers, int socket) {
     /* First, so that a duplicate's memory is free once the client has let go of it too. */
     if (request.message.descriptor >= 0)
         close(request.message.descriptor);
-    if (!deliver(peers, socket, &request, &reply))
+    if (!deliver(peers, connection, &reply))
         hang_up(peers, connection);
 }
 

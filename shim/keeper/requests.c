@@ -182,13 +182,19 @@ void request_answer(struct pool *pool, struct request *request, struct message *
     reply->header.status = header->status ? REPLY_MALFORMED : dispatch(pool, request, reply);
 }
 
-void request_undo(struct pool *pool, const struct request *request, const struct message *reply) {
+struct grant request_grant(const struct message *reply) {
     uint16_t kind = reply->header.kind;
     uint32_t status = reply->header.status;
     if (kind == REQUEST_FIND && status == REPLY_OK)
-        pool_release(pool, request->holder, reply->body.found.extent);
-    else if (kind == REQUEST_OFFER && status == REPLY_DUPLICATE)
-        pool_release(pool, request->holder, reply->body.offered.extent);
-    else if (kind == REQUEST_OFFER && status == REPLY_OK)
-        pool_withdraw(pool, request->holder, reply->body.offered.extent, false);
+        return (struct grant){reply->body.found.extent, false};
+    if (kind == REQUEST_OFFER && (status == REPLY_OK || status == REPLY_DUPLICATE))
+        return (struct grant){reply->body.offered.extent, status == REPLY_OK};
+    return (struct grant){0};
+}
+
+void request_take_back(struct pool *pool, struct holder *holder, struct grant grant) {
+    if (grant.is_new)
+        pool_withdraw(pool, holder, grant.extent, false);
+    else
+        pool_release(pool, holder, grant.extent);
 }

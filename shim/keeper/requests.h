@@ -20,8 +20,17 @@ bool request_needs_roll_call(const struct request *request);
 /* The reply's descriptor stays the pool's. */
 void request_answer(struct pool *pool, struct request *request, struct message *reply);
 
-/* Undoes what a reply gave, because it could not be delivered. A client that never heard that its
- * offer was taken may go on to write to that memory. */
-void request_undo(struct pool *pool, const struct request *request, const struct message *reply);
+/* The reference that a reply gave. All zero means none. */
+struct grant {
+    uint64_t extent;
+    bool is_new;
+};
+
+struct grant request_grant(const struct message *reply);
+
+/* For a reply that never arrived. A new extent leaves the pool, since a client that never heard
+ * that its offer was taken may go on to write to that memory. If others use it already, the
+ * reference stays: the client still maps it. */
+void request_take_back(struct pool *pool, struct holder *holder, struct grant grant);
 
 #endif

@@ -165,7 +165,7 @@ static void converse(struct input *input, unsigned client, enum twist twist) {
         close(received.descriptor);
     if (twist == TWIST_UNDELIVERED &&
         (sent.header.kind == REQUEST_FIND || sent.header.kind == REQUEST_OFFER))
-        request_undo(&pool, &request, &reply);
+        request_take_back(&pool, request.holder, request_grant(&reply));
     else
         account(client, &sent, &received);
 }

@@ -104,6 +104,20 @@ def test_an_offer_whose_client_gave_up_waiting_is_not_kept(host, peer):
     assert host.pool()["pool_bytes"] == 0
 
 
+@pytest.mark.parametrize("read", [False, True], ids=["unread", "read"])
+def test_a_reference_counts_only_if_its_reply_was_read(host, peer, read):
+    host.start_keeper()
+    assert peer().join().offer(1) == Status.OK
+    client = peer().join()
+    for contents in (1, 2):
+        client.offer(contents, Peer.send)
+        client.socket.recv(LARGEST_MESSAGE, 0 if read else socket.MSG_PEEK)
+        client.socket.close()
+        client.join()
+    pool = host.pool()
+    assert (pool["saved_bytes"], pool["extents"]) == ((PAGE, 2) if read else (0, 1))
+
+
 def test_clients_that_never_speak_or_never_listen_hold_nobody_up(host, peer):
     host.start_keeper()
     silent, deaf = peer().connect(), peer().join()

@@ -77,14 +77,14 @@ static void without_a_free_descriptor_only_new_extents_are_refused(void **state)
 static void what_an_undelivered_reply_gave_is_taken_back(void **state) {
     (void)state;
     uint64_t extent = commit(&anna, 0, "a");
-    request_undo(&pool, &request, &reply);
+    request_take_back(&pool, request.holder, request_grant(&reply));
     assert_false(exists(extent));
     extent = commit(&anna, 0, "a");
     attach(&bea, 0, "a");
-    request_undo(&pool, &request, &reply);
+    request_take_back(&pool, request.holder, request_grant(&reply));
     begin_find(&bea, 0, "a", 0);
     assert_int_equal(ask(), REPLY_OK);
-    request_undo(&pool, &request, &reply);
+    request_take_back(&pool, request.holder, request_grant(&reply));
     assert_int_equal(usage(&bea, gpu_a).referenced_bytes, 0);
     assert_true(exists(extent));
 }
