@@ -3,6 +3,7 @@
 #
 #   scripts/setup.sh         compiler, libraries, CUDA headers and the Python test packages
 #   scripts/setup.sh lint    the same, and the tools of `make lint`
+#   scripts/setup.sh aarch64 the same, and the cross compiler and emulator of `make test-aarch64`
 #   scripts/setup.sh probe   installs nothing; fails if this machine cannot compile the project
 #
 # System packages come from apt. Everything from PyPI stays under build/.
@@ -119,12 +120,14 @@ provide_nvml() {
 }
 
 lint=false
+aarch64=false
 probe=false
 case "$*" in
 "") ;;
 lint) lint=true ;;
+aarch64) aarch64=true ;;
 probe) probe=true ;;
-*) die "unknown argument '$*'. Usage: scripts/setup.sh [lint | probe]" ;;
+*) die "unknown argument '$*'. Usage: scripts/setup.sh [lint | aarch64 | probe]" ;;
 esac
 
 need gcc has_command gcc
@@ -154,6 +157,12 @@ if $lint; then
     need clang-format has_command clang-format
     need clang-tidy has_command clang-tidy
     need shellcheck has_command shellcheck
+fi
+if $aarch64; then
+    need gcc-aarch64-linux-gnu has_command aarch64-linux-gnu-gcc
+    [ "$(uname -m)" = aarch64 ] ||
+        need libc6-dev-arm64-cross test -e /usr/aarch64-linux-gnu/include/stdio.h
+    need qemu-user has_command qemu-aarch64
 fi
 install_missing
 

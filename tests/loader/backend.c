@@ -1,0 +1,5 @@
+#include "tests/loader/plugin.h"
+
+int cudnnGetVersion(void) {
+    return 9;
+}

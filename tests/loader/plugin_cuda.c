@@ -1,0 +1,7 @@
+#include "tests/loader/plugin.h"
+
+#include <cuda.h>
+
+void *plugin_allocator(void) {
+    return cuMemAlloc;
+}

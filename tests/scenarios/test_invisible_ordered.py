@@ -1,0 +1,129 @@
+"""Stream-ordered allocations are shared while a process loads, and keep their meaning."""
+
+import struct
+
+import pytest
+from harness import MIB, Result, assert_stays
+from invisible import SMALL, attribute, code, output
+
+PER_THREAD = 2
+NAMES = ("context", "memory_type", "range_size", "is_legacy_ipc_capable", "access_flags")
+
+
+def load_in_order(gpu, stream, symbol="cuMemAllocAsync", *pool):
+    address = gpu.get(symbol, SMALL.size, *pool, stream)
+    gpu.upload(address, SMALL, stream=stream or None)
+    return address
+
+
+@pytest.mark.parametrize("way", ["legacy stream", "own stream", "per thread", "default pool"])
+def test_replicas_share_weights_in_stream_ordered_memory(host, way):
+    loads = []
+    for worker in host.workers(2):
+        how = {
+            "legacy stream": (0,),
+            "own stream": (worker.stream(),),
+            "per thread": (PER_THREAD, "cuMemAllocAsync_ptsz"),
+            "default pool": (0, "cuMemAllocFromPoolAsync", worker.get("cuDeviceGetMemPool", 0)),
+        }[way]
+        loads.append((worker, worker.run(load_in_order, *how)))
+        worker.commit()
+    host.wait_one_copy(SMALL, *loads)
+    assert worker.counters().skipped_bytes == SMALL.size
+
+
+def describe(gpu):
+    address = load_in_order(gpu, 0)
+    seen = [attribute(gpu, name, address + MIB) for name in NAMES]
+    seen.append(attribute(gpu, "pool", address) == gpu.get("cuDeviceGetDefaultMemPool", 0))
+    seen.append(code(gpu, "cuIpcGetMemHandle", bytes(64), address))
+    gpu.call("cuDevicePrimaryCtxReset_v2", 0)
+    gpu.use(0)
+    return [*seen, gpu.mismatch(address, SMALL), code(gpu, "cuMemFree_v2", address)]
+
+
+def test_it_looks_like_the_pools_memory_and_outlives_its_context(host):
+    host.require_simulator("what a reset does to a pool is not documented")
+    worker = host.worker()
+    assert worker.run(describe) == host.worker(preload=False).run(describe)
+    assert worker.counters().uploaded_bytes == SMALL.size
+    host.wait_used(0)
+
+
+@pytest.mark.parametrize("preload", [False, True], ids=["bare", "preloaded"])
+@pytest.mark.parametrize("allocator", ["cuMemAllocAsync", "cuMemAlloc_v2"])
+def test_a_free_returns_at_once_and_takes_effect_in_stream_order(host, preload, allocator):
+    worker = host.worker(preload=preload, linger=0)
+    stream, total = worker.stream(), worker.allocate_pinned(8)
+    address = worker.run(load_in_order, stream, allocator)
+    worker.checksum(address, 8, stream)
+    if preload:
+        assert worker.commit() == SMALL.size
+    flag = worker.spin(stream)
+    worker.launch("checksum", address, SMALL.size // 8, total, stream=stream)
+    worker.call("cuMemFreeAsync", address, stream)
+    assert worker.run(code, "cuMemFreeAsync", address, stream) == Result.INVALID_VALUE
+    assert_stays(host.used, 0.3)
+    assert worker.allocate(SMALL.size) != address
+    worker.poke(flag, 1)
+    worker.synchronize()
+    assert worker.peek(total) == SMALL.checksum()
+    host.wait_used(SMALL.size)
+
+
+def reuse_a_small_card(gpu):
+    stream = gpu.stream()
+    for _ in range(12):
+        address = gpu.get("cuMemAllocAsync", 40 * MIB, stream)
+        gpu.launch("store", address, 1, 0, stream=stream)
+        gpu.call("cuMemFreeAsync", address, stream)
+    gpu.synchronize()
+
+
+@pytest.mark.parametrize("preload", [False, True], ids=["bare", "preloaded"])
+def test_what_a_stream_has_freed_is_there_for_its_next_allocation(host, preload):
+    host.configure(memory=64 * MIB)
+    host.worker(preload=preload).run(reuse_a_small_card)
+
+
+def ours(worker):
+    counters = worker.counters()
+    return counters.private_bytes + counters.deferred_bytes + counters.shared_bytes
+
+
+def test_small_steady_state_and_own_pool_allocations_are_the_drivers(host):
+    worker = host.worker()
+    pool = worker.get("cuMemPoolCreate", struct.pack("iiii", 1, 0, 1, 0).ljust(88, b"\0"))
+    worker.get("cuMemAllocAsync", 4 * MIB - 1, 0)
+    worker.get("cuMemAllocFromPoolAsync", SMALL.size, pool, 0)
+    assert ours(worker) == 0
+    worker.get("cuMemAllocAsync", 4 * MIB, 0)
+    assert ours(worker) == 4 * MIB
+    worker.share(SMALL)
+    address = worker.run(load_in_order, 0)
+    assert ours(worker) == 4 * MIB + SMALL.size
+    worker.verify(address, SMALL)
+    worker.call("cuMemFreeAsync", address, 0)
+
+
+def allocate_in_a_graph(gpu):
+    stream, total = gpu.stream(), gpu.allocate_pinned(8)
+    outside = gpu.allocate(SMALL.size)
+    gpu.begin_capture(stream)
+    address = gpu.get("cuMemAllocAsync", SMALL.size, stream)
+    gpu.launch("store", address, 4, 3, stream=stream)
+    gpu.launch("checksum", address, 4, total, stream=stream)
+    gpu.call("cuMemFreeAsync", address, stream)
+    refused = code(gpu, "cuMemFreeAsync", outside, stream)
+    graph = gpu.end_capture(stream)
+    nodes = output()
+    gpu.call("cuGraphGetNodes", graph, None, nodes)
+    gpu.replay(gpu.instantiate(graph), stream)
+    return nodes._obj.value, gpu.peek(total), refused
+
+
+def test_a_captured_allocation_is_the_graphs(host):
+    worker = host.worker()
+    seen = worker.run(allocate_in_a_graph)
+    assert seen == host.worker(preload=False).run(allocate_in_a_graph)
+    assert seen[0] == 4 and ours(worker) == SMALL.size

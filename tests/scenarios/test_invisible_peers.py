@@ -1,0 +1,116 @@
+"""Another GPU of the process reaches our memory, whenever that was mapped."""
+
+import pytest
+from harness import MIB
+from harness.driver import words
+from invisible import SMALL, STATES, attempt, attribute, code, in_state, same
+
+DEVICE = 2  # CUmemorytype
+READ_WRITE = 3  # CUDA_POINTER_ATTRIBUTE_ACCESS_FLAGS
+
+
+@pytest.fixture(autouse=True)
+def two_gpus(host):
+    host.configure(gpus=2)
+
+
+def become_peer(gpu, enable=True):
+    """Moves to GPU 1, and returns the context of GPU 0."""
+    owner = gpu.context
+    gpu.use(1)
+    if enable:
+        gpu.call("cuCtxEnablePeerAccess", owner, 0)
+    return owner
+
+
+def read_and_write_as_peer(gpu, address, unwritten):
+    owner = become_peer(gpu)
+    if unwritten:
+        gpu.upload(address, SMALL)
+    seen = [gpu.checksum(address, SMALL.size), attribute(gpu, "access_flags", address)]
+    gpu.launch("store", address, 1, 0)
+    gpu.synchronize()
+    gpu.call("cuCtxSetCurrent", owner)
+    return [*seen, gpu.mismatch(address, SMALL.filled(0, 8, 0))]
+
+
+@pytest.mark.parametrize("state", STATES)
+def test_a_kernel_of_the_peer_reads_and_writes_old_mappings(host, state):
+    neighbour = host.replica(SMALL)
+    seen, _ = same(host, state, read_and_write_as_peer, state == "deferred", weights=SMALL)
+    assert seen == [SMALL.checksum(), READ_WRITE, None]
+    neighbour.verify(neighbour.address, SMALL)
+
+
+@pytest.mark.parametrize("role", ["writer", "reader"])
+def test_the_peer_reaches_every_later_mapping(host, role):
+    if role == "reader":
+        host.replica(SMALL)
+    worker = host.worker()
+    worker.run(become_peer)
+    worker.use(0)
+    address = worker.share(SMALL)
+    worker.use(1)
+    for _ in range(2):  # on trial, and then on the read-only pages
+        assert worker.checksum(address, SMALL.size) == SMALL.checksum()
+        assert worker.commit() == SMALL.size
+    worker.fill(address, 8, 0)
+    assert worker.checksum(address, SMALL.size) == SMALL.filled(0, 8, 0).checksum()
+
+
+def copy_between_gpus(gpu, address, enable):
+    owner = become_peer(gpu, enable)
+    here, seen = gpu.allocate(SMALL.size), []
+    for (source, theirs), (target, ours) in [
+        ((address, owner), (here, gpu.context)),
+        ((here + 1, gpu.context), (address, owner)),
+    ]:
+        flat = [(0, 0, DEVICE, 0, at, 0, 512) for at in (source + 2, target)]
+        deep = [
+            (0, 0, 0, 0, DEVICE, 0, at, 0, context, 512, 2)
+            for at, context in ((source + 3, theirs), (target, ours))
+        ]
+        for call in [
+            ("cuMemcpyPeer", target, ours, source, theirs, 4 * MIB),
+            ("cuMemcpyDtoD_v2", target, source + 1, 4096),
+            ("cuMemcpy2DAsync_v2", words(*flat[0], *flat[1], 100, 4), 0),
+            ("cuMemcpy3DPeer", words(*deep[0], *deep[1], 100, 2, 2)),
+        ]:
+            seen.append((code(gpu, *call), gpu.digest(target, 4096)))
+    return seen
+
+
+@pytest.mark.parametrize("enable", [True, False], ids=["enabled", "not enabled"])
+def test_copies_between_gpus(host, enable):
+    neighbour = host.replica(SMALL)
+    seen, _ = same(host, "shared", copy_between_gpus, enable, weights=SMALL)
+    assert {result for result, _ in seen} == {0}
+    neighbour.verify(neighbour.address, SMALL)
+
+
+def forget_to_enable(gpu, address):
+    become_peer(gpu, enable=False)
+    return attempt(gpu.checksum, address, SMALL.size)
+
+
+def test_a_kernel_that_did_not_enable_peer_access_works_instead_of_faulting(host):
+    bare, worker = host.worker(preload=False), in_state(host, "shared", SMALL)
+    assert bare.run(forget_to_enable, bare.load(SMALL)) == "error 700"
+    assert worker.run(forget_to_enable, worker.address) == SMALL.checksum()
+
+
+def test_a_free_waits_for_the_peers_kernel(host):
+    worker = host.worker()
+    address = worker.load(SMALL)
+    owner = worker.run(become_peer)
+    total, stream = worker.allocate_pinned(8), worker.stream()
+    worker.checksum(address, 8, stream)
+    worker.commit()
+    flag = worker.spin(stream)
+    worker.launch("checksum", address, SMALL.size // 8, total, stream=stream)
+    worker.on("owner").call("cuCtxSetCurrent", owner)
+    free = worker.on("owner").start.free(address)
+    assert not free.done(0.3)
+    worker.poke(flag, 1)
+    free.result()
+    assert worker.peek(total) == SMALL.checksum()
