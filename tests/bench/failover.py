@@ -46,7 +46,12 @@ def fail_over(host, active):
 
 
 def summary(times):
-    return f"median {statistics.median(times):.0f} ms, from {min(times):.0f} to {max(times):.0f}"
+    """The first to die is the writer, which has touched every page and so takes longest to go."""
+    first, *later = times
+    return (
+        f"{first:.0f} ms after the writer; after a former standby median"
+        f" {statistics.median(later):.0f} ms, from {min(later):.0f} to {max(later):.0f}"
+    )
 
 
 def main():
@@ -54,8 +59,8 @@ def main():
     parser.add_argument("--real-gpu", action="store_true", help="use the machine's own driver")
     parser.add_argument("--rounds", type=int, default=10)
     options = parser.parse_args()
-    if options.rounds < 1:
-        parser.error("--rounds must be at least 1")
+    if options.rounds < 2:
+        parser.error("--rounds must be at least 2")
 
     releases, answers, uploads = [], [], []
     with EngineHost(real_gpu=options.real_gpu) as host:
