@@ -4,6 +4,8 @@
 
 /* A client counts as dead a little before the kernel has closed its own handles of the memory. */
 #define TEARDOWN_TIME 500
+/* The keeper serves nobody else while it frees memory. */
+#define BATCH_BYTES GIB
 
 enum {
     OPTION_GPU,
@@ -24,10 +26,14 @@ static void ask(const struct session *session, struct message *message) {
 
 static uint64_t evict_from(const struct session *session, struct gpu_id gpu, struct digest model) {
     struct message message;
-    message_init(&message, REQUEST_EVICT);
-    message.body.evict = (struct evict_request){gpu, model, UINT64_MAX};
-    ask(session, &message);
-    return message.body.evicted.bytes;
+    uint64_t freed = 0;
+    do {
+        message_init(&message, REQUEST_EVICT);
+        message.body.evict = (struct evict_request){gpu, model, BATCH_BYTES};
+        ask(session, &message);
+        freed += message.body.evicted.bytes;
+    } while (message.body.evicted.bytes >= BATCH_BYTES);
+    return freed;
 }
 
 static void wait_for_the_dead(const struct session *session) {
