@@ -141,8 +141,9 @@ static uint64_t burst_bytes(void) {
     uint64_t pages = 0;
     for (const struct allocation *next = arena.allocations; next; next = next->next)
         for (uint32_t index = 0; next->chosen && index < next->page_count; index++)
-            pages +=
-                next->pages[index].state == PAGE_UPLOADED && page_is_writable(&next->pages[index]);
+            pages += next->pages[index].state == PAGE_UPLOADED &&
+                     !page_is_absent(&next->pages[index]) &&
+                     next->pages[index].extent->state != EXTENT_SHARED;
     return pages * arena.page_size;
 }
 
