@@ -10,6 +10,8 @@ COMMON_ARCHIVE := $(BUILD)/obj/libcommon.a
 HARDENING := -Wl,-z,relro,-z,now,-z,noexecstack
 
 $(call objects,$(COMMON_SOURCES) $(LIBRARY_SOURCES)): OBJECT_FLAGS += -fvisibility=hidden -DNDEBUG
+# Weights come from main memory, for which xxHash's own distance is too short.
+$(call objects,$(wildcard shim/base/digest*.c)): OBJECT_FLAGS += -DXXH_PREFETCH_DIST=2048
 ifneq ($(findstring x86_64,$(shell $(CC) -dumpmachine)),)
 $(call objects,shim/base/digest_avx2.c): OBJECT_FLAGS += -mavx2
 $(call objects,shim/base/digest_avx512.c): OBJECT_FLAGS += -mavx512f
