@@ -21,7 +21,7 @@ def failover(options):
         print("Not measured: it needs llama-server, which `make engine-llama` installs.")
         return
     command = [sys.executable, Path(__file__).with_name("failover.py"), "--rounds"]
-    command += [str(options.rounds), *["--real-gpu"] * options.real_gpu]
+    command += [str(max(2, options.rounds)), *["--real-gpu"] * options.real_gpu]
     assert subprocess.run(command, timeout=PATIENCE).returncode == 0, "failover.py failed"
 
 

@@ -6,7 +6,6 @@ from engines.host import EngineHost
 from engines.web import request
 from harness import GIB
 
-from .failover import milliseconds_until
 from .probes import PATIENCE, best, machine, probe
 from .table import Table
 
@@ -23,7 +22,10 @@ def load_llama(host, model, **settings):
 
     start = time.monotonic()
     server = host.llama_server(model=model, **settings)
-    return server, milliseconds_until(healthy, start) / 1000
+    while not healthy():  # the harness's own waits look too seldom to time anything
+        assert time.monotonic() - start < PATIENCE, "llama-server did not become healthy"
+        time.sleep(0.002)
+    return server, time.monotonic() - start
 
 
 def load_transformers(host, model, **settings):

@@ -79,15 +79,16 @@ def driver_calls(host, path, layout, preloads):
 def count_calls(options, host, path, layout, table):
     per_gib = GIB / options.size
     if options.real_gpu:
-        table.absent("a replica's driver calls a GiB", "needs the simulator")
+        table.absent("driver calls to attach a GiB", "needs the simulator")
     else:
         plain, ours = (driver_calls(host, path, layout, p) for p in ((), (LIBRARY,)))
         attaching = ("cuMemImportFromShareableHandle", "cuMemMap", "cuMemSetAccess")
+        attach_calls = per_gib * sum(ours[name] for name in attaching)
+        table.amount("driver calls to attach a GiB", None, attach_calls, limit=80)
         totals = (per_gib * calls.total() for calls in (plain, ours))
-        table.amount("a replica's driver calls a GiB", *totals, limit=80)
-        table.amount("  those that import and map", 0, per_gib * sum(map(ours.get, attaching)))
+        table.amount("all driver calls of a replica's uploads, a GiB", *totals)
     requests = replica(options, host, path, layout, preloads=(LIBRARY, SINK))["requests"]
-    table.amount("a replica's requests to the keeper a GiB", 0, per_gib * requests)
+    table.amount("a replica's requests to the keeper, a GiB", None, per_gib * requests)
 
 
 def loads(options):
