@@ -135,11 +135,29 @@ static void reconnect(void) {
     next_try = clock_now() + interval;
 }
 
+/* Requests from before the first answer of a keeper were not meant for this process. */
+static bool ping(void) {
+    static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+    static uint64_t counted_by;
+    uint64_t requests = 0;
+    pthread_mutex_lock(&mutex);
+    const bool answered = request_ping(core.absent_pages > 0, &requests);
+    if (answered && counted_by != client_keeper()) {
+        counted_by = client_keeper();
+        commit_requests.wanted = 0;
+        commit_requests.done = requests;
+        commit_requests.failed = 0;
+    }
+    if (answered)
+        commit_requests.wanted = requests;
+    pthread_mutex_unlock(&mutex);
+    return answered;
+}
+
 static void keep_keeper(void) {
     static uint64_t known;
     static bool mourned;
-    uint64_t requests = 0;
-    bool answered = request_ping(core.absent_pages > 0, &requests);
+    const bool answered = ping();
     const uint64_t keeper = client_keeper();
     if (needs_keeper && known && !mourned && (!answered || keeper != known)) {
         struct failure loss = client_last_loss();
@@ -154,16 +172,10 @@ static void keep_keeper(void) {
             reconnect();
         return;
     }
-    if (keeper != known) {
-        commit_requests.wanted = 0;
-        commit_requests.done = requests;
-        commit_requests.failed = 0;
-    }
     if (mourned || (keeper != known && (known || core.settles)))
         settler_meet_keeper();
     known = keeper;
     mourned = false;
-    commit_requests.wanted = requests;
     request_flush_releases();
 }
 
@@ -210,6 +222,8 @@ bool heartbeat_need_keeper(struct failure *failure) {
         return client_is_connected();
     }
     bool connected = client_connect(true, failure);
+    if (connected)
+        ping();
     needs_keeper = true;
     return connected;
 }
