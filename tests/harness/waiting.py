@@ -3,7 +3,7 @@
 import time
 
 # Seconds. Only a failing test waits this long, so it allows for a small and busy machine.
-DEADLINE = 30
+DEADLINE = 60
 # Seconds. Longer than the quiet second after which the product settles, with its timer's slack.
 QUIET = 1.6
 

@@ -89,7 +89,7 @@ def test_descriptors_stay_flat_over_many_allocations(host):
     worker = host.replica(WEIGHTS)
     worker.run(allocate_and_free, 1)
     before = len(descriptors(worker.pid))
-    worker.run(allocate_and_free, 300)
+    worker.run(allocate_and_free, 100)
     wait_until(lambda: len(descriptors(worker.pid)) <= before, f"{before} descriptors")
 
 

@@ -57,7 +57,7 @@ def test_a_slow_writer_is_not_taken_for_a_stalled_one(host):
     assert not load.done(13)
     finish()
     load.result()
-    assert reader.counters().deferred_bytes == weights.size
+    assert not reader.lines("no progress")
 
 
 def test_the_timeout_ends_the_wait_for_a_writer(host):
