@@ -4,6 +4,7 @@
 #   scripts/setup.sh         compiler, libraries, CUDA headers and the Python test packages
 #   scripts/setup.sh lint    the same, and the tools of `make lint`
 #   scripts/setup.sh aarch64 the same, and the cross compiler and emulator of `make test-aarch64`
+#   scripts/setup.sh proofs  the same, and the tools of `make fuzz` and `make coverage`
 #   scripts/setup.sh probe   installs nothing; fails if this machine cannot compile the project
 #
 # System packages come from apt. Everything from PyPI stays under build/.
@@ -38,6 +39,11 @@ has_command() {
 
 has_header() {
     [ -e "/usr/include/$1" ] || echo "#include <$1>" | "${CC:-cc}" -E -
+}
+
+has_fuzzer_runtime() {
+    echo 'int LLVMFuzzerTestOneInput(void) { return 0; }' |
+        clang -fsanitize=fuzzer -x c - -o /dev/null
 }
 
 # need PACKAGE PROBE...: a probe, not dpkg, decides, so a tool from elsewhere counts.
@@ -121,13 +127,15 @@ provide_nvml() {
 
 lint=false
 aarch64=false
+proofs=false
 probe=false
 case "$*" in
 "") ;;
 lint) lint=true ;;
 aarch64) aarch64=true ;;
+proofs) proofs=true ;;
 probe) probe=true ;;
-*) die "unknown argument '$*'. Usage: scripts/setup.sh [lint | aarch64 | probe]" ;;
+*) die "unknown argument '$*'. Usage: scripts/setup.sh [lint | aarch64 | proofs | probe]" ;;
 esac
 
 need gcc has_command gcc
@@ -157,6 +165,12 @@ if $lint; then
     need clang-format has_command clang-format
     need clang-tidy has_command clang-tidy
     need shellcheck has_command shellcheck
+fi
+if $proofs; then
+    need clang has_command clang
+    need llvm has_command llvm-cov
+    need g++ has_command g++ # libFuzzer links the C++ library
+    need libclang-rt-dev has_fuzzer_runtime
 fi
 if $aarch64; then
     need gcc-aarch64-linux-gnu has_command aarch64-linux-gnu-gcc
