@@ -13,7 +13,8 @@ def test_a_write_detaches_only_the_extent_that_it_touches(host):
     assert worker.counters().shared_bytes >= WEIGHTS.size - EXTENT
     worker.verify(worker.address, WEIGHTS.patched(EXTENT + 5, b"changed"))
     neighbour.verify(neighbour.address, WEIGHTS)
-    assert host.used() <= WEIGHTS.size + EXTENT + host.card.tolerance
+    worker.commit()  # a settle holds a passing copy, so measure after it
+    host.wait_used(WEIGHTS.size + EXTENT)
 
 
 def test_the_process_that_committed_has_no_special_rights(host):
