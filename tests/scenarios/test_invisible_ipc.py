@@ -72,7 +72,7 @@ def converse(exporter, importer):
 
 @pytest.mark.parametrize("state", [*STATES, "without a keeper"])
 def test_two_processes_use_one_allocation(host, state):
-    bare = bare_twin(host), host.worker(preload=False)
+    bare = bare_twin(host, "deferred"), host.worker(preload=False)
     expected = converse(*bare)
     assert expected["closed"] == [0, 0, 1]
     assert expected["opened by the exporter"] == f"error {INVALID_CONTEXT}"

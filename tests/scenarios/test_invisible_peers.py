@@ -99,8 +99,8 @@ def test_a_kernel_that_did_not_enable_peer_access_works_instead_of_faulting(host
     assert worker.run(forget_to_enable, worker.address) == SMALL.checksum()
 
 
-def test_a_free_waits_for_the_peers_kernel(host):
-    worker = host.worker()
+def test_freed_memory_stays_until_the_peers_kernel_is_done_with_it(host):
+    worker = host.worker(linger=0)
     address = worker.load(SMALL)
     owner = worker.run(become_peer)
     total, stream = worker.allocate_pinned(8), worker.stream()
@@ -109,8 +109,9 @@ def test_a_free_waits_for_the_peers_kernel(host):
     flag = worker.spin(stream)
     worker.launch("checksum", address, SMALL.size // 8, total, stream=stream)
     worker.on("owner").call("cuCtxSetCurrent", owner)
-    free = worker.on("owner").start.free(address)
-    assert not free.done(0.3)
+    worker.on("owner").free(address)
+    assert host.used() >= SMALL.size
     worker.poke(flag, 1)
-    free.result()
+    worker.synchronize()
+    host.wait_used(0)
     assert worker.peek(total) == SMALL.checksum()
