@@ -8,4 +8,6 @@ loads.py         the time and the calls of a load
 settling.py      stalls, and host memory
 engine_loads.py  llama-server and transformers
 failover.py      a standby's takeover
+sink.c           a preload that swallows calls, to time the hooks alone
+stopwatch.c      a preload that times an engine's uploads
 """

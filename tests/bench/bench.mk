@@ -4,7 +4,7 @@ BENCH = BUILD=$(BUILD) PYTHONPATH=tests:$(BUILD)/python python3 -m
 
 .PHONY: bench bench-engines bench-programs
 bench-programs: all sim scenario-programs $(BUILD)/tests/gpu-info $(BENCH_BUILD)/probe \
-	$(BENCH_BUILD)/libsink.so
+	$(BENCH_BUILD)/libsink.so $(BENCH_BUILD)/libstopwatch.so
 
 $(call objects,tests/bench/probe/probe.c): tests/bench/probe/kernels.ptx
 $(call objects,tests/bench/probe/load.c): OBJECT_FLAGS := -O3
@@ -13,9 +13,10 @@ $(BENCH_BUILD)/probe: $(call objects,$(wildcard tests/bench/probe/*.c) tests/har
 		tests/support/gpu.c tests/support/require.c) $(COMMON_ARCHIVE) | $(BUILD)/sim/libcuda.so.1
 	$(SUPPORT_LINK) $(COMMON_ARCHIVE)
 
-$(BENCH_BUILD)/libsink.so: $(call objects,tests/bench/sink.c)
+$(BENCH_BUILD)/libsink.so $(BENCH_BUILD)/libstopwatch.so: $(BENCH_BUILD)/lib%.so: \
+		$(call objects,tests/bench/%.c)
 	@mkdir -p $(@D)
-	$(CC) -shared $(LDFLAGS) $^ -ldl -o $@
+	$(CC) -shared -pthread $(LDFLAGS) $^ -ldl -o $@
 
 # As for check-gpu, a built tree may have been copied to a machine with no compiler.
 ifneq ($(filter bench bench-engines,$(MAKECMDGOALS)),)

@@ -1,13 +1,16 @@
 """Loading a model with llama-server and with transformers, from a warm page cache."""
 
+import struct
 import time
 
 from engines.host import EngineHost
 from engines.web import request
-from harness import GIB
+from harness import BUILD, GIB, LIBRARY
 
 from .probes import PATIENCE, best, machine, probe
 from .table import Table
+
+STOPWATCH = BUILD / "tests/bench/libstopwatch.so"
 
 
 def load_llama(host, model, **settings):
@@ -35,10 +38,14 @@ def load_transformers(host, model, **settings):
 
 
 def measure(options, title, load, model, files):
-    def once(host, **settings):
-        process, seconds = load(host, model, **settings)
+    def once(host, preloads=(LIBRARY,), **settings):
+        total = host.root / "stopwatch"
+        total.unlink(missing_ok=True)
+        chain = ":".join(map(str, (STOPWATCH, *preloads)))
+        variables = {"LD_PRELOAD": chain, "STOPWATCH_FILE": total}
+        process, seconds = load(host, model, env=variables, **settings)
         process.kill()
-        return {"seconds": seconds}
+        return {"seconds": seconds, "uploads": struct.unpack("d", total.read_bytes())[0]}
 
     def alone(**settings):
         with machine(options, EngineHost) as host:
@@ -48,7 +55,7 @@ def measure(options, title, load, model, files):
     def read(host):
         return {"seconds": sum(probe(host, "read", f, preloads=())["seconds"] for f in files)}
 
-    times = best(options, plain=lambda: alone(preload=False), first=alone)
+    times = best(options, plain=lambda: alone(preloads=()), first=alone)
     with machine(options, EngineHost) as host:
         host.wait_settled(load(host, model, verify="file")[0])
         times |= best(
@@ -57,13 +64,15 @@ def measure(options, title, load, model, files):
             content=lambda: once(host),
             file=lambda: once(host, verify="file"),
         )
-    plain, first, reading, content, file = (figures["seconds"] for figures in times.values())
+    plain, first, reading, content, file = times.values()
     size = sum(path.stat().st_size for path in files)
     table = Table(f"{title}, {size / GIB:.2f} GiB")
-    table.ratio("first process, against a plain load", plain, first, 1.1)
-    table.ratio("replica, against a plain load", plain, content)
-    table.ratio("VERIFY=file, against a plain load", plain, file)
-    table.amount("one thread reading the file", 1000 * reading, None, "ms", digits=1)
+    table.ratio("first process, against a plain load", plain["seconds"], first["seconds"], 1.1)
+    table.ratio("replica, against a plain load", plain["seconds"], content["seconds"])
+    table.ratio("VERIFY=file, against a plain load", plain["seconds"], file["seconds"])
+    table.ratio("replica's uploads, against plain ones", plain["uploads"], content["uploads"], 0.4)
+    table.ratio("  against one thread reading", reading["seconds"], content["uploads"], 1.0)
+    table.ratio("  with VERIFY=file", reading["seconds"], file["uploads"], 0.1)
 
 
 def engines(options):

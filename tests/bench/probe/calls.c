@@ -180,6 +180,26 @@ static void report_side_effects(void) {
     swallow(false);
 }
 
+// Not by capture, which some peers break.
+static void build_graph(void) {
+    CUdeviceptr *next = scene.pointers;
+    const CUDA_KERNEL_NODE_PARAMS work = {.func = scene.four_pointers,
+                                          .gridDimX = 1,
+                                          .gridDimY = 1,
+                                          .gridDimZ = 1,
+                                          .blockDimX = 1,
+                                          .blockDimY = 1,
+                                          .blockDimZ = 1,
+                                          .kernelParams =
+                                              (void *[]){next, next + 1, next + 2, next + 3}};
+    CUgraph graph;
+    CUgraphNode last = NULL, node;
+    REQUIRE_CUDA(cuGraphCreate(&graph, 0));
+    for (int i = 0; i < GRAPH_NODES; i++, last = node)
+        REQUIRE_CUDA(cuGraphAddKernelNode(&node, graph, last ? &last : NULL, last ? 1 : 0, &work));
+    REQUIRE_CUDA(cuGraphInstantiateWithFlags(&scene.graph, graph, 0));
+}
+
 static void set_scene(void) {
     scene.context = gpu_open();
     scene.stream = gpu_stream();
@@ -195,12 +215,7 @@ static void set_scene(void) {
     for (size_t i = 0; i < LENGTH(scene.pointers); i++)
         scene.structure[i * 128] = scene.pointers[i] = (i < 2 ? weights : scene.cache) + i * MIB;
 
-    CUgraph graph;
-    REQUIRE_CUDA(cuStreamBeginCapture(scene.stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
-    for (int i = 0; i < GRAPH_NODES; i++)
-        launch(scene.stream);
-    REQUIRE_CUDA(cuStreamEndCapture(scene.stream, &graph));
-    REQUIRE_CUDA(cuGraphInstantiateWithFlags(&scene.graph, graph, 0));
+    build_graph();
     launch(scene.stream);
     launch_large(scene.stream);
     REQUIRE_CUDA(cuCtxSynchronize());
