@@ -27,7 +27,7 @@ def describe(placement, unshared):
 
 @pytest.mark.parametrize("how", ["to", "device_map"])
 @pytest.mark.parametrize(
-    ("model", "least"), [(TRAINED_HF, 0.5), (LLAMA_HF, 0.97)], ids=["trained", "llama"]
+    ("model", "least"), [(TRAINED_HF, 0.75), (LLAMA_HF, 0.97)], ids=["trained", "llama"]
 )
 def test_four_workers_share_a_model(host, model, least, how, record_property):
     workers = host.torch_replicas(4, model, how)

@@ -8,15 +8,15 @@ from .waiting import TEST_LIMIT
 
 pytestmark = pytest.mark.timeout(TEST_LIMIT)
 
-# With each, the memory in MiB that it needs besides the model's, with or without weightpool.
+# With each, the MiB that PyTorch allocates for it without weightpool.
 WRITES = {
-    "lora_merge": 192,
-    "half": 96,
-    "delete_and_allocate": 24,
-    "cpu_and_back": 64,
-    "staged_state_dict": 280,
-    "optimiser_step": 280,
-    "replayed_graph": 64,
+    "lora_merge": 120,
+    "half": 64,
+    "delete_and_allocate": 0,
+    "cpu_and_back": 32,
+    "staged_state_dict": 236,
+    "optimiser_step": 236,
+    "replayed_graph": 32,
 }
 WRITABLE = "rw"
 
@@ -49,16 +49,16 @@ def test_a_write_changes_that_process_alone(host, write):
 
 @pytest.mark.parametrize("write", WRITES)
 def test_a_lone_process_on_a_nearly_full_card_needs_no_extra_memory(host, write):
-    host.require_simulator("fills the card and reads its peak")
+    """The card has room for the write's own tensors, and not a page more."""
     host.configure(memory=768 * MIB)
     worker = host.torch_worker(SMALL_HF)
     share_model(worker)
     ballast = host.worker(preload=False)
     ballast.allocate(ballast.memory_info()[0] - WRITES[write] * MIB)
-    others = host.used() - worker.do("model.reserved").now
-    host.reset_peak()
+    before = worker.do("model.reserved")
 
     assert worker.do("writes.perform", write).wrong == []
     assert worker.counters().detaches > 0
-    needed = others + worker.do("model.reserved").peak
-    assert host.gpu_statistics()["peak"] <= needed + host.card.tolerance
+    after = worker.do("model.reserved")
+    assert after.retries == 0
+    assert after.peak - before.now == WRITES[write] * MIB

@@ -163,8 +163,12 @@ def buffers(session):
 
 
 def reserved(session):
-    """What PyTorch has taken from the driver, by its own count: `now`, and at its `peak`."""
-    return SimpleNamespace(now=torch.cuda.memory_reserved(), peak=torch.cuda.max_memory_reserved())
+    """What PyTorch has taken from the driver, and how often it had to empty its cache for room."""
+    return SimpleNamespace(
+        now=torch.cuda.memory_reserved(),
+        peak=torch.cuda.max_memory_reserved(),
+        retries=torch.cuda.memory_stats()["num_alloc_retries"],
+    )
 
 
 def variable(session, name):

@@ -26,6 +26,10 @@ def expect(model, change=lambda name, stored: stored, matches=same_bytes):
     ]
 
 
+def shared_spans(tensors):
+    return [span(tensor) for tensor in tensors if read_only_bytes(tensor)]
+
+
 def close(on_gpu, expected):
     return torch.allclose(on_gpu.cpu().float(), expected.float(), atol=2e-3)
 
@@ -71,6 +75,7 @@ def staged_state_dict(session):
     """The staged copy looks like weights, and its blocks are used again without a word."""
     staged = {name: (tensor + STEP).cuda() for name, tensor in checkpoint().items()}
     session.commit()
+    session.shared += shared_spans(staged.values())
     session.model.load_state_dict(staged)
     shapes = [tensor.shape for tensor in staged.values()]
     del staged
@@ -103,7 +108,7 @@ def replayed_graph(session):
 
 def perform(session, write):
     """Returns the `wrong` tensors and, if launches are logged, the `writes` into shared weights."""
-    shared = [span(p) for p in session.model.parameters() if read_only_bytes(p)]
+    session.shared = shared_spans(session.model.parameters())
     audit = WriteAudit() if "CUSIM_LAUNCH_LOG" in os.environ else None
     with audit or contextlib.nullcontext():
         list_wrong = globals()[write](session)
@@ -112,5 +117,5 @@ def perform(session, write):
     return SimpleNamespace(
         wrong=list_wrong(),
         writes=writes,
-        weight_writes=[w for w in writes if any(w.address in weight for weight in shared)],
+        weight_writes=[w for w in writes if any(w.address in weight for weight in session.shared)],
     )
