@@ -115,7 +115,13 @@ enum offer_outcome request_offer(const struct offer_request *request, const stru
     return message.header.status == REPLY_DUPLICATE ? OFFER_DUPLICATE : OFFER_STORED;
 }
 
-/* A release that is dropped only keeps its extent until this process ends. */
+static enum delivery send_releases(uint64_t keeper, const uint64_t *extents, size_t count) {
+    struct message message;
+    message_init(&message, REQUEST_RELEASE);
+    add_items(&message, extents, count, sizeof *extents);
+    return client_request(&message, &keeper);
+}
+
 void request_release(struct reference reference) {
     if (!reference.keeper || reference.keeper != client_keeper())
         return;
@@ -133,6 +139,8 @@ void request_release(struct reference reference) {
     }
     if (releases.count < releases.capacity)
         releases.extents[releases.count++] = reference.extent;
+    else
+        send_releases(reference.keeper, &reference.extent, 1);
     pthread_mutex_unlock(&releases.mutex);
 }
 
@@ -140,11 +148,10 @@ void request_flush_releases(void) {
     pthread_mutex_lock(&releases.mutex);
     while (releases.count) {
         size_t count = MIN(releases.count, MAX_ITEMS);
-        struct message message;
-        message_init(&message, REQUEST_RELEASE);
-        add_items(&message, releases.extents + releases.count - count, count, sizeof(uint64_t));
+
         /* One that may have arrived is never sent again: it could take a newer reference. */
-        if (client_request(&message, &(uint64_t){releases.keeper}) == DELIVERY_REFUSED)
+        if (send_releases(releases.keeper, releases.extents + releases.count - count, count) ==
+            DELIVERY_REFUSED)
             break;
         releases.count -= count;
     }
