@@ -1,5 +1,6 @@
 """In a worker: the life of one model, by a program that tries a failed call once more."""
 
+import contextlib
 import ctypes
 import os
 
@@ -23,7 +24,7 @@ class Life:
             assert error.code != Result.ILLEGAL_ADDRESS, error
             return action(*arguments)
 
-    def live(self, weights):
+    def live(self, weights, words):
         gpu, attempt = self.gpu, self.attempt
         attempt(gpu.use, 0)
         attempt(gpu.memory_info)
@@ -33,9 +34,9 @@ class Life:
             attempt(gpu.upload, address, weights, [piece])
         gpu.commit()
         attempt(gpu.verify, address, weights)
-        # A new kernel costs a detach, and the next settle shares the weights again.
-        attempt(gpu.launch, "add_value", address + 3 * PAGE, 1, 1)
-        word = int.from_bytes(weights.read(3 * PAGE, 8), "little") + 1
+        # A new kernel costs a detach, and the next settle shares what it did not change.
+        attempt(gpu.launch, "add_value", address + 3 * PAGE, words, 1)
+        word = int.from_bytes(weights.read(3 * PAGE, 8), "little") + words
         weights = weights.patched(3 * PAGE, word.to_bytes(8, "little"))
         gpu.commit()
         attempt(gpu.write, address + EDIT[0], EDIT[1])
@@ -43,19 +44,18 @@ class Life:
         return gpu.counters()
 
 
-def live_and_free(gpu, weights):
+def live_and_free(gpu, weights, kernel_writes=True):
     """Returns the counters before the free, or the error of a call that failed twice."""
     life = Life(gpu)
     try:
-        outcome = life.live(weights)
+        outcome = life.live(weights, words=int(kernel_writes))
     except CudaError as error:
         assert error.code != Result.ILLEGAL_ADDRESS, error
         outcome = error
     if life.address:
-        try:
+        # A free may report an error and count all the same. The test sees what is left.
+        with contextlib.suppress(CudaError):
             life.attempt(gpu.free, life.address)
-        except CudaError as error:
-            return error
     return outcome
 
 

@@ -7,9 +7,11 @@ FAULT=name:N[+]:code runs that one case.
 
 import errno
 import os
+import zlib
 
 import pytest
 from harness import BUILD, PAGE, CudaError, Result, wait_until
+from harness.host import Host
 
 from .faulty_load import WEIGHTS, library_calls, live_and_free
 
@@ -29,6 +31,8 @@ ERRORS = {
 }
 # Memory cannot come back if the driver refuses to take it.
 GIVING_BACK = ("cuMemRelease", "cuMemUnmap")
+# While these keep failing, the guard has no room or no layout, and a kernel that writes faults.
+BLINDING = ("cuMemCreate", "cuMemSetAccess", "cuMemGetInfo", "cuFuncGetParamInfo")
 MOST_FAILURES_SHOWN = 12
 SHARDS = 4
 
@@ -88,8 +92,10 @@ class Trials:
         """Returns what went wrong, if anything."""
         worker = self.start(fault)
         try:
-            outcome = worker.run(live_and_free, ROLES[self.role])
-            if "+" not in fault:
+            lasting = "+" in fault
+            kernel_writes = not (lasting and fault.startswith(BLINDING))
+            outcome = worker.run(live_and_free, ROLES[self.role], kernel_writes)
+            if not lasting:
                 assert not isinstance(outcome, CudaError), f"twice, {outcome}"
                 if not fault.startswith(GIVING_BACK):
                     self.wait_nothing_is_held()
@@ -100,15 +106,21 @@ class Trials:
             self.end(worker)
 
 
+@pytest.fixture
+def machine():
+    """Not `host`, whose report of a failure would quote the last cases instead of the failed."""
+    with Host(real_gpu=False) as host:
+        yield host
+
+
 @pytest.mark.timeout(900)
 @pytest.mark.parametrize("shard", range(SHARDS))
 @pytest.mark.parametrize("kind", ["driver", "system", "malloc"])
 @pytest.mark.parametrize("role", ROLES)
-def test_each_call_may_fail(host, role, kind, shard):
-    host.require_simulator("fails the driver's calls")
-    trials = Trials(host, role, kind)
+def test_each_call_may_fail(machine, role, kind, shard):
+    trials = Trials(machine, role, kind)
     # Counts vary a little from run to run, so a shard is chosen by the fault, not by its position.
-    faults = [fault for fault in trials.faults() if sum(fault.encode()) % SHARDS == shard]
+    faults = [fault for fault in trials.faults() if zlib.crc32(fault.encode()) % SHARDS == shard]
     assert faults
     if chosen := os.environ.get("FAULT"):
         faults = [chosen] if shard == 0 else []

@@ -1,0 +1,3 @@
+"""The tests that cannot run on an instrumented build: (part of the id, builds, why)."""
+
+LEFT_OUT = []
