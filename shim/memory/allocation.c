@@ -113,7 +113,8 @@ struct allocation *allocation_create(struct device *device, CUcontext context, s
     allocation->pages = pages;
     allocation->device = device;
     allocation->context = context;
-    /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): with `before`, the list has a head */
+    /* With `before`, the list has a head. */
+    /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference) */
     DL_APPEND_ELEM(arena.allocations, before, allocation);
     set_owner(allocation, allocation);
     arena.allocated_bytes += size;
