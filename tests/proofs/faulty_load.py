@@ -24,7 +24,7 @@ class Life:
             assert error.code != Result.ILLEGAL_ADDRESS, error
             return action(*arguments)
 
-    def live(self, weights, words):
+    def live(self, weights, kernel_writes):
         gpu, attempt = self.gpu, self.attempt
         attempt(gpu.use, 0)
         attempt(gpu.memory_info)
@@ -35,9 +35,12 @@ class Life:
         gpu.commit()
         attempt(gpu.verify, address, weights)
         # A new kernel costs a detach, and the next settle shares what it did not change.
-        attempt(gpu.launch, "add_value", address + 3 * PAGE, words, 1)
-        word = int.from_bytes(weights.read(3 * PAGE, 8), "little") + words
-        weights = weights.patched(3 * PAGE, word.to_bytes(8, "little"))
+        if kernel_writes:
+            attempt(gpu.launch, "add_value", address + 3 * PAGE, 1, 1)
+            word = int.from_bytes(weights.read(3 * PAGE, 8), "little") + 1
+            weights = weights.patched(3 * PAGE, word.to_bytes(8, "little"))
+        else:
+            assert attempt(gpu.checksum, address, weights.size) == weights.checksum()
         gpu.commit()
         attempt(gpu.write, address + EDIT[0], EDIT[1])
         attempt(gpu.verify, address, weights.patched(*EDIT))
@@ -48,7 +51,7 @@ def live_and_free(gpu, weights, kernel_writes=True):
     """Returns the counters before the free, or the error of a call that failed twice."""
     life = Life(gpu)
     try:
-        outcome = life.live(weights, words=int(kernel_writes))
+        outcome = life.live(weights, kernel_writes)
     except CudaError as error:
         assert error.code != Result.ILLEGAL_ADDRESS, error
         outcome = error

@@ -33,6 +33,8 @@ ERRORS = {
 GIVING_BACK = ("cuMemRelease", "cuMemUnmap")
 # While these keep failing, the guard has no room or no layout, and a kernel that writes faults.
 BLINDING = ("cuMemCreate", "cuMemSetAccess", "cuMemGetInfo", "cuFuncGetParamInfo")
+# Only in a context that has faulted already does a wait keep failing.
+WAITS = ("cuStreamSynchronize",)
 MOST_FAILURES_SHOWN = 12
 SHARDS = 4
 
@@ -77,6 +79,7 @@ class Trials:
             for name, count in sorted(calls.items())
             for number in [*range(1, count + 1), *["1+", f"{count // 2 + 1}+"][:count]]
             for error in ERRORS.get(name, usual)
+            if name not in WAITS or isinstance(number, int)
         ]
 
     def wait_nothing_is_held(self):
