@@ -113,8 +113,6 @@ struct allocation *allocation_create(struct device *device, CUcontext context, s
     allocation->pages = pages;
     allocation->device = device;
     allocation->context = context;
-    /* With `before`, the list has a head. */
-    /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference) */
     DL_APPEND_ELEM(arena.allocations, before, allocation);
     set_owner(allocation, allocation);
     arena.allocated_bytes += size;
@@ -139,6 +137,7 @@ void allocation_destroy(struct allocation *allocation) {
     struct allocation *before = allocation == arena.allocations ? NULL : allocation->prev;
     if (allocation->next)
         largest_gap = MAX(largest_gap, allocation->next->base - free_after(before));
+    /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): a lone head is its own `prev` */
     DL_DELETE(arena.allocations, allocation);
     LL_PREPEND(recycled, allocation);
 }
