@@ -55,6 +55,8 @@ def measure(options, title, load, model, files):
     def read(host):
         return {"seconds": sum(probe(host, "read", f, preloads=())["seconds"] for f in files)}
 
+    with machine(options) as host:
+        read(host)  # warms the page cache
     times = best(options, plain=lambda: alone(preloads=()), first=alone)
     with machine(options, EngineHost) as host:
         host.wait_settled(load(host, model, verify="file")[0])

@@ -50,6 +50,7 @@ def time_layout(options, host, path, layout):
     )
     later = best(
         options,
+        repeats=3,  # they are short, and so easily disturbed
         read=lambda: probe(host, "read", path, preloads=()),
         content=lambda: replica(options, host, path, layout),
         file=lambda: replica(options, host, path, layout, verify="file"),

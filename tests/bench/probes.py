@@ -35,13 +35,13 @@ def probe(host, *arguments, **keywords):
     return start(host, *arguments, **keywords)[1]
 
 
-def best(options, **measures):
+def best(options, repeats=1, **measures):
     """Takes each measure in turn, round after round, and keeps the least of each of its figures.
 
     Whatever else the machine does can only add time.
     """
     least = {name: {} for name in measures}
-    for _ in range(options.rounds):
+    for _ in range(repeats * options.rounds):
         for name, measure in measures.items():
             for figure, value in measure().items():
                 least[name][figure] = min(value, least[name].get(figure, value))

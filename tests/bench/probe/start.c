@@ -1,6 +1,7 @@
 // The life of a process that never uses CUDA, without and with a preload, in turns.
 #include "tests/bench/probe/probe.h"
 
+#include <math.h>
 #include <spawn.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -18,15 +19,19 @@ static double run_true(char *variable) {
     return clock_now() - start;
 }
 
+static void keep_least(double *least, double value) {
+    *least = value < *least ? value : *least;
+}
+
 void job_start(char **arguments) {
-    static double bare[ROUNDS], preloaded[ROUNDS];
+    double bare = INFINITY, preloaded = INFINITY;
     char *variable;
     REQUIRE(asprintf(&variable, "LD_PRELOAD=%s", arguments[0]) > 0);
     for (int i = 0; i < ROUNDS; i++) {
-        bare[i] = run_true(NULL);
-        preloaded[i] = run_true(variable);
+        keep_least(&bare, run_true(NULL));
+        keep_least(&preloaded, run_true(variable));
     }
     free(variable);
-    report("bare", median(bare, ROUNDS));
-    report("preloaded", median(preloaded, ROUNDS));
+    report("bare", bare);
+    report("preloaded", preloaded);
 }
