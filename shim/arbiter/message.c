@@ -140,7 +140,7 @@ int message_exchange(int socket, struct message *message, int64_t deadline) {
     uint16_t kind = message->header.kind;
     int result = message_send(socket, message, TO_KEEPER);
     if (result)
-        return result == -ECONNRESET || result == -ENOTCONN ? -EPIPE : result;
+        return -EPIPE;
     /* It looks once more after the deadline, since this process may have been the stopped one. */
     while ((result = message_receive(socket, message, TO_CLIENT)) == -EAGAIN) {
         int64_t left = deadline - clock_now();
