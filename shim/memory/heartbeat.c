@@ -21,6 +21,7 @@ static pthread_mutex_t joining = PTHREAD_MUTEX_INITIALIZER;
 static _Atomic bool joined, needs_keeper;
 static struct ledger_seat seat;
 static int64_t reseated_at;
+static _Atomic uint64_t known_keeper;
 
 static enum process_state state_of(const struct tally *total) {
     if (election_parked)
@@ -155,11 +156,13 @@ static bool ping(void) {
 }
 
 static void keep_keeper(void) {
-    static uint64_t known;
     static bool mourned;
+    const bool needed = needs_keeper;
     const bool answered = ping();
-    const uint64_t keeper = client_keeper();
-    if (needs_keeper && known && !mourned && (!answered || keeper != known)) {
+    if (!needed)
+        return;
+    const uint64_t keeper = client_keeper(), known = known_keeper;
+    if (known && !mourned && (!answered || keeper != known)) {
         struct failure loss = client_last_loss();
         /* A keeper can go with its directory, and that has been reported. */
         log_line(reseated_at && clock_now() - reseated_at < ONE_ACCIDENT ? LOG_DEBUG : LOG_WARN,
@@ -168,13 +171,12 @@ static void keep_keeper(void) {
         mourned = true;
     }
     if (!answered) {
-        if (needs_keeper)
-            reconnect();
+        reconnect();
         return;
     }
-    if (mourned || (keeper != known && (known || core.settles)))
+    if (mourned || keeper != known)
         settler_meet_keeper();
-    known = keeper;
+    known_keeper = keeper;
     mourned = false;
     request_flush_releases();
 }
@@ -222,8 +224,8 @@ bool heartbeat_need_keeper(struct failure *failure) {
         return client_is_connected();
     }
     bool connected = client_connect(true, failure);
-    if (connected)
-        ping();
+    if (connected && ping())
+        known_keeper = client_keeper();
     needs_keeper = true;
     return connected;
 }
