@@ -1,12 +1,14 @@
 """Queued work, captures, pools and peers, where the conformance suite does not reach."""
 
 import ctypes
+import signal
 import struct
 import sys
 
 from harness import MIB, PAGE, ROOT, Result, fails_with
 from sim_calls import READ_WRITE, bare, code, map_new, set_access
 
+INVALID_CONTEXT = 201
 CAPTURE_UNJOINED = 904
 
 
@@ -174,3 +176,19 @@ def add_through_bindings(gpu):
 
 def test_nvidias_python_bindings_allocate_upload_and_launch(host):
     assert bare(host).run(add_through_bindings) == struct.pack("Q", 42)
+
+
+def test_an_event_is_destroyed_only_with_a_context(host):
+    worker = bare(host)
+    event = worker.get("cuEventCreate", 0)
+    worker.call("cuCtxSetCurrent", None)
+    with fails_with(INVALID_CONTEXT):
+        worker.call("cuEventDestroy_v2", event)
+
+
+def test_pushing_a_destroyed_context_aborts(host):
+    worker = bare(host)
+    context = worker.get("cuCtxCreate_v2", 0, 0)
+    worker.call("cuCtxDestroy_v2", context)
+    worker.start.call("cuCtxPushCurrent_v2", context)
+    assert worker.wait() == -signal.SIGABRT

@@ -2,6 +2,7 @@
 #include "tests/sim/driver/core/context.h"
 
 #include "tests/sim/driver/graph/capture.h"
+#include "tests/sim/driver/host/setting.h"
 #include "tests/sim/driver/memory/allocate.h"
 #include "tests/sim/driver/memory/pool.h"
 #include "tests/sim/driver/work/queue.h"
@@ -65,6 +66,11 @@ static void context_deactivate(struct context *context) {
 
 API(cuCtxPushCurrent, _v2, 4000, AFTER_INIT, (CUcontext, handle)) {
     struct context *context = object_find(handle, OBJECT_CONTEXT);
+    if (handle && !context) {
+        complain("cuCtxPushCurrent of %p, which is no context: a real driver may crash",
+                 (void *)handle);
+        abort();
+    }
     if (!context)
         return CUDA_ERROR_INVALID_CONTEXT;
     if (stack.depth == MAX_DEPTH)

@@ -92,13 +92,13 @@ API(cuEventCreate, , 2000, IN_CONTEXT, (CUevent *, handle), (unsigned, flags)) {
     return CUDA_SUCCESS;
 }
 
-API(cuEventDestroy, _v2, 4000, HEALTHY, (CUevent, handle)) {
+API(cuEventDestroy, _v2, 4000, IN_CONTEXT, (CUevent, handle)) {
     FIND(event, event, handle, OBJECT_EVENT);
     event_destroy(event);
     return CUDA_SUCCESS;
 }
 
-API(cuEventDestroy, , 2000, HEALTHY, (CUevent, handle)) {
+API(cuEventDestroy, , 2000, IN_CONTEXT, (CUevent, handle)) {
     return do_cuEventDestroy_v2(handle);
 }
 
