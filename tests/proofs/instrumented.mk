@@ -21,7 +21,7 @@ endif
 $(INSTRUMENTS:%=build-%): build-%: proof-programs
 	@mkdir -p $(BUILD)/$*/tests
 	@for name in sim python python-cuda; do ln -sfn ../$$name $(BUILD)/$*/$$name; done
-	@for name in scenarios proofs; do ln -sfn ../../tests/$$name $(BUILD)/$*/tests/$$name; done
+	@for name in scenarios proofs loader; do ln -sfn ../../tests/$$name $(BUILD)/$*/tests/$$name; done
 	$(MAKE) --no-print-directory BUILD=$(BUILD)/$* $($*_BUILD) all \
 		$(UNIT_TESTS:$(BUILD)/%=$(BUILD)/$*/%)
 

@@ -55,7 +55,7 @@ def sanitizer_reports(sanitizer_runtime, monkeypatch):
 
     def environment(host, **options):
         variables = plain(host, **options)
-        if "libweightpool.so" in variables.get("LD_PRELOAD", ""):
+        if options.get("preload", True) and "LD_PRELOAD" in variables:
             variables["LD_PRELOAD"] = f"{sanitizer_runtime}:{variables['LD_PRELOAD']}"
         return variables | {k: f"{v}:log_path={folder}/report" for k, v in OPTIONS.items()}
 

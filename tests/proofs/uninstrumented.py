@@ -1,3 +1,9 @@
 """The tests that cannot run on an instrumented build: (part of the id, builds, why)."""
 
-LEFT_OUT = []
+LEFT_OUT = [
+    (
+        "test_a_trace_much_larger_than_the_memory_allowed",
+        ("asan", "tsan"),
+        "a sanitizer's shadow memory does not fit under the address-space limit",
+    ),
+]
