@@ -6,4 +6,9 @@ LEFT_OUT = [
         ("asan", "tsan"),
         "a sanitizer's shadow memory does not fit under the address-space limit",
     ),
+    (
+        "test_other_preloads_stay_and_ours_is_there_once[libm.so.6::",
+        ("asan", "tsan"),
+        "the command crashes when two sanitized copies of the library are preloaded into it",
+    ),
 ]
