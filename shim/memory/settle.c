@@ -121,19 +121,23 @@ static void claim_rewritten(struct allocation *allocation) {
     allocation->has_news = had_news;
 }
 
-static bool has_been_shared(const struct allocation *allocation) {
-    for (uint32_t index = 0; index < allocation->page_count; index++)
+/* A small burst is still weights if it is the rest of a model, and not an input in a scratch
+ * buffer. */
+static bool belongs_to_model(const struct allocation *allocation) {
+    bool scratch = false;
+    for (uint32_t index = 0; index < allocation->page_count; index++) {
         if (allocation->pages[index].was_shared)
             return true;
-    return false;
+        scratch |= allocation->pages[index].state == PAGE_MUTABLE;
+    }
+    return allocation->marked || (core.loading && core.has_shared && !scratch);
 }
 
 static CUresult share(struct allocation *allocation, uint32_t *next) {
     const uint32_t first = *next;
     *next = cell_end(allocation, first);
     struct share_terms own = terms;
-    own.worth_committing =
-        terms.worth_committing || allocation->marked || has_been_shared(allocation);
+    own.worth_committing = terms.worth_committing || belongs_to_model(allocation);
     return share_cell(allocation, first, own);
 }
 
@@ -168,8 +172,7 @@ static CUresult look_and_share(enum settle_kind kind) {
         result = walk(look);
     }
     terms.load_is_over = kind != SETTLE_QUIET && kind != SETTLE_ON_DEMAND;
-    terms.worth_committing = kind == SETTLE_COMMIT || burst_bytes() >= SMALLEST_BURST ||
-                             (core.loading && core.has_shared);
+    terms.worth_committing = kind == SETTLE_COMMIT || burst_bytes() >= SMALLEST_BURST;
     if (result == CUDA_SUCCESS)
         result = walk(share);
     for (struct allocation *next = arena.allocations; next && result; next = next->next)

@@ -6,6 +6,7 @@
 #include "shim/memory/drain.h"
 #include "shim/memory/readback.h"
 #include "shim/memory/remap.h"
+#include "shim/memory/tally.h"
 
 /* Pages that are to become one extent. */
 struct run {
@@ -121,7 +122,11 @@ static CUresult share_run(struct run run) {
     const struct page *pages = run.allocation->pages;
     const bool copy = needs_copy(run);
     const size_t replaced = pages_bytes(pages[run.end - 1].extent->end - extent_of(run)->first);
-    if (copy && !device_has_room(run.allocation->device, replaced)) {
+    const struct device *device = run.allocation->device;
+    /* What lies beside the weights is private memory, and exists twice for a moment. */
+    if (copy &&
+        (replaced - pages_bytes(run.end - run.first) > tally_headroom(device, COUNT_UNWRITTEN) ||
+         !device_has_room(device, replaced))) {
         leave_private(run, REASON_NO_ROOM);
         return CUDA_SUCCESS;
     }
