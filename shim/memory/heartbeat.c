@@ -23,14 +23,14 @@ static struct ledger_seat seat;
 static int64_t reseated_at;
 static _Atomic uint64_t known_keeper;
 
-static enum process_state state_of(const struct tally *total) {
+static enum process_state state_of(const struct tally *total, bool in_trouble) {
     if (election_parked)
         return PROCESS_STANDBY;
     if (election_waiting)
         return PROCESS_WAITING;
     if (total->shared_bytes && !core.loading)
         return PROCESS_READY;
-    if (core_trouble().text[0] && !total->shared_bytes)
+    if (in_trouble && !total->shared_bytes)
         return PROCESS_PRIVATE;
     if (core.loading && needs_keeper)
         return PROCESS_LOADING;
@@ -60,7 +60,7 @@ static void describe(struct ledger_row *row, const struct directory *directory) 
     row->model = client_model()->key;
     snprintf(row->label, sizeof row->label, "%s", client_model()->label);
     snprintf(row->command, sizeof row->command, "%s", client_command_line());
-    snprintf(row->trouble, sizeof row->trouble, "%s", core_trouble().text);
+
     /* Before the figures, so that they are at least as new as the commit that this reports. */
     row->commits_done = client_is_connected() ? commit_requests.done : UINT64_MAX;
     row->commit_failed = commit_requests.failed;
@@ -76,7 +76,8 @@ static void describe(struct ledger_row *row, const struct directory *directory) 
          device = device->next)
         describe_gpu(device, directory, &row->gpus[row->gpu_count++]);
     const struct tally total = tally_total();
-    row->state = state_of(&total);
+    snprintf(row->trouble, sizeof row->trouble, "%s", core_trouble().text);
+    row->state = state_of(&total, row->trouble[0]);
     core_unlock_for_reading();
 }
 
