@@ -92,7 +92,7 @@ void extent_install(struct allocation *allocation, struct extent *extent, bool p
 CUresult extent_map(const struct allocation *allocation, const struct extent *extent,
                     CUdeviceptr address, bool writable) {
     struct vmm vmm = allocation->device->vmm;
-    if (address == arena.base)
+    if (address - arena.base < pages_bytes(arena.cell_pages)) /* scratch */
         vmm.peers = 0;
     return vmm_map(&vmm, address, extent_bytes(extent), extent->handle, writable);
 }

@@ -30,6 +30,7 @@ struct extent {
     /* While held: the pool's digests, and how many pages have matched them. */
     struct digest *expected;
     uint32_t matched;
+    struct extent *next_spent;
 };
 
 static inline size_t extent_bytes(const struct extent *extent) {

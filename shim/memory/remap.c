@@ -1,5 +1,7 @@
 #include "shim/memory/remap.h"
 
+#include <utlist.h>
+
 #define RESTORE_ATTEMPTS 50
 #define RESTORE_INTERVAL 20
 
@@ -20,72 +22,95 @@ static void restore(const struct allocation *allocation, uint32_t first, uint32_
     }
 }
 
-/* `fresh` are adjacent, and cover whole old extents. Takes them over if it succeeds. */
-static CUresult exchange(struct allocation *allocation, struct extent **fresh, size_t count) {
-    const uint32_t first = fresh[0]->first, end = fresh[count - 1]->end;
-    CUresult result = vmm_unmap(page_address(allocation, first), pages_bytes(end - first));
-    if (result != CUDA_SUCCESS)
-        return result;
-    for (size_t i = 0; i < count; i++) {
-        result = extent_map(allocation, fresh[i], page_address(allocation, fresh[i]->first),
-                            fresh[i]->state == EXTENT_PRIVATE);
-        if (result == CUDA_SUCCESS)
+CUresult remap_prepare_copy(struct exchange *exchange, struct allocation *allocation,
+                            uint32_t first, uint32_t end) {
+    const uint32_t cuts[] = {allocation->pages[first].extent->first, first, end,
+                             allocation->pages[end - 1].extent->end};
+    *exchange = (struct exchange){.allocation = allocation};
+    for (size_t i = 0; i < LENGTH(exchange->fresh); i++) {
+        if (cuts[i] == cuts[i + 1])
             continue;
-        if (i > 0)
-            vmm_unmap(page_address(allocation, first), pages_bytes(fresh[i]->first - first));
-        restore(allocation, first, end);
-        return result;
+        struct extent *extent = NULL;
+        CUresult result = extent_create(allocation, cuts[i], cuts[i + 1], &extent);
+        if (result != CUDA_SUCCESS)
+            return result;
+        exchange->fresh[exchange->count++] = extent;
+        result = extent_map(allocation, extent, arena.base + exchange->scratch_bytes, true);
+        if (result != CUDA_SUCCESS)
+            return result;
+        exchange->scratch_bytes += extent_bytes(extent);
     }
-    for (uint32_t index = first; index < end;) {
-        struct extent *old = allocation->pages[index].extent;
-        index = old->end;
-        extent_destroy(old);
-    }
-    for (size_t i = 0; i < count; i++)
-        extent_install(allocation, fresh[i], true);
     return CUDA_SUCCESS;
 }
 
-static CUresult copy_into(const struct allocation *allocation, const struct extent *extent) {
-    CUresult result = extent_map(allocation, extent, arena.base, true);
+struct exchange remap_prepare_attach(struct allocation *allocation, struct extent *held) {
+    return (struct exchange){.allocation = allocation, .fresh = {held}, .count = 1};
+}
+
+static CUresult copy_to_scratch(const struct device *device, CUdeviceptr from, size_t size) {
+    CUstream stream = NULL;
+    CUresult result = device_begin_work(device, &stream);
     if (result != CUDA_SUCCESS)
         return result;
-    CUstream stream = NULL;
-    result = device_begin_work(allocation->device, &stream);
-    if (result == CUDA_SUCCESS)
-        result = device_end_work(
-            stream, driver.cuMemcpyDtoDAsync(arena.base, page_address(allocation, extent->first),
-                                             extent_bytes(extent), stream));
-    vmm_unmap(arena.base, extent_bytes(extent));
+    return device_end_work(stream, driver.cuMemcpyDtoDAsync(arena.base, from, size, stream));
+}
+
+static CUresult swap_mappings(const struct exchange *exchange, uint32_t first, uint32_t end) {
+    const struct allocation *allocation = exchange->allocation;
+    CUresult result = vmm_unmap(page_address(allocation, first), pages_bytes(end - first));
+    for (size_t i = 0; i < exchange->count && result == CUDA_SUCCESS; i++) {
+        const struct extent *fresh = exchange->fresh[i];
+        result = extent_map(allocation, fresh, page_address(allocation, fresh->first),
+                            fresh->state == EXTENT_PRIVATE);
+        if (result == CUDA_SUCCESS)
+            continue;
+        if (i > 0)
+            vmm_unmap(page_address(allocation, first), pages_bytes(fresh->first - first));
+        restore(allocation, first, end);
+    }
     return result;
+}
+
+CUresult remap_apply(struct exchange *exchange) {
+    struct allocation *allocation = exchange->allocation;
+    const uint32_t first = exchange->fresh[0]->first,
+                   end = exchange->fresh[exchange->count - 1]->end;
+    CUresult result = CUDA_SUCCESS;
+    if (exchange->scratch_bytes)
+        result = copy_to_scratch(allocation->device, page_address(allocation, first),
+                                 exchange->scratch_bytes);
+    if (result == CUDA_SUCCESS)
+        result = swap_mappings(exchange, first, end);
+    if (result != CUDA_SUCCESS)
+        return result;
+    for (uint32_t index = first; index < end; index = allocation->pages[index].extent->end)
+        LL_PREPEND2(exchange->spent, allocation->pages[index].extent, next_spent);
+    while (exchange->count) {
+        struct extent *fresh = exchange->fresh[--exchange->count];
+        extent_install(allocation, fresh, true);
+        if (fresh->state == EXTENT_HELD)
+            extent_note_shared(allocation, fresh, "attach");
+    }
+    return CUDA_SUCCESS;
+}
+
+void remap_finish(struct exchange *exchange) {
+    if (exchange->scratch_bytes)
+        vmm_unmap(arena.base, exchange->scratch_bytes);
+    while (exchange->count)
+        extent_destroy(exchange->fresh[--exchange->count]);
+    for (struct extent *spent = exchange->spent, *next = NULL; spent; spent = next) {
+        next = spent->next_spent;
+        extent_destroy(spent);
+    }
 }
 
 CUresult remap_to_copy(struct allocation *allocation, uint32_t first, uint32_t end) {
-    const uint32_t cuts[] = {allocation->pages[first].extent->first, first, end,
-                             allocation->pages[end - 1].extent->end};
-    struct extent *fresh[LENGTH(cuts) - 1];
-    size_t count = 0;
-    CUresult result = CUDA_SUCCESS;
-    for (size_t i = 0; i < LENGTH(fresh) && result == CUDA_SUCCESS; i++) {
-        if (cuts[i] == cuts[i + 1])
-            continue;
-        result = extent_create(allocation, cuts[i], cuts[i + 1], &fresh[count]);
-        if (result == CUDA_SUCCESS)
-            result = copy_into(allocation, fresh[count++]);
-    }
-    if (result == CUDA_SUCCESS && count)
-        result = exchange(allocation, fresh, count);
-    while (result != CUDA_SUCCESS && count)
-        extent_destroy(fresh[--count]);
-    return result;
-}
-
-CUresult remap_to_pool(struct allocation *allocation, struct extent *held) {
-    CUresult result = exchange(allocation, &held, 1);
+    struct exchange exchange;
+    CUresult result = remap_prepare_copy(&exchange, allocation, first, end);
     if (result == CUDA_SUCCESS)
-        extent_note_shared(allocation, held, "attach");
-    else
-        extent_destroy(held);
+        result = remap_apply(&exchange);
+    remap_finish(&exchange);
     return result;
 }
 

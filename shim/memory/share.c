@@ -74,14 +74,14 @@ static CUresult cancel(struct run run, const struct page_facts *facts) {
 }
 
 static CUresult adopt(struct run run, struct extent *held) {
-    CUresult result = drain_begin();
-    if (result != CUDA_SUCCESS) {
-        extent_destroy(held);
-        return result;
+    struct exchange exchange = remap_prepare_attach(run.allocation, held);
+    CUresult drained = drain_begin(), remapped = CUDA_SUCCESS;
+    if (drained == CUDA_SUCCESS) {
+        remapped = remap_apply(&exchange);
+        drain_end();
     }
-    CUresult remapped = remap_to_pool(run.allocation, held);
-    drain_end();
-    return remapped ? abandon(run, report_error("map the pool's memory", remapped)) : CUDA_SUCCESS;
+    remap_finish(&exchange);
+    return remapped ? abandon(run, report_error("map the pool's memory", remapped)) : drained;
 }
 
 static CUresult publish(struct run run) {
@@ -118,6 +118,22 @@ static CUresult publish(struct run run) {
     return CUDA_SUCCESS;
 }
 
+/* Makes the run one read-only extent. Returns how the drain went, and the rest in *sealed. */
+static CUresult seal(struct run run, bool copy, CUresult *sealed) {
+    struct exchange exchange = {0};
+    *sealed =
+        copy ? remap_prepare_copy(&exchange, run.allocation, run.first, run.end) : CUDA_SUCCESS;
+    CUresult drained = CUDA_SUCCESS;
+    if (*sealed == CUDA_SUCCESS && (drained = drain_begin()) == CUDA_SUCCESS) {
+        *sealed = copy ? remap_apply(&exchange) : CUDA_SUCCESS;
+        if (*sealed == CUDA_SUCCESS)
+            *sealed = remap_seal(run.allocation, extent_of(run));
+        drain_end();
+    }
+    remap_finish(&exchange);
+    return drained;
+}
+
 static CUresult share_run(struct run run) {
     const struct page *pages = run.allocation->pages;
     const bool copy = needs_copy(run);
@@ -133,13 +149,9 @@ static CUresult share_run(struct run run) {
     CUresult result = CUDA_SUCCESS;
     /* One that is sealed already may be so only in part, after a failure of the driver. */
     if (copy || extent_of(run)->state != EXTENT_SHARED) {
-        result = drain_begin();
-        if (result != CUDA_SUCCESS)
-            return result;
-        result = copy ? remap_to_copy(run.allocation, run.first, run.end) : CUDA_SUCCESS;
-        if (result == CUDA_SUCCESS)
-            result = remap_seal(run.allocation, extent_of(run));
-        drain_end();
+        const CUresult drained = seal(run, copy, &result);
+        if (drained != CUDA_SUCCESS)
+            return drained;
     }
     /* This is the digest that counts: it is taken when nothing can change the pages any more. */
     struct page_facts facts[MAX_ITEMS];

@@ -9,6 +9,6 @@ LEFT_OUT = [
     (
         "test_other_preloads_stay_and_ours_is_there_once[libm.so.6::",
         ("asan", "tsan"),
-        "the command crashes when two sanitized copies of the library are preloaded into it",
+        "a preloaded libm puts ld.so ahead of the runtime, which then finds no symbol of it",
     ),
 ]
