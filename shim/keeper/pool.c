@@ -221,10 +221,11 @@ void pool_expire(struct pool *pool) {
     if (pool->now < pool->next_expiry)
         return;
     pool->next_expiry = FOREVER;
-    for (struct extent *next = pool->idle; next;) {
+    int removed = 0;
+    for (struct extent *next = pool->idle; next && pool->next_expiry > pool->now;) {
         struct extent *extent = next;
         next = extent->newer;
-        if (extent->expiry <= pool->now)
+        if (extent->expiry <= pool->now && removed++ < MOST_EXPIRED_AT_ONCE)
             remove_extent(pool, extent);
         else
             pool->next_expiry = MIN(pool->next_expiry, extent->expiry);

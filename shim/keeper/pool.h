@@ -55,7 +55,11 @@ void pool_declare_ready(struct pool *pool, const struct holder *holder);
 
 struct evict_reply pool_evict(struct pool *pool, const struct evict_request *request);
 
-/* Removes the extents whose linger time is over. */
+/* A model's extents expire together, the driver frees each while it is closed, and requests have a
+ * deadline. */
+#define MOST_EXPIRED_AT_ONCE 16
+
+/* Removes extents whose linger time is over. If some are left, next_expiry is not in the future. */
 void pool_expire(struct pool *pool);
 
 struct usage_reply pool_usage(const struct pool *pool, const struct holder *holder,
