@@ -5,7 +5,9 @@ COMMAND := $(BUILD)/bin/weightpool
 # An archive, so that each program takes only what it uses.
 COMMON_SOURCES := shim/settings.c $(wildcard shim/base/*.c shim/arbiter/*.c shim/gpu/*.c)
 LIBRARY_SOURCES := $(wildcard preload/*.c shim/memory/*.c shim/memory/*/*.c shim/trace/*.c)
-COMMAND_SOURCES := $(wildcard shim/cli/*.c shim/cli/*/*.c shim/keeper/*.c)
+# `report` replays a trace by the library's own rule for when a page is whole.
+COMMAND_SOURCES := $(wildcard shim/cli/*.c shim/cli/*/*.c shim/keeper/*.c) shim/memory/pieces.c
+COMMAND_LIBS := -ljansson -lyaml
 COMMON_ARCHIVE := $(BUILD)/obj/libcommon.a
 HARDENING := -Wl,-z,relro,-z,now,-z,noexecstack
 

@@ -139,6 +139,12 @@ int message_receive(int socket, struct message *message, enum direction directio
 int message_exchange(int socket, struct message *message, int64_t deadline) {
     uint16_t kind = message->header.kind;
     int result = message_send(socket, message, TO_KEEPER);
+    /* Too many of the user's descriptors are in flight, which says nothing about the keeper. */
+    if (result == -ETOOMANYREFS) {
+        message_init(message, kind);
+        message->header.status = REPLY_EXHAUSTED;
+        return 0;
+    }
     if (result)
         return -EPIPE;
     /* It looks once more after the deadline, since this process may have been the stopped one. */

@@ -206,6 +206,9 @@ void peers_serve(struct peers *peers, int socket) {
     take_back_unread(peers, connection);
     struct request request = {0};
     int received = message_receive(socket, &request.message, TO_KEEPER);
+    /* A request that is dropped may be a release, which its client cannot safely send again. */
+    if (received == -ENOMEM || received == -ENOBUFS)
+        received = message_receive(socket, &request.message, TO_KEEPER);
     if (received == -EAGAIN || received == -EINTR)
         return;
     request.descriptor_lost = received == -EMFILE;

@@ -1,4 +1,4 @@
-// Linked into a copy of the library with --wrap, so that only the library's own calls fail.
+// Linked with --wrap into copies of the library and the keeper, so that only their own calls fail.
 //
 //     FAULT=open:3:24     the third call of open fails with errno 24
 //     FAULT=open:3+:24    and so does every later one
@@ -8,6 +8,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #define THE_ERROR (-2)
 
@@ -20,7 +21,9 @@
     X(madvise, -1) X(memfd_create, -1) X(mkdir, -1) X(mmap, -1) X(munmap, -1) X(open, -1)          \
     X(openat, -1) X(opendir, 0) X(poll, -1) X(pread, -1) X(pthread_create, THE_ERROR) X(read, -1)  \
     X(realpath, 0) X(recvmsg, -1) X(sched_getaffinity, -1) X(sendmsg, -1) X(socket, -1)            \
-    X(stat, -1) X(waitpid, -1) X(write, -1)
+    X(stat, -1) X(waitpid, -1) X(write, -1)                                                        \
+    X(accept4, -1) X(bind, -1) X(chdir, -1) X(epoll_create1, -1) X(epoll_ctl, -1)                  \
+    X(epoll_wait, -1) X(listen, -1) X(lstat, -1) X(setrlimit, -1) X(signalfd, -1) X(unlinkat, -1)
 // clang-format on
 
 // The error that this call is to fail with, or 0.
@@ -54,4 +57,13 @@ void faults_print_counts(int descriptor);
 void faults_print_counts(int descriptor) {
 #define PRINT(name, failure) dprintf(descriptor, #name " %ld\n", (long)name##_calls);
     CALLS(PRINT)
+}
+
+// The keeper has no other way to be asked.
+_Noreturn void __real__exit(int status);
+_Noreturn void __wrap__exit(int status);
+_Noreturn void __wrap__exit(int status) {
+    if (getenv("FAULT_COUNTS"))
+        faults_print_counts(STDOUT_FILENO);
+    __real__exit(status);
 }

@@ -67,4 +67,4 @@ def library_calls(gpu):
     ctypes.CDLL(None).faults_print_counts(sink)
     os.close(sink)
     with open(source) as lines:
-        return {name: int(count) for name, count in map(str.split, lines)}
+        return list(lines)

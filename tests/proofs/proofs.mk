@@ -17,14 +17,19 @@ $(PROOF_BUILD)/libdifferential.so: $(call objects,tests/proofs/differential/nati
 	$(CC) -shared $(LDFLAGS) $^ -o $@
 
 .PHONY: test-faults
-test-faults: proof-programs $(PROOF_BUILD)/libweightpool.so
-	$(PROOF_PYTEST) tests/proofs/test_faults.py $(PYTEST_FLAGS)
+test-faults: proof-programs $(PROOF_BUILD)/libweightpool.so $(PROOF_BUILD)/faulty-keeper
+	$(PROOF_PYTEST) tests/proofs/test_faults.py tests/proofs/test_keeper_faults.py $(PYTEST_FLAGS)
 
 # The library's own objects, with each call that faults.c defines sent there. It starts the keeper
 # that lies beside it.
 FAULTS := $(call objects,tests/proofs/faults.c)
+WRAP_FAULTS := $$(nm $(FAULTS) | sed -n 's/.* T __wrap_/-Wl,--wrap=/p')
 $(PROOF_BUILD)/libweightpool.so: $(FAULTS) $(call objects,$(LIBRARY_SOURCES)) $(COMMON_ARCHIVE)
 	@mkdir -p $(@D)
 	ln -sf ../../bin/weightpool $(@D)/weightpool
 	$(CC) -shared -pthread $(CFLAGS) -Wl,-soname,$(@F),-Bsymbolic,-z,now,-z,nodelete $(LDFLAGS) $^ \
-		$$(nm $(FAULTS) | sed -n 's/.* T __wrap_/-Wl,--wrap=/p') -ldl -o $@
+		$(WRAP_FAULTS) -ldl -o $@
+
+$(PROOF_BUILD)/faulty-keeper: $(FAULTS) $(call objects,$(COMMAND_SOURCES)) $(COMMON_ARCHIVE)
+	@mkdir -p $(@D)
+	$(CC) -pthread $(CFLAGS) $(LDFLAGS) $^ $(WRAP_FAULTS) $(COMMAND_LIBS) -ldl -o $@

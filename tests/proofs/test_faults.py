@@ -5,38 +5,17 @@ gives all device memory back. If a call keeps failing, an ordinary CUDA error is
 FAULT=name:N[+]:code runs that one case.
 """
 
-import errno
-import os
-import zlib
-
 import pytest
-from harness import BUILD, PAGE, CudaError, Result, wait_until
-from harness.host import Host
+from harness import BUILD, PAGE, CudaError, wait_until
 
+from .fault_cases import ALLOCATORS, SHARDS, cases_of, parse_counts, run_shard
 from .faulty_load import WEIGHTS, library_calls, live_and_free
 
 FAULTY_LIBRARY = BUILD / "tests/proofs/libweightpool.so"
-ALLOCATORS = ("malloc", "calloc", "realloc", "strdup")
-ERRORS = {
-    "cuMemCreate": [Result.OUT_OF_MEMORY, Result.UNKNOWN],
-    "cuMemSetAccess": [Result.OUT_OF_MEMORY],
-    "mmap": [errno.ENOMEM],
-    "open": [errno.EMFILE],
-    "openat": [errno.EMFILE],
-    "socket": [errno.EMFILE],
-    "pthread_create": [errno.EAGAIN],
-    "poll": [errno.ENOMEM, errno.EINTR],
-    "write": [errno.ENOSPC],
-    **{name: [errno.ENOMEM] for name in ALLOCATORS},
-}
 # Memory cannot come back if the driver refuses to take it.
 GIVING_BACK = ("cuMemRelease", "cuMemUnmap")
 # While these keep failing, the guard has no room or no layout, and a kernel that writes faults.
 BLINDING = ("cuMemCreate", "cuMemSetAccess", "cuMemGetInfo", "cuFuncGetParamInfo")
-# Only in a context that has faulted already does a wait keep failing.
-WAITS = ("cuStreamSynchronize",)
-MOST_FAILURES_SHOWN = 12
-SHARDS = 4
 
 # A writer detaches in place. The others detach by copy, and the last finds that its third page
 # differs from the pool's after two have matched.
@@ -70,17 +49,10 @@ class Trials:
         if self.kind == "driver":
             calls = self.host.driver_statistics(worker)["calls"]
         else:
-            calls = worker.run(library_calls)
+            calls = parse_counts(worker.run(library_calls))
             calls = {k: v for k, v in calls.items() if (k in ALLOCATORS) == (self.kind == "malloc")}
         self.end(worker)
-        usual = [Result.UNKNOWN if self.kind == "driver" else errno.EIO]
-        return [
-            f"{name}:{number}:{int(error)}"
-            for name, count in sorted(calls.items())
-            for number in [*range(1, count + 1), *["1+", f"{count // 2 + 1}+"][:count]]
-            for error in ERRORS.get(name, usual)
-            if name not in WAITS or isinstance(number, int)
-        ]
+        return cases_of(calls)
 
     def wait_nothing_is_held(self):
         expected = WEIGHTS.size if self.holder else 0
@@ -109,27 +81,12 @@ class Trials:
             self.end(worker)
 
 
-@pytest.fixture
-def machine():
-    """Not `host`, whose report of a failure would quote the last cases instead of the failed."""
-    with Host(real_gpu=False) as host:
-        yield host
-
-
 @pytest.mark.timeout(900)
 @pytest.mark.parametrize("shard", range(SHARDS))
 @pytest.mark.parametrize("kind", ["driver", "system", "malloc"])
 @pytest.mark.parametrize("role", ROLES)
 def test_each_call_may_fail(machine, role, kind, shard):
     trials = Trials(machine, role, kind)
-    # Counts vary a little from run to run, so a shard is chosen by the fault, not by its position.
-    faults = [fault for fault in trials.faults() if zlib.crc32(fault.encode()) % SHARDS == shard]
-    assert faults
-    if chosen := os.environ.get("FAULT"):
-        faults = [chosen] if shard == 0 else []
-    failures = list(filter(None, map(trials.survive, faults)))
-    print(f"{len(faults)} faults")
-    if failures:
-        pytest.fail("\n".join(failures[:MOST_FAILURES_SHOWN]), pytrace=False)
+    run_shard(trials.faults(), shard, trials.survive)
     if trials.holder:
         trials.holder.verify(trials.holder.address, WEIGHTS)

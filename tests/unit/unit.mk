@@ -1,8 +1,8 @@
 # cmocka tests of pure logic. Each file is a program, linked against whatever it needs of the product.
 UNIT_TESTS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/unit/test_*.c))
 UNIT_ARCHIVE := $(BUILD)/obj/libproduct.a
-UNIT_SOURCES = $(filter-out preload/% shim/cli/main.c,$(COMMON_SOURCES) $(LIBRARY_SOURCES) \
-	$(COMMAND_SOURCES))
+UNIT_SOURCES = $(filter-out preload/% shim/cli/main.c,$(sort $(COMMON_SOURCES) $(LIBRARY_SOURCES) \
+	$(COMMAND_SOURCES)))
 
 .PHONY: test-unit
 test-unit: $(UNIT_TESTS)

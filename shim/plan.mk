@@ -1,2 +1,0 @@
-# `weightpool plan` reads YAML.
-COMMAND_LIBS += -lyaml
