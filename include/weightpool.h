@@ -11,6 +11,9 @@
 
 #include <stddef.h>
 #include <stdint.h>
+#ifndef __PIC__
+#include <dlfcn.h>
+#endif
 
 #ifdef __cplusplus
 extern "C" {
@@ -52,15 +55,23 @@ WEIGHTPOOL_API int weightpool_mark_weights(uint64_t address, size_t bytes);
 /* Fills the first `size` bytes of `counters`. Returns 0, or -EINVAL for a null pointer. */
 WEIGHTPOOL_API int weightpool_read_counters(struct weightpool_counters *counters, size_t size);
 
-#define WEIGHTPOOL_PRESENT() (&weightpool_commit != NULL)
-#define WEIGHTPOOL_COMMIT() (WEIGHTPOOL_PRESENT() ? weightpool_commit() : 0)
+/* In code that is not position-independent, the linker makes a weak reference null for good. */
+#ifdef __PIC__
+#define WEIGHTPOOL_FIND(name) (&weightpool_##name)
+#else
+#define WEIGHTPOOL_FIND(name)                                                                      \
+    (__extension__(__typeof__(&weightpool_##name)) dlsym(NULL, "weightpool_" #name))
+#endif
+
+#define WEIGHTPOOL_PRESENT() (WEIGHTPOOL_FIND(commit) != NULL)
+#define WEIGHTPOOL_COMMIT() (WEIGHTPOOL_PRESENT() ? WEIGHTPOOL_FIND(commit)() : 0)
 #define WEIGHTPOOL_EXCLUDE(address, bytes)                                                         \
-    (WEIGHTPOOL_PRESENT() ? weightpool_exclude((uint64_t)(address), (bytes)) : 0)
+    (WEIGHTPOOL_PRESENT() ? WEIGHTPOOL_FIND(exclude)((uint64_t)(address), (bytes)) : 0)
 #define WEIGHTPOOL_MARK_WEIGHTS(address, bytes)                                                    \
-    (WEIGHTPOOL_PRESENT() ? weightpool_mark_weights((uint64_t)(address), (bytes)) : 0)
+    (WEIGHTPOOL_PRESENT() ? WEIGHTPOOL_FIND(mark_weights)((uint64_t)(address), (bytes)) : 0)
 /* Leaves `counters` as it is without the preload. */
 #define WEIGHTPOOL_READ_COUNTERS(counters)                                                         \
-    (WEIGHTPOOL_PRESENT() ? weightpool_read_counters((counters), sizeof *(counters)) : 0)
+    (WEIGHTPOOL_PRESENT() ? WEIGHTPOOL_FIND(read_counters)((counters), sizeof *(counters)) : 0)
 
 #ifdef __cplusplus
 }

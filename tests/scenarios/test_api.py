@@ -6,7 +6,7 @@ import json
 import sys
 
 import pytest
-from harness import EXTENT, LIBRARY, MIB, PAGE, PROGRAMS, Weights
+from harness import EXTENT, LIBRARY, MIB, PAGE, PROGRAMS, ROOT, Weights
 
 WEIGHTS = Weights(2 * EXTENT)
 
@@ -183,3 +183,16 @@ def read_counters_into(gpu, size):
 def test_a_caller_with_a_shorter_struct_gets_only_that_much(host):
     worker = host.replica(Weights(EXTENT))
     assert worker.run(read_counters_into, 16) == (-errno.EINVAL, 0, [EXTENT, 0] + [7] * 14)
+
+
+@pytest.mark.parametrize("flags", ["-fPIE -pie", "-fPIC -no-pie", "-fno-pie -no-pie"])
+def test_the_macros_find_the_preload_however_the_program_is_linked(host, flags):
+    source, program = host.root / "present.c", host.root / "present"
+    source.write_text(
+        "#include <weightpool.h>\n"
+        "int main(void) { return WEIGHTPOOL_READ_COUNTERS((struct weightpool_counters *)0) != 0; }\n"
+    )
+    strict = ["-std=c11", "-Wall", "-Wpedantic", "-Werror", f"-I{ROOT}/include", *flags.split()]
+    host.run("cc", *strict, source, "-ldl", "-o", program, preload=False)
+    assert host.run(program, check=False).returncode == 1
+    assert host.run(program, preload=False).returncode == 0
