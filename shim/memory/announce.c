@@ -92,3 +92,15 @@ void announce_nothing_shared(void) {
              text_gib(total.private_bytes).text, reasons, remedy ? "; what would help: " : "",
              remedy ? remedy : "");
 }
+
+void announce_unparked(void) {
+    static bool announced;
+    for (struct device *device = devices; device && !announced; device = device->next) {
+        announced = device->elected && settings.mode != MODE_TRACE && !election_parked &&
+                    !election_claim_active(&device->election);
+        if (announced)
+            log_warn("the group %s has another process on GPU %d, but this one runs until its next "
+                     "large allocation, and may never be parked",
+                     settings.failover, device->ordinal);
+    }
+}

@@ -10,4 +10,7 @@ void announce_settle(int64_t start, bool always);
 /* Says once that a process with GPU memory shares none of it, and what would help. */
 void announce_nothing_shared(void);
 
+/* Says once that a member of a failover group has loaded, and is neither active nor parked. */
+void announce_unparked(void);
+
 #endif

@@ -226,8 +226,10 @@ static CUresult run(enum settle_kind kind) {
 
     /* If uploads went on meanwhile, the model is not whole yet. */
     const bool finished = kind == SETTLE_FINISH && !core.activity.wants_finish;
-    if (result == CUDA_SUCCESS && finished)
+    if (result == CUDA_SUCCESS && finished) {
         back_the_unwritten();
+        announce_unparked();
+    }
     if (result == CUDA_SUCCESS && (finished || kind == SETTLE_COMMIT)) {
         arrival_rest();
         /* Before the locks go, so that those who waited find it so. */

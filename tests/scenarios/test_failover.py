@@ -56,6 +56,14 @@ def test_a_standby_has_the_weights_and_no_cache(host):
     (line,) = second.lines(PARKED)
     assert "chat" in line
     assert not first.lines(PARKED)
+    assert not first.lines("never be parked") + second.lines("never be parked")
+
+
+def test_a_member_that_makes_no_allocation_to_be_parked_at_says_so(host):
+    active(host)
+    second = host.worker(failover="chat")
+    second.load(WEIGHTS)
+    assert "group chat" in second.wait_line("may never be parked")
 
 
 @pytest.mark.parametrize("ending", ["killed", "exits"])
