@@ -22,7 +22,7 @@ static const struct cli_option options[] = {
     {"linger", "TIME", "how long unused weights stay (default: 5m)"},
     {"guard", "on|off", "catch kernels that write to weights (default: on)"},
     {"verify", "WHAT", "content, or file to trust unchanged mapped files"},
-    {"memory-limit", "AMOUNT", "the most GPU memory to use: 24GiB, 0.4 or 40%"},
+    {"memory-limit", "AMOUNT", "the most private GPU memory: 24GiB, 0.4 or 40%"},
     {"failover", "GROUP", "stand by until the group's active process dies"},
     {"log", "LEVEL", "info, warn, debug or quiet"},
     {"trace", "FILE", "record events there; %p stands for the pid"},

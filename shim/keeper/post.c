@@ -64,11 +64,14 @@ static bool share_file(const struct post *post, const char *name, struct failure
     return shared;
 }
 
+static bool needs_opening(const struct post *post) {
+    return post->group != NO_GROUP &&
+           (!directory_is_shared(&post->directory) || post->directory.status.st_gid != post->group);
+}
+
 static bool open_to_group(struct post *post, struct failure *failure) {
     struct directory *directory = &post->directory;
-    if (!directory_is_shared(directory) || directory->status.st_gid != post->group) {
-        if (!holds_only_our_files(post, failure))
-            return false;
+    if (needs_opening(post)) {
         if (fchownat(directory->descriptor, ".", (uid_t)-1, post->group, 0) != 0 ||
             fchmodat(directory->descriptor, ".", SHARED_DIRECTORY_MODE, 0) != 0 ||
             fstat(directory->descriptor, &directory->status) != 0)
@@ -124,7 +127,10 @@ enum lock_outcome post_take(struct post *post, struct failure *failure) {
     if (!directory_open(&directory, post->path, true, failure))
         return LOCK_FAILED;
     post->directory = directory;
-    enum lock_outcome outcome = take_lock(post, failure);
+    /* Before the lock's file is made in a directory that is then refused. */
+    enum lock_outcome outcome = needs_opening(post) && !holds_only_our_files(post, failure)
+                                    ? LOCK_FAILED
+                                    : take_lock(post, failure);
     if (outcome == LOCK_TAKEN && ((post->group != NO_GROUP && !open_to_group(post, failure)) ||
                                   (!has_socket(post) && !listen_again(post, failure))))
         outcome = LOCK_FAILED;

@@ -94,3 +94,7 @@ def test_trouble_with_the_directory_or_the_keeper(host):
     assert "did not answer" in failure(host)
     (host.root / "link").symlink_to(host.directory)
     assert "symbolic link" in failure(host, dir=host.root / "link")
+
+
+def test_a_missing_parent_of_the_directory_is_named(host):
+    assert "make its parent" in failure(host, dir=host.root / "no/such")

@@ -152,4 +152,4 @@ def test_keep_does_not_open_a_directory_of_other_files_to_a_group(host):
     before = host.root.stat().st_mode
     process = host.cli("keep", "--group", os.getegid(), dir=host.root, check=False)
     assert process.returncode == 1 and "holds other files" in process.stderr
-    assert host.root.stat().st_mode == before
+    assert host.root.stat().st_mode == before and not (host.root / "lock").exists()

@@ -42,8 +42,8 @@ static const struct {
     [STEP_CONTEXT] = {"make a context",
                       "in nvidia-smi, the compute mode must be Default and the GPU without errors"},
     [STEP_CREATE] = {"create memory", "look for Xid errors in dmesg, and update the driver"},
-    [STEP_EXPORT] = {"export memory",
-                     "raise `ulimit -n`; a sandbox must let the driver's export through"},
+    [STEP_EXPORT] = {"export memory", "a sandbox or vGPU profile must let the driver's export "
+                                      "through, and `ulimit -n` must leave room"},
     [STEP_OUTLIVE] = {"keep memory after its exporter has died",
                       "turn persistence mode on: nvidia-smi -pm 1"},
     [STEP_IMPORT] = {"import memory whose exporter has died",
@@ -95,11 +95,15 @@ static bool examine_directory(void) {
     memcpy(parent, settings.directory, sizeof parent);
     bool exists = directory_open(&directory, settings.directory, false, &failure);
     bool usable = exists || errno == ENOENT;
-    if (usable && access(exists ? settings.directory : dirname(parent), W_OK | X_OK) != 0)
+    bool lacks_parent = false;
+    if (usable && access(exists ? settings.directory : dirname(parent), W_OK | X_OK) != 0) {
+        lacks_parent = errno == ENOENT;
         usable = fail(&failure, "cannot %s the directory %s: %m", exists ? "write to" : "create",
                       settings.directory);
+    }
     if (!usable)
-        complain(true, failure.text, remedy);
+        complain(true, failure.text,
+                 lacks_parent ? "make its parent, or set WEIGHTPOOL_DIR" : remedy);
     else if (exists)
         pass(SAY("directory: %s, user %u, group %u, mode %04o", settings.directory,
                  directory.status.st_uid, directory.status.st_gid,
