@@ -1,6 +1,7 @@
 // Created and primary contexts, each thread's stack of them, and peer access.
 #include "tests/sim/driver/core/context.h"
 
+#include "tests/sim/driver/core/switches.h"
 #include "tests/sim/driver/graph/capture.h"
 #include "tests/sim/driver/host/setting.h"
 #include "tests/sim/driver/memory/allocate.h"
@@ -16,8 +17,17 @@ static _Thread_local struct {
     struct context *items[MAX_DEPTH];
 } stack;
 
-struct context *context_current(void) {
+struct context *context_on_top(void) {
     return stack.depth ? stack.items[stack.depth - 1] : NULL;
+}
+
+static struct context *working_form(struct context *context) {
+    return context && context->is_green && context->active ? devices[context->device].primary
+                                                           : context;
+}
+
+struct context *context_current(void) {
+    return working_form(context_on_top());
 }
 
 static CUresult context_check(const struct context *context) {
@@ -31,7 +41,7 @@ CUresult context_check_current(void) {
 }
 
 CUresult context_find(CUcontext handle, struct context **context) {
-    *context = handle ? object_find(handle, OBJECT_CONTEXT) : context_current();
+    *context = working_form(handle ? object_find(handle, OBJECT_CONTEXT) : context_on_top());
     return context_check(*context);
 }
 
@@ -83,7 +93,7 @@ API(cuCtxPopCurrent, _v2, 4000, AFTER_INIT, (CUcontext *, handle)) {
     if (!stack.depth)
         return CUDA_ERROR_INVALID_CONTEXT;
     if (handle)
-        *handle = (CUcontext)context_current();
+        *handle = (CUcontext)context_on_top();
     stack.depth--;
     return CUDA_SUCCESS;
 }
@@ -106,7 +116,7 @@ API(cuCtxSetCurrent, , 4000, AFTER_INIT, (CUcontext, handle)) {
 
 API(cuCtxGetCurrent, , 4000, AFTER_INIT, (CUcontext *, handle)) {
     VALID(handle);
-    *handle = (CUcontext)context_current();
+    *handle = (CUcontext)context_on_top();
     return CUDA_SUCCESS;
 }
 
@@ -152,8 +162,7 @@ API(cuCtxDetach, , 2000, AFTER_INIT, (CUcontext, handle)) {
     return do_cuCtxDestroy_v2(handle);
 }
 
-API(cuDevicePrimaryCtxRetain, , 7000, AFTER_INIT, (CUcontext *, handle), (CUdevice, ordinal)) {
-    VALID(handle);
+CUresult primary_retain(CUdevice ordinal) {
     TRY(device_check(ordinal));
     struct device *device = &devices[ordinal];
     if (!device->primary)
@@ -161,17 +170,27 @@ API(cuDevicePrimaryCtxRetain, , 7000, AFTER_INIT, (CUcontext *, handle), (CUdevi
     if (!device->primary->active)
         context_activate(device->primary, device->primary_flags);
     device->retains++;
-    *handle = (CUcontext)device->primary;
     return CUDA_SUCCESS;
 }
 
-API(cuDevicePrimaryCtxRelease, _v2, 11000, AFTER_INIT, (CUdevice, device)) {
+CUresult primary_release(CUdevice device) {
     TRY(device_check(device));
     if (!devices[device].retains)
         return CUDA_ERROR_INVALID_CONTEXT;
     if (--devices[device].retains == 0)
         context_deactivate(devices[device].primary);
     return CUDA_SUCCESS;
+}
+
+API(cuDevicePrimaryCtxRetain, , 7000, AFTER_INIT, (CUcontext *, handle), (CUdevice, device)) {
+    VALID(handle);
+    TRY(primary_retain(device));
+    *handle = (CUcontext)devices[device].primary;
+    return CUDA_SUCCESS;
+}
+
+API(cuDevicePrimaryCtxRelease, _v2, 11000, AFTER_INIT, (CUdevice, device)) {
+    return primary_release(device);
 }
 
 API(cuDevicePrimaryCtxReset, _v2, 11000, AFTER_INIT, (CUdevice, device)) {
@@ -280,7 +299,7 @@ API(cuCtxEnablePeerAccess, , 4000, IN_CONTEXT, (CUcontext, handle), (unsigned, f
     VALID(flags == 0);
     struct context *context = context_current(), *peer;
     TRY(context_find(handle, &peer));
-    if (peer->device == context->device)
+    if (peer->device == context->device || switches.no_peers)
         return CUDA_ERROR_PEER_ACCESS_UNSUPPORTED;
     if (context->peers >> peer->device & 1)
         return CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED;

@@ -204,6 +204,8 @@ static int attribute_value(CUdevice_attribute attribute, CUdevice device) {
     case ATTRIBUTE(GPU_DIRECT_RDMA_SUPPORTED):
     case ATTRIBUTE(DMA_BUF_SUPPORTED):
         return switches.rdma;
+    case ATTRIBUTE(MEM_DECOMPRESS_ALGORITHM_MASK):
+        return switches.decompression ? CU_MEM_DECOMPRESS_ALGORITHM_DEFLATE : 0;
     default:
         return ATTRIBUTES[attribute];
     }
@@ -227,6 +229,6 @@ API(cuDeviceCanAccessPeer, , 4000, AFTER_INIT, (int *, can), (CUdevice, device),
     VALID(can);
     TRY(device_check(device));
     TRY(device_check(peer));
-    *can = device != peer;
+    *can = device != peer && !switches.no_peers;
     return CUDA_SUCCESS;
 }

@@ -89,11 +89,14 @@ void switches_load(void) {
     switches.version = (int)version;
     switches.no_vmm = setting_flag("CUSIM_NO_VMM");
     switches.no_export = setting_flag("CUSIM_NO_EXPORT");
+    switches.no_peers = setting_flag("CUSIM_NO_PEERS");
     switches.rdma = setting_flag("CUSIM_RDMA");
     switches.clean_write_errors = setting_flag("CUSIM_CLEAN_WRITE_ERRORS");
     switches.sparse = setting_flag("CUSIM_SPARSE");
     switches.persistence = setting_flag("CUSIM_PERSISTENCE");
     switches.launch_log = text_kept("CUSIM_LAUNCH_LOG");
-    switches.valid = version_valid && load_granularity() && load_future_variant() &&
+    switches.valid = version_valid &&
+                     setting_number("CUSIM_DECOMPRESSION", 0, 2, &switches.decompression) &&
+                     load_granularity() && load_future_variant() &&
                      load_injections("CUSIM_SIGNAL", true) && load_injections("CUSIM_FAIL", false);
 }

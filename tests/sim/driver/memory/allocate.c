@@ -42,6 +42,7 @@ static CUresult back(struct region *model, size_t size) {
         return CUDA_ERROR_OUT_OF_MEMORY;
     TRY(block_create(model->device, round_up(size, switches.granularity), &model->block));
     model->block->rdma = switches.rdma;
+    model->block->decompresses = switches.decompression;
     CUresult result = allocation_map(model->block, &model->block_start);
     if (result != CUDA_SUCCESS)
         block_release(model->block);

@@ -19,7 +19,8 @@ enum {
 struct label {
     uint64_t host, serial, size;
     uint32_t index;
-    uint16_t gpu, rdma;
+    uint16_t gpu;
+    uint8_t rdma, decompresses;
 };
 
 static uint64_t noise[NOISE_RUN / sizeof(uint64_t) * 2];
@@ -81,7 +82,8 @@ void block_release(struct block *block) {
 
 static bool block_wrap(struct block *block) {
     struct label label = {host->identity,      block->charge.serial,       block->size,
-                          block->charge.index, devices[block->device].gpu, block->rdma};
+                          block->charge.index, devices[block->device].gpu, block->rdma,
+                          block->decompresses};
     struct sockaddr_un address = host_socket_address(BLOCK_SOCKET, label.serial);
     int wrapper = descriptor_keep(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0));
     if (wrapper < 0)
@@ -124,6 +126,7 @@ CUresult block_import(int descriptor, struct block **imported) {
                           .device = device,
                           .exportable = true,
                           .rdma = label.rdma,
+                          .decompresses = label.decompresses,
                           .charge = {label.index, label.serial},
                           .exported = true,
                           .descriptor = descriptor_keep(fcntl(descriptor, F_DUPFD_CLOEXEC, 0))};

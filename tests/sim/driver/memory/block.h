@@ -14,7 +14,7 @@ struct block {
     unsigned handles, references;
     size_t size;
     CUdevice device;
-    bool exportable, rdma;
+    bool exportable, rdma, decompresses;
     struct charge charge;
     bool owned, exported;
     int descriptor; // the memfd, and from the first export on, the socket

@@ -1,5 +1,6 @@
 // What the driver says about an address.
 #include "tests/sim/driver/memory/region.h"
+#include "tests/sim/driver/work/stream.h"
 
 #define ATTRIBUTE(name) CU_POINTER_ATTRIBUTE_##name
 
@@ -13,8 +14,9 @@ static size_t attribute_size(CUpointer_attribute attribute) {
     case ATTRIBUTE(MAPPED):
     case ATTRIBUTE(IS_GPU_DIRECT_RDMA_CAPABLE):
     case ATTRIBUTE(ACCESS_FLAGS):
-    case ATTRIBUTE(IS_HW_DECOMPRESS_CAPABLE):
         return sizeof(uint32_t);
+    case ATTRIBUTE(IS_HW_DECOMPRESS_CAPABLE):
+        return sizeof(bool);
     default:
         return sizeof(uint64_t);
     }
@@ -32,6 +34,12 @@ static uint64_t access_flags(const struct region *region) {
     }
 }
 
+static bool is_out_of_reach(const struct region *region) {
+    const struct context *context = context_current();
+    return context && region->block && region->device != context->device &&
+           region_kernel_access(region, context) == ACCESS_NONE;
+}
+
 static uint64_t attribute_value(const struct region *region, CUpointer_attribute attribute,
                                 CUdeviceptr address) {
     const struct range *whole = region->reservation ? &region->reservation->range : &region->range;
@@ -42,7 +50,7 @@ static uint64_t attribute_value(const struct region *region, CUpointer_attribute
     case ATTRIBUTE(MEMORY_TYPE):
         return region_is_on_device(region) ? CU_MEMORYTYPE_DEVICE : CU_MEMORYTYPE_HOST;
     case ATTRIBUTE(DEVICE_POINTER):
-        return address;
+        return is_out_of_reach(region) ? 0 : address;
     case ATTRIBUTE(HOST_POINTER):
         return block ? 0 : address;
     case ATTRIBUTE(SYNC_MEMOPS):
@@ -66,6 +74,8 @@ static uint64_t attribute_value(const struct region *region, CUpointer_attribute
                                                         : CU_MEM_HANDLE_TYPE_NONE;
     case ATTRIBUTE(IS_GPU_DIRECT_RDMA_CAPABLE):
         return block && block->rdma;
+    case ATTRIBUTE(IS_HW_DECOMPRESS_CAPABLE):
+        return block && block->decompresses;
     case ATTRIBUTE(ACCESS_FLAGS):
         return access_flags(region);
     case ATTRIBUTE(MEMPOOL_HANDLE):
@@ -102,6 +112,7 @@ API(cuPointerGetAttribute, , 4000, HEALTHY, (void *, value), (CUpointer_attribut
     (CUdeviceptr, address)) {
     const struct region *region = region_at(address);
     VALID(region && !(attribute == ATTRIBUTE(HOST_POINTER) && region->block));
+    VALID(attribute != ATTRIBUTE(DEVICE_POINTER) || !is_out_of_reach(region));
     return do_cuPointerGetAttributes(1, &attribute, &value, address);
 }
 
@@ -112,7 +123,9 @@ API(cuPointerSetAttribute, , 6000, HEALTHY, (const void *, value), (CUpointer_at
     if (region->kind == REGION_MAPPING)
         return CUDA_ERROR_NOT_SUPPORTED;
     region->sync_memops = *(const char *)value != 0;
-    return CUDA_SUCCESS;
+    // The synchronous copies and fills that are still on their way.
+    struct stream *legacy = region->context ? region->context->legacy_stream : NULL;
+    return region->sync_memops && legacy ? stream_wait(legacy) : CUDA_SUCCESS;
 }
 
 API(cuMemGetAddressRange, _v2, 3020, IN_CONTEXT, (CUdeviceptr *, start), (size_t *, size),

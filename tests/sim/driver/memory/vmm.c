@@ -53,10 +53,15 @@ API(cuMemCreate, , 10020, VMM, (CUmemGenericAllocationHandle *, handle), (size_t
         return CUDA_ERROR_NOT_SUPPORTED;
     if (properties->allocFlags.gpuDirectRDMACapable && !switches.rdma)
         return CUDA_ERROR_INVALID_DEVICE;
+    bool decompresses = properties->allocFlags.usage == CU_MEM_CREATE_USAGE_HW_DECOMPRESS;
+    VALID(!properties->allocFlags.usage || (decompresses && switches.decompression));
+    if (decompresses && properties->requestedHandleTypes && switches.decompression == 2)
+        return CUDA_ERROR_NOT_SUPPORTED;
     struct block *block;
     TRY(block_create(properties->location.id, size, &block));
     block->exportable = properties->requestedHandleTypes == DESCRIPTOR;
     block->rdma = properties->allocFlags.gpuDirectRDMACapable;
+    block->decompresses = decompresses;
     *handle = handle_give(block);
     return CUDA_SUCCESS;
 }
@@ -203,6 +208,9 @@ API(cuMemSetAccess, , 10020, VMM, (CUdeviceptr, address), (size_t, size),
     (const CUmemAccessDesc *, changes), (size_t, count)) {
     TRY(check_whole_mappings(address, size));
     TRY(rights_check(changes, count));
+    for (size_t i = 0; i < count; i++)
+        if (switches.no_peers && changes[i].location.id != region_at(address)->device)
+            return CUDA_ERROR_INVALID_DEVICE;
     for (size_t done = 0; done < size;) {
         struct region *region = region_at(address + done);
         struct rights rights = region->rights;

@@ -52,12 +52,24 @@ static CUresult resolve(struct operand operand, struct box box, const struct con
     return side_check(side, box, wanted);
 }
 
+// Either GPU may carry out a plain copy between two, so the other side's needs access as well.
+static void expose(struct side *side, const struct side *other) {
+    const struct region *own = region_at(side->address), *theirs = region_at(other->address);
+    if (own && theirs && own->block && theirs->block && side->device == own->device)
+        side->device = theirs->device;
+}
+
 static CUresult request_work(const struct request *request, const struct context *context,
                              struct work *work) {
     *work = (struct work){
         .kind = CU_GRAPH_NODE_TYPE_MEMCPY, .run = transfer_run, .transfer.box = request->box};
     TRY(resolve(request->from, request->box, context, ACCESS_READ, &work->transfer.from));
-    return resolve(request->to, request->box, context, ACCESS_WRITE, &work->transfer.to);
+    TRY(resolve(request->to, request->box, context, ACCESS_WRITE, &work->transfer.to));
+    if (!request->from.context && !request->to.context) {
+        expose(&work->transfer.from, &work->transfer.to);
+        expose(&work->transfer.to, &work->transfer.from);
+    }
+    return CUDA_SUCCESS;
 }
 
 #define SHAPE_SET(shape, side, operand)                                                            \
@@ -143,6 +155,8 @@ CUresult copy(struct request request, CUstream handle, enum manner manner) {
     if (box_size(request.box) == 0)
         return CUDA_SUCCESS;
     if (stream->capture) {
+        if (request.from.context || request.to.context)
+            return capture_forbid(stream);
         keep_request(&work, &request);
         return stream_submit(stream, &work);
     }
