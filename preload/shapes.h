@@ -44,6 +44,17 @@ static inline CUstream resolve_stream(CUstream stream, bool per_thread) {
     UNLESS(driver_call, before);                                                                   \
     result = memory_after(&call, result)
 
+/* A copy that names no contexts. The call is inside the gate only if it touches our memory. */
+#define TRANSFER(driver_call, before, crossing)                                                    \
+    struct call call = {0};                                                                        \
+    if ((result = (before)) == CUDA_SUCCESS) {                                                     \
+        INSTEAD(driver_call,                                                                       \
+                call.lane &&UNLIKELY(memory_has_unreached) ? (crossing) : MEMORY_NOT_OURS);        \
+    }                                                                                              \
+    result = memory_after(&call, result)
+
+#define LINE(to, from, size, stream)                                                               \
+    memory_cross_line((uintptr_t)(to), (uintptr_t)(from), size, stream)
 #define UPLOAD(to, from, size, stream, asynchronous)                                               \
     memory_before_upload(&call, &(struct host_copy){to, from, size, STREAM(stream), asynchronous})
 #define COPY(to, from, size, stream) memory_before_copy(&call, to, from, size, STREAM(stream))

@@ -46,6 +46,10 @@
     X(cuMemcpyHtoDAsync)                                                                           \
     X(cuMemcpyDtoHAsync)                                                                           \
     X(cuMemcpyDtoDAsync)                                                                           \
+    X(cuMemcpyPeer)                                                                                \
+    X(cuMemcpyPeerAsync)                                                                           \
+    X(cuMemcpy3DPeer)                                                                              \
+    X(cuMemcpy3DPeerAsync)                                                                         \
     X(cuMemsetD8Async)                                                                             \
     X(cuPointerGetAttribute)                                                                       \
     X(cuPointerGetAttributes)                                                                      \
@@ -68,6 +72,7 @@
 /* NULL where the driver is too old. */
 #define DRIVER_OPTIONAL_CALLS(X)                                                                   \
     X(cuStreamGetGreenCtx)                                                                         \
+    X(cuCtxFromGreenCtx)                                                                           \
     X(cuCtxSetFlags)                                                                               \
     X(cuFuncGetParamInfo)                                                                          \
     X(cuFuncGetName)                                                                               \

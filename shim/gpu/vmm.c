@@ -24,13 +24,16 @@ bool vmm_init(struct vmm *vmm, CUdevice device, struct failure *failure) {
      */
     vmm->properties.allocFlags.gpuDirectRDMACapable =
         has(device, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED);
+    /* Likewise for the decompression engine. */
+    if (has(device, CU_DEVICE_ATTRIBUTE_MEM_DECOMPRESS_ALGORITHM_MASK))
+        vmm->properties.allocFlags.usage = CU_MEM_CREATE_USAGE_HW_DECOMPRESS;
     CUresult result = driver.cuMemGetAllocationGranularity(&vmm->granularity, &vmm->properties,
                                                            CU_MEM_ALLOC_GRANULARITY_MINIMUM);
     return result == CUDA_SUCCESS ||
            fail(failure, "GPU %d has no VMM granularity: %s", device, driver_error_name(result));
 }
 
-bool vmm_probe(const struct vmm *vmm, CUdeviceptr address, struct failure *failure) {
+static bool try_sharing(const struct vmm *vmm, CUdeviceptr address, struct failure *failure) {
     vmm_handle created = 0, imported = 0;
     int descriptor = -1;
     const char *step = "create VMM memory";
@@ -56,6 +59,15 @@ bool vmm_probe(const struct vmm *vmm, CUdeviceptr address, struct failure *failu
     }
     return result == CUDA_SUCCESS || result == CUDA_ERROR_OUT_OF_MEMORY ||
            fail(failure, "GPU %d cannot %s: %s", vmm->device, step, driver_error_name(result));
+}
+
+bool vmm_probe(struct vmm *vmm, CUdeviceptr address, struct failure *failure) {
+    if (try_sharing(vmm, address, failure))
+        return true;
+    /* Nothing promises that memory for the decompression engine can be exported. */
+    const bool had_usage = vmm->properties.allocFlags.usage;
+    vmm->properties.allocFlags.usage = 0;
+    return had_usage && try_sharing(vmm, address, failure);
 }
 
 CUresult vmm_create(const struct vmm *vmm, size_t size, vmm_handle *handle) {

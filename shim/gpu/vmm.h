@@ -13,7 +13,7 @@ struct vmm {
     CUdevice device;
     CUmemAllocationProp properties;
     size_t granularity;
-    uint64_t peers; /* a bit for each other device that new mappings are opened to */
+    _Atomic uint64_t peers; /* a bit for each other device that new mappings are opened to */
 };
 
 /* Asks the driver what the device supports. Attributes can lie, so follow it with vmm_probe(). */
@@ -21,7 +21,7 @@ bool vmm_init(struct vmm *vmm, CUdevice device, struct failure *failure);
 
 /* Really creates, exports, imports and maps a granule read-only at `address`, which is reserved and
  * unmapped. A full card passes, since that says nothing about support. */
-bool vmm_probe(const struct vmm *vmm, CUdeviceptr address, struct failure *failure);
+bool vmm_probe(struct vmm *vmm, CUdeviceptr address, struct failure *failure);
 
 CUresult vmm_create(const struct vmm *vmm, size_t size, vmm_handle *handle);
 

@@ -28,10 +28,21 @@ static bool primary_is_active(CUdevice ordinal) {
 /* It may have been retained where no hook saw it. */
 static CUcontext primary_of(CUdevice ordinal) {
     struct device *device = device_get(ordinal);
+    CUcontext primary = NULL;
     if (device && !device->primary && device_has_context(device) && primary_is_active(ordinal) &&
-        driver.cuDevicePrimaryCtxRetain(&device->primary, ordinal) == CUDA_SUCCESS)
+        driver.cuDevicePrimaryCtxRetain(&primary, ordinal) == CUDA_SUCCESS) {
+        device->primary = primary;
         driver.cuDevicePrimaryCtxRelease(ordinal);
+    }
     return device ? device->primary : NULL;
+}
+
+CUdevice memory_green_device(CUgreenCtx green) {
+    SLOW_PATH_SCOPE;
+    CUcontext context = NULL;
+    CUdevice ordinal = -1;
+    return driver.cuCtxFromGreenCtx(&context, green) || context_device(context, &ordinal) ? -1
+                                                                                          : ordinal;
 }
 
 /* The lock is held across the driver's call, or a settle could be using the context as it ends. */

@@ -60,6 +60,15 @@ struct device *device_get(CUdevice ordinal) {
     return device;
 }
 
+CUresult context_device(CUcontext context, CUdevice *ordinal) {
+    CUresult result = driver.cuCtxPushCurrent(context);
+    if (result == CUDA_SUCCESS) {
+        result = driver.cuCtxGetDevice(ordinal);
+        driver.cuCtxPopCurrent(&context);
+    }
+    return result;
+}
+
 static struct context *find_context(CUcontext handle) {
     for (size_t i = 0; i < context_count; i++)
         if (contexts[i].handle == handle)
@@ -67,8 +76,8 @@ static struct context *find_context(CUcontext handle) {
     return NULL;
 }
 
-/* A green context ends where no hook sees it. Its memory is the primary context's, which it keeps
- * alive, and synchronising that one covers it. */
+/* A green context's memory is the primary context's, which it keeps alive, and synchronising that
+ * one covers it. */
 static CUcontext lasting_form(CUcontext context, CUdevice ordinal) {
     CUgreenCtx green = NULL;
     CUcontext primary = NULL;

@@ -31,7 +31,7 @@ struct device {
     _Atomic bool elected;
     struct election election;
 
-    CUcontext primary;
+    _Atomic(CUcontext) primary;
     uint64_t uploaded_bytes, skipped_bytes;
     /* Memory that the driver allocated itself: large allocations by reason, and all that the limit
      * counts. */
@@ -42,6 +42,15 @@ struct device {
 
 /* Grows at its end only, so it can be walked without the lock. */
 extern struct device *_Atomic devices;
+
+/* Whether that GPU has access to our memory on this one. Needs no lock. */
+static inline bool device_is_open_to(const struct device *device, CUdevice ordinal) {
+    return ordinal == device->ordinal ||
+           (ordinal >= 0 && ordinal < MAX_DEVICES && (device->vmm.peers >> ordinal & 1));
+}
+
+/* The device of a context that is not current. Needs no lock. */
+CUresult context_device(CUcontext context, CUdevice *ordinal);
 
 /* NULL if the driver does not know it. */
 struct device *device_get(CUdevice ordinal);

@@ -91,6 +91,13 @@ void drain_end(void) {
     gate_open();
 }
 
+bool drain_once(void) {
+    if (drain_begin() != CUDA_SUCCESS)
+        return false;
+    drain_end();
+    return true;
+}
+
 void drain_await_idle(void) {
     pthread_mutex_lock(&helper.mutex);
     await_helper(clock_now() + LONGEST_DEADLINE);

@@ -10,6 +10,9 @@
 CUresult drain_begin(void);
 void drain_end(void);
 
+/* Both at once. Returns whether all that was queued has run. */
+bool drain_once(void);
+
 /* Since when an abandoned drain has been waiting for work that does not end, or FOREVER. */
 int64_t drain_stuck_since(void);
 

@@ -88,6 +88,15 @@ CUresult memory_before_copy(struct call *call, CUdeviceptr to, CUdeviceptr from,
 /* `from` may turn out to be device memory. */
 CUresult memory_before_upload(struct call *call, const struct host_copy *copy);
 
+/* Whether the program uses a GPU that cannot reach some of our memory. */
+extern _Atomic bool memory_has_unreached;
+
+/* If so, one of these stands in for the driver's copy, unless it gives MEMORY_NOT_OURS. `stream` is
+ * NULL for a synchronous one. */
+CUresult memory_cross_line(CUdeviceptr to, CUdeviceptr from, size_t size, CUstream stream);
+CUresult memory_cross_2d(const CUDA_MEMCPY2D *copy, CUstream stream);
+CUresult memory_cross_3d(const CUDA_MEMCPY3D *copy, CUstream stream);
+
 CUresult memory_before_fill(struct call *call, struct fill fill);
 
 CUresult memory_before_launch(struct call *call, CUfunction function, void **parameters,
@@ -185,6 +194,9 @@ struct ending {
     int cancel_state;
 };
 
+/* A green context holds its device's primary one. Negative for a bad handle. */
+CUdevice memory_green_device(CUgreenCtx green);
+
 struct ending memory_context_ending(CUcontext context, CUdevice device);
 CUresult memory_context_ended(struct ending ending, bool certain, CUresult result);
 
@@ -203,6 +215,10 @@ bool memory_capture_refuses_free(CUdeviceptr address);
 /* `module` is a CUmodule or a CUlibrary. It came from `image`, or else from the file `path`. */
 void memory_module_loaded(const void *module, const void *image, const char *path);
 void memory_module_unloading(const void *module);
+
+/* A library has a module of its own in each context, which nobody loads. */
+void memory_module_derived(CUmodule module, CUlibrary library);
+void memory_function_derived(CUfunction function, CUkernel kernel);
 
 /* After `executable` was instantiated from `graph`, or updated to it. */
 void memory_graph_built(CUgraphExec executable, CUgraph graph, bool is_update);

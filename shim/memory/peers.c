@@ -1,6 +1,9 @@
 #include "shim/memory/peers.h"
 
 #include "shim/memory/extent.h"
+#include "shim/memory/memory.h"
+
+_Atomic bool memory_has_unreached;
 
 /* Only the peer's page tables change, so this needs no drain. */
 static bool set_access(const struct device *owner, const struct device *peer, bool open) {
@@ -20,24 +23,28 @@ static bool set_access(const struct device *owner, const struct device *peer, bo
     return done;
 }
 
+static void connect_to(struct device *owner, const struct device *peer) {
+    int connected = 0;
+    if (driver.cuDeviceCanAccessPeer(&connected, peer->ordinal, owner->ordinal) || !connected)
+        return;
+    const bool opened = set_access(owner, peer, true);
+    /* A peer that keeps any access has to be counted, or a seal would leave it able to write. */
+    if (opened || !set_access(owner, peer, false))
+        owner->vmm.peers |= UINT64_C(1) << peer->ordinal;
+    if (!opened)
+        log_warn("the driver refuses GPU %d access to memory of GPU %d; "
+                 "WEIGHTPOOL_MODE=off avoids this",
+                 peer->ordinal, owner->ordinal);
+}
+
 void peers_update(void) {
     for (struct device *owner = devices; owner; owner = owner->next)
         for (const struct device *peer = devices; peer; peer = peer->next) {
-            const uint64_t bit = UINT64_C(1) << peer->ordinal;
-            int connected = 0;
-            if (peer == owner || owner->support != SUPPORT_PRESENT || (owner->vmm.peers & bit) ||
-                !device_has_context(peer) ||
-                driver.cuDeviceCanAccessPeer(&connected, peer->ordinal, owner->ordinal) ||
-                !connected)
+            if (owner->support != SUPPORT_PRESENT || device_is_open_to(owner, peer->ordinal) ||
+                !device_has_context(peer))
                 continue;
-            const bool opened = set_access(owner, peer, true);
-            /* A peer that keeps any access has to be counted, or a seal would leave it able to
-             * write. */
-            if (opened || !set_access(owner, peer, false))
-                owner->vmm.peers |= bit;
-            if (!opened)
-                log_warn("the driver refuses GPU %d access to memory of GPU %d; "
-                         "WEIGHTPOOL_MODE=off avoids this",
-                         peer->ordinal, owner->ordinal);
+            connect_to(owner, peer);
+            if (!device_is_open_to(owner, peer->ordinal))
+                memory_has_unreached = true;
         }
 }

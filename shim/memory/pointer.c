@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "shim/memory/allocation.h"
+#include "shim/memory/drain.h"
 #include "shim/memory/memory.h"
 
 /* Far above any of the driver's, which counts up. */
@@ -16,7 +17,6 @@ struct identity {
     CUcontext context;
     CUmemoryPool stream_pool;
     bool sync_memops, opened;
-    uint64_t reached_by; /* a bit for each device */
 };
 
 bool memory_owns(CUdeviceptr address) {
@@ -36,9 +36,7 @@ static bool identify(CUdeviceptr address, struct identity *identity) {
                                       .context = found->context,
                                       .stream_pool = found->stream_pool,
                                       .sync_memops = found->sync_memops,
-                                      .opened = found->opened,
-                                      .reached_by = found->device->vmm.peers |
-                                                    UINT64_C(1) << found->device->ordinal};
+                                      .opened = found->opened};
     core_unlock_for_reading();
     return known;
 }
@@ -66,18 +64,51 @@ static CUresult give(void *data, const void *value, size_t size) {
 
 #define GIVE(type, value) give(data, &(type){value}, sizeof(type))
 
-static CUresult ask_when_pinned(void *data, CUpointer_attribute attribute, CUdeviceptr address) {
-    CUresult result = memory_pin(address);
-    return result ? result : driver.cuPointerGetAttribute(data, attribute, address);
+/* VMM memory does not take the attribute, so the whole context gets its effect. */
+static void synchronise_memory_operations(CUcontext context) {
+    unsigned flags = 0;
+    if (driver.cuCtxSetFlags && driver.cuCtxPushCurrent(context) == CUDA_SUCCESS) {
+        if (driver.cuCtxGetFlags(&flags) == CUDA_SUCCESS)
+            driver.cuCtxSetFlags((flags & ~(unsigned)CU_CTX_MAP_HOST) | CU_CTX_SYNC_MEMOPS);
+        driver.cuCtxPopCurrent(&context);
+    }
+    /* DMA must not overtake earlier copies. The wait has a limit, because it covers kernels too,
+     * and those of a communication library wait for the thread that registers memory. */
+    drain_once();
+}
+
+/* A library sets it before it registers the memory for DMA, which no hook sees. */
+static CUresult set_sync_memops(CUdeviceptr address, bool enabled) {
+    CUresult result = enabled ? memory_pin(address) : CUDA_SUCCESS;
+    if (result != CUDA_SUCCESS)
+        return result;
+    SLOW_PATH_SCOPE;
+    core_lock();
+    struct allocation *allocation = allocation_at(address);
+    if (allocation && enabled && !allocation->sync_memops)
+        synchronise_memory_operations(allocation->context);
+    if (allocation)
+        allocation->sync_memops = enabled;
+    core_unlock();
+    return CUDA_SUCCESS;
+}
+
+static CUresult ask_for_tokens(void *data, CUdeviceptr address) {
+    CUresult result = set_sync_memops(address, true);
+    return result ? result
+                  : driver.cuPointerGetAttribute(data, CU_POINTER_ATTRIBUTE_P2P_TOKENS, address);
+}
+
+static bool is_closed_here(const struct identity *it) {
+    CUdevice here = 0;
+    return driver.cuCtxGetDevice(&here) == CUDA_SUCCESS && !device_is_open_to(it->device, here);
 }
 
 /* Never read-only: the program may write to shared pages as to any others. */
 static unsigned access_from_here(const struct identity *it) {
-    CUdevice here = 0;
-    bool reached = driver.cuCtxGetDevice(&here) == CUDA_SUCCESS && here < MAX_DEVICES &&
-                   (it->reached_by >> here & 1);
-    return reached ? CU_POINTER_ATTRIBUTE_ACCESS_FLAG_READWRITE
-                   : CU_POINTER_ATTRIBUTE_ACCESS_FLAG_NONE;
+    return driver.cuCtxGetDevice(&(CUdevice){0}) || is_closed_here(it)
+               ? CU_POINTER_ATTRIBUTE_ACCESS_FLAG_NONE
+               : CU_POINTER_ATTRIBUTE_ACCESS_FLAG_READWRITE;
 }
 
 static CUresult answer(void *data, CUpointer_attribute attribute, CUdeviceptr address,
@@ -88,7 +119,7 @@ static CUresult answer(void *data, CUpointer_attribute attribute, CUdeviceptr ad
     case CU_POINTER_ATTRIBUTE_MEMORY_TYPE:
         return GIVE(unsigned, CU_MEMORYTYPE_DEVICE);
     case CU_POINTER_ATTRIBUTE_DEVICE_POINTER:
-        return GIVE(CUdeviceptr, address);
+        return is_closed_here(it) ? CUDA_ERROR_INVALID_VALUE : GIVE(CUdeviceptr, address);
     case CU_POINTER_ATTRIBUTE_HOST_POINTER:
         return CUDA_ERROR_INVALID_VALUE;
     case CU_POINTER_ATTRIBUTE_SYNC_MEMOPS:
@@ -97,7 +128,6 @@ static CUresult answer(void *data, CUpointer_attribute attribute, CUdeviceptr ad
     case CU_POINTER_ATTRIBUTE_MEMORY_BLOCK_ID:
         return GIVE(uint64_t, BUFFER_ID_BASE + it->serial);
     case CU_POINTER_ATTRIBUTE_IS_MANAGED:
-    case CU_POINTER_ATTRIBUTE_IS_HW_DECOMPRESS_CAPABLE:
         return GIVE(unsigned, 0);
     case CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL:
         return GIVE(int, it->device->ordinal);
@@ -121,7 +151,7 @@ static CUresult answer(void *data, CUpointer_attribute attribute, CUdeviceptr ad
     case CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE:
         return GIVE(CUmemoryPool, it->stream_pool);
     case CU_POINTER_ATTRIBUTE_P2P_TOKENS:
-        return ask_when_pinned(data, attribute, address);
+        return ask_for_tokens(data, address);
     default: {
         CUresult result = memory_before_embedding(address);
         return result ? result : driver.cuPointerGetAttribute(data, attribute, address);
@@ -149,24 +179,15 @@ CUresult memory_attributes(unsigned count, CUpointer_attribute *attributes, void
     for (unsigned i = 0; i < count && result == CUDA_SUCCESS; i++)
         if (!data[i])
             result = CUDA_ERROR_INVALID_VALUE;
-        else if (attributes[i] == CU_POINTER_ATTRIBUTE_HOST_POINTER)
+        else if (attributes[i] == CU_POINTER_ATTRIBUTE_HOST_POINTER ||
+                 (attributes[i] == CU_POINTER_ATTRIBUTE_DEVICE_POINTER &&
+                  is_closed_here(&identity)))
             *(void **)data[i] = NULL;
         else
             result = answer(data[i], attributes[i], address, &identity);
     return result;
 }
 
-/* VMM memory does not take the attribute, so the whole context gets its effect. */
-static void synchronise_memory_operations(CUcontext context) {
-    unsigned flags = 0;
-    if (!driver.cuCtxSetFlags || driver.cuCtxPushCurrent(context) != CUDA_SUCCESS)
-        return;
-    if (driver.cuCtxGetFlags(&flags) == CUDA_SUCCESS)
-        driver.cuCtxSetFlags((flags & ~(unsigned)CU_CTX_MAP_HOST) | CU_CTX_SYNC_MEMOPS);
-    driver.cuCtxPopCurrent(&context);
-}
-
-/* A library sets it before it registers the memory for DMA, which no hook sees. */
 CUresult memory_set_attribute(const void *value, CUpointer_attribute attribute,
                               CUdeviceptr address) {
     struct identity identity;
@@ -174,17 +195,5 @@ CUresult memory_set_attribute(const void *value, CUpointer_attribute attribute,
         return MEMORY_NOT_OURS;
     if (!value || attribute != CU_POINTER_ATTRIBUTE_SYNC_MEMOPS || !identify(address, &identity))
         return CUDA_ERROR_INVALID_VALUE;
-    const bool enabled = *(const unsigned char *)value;
-    CUresult result = enabled ? memory_pin(address) : CUDA_SUCCESS;
-    if (result != CUDA_SUCCESS)
-        return result;
-    SLOW_PATH_SCOPE;
-    core_lock();
-    struct allocation *allocation = allocation_at(address);
-    if (allocation)
-        allocation->sync_memops = enabled;
-    if (enabled)
-        synchronise_memory_operations(identity.context);
-    core_unlock();
-    return CUDA_SUCCESS;
+    return set_sync_memops(address, *(const unsigned char *)value);
 }

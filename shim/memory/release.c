@@ -21,13 +21,6 @@ void release_now(struct allocation *allocation) {
     request_flush_releases();
 }
 
-static bool drained(void) {
-    if (drain_begin() != CUDA_SUCCESS)
-        return false;
-    drain_end();
-    return true;
-}
-
 bool release_reap(void) {
     bool tried = false, idle = false, coming = false;
     for (struct allocation *allocation = arena.allocations, *next = NULL; allocation;
@@ -37,7 +30,7 @@ bool release_reap(void) {
             continue;
         if (!allocation->freed_after && !tried) {
             tried = true;
-            idle = drained();
+            idle = drain_once();
         }
         const CUresult state = allocation->freed_after
                                    ? driver.cuEventQuery(allocation->freed_after)
@@ -107,6 +100,8 @@ CUresult memory_free(CUdeviceptr address, CUstream stream) {
         result = CUDA_ERROR_INVALID_VALUE;
     else if (stream)
         retire_in_order(allocation, stream);
+    else if (allocation->stream_pool) /* for which cuMemFree promises not to wait */
+        retire(allocation, ALLOCATION_RETIRED);
     else
         result = release_when_idle(allocation);
     core_unlock();

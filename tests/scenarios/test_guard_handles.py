@@ -1,5 +1,6 @@
 """The driver reuses the handles of unloaded kernels and destroyed graphs. Proofs do not follow."""
 
+import pytest
 from harness import MIB, Weights
 from harness.paths import KERNELS
 
@@ -38,6 +39,30 @@ def test_a_writer_loaded_after_a_proven_reader_is_tried(host):
     worker.launch("store", worker.address, 1, 0)
     worker.verify(worker.address, CHANGED)
     neighbour.verify(neighbour.address, WEIGHTS)
+
+
+def use_library(gpu, text, way):
+    """Makes the harness's kernels those of a library, by one of the ways that runtimes take."""
+    gpu.function("checksum")
+    library = gpu.get("cuLibraryLoadData", text.encode(), None, None, 0, None, None, 0)
+
+    def function(name, ptx=None):
+        if way == "module":
+            module = gpu.get("cuLibraryGetModule", library)
+            return gpu.get("cuModuleGetFunction", module, name.encode())
+        kernel = gpu.get("cuLibraryGetKernel", library, name.encode())
+        return gpu.get("cuKernelGetFunction", kernel) if way == "function" else kernel
+
+    gpu.function = function
+
+
+@pytest.mark.parametrize("way", ["kernel", "function", "module"])
+def test_a_proof_passes_between_equal_libraries_only(host, way):
+    host.replica(WEIGHTS)
+    for trials, comment in ((1, ""), (0, ""), (1, "// another\n")):
+        worker = host.replica(WEIGHTS)
+        worker.run(use_library, KERNELS.read_text() + comment, way)
+        assert read_and_settle(worker) == trials
 
 
 def replay_once(gpu, *launch):

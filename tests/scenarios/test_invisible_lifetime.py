@@ -137,6 +137,34 @@ def test_the_end_of_a_context_frees_its_memory_and_no_other(host, how):
     assert worker.counters().private_bytes + worker.counters().shared_bytes == SMALL.size
 
 
+def enter_green_context(gpu):
+    processors, default_stream = 1, 1  # CUdevResourceType, CUgreenCtxCreate_flags
+    resource = ctypes.create_string_buffer(1024)
+    gpu.call("cuDeviceGetDevResource", 0, resource, processors)
+    description = gpu.get("cuDevResourceGenerateDesc", resource, 1)
+    green = gpu.get("cuGreenCtxCreate", description, 0, default_stream)
+    gpu.context = gpu.get("cuCtxFromGreenCtx", green)
+    gpu.join_context()
+    return green
+
+
+@pytest.mark.parametrize("retained", [True, False], ids=["primary retained", "last reference"])
+def test_memory_of_a_green_context_lasts_as_long_as_the_primary_one(host, retained):
+    host.require_simulator("a real driver wants the resource split first")
+    worker = host.worker(0 if retained else None, linger=0)
+    green = worker.run(enter_green_context)
+    address = worker.share(SMALL)
+    assert worker.counters().shared_bytes == SMALL.size
+    worker.call("cuCtxSetCurrent", 0)
+    worker.call("cuGreenCtxDestroy", green)
+    worker.use(0)
+    if retained:
+        worker.fill(address, 8, 0)
+        worker.verify(address, SMALL.filled(0, 8, 0))
+    host.wait_used(SMALL.size if retained else 0)
+    worker.verify(worker.share(SMALL), SMALL)
+
+
 def test_after_a_reset_the_process_shares_again(host):
     neighbour, worker = host.replica(SMALL), host.worker()
     worker.upload(worker.allocate(SMALL.size), SMALL, [(0, 3 * MIB)])

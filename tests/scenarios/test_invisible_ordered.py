@@ -71,6 +71,18 @@ def test_a_free_returns_at_once_and_takes_effect_in_stream_order(host, preload, 
     host.wait_used(SMALL.size)
 
 
+@pytest.mark.parametrize("preload", [False, True], ids=["bare", "preloaded"])
+def test_a_plain_free_of_it_does_not_wait_for_the_gpu(host, preload):
+    worker = host.worker(preload=preload, linger=0)
+    address = worker.run(load_in_order, 0)
+    worker.synchronize()
+    flag = worker.spin(worker.stream())
+    worker.free(address)
+    worker.poke(flag, 1)
+    worker.synchronize()
+    host.wait_used(0)
+
+
 def reuse_a_small_card(gpu):
     stream = gpu.stream()
     for _ in range(12):

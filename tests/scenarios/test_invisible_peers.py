@@ -70,21 +70,52 @@ def copy_between_gpus(gpu, address, enable):
             (0, 0, 0, 0, DEVICE, 0, at, 0, context, 512, 2)
             for at, context in ((source + 3, theirs), (target, ours))
         ]
+        plain = [(1, 1, 1, 0, DEVICE, 0, at, 0, 0, 512, 3) for at in (source + 4, target)]
         for call in [
             ("cuMemcpyPeer", target, ours, source, theirs, 4 * MIB),
             ("cuMemcpyDtoD_v2", target, source + 1, 4096),
             ("cuMemcpy2DAsync_v2", words(*flat[0], *flat[1], 100, 4), 0),
+            ("cuMemcpy3D_v2", words(*plain[0], *plain[1], 100, 2, 2)),
             ("cuMemcpy3DPeer", words(*deep[0], *deep[1], 100, 2, 2)),
         ]:
             seen.append((code(gpu, *call), gpu.digest(target, 4096)))
     return seen
 
 
-@pytest.mark.parametrize("enable", [True, False], ids=["enabled", "not enabled"])
-def test_copies_between_gpus(host, enable):
+@pytest.mark.parametrize("link", ["enabled", "not enabled", "none"])
+def test_copies_between_gpus(host, link):
+    if link == "none":
+        host.configure(no_peers=1)
     neighbour = host.replica(SMALL)
-    seen, _ = same(host, "shared", copy_between_gpus, enable, weights=SMALL)
+    seen, _ = same(host, "shared", copy_between_gpus, link == "enabled", weights=SMALL)
     assert {result for result, _ in seen} == {0}
+    neighbour.verify(neighbour.address, SMALL)
+
+
+def copy_from_afar(gpu, address, unwritten):
+    """All from the context of GPU 1, except for one push from the owner's."""
+    owner = become_peer(gpu, enable=False)
+    stream, small = gpu.stream(), gpu.allocate(4096)
+    if unwritten:
+        gpu.upload(address, SMALL, stream=stream)
+    seen = [gpu.mismatch(address, SMALL), attribute(gpu, "device_pointer", address)]
+    gpu.write(address + 1, b"over")
+    gpu.synchronize()
+    gpu.call("cuMemcpyAsync", small, address, 4096, stream)
+    gpu.synchronize(stream)
+    seen.append(gpu.read(small, 8))
+    gpu.call("cuCtxSetCurrent", owner)
+    gpu.call("cuMemcpyDtoDAsync_v2", small, address + 2, 4096, 0)
+    return [*seen, gpu.read(small, 8)]
+
+
+@pytest.mark.parametrize("state", STATES)
+def test_a_gpu_without_a_link_copies_from_and_to_the_memory(host, state):
+    host.configure(no_peers=1)
+    neighbour = host.replica(SMALL)
+    seen, _ = same(host, state, copy_from_afar, state == "deferred", weights=SMALL)
+    changed = SMALL.patched(1, b"over")
+    assert seen == [None, "error 1", changed.read(0, 8), changed.read(2, 8)]
     neighbour.verify(neighbour.address, SMALL)
 
 

@@ -184,6 +184,37 @@ def export_dma_buf(gpu, address):
     return result, attribute(gpu, "is_rdma_capable", address)
 
 
+def register_after_a_fill(gpu, address):
+    gpu.fill(address, 8, 7)
+    gpu.call("cuPointerSetAttribute", struct.pack("i", 1), ATTRIBUTE["sync_memops"], address)
+    return ctypes.string_at(address, 8)
+
+
+def test_dma_cannot_overtake_a_fill_from_before_the_registration(host):
+    host.require_simulator("reads device memory as another device would")
+    seen, _ = same(host, "private", register_after_a_fill, weights=SMALL)
+    assert seen == bytes([7]) * 8
+
+
+def decompression_flag(gpu, address):
+    flag = ctypes.create_string_buffer(b"....", 4)
+    gpu.call("cuPointerGetAttribute", flag, ATTRIBUTE["is_decompress_capable"], address)
+    return flag.raw
+
+
+@pytest.mark.parametrize("state", STATES)
+def test_it_is_fit_for_the_decompression_engine(host, state):
+    host.configure(decompression=1)
+    seen, _ = same(host, state, decompression_flag, weights=SMALL)
+    assert seen == b"\1..."
+
+
+def test_sharing_comes_first_if_such_memory_cannot_be_exported(host):
+    host.configure(decompression=2)
+    worker = host.replica(SMALL)
+    assert worker.run(decompression_flag, worker.address) == b"\0..."
+
+
 def test_without_rdma_the_flag_is_not_set_and_sharing_works(host):
     host.configure(rdma=0)
     seen, _ = same(host, "shared", export_dma_buf)
