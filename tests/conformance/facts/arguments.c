@@ -109,6 +109,21 @@ FACT(functions_and_library_kernels_tell_their_names) {
     assert_string_equal(name, "add_arguments");
 }
 
+FACT(function_of_a_library_kernel_lies_in_the_librarys_module) {
+    if (gpu_driver_version() < 12050)
+        child_skip("it needs a driver for CUDA 12.5 or newer");
+    gpu_open();
+    CUkernel kernel = library_kernel();
+    CUfunction function;
+    CUlibrary library;
+    CUmodule of_function, of_library;
+    assert_succeeds(cuKernelGetFunction(&function, kernel));
+    assert_succeeds(cuFuncGetModule(&of_function, function));
+    assert_succeeds(cuKernelGetLibrary(&library, kernel));
+    assert_succeeds(cuLibraryGetModule(&of_library, library));
+    assert_ptr_equal(of_function, of_library);
+}
+
 FACT(arguments_may_come_as_one_buffer_with_the_same_layout) {
     kernels_open();
     struct arguments arguments = arguments_that_add_up();

@@ -200,3 +200,38 @@ FACT(another_gpu_reads_a_mapping_once_it_is_given_access) {
     kernels_load();
     assert_true(kernel_sees_pattern(address, page, 2));
 }
+
+FACT(peer_copies_reach_a_mapping_that_the_other_gpu_has_no_access_to) {
+    CUcontext owner = gpu_open(), other;
+    int count;
+    CUdevice peer;
+    assert_succeeds(cuDeviceGetCount(&count));
+    if (count < 2)
+        child_skip("it needs two GPUs");
+    size_t page = vmm_page();
+    CUdeviceptr address = vmm_map_new(1, page);
+    pattern_upload(address, page, 1);
+    assert_succeeds(cuCtxSynchronize());
+
+    assert_succeeds(cuDeviceGet(&peer, 1));
+    assert_succeeds(cuDevicePrimaryCtxRetain(&other, peer));
+    assert_succeeds(cuCtxSetCurrent(other));
+    kernels_load();
+    CUdeviceptr copy = gpu_allocate(page);
+    assert_succeeds(cuMemcpyPeer(copy, other, address, owner, page));
+    assert_true(kernel_sees_pattern(copy, page, 1));
+
+    uint64_t direct = 0, copied = 1;
+    CUDA_MEMCPY3D_PEER to_host = {.srcMemoryType = CU_MEMORYTYPE_UNIFIED,
+                                  .srcDevice = address,
+                                  .srcContext = owner,
+                                  .dstMemoryType = CU_MEMORYTYPE_UNIFIED,
+                                  .dstDevice = (uintptr_t)&direct,
+                                  .dstContext = other,
+                                  .WidthInBytes = sizeof direct};
+    to_host.srcPitch = to_host.dstPitch = sizeof direct;
+    to_host.srcHeight = to_host.dstHeight = to_host.Height = to_host.Depth = 1;
+    assert_succeeds(cuMemcpy3DPeer(&to_host));
+    assert_succeeds(cuMemcpyDtoH(&copied, copy, sizeof copied));
+    assert_int_equal(direct, copied);
+}
