@@ -5,8 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from harness import EXTENT, GIB, MIB, wait_until
 
-from .paths import GGUF, OTHER_GGUF
+from .paths import GGUF, LLAMA_SERVER, OTHER_GGUF
 from .waiting import PATIENCE, TEST_LIMIT
+from .web import request as ask
 
 pytestmark = pytest.mark.timeout(TEST_LIMIT)
 
@@ -127,3 +128,21 @@ def test_with_managed_memory_it_runs_and_says_that_nothing_is_shared(host):
     server.complete(16)
     (line,) = server.lines()
     assert "managed" in line and "GiB" in line
+
+
+def test_a_routers_presets_of_one_file_share_it(host):
+    presets, address = host.root / "presets.ini", host.root / "router.sock"
+    contexts = {"short": 512, "long": 2048}
+    presets.write_text(
+        "".join(f"[{name}]\nmodel = {GGUF}\nctx-size = {size}\n" for name, size in contexts.items())
+    )
+    flags = ["--models-preset", presets, "--host", address]
+    router = host.spawn(LLAMA_SERVER, *flags, stand_ins=True, env={"LLAMA_CACHE": host.root})
+    router.wait_line("listening", PATIENCE)
+    for name in contexts:
+        assert ask(address, "/models/load", {"model": name})[0] == 200
+    wait_until(
+        lambda: host.pool()["saved_bytes"] > 0.95 * GGUF.stat().st_size,
+        lambda: f"one copy: {host.status()}",
+        PATIENCE,
+    )

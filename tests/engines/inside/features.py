@@ -39,6 +39,12 @@ def send_weight_to_child(session):
     )
 
 
+def move_weight_between_gpus(session):
+    there = session.model.get_output_embeddings().weight.detach().to("cuda:1")
+    back = there.to("cuda:0")
+    return [same_bytes(copy, checkpoint()["lm_head.weight"]) for copy in (there, back)]
+
+
 @torch.no_grad()
 def run_data_loader(session, epochs):
     """Returns whether each batch reached the GPU intact, and the forked workers' exit statuses."""
