@@ -190,7 +190,8 @@ def test_the_macros_find_the_preload_however_the_program_is_linked(host, flags):
     source, program = host.root / "present.c", host.root / "present"
     source.write_text(
         "#include <weightpool.h>\n"
-        "int main(void) { return WEIGHTPOOL_READ_COUNTERS((struct weightpool_counters *)0) != 0; }\n"
+        "struct weightpool_counters *none;\n"
+        "int main(void) { return WEIGHTPOOL_READ_COUNTERS(none) != 0; }\n"
     )
     strict = ["-std=c11", "-Wall", "-Wpedantic", "-Werror", f"-I{ROOT}/include", *flags.split()]
     host.run("cc", *strict, source, "-ldl", "-o", program, preload=False)
