@@ -36,9 +36,10 @@ static struct span span_of_box(struct box box, size_t width, size_t height, size
         return (struct span){0};
     /* With unified addressing, the driver goes by the pointer even if the type says host. */
     CUdeviceptr base = box.type == CU_MEMORYTYPE_HOST ? (uintptr_t)box.host : box.device;
+    /* An omitted stride means tightly packed, except for the start, which takes it as 0. */
+    CUdeviceptr start = base + (box.z * box.layer_rows + box.y) * box.pitch + box.x;
     size_t pitch = box.pitch ? box.pitch : width, rows = box.layer_rows ? box.layer_rows : height;
-    return span_of_rows(base + (box.z * rows + box.y) * pitch + box.x, pitch, width,
-                        (depth - 1) * rows + height, access_of_side(index));
+    return span_of_rows(start, pitch, width, (depth - 1) * rows + height, access_of_side(index));
 }
 
 #define BOX(copy, side, layer, rows)                                                               \

@@ -224,3 +224,21 @@ def test_a_write_into_half_matched_memory_is_kept(host, name):
     written = [(offset, size) for offset, _, size in expected.edits]
     worker.verify(address, expected, [(EXTENT - PAGE, PAGE), *written])
     neighbour.verify(neighbour.address, WEIGHTS, AROUND_THE_BOUNDARY)
+
+
+def copy_with_an_omitted_stride(gpu, address, y, z, pitch):
+    """cuda.h multiplies Y and Z by the strides as given, so one that is 0 cancels its offset."""
+    source = (0, 0, 0, 0, DEVICE, 0, prepare_sources(gpu, "cuMemcpy3D")["device"], 0, 0, 0, 0)
+    target = (0, y, z, 0, DEVICE, 0, address, 0, 0, pitch, 0)
+    gpu.cuda.cuMemcpy3D_v2(words(*source, *target, 16, 1, 1))
+    gpu.synchronize()
+
+
+@pytest.mark.parametrize(
+    ("y", "z", "pitch"), [(PAGE // 16, 0, 0), (0, PAGE // PITCH, PITCH)], ids=["pitch", "height"]
+)
+def test_an_omitted_stride_does_not_move_a_copy(host, y, z, pitch):
+    neighbour, worker = host.replica(WEIGHTS), host.replica(WEIGHTS)
+    worker.run(copy_with_an_omitted_stride, worker.address + EXTENT - 16, y, z, pitch)
+    worker.verify(worker.address, WEIGHTS.filled(EXTENT - 16, 16, MARK), AROUND_THE_BOUNDARY)
+    neighbour.verify(neighbour.address, WEIGHTS, AROUND_THE_BOUNDARY)
