@@ -16,10 +16,8 @@ struct side {
 };
 
 static CUcontext primary_context(CUdevice ordinal) {
-    for (const struct device *device = devices; device; device = device->next)
-        if (device->ordinal == ordinal)
-            return device->primary;
-    return NULL;
+    const struct device *device = device_find(ordinal);
+    return device ? device->primary : NULL;
 }
 
 static struct side locate(CUmemorytype type, CUdeviceptr address) {

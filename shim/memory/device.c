@@ -34,6 +34,13 @@ static void trace_device(const struct device *device) {
                 vmm.granularity ? MAX(vmm.granularity, SMALLEST_PAGE) : 2 * MIB);
 }
 
+struct device *device_find(CUdevice ordinal) {
+    for (struct device *device = devices; device; device = device->next)
+        if (device->ordinal == ordinal)
+            return device;
+    return NULL;
+}
+
 struct device *device_get(CUdevice ordinal) {
     struct device *_Atomic *link = &devices;
     for (struct device *known = *link; known; link = &known->next, known = *link)

@@ -52,6 +52,9 @@ static inline bool device_is_open_to(const struct device *device, CUdevice ordin
 /* The device of a context that is not current. Needs no lock. */
 CUresult context_device(CUcontext context, CUdevice *ordinal);
 
+/* NULL unless device_get() has met it. Needs no lock. */
+struct device *device_find(CUdevice ordinal);
+
 /* NULL if the driver does not know it. */
 struct device *device_get(CUdevice ordinal);
 

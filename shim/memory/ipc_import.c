@@ -21,10 +21,6 @@ static struct device *device_with_id(struct gpu_id id) {
     return NULL;
 }
 
-static bool can_reach(const struct device *here, const struct device *owner) {
-    return here == owner || (owner->vmm.peers >> here->ordinal & 1);
-}
-
 /* Once the exporter is gone, anybody may take its socket's name. */
 static int ask(const struct ipc_handle *handle, struct message *message) {
     struct sockaddr_un address;
@@ -108,7 +104,7 @@ static CUresult open_handle(const struct ipc_handle *handle, struct device *owne
     if (!here)
         return CUDA_ERROR_INVALID_CONTEXT;
     peers_update();
-    if (!can_reach(here, owner))
+    if (!device_is_open_to(owner, here->ordinal))
         return CUDA_ERROR_PEER_ACCESS_UNSUPPORTED;
     struct allocation *allocation = already_open(handle, context);
     if (!allocation) {

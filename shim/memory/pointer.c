@@ -106,9 +106,10 @@ static bool is_closed_here(const struct identity *it) {
 
 /* Never read-only: the program may write to shared pages as to any others. */
 static unsigned access_from_here(const struct identity *it) {
-    return driver.cuCtxGetDevice(&(CUdevice){0}) || is_closed_here(it)
-               ? CU_POINTER_ATTRIBUTE_ACCESS_FLAG_NONE
-               : CU_POINTER_ATTRIBUTE_ACCESS_FLAG_READWRITE;
+    CUdevice here = 0;
+    return driver.cuCtxGetDevice(&here) == CUDA_SUCCESS && device_is_open_to(it->device, here)
+               ? CU_POINTER_ATTRIBUTE_ACCESS_FLAG_READWRITE
+               : CU_POINTER_ATTRIBUTE_ACCESS_FLAG_NONE;
 }
 
 static CUresult answer(void *data, CUpointer_attribute attribute, CUdeviceptr address,

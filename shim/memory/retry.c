@@ -16,9 +16,7 @@ void memory_aim_here(struct attempt *attempt) {
     if (attempt->device || driver.cuCtxGetDevice(&ordinal) != CUDA_SUCCESS)
         return;
     /* Without the lock where possible, since a launch calls this inside the gate. */
-    for (struct device *device = devices; device; device = device->next)
-        if (device->ordinal == ordinal)
-            attempt->device = device;
+    attempt->device = device_find(ordinal);
     if (!attempt->device && !attempt->in_gate)
         memory_aim(attempt, ordinal);
 }
