@@ -36,6 +36,11 @@ def parse_counts(lines):
     return {name: int(count) for name, count in map(str.split, lines)}
 
 
+def calls_of_kind(calls, kind):
+    """`kind` is "malloc" or "system"."""
+    return {name: n for name, n in calls.items() if (name in ALLOCATORS) == (kind == "malloc")}
+
+
 def cases_of(calls):
     return [
         f"{name}:{number}:{int(error)}"

@@ -8,7 +8,7 @@ FAULT=name:N[+]:code runs that one case.
 import pytest
 from harness import BUILD, PAGE, CudaError, wait_until
 
-from .fault_cases import ALLOCATORS, SHARDS, cases_of, parse_counts, run_shard
+from .fault_cases import SHARDS, calls_of_kind, cases_of, parse_counts, run_shard
 from .faulty_load import WEIGHTS, library_calls, live_and_free
 
 FAULTY_LIBRARY = BUILD / "tests/proofs/libweightpool.so"
@@ -49,8 +49,7 @@ class Trials:
         if self.kind == "driver":
             calls = self.host.driver_statistics(worker)["calls"]
         else:
-            calls = parse_counts(worker.run(library_calls))
-            calls = {k: v for k, v in calls.items() if (k in ALLOCATORS) == (self.kind == "malloc")}
+            calls = calls_of_kind(parse_counts(worker.run(library_calls)), self.kind)
         self.end(worker)
         return cases_of(calls)
 

@@ -9,7 +9,7 @@ import signal
 import pytest
 from harness import BUILD, wait_until
 
-from .fault_cases import ALLOCATORS, SHARDS, cases_of, parse_counts, run_shard
+from .fault_cases import SHARDS, calls_of_kind, cases_of, parse_counts, run_shard
 from .faulty_load import WEIGHTS, live_and_free
 
 FAULTY_KEEPER = BUILD / "tests/proofs/faulty-keeper"
@@ -67,5 +67,4 @@ def test_each_call_of_the_keeper_may_fail(machine, kind, shard):
     assert counters.skipped_bytes and counters.detaches >= 2
     calls = parse_counts(keeper.stdout.splitlines())
     del calls["write"]  # of its log, in which the test reads that it is ready
-    calls = {name: n for name, n in calls.items() if (name in ALLOCATORS) == (kind == "malloc")}
-    run_shard(cases_of(calls), shard, trials.survive)
+    run_shard(cases_of(calls_of_kind(calls, kind)), shard, trials.survive)
