@@ -16,7 +16,8 @@ DEMO_BUDGET=50
 GRACE=5 # between asking a part to stop and killing it
 
 # The scenarios whose outcome depends most on the driver. All of them would not fit the budget.
-SCENARIOS=(harness sharing doors detach guard free_memory keeper)
+SCENARIOS=(test_harness one_copy/test_sharing invisible/test_doors writes/test_detach
+    writes/test_guard memory/test_free_memory keeper/test_keeper)
 
 die() {
     echo "check-gpu: $*" >&2
@@ -127,7 +128,7 @@ echo "check-gpu: using $(about name) ($(about kind))"
 demo=(scripts/demo.py --build "$BUILD")
 scenarios=(env PYTHONPATH=build/python python3 -m pytest --verbose -m "not slow")
 for name in "${SCENARIOS[@]}"; do
-    scenarios+=("tests/scenarios/test_$name.py")
+    scenarios+=("tests/scenarios/$name.py")
 done
 if $rehearse; then
     demo+=(--simulate)

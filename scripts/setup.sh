@@ -4,7 +4,7 @@
 #   scripts/setup.sh         compiler, libraries, CUDA headers and the Python test packages
 #   scripts/setup.sh lint    the same, and the tools of `make lint`
 #   scripts/setup.sh aarch64 the same, and the cross compiler and emulator of `make test-aarch64`
-#   scripts/setup.sh proofs  the same, and the tools of `make fuzz` and `make coverage`
+#   scripts/setup.sh stress  the same, and the tools of `make fuzz` and `make coverage`
 #   scripts/setup.sh probe   installs nothing; fails if this machine cannot compile the project
 #
 # System packages come from apt. Everything from PyPI stays under build/.
@@ -127,15 +127,15 @@ provide_nvml() {
 
 lint=false
 aarch64=false
-proofs=false
+stress=false
 probe=false
 case "$*" in
 "") ;;
 lint) lint=true ;;
 aarch64) aarch64=true ;;
-proofs) proofs=true ;;
+stress | proofs) stress=true ;;
 probe) probe=true ;;
-*) die "unknown argument '$*'. Usage: scripts/setup.sh [lint | aarch64 | proofs | probe]" ;;
+*) die "unknown argument '$*'. Usage: scripts/setup.sh [lint | aarch64 | stress | probe]" ;;
 esac
 
 need gcc has_command gcc
@@ -166,7 +166,7 @@ if $lint; then
     need clang-tidy has_command clang-tidy
     need shellcheck has_command shellcheck
 fi
-if $proofs; then
+if $stress; then
     need clang has_command clang
     need llvm has_command llvm-cov
     need g++ has_command g++ # libFuzzer links the C++ library

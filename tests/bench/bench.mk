@@ -9,7 +9,7 @@ bench-programs: all sim scenario-programs $(BUILD)/tests/gpu-info $(BENCH_BUILD)
 $(call objects,tests/bench/probe/probe.c): tests/bench/probe/kernels.ptx
 $(call objects,tests/bench/probe/load.c): OBJECT_FLAGS := -O3
 
-$(BENCH_BUILD)/probe: $(call objects,$(wildcard tests/bench/probe/*.c) tests/harness/pattern.c \
+$(BENCH_BUILD)/probe: $(call objects,$(wildcard tests/bench/probe/*.c) tests/support/pattern.c \
 		tests/support/gpu.c tests/support/require.c) $(COMMON_ARCHIVE) | $(BUILD)/sim/libcuda.so.1
 	$(SUPPORT_LINK) $(COMMON_ARCHIVE)
 

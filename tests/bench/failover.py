@@ -16,9 +16,9 @@ TESTS = Path(__file__).resolve().parents[1]
 sys.path[:0] = [str(TESTS), str(TESTS.parent / os.environ.get("BUILD", "build") / "python")]
 
 from engines.host import EngineHost  # noqa: E402
-from engines.waiting import PATIENCE  # noqa: E402
 from engines.web import request  # noqa: E402
 from harness import QUIET  # noqa: E402
+from harness.waiting import PATIENCE  # noqa: E402
 
 POLL_SECONDS = 0.0005
 

@@ -2,11 +2,11 @@
 
 from harness import wait_until
 from harness.host import Host
+from harness.waiting import PATIENCE
 
 from .llama import LlamaServer
 from .paths import GGUF, LLAMA_SERVER, TORCH_PYTHON, TORCH_TWINS
 from .pytorch import TorchWorker
-from .waiting import PATIENCE
 
 # An engine must not take its behaviour from the shell that runs the tests.
 TORCH_VARIABLES = {

@@ -4,8 +4,8 @@ import re
 
 from harness import MIB, wait_until
 from harness.process import Process
+from harness.waiting import PATIENCE
 
-from .waiting import PATIENCE
 from .web import request
 
 

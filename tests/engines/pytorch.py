@@ -5,9 +5,8 @@ call = worker.begin("model.load")    the same, collected later with call.result(
 worker.counters()                    it is a worker of the harness too
 """
 
+from harness.waiting import PATIENCE
 from harness.worker import Worker
-
-from .waiting import PATIENCE
 
 
 class TorchWorker(Worker):

@@ -6,9 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from harness import MIB, wait_until
+from harness.waiting import PATIENCE, TEST_LIMIT
 
 from .paths import LLAMA_HF
-from .waiting import PATIENCE, TEST_LIMIT
 from .web import request
 
 pytestmark = pytest.mark.timeout(TEST_LIMIT)

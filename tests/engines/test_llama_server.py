@@ -4,9 +4,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from harness import EXTENT, GIB, MIB, wait_until
+from harness.waiting import PATIENCE, TEST_LIMIT
 
 from .paths import GGUF, LLAMA_SERVER, OTHER_GGUF
-from .waiting import PATIENCE, TEST_LIMIT
 from .web import request as ask
 
 pytestmark = pytest.mark.timeout(TEST_LIMIT)

@@ -7,9 +7,9 @@ import signal
 
 import pytest
 from harness import COMMAND, MIB, wait_until
+from harness.waiting import PATIENCE, TEST_LIMIT
 
 from .paths import GGUF, LLAMA_HF
-from .waiting import PATIENCE, TEST_LIMIT
 from .web import request
 
 pytestmark = pytest.mark.timeout(TEST_LIMIT)

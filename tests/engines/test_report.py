@@ -4,9 +4,9 @@ import json
 
 import pytest
 from harness import MIB, wait_until
+from harness.waiting import PATIENCE, TEST_LIMIT
 
 from .paths import LLAMA_HF, TRAINED_HF
-from .waiting import PATIENCE, TEST_LIMIT
 
 pytestmark = pytest.mark.timeout(TEST_LIMIT)
 

@@ -2,9 +2,9 @@
 
 import pytest
 from harness import wait_until
+from harness.waiting import PATIENCE, TEST_LIMIT
 
 from .paths import GGUF, SMALL_HF
-from .waiting import PATIENCE, TEST_LIMIT
 
 pytestmark = [
     pytest.mark.timeout(TEST_LIMIT),

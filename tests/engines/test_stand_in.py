@@ -3,9 +3,9 @@
 import json
 
 import pytest
+from harness.waiting import TEST_LIMIT
 
 from .paths import SMALL_HF
-from .waiting import TEST_LIMIT
 
 pytestmark = pytest.mark.timeout(TEST_LIMIT)
 

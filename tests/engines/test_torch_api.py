@@ -4,9 +4,9 @@ import errno
 
 import pytest
 from harness import wait_until
+from harness.waiting import TEST_LIMIT
 
 from .paths import SMALL_HF
-from .waiting import TEST_LIMIT
 
 pytestmark = pytest.mark.timeout(TEST_LIMIT)
 

@@ -5,7 +5,7 @@ import http.client
 import json
 import socket
 
-from .waiting import PATIENCE
+from harness.waiting import PATIENCE
 
 
 def request(address, path, body=None):

@@ -1,6 +1,6 @@
 // The host twins of kernels.ptx, which the simulator runs in their place.
-#include "tests/harness/pattern.h"
 #include "tests/support/clock.h"
+#include "tests/support/pattern.h"
 
 #include <stdatomic.h>
 

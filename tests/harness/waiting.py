@@ -6,6 +6,9 @@ import time
 DEADLINE = 60
 # Seconds. Longer than the quiet second after which the product settles, with its timer's slack.
 QUIET = 1.6
+# Seconds, for one wait and for a whole test. Several engines start at once, maybe on two cores.
+PATIENCE = 120
+TEST_LIMIT = 300
 
 
 def wait_until(condition, what, timeout=DEADLINE):

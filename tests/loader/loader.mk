@@ -29,7 +29,7 @@ $(LOADER)/lookups: $(call objects,tests/loader/lookups.c tests/loader/probe.c)
 	$(CC) -pthread $(LDFLAGS) $^ -Wl,-rpath,'$$ORIGIN' -ldl -o $@
 
 $(LOADER)/process: $(call objects,tests/loader/process.c tests/loader/probe.c \
-		tests/harness/pattern.c tests/support/gpu.c tests/support/require.c) \
+		tests/support/pattern.c tests/support/gpu.c tests/support/require.c) \
 		| $(BUILD)/sim/libcuda.so.1
 	$(SUPPORT_LINK)
 

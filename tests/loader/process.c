@@ -1,7 +1,7 @@
 // Cases about the state and the life of a process. This program is linked with the driver.
-#include "tests/harness/pattern.h"
 #include "tests/loader/probe.h"
 #include "tests/support/gpu.h"
+#include "tests/support/pattern.h"
 #include "tests/support/require.h"
 
 #include <cudaTypedefs.h>

@@ -11,12 +11,12 @@ test-scenarios: all sim scenario-programs
 scenario-programs: $(addprefix $(SCENARIO_BUILD)/,libharness.so load api runtime-static \
 	runtime-shared)
 
-$(SCENARIO_BUILD)/libharness.so: $(call objects,$(wildcard tests/harness/*.c))
+$(SCENARIO_BUILD)/libharness.so: $(call objects,tests/harness/kernels.c tests/support/pattern.c)
 	@mkdir -p $(@D)
 	$(CC) -shared $(LDFLAGS) $^ -o $@
 
 $(SCENARIO_BUILD)/load $(SCENARIO_BUILD)/api: $(SCENARIO_BUILD)/%: \
-		$(call objects,tests/scenarios/programs/%.c tests/harness/pattern.c tests/support/gpu.c \
+		$(call objects,tests/scenarios/programs/%.c tests/support/pattern.c tests/support/gpu.c \
 		tests/support/require.c) | $(BUILD)/sim/libcuda.so.1
 	$(SUPPORT_LINK)
 

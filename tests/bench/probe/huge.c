@@ -1,7 +1,7 @@
 // Host memory for a model that is larger than this machine. Every 64 MiB of it has the same bytes,
 // so one handle, offered for each place, can stand for all of the pool.
 #include "tests/bench/probe/probe.h"
-#include "tests/harness/pattern.h"
+#include "tests/support/pattern.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,7 +1,7 @@
 // Loads a file as engines do: from a mapping, a copy and a wait for each tensor.
 #include "tests/bench/probe/probe.h"
 #include "tests/bench/sink.h"
-#include "tests/harness/pattern.h"
+#include "tests/support/pattern.h"
 
 #include <fcntl.h>
 #include <stdlib.h>

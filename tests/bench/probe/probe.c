@@ -1,7 +1,7 @@
 #include "tests/bench/probe/probe.h"
 
-#include "tests/harness/pattern.h"
 #include "tests/support/embed.h"
+#include "tests/support/pattern.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -4,9 +4,9 @@ import time
 from types import SimpleNamespace
 
 import torch
+from harness.waiting import PATIENCE
 from torch.utils.data import DataLoader, TensorDataset
 
-from ..waiting import PATIENCE
 from .model import by_to, checkpoint, digest, same_bytes, tokens
 
 STEP = 0.125

@@ -1,6 +1,6 @@
 // Calls every macro of weightpool.h, and prints what each gave as JSON.
-#include "tests/harness/pattern.h"
 #include "tests/support/gpu.h"
+#include "tests/support/pattern.h"
 #include "tests/support/require.h"
 
 #include <errno.h>

@@ -2,8 +2,8 @@
 // then shares. It uses weightpool.h, and runs without the preload too.
 //
 //     load DOOR MIB SEED [stay]
-#include "tests/harness/pattern.h"
 #include "tests/support/gpu.h"
+#include "tests/support/pattern.h"
 #include "tests/support/require.h"
 
 #include <cudaTypedefs.h>

@@ -5,7 +5,8 @@ import threading
 
 import pytest
 from harness import MIB, QUIET, Result, Weights, assert_stays, wait_until
-from invisible import SMALL, attempt, attribute, code, output, same
+
+from .compare import SMALL, attempt, attribute, code, output, same
 
 GLOBAL, THREAD_LOCAL, RELAXED = range(3)
 MODES = {"global": GLOBAL, "thread-local": THREAD_LOCAL, "relaxed": RELAXED}

@@ -12,7 +12,7 @@ from harness import BUILD, wait_until
 from .fault_cases import SHARDS, calls_of_kind, cases_of, parse_counts, run_shard
 from .faulty_load import WEIGHTS, live_and_free
 
-FAULTY_KEEPER = BUILD / "tests/proofs/faulty-keeper"
+FAULTY_KEEPER = BUILD / "tests/stress/faulty-keeper"
 
 
 class Trials:

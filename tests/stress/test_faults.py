@@ -11,7 +11,7 @@ from harness import BUILD, PAGE, CudaError, wait_until
 from .fault_cases import SHARDS, calls_of_kind, cases_of, parse_counts, run_shard
 from .faulty_load import WEIGHTS, library_calls, live_and_free
 
-FAULTY_LIBRARY = BUILD / "tests/proofs/libweightpool.so"
+FAULTY_LIBRARY = BUILD / "tests/stress/libweightpool.so"
 # Memory cannot come back if the driver refuses to take it.
 GIVING_BACK = ("cuMemRelease", "cuMemUnmap")
 # While these keep failing, the guard has no room or no layout, and a kernel that writes faults.

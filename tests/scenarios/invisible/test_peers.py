@@ -3,7 +3,8 @@
 import pytest
 from harness import MIB
 from harness.driver import words
-from invisible import SMALL, STATES, attempt, attribute, code, in_state, same
+
+from .compare import SMALL, STATES, attempt, attribute, code, in_state, same
 
 DEVICE = 2  # CUmemorytype
 READ_WRITE = 3  # CUDA_POINTER_ATTRIBUTE_ACCESS_FLAGS

@@ -1,7 +1,7 @@
 # The suites on instrumented builds. Only the product is instrumented: each build has its own
 # folder, with links to the plain simulator and test programs.
 INSTRUMENTS := asan tsan coverage
-INSTRUMENTED_SUITES ?= tests/scenarios tests/proofs/test_differential.py
+INSTRUMENTED_SUITES ?= tests/scenarios tests/stress/test_differential.py
 COVERAGE_FLOOR := 90
 PROFILES := $(abspath $(BUILD))/coverage/profiles
 
@@ -18,17 +18,17 @@ endif
 
 .PHONY: $(INSTRUMENTS:%=build-%) $(INSTRUMENTS:%=test-%) coverage coverage-report
 
-$(INSTRUMENTS:%=build-%): build-%: proof-programs
+$(INSTRUMENTS:%=build-%): build-%: stress-programs
 	@mkdir -p $(BUILD)/$*/tests
 	@for name in sim python python-cuda; do ln -sfn ../$$name $(BUILD)/$*/$$name; done
-	@for name in scenarios proofs loader; do ln -sfn ../../tests/$$name $(BUILD)/$*/tests/$$name; done
+	@for name in scenarios stress loader; do ln -sfn ../../tests/$$name $(BUILD)/$*/tests/$$name; done
 	$(MAKE) --no-print-directory BUILD=$(BUILD)/$* $($*_BUILD) all \
 		$(UNIT_TESTS:$(BUILD)/%=$(BUILD)/$*/%)
 
 $(INSTRUMENTS:%=test-%): test-%: build-%
 	$(MAKE) --no-print-directory BUILD=$(BUILD)/$* $($*_BUILD) test-unit
 	INSTRUMENT=$* BUILD=$(BUILD)/$* CUDA_ROOT=$(CUDA_ROOT) PYTHONPATH=$(BUILD)/python:tests \
-		python3 -m pytest -p proofs.instrumented --numprocesses $(SCENARIO_JOBS) --dist worksteal \
+		python3 -m pytest -p stress.instrumented --numprocesses $(SCENARIO_JOBS) --dist worksteal \
 		$(INSTRUMENTED_SUITES) $(PYTEST_FLAGS)
 
 coverage:
@@ -37,4 +37,4 @@ coverage:
 	$(MAKE) --no-print-directory coverage-report
 
 coverage-report:
-	@tests/proofs/coverage.sh $(BUILD)/coverage $(COVERAGE_FLOOR)
+	@tests/stress/coverage.sh $(BUILD)/coverage $(COVERAGE_FLOOR)

@@ -7,7 +7,8 @@ import struct
 import pytest
 from harness import EXTENT, MIB, PAGE, Result
 from harness.driver import words
-from invisible import (
+
+from .compare import (
     AROUND_THE_BOUNDARY,
     ATTRIBUTE,
     MAPPED_SIZE,

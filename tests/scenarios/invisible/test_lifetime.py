@@ -6,7 +6,8 @@ import struct
 import pytest
 from harness import GIB, MIB, Result
 from harness.driver import words
-from invisible import SMALL, STATES, attempt, attribute, code, output, same
+
+from .compare import SMALL, STATES, attempt, attribute, code, output, same
 
 GLOBAL_ATTACHMENT = 1  # CUmemAttach_flags
 LOCATION_HOST_NUMA = 3  # CUmemLocationType

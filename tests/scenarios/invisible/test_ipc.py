@@ -7,7 +7,8 @@ import pytest
 from harness import EXTENT, MIB, Result, wait_until
 from harness.driver import words
 from harness.process import descriptors
-from invisible import (
+
+from .compare import (
     AROUND_THE_BOUNDARY,
     INVALID_CONTEXT,
     INVALID_HANDLE,

@@ -1,6 +1,6 @@
-// Test data at memory speed, for weights.py.
-#ifndef TESTS_HARNESS_PATTERN_H
-#define TESTS_HARNESS_PATTERN_H
+// Test data at memory speed, for the test programs and harness/weights.py.
+#ifndef TESTS_SUPPORT_PATTERN_H
+#define TESTS_SUPPORT_PATTERN_H
 
 #include <stdint.h>
 

@@ -4,7 +4,8 @@ import struct
 
 import pytest
 from harness import MIB, Result, assert_stays
-from invisible import SMALL, attribute, code, output
+
+from .compare import SMALL, attribute, code, output
 
 PER_THREAD = 2
 NAMES = ("context", "memory_type", "range_size", "is_legacy_ipc_capable", "access_flags")

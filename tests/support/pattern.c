@@ -1,4 +1,4 @@
-#include "tests/harness/pattern.h"
+#include "tests/support/pattern.h"
 
 #include <string.h>
 

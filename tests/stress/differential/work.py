@@ -25,7 +25,7 @@ STREAM_ORDER = 1  # CUmemcpySrcAccessOrder
 
 @functools.cache
 def native():
-    return ctypes.CDLL(str(BUILD / "tests/proofs/libdifferential.so"), ctypes.RTLD_GLOBAL)
+    return ctypes.CDLL(str(BUILD / "tests/stress/libdifferential.so"), ctypes.RTLD_GLOBAL)
 
 
 def call(lane, name, version, stream, *arguments):

@@ -1,4 +1,4 @@
-"""`weightpool report` on traces that are written here. test_cli_trace.py has the library's own."""
+"""`weightpool report` on traces that are written here. test_trace.py has the library's own."""
 
 import gzip
 import json

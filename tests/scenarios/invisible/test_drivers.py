@@ -5,7 +5,8 @@ import struct
 import pytest
 from harness import BUILD, MIB, Result
 from harness.driver import words
-from invisible import ATTRIBUTE, SMALL, code
+
+from .compare import ATTRIBUTE, SMALL, code
 
 VERSIONS = [11080, 12000, 12010, 12030, 12040, 12080, 13000, 13050]
 FIRST_WITH_PARAMETER_LAYOUTS = 12040

@@ -9,7 +9,8 @@ import pytest
 from harness import MIB, Weights, wait_until
 from harness.process import descriptors, process_status
 from harness.weights import native
-from invisible import SMALL
+
+from .compare import SMALL
 
 OTHER = Weights(6 * MIB, seed=3)
 # The simulator keeps its own descriptors above the soft limit.

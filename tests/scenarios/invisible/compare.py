@@ -1,4 +1,4 @@
-"""What the test_invisible modules share: one function run without the preload and with it."""
+"""One function run without the preload and with it."""
 
 import ctypes
 

@@ -1,4 +1,4 @@
-"""A pytest plugin that runs a suite on an instrumented build: `-p proofs.instrumented`.
+"""A pytest plugin that runs a suite on an instrumented build: `-p stress.instrumented`.
 
 INSTRUMENT names the build. A sanitizer's runtime is preloaded ahead of the library, and a report
 from any process, the keeper included, fails the test that started it.

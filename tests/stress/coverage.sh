@@ -1,7 +1,7 @@
 #!/bin/sh
 # Prints the line coverage of preload/ and shim/, and fails if it is below the floor.
 #
-#   tests/proofs/coverage.sh BUILD PERCENT
+#   tests/stress/coverage.sh BUILD PERCENT
 set -eu
 build=$1 floor=$2
 

@@ -1,0 +1,1 @@
+"""The `weightpool` command does what its manual says."""

@@ -1,0 +1,1 @@
+"""A program behaves with the preload as it does without."""

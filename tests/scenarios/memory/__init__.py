@@ -1,0 +1,1 @@
+"""Memory comes back when it is freed or needed, and a limit holds."""

@@ -1,0 +1,1 @@
+"""A write to shared weights changes what the writer reads, and nothing that others read."""
