@@ -1,10 +1,10 @@
 /* The exported functions of weightpool.h. */
-#include "preload/edge.h"
+#include "preload/binding.h"
 
 #define WEIGHTPOOL_API EXPORTED
 #include <weightpool.h>
 
-#include "shim/memory/api.h"
+#include "shim/calls/api.h"
 
 int64_t weightpool_commit(void) {
     return api_commit();

@@ -6,8 +6,8 @@
 #include <dlfcn.h>
 #include <string.h>
 
-#include "preload/edge.h"
-#include "shim/memory/memory.h"
+#include "preload/binding.h"
+#include "shim/calls/calls.h"
 #include "shim/trace/trace.h"
 
 typedef void *lookup_function(void *handle, const char *symbol);

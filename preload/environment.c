@@ -5,7 +5,7 @@
 #include <dlfcn.h>
 #include <errno.h>
 
-#include "preload/edge.h"
+#include "preload/binding.h"
 #include "shim/base/values.h"
 
 __attribute__((constructor)) static void make_loads_repeatable(void) {

@@ -5,7 +5,7 @@
 #include <cuda.h>
 #include <cudaTypedefs.h>
 
-#include "preload/edge.h"
+#include "preload/binding.h"
 #include "preload/newer_calls.h"
 #include "preload/resolver.h"
 #include "preload/shapes.h"

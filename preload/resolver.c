@@ -2,8 +2,8 @@
 
 #include <string.h>
 
-#include "preload/edge.h"
-#include "shim/memory/memory.h"
+#include "preload/binding.h"
+#include "shim/calls/calls.h"
 #include "shim/trace/trace.h"
 
 #define NONE (-1)

@@ -3,8 +3,8 @@
 #ifndef WEIGHTPOOL_PRELOAD_SHAPES_H
 #define WEIGHTPOOL_PRELOAD_SHAPES_H
 
-#include "shim/memory/memory.h"
-#include "shim/memory/spans.h"
+#include "shim/calls/calls.h"
+#include "shim/gpu/spans.h"
 
 #define STREAM(stream) resolve_stream(stream, per_thread)
 

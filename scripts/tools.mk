@@ -18,7 +18,7 @@ setup:
 	scripts/setup.sh
 endif
 
-# `make lint PATHS=shim/memory` checks only those files and folders.
+# `make lint PATHS=shim/space` checks only those files and folders.
 lint:
 	@scripts/lint.sh $(PATHS)
 

@@ -2,11 +2,12 @@
 LIBRARY := $(BUILD)/lib/libweightpool.so
 COMMAND := $(BUILD)/bin/weightpool
 
+sources_in = $(wildcard $(foreach layer,$(1),shim/$(layer)/*.c shim/$(layer)/*/*.c))
+
 # An archive, so that each program takes only what it uses.
-COMMON_SOURCES := shim/settings.c $(wildcard shim/base/*.c shim/arbiter/*.c shim/gpu/*.c)
-LIBRARY_SOURCES := $(wildcard preload/*.c shim/memory/*.c shim/memory/*/*.c shim/trace/*.c)
-# `report` replays a trace by the library's own rule for when a page is whole.
-COMMAND_SOURCES := $(wildcard shim/cli/*.c shim/cli/*/*.c shim/keeper/*.c) shim/memory/pieces.c
+COMMON_SOURCES := shim/settings.c $(call sources_in,base gpu rules arbiter trace client)
+LIBRARY_SOURCES := $(wildcard preload/*.c) $(call sources_in,sync space load guard settle member calls)
+COMMAND_SOURCES := $(call sources_in,cli keeper)
 COMMAND_LIBS := -ljansson -lyaml
 COMMON_ARCHIVE := $(BUILD)/obj/libcommon.a
 HARDENING := -Wl,-z,relro,-z,now,-z,noexecstack

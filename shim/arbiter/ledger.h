@@ -10,7 +10,7 @@
 
 #include "shim/arbiter/lock.h"
 #include "shim/arbiter/protocol.h"
-#include "shim/arbiter/reason.h"
+#include "shim/rules/reason.h"
 
 #define LEDGER_VERSION 1
 #define LEDGER_ROW_SIZE 8192

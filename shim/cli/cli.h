@@ -6,8 +6,8 @@
 #include <stdlib.h>
 
 #include "shim/arbiter/protocol.h"
-#include "shim/arbiter/reason.h"
 #include "shim/base/text.h"
+#include "shim/rules/reason.h"
 
 #define EXIT_USAGE 2
 

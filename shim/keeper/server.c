@@ -8,7 +8,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "shim/keeper/peers.h"
+#include "shim/keeper/clients.h"
 
 #define INSPECTION_PERIOD 100
 #define EMPTY_PATIENCE (2 * SECOND)

@@ -2,7 +2,7 @@
 #ifndef WEIGHTPOOL_KEEPER_SERVER_H
 #define WEIGHTPOOL_KEEPER_SERVER_H
 
-#include "shim/keeper/post.h"
+#include "shim/keeper/listener.h"
 
 struct server_options {
     uint64_t max_idle;

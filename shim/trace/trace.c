@@ -10,9 +10,9 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "shim/arbiter/client.h"
 #include "shim/base/descriptor.h"
 #include "shim/base/text.h"
+#include "shim/client/client.h"
 
 #define DEFAULT_PATH "weightpool-%p.jsonl"
 /* Up to this size a write to a pipe is whole too. */

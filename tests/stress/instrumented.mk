@@ -13,7 +13,7 @@ coverage_BUILD := CC=clang CFLAGS='-O1 -g -fprofile-instr-generate=$(PROFILES)/%
 
 # A sanitizer's runtime calls dlsym before it is ready for instrumented code.
 ifneq ($(findstring -fsanitize=,$(CFLAGS)),)
-$(call objects,preload/dlsym.c preload/edge.c): OBJECT_FLAGS += -fno-sanitize=all
+$(call objects,preload/dlsym.c preload/binding.c): OBJECT_FLAGS += -fno-sanitize=all
 endif
 
 .PHONY: $(INSTRUMENTS:%=build-%) $(INSTRUMENTS:%=test-%) coverage coverage-report

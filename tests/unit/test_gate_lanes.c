@@ -2,7 +2,7 @@
 #include <sched.h>
 
 #include "shim/base/clock.h"
-#include "shim/memory/gate.h"
+#include "shim/sync/gate.h"
 #include "tests/unit/unit.h"
 
 /* More than there are lanes, so that some have their own and some share. */

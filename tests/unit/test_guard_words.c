@@ -1,6 +1,6 @@
 #include <string.h>
 
-#include "shim/memory/guard/words.h"
+#include "shim/rules/words.h"
 #include "tests/unit/unit.h"
 
 #define SHIFT 41

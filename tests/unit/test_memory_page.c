@@ -3,8 +3,8 @@
 
 #include <string.h>
 
-#include "shim/memory/page.h"
-#include "shim/memory/pieces.h"
+#include "shim/rules/page.h"
+#include "shim/rules/pieces.h"
 
 #define PAGE_SIZE 65536
 

@@ -1,8 +1,8 @@
 /* When a settle is due, and what counts as free memory. */
 #include "tests/unit/unit.h"
 
-#include "shim/memory/free_memory.h"
-#include "shim/memory/schedule.h"
+#include "shim/rules/free_memory.h"
+#include "shim/rules/schedule.h"
 
 #define START (100 * SECOND)
 

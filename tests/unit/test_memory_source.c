@@ -2,7 +2,7 @@
  * driver's answers are made up here. */
 #include "tests/unit/unit.h"
 
-#include "shim/memory/source.h"
+#include "shim/load/host_source.h"
 
 static char bytes[2];
 static unsigned memory_type, is_managed;

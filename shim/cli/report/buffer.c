@@ -1,7 +1,7 @@
 #include "shim/cli/report/buffer.h"
 
 #include "shim/cli/cli.h"
-#include "shim/memory/pieces.h"
+#include "shim/rules/pieces.h"
 
 struct partial_page {
     struct table_node node;

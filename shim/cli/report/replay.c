@@ -4,8 +4,8 @@
 #include <search.h>
 #include <string.h>
 
-#include "shim/memory/memory.h"
-#include "shim/memory/schedule.h"
+#include "shim/calls/calls.h"
+#include "shim/rules/schedule.h"
 
 #define LARGEST_ALLOCATION (4096 * GIB)
 #define USUAL_PAGE_SIZE (2 * MIB)

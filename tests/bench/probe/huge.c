@@ -11,7 +11,7 @@
 #undef GIB
 #undef LENGTH
 #define clock_now product_clock_now
-#include "shim/arbiter/requests.h"
+#include "shim/client/requests.h"
 #undef clock_now
 
 #define TENSOR (11 * MIB + 4096)

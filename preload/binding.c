@@ -1,0 +1,105 @@
+#include "preload/binding.h"
+
+#include <dlfcn.h>
+#include <errno.h>
+#include <pthread.h>
+
+#include "shim/calls/calls.h"
+
+/* The oldest version of dlsym on each processor. Every later glibc keeps it. */
+#if defined(__x86_64__)
+#define DLSYM_VERSION "GLIBC_2.2.5"
+#elif defined(__aarch64__)
+#define DLSYM_VERSION "GLIBC_2.17"
+#else
+#error "weightpool supports x86-64 and aarch64"
+#endif
+
+typedef void *lookup_function(void *handle, const char *symbol);
+
+void *_Atomic edge_driver[ENTRY_COUNT];
+void *_Atomic edge_next[ENTRY_COUNT];
+THREAD_LOCAL bool edge_inside;
+
+struct findings {
+    struct driver calls;
+    const char *missing;
+    void *in_driver[ENTRY_COUNT], *next[ENTRY_COUNT];
+};
+
+static struct findings early;
+static _Atomic bool found_early, bound;
+
+void *edge_lookup(void *handle, const char *symbol) {
+    static lookup_function *_Atomic real;
+    if (!real)
+        real = dlvsym(RTLD_NEXT, "dlsym", DLSYM_VERSION);
+    lookup_function *lookup = real;
+    /* volatile: a tail call would make our caller the one that RTLD_NEXT starts from. */
+    void *volatile found = lookup ? lookup(handle, symbol) : NULL;
+    return found;
+}
+
+static bool search(struct findings *findings) {
+    /* Never closed: the runtime unloads the driver when it fails, and we keep pointers into it. */
+    void *library = dlopen(DRIVER_LIBRARY, RTLD_LAZY | RTLD_NOLOAD);
+    if (library) {
+        findings->missing = driver_find(&findings->calls, library, edge_lookup);
+        for (int id = 0; id < ENTRY_COUNT; id++) {
+            void *own = edge_lookup(library, entries[id].symbol);
+            void *following = own ? edge_lookup(RTLD_NEXT, entries[id].symbol) : NULL;
+            findings->in_driver[id] = own;
+            findings->next[id] = following ? following : own;
+        }
+    }
+    dlerror();
+    return library;
+}
+
+/* Any look-up discards the message that dlerror() holds for the program. So a driver that the
+ * program is linked with is searched now, before there is one. */
+__attribute__((constructor)) static void search_early(void) {
+    int saved_errno = errno;
+    found_early = edge_lookup(RTLD_NEXT, "cuInit") && search(&early);
+    dlerror();
+    errno = saved_errno;
+}
+
+/* Threads may race to here, and all have found the same. */
+static void publish(const struct findings *findings) {
+    static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+    pthread_mutex_lock(&mutex);
+    if (!bound) {
+        driver = findings->calls;
+        memory_start(findings->missing);
+        for (int id = 0; id < ENTRY_COUNT; id++) {
+            edge_driver[id] = findings->in_driver[id];
+            edge_next[id] = findings->next[id];
+        }
+        bound = true;
+    }
+    pthread_mutex_unlock(&mutex);
+}
+
+bool edge_bind(void) {
+    if (bound)
+        return true;
+    int saved_errno = errno;
+    struct findings late;
+    if (found_early)
+        publish(&early);
+    else if (search(&late))
+        publish(&late);
+    errno = saved_errno;
+    return bound;
+}
+
+void *edge_route(enum entry_id id) {
+    edge_bind();
+    void *function = edge_inside ? edge_driver[id] : edge_next[id];
+    if (!function && !edge_inside) {
+        function = edge_lookup(RTLD_NEXT, entries[id].symbol);
+        dlerror();
+    }
+    return function;
+}

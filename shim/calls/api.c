@@ -1,0 +1,126 @@
+#include "shim/calls/api.h"
+
+#include <errno.h>
+#include <weightpool.h>
+
+#include "shim/calls/slow_path.h"
+#include "shim/guard/trial.h"
+#include "shim/settle/settle.h"
+#include "shim/space/backing.h"
+#include "shim/space/usage.h"
+
+static int error_of(CUresult result) {
+    switch (result) {
+    case CUDA_SUCCESS:
+        return 0;
+    case CUDA_ERROR_INVALID_VALUE:
+        return -EINVAL;
+    case CUDA_ERROR_NOT_FOUND:
+        return -ENOENT;
+    case CUDA_ERROR_OUT_OF_MEMORY:
+        return -ENOMEM;
+    case RESULT_BUSY:
+    case RESULT_GAVE_UP:
+        return -EBUSY;
+    default:
+        return -EIO;
+    }
+}
+
+static struct weightpool_counters count(void) {
+    core_lock_for_reading();
+    const struct tally total = tally_total();
+    struct weightpool_counters counters = {.shared_bytes = total.shared_bytes,
+                                           .private_bytes = total.private_bytes,
+                                           .deferred_bytes = total.deferred_bytes,
+                                           .mappings = total.mappings,
+                                           .settles = core.settles,
+                                           .detaches = core.detaches,
+                                           .trials = core.trials};
+    for (const struct device *device = devices; device; device = device->next) {
+        counters.uploaded_bytes += device->uploaded_bytes;
+        counters.skipped_bytes += device->skipped_bytes;
+    }
+    core_unlock_for_reading();
+    return counters;
+}
+
+int api_read_counters(struct weightpool_counters *counters, size_t size) {
+    if (!counters)
+        return -EINVAL;
+    SLOW_PATH_SCOPE;
+    const struct weightpool_counters now =
+        memory_active ? count() : (struct weightpool_counters){0};
+    memset(counters, 0, size);
+    memcpy(counters, &now, MIN(size, sizeof now));
+    return 0;
+}
+
+int64_t api_commit(void) {
+    if (!memory_active)
+        return 0;
+    SLOW_PATH_SCOPE;
+    int error = error_of(memory_check_fault(settle_commit()));
+    return error ? error : (int64_t)count().shared_bytes;
+}
+
+static CUresult find(const struct span *span, struct allocation **allocation) {
+    *allocation = allocation_at(span->address);
+    if (!*allocation || (*allocation)->life != ALLOCATION_LIVE)
+        return CUDA_ERROR_NOT_FOUND;
+    return allocation_holds(*allocation, span->address, span->size) ? CUDA_SUCCESS
+                                                                    : CUDA_ERROR_INVALID_VALUE;
+}
+
+static CUresult exclude(void *argument, bool last) {
+    (void)last;
+    const struct span *span = argument;
+    struct allocation *allocation = NULL;
+    CUresult result = find(span, &allocation);
+    if (result != CUDA_SUCCESS || !span->size)
+        return result == CUDA_ERROR_NOT_FOUND ? CUDA_SUCCESS : result;
+    const uint32_t first = page_index(allocation, span->address);
+    const uint32_t end = page_index(allocation, span->address + span->size - 1) + 1;
+    result = backing_make_mutable(allocation, first, end, REASON_PINNED);
+    for (uint32_t index = first; index < end && result == CUDA_SUCCESS; index++) {
+        allocation->pages[index].excluded = true;
+        allocation->pages[index].reason = REASON_PINNED;
+        core.changes++;
+    }
+    return result;
+}
+
+static CUresult mark(void *argument, bool last) {
+    (void)last;
+    const struct span *span = argument;
+    struct allocation *allocation = NULL;
+    CUresult result = find(span, &allocation);
+    if (result != CUDA_SUCCESS || allocation->pinned)
+        return result;
+    const size_t start = span->address - allocation->base, stop = start + span->size;
+    const uint32_t first = (uint32_t)howmany(start, arena.page_size);
+    const uint32_t end =
+        stop == allocation->size ? allocation->page_count : (uint32_t)(stop / arena.page_size);
+    result = backing_realise(allocation, first, end, FOR_WEIGHTS);
+    if (result != CUDA_SUCCESS)
+        return result;
+    /* The kernels that made these weights must not be proven to only read by their new digests. */
+    trial_dismiss(allocation);
+    core.epoch++;
+    for (uint32_t index = first; index < end; index++)
+        if (page_is_writable(&allocation->pages[index]) && !allocation->pages[index].excluded)
+            allocation_apply(allocation, index, PAGE_GETS_CLAIM);
+    allocation->marked = true;
+    activity_upload(&core.activity, span->size, clock_now());
+    return CUDA_SUCCESS;
+}
+
+int api_exclude(uint64_t address, size_t bytes) {
+    struct span span = {.address = address, .size = bytes};
+    return memory_active ? error_of(slow_path(NULL, exclude, &span)) : 0;
+}
+
+int api_mark_weights(uint64_t address, size_t bytes) {
+    struct span span = {.address = address, .size = bytes};
+    return memory_active ? error_of(slow_path(NULL, mark, &span)) : -ENOENT;
+}

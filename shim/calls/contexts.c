@@ -1,0 +1,98 @@
+/* Contexts come and go. The driver frees cuMemAlloc's memory with its context, but not VMM's. */
+#include "shim/calls/calls.h"
+#include "shim/calls/memory/driver_memory.h"
+#include "shim/guard/kernel.h"
+#include "shim/space/peer_access.h"
+#include "shim/space/release.h"
+#include "shim/sync/capture.h"
+#include "shim/sync/drain.h"
+
+void memory_context_created(CUcontext context, CUdevice ordinal, bool primary) {
+    SLOW_PATH_SCOPE;
+    core_lock();
+    struct device *device = device_get(ordinal);
+    if (device && primary)
+        device->primary = context;
+    if (device && context_add(context, device))
+        peers_update();
+    core_unlock();
+}
+
+static bool primary_is_active(CUdevice ordinal) {
+    unsigned flags = 0;
+    int active = 1;
+    driver.cuDevicePrimaryCtxGetState(ordinal, &flags, &active);
+    return active;
+}
+
+/* It may have been retained where no hook saw it. */
+static CUcontext primary_of(CUdevice ordinal) {
+    struct device *device = device_get(ordinal);
+    CUcontext primary = NULL;
+    if (device && !device->primary && device_has_context(device) && primary_is_active(ordinal) &&
+        driver.cuDevicePrimaryCtxRetain(&primary, ordinal) == CUDA_SUCCESS) {
+        device->primary = primary;
+        driver.cuDevicePrimaryCtxRelease(ordinal);
+    }
+    return device ? device->primary : NULL;
+}
+
+CUdevice memory_green_device(CUgreenCtx green) {
+    SLOW_PATH_SCOPE;
+    CUcontext context = NULL;
+    CUdevice ordinal = -1;
+    return driver.cuCtxFromGreenCtx(&context, green) || context_device(context, &ordinal) ? -1
+                                                                                          : ordinal;
+}
+
+/* The lock is held across the driver's call, or a settle could be using the context as it ends. */
+struct ending memory_context_ending(CUcontext context, CUdevice device) {
+    struct ending ending = {.context = context, .device = device, .primary = device >= 0};
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &ending.cancel_state);
+    SLOW_PATH_SCOPE;
+    core_lock_for_reading();
+    if (ending.primary)
+        ending.context = primary_of(device);
+    drain_await_idle();
+    context_await_unused(ending.context);
+    return ending;
+}
+
+/* cuCtxDetach takes the current context, and pops it if that was its last use. */
+static bool has_ended(struct ending ending) {
+    CUcontext current = NULL;
+    if (ending.primary)
+        return !primary_is_active(ending.device);
+    return driver.cuCtxGetCurrent(&current) == CUDA_SUCCESS && current != ending.context;
+}
+
+static void forget(CUcontext context) {
+    context_remove(context);
+    capture_forget_context(context);
+    foreign_forget_context(context);
+    kernel_forget_handles();
+    for (struct allocation *allocation = arena.allocations, *next = NULL; allocation;
+         allocation = next) {
+        next = allocation->next;
+        if (allocation->context != context)
+            continue;
+        allocation->freed_after = NULL; /* it went with the context */
+        allocation->context = NULL;
+        /* Stream-ordered memory belongs to its pool. */
+        if (!allocation->stream_pool || allocation->life != ALLOCATION_LIVE)
+            release_now(allocation);
+    }
+}
+
+CUresult memory_context_ended(struct ending ending, bool certain, CUresult result) {
+    if (result == CUDA_SUCCESS && ending.context) {
+        SLOW_PATH_SCOPE;
+        CUstreamCaptureMode mode = core_relax_capture_mode();
+        if (certain || has_ended(ending))
+            forget(ending.context);
+        core_restore_capture_mode(mode);
+    }
+    core_unlock_for_reading();
+    pthread_setcancelstate(ending.cancel_state, NULL);
+    return result;
+}

@@ -1,0 +1,74 @@
+/* Linear fills. A small one into unwritten bytes is padding, and counts as part of the upload. */
+#include "shim/calls/copies/upload.h"
+#include "shim/calls/slow_path.h"
+#include "shim/gpu/spans.h"
+#include "shim/load/access.h"
+#include "shim/load/host_source.h"
+#include "shim/load/partial_page.h"
+#include "shim/space/backing.h"
+#include "shim/trace/trace.h"
+
+static struct span span_of(const struct fill *fill) {
+    size_t size = 0;
+    if (__builtin_mul_overflow(fill->count, fill->width, &size) || size == SPAN_TO_END)
+        size = SPAN_TO_END - 1;
+    return (struct span){fill->address, size, ACCESS_FILL};
+}
+
+static struct piece piece_in(const struct fill *fill, size_t offset, uint32_t index) {
+    static const uint32_t repeats[] = {[1] = 0x01010101, [2] = 0x00010001, [4] = 1};
+    struct piece piece = upload_piece(offset, fill->count * fill->width, index);
+    piece.is_fill = true;
+    piece.pattern = fill->value * repeats[fill->width];
+    return piece;
+}
+
+static CUresult record(void *argument, bool last) {
+    (void)last;
+    const struct fill *fill = argument;
+    const struct span span = span_of(fill);
+    struct allocation *allocation = allocation_at(span.address);
+    if (!allocation || !allocation_holds(allocation, span.address, span.size))
+        return access_prepare(span);
+    const size_t offset = span.address - allocation->base;
+    const uint32_t first = page_index(allocation, span.address);
+    const uint32_t end = page_index(allocation, span.address + span.size - 1) + 1;
+    bool all_first = true, all_absent = true;
+    for (uint32_t index = first; index < end; index++) {
+        all_first &= arrival_is_first(allocation, index, piece_in(fill, offset, index));
+        all_absent &= page_is_absent(&allocation->pages[index]);
+    }
+    if (!all_first)
+        return access_prepare(span);
+
+    CUresult result =
+        all_absent ? CUDA_SUCCESS : backing_realise(allocation, first, end, FOR_WEIGHTS);
+    bool all_absorbed = true;
+    for (uint32_t index = first; index < end && result == CUDA_SUCCESS; index++) {
+        bool absorbed = false;
+        if (arrival_record(allocation, index, piece_in(fill, offset, index), NULL, &absorbed))
+            return access_prepare(span);
+        all_absorbed &= absorbed;
+    }
+    if (result != CUDA_SUCCESS)
+        return result;
+    upload_note(allocation, span.size);
+    if (all_absorbed)
+        return MEMORY_DONE;
+    /* Completing its first page may have backed its second, and left the first one shared. */
+    return all_absent ? access_prepare(span) : CUDA_SUCCESS;
+}
+
+CUresult memory_before_fill(struct call *call, struct fill fill) {
+    const struct span span = span_of(&fill);
+    if (UNLIKELY(trace_enabled))
+        access_trace("fill", span.address, span.size);
+    if (!arena_contains(span.address))
+        return CUDA_SUCCESS;
+    call->lane = gate_enter();
+    if (LIKELY(access_is_ready(span)) || span.address % fill.width)
+        return CUDA_SUCCESS; /* the driver refuses a misaligned one */
+    if (span.size < SMALLEST_BULK_FILL && source_stream_runs(fill.stream))
+        return slow_path(call, record, &fill);
+    return access_before(call, spans_of_list(&span, 1), fill.stream);
+}

@@ -1,0 +1,121 @@
+/* Copies between GPUs that the hardware does not connect, such as two GeForce cards.
+ *
+ * The driver takes a plain copy of cuMemAlloc's memory through the host by itself. For VMM memory
+ * only the peer copies do, which name a context for each side. All of this runs inside the gate,
+ * without the lock. */
+#include "shim/calls/calls.h"
+#include "shim/load/host_source.h"
+#include "shim/space/allocation.h"
+
+#define HOST_SIDE (-1)
+
+struct side {
+    CUdevice ordinal; /* or HOST_SIDE, also for an array */
+    CUcontext context;
+    const struct device *owner; /* if the memory is ours */
+};
+
+static CUcontext primary_context(CUdevice ordinal) {
+    const struct device *device = device_find(ordinal);
+    return device ? device->primary : NULL;
+}
+
+static struct side locate(CUmemorytype type, CUdeviceptr address) {
+    struct side side = {.ordinal = HOST_SIDE};
+    if (type != CU_MEMORYTYPE_DEVICE && type != CU_MEMORYTYPE_UNIFIED)
+        return side;
+    const struct allocation *allocation = allocation_at(address);
+    if (allocation)
+        return (struct side){allocation->device->ordinal, allocation->context, allocation->device};
+    unsigned found = 0;
+    CUpointer_attribute attributes[] = {CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
+                                        CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
+                                        CU_POINTER_ATTRIBUTE_CONTEXT};
+    if (driver.cuPointerGetAttributes(LENGTH(attributes), attributes,
+                                      (void *[]){&found, &side.ordinal, &side.context}, address) ||
+        found != CU_MEMORYTYPE_DEVICE)
+        return (struct side){.ordinal = HOST_SIDE};
+    return side;
+}
+
+static bool is_closed_to(struct side side, CUdevice ordinal) {
+    return side.owner && ordinal != HOST_SIDE && !device_is_open_to(side.owner, ordinal);
+}
+
+/* Memory of a pool, or of the program's own VMM calls, belongs to no context. */
+static CUcontext context_for(struct side side, CUcontext here, CUdevice ordinal) {
+    if (side.context)
+        return side.context;
+    return side.ordinal == HOST_SIDE || side.ordinal == ordinal ? here
+                                                                : primary_context(side.ordinal);
+}
+
+static CUresult copy_as_peers(const CUDA_MEMCPY3D_PEER *copy, bool is_line, CUstream stream) {
+    if (!is_line)
+        return stream ? driver.cuMemcpy3DPeerAsync(copy, stream) : driver.cuMemcpy3DPeer(copy);
+    if (stream)
+        return driver.cuMemcpyPeerAsync(copy->dstDevice, copy->dstContext, copy->srcDevice,
+                                        copy->srcContext, copy->WidthInBytes, stream);
+    return driver.cuMemcpyPeer(copy->dstDevice, copy->dstContext, copy->srcDevice, copy->srcContext,
+                               copy->WidthInBytes);
+}
+
+static CUresult cross(CUDA_MEMCPY3D_PEER copy, bool is_line, CUstream stream) {
+    SLOW_PATH_SCOPE;
+    const struct side from = locate(copy.srcMemoryType, copy.srcDevice),
+                      to = locate(copy.dstMemoryType, copy.dstDevice);
+    CUcontext here = NULL;
+    CUdevice ordinal = 0;
+    /* A peer copy cannot be captured. */
+    if (driver.cuStreamGetCtx(stream ? stream : CU_STREAM_LEGACY, &here) ||
+        context_device(here, &ordinal) ||
+        !(is_closed_to(from, ordinal) || is_closed_to(from, to.ordinal) ||
+          is_closed_to(to, ordinal) || is_closed_to(to, from.ordinal)) ||
+        (stream && !source_stream_runs(stream)))
+        return MEMORY_NOT_OURS;
+    copy.srcContext = context_for(from, here, ordinal);
+    copy.dstContext = context_for(to, here, ordinal);
+    if (!copy.srcContext || !copy.dstContext)
+        return MEMORY_NOT_OURS;
+    /* The linear form has no limit on its size, but takes no host memory. */
+    return copy_as_peers(&copy, is_line && from.ordinal != HOST_SIDE && to.ordinal != HOST_SIDE,
+                         stream);
+}
+
+CUresult memory_cross_line(CUdeviceptr to, CUdeviceptr from, size_t size, CUstream stream) {
+    return cross((CUDA_MEMCPY3D_PEER){.srcMemoryType = CU_MEMORYTYPE_UNIFIED,
+                                      .srcDevice = from,
+                                      .srcPitch = size,
+                                      .srcHeight = 1,
+                                      .dstMemoryType = CU_MEMORYTYPE_UNIFIED,
+                                      .dstDevice = to,
+                                      .dstPitch = size,
+                                      .dstHeight = 1,
+                                      .WidthInBytes = size,
+                                      .Height = 1,
+                                      .Depth = 1},
+                 true, stream);
+}
+
+#define PLANE(copy, side)                                                                          \
+    .side##XInBytes = (copy)->side##XInBytes, .side##Y = (copy)->side##Y,                          \
+    .side##MemoryType = (copy)->side##MemoryType, .side##Host = (copy)->side##Host,                \
+    .side##Device = (copy)->side##Device, .side##Array = (copy)->side##Array,                      \
+    .side##Pitch = (copy)->side##Pitch
+#define BOTH_PLANES(copy)                                                                          \
+    PLANE(copy, src), PLANE(copy, dst), .WidthInBytes = (copy)->WidthInBytes,                      \
+                                        .Height = (copy)->Height
+
+CUresult memory_cross_2d(const CUDA_MEMCPY2D *copy, CUstream stream) {
+    return cross((CUDA_MEMCPY3D_PEER){BOTH_PLANES(copy), .srcHeight = copy->srcY + copy->Height,
+                                      .dstHeight = copy->dstY + copy->Height, .Depth = 1},
+                 false, stream);
+}
+
+CUresult memory_cross_3d(const CUDA_MEMCPY3D *copy, CUstream stream) {
+    return cross((CUDA_MEMCPY3D_PEER){BOTH_PLANES(copy), .srcZ = copy->srcZ, .dstZ = copy->dstZ,
+                                      .srcLOD = copy->srcLOD, .dstLOD = copy->dstLOD,
+                                      .srcHeight = copy->srcHeight, .dstHeight = copy->dstHeight,
+                                      .Depth = copy->Depth},
+                 false, stream);
+}

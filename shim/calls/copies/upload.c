@@ -1,0 +1,282 @@
+#include "shim/calls/copies/upload.h"
+
+#include <stdlib.h>
+
+#include "shim/calls/slow_path.h"
+#include "shim/gpu/spans.h"
+#include "shim/load/access.h"
+#include "shim/load/file/recall.h"
+#include "shim/load/host_source.h"
+#include "shim/load/match.h"
+#include "shim/load/partial_page.h"
+#include "shim/space/backing.h"
+#include "shim/space/detach.h"
+#include "shim/trace/trace.h"
+
+struct upload {
+    struct host_copy copy;
+    struct allocation *allocation;
+    uint64_t serial;
+    size_t offset;
+    uint32_t first, end; /* the pages that it touches */
+    uint32_t next, stop; /* those of them that are being absorbed */
+    bool meets_deferred;
+    bool opens_last_page; /* it is the first to write there, and leaves some of it unwritten */
+    /* The whole pages that were blank when it began lie in this run. */
+    uint32_t hashed_first;
+    struct hashing hashing;
+    struct origin origin;
+    struct page_facts facts[];
+};
+
+struct piece upload_piece(size_t offset, size_t size, uint32_t index) {
+    size_t start = MAX(offset, pages_bytes(index)),
+           end = MIN(offset + size, pages_bytes(index + 1));
+    return (struct piece){.offset = (uint32_t)(start - pages_bytes(index)),
+                          .size = (uint32_t)(end - start)};
+}
+
+void upload_note(struct allocation *allocation, size_t bytes) {
+    core.launch_era += atomic_exchange(&core.launched, false);
+    if (!allocation->uploaded_bytes)
+        allocation->launch_era = core.launch_era;
+    allocation->uploaded_bytes += bytes;
+    allocation->uploaded_at = clock_now();
+    activity_upload(&core.activity, bytes, allocation->uploaded_at);
+    core.progress++;
+}
+
+static struct piece piece_in(const struct upload *upload, uint32_t index) {
+    return upload_piece(upload->offset, upload->copy.size, index);
+}
+
+static const char *source_of(const struct upload *upload, uint32_t index) {
+    return (const char *)upload->copy.from +
+           (pages_bytes(index) + piece_in(upload, index).offset - upload->offset);
+}
+
+static bool is_hashed(const struct upload *upload, uint32_t index) {
+    return index - upload->hashed_first < upload->hashing.count;
+}
+
+static bool is_gone(const struct upload *upload) {
+    return upload->allocation->serial != upload->serial;
+}
+
+/* NULL if nothing in it is a first write, or if it cannot be one. */
+static struct upload *plan(struct host_copy copy) {
+    struct allocation *allocation = allocation_at(copy.to);
+    if (!allocation || allocation->life != ALLOCATION_LIVE ||
+        !allocation_holds(allocation, copy.to, copy.size))
+        return NULL;
+    struct upload draft = {.copy = copy,
+                           .allocation = allocation,
+                           .serial = allocation->serial,
+                           .offset = copy.to - allocation->base,
+                           .first = page_index(allocation, copy.to),
+                           .end = page_index(allocation, copy.to + copy.size - 1) + 1,
+                           .hashing = {.page_size = arena.page_size, .seed = client_seed()}};
+    bool any_first = false;
+    for (uint32_t index = draft.first; index < draft.end; index++) {
+        struct piece piece = piece_in(&draft, index);
+        if (!arrival_is_first(allocation, index, piece))
+            continue;
+        any_first = true;
+        draft.meets_deferred |= page_is_absent(&allocation->pages[index]);
+        if (piece.size == arena.page_size && allocation->pages[index].state == PAGE_BLANK) {
+            if (!draft.hashing.count)
+                draft.hashed_first = index;
+            draft.hashing.count = index + 1 - draft.hashed_first;
+        }
+    }
+    draft.opens_last_page =
+        allocation->pages[draft.end - 1].state == PAGE_BLANK &&
+        piece_in(&draft, draft.end - 1).size < page_payload(allocation, draft.end - 1);
+    struct upload *upload =
+        any_first ? calloc(1, sizeof *upload + draft.hashing.count * sizeof *upload->facts) : NULL;
+    if (!upload)
+        return NULL;
+    *upload = draft;
+    upload->hashing.facts = upload->facts;
+    if (draft.hashing.count)
+        upload->hashing.bytes = source_of(upload, draft.hashed_first);
+    return upload;
+}
+
+static void note_bounds(const struct upload *upload, struct page *page) {
+    page->upload_first = page->upload_end ? MIN(page->upload_first, upload->first) : upload->first;
+    page->upload_end = MAX(page->upload_end, upload->end);
+}
+
+/* With `final`, the source's digests are known and a page may match. Sets *absorbed if it did, or
+ * if its piece went into a buffer, so that it needs no copy. */
+static CUresult take_page(struct upload *upload, uint32_t index, bool final, bool *absorbed) {
+    struct allocation *allocation = upload->allocation;
+    struct page *page = &allocation->pages[index];
+    const struct piece piece = piece_in(upload, index);
+    CUresult result = CUDA_SUCCESS;
+    if (!arrival_is_first(allocation, index, piece))
+        return access_prepare(
+            (struct span){page_address(allocation, index) + piece.offset, piece.size, ACCESS_COPY});
+    if (!is_hashed(upload, index) || page->state != PAGE_BLANK) {
+        result = arrival_record(allocation, index, piece, source_of(upload, index), absorbed);
+    } else {
+        if (page_is_absent(page))
+            result = match_page(allocation, index, upload->facts[index - upload->hashed_first],
+                                absorbed);
+        if (result == CUDA_SUCCESS && !*absorbed) {
+            allocation_apply(allocation, index, PAGE_GETS_UPLOAD);
+            if (final)
+                allocation_learn(allocation, index, upload->facts[index - upload->hashed_first]);
+            allocation->device->uploaded_bytes += piece.size;
+        }
+    }
+    if (result == CUDA_SUCCESS) {
+        note_bounds(upload, page);
+        upload_note(allocation, piece.size);
+    }
+    return result;
+}
+
+/* The program's stream is idle, so the copies that cannot be skipped may as well go on ours. */
+static CUresult copy_piece(const struct upload *upload, uint32_t index, CUstream *stream) {
+    const struct piece piece = piece_in(upload, index);
+    CUstream ours = *stream;
+    CUresult result = ours ? CUDA_SUCCESS : device_begin_work(upload->allocation->device, &ours);
+    if (result != CUDA_SUCCESS)
+        return result;
+    *stream = ours;
+    return driver.cuMemcpyHtoDAsync(page_address(upload->allocation, index) + piece.offset,
+                                    source_of(upload, index), piece.size, ours);
+}
+
+static CUresult absorb_cell(void *argument, bool last) {
+    (void)last;
+    struct upload *upload = argument;
+    struct allocation *allocation = upload->allocation;
+    if (is_gone(upload))
+        return CUDA_ERROR_INVALID_VALUE;
+    CUstream stream = NULL; /* until a page needs a copy */
+    CUresult result = CUDA_SUCCESS;
+    const uint32_t end = MIN(upload->stop, cell_end(allocation, upload->next));
+    while (upload->next < end && result == CUDA_SUCCESS) {
+        bool absorbed = false;
+        result = take_page(upload, upload->next, true, &absorbed);
+        if (result == CUDA_SUCCESS && !absorbed)
+            result = copy_piece(upload, upload->next, &stream);
+        upload->next += result == CUDA_SUCCESS;
+    }
+    request_flush_releases();
+    return stream ? device_end_work(stream, result) : result;
+}
+
+static CUresult absorb_pages(struct upload *upload, uint32_t first, uint32_t end) {
+    CUresult result = CUDA_SUCCESS;
+    for (upload->next = first, upload->stop = end; upload->next < end && result == CUDA_SUCCESS;)
+        result = slow_path(NULL, absorb_cell, upload);
+    return result;
+}
+
+/* The edges need none of the digests, so they go first, while other threads work those out. */
+static CUresult absorb(struct upload *upload) {
+    const bool hashes = upload->hashing.count > 0;
+    const uint32_t first = hashes ? upload->hashed_first : upload->end;
+    const uint32_t end = upload->end - (hashes && upload->opens_last_page);
+    hashing_begin(&upload->hashing);
+    CUresult result = absorb_pages(upload, upload->first, first);
+    if (result == CUDA_SUCCESS)
+        result = absorb_pages(upload, end, upload->end);
+    hashing_end(&upload->hashing);
+    recall_teach(upload->origin, &upload->hashing);
+    if (result == CUDA_SUCCESS)
+        result = absorb_pages(upload, first, end);
+    return result == CUDA_SUCCESS ? MEMORY_DONE : result;
+}
+
+/* For the program's own copy. Its source may not be final yet, which can only make a digest stale:
+ * the one that counts is read back later. */
+static CUresult make_way(void *argument, bool last) {
+    (void)last;
+    struct upload *upload = argument;
+    struct allocation *allocation = upload->allocation;
+    if (is_gone(upload))
+        return CUDA_ERROR_INVALID_VALUE;
+    CUresult result = CUDA_SUCCESS;
+    if (allocation->device->uploaded_bytes + upload->copy.size >= SMALLEST_BURST &&
+        !core.has_shared)
+        result = match_missed();
+    if (result == CUDA_SUCCESS)
+        result = backing_realise(allocation, upload->first, upload->end, FOR_WEIGHTS);
+    if (result == CUDA_SUCCESS)
+        result = detach_for_write(allocation, upload->first, upload->end);
+    for (uint32_t index = upload->first; index < upload->end && result == CUDA_SUCCESS; index++)
+        /* All that is left to fail is host memory, and that costs only the sharing of a page. */
+        if (take_page(upload, index, false, &(bool){false}) != CUDA_SUCCESS)
+            allocation_give_up(allocation, index, REASON_REWRITTEN);
+    return result;
+}
+
+void upload_finish(struct upload *upload) {
+    SLOW_PATH_SCOPE;
+    hashing_end(&upload->hashing);
+    recall_teach(upload->origin, &upload->hashing);
+    core_lock_for_reading();
+    for (uint32_t i = 0; i < upload->hashing.count && !is_gone(upload); i++)
+        if (upload->allocation->pages[upload->hashed_first + i].state == PAGE_ARRIVING)
+            allocation_learn(upload->allocation, upload->hashed_first + i, upload->facts[i]);
+    /* The quiet time counts from the end of a long copy. */
+    if (!is_gone(upload)) {
+        if (core.activity.last_change >= upload->allocation->uploaded_at)
+            activity_change(&core.activity, clock_now());
+        upload->allocation->uploaded_at = clock_now();
+    }
+    core_unlock_for_reading();
+    free(upload);
+    core.uploads_in_flight--;
+}
+
+static CUresult upload_slowly(struct call *call, struct host_copy copy) {
+    SLOW_PATH_SCOPE;
+    gate_leave(call->lane);
+    call->lane = NULL;
+    struct upload *upload = NULL;
+    if (source_is_upload(copy)) {
+        core_lock_for_reading();
+        upload = plan(copy);
+        core_unlock_for_reading();
+    }
+    if (!upload) {
+        const struct span both[] = {{(uintptr_t)copy.from, copy.size, ACCESS_READ},
+                                    {copy.to, copy.size, ACCESS_COPY}};
+        return access_before(call, spans_of_list(both, LENGTH(both)), copy.stream);
+    }
+    core.uploads_in_flight++;
+    /* Once, and not each time that the lock is taken. */
+    const CUstreamCaptureMode mode = core_relax_capture_mode();
+    const bool absorbs = upload->meets_deferred && source_await_final(copy);
+    upload->origin = recall_facts(&upload->hashing);
+    CUresult result = absorbs ? absorb(upload) : slow_path(call, make_way, upload);
+    core_restore_capture_mode(mode);
+    if (result == CUDA_SUCCESS) {
+        hashing_begin(&upload->hashing);
+        call->upload = upload;
+    } else {
+        free(upload);
+        core.uploads_in_flight--;
+    }
+    return result;
+}
+
+CUresult memory_before_upload(struct call *call, const struct host_copy *copy) {
+    const CUdeviceptr from = (uintptr_t)copy->from;
+    if (UNLIKELY(arena_contains(from) || (trace_enabled && !source_is_upload(*copy))))
+        return memory_before_copy(call, copy->to, from, copy->size, copy->stream);
+    if (UNLIKELY(trace_enabled))
+        access_trace("upload", copy->to, copy->size);
+    if (!arena_contains(copy->to))
+        return CUDA_SUCCESS;
+    call->lane = gate_enter();
+    if (LIKELY(access_is_ready((struct span){copy->to, copy->size, ACCESS_COPY})))
+        return CUDA_SUCCESS;
+    return upload_slowly(call, *copy);
+}

@@ -1,0 +1,167 @@
+#include <errno.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "shim/base/descriptor.h"
+#include "shim/calls/calls.h"
+#include "shim/calls/ipc/ipc.h"
+#include "shim/member/first_use.h"
+#include "shim/space/extent.h"
+#include "shim/space/peer_access.h"
+#include "shim/space/release.h"
+
+static struct device *device_with_id(struct gpu_id id) {
+    int count = 0;
+    driver.cuDeviceGetCount(&count);
+    for (CUdevice ordinal = 0; ordinal < count; ordinal++) {
+        struct device *device = device_get(ordinal);
+        if (device && memcmp(&device->id, &id, sizeof id) == 0)
+            return device;
+    }
+    return NULL;
+}
+
+/* Once the exporter is gone, anybody may take its socket's name. */
+static int ask(const struct ipc_handle *handle, struct message *message) {
+    struct sockaddr_un address;
+    const socklen_t size = ipc_socket_address(handle->socket_name, &address);
+    int connection =
+        descriptor_raise(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+    if (connection < 0)
+        return -errno;
+    int error = -EACCES;
+    if (connect(connection, (struct sockaddr *)&address, size) != 0)
+        error = -errno;
+    else if (ipc_is_trusted(connection))
+        error = message_exchange(connection, message, clock_now() + IPC_DEADLINE);
+    close(connection);
+    return error;
+}
+
+static CUresult install(struct allocation *allocation, const struct found *found) {
+    struct extent *extent = NULL;
+    CUresult result = extent_import(found, &extent);
+    if (result != CUDA_SUCCESS)
+        return result;
+    result = extent_map(allocation, extent, page_address(allocation, extent->first), true);
+    if (result != CUDA_SUCCESS) {
+        extent_destroy(extent);
+        return result;
+    }
+    extent->state = EXTENT_PRIVATE;
+    extent_install(allocation, extent, true);
+    allocation_note_mapped(allocation, extent->end - extent->first);
+    for (uint32_t index = extent->first; index < extent->end; index++)
+        allocation_give_up(allocation, index, REASON_PINNED);
+    return CUDA_SUCCESS;
+}
+
+/* The lock is let go for each request: two processes may be opening each other's handles. */
+static CUresult fetch(struct allocation *allocation, const struct ipc_handle *handle) {
+    const uint64_t serial = allocation->serial;
+    CUresult result = CUDA_SUCCESS;
+    while (result == CUDA_SUCCESS && allocation->absent_pages) {
+        const uint32_t first = allocation->page_count - allocation->absent_pages;
+        struct message message;
+        message_init(&message, REQUEST_FIND);
+        message.body.find.anchor = first;
+        message.header.count = IPC_HANDLE_ITEMS;
+        memcpy(&message.items, handle, sizeof *handle);
+        core_unlock();
+        int error = ask(handle, &message);
+        errno = -error;
+        if (error)
+            log_warn("cannot open an IPC handle: %m; its process must be alive, of the same user, "
+                     "and in the same network namespace");
+        core_lock();
+        const struct find_reply *reply = &message.body.found;
+        bool fits = !error && allocation->serial == serial && message.header.status == REPLY_OK &&
+                    reply->extent == arena.page_size && reply->first == first &&
+                    reply->end > first && reply->end <= allocation->page_count;
+        if (!fits && !error && message.descriptor >= 0)
+            close(message.descriptor);
+        result =
+            fits ? install(allocation, &(struct found){{0}, first, reply->end, message.descriptor})
+                 : CUDA_ERROR_INVALID_HANDLE;
+    }
+    if (result != CUDA_SUCCESS && allocation->serial == serial)
+        release_now(allocation);
+    return result;
+}
+
+static struct allocation *already_open(const struct ipc_handle *handle, CUcontext context) {
+    for (struct allocation *next = arena.allocations; next; next = next->next)
+        if (next->opened && next->life == ALLOCATION_LIVE && next->context == context &&
+            digest_equal(next->ipc_secret, handle->secret))
+            return next;
+    return NULL;
+}
+
+static CUresult open_handle(const struct ipc_handle *handle, struct device *owner,
+                            CUdeviceptr *address) {
+    CUcontext context = NULL;
+    const struct device *here = device_current(&context);
+    if (!here)
+        return CUDA_ERROR_INVALID_CONTEXT;
+    peers_update();
+    if (!device_is_open_to(owner, here->ordinal))
+        return CUDA_ERROR_PEER_ACCESS_UNSUPPORTED;
+    struct allocation *allocation = already_open(handle, context);
+    if (!allocation) {
+        allocation = allocation_create(owner, context, handle->size);
+        if (!allocation)
+            return CUDA_ERROR_OUT_OF_MEMORY;
+        allocation->life = ALLOCATION_IN_HAND;
+        CUresult result = fetch(allocation, handle);
+        if (result != CUDA_SUCCESS)
+            return result;
+        allocation->life = ALLOCATION_LIVE;
+        allocation->pinned = true;
+        allocation->ipc_secret = handle->secret;
+    }
+    allocation->opened++;
+    *address = allocation->base;
+    return CUDA_SUCCESS;
+}
+
+CUresult memory_ipc_open(CUdeviceptr *address, CUipcMemHandle given, unsigned flags) {
+    struct ipc_handle handle;
+    memcpy(&handle, &given, sizeof handle);
+    if (handle.magic != IPC_MAGIC)
+        return MEMORY_NOT_OURS;
+    if (!address || !handle.size || flags > CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS)
+        return CUDA_ERROR_INVALID_VALUE;
+    if (ipc_is_own(&handle))
+        return CUDA_ERROR_INVALID_CONTEXT;
+    SLOW_PATH_SCOPE;
+    CUresult result = driver.cuCtxGetDevice(&(CUdevice){0});
+    if (result != CUDA_SUCCESS)
+        return result;
+    core_lock_for_reading();
+    struct device *owner = device_with_id(handle.gpu);
+    core_unlock_for_reading();
+    if (!owner || !admission_is_supported(owner))
+        return CUDA_ERROR_INVALID_DEVICE;
+    core_lock();
+    result = open_handle(&handle, owner, address);
+    core_unlock();
+    return result;
+}
+
+CUresult memory_ipc_close(CUdeviceptr address) {
+    if (!arena_contains(address))
+        return MEMORY_NOT_OURS;
+    SLOW_PATH_SCOPE;
+    core_lock();
+    struct allocation *allocation = allocation_at(address);
+    CUresult result = CUDA_SUCCESS;
+    if (!allocation || allocation->base != address || allocation->life != ALLOCATION_LIVE ||
+        !allocation->opened)
+        result = CUDA_ERROR_INVALID_VALUE;
+    else if (allocation->opened > 1)
+        allocation->opened--;
+    else
+        result = release_when_idle(allocation);
+    core_unlock();
+    return result;
+}

@@ -1,0 +1,190 @@
+/* Graphs. Their nodes pass no hook when they run, so what they use is noted when the graph is made
+ * executable, and enforced when it is launched. */
+#include <stdlib.h>
+
+#include "shim/calls/slow_path.h"
+#include "shim/gpu/spans.h"
+#include "shim/guard/uses.h"
+#include "shim/sync/capture.h"
+
+#define DEEPEST_NESTING 64
+
+struct graph {
+    struct uses uses;
+    /* The value of core.epoch when it was last enforced. While that stands, a launch needs nothing.
+     */
+    _Atomic uint64_t epoch;
+    bool updated;  /* its uses then name the nodes of another graph than edits do */
+    bool switched; /* some nodes may be turned off */
+};
+
+struct graph_launch {
+    struct call *call;
+    CUgraphExec executable;
+};
+
+static struct handle_map graphs;
+
+static void add_graph(struct uses *uses, CUgraph graph, const void *owner, int depth);
+
+static void add_work(struct uses *uses, const struct node_work *work, const void *owner,
+                     int depth) {
+    uses_add(uses, work, owner);
+    if (work->child)
+        add_graph(uses, work->child, owner, depth + 1);
+}
+
+union node_description {
+    CUDA_KERNEL_NODE_PARAMS_v2 kernel;
+    CUDA_MEMCPY3D copy;
+    CUDA_MEMSET_NODE_PARAMS fill;
+    CUDA_BATCH_MEM_OP_NODE_PARAMS batch;
+};
+
+/* The result points into `space`. */
+static struct node_work describe_node(CUgraphNode node, union node_description *space) {
+    const struct node_work opaque = {.opaque = true};
+    CUgraphNodeType type = CU_GRAPH_NODE_TYPE_CONDITIONAL;
+    CUgraph child = NULL;
+    driver.cuGraphNodeGetType(node, &type);
+    switch (type) {
+    case CU_GRAPH_NODE_TYPE_KERNEL:
+        if (!settings.guard || !driver.cuGraphKernelNodeGetParams ||
+            driver.cuGraphKernelNodeGetParams(node, &space->kernel))
+            return opaque;
+        return work_of_kernel_node(&space->kernel);
+    case CU_GRAPH_NODE_TYPE_MEMCPY:
+        if (driver.cuGraphMemcpyNodeGetParams(node, &space->copy))
+            return opaque;
+        return (struct node_work){.spans = spans_of_copy_3d(&space->copy)};
+    case CU_GRAPH_NODE_TYPE_MEMSET:
+        if (driver.cuGraphMemsetNodeGetParams(node, &space->fill))
+            return opaque;
+        return (struct node_work){.spans = spans_of_fill_node(&space->fill)};
+    case CU_GRAPH_NODE_TYPE_BATCH_MEM_OP:
+        if (!driver.cuGraphBatchMemOpNodeGetParams ||
+            driver.cuGraphBatchMemOpNodeGetParams(node, &space->batch))
+            return opaque;
+        return work_of_batch_node(&space->batch);
+    case CU_GRAPH_NODE_TYPE_GRAPH:
+        if (driver.cuGraphChildGraphNodeGetGraph(node, &child))
+            return opaque;
+        return (struct node_work){.child = child};
+    default:
+        return (struct node_work){.opaque = type >= CU_GRAPH_NODE_TYPE_CONDITIONAL};
+    }
+}
+
+/* `owner` is the node of the top graph that holds this one, or NULL in the top graph. */
+static void add_graph(struct uses *uses, CUgraph graph, const void *owner, int depth) {
+    size_t count = 0;
+    bool listed = depth < DEEPEST_NESTING && !driver.cuGraphGetNodes(graph, NULL, &count);
+    CUgraphNode *nodes = listed && count ? calloc(count, sizeof(CUgraphNode)) : NULL;
+    listed = listed && (!count || (nodes && !driver.cuGraphGetNodes(graph, nodes, &count)));
+    uses->opaque |= !listed;
+    uses->starved |= count && !nodes;
+    for (size_t i = 0; listed && nodes && i < count; i++) {
+        union node_description space = {0};
+        struct node_work work = describe_node(nodes[i], &space);
+        add_work(uses, &work, owner ? owner : nodes[i], depth);
+    }
+    free(nodes);
+}
+
+static struct graph *record_of(CUgraphExec executable) {
+    struct graph *record = handle_map_get(&graphs, executable);
+    if (record)
+        return record;
+    record = calloc(1, sizeof *record);
+    if (record && handle_map_set(&graphs, executable, record)) {
+        record->uses.opaque = true; /* until its nodes have been seen */
+        return record;
+    }
+    free(record);
+    return NULL;
+}
+
+/* A use that may not happen must not prove its slot. */
+static void doubt_all(struct graph *record) {
+    for (size_t i = 0; i < record->uses.count; i++)
+        record->uses.items[i].suspect.doubtful = true;
+}
+
+static void forget(CUgraphExec executable) {
+    struct graph *record = handle_map_get(&graphs, executable);
+    handle_map_set(&graphs, executable, NULL);
+    if (record)
+        uses_finish(&record->uses);
+    free(record);
+}
+
+void memory_graph_built(CUgraphExec executable, CUgraph graph, bool is_update) {
+    SLOW_PATH_SCOPE;
+    if (!arena.size)
+        return;
+    core_lock();
+    struct graph *record = record_of(executable);
+    if (record) {
+        record->epoch = 0;
+        record->uses.count = 0;
+        record->uses.opaque = record->uses.starved = false;
+        record->updated = is_update;
+        record->switched &= is_update;
+        add_graph(&record->uses, graph, NULL, 0);
+        if (record->switched)
+            doubt_all(record);
+    }
+    core_unlock();
+}
+
+void memory_graph_edited(CUgraphExec executable, CUgraphNode node, const struct node_work *work) {
+    SLOW_PATH_SCOPE;
+    if (!arena.size)
+        return;
+    core_lock();
+    struct graph *record = record_of(executable);
+    if (record) {
+        record->epoch = 0;
+        record->switched |= !work;
+        if (work)
+            uses_remove(&record->uses, node);
+        if (record->updated)
+            doubt_all(record);
+        if (work)
+            add_work(&record->uses, work, node, 0);
+        if (record->switched)
+            doubt_all(record);
+    }
+    core_unlock();
+}
+
+void memory_graph_destroying(CUgraphExec executable) {
+    SLOW_PATH_SCOPE;
+    if (!arena.size || !executable)
+        return;
+    core_lock_for_reading();
+    forget(executable);
+    core_unlock_for_reading();
+}
+
+static CUresult prepare(void *argument, bool last) {
+    const struct graph_launch *launch = argument;
+    struct graph *record = record_of(launch->executable);
+    CUresult result =
+        uses_enforce(record ? &record->uses : &(struct uses){.opaque = true}, launch->call, last);
+    if (record && result == CUDA_SUCCESS)
+        record->epoch = core.epoch;
+    return result;
+}
+
+CUresult memory_before_graph_launch(struct call *call, CUgraphExec graph, CUstream stream) {
+    if (!arena.size || !graph)
+        return CUDA_SUCCESS;
+    call->lane = gate_enter();
+    uses_note_launch();
+    const struct graph *record = handle_map_get(&graphs, graph);
+    if (LIKELY(record && record->epoch == core.epoch && !core.unfinished) ||
+        capture_records(stream))
+        return CUDA_SUCCESS;
+    return slow_path(call, prepare, &(struct graph_launch){call, graph});
+}

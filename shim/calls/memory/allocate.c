@@ -1,0 +1,127 @@
+/* Large allocations, which get addresses in the arena. */
+#include "shim/calls/calls.h"
+#include "shim/calls/slow_path.h"
+#include "shim/load/host_source.h"
+#include "shim/member/first_use.h"
+#include "shim/space/backing.h"
+#include "shim/space/release.h"
+#include "shim/space/usage.h"
+#include "shim/sync/capture.h"
+#include "shim/trace/trace.h"
+
+struct request {
+    size_t size;
+    CUmemoryPool stream_pool;
+    struct device *device;
+    CUcontext context;
+    CUdeviceptr address;
+};
+
+/* Memory that is allocated during a capture is the graph's own, and no model. */
+static bool is_predicted(const struct request *request) {
+    const uint64_t known = allocation_predicted_count(request->device, request->size);
+    return !capture_any_open() &&
+           request_predict(request->device->id, request->size, known) > known;
+}
+
+static CUresult create(void *argument, bool last) {
+
+    struct request *request = argument;
+    struct device *device = request->device;
+    const size_t rounded = roundup(request->size, arena.page_size);
+    /* First, because it also finds a context that has faulted, where a deferred allocation would
+     * not. */
+    size_t free_bytes = 0;
+    CUresult result = driver.cuMemGetInfo(&free_bytes, &(size_t){0});
+    if (result != CUDA_SUCCESS)
+        return result;
+    const bool predicted = is_predicted(request);
+    /* Nobody can tell yet whether it is for weights, which the limit does not count. */
+    const bool provisional = !predicted && rounded > tally_headroom(device, COUNT_UNWRITTEN);
+    if (provisional && !core.loading)
+        return last ? tally_refuse(device, rounded) : CUDA_ERROR_OUT_OF_MEMORY;
+    /* Checked as a whole, so that nothing is evicted for an allocation that cannot succeed. */
+    for (struct pressure pressure = {0};
+         !predicted && rounded > free_bytes && !device_has_room(device, rounded);)
+        if (!pressure_relieve(&pressure, device, rounded))
+            return CUDA_ERROR_OUT_OF_MEMORY;
+
+    struct allocation *allocation = allocation_create(device, request->context, request->size);
+    if (!allocation)
+        return CUDA_ERROR_OPERATING_SYSTEM;
+    allocation->stream_pool = request->stream_pool;
+    allocation->provisional = predicted || provisional;
+    allocation_set_predicted(allocation, predicted);
+    result = allocation->provisional ? CUDA_SUCCESS : backing_realise_all(allocation);
+    if (result != CUDA_SUCCESS) {
+        release_now(allocation);
+        return result;
+    }
+    request->address = allocation->base;
+    activity_allocate(&core.activity, arena.allocated_bytes, allocation->provisional, core.loading,
+                      clock_now());
+    TRACE("alloc", "\"gpu\":%d,\"address\":%llu,\"size\":%zu,\"kind\":\"%s\",\"backing\":\"%s\"",
+          device->ordinal, request->address, request->size,
+          request->stream_pool ? "stream_ordered" : "device",
+          allocation->provisional ? "deferred" : "private");
+    return CUDA_SUCCESS;
+}
+
+/* The driver gives the error for a request that is wrong in itself. */
+static bool find_device(struct request *request) {
+    core_lock_for_reading();
+    request->device = device_current(&request->context);
+    core_unlock_for_reading();
+    return request->device && request->size <= request->device->total_bytes;
+}
+
+static CUresult allocate(struct request *request, CUdeviceptr *address) {
+    CUresult result = admission_prepare(request->device, request->size);
+    if (result != CUDA_SUCCESS)
+        return result;
+    admission_stand_by(request->device, request->size, true);
+    result = slow_path(NULL, create, request);
+    if (result == CUDA_SUCCESS)
+        *address = request->address;
+    if (result == CUDA_ERROR_OUT_OF_MEMORY)
+        TRACE("alloc", "\"gpu\":%d,\"address\":0,\"size\":%zu,\"kind\":\"device\",\"error\":\"%s\"",
+              request->device->ordinal, request->size, driver_error_name(result));
+    if (result == CUDA_SUCCESS || result == CUDA_ERROR_OUT_OF_MEMORY)
+        return result;
+    if (result == CUDA_ERROR_ILLEGAL_ADDRESS || result == CUDA_ERROR_LAUNCH_FAILED)
+        return memory_check_fault(result);
+    struct failure failure;
+    fail(&failure, "cannot allocate through VMM: %s", driver_error_name(result));
+    return admission_refuse(&failure);
+}
+
+CUresult memory_allocate(CUdeviceptr *address, size_t size) {
+    if (size < SMALLEST_MANAGED || !address || settings.mode == MODE_TRACE)
+        return MEMORY_NOT_OURS;
+    SLOW_PATH_SCOPE;
+    struct request request = {.size = size};
+    return find_device(&request) ? allocate(&request, address) : MEMORY_NOT_OURS;
+}
+
+/* A pool that the program made may be exported, or be opened to other GPUs. */
+static bool uses_default_pool(struct request *request, CUmemoryPool pool) {
+    const CUdevice device = request->device->ordinal;
+    return driver.cuDeviceGetDefaultMemPool && driver.cuDeviceGetMemPool &&
+           !driver.cuDeviceGetDefaultMemPool(&request->stream_pool, device) &&
+           (pool || !driver.cuDeviceGetMemPool(&pool, device)) && pool == request->stream_pool;
+}
+
+/* Ours is usable at once, which is only sooner than the stream asks for. */
+CUresult memory_allocate_ordered(CUdeviceptr *address, size_t size, CUmemoryPool pool,
+                                 CUstream stream) {
+    if (size < SMALLEST_MANAGED || !core.loading || !address || settings.mode == MODE_TRACE)
+        return MEMORY_NOT_OURS;
+    SLOW_PATH_SCOPE;
+    struct request request = {.size = size};
+    CUcontext context = NULL;
+    if (!source_stream_runs(stream) || !find_device(&request) ||
+        driver.cuStreamGetCtx(stream, &context) || context != request.context ||
+        !uses_default_pool(&request, pool))
+        return MEMORY_NOT_OURS;
+    return allocate(&request, address);
+}

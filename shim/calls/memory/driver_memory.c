@@ -1,0 +1,242 @@
+#include "shim/calls/memory/driver_memory.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "shim/base/table.h"
+#include "shim/calls/calls.h"
+#include "shim/calls/slow_path.h"
+#include "shim/member/first_use.h"
+#include "shim/member/heartbeat.h"
+#include "shim/space/usage.h"
+#include "shim/sync/capture.h"
+#include "shim/sync/process.h"
+#include "shim/trace/trace.h"
+
+/* gcc's analyser does not follow counted references. */
+#ifndef __clang__
+#pragma GCC diagnostic ignored "-Wanalyzer-malloc-leak"
+#endif
+
+/* The numbers of different kinds of thing can be equal. */
+enum key_space {
+    KEY_ADDRESS,
+    KEY_HANDLE,
+    KEY_ARRAY,
+    KEY_MAPPING
+};
+
+/* It lasts while any listing has it. */
+struct foreign {
+    enum foreign_kind kind;
+    struct device *device;
+    CUcontext context; /* that takes it along when it ends, or NULL */
+    uint64_t key;
+    size_t size;
+    unsigned references;
+};
+
+/* One of the program's ways to that memory: an address, a handle or a mapping. */
+struct listing {
+    struct table_node node;
+    uint64_t key[2];
+    struct foreign *memory; /* NULL for a mapping of somebody else's */
+    size_t count;           /* how often a handle is held, or the size of a mapping */
+};
+
+static const struct {
+    const char *name;
+    enum key_space space;
+    enum reason reason;
+} kinds[FOREIGN_KIND_COUNT] = {
+    [FOREIGN_DEVICE] = {"device", KEY_ADDRESS, REASON_TROUBLE},
+    [FOREIGN_PITCHED] = {"pitched", KEY_ADDRESS, REASON_OTHER_ALLOCATOR},
+    [FOREIGN_MANAGED] = {"managed", KEY_ADDRESS, REASON_MANAGED},
+    [FOREIGN_STREAM_ORDERED] = {"stream_ordered", KEY_ADDRESS, REASON_STREAM_ORDERED},
+    [FOREIGN_VMM] = {"vmm", KEY_HANDLE, REASON_OWN_MAPPINGS},
+    [FOREIGN_ARRAY] = {NULL, KEY_ARRAY, REASON_OTHER_ALLOCATOR},
+};
+
+static struct table listings;
+/* How many listings have a key of each hash, so that most frees of other memory need no lock. */
+static _Atomic uint32_t listing_counts[1 << 10];
+
+static _Atomic uint32_t *listing_count(uint64_t value) {
+    return &listing_counts[value * UINT64_C(0x9e3779b97f4a7c15) >> (64 - 10)];
+}
+
+static bool is_notable(enum foreign_kind kind, size_t size) {
+    return size >= SMALLEST_MANAGED || kind == FOREIGN_VMM;
+}
+
+static bool has_limit(void) {
+    return settings.memory_limit.bytes || settings.memory_limit.fraction > 0;
+}
+
+static struct listing *find(enum key_space space, uint64_t value) {
+    return table_find(&listings, (uint64_t[]){space, value}, 2 * sizeof value);
+}
+
+static void release(struct foreign *memory) {
+    if (!memory || --memory->references)
+        return;
+    memory->device->foreign_charged -= memory->size;
+    if (is_notable(memory->kind, memory->size))
+        memory->device->foreign[kinds[memory->kind].reason] -= memory->size;
+    free(memory);
+}
+
+static void list(enum key_space space, uint64_t value, struct foreign *memory, size_t count) {
+    const size_t before = table_count(&listings);
+    struct listing *listing =
+        table_obtain(&listings, (uint64_t[]){space, value}, 2 * sizeof value, sizeof *listing);
+    if (!listing)
+        return;
+    if (memory)
+        memory->references++;
+    release(listing->memory); /* freed where no hook saw it */
+    listing->memory = memory;
+    listing->count = count;
+    *listing_count(value) += table_count(&listings) > before;
+}
+
+/* The caller gets the listing's reference. */
+static struct foreign *unlist(struct listing *listing) {
+    struct foreign *memory = listing->memory;
+    --*listing_count(listing->key[1]);
+    table_delete(&listings, listing);
+    return memory;
+}
+
+static CUresult charge(void *argument, bool last) {
+
+    struct attempt *attempt = argument;
+    /* Memory that waits for its weights must not crowd out the small allocations of the same load.
+     */
+    const enum counting counting =
+        attempt->bytes < SMALLEST_MANAGED ? SPARE_UNWRITTEN : COUNT_UNWRITTEN;
+    if (attempt->bytes > tally_headroom(attempt->device, counting))
+        return last ? tally_refuse(attempt->device, attempt->bytes) : CUDA_ERROR_OUT_OF_MEMORY;
+    attempt->device->foreign_charged += attempt->bytes;
+    attempt->charged = true;
+    return CUDA_SUCCESS;
+}
+
+CUresult memory_before_foreign(struct attempt *attempt, enum foreign_kind kind, CUstream stream) {
+    if (!is_notable(kind, attempt->bytes) && !has_limit() && LIKELY(!trace_enabled))
+        return CUDA_SUCCESS;
+    SLOW_PATH_SCOPE;
+    /* What a graph allocates comes and goes with its launches. */
+    if (stream && capture_records(stream))
+        return CUDA_SUCCESS;
+    memory_aim_here(attempt);
+    if (!attempt->device || settings.mode == MODE_TRACE)
+        return CUDA_SUCCESS;
+    struct failure ignored;
+    if (is_notable(kind, attempt->bytes) && heartbeat_join(true, &ignored) &&
+        attempt->bytes >= SMALLEST_MANAGED)
+        admission_stand_by(attempt->device, attempt->bytes, false);
+    return slow_path(NULL, charge, attempt);
+}
+
+static void trace_allocation(const struct attempt *attempt, enum foreign_kind kind, uint64_t key,
+                             CUresult result) {
+    trace_write("alloc", "\"gpu\":%d,\"address\":%" PRIu64 ",\"size\":%zu,\"kind\":\"%s\"%s%s%s%s",
+                attempt->device->ordinal, key, attempt->bytes, kinds[kind].name,
+                settings.mode == MODE_TRACE ? "" : ",\"backing\":\"driver\"",
+                result ? ",\"error\":\"" : "", result ? driver_error_name(result) : "",
+                result ? "\"" : "");
+}
+
+CUresult memory_after_foreign(struct attempt *attempt, enum foreign_kind kind, uint64_t key,
+                              CUresult result) {
+    if (LIKELY(!attempt->device))
+        return result;
+    if (UNLIKELY(trace_enabled) && kinds[kind].name)
+        trace_allocation(attempt, kind, key, result);
+    if (!attempt->charged)
+        return result;
+    SLOW_PATH_SCOPE;
+    struct device *device = attempt->device;
+    CUcontext context = NULL;
+    if (kind != FOREIGN_VMM && kind != FOREIGN_STREAM_ORDERED)
+        driver.cuCtxGetCurrent(&context);
+    struct foreign *memory = result == CUDA_SUCCESS ? malloc(sizeof *memory) : NULL;
+    core_lock_for_reading();
+    if (memory) {
+        *memory = (struct foreign){kind, device, context, key, attempt->bytes, 1};
+        if (is_notable(kind, memory->size)) {
+            device->foreign[kinds[kind].reason] += memory->size;
+            activity_grow_elsewhere(&core.activity, device->foreign_charged, clock_now());
+        }
+        list(kinds[kind].space, key, memory, 1);
+        release(memory);
+    } else {
+        device->foreign_charged -= attempt->bytes;
+    }
+    core_unlock_for_reading();
+    return result;
+}
+
+struct foreign *memory_take_foreign(enum foreign_kind kind, uint64_t key) {
+    if (UNLIKELY(trace_enabled) && key && kinds[kind].name)
+        trace_write("free", "\"address\":%" PRIu64, key);
+    if (LIKELY(!*listing_count(key)))
+        return NULL;
+    SLOW_PATH_SCOPE;
+    core_lock_for_reading();
+    struct listing *listing = find(kinds[kind].space, key);
+    struct foreign *memory = listing && --listing->count == 0 ? unlist(listing) : NULL;
+    core_unlock_for_reading();
+    return memory;
+}
+
+CUresult memory_foreign_freed(struct foreign *foreign, CUresult result) {
+    if (LIKELY(!foreign))
+        return result;
+    SLOW_PATH_SCOPE;
+    core_lock_for_reading();
+    if (result != CUDA_SUCCESS)
+        list(kinds[foreign->kind].space, foreign->key, foreign, 1);
+    release(foreign);
+    core_unlock_for_reading();
+    return result;
+}
+
+void memory_foreign_retained(uint64_t handle) {
+    SLOW_PATH_SCOPE;
+    core_lock_for_reading();
+    struct listing *listing = find(KEY_HANDLE, handle);
+    if (listing)
+        listing->count++;
+    core_unlock_for_reading();
+}
+
+/* A mapping of somebody else's memory is noted too, to step over it when a range is unmapped. */
+void memory_foreign_mapped(CUdeviceptr address, size_t size, uint64_t handle) {
+    SLOW_PATH_SCOPE;
+    core_lock_for_reading();
+    const struct listing *target = find(KEY_HANDLE, handle);
+    list(KEY_MAPPING, address, target ? target->memory : NULL, size);
+    core_unlock_for_reading();
+}
+
+void memory_foreign_unmapped(CUdeviceptr address, size_t size) {
+    SLOW_PATH_SCOPE;
+    core_lock_for_reading();
+    struct listing *mapping = NULL;
+    for (CUdeviceptr next = address;
+         next - address < size && (mapping = find(KEY_MAPPING, next));) {
+        next += mapping->count;
+        release(unlist(mapping));
+    }
+    core_unlock_for_reading();
+}
+
+void foreign_forget_context(CUcontext context) {
+    for (struct listing *listing = table_first(&listings), *next = NULL; listing; listing = next) {
+        next = table_next(listing);
+        if (listing->memory && listing->memory->context == context)
+            release(unlist(listing));
+    }
+}

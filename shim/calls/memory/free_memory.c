@@ -1,0 +1,75 @@
+/* What cuMemGetInfo says. Engines size their caches from it, and decide from it whether a model
+ * fits, so it has to show what the process can really get. The total stays true. */
+#include "shim/rules/free_memory.h"
+#include "shim/calls/calls.h"
+#include "shim/calls/slow_path.h"
+#include "shim/client/requests.h"
+#include "shim/member/heartbeat.h"
+#include "shim/space/allocation.h"
+#include "shim/space/usage.h"
+
+/* Writers can follow one another, as when one dies. */
+#define MOST_WAITS 3
+
+uint64_t free_memory_report(struct free_memory_facts facts) {
+    /* Weights that it had to upload itself show that much of "its" model to be another one. */
+    const uint64_t own_model = facts.starting ? excess(facts.own_model, facts.uploaded) : 0;
+    uint64_t reported = excess(facts.free + facts.idle + own_model, facts.unbacked);
+    if (facts.headroom != UINT64_MAX) {
+        const uint64_t to_come = facts.own_model ? excess(own_model, facts.unbacked)
+                                                 : excess(facts.model_files, facts.weights);
+        reported = MIN(reported, facts.headroom + (facts.starting ? to_come : 0));
+    }
+    return MIN(reported, facts.total);
+}
+
+static uint64_t report(struct device *device, size_t free_bytes, bool connected) {
+    const struct usage_reply usage =
+        connected ? request_usage(device->id) : (struct usage_reply){0};
+    core_lock_for_reading();
+    const struct tally *tally = tally_of(device);
+    const struct free_memory_facts facts = {
+        .free = free_bytes,
+        .total = device->total_bytes,
+        .idle = usage.idle_bytes,
+        .own_model = usage.own_model_bytes,
+        .starting = core.loading && core.sharing && device->support != SUPPORT_ABSENT,
+        .unbacked = tally->unbacked_bytes,
+        .uploaded = device->uploaded_bytes,
+        .weights = tally->shared_bytes + tally->deferred_bytes + tally->candidate_bytes,
+        .headroom = tally_headroom(device, COUNT_UNWRITTEN),
+        .model_files = device->limit ? client_model()->file_bytes : 0,
+    };
+    core_unlock_for_reading();
+    return free_memory_report(facts);
+}
+
+CUresult memory_get_info(CUresult (*query)(size_t *, size_t *), size_t *free_bytes, size_t *total) {
+    CUresult result = query(free_bytes, total);
+    if (result != CUDA_SUCCESS || !free_bytes || settings.mode == MODE_TRACE)
+        return memory_check_fault(result);
+    SLOW_PATH_SCOPE;
+    struct attempt here = {0};
+    memory_aim_here(&here);
+    struct device *device = here.device;
+    if (!device)
+        return result;
+    struct failure ignored;
+    const bool joined = heartbeat_join(false, &ignored);
+    bool stale = slow_path_reclaim(false);
+    /* The figure is read before looking for a writer. One that has taken memory by then either
+     * still holds its lock, or has made its weights count as ours. */
+    for (int waits = 0; waits <= MOST_WAITS; waits++) {
+        if (stale) {
+            CUstreamCaptureMode mode = core_relax_capture_mode();
+            driver.cuMemGetInfo(free_bytes, &(size_t){0});
+            core_restore_capture_mode(mode);
+        }
+        stale = joined && core.sharing && !device->elected && waits < MOST_WAITS &&
+                election_await_writer(&device->election);
+        if (!stale)
+            break;
+    }
+    *free_bytes = report(device, *free_bytes, joined && client_connect(false, &ignored));
+    return result;
+}

@@ -1,0 +1,35 @@
+/* Out-of-memory from one of the driver's own allocators. */
+#include "shim/calls/calls.h"
+#include "shim/calls/slow_path.h"
+#include "shim/sync/process.h"
+
+struct attempt *memory_aim(struct attempt *attempt, CUdevice device) {
+    SLOW_PATH_SCOPE;
+    core_lock_for_reading();
+    attempt->device = device_get(device);
+    core_unlock_for_reading();
+    return attempt;
+}
+
+void memory_aim_here(struct attempt *attempt) {
+    CUdevice ordinal = 0;
+    if (attempt->device || driver.cuCtxGetDevice(&ordinal) != CUDA_SUCCESS)
+        return;
+    /* Without the lock where possible, since a launch calls this inside the gate. */
+    attempt->device = device_find(ordinal);
+    if (!attempt->device && !attempt->in_gate)
+        memory_aim(attempt, ordinal);
+}
+
+bool memory_retry(struct attempt *attempt) {
+    SLOW_PATH_SCOPE;
+    memory_aim_here(attempt);
+    if (!attempt->device)
+        return false;
+    if (pressure_relieve(&attempt->pressure, attempt->device, attempt->bytes))
+        return true;
+    if (attempt->reclaimed || attempt->in_gate)
+        return false;
+    attempt->reclaimed = true;
+    return slow_path_reclaim(true);
+}

@@ -1,0 +1,200 @@
+/* Answers questions about our addresses as the driver would about cuMemAlloc's. Its own answers
+ * would describe single mappings or the whole reservation, and a deferred page not at all. */
+#include <string.h>
+
+#include "shim/calls/calls.h"
+#include "shim/space/allocation.h"
+#include "shim/sync/drain.h"
+
+/* Far above any of the driver's, which counts up. */
+#define BUFFER_ID_BASE (UINT64_C(1) << 62)
+
+struct identity {
+    CUdeviceptr base;
+    size_t size;
+    uint64_t serial;
+    const struct device *device;
+    CUcontext context;
+    CUmemoryPool stream_pool;
+    bool sync_memops, opened;
+};
+
+bool memory_owns(CUdeviceptr address) {
+    return arena_contains(address);
+}
+
+static bool identify(CUdeviceptr address, struct identity *identity) {
+    SLOW_PATH_SCOPE;
+    core_lock_for_reading();
+    const struct allocation *found = allocation_at(address);
+    bool known = found && found->life == ALLOCATION_LIVE && allocation_holds(found, address, 1);
+    if (known)
+        *identity = (struct identity){.base = found->base,
+                                      .size = found->size,
+                                      .serial = found->serial,
+                                      .device = found->device,
+                                      .context = found->context,
+                                      .stream_pool = found->stream_pool,
+                                      .sync_memops = found->sync_memops,
+                                      .opened = found->opened};
+    core_unlock_for_reading();
+    return known;
+}
+
+CUresult memory_address_range(CUdeviceptr *base, size_t *size, CUdeviceptr address) {
+    struct identity identity;
+    if (!arena_contains(address))
+        return MEMORY_NOT_OURS;
+    const CUresult has_context = driver.cuCtxGetDevice(&(CUdevice){0});
+    if (has_context != CUDA_SUCCESS)
+        return has_context;
+    if (!identify(address, &identity))
+        return CUDA_ERROR_NOT_FOUND;
+    if (base)
+        *base = identity.base;
+    if (size)
+        *size = identity.size;
+    return CUDA_SUCCESS;
+}
+
+static CUresult give(void *data, const void *value, size_t size) {
+    memcpy(data, value, size);
+    return CUDA_SUCCESS;
+}
+
+#define GIVE(type, value) give(data, &(type){value}, sizeof(type))
+
+/* VMM memory does not take the attribute, so the whole context gets its effect. */
+static void synchronise_memory_operations(CUcontext context) {
+    unsigned flags = 0;
+    if (driver.cuCtxSetFlags && driver.cuCtxPushCurrent(context) == CUDA_SUCCESS) {
+        if (driver.cuCtxGetFlags(&flags) == CUDA_SUCCESS)
+            driver.cuCtxSetFlags((flags & ~(unsigned)CU_CTX_MAP_HOST) | CU_CTX_SYNC_MEMOPS);
+        driver.cuCtxPopCurrent(&context);
+    }
+    /* DMA must not overtake earlier copies. The wait has a limit, because it covers kernels too,
+     * and those of a communication library wait for the thread that registers memory. */
+    drain_once();
+}
+
+/* A library sets it before it registers the memory for DMA, which no hook sees. */
+static CUresult set_sync_memops(CUdeviceptr address, bool enabled) {
+    CUresult result = enabled ? memory_pin(address) : CUDA_SUCCESS;
+    if (result != CUDA_SUCCESS)
+        return result;
+    SLOW_PATH_SCOPE;
+    core_lock();
+    struct allocation *allocation = allocation_at(address);
+    if (allocation && enabled && !allocation->sync_memops)
+        synchronise_memory_operations(allocation->context);
+    if (allocation)
+        allocation->sync_memops = enabled;
+    core_unlock();
+    return CUDA_SUCCESS;
+}
+
+static CUresult ask_for_tokens(void *data, CUdeviceptr address) {
+    CUresult result = set_sync_memops(address, true);
+    return result ? result
+                  : driver.cuPointerGetAttribute(data, CU_POINTER_ATTRIBUTE_P2P_TOKENS, address);
+}
+
+static bool is_closed_here(const struct identity *it) {
+    CUdevice here = 0;
+    return driver.cuCtxGetDevice(&here) == CUDA_SUCCESS && !device_is_open_to(it->device, here);
+}
+
+/* Never read-only: the program may write to shared pages as to any others. */
+static unsigned access_from_here(const struct identity *it) {
+    CUdevice here = 0;
+    return driver.cuCtxGetDevice(&here) == CUDA_SUCCESS && device_is_open_to(it->device, here)
+               ? CU_POINTER_ATTRIBUTE_ACCESS_FLAG_READWRITE
+               : CU_POINTER_ATTRIBUTE_ACCESS_FLAG_NONE;
+}
+
+static CUresult answer(void *data, CUpointer_attribute attribute, CUdeviceptr address,
+                       const struct identity *it) {
+    switch (attribute) {
+    case CU_POINTER_ATTRIBUTE_CONTEXT:
+        return GIVE(CUcontext, it->stream_pool ? NULL : it->context);
+    case CU_POINTER_ATTRIBUTE_MEMORY_TYPE:
+        return GIVE(unsigned, CU_MEMORYTYPE_DEVICE);
+    case CU_POINTER_ATTRIBUTE_DEVICE_POINTER:
+        return is_closed_here(it) ? CUDA_ERROR_INVALID_VALUE : GIVE(CUdeviceptr, address);
+    case CU_POINTER_ATTRIBUTE_HOST_POINTER:
+        return CUDA_ERROR_INVALID_VALUE;
+    case CU_POINTER_ATTRIBUTE_SYNC_MEMOPS:
+        return GIVE(unsigned, it->sync_memops);
+    case CU_POINTER_ATTRIBUTE_BUFFER_ID:
+    case CU_POINTER_ATTRIBUTE_MEMORY_BLOCK_ID:
+        return GIVE(uint64_t, BUFFER_ID_BASE + it->serial);
+    case CU_POINTER_ATTRIBUTE_IS_MANAGED:
+        return GIVE(unsigned, 0);
+    case CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL:
+        return GIVE(int, it->device->ordinal);
+    case CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE:
+        return GIVE(unsigned, !it->stream_pool && !it->opened);
+    case CU_POINTER_ATTRIBUTE_RANGE_START_ADDR:
+    case CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR:
+        return GIVE(CUdeviceptr, it->base);
+    case CU_POINTER_ATTRIBUTE_RANGE_SIZE:
+        return GIVE(size_t, it->size);
+    case CU_POINTER_ATTRIBUTE_MAPPING_SIZE:
+        return GIVE(size_t, roundup(it->size, arena.page_size));
+    case CU_POINTER_ATTRIBUTE_MAPPED:
+        return GIVE(unsigned, 1);
+    case CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES:
+        return GIVE(uint64_t, 0);
+    case CU_POINTER_ATTRIBUTE_IS_GPU_DIRECT_RDMA_CAPABLE:
+        return GIVE(unsigned, it->device->vmm.properties.allocFlags.gpuDirectRDMACapable);
+    case CU_POINTER_ATTRIBUTE_ACCESS_FLAGS:
+        return GIVE(unsigned, access_from_here(it));
+    case CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE:
+        return GIVE(CUmemoryPool, it->stream_pool);
+    case CU_POINTER_ATTRIBUTE_P2P_TOKENS:
+        return ask_for_tokens(data, address);
+    default: {
+        CUresult result = memory_before_embedding(address);
+        return result ? result : driver.cuPointerGetAttribute(data, attribute, address);
+    }
+    }
+}
+
+CUresult memory_attribute(void *data, CUpointer_attribute attribute, CUdeviceptr address) {
+    struct identity identity;
+    if (!arena_contains(address))
+        return MEMORY_NOT_OURS;
+    return data && identify(address, &identity) ? answer(data, attribute, address, &identity)
+                                                : CUDA_ERROR_INVALID_VALUE;
+}
+
+/* The plural form gives defaults where the singular one fails. */
+CUresult memory_attributes(unsigned count, CUpointer_attribute *attributes, void **data,
+                           CUdeviceptr address) {
+    struct identity identity;
+    if (!arena_contains(address) || !attributes || !data || !count)
+        return MEMORY_NOT_OURS;
+    if (!identify(address, &identity))
+        return driver.cuPointerGetAttributes(count, attributes, data, 0);
+    CUresult result = CUDA_SUCCESS;
+    for (unsigned i = 0; i < count && result == CUDA_SUCCESS; i++)
+        if (!data[i])
+            result = CUDA_ERROR_INVALID_VALUE;
+        else if (attributes[i] == CU_POINTER_ATTRIBUTE_HOST_POINTER ||
+                 (attributes[i] == CU_POINTER_ATTRIBUTE_DEVICE_POINTER &&
+                  is_closed_here(&identity)))
+            *(void **)data[i] = NULL;
+        else
+            result = answer(data[i], attributes[i], address, &identity);
+    return result;
+}
+
+CUresult memory_set_attribute(const void *value, CUpointer_attribute attribute,
+                              CUdeviceptr address) {
+    struct identity identity;
+    if (!arena_contains(address))
+        return MEMORY_NOT_OURS;
+    if (!value || attribute != CU_POINTER_ATTRIBUTE_SYNC_MEMOPS || !identify(address, &identity))
+        return CUDA_ERROR_INVALID_VALUE;
+    return set_sync_memops(address, *(const unsigned char *)value);
+}

@@ -1,0 +1,69 @@
+/* Start-up, and the two ways in which sharing ends early. */
+#include <pthread.h>
+
+#include "shim/calls/calls.h"
+#include "shim/calls/ipc/ipc.h"
+#include "shim/calls/slow_path.h"
+#include "shim/client/client.h"
+#include "shim/space/backing.h"
+#include "shim/trace/trace.h"
+
+_Atomic bool memory_active;
+
+/* CUDA does not work in the child of a process that has used it, and our threads and mappings are
+ * gone there. The child of one that has only loaded the driver starts afresh. */
+static void after_fork_in_child(void) {
+    if (!devices)
+        return;
+    memory_active = false;
+    client_forget();
+    ipc_forget_process();
+}
+
+void memory_start(const char *missing) {
+    settings_load();
+    trace_configure();
+    if (settings.mode == MODE_OFF)
+        return;
+    if (missing) {
+        log_warn("the driver has no %s, and CUDA 11.8 is the oldest that weightpool knows; memory "
+                 "stays private",
+                 missing);
+        return;
+    }
+    core.sharing = settings.mode != MODE_TRACE;
+    pthread_atfork(NULL, NULL, after_fork_in_child);
+    memory_active = true;
+}
+
+static CUresult pin_everything(void *argument, bool last) {
+    (void)argument;
+    (void)last;
+    CUresult result = CUDA_SUCCESS;
+    for (struct allocation *next = arena.allocations; next && !result; next = next->next)
+        if (next->life == ALLOCATION_LIVE)
+            result = backing_pin(next);
+    return result;
+}
+
+static void stop_sharing(const struct failure *failure) {
+    if (!memory_active || !atomic_exchange(&core.sharing, false))
+        return;
+    core_report_trouble(failure);
+    if (arena.size)
+        slow_path(NULL, pin_everything, NULL);
+}
+
+void memory_lose_sight(const char *name, int version) {
+    SLOW_PATH_SCOPE;
+    struct failure failure;
+    fail(&failure, "the driver's %s of CUDA %d.%d is a variant that this weightpool does not know",
+         name, version / 1000, version % 1000 / 10);
+    stop_sharing(&failure);
+}
+
+void memory_launch_unseen(void) {
+    SLOW_PATH_SCOPE;
+    stop_sharing(&(struct failure){"the program launches with cuLaunch or cuLaunchGrid, whose "
+                                   "arguments the guard cannot see"});
+}

@@ -1,0 +1,238 @@
+#include "shim/client/client.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "shim/arbiter/lock.h"
+#include "shim/base/descriptor.h"
+#include "shim/client/spawn.h"
+
+#define START_DEADLINE (5 * SECOND)
+/* A keeper that we start may lose to one that is just leaving. */
+#define START_INTERVAL (SECOND / 2)
+
+static struct {
+    pthread_mutex_t mutex;
+    struct kept_descriptor socket, token;
+    struct digest id;
+    struct failure loss;
+    _Atomic bool connected;
+    _Atomic uint64_t keeper, seed;
+} client = {.mutex = PTHREAD_MUTEX_INITIALIZER};
+
+static struct model model;
+static char command_line[512];
+
+static void identify(void) {
+    model = model_of_this_process(command_line, sizeof command_line);
+    client.id = digest_unique();
+}
+
+const struct model *client_model(void) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, identify);
+    return &model;
+}
+
+const char *client_command_line(void) {
+    client_model();
+    return command_line;
+}
+
+/* If the program closed the descriptor, a new token is made. The old mapping stays, so a keeper
+ * that has the old token still sees us alive. */
+static int token(struct failure *failure) {
+    if (descriptor_of(&client.token) >= 0)
+        return client.token.number;
+    void *mapping = MAP_FAILED;
+    descriptor_hold_forks();
+    if (descriptor_keep(&client.token, memfd_create("weightpool", MFD_CLOEXEC | MFD_ALLOW_SEALING)))
+        mapping = mmap(NULL, 1, PROT_READ | PROT_WRITE, MAP_SHARED, client.token.number, 0);
+    bool made = mapping != MAP_FAILED && madvise(mapping, 1, MADV_DONTFORK) == 0;
+    descriptor_allow_forks();
+    if (made)
+        return client.token.number;
+    fail(failure, "cannot make a token for the keeper: %m");
+    descriptor_drop(&client.token);
+    return -1;
+}
+
+static bool explain(int result, const struct message *reply, struct failure *failure) {
+    const char *directory = settings.directory;
+    if (result == -EPROTONOSUPPORT)
+        return fail(failure, "the keeper in %s speaks protocol version %u, and this library %d",
+                    directory, reply->header.version, PROTOCOL_VERSION);
+    if (result == -ETIMEDOUT)
+        return fail(failure, "the keeper in %s did not answer within 2 s", directory);
+    if (result == -EPIPE || result == -ECONNRESET)
+        return fail(failure, "the keeper in %s has gone", directory);
+    if (result == 0 && reply->header.status == REPLY_WRONG_USER)
+        return fail(failure, "the keeper in %s does not serve user %u", directory, geteuid());
+    if (result == 0 && reply->header.status == REPLY_EXHAUSTED)
+        return fail(failure, "the keeper in %s is out of memory or descriptors", directory);
+    errno = result ? -result : EPROTO;
+    return fail(failure, "cannot talk to the keeper in %s: %m", directory);
+}
+
+/* Sets errno to ECONNREFUSED if the keeper left meanwhile. */
+static bool greet(int socket, struct failure *failure) {
+    struct message message;
+    message_init(&message, REQUEST_HELLO);
+    message.body.hello.model = client_model()->key;
+    message.body.hello.client = client.id;
+    message.body.hello.linger = settings.linger;
+    memcpy(message.body.hello.label, model.label, sizeof model.label);
+    message.descriptor = token(failure);
+    if (message.descriptor < 0)
+        return false;
+    int result = message_exchange(socket, &message, clock_now() + REQUEST_DEADLINE);
+    if (result || message.header.status != REPLY_OK) {
+        explain(result, &message, failure);
+        errno = result == -EPIPE || result == -ECONNRESET ? ECONNREFUSED : EPROTO;
+        return false;
+    }
+    atomic_compare_exchange_strong(&client.seed, &(uint64_t){0}, message.body.welcome.seed);
+    client.keeper = message.body.welcome.keeper;
+    return true;
+}
+
+static bool dial(const struct directory *directory, struct failure *failure) {
+    if (!descriptor_keep(&client.socket, directory_connect(directory, failure)))
+        return false;
+    client.connected = greet(client.socket.number, failure);
+    int error = errno;
+    if (!client.connected)
+        descriptor_drop(&client.socket);
+    errno = error;
+    return client.connected;
+}
+
+static bool nobody_listens(void) {
+    return errno == ENOENT || errno == ECONNREFUSED || errno == EAGAIN;
+}
+
+static bool keeper_is_elected(const struct directory *directory) {
+    struct failure ignored;
+    int file = directory_open_file(directory, LOCK_NAME, O_RDONLY, &ignored);
+    if (file < 0)
+        return false;
+    bool elected = lock_is_busy(file, LOCK_KEEPER);
+    close(file);
+    return elected;
+}
+
+static bool start_and_dial(const struct directory *directory, struct failure *failure) {
+    static bool warned;
+    const int64_t deadline = clock_now() + START_DEADLINE;
+    for (int64_t next_start = 0, pause = 1; clock_now() < deadline; pause = MIN(pause + 1, 20)) {
+        if (clock_now() >= next_start && !keeper_is_elected(directory)) {
+            if (!spawn_keeper(settings.directory, failure))
+                return false;
+            next_start = clock_now() + START_INTERVAL;
+        }
+        clock_sleep(pause);
+        if (dial(directory, failure)) {
+            if (next_start && !warned && spawn_is_mortal()) {
+                log_warn("started a keeper that will die with this container or service, and the "
+                         "weights with it; run `weightpool keep` separately to survive restarts");
+                warned = true;
+            }
+            return true;
+        }
+        if (!nobody_listens())
+            return false;
+    }
+    return fail(failure, "no keeper came up in %s within 5 s (`weightpool keep` shows why)",
+                settings.directory);
+}
+
+static bool connect_locked(bool start, struct failure *failure) {
+    struct directory directory;
+    if (client.connected)
+        return true;
+    if (!directory_open(&directory, settings.directory, start, failure))
+        return false;
+    if (!dial(&directory, failure) && nobody_listens() && start && !settings.external_keeper)
+        start_and_dial(&directory, failure);
+    directory_close(&directory);
+    return client.connected;
+}
+
+bool client_connect(bool start, struct failure *failure) {
+    if (client.connected)
+        return true;
+    pthread_mutex_lock(&client.mutex);
+    bool connected = connect_locked(start, failure);
+    pthread_mutex_unlock(&client.mutex);
+    return connected;
+}
+
+bool client_is_connected(void) {
+    return client.connected;
+}
+
+uint64_t client_keeper(void) {
+    return client.keeper;
+}
+
+struct failure client_last_loss(void) {
+    pthread_mutex_lock(&client.mutex);
+    struct failure loss = client.loss;
+    pthread_mutex_unlock(&client.mutex);
+    return loss;
+}
+
+uint64_t client_seed(void) {
+    if (!client.seed)
+        atomic_compare_exchange_strong(&client.seed, &(uint64_t){0}, digest_host_seed());
+    return client.seed;
+}
+
+static int exchange(struct message *message, uint64_t keeper) {
+    if (!client.connected || (keeper && keeper != client.keeper))
+        return -ENOTCONN;
+    int socket = descriptor_of(&client.socket);
+    int result =
+        socket < 0 ? -EPIPE : message_exchange(socket, message, clock_now() + REQUEST_DEADLINE);
+    if (result == -EMFILE || (!result && message->header.status == REPLY_EXHAUSTED))
+        return result;
+    if (result || message->header.status >= REPLY_WRONG_VERSION) {
+        /* A late reply must not be taken for the next request's. */
+        explain(result, message, &client.loss);
+        client.connected = false;
+        descriptor_drop(&client.socket);
+    }
+    return result;
+}
+
+enum delivery client_request(struct message *message, uint64_t *keeper) {
+    if (!client.connected)
+        return DELIVERY_REFUSED;
+    pthread_mutex_lock(&client.mutex);
+    int result = exchange(message, *keeper);
+    struct failure ignored;
+    if (result == -EPIPE && connect_locked(false, &ignored))
+        result = exchange(message, *keeper);
+    *keeper = client.keeper;
+    pthread_mutex_unlock(&client.mutex);
+
+    if (result == -EMFILE) {
+        /* The reply is whole but for the descriptor, so the caller can give back its reference. */
+        message->descriptor = -1;
+        return DELIVERY_ANSWERED;
+    }
+    if (result)
+        return result == -EPIPE || result == -ENOTCONN ? DELIVERY_REFUSED : DELIVERY_UNKNOWN;
+    return message->header.status < REPLY_WRONG_VERSION ? DELIVERY_ANSWERED : DELIVERY_REFUSED;
+}
+
+void client_forget(void) {
+    client.connected = false;
+    descriptor_drop(&client.socket);
+    descriptor_drop(&client.token);
+}

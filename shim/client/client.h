@@ -1,0 +1,40 @@
+/* A preloaded process's connection to the keeper. Thread-safe. */
+#ifndef WEIGHTPOOL_CLIENT_CLIENT_H
+#define WEIGHTPOOL_CLIENT_CLIENT_H
+
+#include "shim/arbiter/message.h"
+#include "shim/arbiter/model.h"
+
+enum delivery {
+    DELIVERY_ANSWERED,
+    DELIVERY_REFUSED, /* the keeper did not act on it */
+    DELIVERY_UNKNOWN, /* it may have */
+};
+
+/* This process's model, worked out at the first call. */
+const struct model *client_model(void);
+const char *client_command_line(void);
+
+/* Connects, unless it is connected. With `start`, it starts a keeper if the settings allow. */
+bool client_connect(bool start, struct failure *failure);
+
+bool client_is_connected(void);
+
+/* The keeper that it was connected to last, or 0. */
+uint64_t client_keeper(void);
+
+/* Why the last connection ended. */
+struct failure client_last_loss(void);
+
+/* The seed of page digests. It never changes once it has been asked for. */
+uint64_t client_seed(void);
+
+/* Replaces a request with its reply. Without a connection it refuses at once, so a keeper that
+ * hangs costs one deadline and not one a request. If *keeper is not 0, only that keeper may get the
+ * request. It is then set to the keeper that answered. */
+enum delivery client_request(struct message *message, uint64_t *keeper);
+
+/* In a forked child, which is no client. */
+void client_forget(void);
+
+#endif

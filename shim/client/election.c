@@ -1,0 +1,320 @@
+#include "shim/client/election.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <pthread.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "shim/base/text.h"
+#include "shim/client/requests.h"
+#include "shim/trace/trace.h"
+
+#define POLL_INTERVAL 10
+#define LOOK_INTERVAL 200
+/* Every starting process holds the locks for a moment. Shorter waits than this are not for a load.
+ */
+#define REAL_WAIT 150
+#define STALL_LIMIT (10 * SECOND)
+#define REPORT_INTERVAL (5 * SECOND)
+/* Writers that share nothing would otherwise make a crowd start one by one. */
+#define MOST_WAITS 3
+/* After the lock file is replaced, the active process needs a moment to take its lock again. */
+#define RELOCK_GRACE (2 * SECOND)
+
+_Atomic int election_waiting, election_parked;
+
+static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+
+enum wait_outcome {
+    WAIT_NONE,
+    WAIT_BRIEF,
+    WAIT_ENDED,
+    WAIT_ABANDONED
+};
+
+struct sighting {
+    int64_t byte;
+    int pid;
+    uint64_t progress, uploaded, allocated;
+};
+
+static int64_t byte_for(const struct election *election, const void *name, size_t size) {
+    return lock_byte(
+        digest_extend(digest_bytes(&election->gpu, sizeof election->gpu, 0), name, size));
+}
+
+static int64_t writer_byte(const struct election *election, int which) {
+    return which == WRITER_OF_MODEL
+               ? byte_for(election, &client_model()->key, sizeof(struct digest))
+               : byte_for(election, &election->first_size, sizeof election->first_size);
+}
+
+static int64_t active_byte(const struct election *election) {
+    struct digest group[] = {digest_bytes(settings.failover, strlen(settings.failover), 0), {0}};
+    return byte_for(election, group, sizeof group);
+}
+
+static enum lock_outcome take(struct lock *lock, int64_t byte) {
+    struct directory directory;
+    struct failure failure;
+    if (!directory_open(&directory, settings.directory, true, &failure))
+        return LOCK_FAILED;
+    pthread_mutex_lock(&mutex);
+    enum lock_outcome outcome =
+        lock->mapping ? LOCK_TAKEN : lock_take(lock, &directory, byte, &failure);
+    pthread_mutex_unlock(&mutex);
+    directory_close(&directory);
+    return outcome;
+}
+
+static void give_up(struct lock *lock) {
+    pthread_mutex_lock(&mutex);
+    lock_release(lock);
+    pthread_mutex_unlock(&mutex);
+}
+
+static void notice_writer(const struct ledger_row *row, void *argument) {
+    struct sighting *sighting = argument;
+    for (const struct ledger_gpu *gpu = row->gpus; gpu < row->gpus + row->gpu_count; gpu++)
+        if (gpu->writer_locks[0] == sighting->byte || gpu->writer_locks[1] == sighting->byte)
+            *sighting = (struct sighting){
+                sighting->byte, row->pid, row->progress, gpu->uploaded_bytes + gpu->skipped_bytes,
+                gpu->shared_bytes + gpu->private_bytes + gpu->deferred_bytes};
+}
+
+/* Whether the byte is held. With `look`, the ledger is searched for its holder. */
+static bool is_held(struct sighting *sighting, bool look) {
+    struct directory directory;
+    struct failure ignored;
+    if (!directory_open(&directory, settings.directory, false, &ignored))
+        return false;
+    int file = directory_open_file(&directory, LOCK_NAME, O_RDONLY, &ignored);
+    bool held = file >= 0 && lock_is_busy(file, sighting->byte);
+    if (file >= 0)
+        close(file);
+    if (held && look)
+        ledger_visit(&directory, notice_writer, sighting);
+    directory_close(&directory);
+    return held;
+}
+
+static struct short_text name_of(const struct sighting *sighting) {
+    struct short_text name = {""};
+    if (sighting->pid)
+        text_append(name.text, sizeof name.text, "process %d", sighting->pid);
+    else
+        text_append(name.text, sizeof name.text, "another process");
+    return name;
+}
+
+static void trace_wait(const struct election *election, const char *what, int pid, int64_t start) {
+    TRACE("wait", "\"gpu\":%d,\"for\":\"%s\",\"writer\":%d,\"duration\":%" PRId64,
+          election->ordinal, what, pid, (clock_now() - start) * 1000);
+}
+
+static enum wait_outcome await_release(struct election *election, int which, int64_t deadline) {
+    struct sighting seen = {.byte = writer_byte(election, which)};
+    if (!is_held(&seen, false))
+        return WAIT_NONE;
+    if (election->gave_up)
+        return WAIT_ABANDONED;
+    const int64_t start = clock_now();
+    int64_t now = start, moved = start, next_look = start + REAL_WAIT, next_report = start;
+    enum wait_outcome outcome = WAIT_BRIEF;
+    election_waiting++;
+    for (; outcome != WAIT_ABANDONED; now = clock_now()) {
+        struct sighting before = seen;
+        if (!is_held(&seen, now >= next_look))
+            break;
+        if (now >= next_look) {
+            outcome = WAIT_ENDED;
+            next_look = now + LOOK_INTERVAL;
+            if (seen.progress != before.progress || seen.pid != before.pid)
+                moved = now;
+            if (now >= next_report && (seen.pid || now - start > SECOND)) {
+                log_info("waiting for %s to load the model on GPU %d: %s of %s so far",
+                         name_of(&seen).text, election->ordinal, text_gib(seen.uploaded).text,
+                         text_gib(seen.allocated).text);
+                next_report = now + REPORT_INTERVAL;
+            }
+        }
+        if (now - moved >= STALL_LIMIT || now >= deadline) {
+            log_warn("%s %s; going on without it", name_of(&seen).text,
+                     now >= deadline ? "is still loading after WEIGHTPOOL_TIMEOUT"
+                                     : "has shown no progress for 10 s");
+            outcome = WAIT_ABANDONED;
+            election->gave_up = true;
+        }
+        clock_sleep(POLL_INTERVAL);
+    }
+    election_waiting--;
+    trace_wait(election, "writer", seen.pid, start);
+    return outcome;
+}
+
+static bool is_predicted(const struct election *election) {
+    return request_predict(election->gpu, election->first_size, UINT64_MAX) > 0;
+}
+
+/* Takes both locks or neither. Returns the one that is busy, or WRITER_LOCKS. */
+static int take_writer_locks(struct election *election) {
+    for (int which = 0; which < WRITER_LOCKS; which++)
+        if (take(&election->writer[which], writer_byte(election, which)) == LOCK_BUSY) {
+            election_resign(election);
+            return which;
+        }
+    return WRITER_LOCKS;
+}
+
+static void contend(struct election *election, int64_t deadline) {
+    for (int waits = 0; clock_now() < deadline;) {
+        bool ready = request_usage(election->gpu).model_ready;
+        if (ready && (waits || is_predicted(election)))
+            return;
+        int busy = take_writer_locks(election);
+        if (busy == WRITER_LOCKS) {
+            /* Asked under the locks, since a writer may have finished just before. */
+            if (is_predicted(election))
+                give_up(&election->writer[WRITER_OF_SIZE]);
+            if (request_usage(election->gpu).model_ready)
+                give_up(&election->writer[WRITER_OF_MODEL]);
+            return;
+        }
+        enum wait_outcome outcome =
+            waits < MOST_WAITS ? await_release(election, busy, deadline) : WAIT_ABANDONED;
+        if (outcome == WAIT_ABANDONED)
+            return;
+        waits += outcome == WAIT_ENDED;
+    }
+}
+
+static bool has_commit(const struct election *election) {
+    struct failure ignored;
+    struct sighting writer = {.byte = writer_byte(election, WRITER_OF_SIZE)};
+    return client_connect(false, &ignored) &&
+           (request_usage(election->gpu).model_ready ||
+            (is_predicted(election) && !is_held(&writer, false)));
+}
+
+static bool await_commit(const struct election *election, int64_t deadline) {
+    if (has_commit(election))
+        return true;
+    const int64_t start = clock_now();
+    log_info("waiting for a process to commit the model %s on GPU %d (WEIGHTPOOL_MODE=read)",
+             client_model()->label, election->ordinal);
+    election_waiting++;
+    bool committed = false;
+    while (!committed && clock_now() < deadline) {
+        clock_sleep(INT64_C(5) * POLL_INTERVAL);
+        committed = has_commit(election);
+    }
+    election_waiting--;
+    trace_wait(election, "commit", 0, start);
+    return committed;
+}
+
+bool election_run(struct election *election, uint64_t first_size, struct failure *failure) {
+    pthread_mutex_lock(&mutex);
+    election->first_size = first_size;
+    pthread_mutex_unlock(&mutex);
+    const int64_t deadline = clock_now() + settings.timeout;
+    if (settings.mode == MODE_READ)
+        return await_commit(election, deadline) ||
+               fail(failure, "no process committed the model %s within WEIGHTPOOL_TIMEOUT",
+                    client_model()->label);
+    if (!election_claim_active(election))
+        await_release(election, WRITER_OF_MODEL, deadline);
+    else if (settings.mode == MODE_WRITE || !settings.timeout)
+        election_resume(election);
+    else
+        contend(election, deadline);
+    return true;
+}
+
+bool election_await_writer(struct election *election) {
+    if (settings.mode == MODE_WRITE)
+        return false;
+    enum wait_outcome outcome =
+        await_release(election, WRITER_OF_MODEL, clock_now() + settings.timeout);
+    return outcome == WAIT_BRIEF || outcome == WAIT_ENDED;
+}
+
+void election_resume(struct election *election) {
+    for (int which = 0; which < WRITER_LOCKS && settings.mode != MODE_READ; which++)
+        take(&election->writer[which], writer_byte(election, which));
+}
+
+void election_resign(struct election *election) {
+    for (int which = WRITER_LOCKS; which-- > 0;)
+        give_up(&election->writer[which]);
+}
+
+bool election_claim_active(struct election *election) {
+    return !settings.failover[0] || take(&election->active, active_byte(election)) != LOCK_BUSY;
+}
+
+static ino_t lock_file_now(void) {
+    struct directory directory;
+    struct failure ignored;
+    struct stat status = {0};
+    if (directory_open(&directory, settings.directory, false, &ignored)) {
+        fstatat(directory.descriptor, LOCK_NAME, &status, AT_SYMLINK_NOFOLLOW);
+        directory_close(&directory);
+    }
+    return status.st_ino;
+}
+
+void election_stand_by(struct election *election, uint64_t size, uint64_t known) {
+    const int64_t start = clock_now();
+    bool active = false, announced = false;
+    election_parked++;
+    ino_t lock_file = lock_file_now();
+    for (int64_t now = start, next_look = start, not_before = start; !active; now = clock_now()) {
+        if (now >= next_look) {
+            struct sighting writer = {.byte = writer_byte(election, WRITER_OF_MODEL)};
+            if (!is_held(&writer, false) &&
+                request_predict(election->gpu, size, UINT64_MAX) > known)
+                break;
+            next_look = now + LOOK_INTERVAL;
+        }
+        if (!announced)
+            log_info("parked as a standby of the group %s on GPU %d", settings.failover,
+                     election->ordinal);
+        announced = true;
+        clock_sleep(POLL_INTERVAL / 2);
+        ino_t current = lock_file_now();
+        if (current != lock_file)
+            not_before = now + RELOCK_GRACE;
+        lock_file = current;
+        active = now >= not_before && take(&election->active, active_byte(election)) == LOCK_TAKEN;
+    }
+    election_parked--;
+    if (active)
+        log_info("now the active process of the group %s on GPU %d", settings.failover,
+                 election->ordinal);
+    if (announced)
+        trace_wait(election, "active", 0, start);
+}
+
+static bool renew(struct lock *lock, const struct directory *directory, int64_t byte) {
+    struct lock fresh = {0};
+    struct failure ignored;
+    if (lock->mapping && !lock_is_current(lock, directory) &&
+        lock_take(&fresh, directory, byte, &ignored) == LOCK_TAKEN) {
+        lock_release(lock);
+        *lock = fresh;
+    }
+    return lock->mapping;
+}
+
+void election_describe(struct election *election, const struct directory *directory,
+                       struct ledger_gpu *row) {
+    pthread_mutex_lock(&mutex);
+    for (int which = 0; which < WRITER_LOCKS; which++) {
+        int64_t byte = writer_byte(election, which);
+        row->writer_locks[which] = renew(&election->writer[which], directory, byte) ? byte : 0;
+    }
+    renew(&election->active, directory, active_byte(election));
+    pthread_mutex_unlock(&mutex);
+}

@@ -1,0 +1,54 @@
+/* Decides which of the processes that start together on a GPU uploads, while the others wait.
+ *
+ * The writer holds two locks: one for its model, and one for the size of its first large
+ * allocation, which brings together processes that name the same model differently. Nothing but
+ * time and memory depends on the outcome: two writers merge their copies when they settle. */
+#ifndef WEIGHTPOOL_CLIENT_ELECTION_H
+#define WEIGHTPOOL_CLIENT_ELECTION_H
+
+#include "shim/arbiter/ledger.h"
+
+enum {
+    WRITER_OF_MODEL,
+    WRITER_OF_SIZE,
+    WRITER_LOCKS
+};
+
+/* One for each GPU. Thread-safe once `gpu` and `ordinal` are set. */
+struct election {
+    struct gpu_id gpu;
+    int ordinal;
+    uint64_t first_size;
+    _Atomic bool gave_up; /* on a writer, which is then not waited for again */
+    struct lock writer[WRITER_LOCKS];
+    struct lock active; /* of the failover group */
+};
+
+/* How many threads are waiting for a writer or a commit, and how many are parked as a standby. */
+extern _Atomic int election_waiting, election_parked;
+
+/* At the first large allocation: becomes the writer, or waits for it. Fails only in mode read, when
+ * no commit came in time. */
+bool election_run(struct election *election, uint64_t first_size, struct failure *failure);
+
+/* Before that allocation: waits while the model has a writer. Returns whether it had one. */
+bool election_await_writer(struct election *election);
+
+/* Becomes the writer again if nobody else is, for while this process has weights out of the pool.
+ */
+void election_resume(struct election *election);
+
+void election_resign(struct election *election);
+
+/* Tries to become the active process of the failover group. True if it is, or if there is none. */
+bool election_claim_active(struct election *election);
+
+/* Parks until this process is the active one, or until the pool has more than `known` allocations
+ * of this size. */
+void election_stand_by(struct election *election, uint64_t size, uint64_t known);
+
+/* Takes its locks again if the lock file was replaced, and notes them in the ledger's row. */
+void election_describe(struct election *election, const struct directory *directory,
+                       struct ledger_gpu *row);
+
+#endif

@@ -1,0 +1,230 @@
+#include "shim/client/requests.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+/* Releases wait here, so that they travel together and outlast a keeper that hangs for a while. */
+static struct {
+    pthread_mutex_t mutex;
+    uint64_t keeper;
+    uint64_t *extents;
+    size_t count, capacity;
+} releases = {.mutex = PTHREAD_MUTEX_INITIALIZER};
+
+static bool ask(struct message *message) {
+    return client_request(message, &(uint64_t){0}) == DELIVERY_ANSWERED &&
+           message->header.status == REPLY_OK;
+}
+
+static void add_items(struct message *message, const void *items, size_t count, size_t item_size) {
+    message->header.count = (uint32_t)count;
+    memcpy(&message->items, items, count * item_size);
+}
+
+bool request_ping(bool expecting, uint64_t *commit_requests) {
+    struct message message;
+    message_init(&message, REQUEST_PING);
+    message.body.ping.expecting = expecting;
+    if (!ask(&message))
+        return false;
+    *commit_requests = message.body.pong.commit_requests;
+    return true;
+}
+
+uint64_t request_predict(struct gpu_id gpu, uint64_t allocation_size, uint64_t known) {
+    struct message message;
+    message_init(&message, REQUEST_PREDICT);
+    message.body.predict = (struct predict_request){gpu, allocation_size, known};
+    return ask(&message) ? message.body.prediction.allocations : 0;
+}
+
+/* Skipping a copy rests on this, so the keeper's word is not taken for it. */
+static bool is_match(const struct find_request *request, const struct digest *digests,
+                     const struct message *reply) {
+    const struct find_reply *found = &reply->body.found;
+    if (reply->descriptor < 0 || found->first < request->window.first ||
+        found->first > request->need_first || found->end < request->need_end ||
+        found->end > request->window.end || reply->header.count != found->end - found->first)
+        return false;
+    for (uint32_t page = found->first; page < found->end; page++) {
+        struct digest ours = digests[page - request->window.first];
+        if (digest_known(ours) && !digest_equal(ours, reply->items.digests[page - found->first]))
+            return false;
+    }
+    return true;
+}
+
+bool request_find(const struct find_request *request, struct digest *digests, struct found *found) {
+    const struct place *window = &request->window;
+    struct message message;
+    message_init(&message, REQUEST_FIND);
+    message.body.find = *request;
+    add_items(&message, digests, window->end - window->first, sizeof *digests);
+    *found = (struct found){.first = window->first, .end = window->end, .descriptor = -1};
+    uint64_t keeper = 0;
+    if (client_request(&message, &keeper) != DELIVERY_ANSWERED)
+        return false;
+
+    const struct find_reply *reply = &message.body.found;
+    struct reference reference = {keeper, reply->extent};
+    if (message.header.status == REPLY_OK && is_match(request, digests, &message)) {
+        *found = (struct found){reference, reply->first, reply->end, message.descriptor};
+        memcpy(digests, message.items.digests, message.header.count * sizeof *digests);
+        return true;
+    }
+    if (message.descriptor >= 0)
+        close(message.descriptor);
+    if (message.header.status == REPLY_OK) {
+        request_release(reference);
+    } else if (reply->first <= request->anchor && request->anchor < reply->end) {
+        found->first = MAX(reply->first, window->first);
+        found->end = MIN(reply->end, window->end);
+    }
+    return false;
+}
+
+bool request_cover(const struct place *place, const struct digest *digests, uint8_t *marks) {
+    const size_t count = place->end - place->first;
+    struct message message;
+    message_init(&message, REQUEST_COVER);
+    message.body.place = *place;
+    add_items(&message, digests, count, sizeof *digests);
+    if (!ask(&message) || message.header.count != count)
+        return false;
+    memcpy(marks, message.items.marks, count);
+    return true;
+}
+
+enum offer_outcome request_offer(const struct offer_request *request, const struct digest *digests,
+                                 int descriptor, struct found *found) {
+    struct message message;
+    message_init(&message, REQUEST_OFFER);
+    message.body.offer = *request;
+    message.descriptor = descriptor;
+    add_items(&message, digests, request->place.end - request->place.first, sizeof *digests);
+    uint64_t keeper = 0;
+    enum delivery delivery = client_request(&message, &keeper);
+    if (delivery != DELIVERY_ANSWERED || message.header.status == REPLY_ABSENT)
+        return delivery == DELIVERY_UNKNOWN && descriptor >= 0 ? OFFER_LOST : OFFER_DECLINED;
+    *found = (struct found){{keeper, message.body.offered.extent},
+                            request->place.first,
+                            request->place.end,
+                            message.descriptor};
+    return message.header.status == REPLY_DUPLICATE ? OFFER_DUPLICATE : OFFER_STORED;
+}
+
+static enum delivery send_releases(uint64_t keeper, const uint64_t *extents, size_t count) {
+    struct message message;
+    message_init(&message, REQUEST_RELEASE);
+    add_items(&message, extents, count, sizeof *extents);
+    return client_request(&message, &keeper);
+}
+
+void request_release(struct reference reference) {
+    if (!reference.keeper || reference.keeper != client_keeper())
+        return;
+    pthread_mutex_lock(&releases.mutex);
+    if (releases.keeper != reference.keeper)
+        releases.count = 0;
+    releases.keeper = reference.keeper;
+    if (releases.count == releases.capacity) {
+        size_t capacity = MAX(64, 2 * releases.capacity);
+        uint64_t *grown = realloc(releases.extents, capacity * sizeof *grown);
+        if (grown) {
+            releases.extents = grown;
+            releases.capacity = capacity;
+        }
+    }
+    if (releases.count < releases.capacity)
+        releases.extents[releases.count++] = reference.extent;
+    else
+        send_releases(reference.keeper, &reference.extent, 1);
+    pthread_mutex_unlock(&releases.mutex);
+}
+
+void request_flush_releases(void) {
+    pthread_mutex_lock(&releases.mutex);
+    while (releases.count) {
+        size_t count = MIN(releases.count, MAX_ITEMS);
+
+        /* One that may have arrived is never sent again: it could take a newer reference. */
+        if (send_releases(releases.keeper, releases.extents + releases.count - count, count) ==
+            DELIVERY_REFUSED)
+            break;
+        releases.count -= count;
+    }
+    pthread_mutex_unlock(&releases.mutex);
+}
+
+void request_withdraw(uint64_t keeper, const uint64_t *extents, size_t count, bool polite,
+                      uint8_t *withdrawn) {
+    request_flush_releases();
+    struct message message;
+    message_init(&message, REQUEST_WITHDRAW);
+    message.body.withdraw.polite = polite;
+    add_items(&message, extents, count, sizeof *extents);
+    if (keeper && client_request(&message, &keeper) == DELIVERY_ANSWERED &&
+        message.header.count == count)
+        memcpy(withdrawn, message.items.marks, count);
+    else
+        memset(withdrawn, 0, count);
+}
+
+struct usage_reply request_usage(struct gpu_id gpu) {
+    request_flush_releases();
+    struct message message;
+    message_init(&message, REQUEST_USAGE);
+    message.body.gpu = gpu;
+    return ask(&message) ? message.body.usage : (struct usage_reply){.since_death = FOREVER};
+}
+
+uint64_t request_evict(struct gpu_id gpu, uint64_t bytes) {
+    struct message message;
+    message_init(&message, REQUEST_EVICT);
+    message.body.evict = (struct evict_request){.gpu = gpu, .bytes = bytes};
+    return ask(&message) ? message.body.evicted.bytes : 0;
+}
+
+bool request_ready(void) {
+    request_flush_releases();
+    struct message message;
+    message_init(&message, REQUEST_READY);
+    return ask(&message);
+}
+
+size_t request_proofs(struct digest kernel, uint16_t *words) {
+    struct message message;
+    message_init(&message, REQUEST_PROOFS);
+    message.body.kernel = kernel;
+    if (!ask(&message))
+        return 0;
+    memcpy(words, message.items.words, message.header.count * sizeof *words);
+    return message.header.count;
+}
+
+bool request_prove(struct digest kernel, const uint16_t *words, size_t count) {
+    struct message message;
+    message_init(&message, REQUEST_PROVE);
+    message.body.kernel = kernel;
+    add_items(&message, words, count, sizeof *words);
+    return ask(&message);
+}
+
+bool request_recall(struct digest *digests, size_t count) {
+    struct message message;
+    message_init(&message, REQUEST_RECALL);
+    add_items(&message, digests, count, sizeof *digests);
+    if (!ask(&message) || message.header.count != count)
+        return false;
+    memcpy(digests, message.items.digests, count * sizeof *digests);
+    return true;
+}
+
+void request_remember(const struct file_fact *facts, size_t count) {
+    struct message message;
+    message_init(&message, REQUEST_REMEMBER);
+    add_items(&message, facts, count, sizeof *facts);
+    ask(&message);
+}

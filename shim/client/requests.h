@@ -1,0 +1,65 @@
+/* The requests of protocol.h, as functions. Without a keeper each gives the answer of an empty
+ * pool. Thread-safe. */
+#ifndef WEIGHTPOOL_CLIENT_REQUESTS_H
+#define WEIGHTPOOL_CLIENT_REQUESTS_H
+
+#include "shim/client/client.h"
+
+/* A reference to an extent of the pool. A keeper of 0 means none. */
+struct reference {
+    uint64_t keeper, extent;
+};
+
+struct found {
+    struct reference reference;
+    uint32_t first, end;
+    int descriptor;
+};
+
+enum offer_outcome {
+    OFFER_STORED,
+    OFFER_DUPLICATE,
+    OFFER_DECLINED, /* the keeper does not have our descriptor */
+    OFFER_LOST,     /* it may, and others may come to map it */
+};
+
+bool request_ping(bool expecting, uint64_t *commit_requests);
+
+uint64_t request_predict(struct gpu_id gpu, uint64_t allocation_size, uint64_t known);
+
+/* On a match, `digests` is replaced by the extent's. Otherwise `found` holds the pages to back. */
+bool request_find(const struct find_request *request, struct digest *digests, struct found *found);
+
+bool request_cover(const struct place *place, const struct digest *digests, uint8_t *marks);
+
+/* `descriptor` may be -1, and stays open. With OFFER_DUPLICATE, `found` has the pool's. */
+enum offer_outcome request_offer(const struct offer_request *request, const struct digest *digests,
+                                 int descriptor, struct found *found);
+
+/* Only after the extent is unmapped and its handle released. It takes effect at the next flush. */
+void request_release(struct reference reference);
+void request_flush_releases(void);
+
+/* Sets withdrawn[i] where this process now has extents[i], of that keeper, to itself. */
+void request_withdraw(uint64_t keeper, const uint64_t *extents, size_t count, bool polite,
+                      uint8_t *withdrawn);
+
+struct usage_reply request_usage(struct gpu_id gpu);
+
+/* Returns the bytes evicted. */
+uint64_t request_evict(struct gpu_id gpu, uint64_t bytes);
+
+bool request_ready(void);
+
+/* `words` has room for MAX_ITEMS. Returns how many there are. */
+size_t request_proofs(struct digest kernel, uint16_t *words);
+
+bool request_prove(struct digest kernel, const uint16_t *words, size_t count);
+
+/* Replaces the digests of up to MAX_ITEMS file ranges by those of their contents, or by zero. */
+bool request_recall(struct digest *digests, size_t count);
+
+/* At most MAX_ITEMS / 2. */
+void request_remember(const struct file_fact *facts, size_t count);
+
+#endif

@@ -1,0 +1,162 @@
+#include "shim/guard/kernel.h"
+
+#include <stdlib.h>
+
+#include "shim/client/requests.h"
+#include "shim/guard/module.h"
+
+/* The driver allows 32,764 bytes. */
+#define LARGEST_ARGUMENTS (64 * KIB - 1)
+#define MOST_EXTRA_OPTIONS 16
+
+struct handle_map kernels_by_handle;
+
+static struct table kernels;
+static struct kernel opaque_kernel = {.opaque = true, .name = "an unknown kernel"};
+
+const char *kernel_packed_arguments(void **extra, size_t *size) {
+    const char *packed = NULL;
+    for (int i = 0; extra && i < MOST_EXTRA_OPTIONS && extra[0] != CU_LAUNCH_PARAM_END; i++) {
+        if (extra[0] == CU_LAUNCH_PARAM_BUFFER_POINTER)
+            packed = extra[1];
+        else if (extra[0] == CU_LAUNCH_PARAM_BUFFER_SIZE && extra[1])
+            *size = *(const size_t *)extra[1];
+        extra += 2;
+    }
+    return packed;
+}
+
+/* Launches also take a CUkernel in place of a CUfunction, and only a refusal tells them apart. */
+static bool is_library_kernel(CUfunction function) {
+    size_t offset = 0, size = 0;
+    CUresult result = driver.cuFuncGetParamInfo(function, 0, &offset, &size);
+    return result != CUDA_SUCCESS && driver.cuKernelGetParamInfo &&
+           (result != CUDA_ERROR_INVALID_VALUE ||
+            driver.cuKernelGetParamInfo((CUkernel)function, 0, &offset, &size) == CUDA_SUCCESS);
+}
+
+static CUresult add_parameter(struct kernel *kernel, size_t index, size_t offset, size_t size) {
+    const size_t first = howmany(offset, WORD), end = (offset + size) / WORD;
+    if (offset + size > LARGEST_ARGUMENTS)
+        return CUDA_ERROR_NOT_SUPPORTED;
+    kernel->id = digest_extend(kernel->id, (size_t[]){offset, size}, 2 * sizeof(size_t));
+    if (end <= first)
+        return CUDA_SUCCESS;
+    struct parameter *grown =
+        realloc(kernel->parameters, (kernel->parameter_count + 1U) * sizeof *grown);
+    if (!grown)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    kernel->parameters = grown;
+    grown[kernel->parameter_count++] =
+        (struct parameter){(uint16_t)index, (uint16_t)(first * WORD - offset), (uint16_t)first,
+                           (uint16_t)(end - first)};
+    kernel->word_count = (uint16_t)MAX(kernel->word_count, end);
+    return CUDA_SUCCESS;
+}
+
+/* There is no count before CUDA 13.2: the index is raised until the driver refuses it. */
+static CUresult read_layout(struct kernel *kernel, CUfunction function, bool from_library) {
+    CUresult result = CUDA_SUCCESS;
+    for (size_t index = 0; index < LARGEST_ARGUMENTS && result == CUDA_SUCCESS; index++) {
+        size_t offset = 0, size = 0;
+        result = from_library
+                     ? driver.cuKernelGetParamInfo((CUkernel)function, index, &offset, &size)
+                     : driver.cuFuncGetParamInfo(function, index, &offset, &size);
+        if (result == CUDA_SUCCESS)
+            result = add_parameter(kernel, index, offset, size);
+    }
+    return result == CUDA_ERROR_INVALID_VALUE ? CUDA_SUCCESS : result;
+}
+
+static bool read_identity(struct kernel *kernel, CUfunction function, bool from_library) {
+    const char *name = NULL;
+    CUmodule module = NULL;
+    CUlibrary library = NULL;
+    if (from_library && driver.cuKernelGetName)
+        driver.cuKernelGetName(&name, (CUkernel)function);
+    if (from_library && driver.cuKernelGetLibrary)
+        driver.cuKernelGetLibrary(&library, (CUkernel)function);
+    if (!from_library && driver.cuFuncGetName)
+        driver.cuFuncGetName(&name, function);
+    if (!from_library && driver.cuFuncGetModule)
+        driver.cuFuncGetModule(&module, function);
+    /* Without a name, a layout alone must not pass a proof to another kernel. */
+    struct digest origin =
+        name ? module_digest(module ? (void *)module : library) : digest_unique();
+    kernel->name = strdup(name ? name : "a kernel without a name");
+    if (kernel->name)
+        kernel->id = digest_extend(digest_extend(kernel->id, &origin, sizeof origin), kernel->name,
+                                   strlen(kernel->name));
+    return kernel->name;
+}
+
+static struct kernel *describe(CUfunction function) {
+    struct kernel draft = {0}, *kernel = NULL;
+    const bool from_library = is_library_kernel(function);
+    const CUresult result = read_layout(&draft, function, from_library);
+    if (result == CUDA_SUCCESS && read_identity(&draft, function, from_library))
+        draft.slots = calloc(draft.word_count + 1U, sizeof *draft.slots);
+    if (draft.slots)
+        kernel = table_obtain(&kernels, &draft.id, sizeof draft.id, sizeof draft);
+    if (kernel && !kernel->slots) {
+        draft.node = kernel->node;
+        *kernel = draft;
+    } else {
+        free(draft.parameters);
+        free((void *)draft.slots);
+        free(draft.name);
+    }
+    return result == CUDA_SUCCESS || result == CUDA_ERROR_OUT_OF_MEMORY ? kernel : &opaque_kernel;
+}
+
+struct kernel *kernel_of(CUfunction function) {
+    struct kernel *kernel =
+        function ? handle_map_get(&kernels_by_handle, function) : &opaque_kernel;
+    if (kernel)
+        return kernel;
+    kernel = &opaque_kernel;
+    /* The answer is kept, so a refusal that may be a passing one is not taken at once. */
+    for (int tries = 0;
+         tries < 2 && kernel == &opaque_kernel && settings.guard && driver.cuFuncGetParamInfo;
+         tries++)
+        kernel = describe(function);
+    if (kernel)
+        handle_map_set(&kernels_by_handle, function, kernel);
+    return kernel;
+}
+
+void kernel_forget_handles(void) {
+    handle_map_clear(&kernels_by_handle);
+}
+
+void kernel_fetch_proofs(struct kernel *kernel) {
+    uint16_t words[MAX_ITEMS];
+    size_t count = request_proofs(kernel->id, words);
+    for (size_t i = 0; i < count; i++)
+        if (words[i] < kernel->word_count && kernel->slots[words[i]] != SLOT_REFUTED)
+            kernel->slots[words[i]] = SLOT_PROVEN;
+}
+
+void kernel_prove(struct kernel *kernel, uint16_t word) {
+    if (kernel->slots[word] == SLOT_REFUTED || kernel->slots[word] == SLOT_PROVEN)
+        return;
+    kernel->slots[word] = SLOT_PROVEN;
+    kernel->published_to = 0;
+    log_debug("proved that %s only reads through byte %zu of its arguments", kernel->name,
+              word * WORD);
+}
+
+void kernel_publish_proofs(void) {
+    const uint64_t keeper = client_keeper();
+    for (struct kernel *kernel = table_first(&kernels); kernel; kernel = table_next(kernel)) {
+        if (kernel->published_to == keeper)
+            continue;
+        uint16_t words[MAX_ITEMS];
+        size_t count = 0;
+        for (uint16_t word = 0; word < kernel->word_count && count < MAX_ITEMS; word++)
+            if (kernel->slots[word] == SLOT_PROVEN)
+                words[count++] = word;
+        if (!count || request_prove(kernel->id, words, count))
+            kernel->published_to = keeper;
+    }
+}

@@ -1,0 +1,98 @@
+/* What is known of each kernel: where its arguments can hold pointers, and which of those slots
+ * only read. */
+#ifndef WEIGHTPOOL_GUARD_KERNEL_H
+#define WEIGHTPOOL_GUARD_KERNEL_H
+
+#include <string.h>
+
+#include "shim/base/table.h"
+#include "shim/guard/handle_map.h"
+#include "shim/rules/words.h"
+#include "shim/space/allocation.h"
+
+enum slot_state {
+    SLOT_UNKNOWN,
+    SLOT_ON_TRIAL, /* the pool had no proof when it was last asked */
+    SLOT_PROVEN,
+    SLOT_REFUTED, /* for good, whatever the pool says */
+};
+
+/* The aligned words of one parameter. */
+struct parameter {
+    uint16_t index, skipped_bytes;
+    uint16_t first_word, word_count;
+};
+
+/* One for each identity, and never freed. Only `slots` changes. */
+struct kernel {
+    struct table_node node;
+    struct digest id;
+    bool opaque; /* the driver does not tell its layout */
+    uint16_t parameter_count, word_count;
+    struct parameter *parameters; /* those that have a word */
+    _Atomic uint8_t *slots;       /* an enum slot_state for each word */
+    char *name;
+    uint64_t published_to; /* the keeper that has all its proofs */
+};
+
+extern struct handle_map kernels_by_handle;
+
+/* NULL without memory. */
+struct kernel *kernel_of(CUfunction function);
+
+/* Handles may come to mean other kernels. */
+void kernel_forget_handles(void);
+
+void kernel_fetch_proofs(struct kernel *kernel);
+void kernel_prove(struct kernel *kernel, uint16_t word);
+void kernel_publish_proofs(void);
+
+/* The packed form of a launch's arguments, or NULL. */
+const char *kernel_packed_arguments(void **extra, size_t *size);
+
+/* Returns false to stop the scan. */
+typedef bool pointer_visitor(void *argument, uint16_t word, CUdeviceptr address);
+
+__attribute__((always_inline)) static inline bool
+scan_words(const char *bytes, size_t first, size_t count, pointer_visitor *visit, void *argument) {
+    CUdeviceptr address;
+    if (LIKELY(count == 1)) {
+        memcpy(&address, bytes, WORD);
+        return !arena_contains(address) || visit(argument, (uint16_t)first, address);
+    }
+    for (size_t done = 0; done < count; done += WORDS_AT_ONCE) {
+        uint64_t found = words_in_range(bytes + done * WORD, MIN(count - done, WORDS_AT_ONCE),
+                                        arena.base, arena.size_shift);
+        for (; found; found &= found - 1) {
+            const size_t index = done + (size_t)__builtin_ctzll(found);
+            memcpy(&address, bytes + index * WORD, WORD);
+            if (!visit(argument, (uint16_t)(first + index), address))
+                return false;
+        }
+    }
+    return true;
+}
+
+/* Visits each word of the arguments that is an address in the arena, which must exist. Needs no
+ * lock. Returns false if the visitor did. */
+__attribute__((always_inline)) static inline bool kernel_scan(const struct kernel *kernel,
+                                                              void **parameters, void **extra,
+                                                              pointer_visitor *visit,
+                                                              void *argument) {
+    if (UNLIKELY(!parameters)) {
+        size_t size = 0;
+        const char *packed = kernel_packed_arguments(extra, &size);
+        return !packed ||
+               scan_words(packed, 0, MIN(size / WORD, kernel->word_count), visit, argument);
+    }
+    const struct parameter *end = kernel->parameters + kernel->parameter_count;
+    for (const struct parameter *next = kernel->parameters; next < end; next++) {
+        const char *bytes = parameters[next->index];
+        if (LIKELY(bytes) && !scan_words(bytes + next->skipped_bytes, next->first_word,
+                                         next->word_count, visit, argument))
+            return false;
+    }
+    return true;
+}
+
+#endif

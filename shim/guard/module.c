@@ -1,0 +1,124 @@
+#include "shim/guard/module.h"
+
+#include <elf.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "shim/calls/calls.h"
+#include "shim/guard/kernel.h"
+
+#define FAT_BINARY_MAGIC UINT32_C(0xba55ed50)
+#define FAT_WRAPPER_MAGIC UINT32_C(0x466243b1)
+/* A framework registers gigabytes of fat binaries that are never paged in. Their kernels' names are
+ * distinct anyway, so a large one is known by its size and its start. */
+#define FAT_BINARY_SAMPLE (16 * KIB)
+
+struct fat_wrapper {
+    uint32_t magic, version;
+    const void *image;
+};
+
+struct fat_header {
+    uint32_t magic;
+    uint16_t version, header_size;
+    uint64_t size;
+};
+
+static struct handle_map digests;
+
+static size_t cubin_size(const char *image) {
+    Elf64_Ehdr header;
+    memcpy(&header, image, sizeof header);
+    return MAX(header.e_shoff + (size_t)header.e_shnum * header.e_shentsize,
+               header.e_phoff + (size_t)header.e_phnum * header.e_phentsize);
+}
+
+struct digest module_digest_image(const void *image) {
+    uint32_t magic = 0;
+    memcpy(&magic, image, sizeof magic);
+    if (magic == FAT_WRAPPER_MAGIC) {
+        image = ((const struct fat_wrapper *)image)->image;
+        memcpy(&magic, image, sizeof magic);
+    }
+    if (magic == FAT_BINARY_MAGIC) {
+        struct fat_header header;
+        memcpy(&header, image, sizeof header);
+        return digest_bytes(image, MIN(header.header_size + header.size, FAT_BINARY_SAMPLE), 0);
+    }
+    bool is_cubin = memcmp(image, ELFMAG, SELFMAG) == 0;
+    return digest_bytes(image, is_cubin ? cubin_size(image) : strlen(image), 0);
+}
+
+static struct digest digest_file(const char *path) {
+    struct digest digest = digest_unique();
+    struct stat status;
+    int file = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+    if (file < 0)
+        return digest;
+    if (fstat(file, &status) == 0) {
+        void *bytes = mmap(NULL, (size_t)status.st_size, PROT_READ, MAP_PRIVATE, file, 0);
+        if (bytes != MAP_FAILED) {
+            digest = digest_bytes(bytes, (size_t)status.st_size, 0);
+            munmap(bytes, (size_t)status.st_size);
+        }
+    }
+    close(file);
+    return digest;
+}
+
+struct digest module_digest(const void *module) {
+    const struct digest *digest = module ? handle_map_get(&digests, module) : NULL;
+    return digest ? *digest : (struct digest){0};
+}
+
+static void replace(const void *module, struct digest *digest) {
+    free(handle_map_get(&digests, module));
+    if (!handle_map_set(&digests, module, digest))
+        free(digest);
+}
+
+void memory_module_loaded(const void *module, const void *image, const char *path) {
+    SLOW_PATH_SCOPE;
+    if (!core.sharing || !settings.guard || !module || (!image && !path))
+        return;
+    struct digest *digest = malloc(sizeof *digest);
+    if (digest)
+        *digest = image ? module_digest_image(image) : digest_file(path);
+    core_lock_for_reading();
+    replace(module, digest);
+    core_unlock_for_reading();
+}
+
+void memory_module_derived(CUmodule module, CUlibrary library) {
+    SLOW_PATH_SCOPE;
+    if (!core.sharing || !settings.guard || !module)
+        return;
+    struct digest *digest = malloc(sizeof *digest);
+    core_lock_for_reading();
+    if (digest)
+        *digest = module_digest(library);
+    replace(module, digest);
+    core_unlock_for_reading();
+}
+
+/* Some programs ask before each launch, so a function that has been launched costs a look-up. */
+void memory_function_derived(CUfunction function, CUkernel kernel) {
+    CUmodule module = NULL;
+    CUlibrary library = NULL;
+    if (!handle_map_get(&kernels_by_handle, function) && driver.cuKernelGetLibrary &&
+        driver.cuFuncGetModule && driver.cuKernelGetLibrary(&library, kernel) == CUDA_SUCCESS &&
+        driver.cuFuncGetModule(&module, function) == CUDA_SUCCESS)
+        memory_module_derived(module, library);
+}
+
+void memory_module_unloading(const void *module) {
+    SLOW_PATH_SCOPE;
+    core_lock_for_reading();
+    if (module)
+        replace(module, NULL);
+    kernel_forget_handles();
+    core_unlock_for_reading();
+}

@@ -1,0 +1,13 @@
+/* Tells modules apart, because generated kernels that differ often have one name. */
+#ifndef WEIGHTPOOL_GUARD_MODULE_H
+#define WEIGHTPOOL_GUARD_MODULE_H
+
+#include "shim/base/digest.h"
+
+/* Of a CUmodule or CUlibrary. Zero if its loading was not seen. */
+struct digest module_digest(const void *module);
+
+/* Of PTX text, a cubin or a fat binary that the driver has accepted. Needs no lock. */
+struct digest module_digest_image(const void *image);
+
+#endif

@@ -1,0 +1,47 @@
+/* The ways in which a launch or a graph uses our memory, and what has to happen before it runs. */
+#ifndef WEIGHTPOOL_GUARD_USES_H
+#define WEIGHTPOOL_GUARD_USES_H
+
+#include "shim/calls/calls.h"
+#include "shim/guard/trial.h"
+
+/* A kernel's pointer, or without a kernel the span of a copy or fill. */
+struct use {
+    struct suspect suspect;
+    struct span span;
+    const void *node; /* of the graph, to replace it by */
+};
+
+/* All zero means none. */
+struct uses {
+    struct use *items;
+    size_t count, capacity;
+    bool opaque;  /* there may be more, which the driver does not tell */
+    bool starved; /* there are more, which found no host memory */
+};
+
+/* Adds all of `work` but its child graph. */
+void uses_add(struct uses *uses, const struct node_work *work, const void *node);
+
+void uses_remove(struct uses *uses, const void *node);
+
+void uses_finish(struct uses *uses);
+
+/* A slow_step. Backs what it may touch, and makes private what it may write. */
+CUresult uses_enforce(const struct uses *uses, struct call *call, bool last);
+
+/* Whether a pointer needs nothing done. Called inside the gate, without the lock. */
+static inline bool pointer_is_harmless(const struct kernel *kernel, uint16_t word,
+                                       CUdeviceptr address) {
+    const struct allocation *allocation = allocation_at(address);
+    return !allocation || (!allocation->absent_pages && (address >= allocation->weights_end ||
+                                                         kernel->slots[word] == SLOT_PROVEN));
+}
+
+/* Called inside the gate by every launch, before it looks at anything else. */
+static inline void uses_note_launch(void) {
+    if (UNLIKELY(!atomic_load_explicit(&core.launched, memory_order_relaxed)))
+        core.launched = true;
+}
+
+#endif

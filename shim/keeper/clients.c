@@ -1,0 +1,255 @@
+#include "shim/keeper/clients.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/epoll.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "shim/keeper/requests.h"
+
+#define GREETING_PATIENCE (5 * SECOND)
+/* A dying process's socket may close before its token is free, so a hang-up starts with the shorter
+ * pause. A forked child may keep the socket open, so the longer one never ends. */
+#define SHORTEST_PAUSE 2
+#define LONGEST_PAUSE 200
+
+struct client {
+    struct table_node node;
+    struct digest name;
+    int token;
+    struct connection *connection; /* or NULL */
+    struct holder holder;
+};
+
+enum connection_state {
+    CONNECTION_REFUSED,
+    CONNECTION_NEW,
+    CONNECTION_COMMAND,
+    CONNECTION_CLIENT
+};
+
+struct connection {
+    struct table_node node;
+    int socket;
+    enum connection_state state;
+    int64_t opened;
+    struct client *client;
+    struct grant last_grant; /* of the last reply, which the client may not have read */
+    struct holder command;   /* holds nothing */
+};
+
+/* Returns 0 if nothing has the token mapped for writing, else errno. */
+static int seal(int token) {
+    return fcntl(token, F_ADD_SEALS, F_SEAL_WRITE) == 0 ? 0 : errno;
+}
+
+/* A token that has been tampered with tells nothing, and the connection is all that is left. */
+static bool lives(const struct client *client) {
+    int error = seal(client->token);
+    return error == EBUSY || (error && client->connection);
+}
+
+/* The kernel reports a reset, once, exactly if the other end was closed with a message unread. */
+static void take_back_unread(struct peers *peers, struct connection *connection) {
+    int error = 0;
+    socklen_t size = sizeof error;
+    if (connection->last_grant.extent &&
+        getsockopt(connection->socket, SOL_SOCKET, SO_ERROR, &error, &size) == 0 &&
+        error == ECONNRESET)
+        request_take_back(peers->pool, &connection->client->holder, connection->last_grant);
+}
+
+/* The socket is taken out of the set by name, since the driver may have forked a helper. */
+static void disconnect(struct peers *peers, struct connection *connection) {
+    if (connection->client)
+        connection->client->connection = NULL;
+    epoll_ctl(peers->events, EPOLL_CTL_DEL, connection->socket, NULL);
+    close(connection->socket);
+    table_delete(&peers->connections, connection);
+}
+
+static void bury(struct peers *peers, struct client *client) {
+    log_debug("a client of %s has gone", client->holder.hello.label);
+    if (client->connection)
+        disconnect(peers, client->connection);
+    pool_bury(peers->pool, &client->holder);
+    close(client->token);
+    table_delete(&peers->clients, client);
+}
+
+static void roll_call(struct peers *peers, const struct client *caller) {
+    for (struct client *next = table_first(&peers->clients); next;) {
+        struct client *client = next;
+        next = table_next(client);
+        if (client != caller && !lives(client))
+            bury(peers, client);
+    }
+}
+
+static void hang_up(struct peers *peers, struct connection *connection) {
+    struct client *client = connection->client;
+    disconnect(peers, connection);
+    if (client && !lives(client)) {
+        bury(peers, client);
+    } else if (client) {
+        peers->roll_call_pause = SHORTEST_PAUSE;
+        peers->next_roll_call = MIN(peers->next_roll_call, peers->pool->now + SHORTEST_PAUSE);
+    }
+}
+
+void peers_add(struct peers *peers, int socket, bool admitted) {
+    struct connection *connection =
+        table_obtain(&peers->connections, &socket, sizeof socket, sizeof *connection);
+    if (!connection) {
+        close(socket);
+        return;
+    }
+    connection->state = admitted ? CONNECTION_NEW : CONNECTION_REFUSED;
+    connection->opened = peers->pool->now;
+    struct epoll_event event = {.events = EPOLLIN, .data.fd = socket};
+    if (epoll_ctl(peers->events, EPOLL_CTL_ADD, socket, &event) != 0)
+        disconnect(peers, connection);
+}
+
+static enum reply_status greet(struct peers *peers, struct connection *connection,
+                               struct request *request) {
+    struct message *message = &request->message;
+    const struct hello_request *hello = &message->body.hello;
+    if (message->header.kind != REQUEST_HELLO || message->header.status ||
+        !request_hello_is_valid(hello))
+        return REPLY_MALFORMED;
+    if (message->descriptor < 0 && !request->descriptor_lost) {
+        connection->command.hello = *hello;
+        connection->state = CONNECTION_COMMAND;
+        return REPLY_OK;
+    }
+    if (!digest_known(hello->client) ||
+        (message->descriptor >= 0 && seal(message->descriptor) != EBUSY))
+        return REPLY_MALFORMED;
+
+    struct client *client = table_find(&peers->clients, &hello->client, sizeof hello->client);
+    if (!client && message->descriptor >= 0) {
+        client =
+            table_obtain(&peers->clients, &hello->client, sizeof hello->client, sizeof *client);
+        if (client) {
+            client->token = message->descriptor;
+            message->descriptor = -1;
+            client->holder.hello = *hello;
+            log_debug("a client of %s has come", hello->label);
+        }
+    } else if (client && message->descriptor >= 0) {
+        /* A program that closed our descriptors comes back with a new token. */
+        close(client->token);
+        client->token = message->descriptor;
+        message->descriptor = -1;
+    }
+    if (!client)
+        return REPLY_EXHAUSTED;
+    if (client->connection) {
+        take_back_unread(peers, client->connection);
+        disconnect(peers, client->connection);
+    }
+    client->connection = connection;
+    connection->client = client;
+    connection->state = CONNECTION_CLIENT;
+    return REPLY_OK;
+}
+
+static void refuse(struct message *reply, uint16_t kind, enum reply_status status) {
+    message_init(reply, kind);
+    reply->header.status = status;
+}
+
+/* `received` is what message_receive() returned. */
+static void answer(struct peers *peers, struct connection *connection, int received,
+                   struct request *request, struct message *reply) {
+    uint16_t kind = request->message.header.kind;
+    if (connection->state == CONNECTION_REFUSED) {
+        refuse(reply, kind, REPLY_WRONG_USER);
+    } else if (received == -EPROTONOSUPPORT) {
+        refuse(reply, kind, REPLY_WRONG_VERSION);
+    } else if (received == -EPROTO) {
+        refuse(reply, kind, REPLY_MALFORMED);
+    } else if (connection->state == CONNECTION_NEW) {
+        message_init(reply, kind);
+        reply->header.status = greet(peers, connection, request);
+        reply->body.welcome = peers->welcome;
+    } else {
+        request->from_command = !connection->client;
+        request->holder = connection->client ? &connection->client->holder : &connection->command;
+        if (request_needs_roll_call(request))
+            roll_call(peers, connection->client);
+        request_answer(peers->pool, request, reply);
+    }
+}
+
+/* Returns whether the connection goes on. A client that leaves replies unread is not waited for. */
+static bool deliver(struct peers *peers, struct connection *connection, struct message *reply) {
+    const int socket = connection->socket;
+    int sent = message_send(socket, reply, TO_CLIENT);
+    if (sent && connection->client)
+        request_take_back(peers->pool, &connection->client->holder, request_grant(reply));
+    connection->last_grant = sent ? (struct grant){0} : request_grant(reply);
+    if (sent == -ETOOMANYREFS) {
+        refuse(reply, reply->header.kind, REPLY_EXHAUSTED);
+        sent = message_send(socket, reply, TO_CLIENT);
+    }
+    uint32_t status = reply->header.status;
+    return !sent && (status < REPLY_WRONG_VERSION || status == REPLY_EXHAUSTED);
+}
+
+void peers_serve(struct peers *peers, int socket) {
+    struct connection *connection = table_find(&peers->connections, &socket, sizeof socket);
+    if (!connection)
+        return;
+    take_back_unread(peers, connection);
+    struct request request = {0};
+    int received = message_receive(socket, &request.message, TO_KEEPER);
+    /* A request that is dropped may be a release, which its client cannot safely send again. */
+    if (received == -ENOMEM || received == -ENOBUFS)
+        received = message_receive(socket, &request.message, TO_KEEPER);
+    if (received == -EAGAIN || received == -EINTR)
+        return;
+    request.descriptor_lost = received == -EMFILE;
+    if (received && !request.descriptor_lost && received != -EPROTO &&
+        received != -EPROTONOSUPPORT) {
+        hang_up(peers, connection);
+        return;
+    }
+    if (request.descriptor_lost && !peers->warned_of_descriptors) {
+        peers->warned_of_descriptors = true;
+        log_warn("out of file descriptors, so new clients and extents are refused; raise the hard "
+                 "limit on open files");
+    }
+    struct message reply;
+    answer(peers, connection, received, &request, &reply);
+    /* First, so that a duplicate's memory is free once the client has let go of it too. */
+    if (request.message.descriptor >= 0)
+        close(request.message.descriptor);
+    if (!deliver(peers, connection, &reply))
+        hang_up(peers, connection);
+}
+
+void peers_tend(struct peers *peers) {
+    int64_t now = peers->pool->now;
+    if (now < peers->next_roll_call)
+        return;
+    roll_call(peers, NULL);
+    peers->roll_call_pause = MIN(MAX(2 * peers->roll_call_pause, SHORTEST_PAUSE), LONGEST_PAUSE);
+    peers->next_roll_call = now + peers->roll_call_pause;
+
+    for (struct connection *next = table_first(&peers->connections); next;) {
+        struct connection *connection = next;
+        next = table_next(connection);
+        if (connection->state <= CONNECTION_NEW && now - connection->opened > GREETING_PATIENCE)
+            disconnect(peers, connection);
+    }
+}
+
+void peers_finish(struct peers *peers) {
+    for (struct connection *connection; (connection = table_first(&peers->connections));)
+        disconnect(peers, connection);
+    for (struct client *client; (client = table_first(&peers->clients));)
+        bury(peers, client);
+}

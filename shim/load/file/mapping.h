@@ -1,0 +1,28 @@
+/* What the kernel says of this process's host memory. Nothing here touches that memory. */
+#ifndef WEIGHTPOOL_LOAD_FILE_MAPPING_H
+#define WEIGHTPOOL_LOAD_FILE_MAPPING_H
+
+#include <limits.h>
+#include <sys/types.h>
+
+#include "shim/base/common.h"
+
+struct mapping {
+    uintptr_t start, end;
+    uint64_t offset; /* of `start` in the file */
+    dev_t device;
+    ino_t inode;
+    bool readable, writable, shared;
+    char path[PATH_MAX];
+};
+
+/* The mapping of a file that holds this address. Fails for other memory. */
+bool mapping_find(const void *address, struct mapping *mapping);
+
+/* The same from the text of /proc/self/maps, which is all that kernels before 6.11 offer. */
+bool mapping_find_slowly(const void *address, struct mapping *mapping);
+
+/* Whether this part of a private mapping has no page that the process has changed. */
+bool mapping_is_pristine(const void *bytes, size_t size);
+
+#endif

@@ -1,0 +1,20 @@
+/* Names the part of a file that some host memory shows, in a way that changes with its bytes. */
+#ifndef WEIGHTPOOL_LOAD_FILE_ORIGIN_H
+#define WEIGHTPOOL_LOAD_FILE_ORIGIN_H
+
+#include "shim/base/digest.h"
+#include "shim/load/file/mapping.h"
+
+struct origin {
+    struct digest file; /* of its device, inode, size, mtime and ctime */
+    uint64_t offset;
+};
+
+/* Returns NULL, or why the bytes cannot be trusted to be the file's. `mapping` is set as well. */
+const char *origin_find(const void *bytes, size_t size, struct origin *origin,
+                        struct mapping *mapping);
+
+/* Makes sure that any later write to the file changes its origin. It may wait for the disk. */
+bool origin_arm(struct origin origin, const struct mapping *mapping);
+
+#endif

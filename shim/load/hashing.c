@@ -1,0 +1,85 @@
+#include "shim/load/hashing.h"
+
+#include <sched.h>
+
+#include "shim/base/clock.h"
+#include "shim/base/thread.h"
+
+#define SMALLEST_SHARED_JOB (2 * MIB)
+/* More would only wait for memory. */
+#define MOST_HELPERS 7
+#define HELPER_LINGER SECOND
+
+/* The helpers serve one job at a time. Other callers meanwhile do their own. */
+static struct {
+    pthread_mutex_t mutex;
+    pthread_cond_t posted, left;
+    struct hashing *job;
+    size_t helpers, working, most;
+} crew = {.mutex = PTHREAD_MUTEX_INITIALIZER, .left = PTHREAD_COND_INITIALIZER};
+
+static void work_on(struct hashing *job) {
+    for (size_t index = 0; (index = job->next++) < job->count;)
+        if (!digest_known(job->facts[index].digest))
+            job->facts[index] =
+                page_examine(job->bytes + index * job->page_size, job->page_size, job->seed);
+}
+
+static bool has_work(void) {
+    return crew.job && crew.job->next < crew.job->count;
+}
+
+static void *help(void *unused) {
+    pthread_mutex_lock(&crew.mutex);
+    while (has_work() || condition_wait(&crew.posted, &crew.mutex, clock_now() + HELPER_LINGER)) {
+        if (!has_work())
+            continue;
+        struct hashing *job = crew.job;
+        crew.working++;
+        pthread_mutex_unlock(&crew.mutex);
+        work_on(job);
+        pthread_mutex_lock(&crew.mutex);
+        if (--crew.working == 0)
+            pthread_cond_signal(&crew.left);
+    }
+    crew.helpers--;
+    pthread_mutex_unlock(&crew.mutex);
+    return unused;
+}
+
+static void size_crew(void) {
+    cpu_set_t allowed;
+    if (sched_getaffinity(0, sizeof allowed, &allowed) == 0)
+        crew.most = MIN((size_t)CPU_COUNT(&allowed) - 1, MOST_HELPERS);
+    condition_init(&crew.posted);
+}
+
+void hashing_begin(struct hashing *hashing) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    hashing->next = 0;
+    size_t unknown = 0;
+    for (size_t index = 0; index < hashing->count; index++)
+        unknown += !digest_known(hashing->facts[index].digest);
+    if (unknown * hashing->page_size < SMALLEST_SHARED_JOB)
+        return;
+    pthread_once(&once, size_crew);
+    pthread_mutex_lock(&crew.mutex);
+    if (!crew.job) {
+        crew.job = hashing;
+        while (crew.helpers < MIN(crew.most, unknown) &&
+               thread_start("weightpool-hash", help, NULL))
+            crew.helpers++;
+        pthread_cond_broadcast(&crew.posted);
+    }
+    pthread_mutex_unlock(&crew.mutex);
+}
+
+void hashing_end(struct hashing *hashing) {
+    work_on(hashing);
+    pthread_mutex_lock(&crew.mutex);
+    while (crew.job == hashing && crew.working)
+        pthread_cond_wait(&crew.left, &crew.mutex);
+    if (crew.job == hashing)
+        crew.job = NULL;
+    pthread_mutex_unlock(&crew.mutex);
+}

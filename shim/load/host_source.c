@@ -1,0 +1,58 @@
+#include "shim/load/host_source.h"
+
+#include <sched.h>
+
+#include "shim/sync/process.h"
+
+#define POLL_PATIENCE 100
+#define EAGER_POLLS 100
+
+bool source_stream_runs(CUstream stream) {
+    CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+    return driver.cuStreamIsCapturing(stream, &status) == CUDA_SUCCESS &&
+           status == CU_STREAM_CAPTURE_STATUS_NONE;
+}
+
+bool source_is_upload(struct host_copy copy) {
+    /* The plural form succeeds for memory that the driver does not know, and leaves zeros. */
+    unsigned type = 0, managed = 0;
+    void *on_host = NULL;
+    CUpointer_attribute attributes[] = {CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
+                                        CU_POINTER_ATTRIBUTE_IS_MANAGED,
+                                        CU_POINTER_ATTRIBUTE_HOST_POINTER};
+    /* Pinned memory can have a second address, which only the GPU can follow. */
+    return copy.from && source_stream_runs(copy.stream) &&
+           driver.cuPointerGetAttributes(LENGTH(attributes), attributes,
+                                         (void *[]){&type, &managed, &on_host},
+                                         (uintptr_t)copy.from) == CUDA_SUCCESS &&
+           (type == 0 || (type == CU_MEMORYTYPE_HOST && on_host == copy.from)) && !managed;
+}
+
+static CUresult poll_briefly(CUevent event) {
+    const int64_t deadline = clock_now() + POLL_PATIENCE;
+    for (int polls = 0;; polls++) {
+        bool late = clock_now() >= deadline;
+        CUresult result = driver.cuEventQuery(event);
+        if (result != CUDA_ERROR_NOT_READY || late)
+            return result;
+        if (polls < EAGER_POLLS)
+            sched_yield();
+        else
+            clock_sleep(1);
+    }
+}
+
+/* An event, because querying the legacy stream need not cover the streams that it waits for. */
+bool source_await_final(struct host_copy copy) {
+    CUstreamCaptureMode mode = core_relax_capture_mode();
+    CUevent event = NULL;
+    CUresult result = driver.cuEventCreate(&event, CU_EVENT_DISABLE_TIMING);
+    if (result == CUDA_SUCCESS) {
+        result = driver.cuEventRecord(event, copy.stream);
+        if (result == CUDA_SUCCESS)
+            result = copy.asynchronous ? poll_briefly(event) : driver.cuEventSynchronize(event);
+        driver.cuEventDestroy(event);
+    }
+    core_restore_capture_mode(mode);
+    return result == CUDA_SUCCESS;
+}

@@ -1,0 +1,96 @@
+#include "shim/load/match.h"
+
+#include "shim/base/descriptor.h"
+#include "shim/space/backing.h"
+#include "shim/space/page_buffer.h"
+
+CUresult match_missed(void) {
+    if (!settings.strict || settings.mode != MODE_READ || !core.loading)
+        return CUDA_SUCCESS;
+    core_report_trouble(&(struct failure){"the pool has no match for these weights"});
+    return CUDA_ERROR_NOT_PERMITTED;
+}
+
+static bool is_open(const struct page *page, const struct extent *held) {
+    return !page->extent || page->extent == held;
+}
+
+/* Any extent that replaces `held` has to account for the pages that matched it. */
+static struct find_request describe(const struct allocation *allocation, uint32_t index,
+                                    struct digest digest, struct digest *digests) {
+    const struct extent *held = allocation->pages[index].extent;
+    uint32_t first = index, end = index + 1;
+    while (first > cell_start(index) && is_open(&allocation->pages[first - 1], held))
+        first--;
+    while (end < cell_end(allocation, index) && is_open(&allocation->pages[end], held))
+        end++;
+    struct find_request request = {allocation_place(allocation, first, end), index, index + 1,
+                                   index};
+    for (uint32_t other = first; other < end; other++) {
+        const struct page *page = &allocation->pages[other];
+        digests[other - first] = page->state == PAGE_UPLOADED ? page->digest : (struct digest){0};
+        if (page->state == PAGE_UPLOADED) {
+            request.need_first = MIN(request.need_first, other);
+            request.need_end = MAX(request.need_end, other + 1);
+        }
+    }
+    digests[index - first] = digest;
+    return request;
+}
+
+static void report_import(CUresult result) {
+    struct failure failure;
+    fail(&failure, "cannot import memory from the keeper: %s", driver_error_name(result));
+    core_report_trouble(&failure);
+}
+
+/* Without a match, `found` has the pages that are best backed together with this one. */
+static struct extent *hold_match(const struct allocation *allocation, uint32_t index,
+                                 struct digest digest, struct found *found) {
+    struct digest digests[MAX_ITEMS];
+    struct find_request request = describe(allocation, index, digest, digests);
+    struct extent *extent = NULL;
+    descriptor_hold_forks();
+    CUresult result =
+        request_find(&request, digests, found) ? extent_import(found, &extent) : CUDA_SUCCESS;
+    descriptor_allow_forks();
+    if (result != CUDA_SUCCESS)
+        report_import(result);
+    if (extent && !extent_expect(extent, digests)) {
+        extent_destroy(extent);
+        return NULL;
+    }
+    return extent;
+}
+
+CUresult match_page(struct allocation *allocation, uint32_t index, struct page_facts facts,
+                    bool *matched) {
+    struct page *page = &allocation->pages[index];
+    struct extent *held = page->extent;
+    *matched = held && digest_equal(held->expected[index - held->first], facts.digest);
+    if (!*matched) {
+        struct found found;
+        struct extent *better = hold_match(allocation, index, facts.digest, &found);
+        if (!better) {
+            CUresult result = match_missed();
+            uint32_t first = held ? index : found.first, end = held ? index + 1 : found.end;
+            return result ? result : backing_realise(allocation, first, end, FOR_WEIGHTS);
+        }
+        if (held) {
+            better->matched = held->matched;
+            extent_remove(allocation, held);
+        }
+        held = better;
+        extent_install(allocation, held, true);
+        *matched = true;
+    }
+    allocation->device->skipped_bytes +=
+        page->assembly ? page->assembly->pieces.bytes : page_payload(allocation, index);
+    if (page->state == PAGE_BLANK)
+        allocation_apply(allocation, index, PAGE_GETS_UPLOAD);
+    allocation_learn(allocation, index, facts);
+    /* If mapping fails now, the next call that needs these pages tries again, and reports it. */
+    if (++held->matched < held->end - held->first || backing_attach(allocation, held))
+        core.unfinished = true;
+    return CUDA_SUCCESS;
+}

@@ -1,0 +1,16 @@
+/* Compares a deferred page's first contents with the pool's. */
+#ifndef WEIGHTPOOL_LOAD_MATCH_H
+#define WEIGHTPOOL_LOAD_MATCH_H
+
+#include "shim/space/extent.h"
+
+/* The page is absent, and blank or partial. If the pool has it, it becomes UPLOADED without a copy:
+ * by then this process holds the extent, so the bytes cannot go away. Otherwise it is backed, and
+ * the caller goes on as with any real page. */
+CUresult match_page(struct allocation *allocation, uint32_t index, struct page_facts facts,
+                    bool *matched);
+
+/* The error of a strict reader whose weights the pool does not have. CUDA_SUCCESS for others. */
+CUresult match_missed(void);
+
+#endif

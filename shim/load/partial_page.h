@@ -1,0 +1,28 @@
+/* Pages that arrive in pieces.
+ *
+ * One with only small gaps left counts as whole, but is completed as late as possible: the next
+ * tensor often starts in the last bytes of a page. */
+#ifndef WEIGHTPOOL_LOAD_PARTIAL_PAGE_H
+#define WEIGHTPOOL_LOAD_PARTIAL_PAGE_H
+
+#include "shim/rules/pieces.h"
+#include "shim/space/allocation.h"
+
+/* Whether this would be the first write to these bytes, of a page that is not complete. */
+bool arrival_is_first(const struct allocation *allocation, uint32_t index, struct piece piece);
+
+/* Records a first write. `bytes` is NULL for a fill. Sets *absorbed if the page was absent, so that
+ * the write must not reach the GPU. On failure nothing is recorded. */
+CUresult arrival_record(struct allocation *allocation, uint32_t index, struct piece piece,
+                        const char *bytes, bool *absorbed);
+
+/* Completes those of these pages that are whole. */
+CUresult arrival_complete(struct allocation *allocation, uint32_t first, uint32_t end);
+
+/* Completes whole pages everywhere, and makes real what is partly written or partly matched. */
+CUresult arrival_flush(void);
+
+/* Frees the buffers of real pages, once no more pieces are expected. */
+void arrival_rest(void);
+
+#endif

@@ -1,0 +1,79 @@
+#include "shim/member/first_use.h"
+
+#include "shim/base/descriptor.h"
+#include "shim/calls/calls.h"
+#include "shim/client/requests.h"
+#include "shim/member/heartbeat.h"
+#include "shim/space/allocation.h"
+#include "shim/space/peer_access.h"
+
+CUresult admission_refuse(const struct failure *failure) {
+    core_report_trouble(failure);
+    return settings.strict ? CUDA_ERROR_NOT_PERMITTED : MEMORY_NOT_OURS;
+}
+
+bool admission_is_supported(struct device *device) {
+    if (device->support == SUPPORT_UNKNOWN) {
+        core_lock();
+        struct failure *failure = &device->unsupported;
+        if (device->support == SUPPORT_UNKNOWN) {
+            bool works = vmm_init(&device->vmm, device->ordinal, failure) &&
+                         arena_prepare(device->vmm.granularity, failure) &&
+                         vmm_probe(&device->vmm, arena.base, failure);
+            if (works || !descriptors_are_scarce())
+                device->support = works ? SUPPORT_PRESENT : SUPPORT_ABSENT;
+            peers_update();
+        }
+        core_unlock();
+    }
+    return device->support == SUPPORT_PRESENT;
+}
+
+static bool elect(struct device *device, size_t size, struct failure *failure) {
+    bool succeeded = true;
+    pthread_mutex_lock(&device->first_allocation);
+    if (!device->elected) {
+        succeeded = election_run(&device->election, size, failure);
+        device->elected = succeeded || !settings.strict;
+        /* So that the locks are given up even if the allocation fails. */
+        core_lock_for_reading();
+        activity_change(&core.activity, clock_now());
+        core_unlock_for_reading();
+    }
+    pthread_mutex_unlock(&device->first_allocation);
+    return succeeded;
+}
+
+CUresult admission_prepare(struct device *device, size_t size) {
+    struct failure failure;
+    const bool joined = heartbeat_join(true, &failure);
+    if (!core.sharing) {
+        failure = core_trouble();
+        return admission_refuse(&failure);
+    }
+    if (!joined)
+        return admission_refuse(&failure);
+    if (!admission_is_supported(device))
+        return admission_refuse(&device->unsupported);
+
+    /* Memory is ours even without a keeper, so that it can be shared when one comes. A reader waits
+     * for one, as it does for the commit. */
+    const bool first = !device->elected;
+    if (!heartbeat_need_keeper(&failure) && (settings.mode != MODE_READ || !first) &&
+        (settings.strict || (first && !client_keeper())) &&
+        admission_refuse(&failure) != MEMORY_NOT_OURS)
+        return CUDA_ERROR_NOT_PERMITTED;
+    if (first && !elect(device, size, &failure) && admission_refuse(&failure) != MEMORY_NOT_OURS)
+        return CUDA_ERROR_NOT_PERMITTED;
+    return CUDA_SUCCESS;
+}
+
+void admission_stand_by(struct device *device, size_t size, bool can_match) {
+    if (!settings.failover[0] || settings.mode == MODE_TRACE ||
+        election_claim_active(&device->election))
+        return;
+    core_lock_for_reading();
+    const uint64_t known = can_match ? allocation_predicted_count(device, size) : UINT64_MAX;
+    core_unlock_for_reading();
+    election_stand_by(&device->election, size, known);
+}

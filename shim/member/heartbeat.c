@@ -1,0 +1,232 @@
+#include "shim/member/heartbeat.h"
+
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "shim/base/descriptor.h"
+#include "shim/base/thread.h"
+#include "shim/client/requests.h"
+#include "shim/settle/background.h"
+#include "shim/space/usage.h"
+#include "shim/sync/process.h"
+
+#define BEAT 200
+#define SHORTEST_RECONNECT (SECOND / 2)
+#define LONGEST_RECONNECT (4 * SECOND)
+/* One accident is often noticed in several ways. */
+#define ONE_ACCIDENT (5 * SECOND)
+
+static pthread_mutex_t joining = PTHREAD_MUTEX_INITIALIZER;
+static _Atomic bool joined, needs_keeper;
+static struct ledger_seat seat;
+static int64_t reseated_at;
+static _Atomic uint64_t known_keeper;
+
+static enum process_state state_of(const struct tally *total, bool in_trouble) {
+    if (election_parked)
+        return PROCESS_STANDBY;
+    if (election_waiting)
+        return PROCESS_WAITING;
+    if (total->shared_bytes && !core.loading)
+        return PROCESS_READY;
+    if (in_trouble && !total->shared_bytes)
+        return PROCESS_PRIVATE;
+    if (core.loading && needs_keeper)
+        return PROCESS_LOADING;
+    return core.activity.last_change || core.activity.foreign_time ? PROCESS_PRIVATE
+                                                                   : PROCESS_STARTING;
+}
+
+static void describe_gpu(struct device *device, const struct directory *directory,
+                         struct ledger_gpu *row) {
+    const struct tally *tally = tally_of(device);
+    *row = (struct ledger_gpu){.id = device->id,
+                               .ordinal = (uint64_t)device->ordinal,
+                               .shared_bytes = tally->shared_bytes,
+                               .private_bytes = tally->private_bytes,
+                               .deferred_bytes = tally->deferred_bytes,
+                               .mappings = tally->mappings,
+                               .uploaded_bytes = device->uploaded_bytes,
+                               .skipped_bytes = device->skipped_bytes};
+    for (int reason = 0; reason < REASON_COUNT; reason++)
+        row->unshared[reason] = tally->unshared[reason] + device->foreign[reason];
+    election_describe(&device->election, directory, row);
+}
+
+static void describe(struct ledger_row *row, const struct directory *directory) {
+    memset(row, 0, sizeof *row);
+    row->pid = getpid();
+    row->model = client_model()->key;
+    snprintf(row->label, sizeof row->label, "%s", client_model()->label);
+    snprintf(row->command, sizeof row->command, "%s", client_command_line());
+
+    /* Before the figures, so that they are at least as new as the commit that this reports. */
+    row->commits_done = client_is_connected() ? commit_requests.done : UINT64_MAX;
+    row->commit_failed = commit_requests.failed;
+
+    core_lock_for_reading();
+    /* One long copy is no stall. */
+    core.progress += core.uploads_in_flight > 0;
+    row->progress = core.progress;
+    row->settles = core.settles;
+    row->detaches = core.detaches;
+    row->trials = core.trials;
+    for (struct device *device = devices; device && row->gpu_count < LEDGER_GPUS;
+         device = device->next)
+        describe_gpu(device, directory, &row->gpus[row->gpu_count++]);
+    const struct tally total = tally_total();
+    snprintf(row->trouble, sizeof row->trouble, "%s", core_trouble().text);
+    row->state = state_of(&total, row->trouble[0]);
+    core_unlock_for_reading();
+}
+
+static void report_accident(const char *what) {
+    static int64_t last;
+    /* That passes, and is reported if it costs any sharing. */
+    if (descriptors_are_scarce())
+        return;
+    if (!last || clock_now() - last > ONE_ACCIDENT)
+        log_warn("%s; no weights depend on it", what);
+    last = clock_now();
+}
+
+static void publish(const struct directory *directory) {
+    struct ledger_row row;
+    struct failure failure;
+    describe(&row, directory);
+    enum ledger_outcome outcome = LEDGER_FAILED;
+    if (lock_is_current(&seat.lock, directory)) {
+        outcome = ledger_write(&seat, directory, &row, &failure);
+    } else if (ledger_claim(&seat, directory, &failure) &&
+               ledger_write(&seat, directory, &row, &failure) != LEDGER_FAILED) {
+        outcome = LEDGER_REPAIRED;
+        reseated_at = clock_now();
+    }
+    if (outcome == LEDGER_REPAIRED)
+        fail(&failure, "the ledger in %s was deleted or damaged, and is written anew",
+             directory->path);
+    if (outcome != LEDGER_WRITTEN)
+        report_accident(failure.text);
+}
+
+static void keep_row(void) {
+    struct directory directory;
+    struct failure failure, explained;
+    if (directory_open(&directory, settings.directory, true, &failure)) {
+        publish(&directory);
+        directory_close(&directory);
+    } else {
+        fail(&explained, "cannot write the ledger: %.400s", failure.text);
+        report_accident(explained.text);
+    }
+}
+
+static void reconnect(void) {
+    static int64_t next_try, interval = SHORTEST_RECONNECT;
+    struct failure failure;
+    if (clock_now() < next_try)
+        return;
+    if (client_connect(true, &failure)) {
+        core_note_trouble(NULL);
+        interval = SHORTEST_RECONNECT;
+    } else {
+        core_note_trouble(&failure);
+        interval = MIN(interval + interval / 4, LONGEST_RECONNECT);
+    }
+    next_try = clock_now() + interval;
+}
+
+/* Requests from before the first answer of a keeper were not meant for this process. */
+static bool ping(void) {
+    static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+    static uint64_t counted_by;
+    uint64_t requests = 0;
+    pthread_mutex_lock(&mutex);
+    const bool answered = request_ping(core.absent_pages > 0, &requests);
+    if (answered && counted_by != client_keeper()) {
+        counted_by = client_keeper();
+        commit_requests.wanted = 0;
+        commit_requests.done = requests;
+        commit_requests.failed = 0;
+    }
+    if (answered)
+        commit_requests.wanted = requests;
+    pthread_mutex_unlock(&mutex);
+    return answered;
+}
+
+static void keep_keeper(void) {
+    static bool mourned;
+    const bool needed = needs_keeper;
+    const bool answered = ping();
+    if (!needed)
+        return;
+    const uint64_t keeper = client_keeper(), known = known_keeper;
+    if (known && !mourned && (!answered || keeper != known)) {
+        struct failure loss = client_last_loss();
+        /* A keeper can go with its directory, and that has been reported. */
+        log_line(reseated_at && clock_now() - reseated_at < ONE_ACCIDENT ? LOG_DEBUG : LOG_WARN,
+                 "%s; shared memory stays valid, and is committed again when a keeper is back",
+                 loss.text[0] ? loss.text : "the keeper was replaced");
+        mourned = true;
+    }
+    if (!answered) {
+        reconnect();
+        return;
+    }
+    if (mourned || keeper != known)
+        settler_meet_keeper();
+    known_keeper = keeper;
+    mourned = false;
+    request_flush_releases();
+}
+
+static void *beat(void *unused) {
+    for (; !core.exiting; clock_sleep(BEAT)) {
+        keep_row();
+        keep_keeper();
+    }
+    return unused;
+}
+
+static bool start_threads(struct failure *failure) {
+    static bool has_settler;
+    has_settler = has_settler || settler_start();
+    return (has_settler && thread_start("weightpool-beat", beat, NULL)) ||
+           fail(failure, "cannot start a thread");
+}
+
+bool heartbeat_join(bool create, struct failure *failure) {
+    if (joined)
+        return true;
+    pthread_mutex_lock(&joining);
+    struct directory directory;
+    if (!joined && directory_open(&directory, settings.directory, create, failure)) {
+        if (ledger_claim(&seat, &directory, failure)) {
+            publish(&directory);
+            joined = start_threads(failure);
+        }
+        if (!joined)
+            lock_release(&seat.lock);
+        directory_close(&directory);
+    }
+    pthread_mutex_unlock(&joining);
+    return joined;
+}
+
+bool heartbeat_need_keeper(struct failure *failure) {
+    /* After the first try it is the thread's job, or a keeper that hangs would hold up every call.
+     */
+    if (needs_keeper) {
+        *failure = core_trouble();
+        if (!failure->text[0])
+            *failure = client_last_loss();
+        return client_is_connected();
+    }
+    bool connected = client_connect(true, failure);
+    if (connected && ping())
+        known_keeper = client_keeper();
+    needs_keeper = true;
+    return connected;
+}

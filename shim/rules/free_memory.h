@@ -1,0 +1,22 @@
+/* The rule for free memory, as a plain function. */
+#ifndef WEIGHTPOOL_RULES_FREE_MEMORY_H
+#define WEIGHTPOOL_RULES_FREE_MEMORY_H
+
+#include "shim/base/common.h"
+
+/* Bytes, on one GPU. */
+struct free_memory_facts {
+    uint64_t free, total; /* as the driver says */
+    uint64_t idle;        /* in the pool, and evictable */
+    uint64_t own_model; /* in the pool, used by this model's other processes and not by this one */
+    bool starting;
+    uint64_t unbacked; /* allocated here, with nothing behind it yet */
+    uint64_t uploaded;
+    uint64_t weights;     /* allocated here, and taken for weights */
+    uint64_t headroom;    /* under the memory limit, or UINT64_MAX */
+    uint64_t model_files; /* that the command line names */
+};
+
+uint64_t free_memory_report(struct free_memory_facts facts);
+
+#endif

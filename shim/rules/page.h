@@ -1,0 +1,70 @@
+/* The life of a page.
+ *
+ *             piece            digested
+ *   BLANK ----------> PARTIAL ----------.
+ *     |  upload                          v
+ *     '-------------> ARRIVING ------> UPLOADED       the only state that can be shared
+ *                                        ^
+ *   any ---claim----> CLAIMED -----------'
+ *   any ---write----> MUTABLE                         also a second piece or upload
+ *
+ * Where its bytes are is a separate matter, which its extent decides. */
+#ifndef WEIGHTPOOL_RULES_PAGE_H
+#define WEIGHTPOOL_RULES_PAGE_H
+
+#include "shim/base/digest.h"
+#include "shim/rules/reason.h"
+
+enum page_state {
+    PAGE_BLANK,    /* the host has not written it */
+    PAGE_PARTIAL,  /* some of it has arrived */
+    PAGE_ARRIVING, /* all of it is being copied and digested */
+    PAGE_CLAIMED,  /* taken for weights, and the next settle will read it back for a digest */
+    PAGE_UPLOADED, /* its digest is known */
+    PAGE_MUTABLE,  /* always backed, private and writable, so writes to it need no lock */
+    PAGE_STATE_COUNT
+};
+
+enum page_event {
+    PAGE_GETS_PIECE,
+    PAGE_GETS_UPLOAD,
+    PAGE_GETS_DIGEST,
+    PAGE_GETS_CLAIM,
+    PAGE_GETS_WRITE,
+    PAGE_EVENT_COUNT
+};
+
+struct page {
+    struct digest digest;
+    struct extent *extent;     /* NULL while nothing backs it and no extent is held for it */
+    struct assembly *assembly; /* while PARTIAL */
+    struct trial *trials;      /* launches that pointed into it */
+    /* The pages of the uploads that touched it. */
+    uint32_t upload_first, upload_end;
+    uint32_t round; /* in which it became weights; its bytes may be queued until the next */
+    _Atomic uint8_t state;
+    uint8_t reason; /* why it is private, once UPLOADED or MUTABLE */
+    bool constant;
+    bool was_shared;
+    bool excluded;
+    /* Its contents came by bulk copies, so it may be rewritten weights, unlike a cache. */
+    _Atomic bool copied;
+};
+
+/* What a look at a whole page's bytes tells. */
+struct page_facts {
+    struct digest digest;
+    bool constant;
+};
+
+enum page_state page_after(enum page_state state, enum page_event event);
+
+/* Whether the guard has to watch kernels that can reach it. */
+bool page_holds_weights(const struct page *page);
+
+/* Why it is not shared, given that it is backed and private. */
+enum reason page_reason(const struct page *page);
+
+struct page_facts page_examine(const void *bytes, size_t size, uint64_t seed);
+
+#endif

@@ -1,0 +1,91 @@
+#include "shim/rules/pieces.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static uint32_t end_of(const struct piece *piece) {
+    return piece->offset + piece->size;
+}
+
+/* From the back, since uploads mostly go forwards. */
+static uint32_t count_ending_by(const struct pieces *pieces, uint32_t offset) {
+    uint32_t count = pieces->count;
+    while (count > 0 && end_of(&pieces->items[count - 1]) > offset)
+        count--;
+    return count;
+}
+
+bool pieces_overlap(const struct pieces *pieces, uint32_t offset, uint32_t size) {
+    uint32_t next = count_ending_by(pieces, offset);
+    return next < pieces->count && pieces->items[next].offset < offset + size;
+}
+
+static bool can_join(const struct piece *left, const struct piece *right) {
+    return !left->is_fill && !right->is_fill && end_of(left) == right->offset;
+}
+
+static bool insert(struct pieces *pieces, uint32_t index, struct piece piece) {
+    if (pieces->count == MOST_PIECES)
+        return false;
+    if (pieces->count == pieces->capacity) {
+        uint32_t capacity = MAX(4, 2 * pieces->capacity);
+        struct piece *grown = realloc(pieces->items, capacity * sizeof *grown);
+        if (!grown)
+            return false;
+        pieces->items = grown;
+        pieces->capacity = capacity;
+    }
+    struct piece *place = pieces->items + index;
+    memmove(place + 1, place, (pieces->count++ - index) * sizeof *place);
+    *place = piece;
+    return true;
+}
+
+bool pieces_add(struct pieces *pieces, struct piece piece) {
+    uint32_t index = count_ending_by(pieces, piece.offset);
+    if (index > 0 && can_join(&pieces->items[index - 1], &piece))
+        pieces->items[--index].size += piece.size;
+    else if (!insert(pieces, index, piece))
+        return false;
+    struct piece *added = pieces->items + index;
+    if (index + 1 < pieces->count && can_join(added, added + 1)) {
+        added->size += added[1].size;
+        memmove(added + 1, added + 2, (--pieces->count - index - 1) * sizeof *added);
+    }
+    pieces->bytes += piece.size;
+    return true;
+}
+
+bool pieces_are_whole(const struct pieces *pieces, uint32_t size) {
+    uint32_t reached = 0;
+    for (uint32_t i = 0; i < pieces->count; i++) {
+        if (pieces->items[i].offset - reached >= SMALLEST_HOLE)
+            return false;
+        reached = end_of(&pieces->items[i]);
+    }
+    return pieces->count > 0 && size - reached < SMALLEST_HOLE;
+}
+
+void piece_render(const struct piece *piece, char *out) {
+    char pattern[sizeof piece->pattern];
+    memcpy(pattern, &piece->pattern, sizeof pattern);
+    for (uint32_t i = 0; i < piece->size; i++)
+        out[i] = pattern[(piece->offset + i) % sizeof pattern];
+}
+
+void pieces_complete(const struct pieces *pieces, char *page, uint32_t size) {
+    uint32_t reached = 0;
+    for (uint32_t i = 0; i < pieces->count; i++) {
+        const struct piece *piece = &pieces->items[i];
+        memset(page + reached, 0, piece->offset - reached);
+        if (piece->is_fill)
+            piece_render(piece, page + piece->offset);
+        reached = end_of(piece);
+    }
+    memset(page + reached, 0, size - reached);
+}
+
+void pieces_finish(struct pieces *pieces) {
+    free(pieces->items);
+    *pieces = (struct pieces){0};
+}

@@ -1,0 +1,42 @@
+/* The parts of one page that have been written so far. */
+#ifndef WEIGHTPOOL_RULES_PIECES_H
+#define WEIGHTPOOL_RULES_PIECES_H
+
+#include "shim/base/common.h"
+
+/* Allocators leave smaller gaps than this between tensors. */
+#define SMALLEST_HOLE (4 * KIB)
+/* A larger fill is a cache being cleared. A smaller one is padding, and counts as an upload. */
+#define SMALLEST_BULK_FILL (64 * KIB)
+#define MOST_PIECES 1024
+
+struct piece {
+    uint32_t offset, size;
+    bool is_fill;
+    uint32_t pattern; /* of a fill: the four bytes at every offset that is a multiple of four */
+};
+
+/* Sorted and disjoint. All zero means none. */
+struct pieces {
+    struct piece *items;
+    uint32_t count, capacity;
+    uint32_t bytes;
+};
+
+bool pieces_overlap(const struct pieces *pieces, uint32_t offset, uint32_t size);
+
+/* The piece must not overlap. Fails without memory, or beyond MOST_PIECES. */
+bool pieces_add(struct pieces *pieces, struct piece piece);
+
+/* Whether the first `size` bytes have only gaps under SMALLEST_HOLE. */
+bool pieces_are_whole(const struct pieces *pieces, uint32_t size);
+
+/* Writes the fills and zeroes the gaps, in a page that holds the other pieces' bytes already. */
+void pieces_complete(const struct pieces *pieces, char *page, uint32_t size);
+
+/* Writes the piece->size bytes of a fill. */
+void piece_render(const struct piece *piece, char *out);
+
+void pieces_finish(struct pieces *pieces);
+
+#endif

@@ -1,0 +1,54 @@
+/* When to settle, and when to call a load finished. No engine says when it has loaded, so both are
+ * read from the times of its calls. */
+#ifndef WEIGHTPOOL_RULES_SCHEDULE_H
+#define WEIGHTPOOL_RULES_SCHEDULE_H
+
+#include "shim/base/clock.h"
+#include "shim/base/common.h"
+
+#define QUIET_TIME SECOND
+/* Less than this is an input, not a model. */
+#define SMALLEST_BURST (32 * MIB)
+
+struct activity {
+    int64_t last_change; /* of the amount uploaded or allocated */
+    int64_t first_trial; /* that no settle has judged, or 0 */
+    /* Bytes lately freed soon after their upload. Uploading as much again is no progress: a server
+     * that allocates for each request would otherwise never be quiet. */
+    uint64_t churn;
+    int64_t churn_time;
+    uint64_t most_allocated;
+    /* The same for memory that the driver allocated, and when that last grew. */
+    uint64_t most_foreign;
+    int64_t foreign_time;
+    bool uploaded; /* since the last allocation that expects weights */
+    bool wants_finish;
+};
+
+/* What the memory looks like at a quiet moment. */
+struct outlook {
+    bool has_news;    /* something that was uploaded a while ago has not been settled */
+    bool launched;    /* since the last upload */
+    bool unwritten;   /* there is room for more weights */
+    bool half_loaded; /* and it is in an allocation that has had some */
+};
+
+enum due {
+    DUE_NOTHING,
+    DUE_SETTLE,
+    DUE_FINISH, /* settle, back what is deferred, and declare the model ready */
+};
+
+void activity_upload(struct activity *activity, uint64_t bytes, int64_t now);
+void activity_allocate(struct activity *activity, uint64_t total, bool deferred, bool loading,
+                       int64_t now);
+void activity_grow_elsewhere(struct activity *activity, uint64_t total, int64_t now);
+/* `bytes` were uploaded into the allocation, the last of them at `uploaded_at`. */
+void activity_free(struct activity *activity, uint64_t bytes, int64_t uploaded_at, int64_t now);
+void activity_trial(struct activity *activity, int64_t now);
+/* What is shared has changed in some other way. */
+void activity_change(struct activity *activity, int64_t now);
+
+enum due schedule_due(const struct activity *activity, struct outlook outlook, int64_t now);
+
+#endif

@@ -1,0 +1,151 @@
+#include "shim/settle/background.h"
+
+#include <stdlib.h>
+
+#include "shim/base/thread.h"
+#include "shim/calls/calls.h"
+#include "shim/client/client.h"
+#include "shim/guard/kernel.h"
+#include "shim/settle/settle.h"
+#include "shim/settle/summary.h"
+#include "shim/space/release.h"
+
+#define TICK 100
+#define SHORTEST_RETRY SECOND
+#define LONGEST_RETRY (32 * SECOND)
+/* A context that has faulted fails for good. */
+#define MOST_FAILURES 3
+/* Waiters give up after 10 s without progress. Newcomers should not have to find that out each. */
+#define LONGEST_BUSY (10 * SECOND)
+#define SILENCE_BEFORE_VERDICT (3 * SECOND)
+
+struct commit_requests commit_requests;
+
+static _Atomic bool new_keeper;
+static int64_t retry_at, retry_interval = SHORTEST_RETRY;
+
+static uint64_t blank_bytes(const struct allocation *allocation) {
+    uint32_t pages = 0;
+    for (uint32_t index = 0; index < allocation->page_count; index++)
+        pages += allocation->pages[index].state == PAGE_BLANK;
+    return pages_bytes(pages);
+}
+
+static struct outlook survey(int64_t now, bool *stalled, bool *retired) {
+    struct outlook outlook = {.launched = core.launched};
+    uint64_t blank = 0;
+    for (const struct allocation *next = arena.allocations; next; next = next->next) {
+        outlook.has_news |= settle_is_wanted(next, now);
+        *stalled |= next->stalled;
+        *retired |= next->life == ALLOCATION_RETIRED;
+        if (core.activity.wants_finish && !outlook.launched && next->life == ALLOCATION_LIVE &&
+            now - core.activity.last_change >= QUIET_TIME) {
+            uint64_t bytes = blank_bytes(next);
+            outlook.half_loaded |= next->uploaded_bytes && bytes >= SMALLEST_BURST;
+            blank += bytes;
+        }
+    }
+    outlook.unwritten = blank >= SMALLEST_BURST;
+    return outlook;
+}
+
+static void start_over(void) {
+    for (struct allocation *next = arena.allocations; next; next = next->next)
+        next->has_news = true;
+    core.activity.wants_finish = true;
+    retry_interval = SHORTEST_RETRY;
+    kernel_publish_proofs();
+}
+
+/* Returns whether a settle is due. */
+static bool plan(enum settle_kind *kind, bool *retired) {
+    const int64_t now = clock_now();
+    if (atomic_exchange(&new_keeper, false))
+        start_over();
+    bool stalled = false;
+    enum due due = schedule_due(&core.activity, survey(now, &stalled, retired), now);
+    if (core.uploads_in_flight)
+        return false;
+    if (due != DUE_NOTHING) {
+        *kind = due == DUE_FINISH ? SETTLE_FINISH : SETTLE_QUIET;
+        retry_at = now + retry_interval;
+        return true;
+    }
+    if (!core.activity.wants_finish &&
+        now - MAX(core.activity.last_change, core.activity.foreign_time) >= SILENCE_BEFORE_VERDICT)
+        announce_nothing_shared();
+    if (!stalled)
+        retry_interval = SHORTEST_RETRY;
+    if (!stalled || now < retry_at || core.activity.wants_finish || !client_is_connected())
+        return false;
+    *kind = SETTLE_RETRY;
+    retry_interval = MIN(retry_interval + retry_interval / 4, LONGEST_RETRY);
+    retry_at = now + retry_interval;
+    return true;
+}
+
+static void give_up(CUresult result) {
+    struct failure failure;
+    fail(&failure, "cannot examine the weights: %s", driver_error_name(result));
+    if (memory_check_fault(result) == CUDA_ERROR_ILLEGAL_ADDRESS)
+        core_note_trouble(&failure);
+    else
+        core_report_trouble(&failure);
+    core_lock_for_reading();
+    core.activity.wants_finish = false;
+    core.activity.first_trial = 0;
+    settle_give_up();
+    core_unlock_for_reading();
+}
+
+static void serve_commit_request(void) {
+    const uint64_t wanted = commit_requests.wanted;
+    if (wanted <= commit_requests.done)
+        return;
+    if (settle_commit() != CUDA_SUCCESS)
+        commit_requests.failed = wanted;
+    commit_requests.done = wanted;
+}
+
+static void *run(void *unused) {
+    int64_t rest_until = 0, busy_since = 0;
+    for (int failures = 0; !core.exiting; clock_sleep(TICK)) {
+        serve_commit_request();
+        enum settle_kind kind = SETTLE_QUIET;
+        bool retired = false;
+        core_lock_for_reading();
+        bool due = plan(&kind, &retired) && clock_now() >= rest_until;
+        core_unlock_for_reading();
+        if (retired && !core.exiting) {
+            core_lock();
+            release_reap();
+            core_unlock();
+        }
+        if (!due)
+            continue;
+        CUresult result = settle(kind);
+        busy_since = result != RESULT_BUSY ? 0 : busy_since ? busy_since : clock_now();
+        if (busy_since && clock_now() - busy_since >= LONGEST_BUSY)
+            settle_give_up();
+        failures = result == CUDA_SUCCESS || result == RESULT_BUSY ? 0 : failures + 1;
+        if (failures >= MOST_FAILURES && !core.exiting) {
+            give_up(result);
+            rest_until = clock_now() + LONGEST_RETRY;
+        }
+    }
+    return unused;
+}
+
+/* The driver's own exit handlers were registered earlier, so they run after this one. */
+static void stop_at_exit(void) {
+    if (memory_active)
+        settle_stop();
+}
+
+bool settler_start(void) {
+    return atexit(stop_at_exit) == 0 && thread_start("weightpool", run, NULL);
+}
+
+void settler_meet_keeper(void) {
+    new_keeper = true;
+}

@@ -1,0 +1,18 @@
+/* The thread that settles when it is due, so that the program's own threads do not wait for it. */
+#ifndef WEIGHTPOOL_SETTLE_BACKGROUND_H
+#define WEIGHTPOOL_SETTLE_BACKGROUND_H
+
+#include <stdatomic.h>
+
+#include "shim/base/common.h"
+
+/* The keeper numbers the requests of `weightpool commit`. */
+extern struct commit_requests { _Atomic uint64_t wanted, done, failed; } commit_requests;
+
+/* Neither needs the lock. */
+bool settler_start(void);
+
+/* A keeper that is new has none of our extents or proofs. */
+void settler_meet_keeper(void);
+
+#endif

@@ -1,0 +1,30 @@
+/* A settle looks at what has been uploaded, judges the guard's trials, and shares. */
+#ifndef WEIGHTPOOL_SETTLE_SETTLE_H
+#define WEIGHTPOOL_SETTLE_SETTLE_H
+
+#include "shim/space/allocation.h"
+
+enum settle_kind {
+    SETTLE_QUIET,     /* uploads have paused */
+    SETTLE_FINISH,    /* they seem to be over: the model is then ready */
+    SETTLE_RETRY,     /* what was in the way of an earlier one may have passed */
+    SETTLE_ON_DEMAND, /* the program needs the memory, or a true figure of it */
+    SETTLE_COMMIT,    /* it or the operator asked: rewritten pages too, and the model is ready */
+};
+
+/* Called without the lock. One runs at a time, and others wait for it. */
+CUresult settle(enum settle_kind kind);
+
+/* SETTLE_COMMIT, tried for a few seconds while the GPU is busy. */
+CUresult settle_commit(void);
+
+/* Whether a quiet settle would have work in it. */
+bool settle_is_wanted(const struct allocation *allocation, int64_t now);
+
+/* Lets other processes stop waiting, although the load has not been shared. Needs no lock. */
+void settle_give_up(void);
+
+/* At exit: waits for the running one to stop, and lets no other begin. */
+void settle_stop(void);
+
+#endif

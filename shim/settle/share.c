@@ -1,0 +1,254 @@
+#include "shim/settle/share.h"
+
+#include <unistd.h>
+
+#include "shim/base/descriptor.h"
+#include "shim/space/readback.h"
+#include "shim/space/remap.h"
+#include "shim/space/usage.h"
+#include "shim/sync/drain.h"
+
+/* Pages that are to become one extent. */
+struct run {
+    struct allocation *allocation;
+    uint32_t first, end;
+    const struct digest *digests;
+    bool in_pool;
+};
+
+static struct extent *extent_of(struct run run) {
+    return run.allocation->pages[run.first].extent;
+}
+
+static void leave_private(struct run run, enum reason reason) {
+    for (uint32_t index = run.first; index < run.end; index++)
+        run.allocation->pages[index].reason = reason;
+    run.allocation->left_over = true;
+    run.allocation->stalled |= reason != REASON_SMALL && reason != REASON_NO_MATCH;
+    core.changes++;
+}
+
+static enum reason report_error(const char *action, CUresult result) {
+    if (result == CUDA_ERROR_OUT_OF_MEMORY)
+        return REASON_NO_ROOM;
+    struct failure failure;
+    fail(&failure, "cannot %s: %s", action, driver_error_name(result));
+    core_report_trouble(&failure);
+    return REASON_DRIVER_ERROR;
+}
+
+static bool needs_copy(struct run run) {
+    const struct extent *extent = extent_of(run);
+    return extent->first != run.first || extent->end != run.end ||
+           (!run.in_pool && (extent->state == EXTENT_SHARED || !extent_can_be_exported(extent)));
+}
+
+static CUresult unseal(struct run run) {
+    if (extent_of(run)->state != EXTENT_SEALED)
+        return CUDA_SUCCESS;
+    CUresult result = drain_begin();
+    if (result == CUDA_SUCCESS) {
+        remap_unseal(run.allocation, extent_of(run));
+        drain_end();
+    }
+    return result;
+}
+
+static CUresult abandon(struct run run, enum reason reason) {
+    leave_private(run, reason);
+    return unseal(run);
+}
+
+/* Something wrote between the look and the seal. The other pages get another turn. */
+static CUresult cancel(struct run run, const struct page_facts *facts) {
+    CUresult result = unseal(run);
+    if (extent_of(run)->state != EXTENT_PRIVATE) {
+        leave_private(run, REASON_KERNEL_WROTE);
+        return result;
+    }
+    for (uint32_t i = 0; i < run.end - run.first; i++)
+        if (!digest_equal(facts[i].digest, run.digests[i]))
+            allocation_give_up(run.allocation, run.first + i, REASON_KERNEL_WROTE);
+    run.allocation->has_news = core.activity.wants_finish = true;
+    return result;
+}
+
+static CUresult adopt(struct run run, struct extent *held) {
+    struct exchange exchange = remap_prepare_attach(run.allocation, held);
+    CUresult drained = drain_begin(), remapped = CUDA_SUCCESS;
+    if (drained == CUDA_SUCCESS) {
+        remapped = remap_apply(&exchange);
+        drain_end();
+    }
+    remap_finish(&exchange);
+    return remapped ? abandon(run, report_error("map the pool's memory", remapped)) : drained;
+}
+
+static CUresult publish(struct run run) {
+    struct extent *extent = extent_of(run), *held = NULL;
+    const struct offer_request request = {allocation_place(run.allocation, run.first, run.end),
+                                          run.allocation->serial};
+    struct found found = {0};
+    int descriptor = -1;
+    descriptor_hold_forks();
+    const bool offered = extent->state == EXTENT_SEALED && settings.mode != MODE_READ;
+    CUresult exported = offered ? vmm_export(extent->handle, &descriptor) : CUDA_SUCCESS;
+    enum offer_outcome outcome =
+        request_offer(&request, run.digests, exported ? -1 : descriptor, &found);
+    if (offered && exported == CUDA_SUCCESS)
+        close(descriptor);
+    CUresult imported = outcome == OFFER_DUPLICATE ? extent_import(&found, &held) : CUDA_SUCCESS;
+    descriptor_allow_forks();
+
+    if (held)
+        return adopt(run, held);
+    if (outcome == OFFER_DUPLICATE)
+        return abandon(run, report_error("import memory from the keeper", imported));
+    if (outcome == OFFER_DECLINED && exported != CUDA_SUCCESS)
+        return abandon(run, report_error("export memory for the keeper", exported));
+    if (outcome == OFFER_DECLINED) {
+        if (offered && client_is_connected())
+            core_report_trouble(&(struct failure){"the keeper is out of memory or descriptors"});
+        return abandon(run, REASON_NO_KEEPER);
+    }
+    extent->reference = found.reference;
+    extent_note_shared(run.allocation, extent, "commit");
+    if (outcome == OFFER_LOST)
+        leave_private(run, REASON_NO_KEEPER);
+    return CUDA_SUCCESS;
+}
+
+/* Makes the run one read-only extent. Returns how the drain went, and the rest in *sealed. */
+static CUresult seal(struct run run, bool copy, CUresult *sealed) {
+    struct exchange exchange = {0};
+    *sealed =
+        copy ? remap_prepare_copy(&exchange, run.allocation, run.first, run.end) : CUDA_SUCCESS;
+    CUresult drained = CUDA_SUCCESS;
+    if (*sealed == CUDA_SUCCESS && (drained = drain_begin()) == CUDA_SUCCESS) {
+        *sealed = copy ? remap_apply(&exchange) : CUDA_SUCCESS;
+        if (*sealed == CUDA_SUCCESS)
+            *sealed = remap_seal(run.allocation, extent_of(run));
+        drain_end();
+    }
+    remap_finish(&exchange);
+    return drained;
+}
+
+static CUresult share_run(struct run run) {
+    const struct page *pages = run.allocation->pages;
+    const bool copy = needs_copy(run);
+    const size_t replaced = pages_bytes(pages[run.end - 1].extent->end - extent_of(run)->first);
+    const struct device *device = run.allocation->device;
+    /* What lies beside the weights is private memory, and exists twice for a moment. */
+    if (copy &&
+        (replaced - pages_bytes(run.end - run.first) > tally_headroom(device, COUNT_UNWRITTEN) ||
+         !device_has_room(device, replaced))) {
+        leave_private(run, REASON_NO_ROOM);
+        return CUDA_SUCCESS;
+    }
+    CUresult result = CUDA_SUCCESS;
+    /* One that is sealed already may be so only in part, after a failure of the driver. */
+    if (copy || extent_of(run)->state != EXTENT_SHARED) {
+        const CUresult drained = seal(run, copy, &result);
+        if (drained != CUDA_SUCCESS)
+            return drained;
+    }
+    /* This is the digest that counts: it is taken when nothing can change the pages any more. */
+    struct page_facts facts[MAX_ITEMS];
+    if (result == CUDA_SUCCESS)
+        result = readback_examine(run.allocation, run.first, run.end, facts);
+    if (result != CUDA_SUCCESS)
+        return abandon(run, report_error("make weights read-only", result));
+    for (uint32_t i = 0; i < run.end - run.first; i++)
+        if (!digest_equal(facts[i].digest, run.digests[i]))
+            return cancel(run, facts);
+    return publish(run);
+}
+
+static bool is_constant(struct run run) {
+    for (uint32_t index = run.first; index < run.end; index++)
+        if (!run.allocation->pages[index].constant ||
+            !page_is_writable(&run.allocation->pages[index]))
+            return false;
+    return true;
+}
+
+static bool awaits_upload(const struct page *page) {
+    return page->state == PAGE_BLANK || page->state == PAGE_PARTIAL || page->state == PAGE_ARRIVING;
+}
+
+/* Committed now, it would be cut where no other process cuts it, and could never be merged. */
+static bool may_grow(struct run run) {
+    const struct page *pages = run.allocation->pages;
+    return !pages[run.first].was_shared &&
+           ((run.first > cell_start(run.first) && awaits_upload(&pages[run.first - 1])) ||
+            (run.end < cell_end(run.allocation, run.first) && awaits_upload(&pages[run.end])));
+}
+
+static CUresult consider(struct run run, struct share_terms terms) {
+    if (run.in_pool)
+        return share_run(run);
+    if (is_constant(run)) {
+        /* Most likely a buffer that is about to be written. */
+        for (uint32_t index = run.first; index < run.end; index++)
+            allocation_give_up(run.allocation, index, REASON_CONSTANT);
+    } else if (settings.mode == MODE_READ) {
+        leave_private(run, REASON_NO_MATCH);
+        run.allocation->stalled |= extent_of(run)->state == EXTENT_SHARED;
+    } else if (!terms.load_is_over && may_grow(run)) {
+        run.allocation->postponed = core.activity.wants_finish = true;
+    } else if (!terms.worth_committing) {
+        leave_private(run, REASON_SMALL);
+    } else {
+        return share_run(run);
+    }
+    return CUDA_SUCCESS;
+}
+
+/* The pool may have cut the same bytes in other places, and then its cuts are taken. */
+static CUresult share_pages(struct allocation *allocation, uint32_t first, uint32_t end,
+                            struct share_terms terms) {
+    struct digest digests[MAX_ITEMS] = {0};
+    uint8_t marks[MAX_ITEMS];
+    const uint32_t count = end - first;
+    for (uint32_t i = 0; i < count; i++)
+        digests[i] = allocation->pages[first + i].digest;
+    const struct place place = allocation_place(allocation, first, end);
+    if (!request_cover(&place, digests, marks)) {
+        leave_private((struct run){.allocation = allocation, .first = first, .end = end},
+                      REASON_NO_KEEPER);
+        return CUDA_SUCCESS;
+    }
+    CUresult result = CUDA_SUCCESS;
+    for (uint32_t i = 0, next = 0; i < count && result == CUDA_SUCCESS; i = next) {
+        const bool in_pool = marks[i] != COVER_NONE;
+        for (next = i + 1; next < count && marks[next] == (in_pool ? COVER_MORE : COVER_NONE);)
+            next++;
+        result = consider((struct run){allocation, first + i, first + next, digests + i, in_pool},
+                          terms);
+    }
+    return result;
+}
+
+static bool is_candidate(const struct allocation *allocation, uint32_t index) {
+    const struct page *page = &allocation->pages[index];
+    return page->state == PAGE_UPLOADED && !page_is_absent(page) &&
+           (page->extent->state != EXTENT_SHARED || extent_is_orphan(page->extent));
+}
+
+CUresult share_cell(struct allocation *allocation, uint32_t first, struct share_terms terms) {
+    const uint32_t last = cell_end(allocation, first);
+    /* A kernel that is on trial may be writing beyond its pointer. The settle that judges it gets
+     * the whole cell, so that the pointer leaves no cut behind. */
+    if (allocation->trials_from < last)
+        return CUDA_SUCCESS;
+    CUresult result = CUDA_SUCCESS;
+    for (uint32_t start = first, end = first; start < last && !result; start = ++end) {
+        while (end < last && is_candidate(allocation, end))
+            end++;
+        if (end > start)
+            result = share_pages(allocation, start, end, terms);
+    }
+    request_flush_releases();
+    return result;
+}

@@ -1,0 +1,16 @@
+/* The lines that say how much is shared, and why the rest is not. */
+#ifndef WEIGHTPOOL_SETTLE_SUMMARY_H
+#define WEIGHTPOOL_SETTLE_SUMMARY_H
+
+#include "shim/base/common.h"
+
+/* A line for each GPU that the settle worked on. Without `always`, only if its figure changed. */
+void announce_settle(int64_t start, bool always);
+
+/* Says once that a process with GPU memory shares none of it, and what would help. */
+void announce_nothing_shared(void);
+
+/* Says once that a member of a failover group has loaded, and is neither active nor parked. */
+void announce_unparked(void);
+
+#endif

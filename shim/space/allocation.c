@@ -1,0 +1,216 @@
+#include "shim/space/allocation.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <utlist.h>
+
+#include "shim/base/table.h"
+#include "shim/space/page_buffer.h"
+
+#define LARGEST_ARENA_SHIFT 41
+#define SMALLEST_ARENA_SHIFT 34
+
+struct size_count {
+    struct table_node node;
+    uint64_t key[2];
+    uint64_t count;
+};
+
+struct arena arena;
+struct walk arena_walk;
+
+static struct allocation *recycled;
+static struct table predictions;
+static uint64_t last_serial;
+/* No gap between allocations is larger, which spares most searches. */
+static size_t largest_gap;
+
+static bool reserve(unsigned size_shift, size_t page_size) {
+    const uint64_t size = UINT64_C(1) << size_shift;
+    const size_t table_size = size / page_size * sizeof *arena.owners;
+    void *table = mmap(NULL, table_size, PROT_READ | PROT_WRITE,
+                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (table == MAP_FAILED)
+        return false;
+    if (driver.cuMemAddressReserve(&arena.base, size, MAX(page_size, 2 * MIB), 0, 0)) {
+        munmap(table, table_size);
+        return false;
+    }
+    arena.owners = table;
+    arena.size_shift = size_shift;
+    arena.page_size = page_size;
+    arena.page_shift = (unsigned)__builtin_ctzl(page_size);
+    arena.cell_pages = (uint32_t)(CELL_SIZE / page_size);
+    arena.size = size;
+    return true;
+}
+
+bool arena_prepare(size_t granularity, struct failure *failure) {
+    if (!granularity || !powerof2(granularity) ||
+        granularity > (arena.size ? arena.page_size : CELL_SIZE))
+        return fail(failure, "a VMM granularity of %zu bytes is not supported", granularity);
+    for (unsigned shift = LARGEST_ARENA_SHIFT; !arena.size && shift >= SMALLEST_ARENA_SHIFT;
+         shift--)
+        reserve(shift, MAX(granularity, SMALLEST_PAGE));
+    return arena.size || fail(failure, "cannot reserve GPU addresses (is `ulimit -v` set?)");
+}
+
+static CUdeviceptr free_after(const struct allocation *allocation) {
+    return allocation ? page_address(allocation, allocation->page_count + 1)
+                      : arena.base + CELL_SIZE;
+}
+
+/* Finds the allocation after which `span` bytes are free, which is NULL at the very start. */
+static bool find_room(size_t span, struct allocation **before) {
+    *before = NULL;
+    if (span <= largest_gap) {
+        size_t largest = 0;
+        for (struct allocation *next = arena.allocations; next; *before = next, next = next->next) {
+            size_t gap = next->base - free_after(*before);
+            if (gap >= span)
+                return true;
+            largest = MAX(largest, gap);
+        }
+        largest_gap = largest;
+    }
+    *before = arena.allocations ? arena.allocations->prev : NULL;
+    return span <= arena.base + arena.size - free_after(*before);
+}
+
+static void set_owner(const struct allocation *allocation, struct allocation *owner) {
+    size_t first = (allocation->base - arena.base) >> arena.page_shift;
+    for (uint32_t i = 0; i < allocation->page_count; i++)
+        atomic_store_explicit(&arena.owners[first + i], owner, memory_order_release);
+}
+
+/* Field by field, because launches may be reading the atomic ones of a recycled allocation. */
+static void initialise(struct allocation *allocation, CUdeviceptr base, size_t size) {
+    const size_t kept = offsetof(struct allocation, size);
+    memset((char *)allocation + kept, 0, sizeof *allocation - kept);
+    allocation->size = size;
+    allocation->page_count = (uint32_t)howmany(size, arena.page_size);
+    allocation->serial = ++last_serial;
+    allocation->trials_from = NO_PAGE;
+    allocation->uploaded_at = clock_now();
+    allocation->base = base;
+    allocation->weights_end = base;
+    allocation->absent_pages = allocation->page_count;
+}
+
+struct allocation *allocation_create(struct device *device, CUcontext context, size_t size) {
+    struct allocation *before = NULL;
+    if (size >= arena.size || !find_room(roundup(size, arena.page_size) + arena.page_size, &before))
+        return NULL;
+    if (!recycled)
+        recycled = calloc(1, sizeof *recycled);
+    struct page *pages = recycled ? calloc(howmany(size, arena.page_size), sizeof *pages) : NULL;
+    if (!pages)
+        return NULL;
+    struct allocation *allocation = recycled;
+    recycled = allocation->next;
+    initialise(allocation, free_after(before), size);
+    allocation->pages = pages;
+    allocation->device = device;
+    allocation->context = context;
+    DL_APPEND_ELEM(arena.allocations, before, allocation);
+    set_owner(allocation, allocation);
+    arena.allocated_bytes += size;
+    core.absent_pages += allocation->page_count;
+    core.epoch++;
+    core.changes++;
+    return allocation;
+}
+
+void allocation_destroy(struct allocation *allocation) {
+    if (arena_walk.allocation == allocation)
+        arena_walk = (struct walk){.allocation = allocation->next};
+    set_owner(allocation, NULL);
+    allocation_set_predicted(allocation, false);
+    allocation_note_mapped(allocation, allocation->absent_pages);
+    for (uint32_t index = 0; index < allocation->page_count; index++)
+        assembly_destroy(allocation->pages[index].assembly);
+    free(allocation->pages);
+    allocation->serial = 0;
+    arena.allocated_bytes -= allocation->size;
+
+    struct allocation *before = allocation == arena.allocations ? NULL : allocation->prev;
+    if (allocation->next)
+        largest_gap = MAX(largest_gap, allocation->next->base - free_after(before));
+    /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): a lone head is its own `prev` */
+    DL_DELETE(arena.allocations, allocation);
+    LL_PREPEND(recycled, allocation);
+}
+
+static void find_weights_end(struct allocation *allocation, uint32_t changed) {
+    uint32_t end = MAX(page_index(allocation, allocation->weights_end), changed + 1);
+    while (end > 0 && !page_holds_weights(&allocation->pages[end - 1]))
+        end--;
+    allocation->weights_end = page_address(allocation, end);
+}
+
+void allocation_apply(struct allocation *allocation, uint32_t index, enum page_event event) {
+    struct page *page = &allocation->pages[index];
+    const bool held_weights = page_holds_weights(page);
+    const enum page_state before = page->state, after = page_after(before, event);
+    if (after == before)
+        return;
+    page->reason = after == PAGE_MUTABLE ? REASON_REWRITTEN : REASON_PENDING;
+    page->state = after;
+    core.changes++;
+    if (after != PAGE_PARTIAL) {
+        assembly_destroy(page->assembly);
+        page->assembly = NULL;
+    }
+    if (page_holds_weights(page)) {
+        page->copied = true;
+        page->round = core.round;
+        allocation->has_news = true;
+        core.epoch++;
+    }
+    if (page_holds_weights(page) != held_weights)
+        find_weights_end(allocation, index);
+}
+
+void allocation_learn(struct allocation *allocation, uint32_t index, struct page_facts facts) {
+    allocation->pages[index].digest = facts.digest;
+    allocation->pages[index].constant = facts.constant;
+    allocation_apply(allocation, index, PAGE_GETS_DIGEST);
+}
+
+void allocation_give_up(struct allocation *allocation, uint32_t index, enum reason reason) {
+    if (allocation->pages[index].state == PAGE_MUTABLE)
+        return;
+    allocation_apply(allocation, index, PAGE_GETS_WRITE);
+    allocation->pages[index].reason = reason;
+}
+
+void allocation_note_mapped(struct allocation *allocation, uint32_t pages) {
+    allocation->absent_pages -= pages;
+    core.absent_pages -= pages;
+    core.changes++;
+}
+
+struct place allocation_place(const struct allocation *allocation, uint32_t first, uint32_t end) {
+    return (struct place){allocation->device->id, allocation->size, arena.page_size, first, end};
+}
+
+uint64_t allocation_predicted_count(const struct device *device, size_t size) {
+    const uint64_t key[] = {(uint64_t)device->ordinal, size};
+    const struct size_count *entry = table_find(&predictions, key, sizeof key);
+    return entry ? entry->count : 0;
+}
+
+void allocation_set_predicted(struct allocation *allocation, bool predicted) {
+    if (allocation->predicted == predicted)
+        return;
+    const uint64_t key[] = {(uint64_t)allocation->device->ordinal, allocation->size};
+    struct size_count *entry = table_obtain(&predictions, key, sizeof key, sizeof *entry);
+    if (!entry)
+        return;
+    allocation->predicted = predicted;
+    if (predicted)
+        entry->count++;
+    else if (--entry->count == 0)
+        table_delete(&predictions, entry);
+}

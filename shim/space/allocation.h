@@ -1,0 +1,151 @@
+/* Large allocations, and the one address reservation that they all lie in. */
+#ifndef WEIGHTPOOL_SPACE_ALLOCATION_H
+#define WEIGHTPOOL_SPACE_ALLOCATION_H
+
+#include "shim/rules/page.h"
+#include "shim/sync/device.h"
+#include "shim/sync/process.h"
+
+#define NO_PAGE UINT32_MAX
+
+enum allocation_life {
+    ALLOCATION_LIVE,
+    ALLOCATION_IN_HAND, /* one thread is freeing or opening it, and has let go of the lock */
+    ALLOCATION_RETIRED, /* freed, and destroyed once the GPU is done with it */
+};
+
+/* Recycled and never freed: a launch follows any word that looks like one of our addresses, without
+ * the lock, and may find an allocation that another thread is freeing. */
+struct allocation {
+    _Atomic CUdeviceptr base;
+    _Atomic CUdeviceptr weights_end; /* no page from here on holds weights */
+    _Atomic uint32_t absent_pages;   /* that are not mapped */
+    size_t size;
+    uint32_t page_count;
+    struct page *pages;
+    uint64_t serial; /* 0 once destroyed */
+
+    struct device *device;
+    CUcontext context;
+    CUmemoryPool stream_pool; /* if it stands in for a stream-ordered allocation */
+    enum allocation_life life;
+    CUevent freed_after;
+
+    bool predicted;   /* it uses up one of the pool's allocations of its size */
+    bool provisional; /* the memory limit has not been applied to it */
+    bool pinned;      /* others address it, so it stays private and is never remapped */
+    bool marked;      /* the program has called some of it weights */
+    bool sync_memops;
+    bool exported;   /* for IPC */
+    unsigned opened; /* how often, if it is another process's memory */
+    struct digest ipc_secret;
+
+    bool has_news;  /* for the next settle */
+    bool chosen;    /* by the running settle */
+    bool left_over; /* the last one did not share all its weights */
+    bool stalled;   /* and that was for a reason that may pass by itself */
+    bool postponed; /* it kept some for the end of the load */
+    uint64_t uploaded_bytes;
+    int64_t uploaded_at; /* or when it was made */
+    uint64_t launch_era; /* of its first upload */
+
+    uint32_t trials_from; /* the first page that has a trial, or NO_PAGE */
+    uint32_t strike_page;
+    int64_t struck_at;
+    struct trial *tolerated;
+
+    struct allocation *prev, *next; /* by address */
+};
+
+/* The first cell is scratch, for handles that are filled or read before they get their place. An
+ * unmapped page follows each allocation, so a pointer just past one is in no other. */
+struct arena {
+    _Atomic uint64_t size; /* a power of two, or 0 until the rest is set */
+    CUdeviceptr base;
+    unsigned size_shift, page_shift;
+    size_t page_size;
+    uint32_t cell_pages;
+    struct allocation *_Atomic *owners; /* of each page */
+    struct allocation *allocations;
+    uint64_t allocated_bytes;
+};
+
+extern struct arena arena;
+
+/* The place of a settle, which lets go of the lock as it works. If that allocation is destroyed,
+ * this moves to the first page of the next. */
+extern struct walk {
+    struct allocation *allocation;
+    uint32_t page;
+} arena_walk;
+
+/* Reserves it at the first call. Fails for a device whose granules do not fit its pages. */
+bool arena_prepare(size_t granularity, struct failure *failure);
+
+/* These two need no lock. */
+static inline bool arena_contains(CUdeviceptr address) {
+    uint64_t size = atomic_load_explicit(&arena.size, memory_order_acquire);
+    return size && address - arena.base < size;
+}
+
+static inline struct allocation *allocation_at(CUdeviceptr address) {
+    if (!arena_contains(address))
+        return NULL;
+    return atomic_load_explicit(&arena.owners[(address - arena.base) >> arena.page_shift],
+                                memory_order_acquire);
+}
+
+static inline size_t pages_bytes(uint32_t count) {
+    return (size_t)count << arena.page_shift;
+}
+
+static inline CUdeviceptr page_address(const struct allocation *allocation, uint32_t index) {
+    return allocation->base + pages_bytes(index);
+}
+
+static inline uint32_t page_index(const struct allocation *allocation, CUdeviceptr address) {
+    return (uint32_t)((address - allocation->base) >> arena.page_shift);
+}
+
+/* The bytes of a page that lie inside the allocation. */
+static inline uint32_t page_payload(const struct allocation *allocation, uint32_t index) {
+    return (uint32_t)MIN(arena.page_size, allocation->size - pages_bytes(index));
+}
+
+static inline uint32_t cell_start(uint32_t index) {
+    return index & ~(arena.cell_pages - 1);
+}
+
+static inline uint32_t cell_end(const struct allocation *allocation, uint32_t index) {
+    return MIN(cell_start(index) + arena.cell_pages, allocation->page_count);
+}
+
+static inline bool allocation_holds(const struct allocation *allocation, CUdeviceptr address,
+                                    size_t size) {
+    size_t offset = address - allocation->base;
+    return offset < allocation->size && size <= allocation->size - offset;
+}
+
+/* All its pages are blank and absent. NULL without addresses or host memory. */
+struct allocation *allocation_create(struct device *device, CUcontext context, size_t size);
+
+/* Its extents and trials must be gone. */
+void allocation_destroy(struct allocation *allocation);
+
+/* The only way that a page changes state. */
+void allocation_apply(struct allocation *allocation, uint32_t index, enum page_event event);
+
+void allocation_learn(struct allocation *allocation, uint32_t index, struct page_facts facts);
+
+/* The page must be backed and private. A page that is mutable already keeps its reason. */
+void allocation_give_up(struct allocation *allocation, uint32_t index, enum reason reason);
+
+void allocation_note_mapped(struct allocation *allocation, uint32_t pages);
+
+struct place allocation_place(const struct allocation *allocation, uint32_t first, uint32_t end);
+
+/* How many live allocations of this size and device count against the pool's. */
+uint64_t allocation_predicted_count(const struct device *device, size_t size);
+void allocation_set_predicted(struct allocation *allocation, bool predicted);
+
+#endif

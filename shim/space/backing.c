@@ -1,0 +1,184 @@
+#include "shim/space/backing.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "shim/space/detach.h"
+#include "shim/space/page_buffer.h"
+#include "shim/space/usage.h"
+
+static CUresult write_fills(const struct pieces *pieces, CUdeviceptr address, CUstream stream) {
+    char *bytes = malloc(SMALLEST_BULK_FILL);
+    CUresult result = bytes ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
+    for (uint32_t i = 0; i < pieces->count && result == CUDA_SUCCESS; i++) {
+        const struct piece *fill = &pieces->items[i];
+        piece_render(fill, bytes);
+        result = driver.cuMemcpyHtoDAsync(address + fill->offset, bytes, fill->size, stream);
+        CUresult waited = driver.cuStreamSynchronize(stream);
+        result = result == CUDA_SUCCESS ? waited : result;
+    }
+    free(bytes);
+    return result;
+}
+
+/* An absent page never spills, so without a buffer all its pieces are fills. */
+static CUresult write_pieces(const struct assembly *assembly, CUdeviceptr address,
+                             CUstream stream) {
+    if (!assembly->buffer)
+        return write_fills(&assembly->pieces, address, stream);
+    pieces_complete(&assembly->pieces, assembly->buffer, (uint32_t)arena.page_size);
+    return driver.cuMemcpyHtoDAsync(address, assembly->buffer, arena.page_size, stream);
+}
+
+/* Pages that have matched are in `held`: either `extent` itself, or mapped at the scratch address.
+ */
+static CUresult write_contents(const struct allocation *allocation, const struct extent *extent,
+                               const struct extent *held, CUstream stream) {
+    CUresult result = held ? CUDA_SUCCESS
+                           : driver.cuMemsetD8Async(page_address(allocation, extent->first), 0,
+                                                    extent_bytes(extent), stream);
+    for (uint32_t index = extent->first; index < extent->end && result == CUDA_SUCCESS; index++) {
+        const struct page *page = &allocation->pages[index];
+        CUdeviceptr address = page_address(allocation, index);
+        if (held && page->state != PAGE_UPLOADED)
+            result = driver.cuMemsetD8Async(address, 0, arena.page_size, stream);
+        else if (held && held != extent)
+            result = driver.cuMemcpyDtoDAsync(
+                address, arena.base + pages_bytes(index - held->first), arena.page_size, stream);
+        if (result == CUDA_SUCCESS && page->state == PAGE_PARTIAL)
+            result = write_pieces(page->assembly, address, stream);
+    }
+    return result;
+}
+
+static CUresult fill(const struct allocation *allocation, const struct extent *extent,
+                     const struct extent *held) {
+    const bool copies = held && held != extent;
+    CUresult result = copies ? extent_map(allocation, held, arena.base, false) : CUDA_SUCCESS;
+    if (result != CUDA_SUCCESS)
+        return result;
+    CUstream stream = NULL;
+    result = device_begin_work(allocation->device, &stream);
+    if (result == CUDA_SUCCESS)
+        result = device_end_work(stream, write_contents(allocation, extent, held, stream));
+    if (copies)
+        vmm_unmap(arena.base, extent_bytes(held));
+    return result;
+}
+
+/* Its pages have no extent, or are exactly those of one that is held. */
+static CUresult put_in_place(struct allocation *allocation, struct extent *extent) {
+    struct extent *held = allocation->pages[extent->first].extent;
+    const CUdeviceptr address = page_address(allocation, extent->first);
+    CUresult result = extent_map(allocation, extent, address, true);
+    if (result != CUDA_SUCCESS)
+        return result;
+    result = fill(allocation, extent, held);
+    if (result != CUDA_SUCCESS) {
+        vmm_unmap(address, extent_bytes(extent));
+        return result;
+    }
+    allocation->has_news |= held != NULL;
+    if (held && held != extent)
+        extent_destroy(held);
+    extent->state = EXTENT_PRIVATE;
+    extent_install(allocation, extent, true);
+    for (uint32_t index = extent->first; index < extent->end; index++)
+        if (allocation->pages[index].state == PAGE_PARTIAL)
+            allocation->device->uploaded_bytes += allocation->pages[index].assembly->pieces.bytes;
+    allocation_note_mapped(allocation, extent->end - extent->first);
+    core.progress++;
+    return CUDA_SUCCESS;
+}
+
+static CUresult realise_run(struct allocation *allocation, uint32_t first, uint32_t end) {
+    struct extent *extent = NULL;
+    CUresult result = extent_create(allocation, first, end, &extent);
+    if (result == CUDA_SUCCESS && (result = put_in_place(allocation, extent)) != CUDA_SUCCESS)
+        extent_destroy(extent);
+    return result;
+}
+
+/* Our own reference may be all that keeps the extent from being evicted. Then it can be ours. */
+static bool take_from_pool(struct extent *held) {
+    uint8_t withdrawn = 0;
+    request_withdraw(held->reference.keeper, &held->reference.extent, 1, false, &withdrawn);
+    if (withdrawn) {
+        held->reference = (struct reference){0};
+        /* It is about to be written, and must match nothing more even if that fails half way. */
+        memset(held->expected, 0, (held->end - held->first) * sizeof *held->expected);
+    }
+    return withdrawn;
+}
+
+CUresult backing_attach(struct allocation *allocation, struct extent *held) {
+    CUresult result = extent_map(allocation, held, page_address(allocation, held->first), false);
+    if (result == CUDA_SUCCESS) {
+        extent_note_shared(allocation, held, "attach");
+        allocation_note_mapped(allocation, held->end - held->first);
+    }
+    return result;
+}
+
+static CUresult realise_held(struct allocation *allocation, struct extent *held) {
+    if (held->matched == held->end - held->first && !backing_attach(allocation, held))
+        return CUDA_SUCCESS;
+    CUresult result = realise_run(allocation, held->first, held->end);
+    return result == CUDA_ERROR_OUT_OF_MEMORY && take_from_pool(held)
+               ? put_in_place(allocation, held)
+               : result;
+}
+
+/* What the memory limit has yet to count, if these pages are backed. */
+static size_t uncounted_bytes(const struct allocation *allocation, uint32_t first, uint32_t end) {
+    uint32_t unbacked = 0;
+    for (uint32_t index = first; index < end && allocation->provisional; index++)
+        unbacked += !allocation->pages[index].extent;
+    return pages_bytes(unbacked);
+}
+
+CUresult backing_realise(struct allocation *allocation, uint32_t first, uint32_t end,
+                         enum purpose purpose) {
+    const size_t charge = purpose == FOR_USE && allocation->absent_pages
+                              ? uncounted_bytes(allocation, first, end)
+                              : 0;
+    if (charge && charge > tally_headroom(allocation->device, COUNT_UNWRITTEN))
+        return tally_refuse(allocation->device, charge);
+    CUresult result = CUDA_SUCCESS;
+    for (uint32_t index = first; index < end && allocation->absent_pages && !result;) {
+        struct extent *extent = allocation->pages[index].extent;
+        uint32_t stop = extent ? extent->end : index;
+        if (!extent) {
+            while (stop < MIN(end, cell_end(allocation, index)) && !allocation->pages[stop].extent)
+                stop++;
+            result = realise_run(allocation, index, stop);
+        } else if (extent->state == EXTENT_HELD) {
+            result = realise_held(allocation, extent);
+        }
+        index = stop;
+    }
+    request_flush_releases();
+    return result;
+}
+
+CUresult backing_realise_all(struct allocation *allocation) {
+    if (!allocation->absent_pages)
+        return CUDA_SUCCESS;
+    return backing_realise(allocation, 0, allocation->page_count, FOR_USE);
+}
+
+CUresult backing_make_mutable(struct allocation *allocation, uint32_t first, uint32_t end,
+                              enum reason reason) {
+    CUresult result = backing_realise(allocation, first, end, FOR_USE);
+    if (result == CUDA_SUCCESS)
+        result = detach_for_write(allocation, first, end);
+    for (uint32_t index = first; index < end && result == CUDA_SUCCESS; index++)
+        allocation_give_up(allocation, index, reason);
+    return result;
+}
+
+CUresult backing_pin(struct allocation *allocation) {
+    CUresult result = backing_make_mutable(allocation, 0, allocation->page_count, REASON_PINNED);
+    allocation->pinned |= result == CUDA_SUCCESS;
+    return result;
+}

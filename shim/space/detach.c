@@ -1,0 +1,116 @@
+#include "shim/space/detach.h"
+
+#include <stdio.h>
+
+#include "shim/base/text.h"
+#include "shim/space/remap.h"
+#include "shim/space/usage.h"
+#include "shim/sync/drain.h"
+#include "shim/trace/trace.h"
+
+static struct extent *read_only_from(struct detachment detachment, uint32_t index) {
+    for (; index < detachment.end; index++)
+        if (page_is_read_only(&detachment.allocation->pages[index]))
+            return detachment.allocation->pages[index].extent;
+    return NULL;
+}
+
+size_t detach_bytes(struct detachment detachment) {
+    size_t bytes = 0;
+    for (const struct extent *extent = read_only_from(detachment, detachment.first); extent;
+         extent = read_only_from(detachment, extent->end))
+        bytes += extent_bytes(extent);
+    return bytes;
+}
+
+static void note_detached(struct detachment detachment, const struct extent *extent,
+                          bool in_place) {
+    struct allocation *allocation = detachment.allocation;
+    allocation->has_news = true;
+    core.detaches++;
+    if (!detachment.kernel)
+        activity_change(&core.activity, clock_now());
+    log_debug("detached %s at %#llx %s, for %s", text_gib(extent_bytes(extent)).text,
+              page_address(allocation, extent->first), in_place ? "in place" : "by copy",
+              detachment.kernel ? detachment.kernel : "a write");
+    if (!trace_enabled)
+        return;
+    char name[2048], quoted[sizeof name + 2] = "null";
+    if (detachment.kernel) {
+        text_json(name, sizeof name, detachment.kernel);
+        snprintf(quoted, sizeof quoted, "\"%s\"", name);
+    }
+    trace_write("detach", "\"gpu\":%d,\"address\":%llu,\"size\":%zu,\"kernel\":%s,\"in_place\":%s",
+                allocation->device->ordinal, page_address(allocation, extent->first),
+                extent_bytes(extent), quoted, in_place ? "true" : "false");
+}
+
+/* Asks for as many as one request holds, and returns the page to go on from. A kernel that only may
+ * write does not take extents from under a process that is about to attach them. */
+static uint32_t withdraw_some(struct detachment detachment, uint32_t index) {
+    const uint64_t keeper = client_keeper();
+    struct extent *extents[MAX_ITEMS];
+    uint64_t ids[MAX_ITEMS];
+    size_t count = 0;
+    for (struct extent *extent = NULL;
+         count < MAX_ITEMS && (extent = read_only_from(detachment, index)); index = extent->end)
+        if (extent->state == EXTENT_SHARED && extent->reference.keeper == keeper) {
+            extents[count] = extent;
+            ids[count++] = extent->reference.extent;
+        }
+    uint8_t withdrawn[MAX_ITEMS];
+    if (count)
+        request_withdraw(keeper, ids, count, detachment.kernel != NULL, withdrawn);
+    for (size_t i = 0; i < count; i++)
+        if (withdrawn[i]) {
+            extents[i]->state = EXTENT_SEALED;
+            extents[i]->reference = (struct reference){0};
+        }
+    return count == MAX_ITEMS ? index : detachment.end;
+}
+
+void detach_in_place(struct detachment detachment) {
+    for (uint32_t index = detachment.first; index < detachment.end;)
+        index = withdraw_some(detachment, index);
+    bool any = false;
+    for (struct extent *extent = read_only_from(detachment, detachment.first); extent;
+         extent = read_only_from(detachment, extent->end))
+        if (extent->state == EXTENT_SEALED &&
+            remap_unseal(detachment.allocation, extent) == CUDA_SUCCESS) {
+            note_detached(detachment, extent, true);
+            any = true;
+        }
+    /* They will most likely be back in a second. Until then a new replica should wait for them. */
+    if (any && detachment.kernel)
+        election_resume(&detachment.allocation->device->election);
+}
+
+CUresult detach_by_copy(struct detachment detachment) {
+    CUresult result = CUDA_SUCCESS;
+    const struct extent *extent = read_only_from(detachment, detachment.first);
+    while (extent && result == CUDA_SUCCESS) {
+        const uint32_t first = extent->first, end = extent->end;
+        result = remap_to_copy(detachment.allocation, first, end);
+        if (result == CUDA_SUCCESS)
+            note_detached(detachment, detachment.allocation->pages[first].extent, false);
+        extent = read_only_from(detachment, end);
+    }
+    request_flush_releases();
+    return result;
+}
+
+CUresult detach_for_write(struct allocation *allocation, uint32_t first, uint32_t end) {
+    const struct detachment detachment = {allocation, first, end, NULL};
+    if (!read_only_from(detachment, first))
+        return CUDA_SUCCESS;
+    CUresult result = drain_begin();
+    if (result != CUDA_SUCCESS)
+        return result;
+    detach_in_place(detachment);
+    const size_t bytes = detach_bytes(detachment);
+    result = bytes > tally_headroom(allocation->device, COUNT_UNWRITTEN)
+                 ? tally_refuse(allocation->device, bytes)
+                 : detach_by_copy(detachment);
+    drain_end();
+    return result;
+}

@@ -1,0 +1,120 @@
+#include "shim/space/extent.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "shim/base/descriptor.h"
+#include "shim/space/pressure.h"
+#include "shim/trace/trace.h"
+
+struct extent *extent_from(const struct allocation *allocation, uint32_t index, uint32_t end) {
+    for (; index < end; index++)
+        if (allocation->pages[index].extent)
+            return allocation->pages[index].extent;
+    return NULL;
+}
+
+CUresult extent_create(const struct allocation *allocation, uint32_t first, uint32_t end,
+                       struct extent **out) {
+    struct extent *extent = malloc(sizeof *extent);
+    if (!extent)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    *extent = (struct extent){.state = EXTENT_PRIVATE, .first = first, .end = end};
+    struct pressure pressure = {0};
+    CUresult result = CUDA_SUCCESS;
+    do {
+        result = vmm_create(&allocation->device->vmm, extent_bytes(extent), &extent->handle);
+    } while (result == CUDA_ERROR_OUT_OF_MEMORY &&
+             pressure_relieve(&pressure, allocation->device, extent_bytes(extent)));
+    if (result == CUDA_SUCCESS)
+        *out = extent;
+    else
+        free(extent);
+    return result;
+}
+
+CUresult extent_import(const struct found *found, struct extent **out) {
+    struct extent *extent = malloc(sizeof *extent);
+    CUresult result = extent ? CUDA_ERROR_OPERATING_SYSTEM : CUDA_ERROR_OUT_OF_MEMORY;
+    if (extent && found->descriptor >= 0) {
+        *extent = (struct extent){.state = EXTENT_HELD,
+                                  .first = found->first,
+                                  .end = found->end,
+                                  .imported = true,
+                                  .reference = found->reference};
+        result = vmm_import(found->descriptor, &extent->handle);
+    }
+    if (found->descriptor >= 0)
+        close(found->descriptor);
+    if (result == CUDA_SUCCESS) {
+        *out = extent;
+    } else {
+        request_release(found->reference);
+        free(extent);
+    }
+    return result;
+}
+
+bool extent_expect(struct extent *extent, const struct digest *digests) {
+    const size_t size = (extent->end - extent->first) * sizeof *digests;
+    extent->expected = malloc(size);
+    if (extent->expected)
+        memcpy(extent->expected, digests, size);
+    return extent->expected;
+}
+
+bool extent_can_be_exported(const struct extent *extent) {
+    if (!extent->imported)
+        return true;
+    int descriptor = -1;
+    descriptor_hold_forks();
+    bool exported = vmm_export(extent->handle, &descriptor) == CUDA_SUCCESS;
+    if (exported)
+        close(descriptor);
+    descriptor_allow_forks();
+    return exported;
+}
+
+void extent_destroy(struct extent *extent) {
+    driver.cuMemRelease(extent->handle);
+    request_release(extent->reference);
+    free(extent->expected);
+    free(extent);
+}
+
+void extent_install(struct allocation *allocation, struct extent *extent, bool present) {
+    for (uint32_t index = extent->first; index < extent->end; index++)
+        allocation->pages[index].extent = present ? extent : NULL;
+    core.changes++;
+}
+
+CUresult extent_map(const struct allocation *allocation, const struct extent *extent,
+                    CUdeviceptr address, bool writable) {
+    struct vmm vmm = allocation->device->vmm;
+    if (address - arena.base < pages_bytes(arena.cell_pages)) /* scratch */
+        vmm.peers = 0;
+    return vmm_map(&vmm, address, extent_bytes(extent), extent->handle, writable);
+}
+
+void extent_remove(struct allocation *allocation, struct extent *extent) {
+    if (extent->state != EXTENT_HELD)
+        vmm_unmap(page_address(allocation, extent->first), extent_bytes(extent));
+    extent_install(allocation, extent, false);
+    extent_destroy(extent);
+}
+
+void extent_note_shared(struct allocation *allocation, struct extent *extent, const char *event) {
+    extent->state = EXTENT_SHARED;
+    free(extent->expected);
+    extent->expected = NULL;
+    for (uint32_t index = extent->first; index < extent->end; index++) {
+        allocation->pages[index].was_shared = true;
+        allocation->pages[index].reason = REASON_PENDING;
+    }
+    allocation_set_predicted(allocation, true);
+    core.has_shared = true;
+    core.changes++;
+    TRACE(event, "\"gpu\":%d,\"address\":%llu,\"size\":%zu", allocation->device->ordinal,
+          page_address(allocation, extent->first), extent_bytes(extent));
+}

@@ -1,0 +1,89 @@
+/* An extent is one physical handle, behind a run of pages inside one cell.
+ *
+ *            all pages matched
+ *   HELD ------------------------> SHARED
+ *                                  ^    |
+ *             seal        commit   |    | withdrawn
+ *   PRIVATE <------> SEALED -------'    |
+ *                      ^----------------'
+ *
+ * Any other change replaces the extent by a copy. */
+#ifndef WEIGHTPOOL_SPACE_EXTENT_H
+#define WEIGHTPOOL_SPACE_EXTENT_H
+
+#include "shim/client/requests.h"
+#include "shim/space/allocation.h"
+
+enum extent_state {
+    EXTENT_HELD,    /* the pool's, and not mapped */
+    EXTENT_PRIVATE, /* writable */
+    EXTENT_SEALED,  /* read-only, and nobody else has it */
+    EXTENT_SHARED,  /* read-only, and others may map it */
+};
+
+struct extent {
+    enum extent_state state;
+    uint32_t first, end;
+    vmm_handle handle;
+    bool imported;
+    struct reference reference;
+    /* While held: the pool's digests, and how many pages have matched them. */
+    struct digest *expected;
+    uint32_t matched;
+    struct extent *next_spent;
+};
+
+static inline size_t extent_bytes(const struct extent *extent) {
+    return pages_bytes(extent->end - extent->first);
+}
+
+static inline bool page_is_absent(const struct page *page) {
+    return !page->extent || page->extent->state == EXTENT_HELD;
+}
+
+static inline bool page_is_writable(const struct page *page) {
+    return page->extent && page->extent->state == EXTENT_PRIVATE;
+}
+
+static inline bool page_is_read_only(const struct page *page) {
+    return !page_is_absent(page) && !page_is_writable(page);
+}
+
+/* Shared through a keeper that is gone, or whose answer was lost. Nobody counts its users now, so
+ * it can never be written in place, nor offered again. */
+static inline bool extent_is_orphan(const struct extent *extent) {
+    return extent->state == EXTENT_SHARED && extent->reference.keeper != client_keeper();
+}
+
+/* The first extent that has a page from `index` up to `end`, or NULL. */
+struct extent *extent_from(const struct allocation *allocation, uint32_t index, uint32_t end);
+
+/* A private extent that is not mapped yet. Evicts idle extents if it must. */
+CUresult extent_create(const struct allocation *allocation, uint32_t first, uint32_t end,
+                       struct extent **out);
+
+/* A held extent. Takes over the descriptor and the reference, even if it fails. */
+CUresult extent_import(const struct found *found, struct extent **out);
+
+/* Gives a held extent a copy of the pool's digests for it. */
+bool extent_expect(struct extent *extent, const struct digest *digests);
+
+/* Drivers need not export a handle that they imported. */
+bool extent_can_be_exported(const struct extent *extent);
+
+/* It must not be mapped. */
+void extent_destroy(struct extent *extent);
+
+/* Makes it the extent of its pages, or with `present` false takes it from them. */
+void extent_install(struct allocation *allocation, struct extent *extent, bool present);
+
+CUresult extent_map(const struct allocation *allocation, const struct extent *extent,
+                    CUdeviceptr address, bool writable);
+
+/* Unmaps and destroys an installed extent. Nothing may be using it. */
+void extent_remove(struct allocation *allocation, struct extent *extent);
+
+/* Counts an installed, read-only extent as shared from now on. `event` names it in the trace. */
+void extent_note_shared(struct allocation *allocation, struct extent *extent, const char *event);
+
+#endif

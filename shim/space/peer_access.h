@@ -1,0 +1,11 @@
+/* Lets the program's other GPUs reach our memory.
+ *
+ * cuCtxEnablePeerAccess does not cover VMM memory, and even a plain copy between GPUs needs access.
+ * So every GPU that has a context, and that the hardware connects, gets it. crossing.c
+ * serves the others. */
+#ifndef WEIGHTPOOL_SPACE_PEER_ACCESS_H
+#define WEIGHTPOOL_SPACE_PEER_ACCESS_H
+
+void peers_update(void);
+
+#endif

@@ -1,0 +1,38 @@
+#include "shim/space/pinning.h"
+
+#include "shim/calls/slow_path.h"
+#include "shim/space/backing.h"
+#include "shim/space/remap.h"
+#include "shim/sync/drain.h"
+
+static CUresult replace_unexportable(struct allocation *allocation) {
+    CUresult result = CUDA_SUCCESS;
+    for (uint32_t index = 0; index < allocation->page_count && result == CUDA_SUCCESS;) {
+        const struct extent *extent = allocation->pages[index].extent;
+        const uint32_t first = index;
+        index = extent->end;
+        if (extent_can_be_exported(extent) || (result = drain_begin()) != CUDA_SUCCESS)
+            continue;
+        result = remap_to_copy(allocation, first, index);
+        drain_end();
+    }
+    return result;
+}
+
+CUresult pinning_prepare(struct allocation *allocation) {
+    if (allocation->opened || allocation->exported)
+        return CUDA_SUCCESS;
+    CUresult result = allocation->pinned ? CUDA_SUCCESS : backing_pin(allocation);
+    return result == CUDA_SUCCESS ? replace_unexportable(allocation) : result;
+}
+
+static CUresult pin(void *argument, bool last) {
+    (void)last;
+    struct allocation *allocation = allocation_at(*(CUdeviceptr *)argument);
+    return allocation && allocation->life == ALLOCATION_LIVE ? pinning_prepare(allocation)
+                                                             : CUDA_ERROR_INVALID_VALUE;
+}
+
+CUresult memory_pin(CUdeviceptr address) {
+    return arena_contains(address) ? slow_path(NULL, pin, &address) : CUDA_SUCCESS;
+}

@@ -1,0 +1,65 @@
+#include "shim/space/pressure.h"
+
+#include "shim/base/text.h"
+#include "shim/client/requests.h"
+#include "shim/sync/process.h"
+
+#define RETRY_INTERVAL 10
+/* The keeper may not have heard yet of a process that was just killed. */
+#define SHORTEST_WAIT 100
+#define LONGEST_WAIT (10 * SECOND)
+/* How late the memory of closed descriptors and of dead processes may come back. */
+#define EVICTION_LAG SECOND
+#define DEATH_LAG (2 * SECOND)
+#define BETWEEN_EVICTIONS 100
+#define BLIND_STEP (256 * MIB)
+
+static bool query_free(const struct device *device, size_t *free_bytes) {
+    CUdevice current = 0;
+    size_t total = 0;
+    CUstreamCaptureMode mode = core_relax_capture_mode();
+    bool known = driver.cuCtxGetDevice(&current) == CUDA_SUCCESS && current == device->ordinal &&
+                 driver.cuMemGetInfo(free_bytes, &total) == CUDA_SUCCESS;
+    core_restore_capture_mode(mode);
+    return known;
+}
+
+/* Nothing is evicted for a request that would fail all the same. */
+static bool evict_for(const struct device *device, size_t bytes, uint64_t idle_bytes) {
+    size_t free_bytes = 0;
+    uint64_t shortfall = bytes ? bytes : BLIND_STEP;
+    if (bytes && query_free(device, &free_bytes)) {
+        shortfall = MAX(excess(bytes, free_bytes), 1);
+        if (shortfall > idle_bytes)
+            return false;
+    }
+    uint64_t evicted = idle_bytes ? request_evict(device->id, shortfall) : 0;
+    if (evicted)
+        log_debug("evicted %s of idle weights from GPU %d", text_gib(evicted).text,
+                  device->ordinal);
+    return evicted > 0;
+}
+
+bool pressure_relieve(struct pressure *pressure, const struct device *device, size_t bytes) {
+    struct failure ignored;
+    if (settings.mode == MODE_TRACE || bytes > device->total_bytes ||
+        !client_connect(false, &ignored))
+        return false;
+    const int64_t now = clock_now();
+    if (!pressure->started)
+        pressure->started = now;
+    if (now - pressure->started > LONGEST_WAIT)
+        return false;
+
+    struct usage_reply usage = request_usage(device->id);
+    int64_t since_eviction = pressure->evicted_at ? now - pressure->evicted_at : FOREVER;
+    if (since_eviction >= BETWEEN_EVICTIONS && evict_for(device, bytes, usage.idle_bytes)) {
+        pressure->evicted_at = clock_now();
+        return true;
+    }
+    if (now - pressure->started >= SHORTEST_WAIT && since_eviction >= EVICTION_LAG &&
+        usage.since_death >= DEATH_LAG)
+        return false;
+    clock_sleep(RETRY_INTERVAL);
+    return true;
+}

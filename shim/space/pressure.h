@@ -1,0 +1,16 @@
+/* Makes room on a full card, by evicting idle extents and by waiting for memory that is on its way
+ * back. It neither needs nor takes the core lock. */
+#ifndef WEIGHTPOOL_SPACE_PRESSURE_H
+#define WEIGHTPOOL_SPACE_PRESSURE_H
+
+#include "shim/sync/device.h"
+
+/* The course of one failing call. It starts as all zero. */
+struct pressure {
+    int64_t started, evicted_at;
+};
+
+/* After out-of-memory: whether the call is worth making again. `bytes` is 0 if nobody knows. */
+bool pressure_relieve(struct pressure *pressure, const struct device *device, size_t bytes);
+
+#endif

@@ -1,0 +1,109 @@
+#include "shim/space/release.h"
+
+#include "shim/calls/calls.h"
+#include "shim/guard/trial.h"
+#include "shim/load/host_source.h"
+#include "shim/space/extent.h"
+#include "shim/sync/capture.h"
+#include "shim/sync/drain.h"
+#include "shim/trace/trace.h"
+
+void release_now(struct allocation *allocation) {
+    for (uint32_t index = 0; index < allocation->page_count; index++)
+        if (allocation->pages[index].extent)
+            extent_remove(allocation, allocation->pages[index].extent);
+    if (allocation->freed_after && driver.cuCtxPushCurrent(allocation->context) == CUDA_SUCCESS) {
+        driver.cuEventDestroy(allocation->freed_after);
+        driver.cuCtxPopCurrent(&(CUcontext){0});
+    }
+    trial_dismiss(allocation);
+    allocation_destroy(allocation);
+    request_flush_releases();
+}
+
+bool release_reap(void) {
+    bool tried = false, idle = false, coming = false;
+    for (struct allocation *allocation = arena.allocations, *next = NULL; allocation;
+         allocation = next) {
+        next = allocation->next;
+        if (allocation->life != ALLOCATION_RETIRED)
+            continue;
+        if (!allocation->freed_after && !tried) {
+            tried = true;
+            idle = drain_once();
+        }
+        const CUresult state = allocation->freed_after
+                                   ? driver.cuEventQuery(allocation->freed_after)
+                               : idle ? CUDA_SUCCESS
+                                      : CUDA_ERROR_UNKNOWN;
+        coming |= state == CUDA_ERROR_NOT_READY;
+        if (state == CUDA_SUCCESS)
+            release_now(allocation);
+    }
+    return coming;
+}
+
+static void retire(struct allocation *allocation, enum allocation_life life) {
+    allocation->life = life;
+    allocation_set_predicted(allocation, false);
+    activity_free(&core.activity, allocation->uploaded_bytes, allocation->uploaded_at, clock_now());
+    core.changes++;
+    TRACE("free", "\"address\":%llu", (CUdeviceptr)allocation->base);
+}
+
+/* Without an event it is reaped after a drain, which is only later than the stream asks for. */
+static void retire_in_order(struct allocation *allocation, CUstream stream) {
+    retire(allocation, ALLOCATION_RETIRED);
+    CUevent event = NULL;
+    CUcontext context = NULL;
+    if (driver.cuCtxGetCurrent(&context) || context != allocation->context ||
+        driver.cuEventCreate(&event, CU_EVENT_DISABLE_TIMING))
+        return;
+    if (driver.cuEventRecord(event, stream) == CUDA_SUCCESS)
+        allocation->freed_after = event;
+    else
+        driver.cuEventDestroy(event);
+}
+
+CUresult release_when_idle(struct allocation *allocation) {
+    const uint64_t serial = allocation->serial;
+    retire(allocation, ALLOCATION_IN_HAND);
+    const struct device *device = allocation->device;
+    CUcontext contexts[MAX_CONTEXTS];
+    const size_t count = context_list(device, contexts);
+    CUresult result = CUDA_SUCCESS;
+    for (size_t i = 0; i < count && result == CUDA_SUCCESS; i++)
+        result = context_synchronize_unlocked(contexts[i]);
+    if (allocation->serial == serial && result == CUDA_SUCCESS && !device->vmm.peers) {
+        release_now(allocation);
+    } else if (allocation->serial == serial) {
+        /* A peer's kernel may be using it, or be waiting for this thread, so that wait has a limit.
+         */
+        allocation->life = ALLOCATION_RETIRED;
+        release_reap();
+    }
+    return result == RESULT_BUSY ? CUDA_SUCCESS : memory_check_fault(result);
+}
+
+CUresult memory_free(CUdeviceptr address, CUstream stream) {
+    if (!arena_contains(address))
+        return MEMORY_NOT_OURS;
+    SLOW_PATH_SCOPE;
+    /* A graph may free only what a graph allocated. */
+    if (stream && !source_stream_runs(stream))
+        return capture_records(stream) ? CUDA_ERROR_INVALID_VALUE : CUDA_ERROR_INVALID_HANDLE;
+    core_lock();
+    struct allocation *allocation = allocation_at(address);
+    CUresult result = CUDA_SUCCESS;
+    if (!allocation || allocation->base != address || allocation->life != ALLOCATION_LIVE ||
+        allocation->opened)
+        result = CUDA_ERROR_INVALID_VALUE;
+    else if (stream)
+        retire_in_order(allocation, stream);
+    else if (allocation->stream_pool) /* for which cuMemFree promises not to wait */
+        retire(allocation, ALLOCATION_RETIRED);
+    else
+        result = release_when_idle(allocation);
+    core_unlock();
+    return result;
+}

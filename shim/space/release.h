@@ -1,0 +1,18 @@
+/* The end of an allocation. Unmapping does not wait for the GPU, so we must. */
+#ifndef WEIGHTPOOL_SPACE_RELEASE_H
+#define WEIGHTPOOL_SPACE_RELEASE_H
+
+#include "shim/space/allocation.h"
+
+/* Nothing may be using it. */
+void release_now(struct allocation *allocation);
+
+/* Waits for the GPU without a deadline, as the driver's own free does, and lets go of the lock
+ * meanwhile. During a capture it only retires the allocation. */
+CUresult release_when_idle(struct allocation *allocation);
+
+/* Releases the retired allocations that the GPU is done with. Returns whether a stream has yet to
+ * reach the free of another. */
+bool release_reap(void);
+
+#endif

@@ -1,0 +1,138 @@
+#include "shim/space/remap.h"
+
+#include <utlist.h>
+
+#define RESTORE_ATTEMPTS 50
+#define RESTORE_INTERVAL 20
+
+/* The old handles are still ours, so a hole is only ever a failure of the driver to map them. */
+static void restore(const struct allocation *allocation, uint32_t first, uint32_t end) {
+    for (uint32_t index = first; index < end; index = allocation->pages[index].extent->end) {
+        const struct extent *extent = allocation->pages[index].extent;
+        CUresult result = CUDA_ERROR_UNKNOWN;
+        for (int attempt = 0; result != CUDA_SUCCESS && attempt < RESTORE_ATTEMPTS; attempt++) {
+            if (attempt)
+                clock_sleep(RESTORE_INTERVAL);
+            result = extent_map(allocation, extent, page_address(allocation, index),
+                                extent->state == EXTENT_PRIVATE);
+        }
+        if (result != CUDA_SUCCESS)
+            log_warn("the driver will not map memory at %#llx again (%s), so using it will fail",
+                     page_address(allocation, index), driver_error_name(result));
+    }
+}
+
+CUresult remap_prepare_copy(struct exchange *exchange, struct allocation *allocation,
+                            uint32_t first, uint32_t end) {
+    const uint32_t cuts[] = {allocation->pages[first].extent->first, first, end,
+                             allocation->pages[end - 1].extent->end};
+    *exchange = (struct exchange){.allocation = allocation};
+    for (size_t i = 0; i < LENGTH(exchange->fresh); i++) {
+        if (cuts[i] == cuts[i + 1])
+            continue;
+        struct extent *extent = NULL;
+        CUresult result = extent_create(allocation, cuts[i], cuts[i + 1], &extent);
+        if (result != CUDA_SUCCESS)
+            return result;
+        exchange->fresh[exchange->count++] = extent;
+        result = extent_map(allocation, extent, arena.base + exchange->scratch_bytes, true);
+        if (result != CUDA_SUCCESS)
+            return result;
+        exchange->scratch_bytes += extent_bytes(extent);
+    }
+    return CUDA_SUCCESS;
+}
+
+struct exchange remap_prepare_attach(struct allocation *allocation, struct extent *held) {
+    return (struct exchange){.allocation = allocation, .fresh = {held}, .count = 1};
+}
+
+static CUresult copy_to_scratch(const struct device *device, CUdeviceptr from, size_t size) {
+    CUstream stream = NULL;
+    CUresult result = device_begin_work(device, &stream);
+    if (result != CUDA_SUCCESS)
+        return result;
+    return device_end_work(stream, driver.cuMemcpyDtoDAsync(arena.base, from, size, stream));
+}
+
+static CUresult swap_mappings(const struct exchange *exchange, uint32_t first, uint32_t end) {
+    const struct allocation *allocation = exchange->allocation;
+    CUresult result = vmm_unmap(page_address(allocation, first), pages_bytes(end - first));
+    for (size_t i = 0; i < exchange->count && result == CUDA_SUCCESS; i++) {
+        const struct extent *fresh = exchange->fresh[i];
+        result = extent_map(allocation, fresh, page_address(allocation, fresh->first),
+                            fresh->state == EXTENT_PRIVATE);
+        if (result == CUDA_SUCCESS)
+            continue;
+        if (i > 0)
+            vmm_unmap(page_address(allocation, first), pages_bytes(fresh->first - first));
+        restore(allocation, first, end);
+    }
+    return result;
+}
+
+CUresult remap_apply(struct exchange *exchange) {
+    struct allocation *allocation = exchange->allocation;
+    const uint32_t first = exchange->fresh[0]->first,
+                   end = exchange->fresh[exchange->count - 1]->end;
+    CUresult result = CUDA_SUCCESS;
+    if (exchange->scratch_bytes)
+        result = copy_to_scratch(allocation->device, page_address(allocation, first),
+                                 exchange->scratch_bytes);
+    if (result == CUDA_SUCCESS)
+        result = swap_mappings(exchange, first, end);
+    if (result != CUDA_SUCCESS)
+        return result;
+    for (uint32_t index = first; index < end; index = allocation->pages[index].extent->end)
+        LL_PREPEND2(exchange->spent, allocation->pages[index].extent, next_spent);
+    while (exchange->count) {
+        struct extent *fresh = exchange->fresh[--exchange->count];
+        extent_install(allocation, fresh, true);
+        if (fresh->state == EXTENT_HELD)
+            extent_note_shared(allocation, fresh, "attach");
+    }
+    return CUDA_SUCCESS;
+}
+
+void remap_finish(struct exchange *exchange) {
+    if (exchange->scratch_bytes)
+        vmm_unmap(arena.base, exchange->scratch_bytes);
+    while (exchange->count)
+        extent_destroy(exchange->fresh[--exchange->count]);
+    for (struct extent *spent = exchange->spent, *next = NULL; spent; spent = next) {
+        next = spent->next_spent;
+        extent_destroy(spent);
+    }
+}
+
+CUresult remap_to_copy(struct allocation *allocation, uint32_t first, uint32_t end) {
+    struct exchange exchange;
+    CUresult result = remap_prepare_copy(&exchange, allocation, first, end);
+    if (result == CUDA_SUCCESS)
+        result = remap_apply(&exchange);
+    remap_finish(&exchange);
+    return result;
+}
+
+static CUresult protect(const struct allocation *allocation, const struct extent *extent,
+                        bool writable) {
+    core.changes++;
+    return vmm_protect(&allocation->device->vmm, page_address(allocation, extent->first),
+                       extent_bytes(extent), writable);
+}
+
+CUresult remap_seal(struct allocation *allocation, struct extent *extent) {
+    /* First, because a failure may leave it read-only for some devices. */
+    extent->state = EXTENT_SEALED;
+    CUresult result = protect(allocation, extent, false);
+    if (result != CUDA_SUCCESS)
+        remap_unseal(allocation, extent);
+    return result;
+}
+
+CUresult remap_unseal(struct allocation *allocation, struct extent *extent) {
+    CUresult result = protect(allocation, extent, true);
+    if (result == CUDA_SUCCESS)
+        extent->state = EXTENT_PRIVATE;
+    return result;
+}

@@ -1,0 +1,42 @@
+/* Changes what lies behind addresses that the program uses, and keeps their contents. All of it
+ * needs a drained GPU, unless it says otherwise. On failure the old mappings stand. */
+#ifndef WEIGHTPOOL_SPACE_REMAP_H
+#define WEIGHTPOOL_SPACE_REMAP_H
+
+#include "shim/space/extent.h"
+
+/* Creating and releasing memory takes far longer than copying it, and needs no drain. So a settle,
+ * which holds up a server that asked for nothing, does those outside the drain. */
+struct exchange {
+    struct allocation *allocation;
+    struct extent *fresh[3]; /* adjacent, and they cover whole old extents */
+    size_t count;
+    size_t scratch_bytes; /* of them that are mapped at the scratch address */
+    struct extent *spent; /* the old extents, once they are replaced */
+};
+
+/* Needs no drain. Makes a new private extent for these mapped pages of one cell. What the old
+ * extents have on either side gets one too, since a handle cannot be cut. remap_finish() must
+ * follow, even if it fails, and before the lock is let go. */
+CUresult remap_prepare_copy(struct exchange *exchange, struct allocation *allocation,
+                            uint32_t first, uint32_t end);
+
+/* Needs no drain. Takes over a held extent with the pages and bytes of a mapped one. */
+struct exchange remap_prepare_attach(struct allocation *allocation, struct extent *held);
+
+/* Puts the new extents in the place of the old. */
+CUresult remap_apply(struct exchange *exchange);
+
+/* Needs no drain. Destroys the old extents, or the new ones if they were not applied. */
+void remap_finish(struct exchange *exchange);
+
+/* All three steps of a copy. */
+CUresult remap_to_copy(struct allocation *allocation, uint32_t first, uint32_t end);
+
+/* PRIVATE to SEALED. On failure it is sealed only if it could not be made writable again. */
+CUresult remap_seal(struct allocation *allocation, struct extent *extent);
+
+/* SEALED to PRIVATE. */
+CUresult remap_unseal(struct allocation *allocation, struct extent *extent);
+
+#endif

@@ -1,0 +1,155 @@
+#include "shim/sync/capture.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+#include <utlist.h>
+
+#include "shim/calls/calls.h"
+#include "shim/sync/process.h"
+
+/* A synchronise that has not returned by then has long been inside the driver, and is waiting for
+ * work that may itself depend on this thread. */
+#define ENTRY_GRACE (SECOND / 2)
+
+struct capture {
+    CUstream stream;
+    CUcontext context;
+    CUstreamCaptureMode mode;
+    pthread_t thread;
+    struct capture *next;
+};
+
+static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+static struct capture *captures;
+static _Atomic int open_count, synchronizing;
+static _Atomic int64_t last_synchronize;
+
+bool capture_any_open(void) {
+    return open_count > 0;
+}
+
+bool capture_open_on_this_thread(void) {
+    bool found = false;
+    pthread_mutex_lock(&mutex);
+    for (const struct capture *capture = captures; capture; capture = capture->next)
+        found |= pthread_equal(capture->thread, pthread_self());
+    pthread_mutex_unlock(&mutex);
+    return found;
+}
+
+bool capture_records(CUstream stream) {
+    if (!capture_any_open())
+        return false;
+    CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+    CUresult result = driver.cuStreamIsCapturing(stream, &status);
+    return result == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT ||
+           (result == CUDA_SUCCESS && status != CU_STREAM_CAPTURE_STATUS_NONE);
+}
+
+static bool binds(const struct capture *capture, CUstreamCaptureMode callers_mode) {
+    if (pthread_equal(capture->thread, pthread_self()))
+        return capture->mode != CU_STREAM_CAPTURE_MODE_RELAXED;
+    return capture->mode == CU_STREAM_CAPTURE_MODE_GLOBAL &&
+           callers_mode == CU_STREAM_CAPTURE_MODE_GLOBAL;
+}
+
+bool memory_capture_forbids_allocation(void) {
+    if (LIKELY(!capture_any_open()))
+        return false;
+    const CUstreamCaptureMode mode = core_relax_capture_mode();
+    core_restore_capture_mode(mode);
+    bool forbidden = false;
+    pthread_mutex_lock(&mutex);
+    for (const struct capture *capture = captures; capture; capture = capture->next)
+        forbidden |= mode != CU_STREAM_CAPTURE_MODE_RELAXED && binds(capture, mode);
+    pthread_mutex_unlock(&mutex);
+    return forbidden;
+}
+
+/* The driver must not get our address, so it is asked about one that is nobody's. */
+bool memory_capture_refuses_free(CUdeviceptr address) {
+    return memory_owns(address) && memory_capture_forbids_allocation() &&
+           driver.cuMemFree(1) == CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+}
+
+CUresult capture_safe_synchronize(CUcontext context) {
+    /* A capture that begins counts itself and then looks here, so one of us sees the other. */
+    last_synchronize = clock_now();
+    synchronizing++;
+    CUresult result = capture_any_open() ? RESULT_BUSY : driver.cuCtxPushCurrent(context);
+    if (result == CUDA_SUCCESS) {
+        CUstreamCaptureMode mode = core_relax_capture_mode();
+        result = driver.cuCtxSynchronize();
+        core_restore_capture_mode(mode);
+        driver.cuCtxPopCurrent(&context);
+    }
+    synchronizing--;
+    bool gone = result == CUDA_ERROR_CONTEXT_IS_DESTROYED || result == CUDA_ERROR_INVALID_CONTEXT;
+    return gone ? CUDA_SUCCESS : result;
+}
+
+CUresult memory_capture_beginning(struct capture **capture, CUstream stream,
+                                  CUstreamCaptureMode mode) {
+    SLOW_PATH_SCOPE;
+    *capture = malloc(sizeof **capture);
+    if (!*capture)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    **capture = (struct capture){.stream = stream, .mode = mode, .thread = pthread_self()};
+    open_count++;
+    while (synchronizing && clock_now() - last_synchronize < ENTRY_GRACE)
+        clock_sleep(1);
+    driver.cuStreamGetCtx(stream, &(*capture)->context);
+    return CUDA_SUCCESS;
+}
+
+CUresult memory_capture_begun(struct capture *capture, CUresult result) {
+    if (result == CUDA_SUCCESS) {
+        pthread_mutex_lock(&mutex);
+        LL_PREPEND(captures, capture);
+        pthread_mutex_unlock(&mutex);
+    } else {
+        free(capture);
+        open_count--;
+    }
+    return result;
+}
+
+static bool is_on(const struct capture *capture, CUstream stream) {
+    return capture->stream == stream &&
+           (stream != CU_STREAM_PER_THREAD || pthread_equal(capture->thread, pthread_self()));
+}
+
+/* The oldest goes first: another thread may have begun anew on a stream whose capture we ended. */
+static bool forget_one(CUstream stream, CUcontext context) {
+    struct capture **oldest = NULL;
+    pthread_mutex_lock(&mutex);
+    for (struct capture **link = &captures; *link; link = &(*link)->next)
+        if (stream ? is_on(*link, stream) : (*link)->context == context)
+            oldest = link;
+    if (oldest) {
+        struct capture *capture = *oldest;
+        *oldest = capture->next;
+        free(capture);
+        open_count--;
+    }
+    pthread_mutex_unlock(&mutex);
+    return oldest != NULL;
+}
+
+CUresult memory_capture_ended(CUstream stream, CUresult result) {
+    /* A failure may or may not have ended it. */
+    if (capture_any_open() && (result == CUDA_SUCCESS || !capture_records(stream)))
+        forget_one(stream, NULL);
+    return result;
+}
+
+CUresult memory_stream_destroyed(CUstream stream, CUresult result) {
+    if (capture_any_open() && result == CUDA_SUCCESS && stream)
+        forget_one(stream, NULL);
+    return result;
+}
+
+void capture_forget_context(CUcontext context) {
+    while (forget_one(NULL, context)) {
+    }
+}

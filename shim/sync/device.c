@@ -1,0 +1,206 @@
+#include "shim/sync/device.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "shim/base/text.h"
+#include "shim/client/requests.h"
+#include "shim/sync/capture.h"
+#include "shim/sync/process.h"
+#include "shim/trace/trace.h"
+
+#define DESTROY_PATIENCE (2 * SECOND)
+
+struct context {
+    CUcontext handle;
+    struct device *device;
+    CUstream stream; /* made at first need, and destroyed with the context */
+    _Atomic unsigned waiters;
+};
+
+struct device *_Atomic devices;
+
+/* A place without a handle is free. */
+static struct context contexts[MAX_CONTEXTS];
+static size_t context_count;
+
+static void trace_device(const struct device *device) {
+    struct vmm vmm = {0};
+    struct failure ignored;
+    vmm_init(&vmm, device->ordinal, &ignored);
+    trace_write("gpu", "\"gpu\":%d,\"uuid\":\"%s\",\"total_bytes\":%" PRIu64 ",\"page_size\":%zu",
+                device->ordinal, text_uuid(device->id.bytes).text, device->total_bytes,
+                vmm.granularity ? MAX(vmm.granularity, SMALLEST_PAGE) : 2 * MIB);
+}
+
+struct device *device_find(CUdevice ordinal) {
+    for (struct device *device = devices; device; device = device->next)
+        if (device->ordinal == ordinal)
+            return device;
+    return NULL;
+}
+
+struct device *device_get(CUdevice ordinal) {
+    struct device *_Atomic *link = &devices;
+    for (struct device *known = *link; known; link = &known->next, known = *link)
+        if (known->ordinal == ordinal)
+            return known;
+    CUuuid uuid;
+    size_t total = 0;
+    if (ordinal < 0 || ordinal >= MAX_DEVICES ||
+        driver.cuDeviceGetUuid(&uuid, ordinal) != CUDA_SUCCESS ||
+        driver.cuDeviceTotalMem(&total, ordinal) != CUDA_SUCCESS)
+        return NULL;
+    struct device *device = calloc(1, sizeof *device);
+    if (!device)
+        return NULL;
+    device->ordinal = device->election.ordinal = ordinal;
+    memcpy(device->id.bytes, uuid.bytes, sizeof device->id.bytes);
+    device->election.gpu = device->id;
+    device->total_bytes = total;
+    device->limit = settings.mode == MODE_TRACE ? 0 : amount_bytes(settings.memory_limit, total);
+    pthread_mutex_init(&device->first_allocation, NULL);
+    if (trace_enabled)
+        trace_device(device);
+    *link = device;
+    return device;
+}
+
+CUresult context_device(CUcontext context, CUdevice *ordinal) {
+    CUresult result = driver.cuCtxPushCurrent(context);
+    if (result == CUDA_SUCCESS) {
+        result = driver.cuCtxGetDevice(ordinal);
+        driver.cuCtxPopCurrent(&context);
+    }
+    return result;
+}
+
+static struct context *find_context(CUcontext handle) {
+    for (size_t i = 0; i < context_count; i++)
+        if (contexts[i].handle == handle)
+            return &contexts[i];
+    return NULL;
+}
+
+/* A green context's memory is the primary context's, which it keeps alive, and synchronising that
+ * one covers it. */
+static CUcontext lasting_form(CUcontext context, CUdevice ordinal) {
+    CUgreenCtx green = NULL;
+    CUcontext primary = NULL;
+    if (find_context(context) || !driver.cuStreamGetGreenCtx ||
+        driver.cuStreamGetGreenCtx(CU_STREAM_LEGACY, &green) || !green ||
+        driver.cuDevicePrimaryCtxRetain(&primary, ordinal))
+        return context;
+    driver.cuDevicePrimaryCtxRelease(ordinal);
+    return primary;
+}
+
+struct device *device_current(CUcontext *context) {
+    CUdevice ordinal = 0;
+    if (driver.cuCtxGetCurrent(context) != CUDA_SUCCESS || !*context ||
+        driver.cuCtxGetDevice(&ordinal) != CUDA_SUCCESS)
+        return NULL;
+    *context = lasting_form(*context, ordinal);
+    struct device *device = device_get(ordinal);
+    if (device)
+        context_add(*context, device);
+    return find_context(*context) ? device : NULL;
+}
+
+bool context_add(CUcontext handle, struct device *device) {
+    struct context *context = find_context(NULL);
+    if (find_context(handle) || (!context && context_count == MAX_CONTEXTS))
+        return false;
+    context = context ? context : &contexts[context_count++];
+    context->handle = handle;
+    context->device = device;
+    context->stream = NULL;
+    return true;
+}
+
+void context_remove(CUcontext handle) {
+    struct context *context = find_context(handle);
+    if (context) {
+        context->handle = NULL;
+        context->device = NULL;
+    }
+}
+
+CUresult context_synchronize_unlocked(CUcontext handle) {
+    struct context *context = find_context(handle);
+    if (!context)
+        return CUDA_SUCCESS;
+    context->waiters++;
+    core_unlock();
+    CUresult result = capture_safe_synchronize(handle);
+    context->waiters--;
+    core_lock();
+    return result;
+}
+
+void context_await_unused(CUcontext handle) {
+    const struct context *context = handle ? find_context(handle) : NULL;
+    const int64_t deadline = clock_now() + DESTROY_PATIENCE;
+    while (context && context->waiters && clock_now() < deadline)
+        clock_sleep(1);
+}
+
+size_t context_list(const struct device *device, CUcontext list[MAX_CONTEXTS]) {
+    size_t count = 0;
+    for (const struct context *context = contexts; context < contexts + context_count; context++)
+        if (context->handle && (!device || context->device == device))
+            list[count++] = context->handle;
+    return count;
+}
+
+static struct context *context_on(const struct device *device) {
+    for (size_t i = 0; i < context_count; i++)
+        if (contexts[i].device == device)
+            return &contexts[i];
+    return NULL;
+}
+
+bool device_has_context(const struct device *device) {
+    return context_on(device) != NULL;
+}
+
+uint64_t device_free_bytes(const struct device *device) {
+    const struct context *context = context_on(device);
+    size_t free_bytes = 0, total = 0;
+    if (context && driver.cuCtxPushCurrent(context->handle) == CUDA_SUCCESS) {
+        driver.cuMemGetInfo(&free_bytes, &total);
+        driver.cuCtxPopCurrent(&(CUcontext){0});
+    }
+    return free_bytes;
+}
+
+bool device_has_room(const struct device *device, uint64_t bytes) {
+    const uint64_t missing = excess(bytes, device_free_bytes(device));
+    return !missing || missing <= request_usage(device->id).idle_bytes;
+}
+
+CUresult device_begin_work(const struct device *device, CUstream *stream) {
+    struct context *context = context_on(device);
+    if (!context)
+        return CUDA_ERROR_INVALID_CONTEXT;
+    CUresult result = driver.cuCtxPushCurrent(context->handle);
+    if (result == CUDA_SUCCESS && !context->stream) {
+        result = driver.cuStreamCreate(stream, CU_STREAM_NON_BLOCKING);
+        if (result == CUDA_SUCCESS)
+            context->stream = *stream;
+        else
+            driver.cuCtxPopCurrent(&(CUcontext){0});
+    }
+    *stream = context->stream;
+    return result;
+}
+
+CUresult device_end_work(CUstream stream, CUresult result) {
+    CUresult waited = driver.cuStreamSynchronize(stream);
+    /* Callers unmap next, so a wait that failed for a passing reason must not count as one. */
+    if (waited != CUDA_SUCCESS)
+        driver.cuStreamSynchronize(stream);
+    driver.cuCtxPopCurrent(&(CUcontext){0});
+    return result != CUDA_SUCCESS ? result : waited;
+}

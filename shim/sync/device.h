@@ -1,0 +1,93 @@
+/* The GPUs and contexts that the program uses. */
+#ifndef WEIGHTPOOL_SYNC_DEVICE_H
+#define WEIGHTPOOL_SYNC_DEVICE_H
+
+#include <pthread.h>
+
+#include "shim/client/election.h"
+#include "shim/gpu/vmm.h"
+
+#define MAX_CONTEXTS 256
+
+enum support {
+    SUPPORT_UNKNOWN,
+    SUPPORT_PRESENT,
+    SUPPORT_ABSENT
+};
+
+/* Never freed. Its identity is fixed once device_get() has returned it. */
+struct device {
+    CUdevice ordinal;
+    struct gpu_id id;
+    uint64_t total_bytes;
+    uint64_t limit; /* on private memory, or 0 */
+    bool limit_explained;
+
+    _Atomic enum support support;
+    struct failure unsupported;
+    struct vmm vmm;
+
+    pthread_mutex_t first_allocation; /* held through the election, outside the core lock */
+    _Atomic bool elected;
+    struct election election;
+
+    _Atomic(CUcontext) primary;
+    uint64_t uploaded_bytes, skipped_bytes;
+    /* Memory that the driver allocated itself: large allocations by reason, and all that the limit
+     * counts. */
+    uint64_t foreign[REASON_COUNT], foreign_charged;
+
+    struct device *_Atomic next;
+};
+
+/* Grows at its end only, so it can be walked without the lock. */
+extern struct device *_Atomic devices;
+
+/* Whether that GPU has access to our memory on this one. Needs no lock. */
+static inline bool device_is_open_to(const struct device *device, CUdevice ordinal) {
+    return ordinal == device->ordinal ||
+           (ordinal >= 0 && ordinal < MAX_DEVICES && (device->vmm.peers >> ordinal & 1));
+}
+
+/* The device of a context that is not current. Needs no lock. */
+CUresult context_device(CUcontext context, CUdevice *ordinal);
+
+/* NULL unless device_get() has met it. Needs no lock. */
+struct device *device_find(CUdevice ordinal);
+
+/* NULL if the driver does not know it. */
+struct device *device_get(CUdevice ordinal);
+
+/* The device of the thread's context, which is noted too. NULL without one. */
+struct device *device_current(CUcontext *context);
+
+/* Returns whether it is new. */
+bool context_add(CUcontext context, struct device *device);
+void context_remove(CUcontext context);
+
+/* capture_safe_synchronize(), without the lock meanwhile. It succeeds for a context that is gone.
+ */
+CUresult context_synchronize_unlocked(CUcontext context);
+
+/* Gives such a call a moment to leave the driver, before the context is destroyed under it. */
+void context_await_unused(CUcontext context);
+
+/* Lists the device's contexts, or with NULL all. Returns how many. */
+size_t context_list(const struct device *device, CUcontext list[MAX_CONTEXTS]);
+
+bool device_has_context(const struct device *device);
+
+/* The driver's own figure, or 0. */
+uint64_t device_free_bytes(const struct device *device);
+
+/* Whether that much is free, or idle in the pool. */
+bool device_has_room(const struct device *device, uint64_t bytes);
+
+/* Makes one of the device's contexts current, and gives a stream of our own that waits for none of
+ * the program's. If that succeeds, device_end_work() must follow. */
+CUresult device_begin_work(const struct device *device, CUstream *stream);
+
+/* Waits for the stream. Returns `result` if that is a failure. */
+CUresult device_end_work(CUstream stream, CUresult result);
+
+#endif

@@ -1,0 +1,75 @@
+#include "shim/sync/gate.h"
+
+#include <pthread.h>
+#include <sched.h>
+
+#include "shim/sync/process.h"
+
+/* The first threads get a lane each, and all later ones share the rest. */
+#define OWN_LANES 96
+#define LANES 128
+#define COURTESY 10
+#define SPINS 200
+
+_Atomic bool gate_closed;
+THREAD_LOCAL struct gate_lane *gate_own_lane;
+
+static struct gate_lane lanes[LANES];
+static _Atomic uint64_t lanes_given;
+static _Atomic unsigned waiters;
+static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+static pthread_cond_t opened = PTHREAD_COND_INITIALIZER;
+
+struct gate_lane *gate_choose_lane(void) {
+    const uint64_t turn = lanes_given++;
+    gate_own_lane = &lanes[turn < OWN_LANES ? turn : OWN_LANES + turn % (LANES - OWN_LANES)];
+    if (turn < OWN_LANES)
+        gate_own_lane->has_one_thread = true;
+    return gate_own_lane;
+}
+
+void gate_wait(struct gate_lane *lane) {
+    SLOW_PATH_SCOPE;
+    waiters++;
+    do {
+        gate_leave(lane);
+        pthread_mutex_lock(&mutex);
+        while (gate_closed)
+            pthread_cond_wait(&opened, &mutex);
+        pthread_mutex_unlock(&mutex);
+        atomic_fetch_add(&lane->inside, 1);
+    } while (gate_closed);
+    waiters--;
+}
+
+static bool await_zero(_Atomic unsigned *counter, int64_t deadline) {
+    for (int spins = 0; *counter; spins++) {
+        if (clock_now() >= deadline)
+            return false;
+        if (spins < SPINS)
+            sched_yield();
+        else
+            clock_sleep(1);
+    }
+    return true;
+}
+
+bool gate_close(int64_t deadline) {
+    /* Those whom the last closing held up pass first, or a run of closings would be one long one.
+     */
+    await_zero(&waiters, clock_now() + COURTESY);
+    gate_closed = true;
+    for (struct gate_lane *lane = lanes; lane < lanes + LANES; lane++)
+        if (!await_zero(&lane->inside, deadline)) {
+            gate_open();
+            return false;
+        }
+    return true;
+}
+
+void gate_open(void) {
+    pthread_mutex_lock(&mutex);
+    gate_closed = false;
+    pthread_cond_broadcast(&opened);
+    pthread_mutex_unlock(&mutex);
+}

@@ -1,0 +1,48 @@
+/* Keeps the program's threads from submitting work while memory is being remapped.
+ *
+ * A call that may touch our memory is made inside the gate, and decides that it is safe only after
+ * entering. Only the holder of the core lock closes it. So a thread inside must never ask for that
+ * lock, and one that holds the lock enters without waiting. */
+#ifndef WEIGHTPOOL_SYNC_GATE_H
+#define WEIGHTPOOL_SYNC_GATE_H
+
+#include <stdatomic.h>
+
+#include "shim/base/common.h"
+
+/* A cache line of its own, so that threads which launch side by side do not slow each other. */
+struct gate_lane {
+    _Alignas(128) _Atomic uint32_t inside;
+    bool has_one_thread;
+};
+
+extern _Atomic bool gate_closed;
+extern THREAD_LOCAL struct gate_lane *gate_own_lane;
+
+struct gate_lane *gate_choose_lane(void);
+void gate_wait(struct gate_lane *lane);
+
+static inline struct gate_lane *gate_enter(void) {
+    struct gate_lane *lane = LIKELY(gate_own_lane) ? gate_own_lane : gate_choose_lane();
+    /* The closer stores and then loads in the opposite order, so one of us sees the other. */
+    atomic_fetch_add(&lane->inside, 1);
+    if (UNLIKELY(atomic_load(&gate_closed)))
+        gate_wait(lane);
+    return lane;
+}
+
+static inline void gate_leave(struct gate_lane *lane) {
+    /* A plain store takes a fraction of the time of an atomic subtraction. */
+    if (LIKELY(lane->has_one_thread))
+        atomic_store_explicit(&lane->inside,
+                              atomic_load_explicit(&lane->inside, memory_order_relaxed) - 1,
+                              memory_order_release);
+    else
+        atomic_fetch_sub_explicit(&lane->inside, 1, memory_order_release);
+}
+
+/* Returns once nobody is inside. At the deadline it opens again and fails. */
+bool gate_close(int64_t deadline);
+void gate_open(void);
+
+#endif
