@@ -4,12 +4,9 @@
 #include "tests/sim/runtime/common/driver.h"
 #include "tests/sim/runtime/common/report.h"
 
-CUresult inert_describe(const struct function *function, struct layout *layout) {
+CUresult inert_describe(const struct function *function, FILE *out) {
     (void)function;
-    const unsigned size = sizeof(void *);
-    layout->count = sizeof(struct operands) / size;
-    for (unsigned i = 0; i < layout->count; i++)
-        layout->parameters[i] = (struct parameter){i * size, size};
+    fputs(".param .u64 a, .param .u64 b, .param .u64 c, .param .u64 d, .param .u64 bias", out);
     return CUDA_SUCCESS;
 }
 

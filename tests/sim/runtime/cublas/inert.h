@@ -23,7 +23,7 @@ struct operands {
 #define INERT_KERNEL(kernel_name)                                                                  \
     { .name = (kernel_name), .describe = inert_describe }
 
-CUresult inert_describe(const struct function *function, struct layout *layout);
+CUresult inert_describe(const struct function *function, FILE *out);
 enum blas_status inert_launch(struct function *kernel, CUstream stream, struct operands operands);
 
 /* Declares and opens the definition of an entry point. */

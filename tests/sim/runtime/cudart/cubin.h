@@ -4,7 +4,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-#include "tests/sim/runtime/common/layout.h"
+#include "tests/sim/runtime/cudart/layout.h"
 
 /* Reads a kernel's layout from a cubin: the rows that `cuobjdump -elf` prints as KPARAM_INFO.
  * False if the kernel is absent or its rows do not add up. */

@@ -1,12 +1,16 @@
+/* Reads what nvcc passes to __cudaRegisterFatBinary. Both calls report their own failures. */
 #ifndef STANDIN_FATBIN_H
 #define STANDIN_FATBIN_H
 
-#include <stdbool.h>
+#include <cuda.h>
+#include <stdio.h>
 
-#include "tests/sim/runtime/common/layout.h"
+/* The PTX of the highest target that the device meets, or else of the lowest. The caller frees it.
+ * NULL if there is none. */
+CUresult fatbin_unpack_ptx(const void *wrapper, char **text);
 
-/* Finds a kernel's layout in what nvcc passes to __cudaRegisterFatBinary. Any architecture's
- * cubin will do, since the host code that fills the arguments is the same for all. */
-bool fatbin_find_layout(const void *wrapper, const char *kernel, struct layout *layout);
+/* Prints a kernel's parameters as PTX declares them. Any architecture's image will do, since the
+ * host code that fills the arguments is the same for all. */
+CUresult fatbin_describe(const void *wrapper, const char *kernel, FILE *out);
 
 #endif

@@ -83,12 +83,12 @@ STREAM_CALL(cudaLaunchKernelExC, _ptsz,
             (const cudaLaunchConfig_t *config, const void *stub, void **arguments),
             launch_extended(table, config, stub, arguments))
 
-static CUresult kernel_enter(const void *stub, CUfunction *function) {
+static CUresult kernel_enter(const void *stub, struct function **function) {
     TRY(context_enter());
-    return registry_resolve(stub, function);
+    return registry_find(stub, function);
 }
 
-static CUresult attributes_get(struct cudaFuncAttributes *out, CUfunction function) {
+static CUresult attributes_get(struct cudaFuncAttributes *out, struct function *function) {
     if (!out)
         return CUDA_ERROR_INVALID_VALUE;
     *out = (struct cudaFuncAttributes){0};
@@ -107,7 +107,7 @@ static CUresult attributes_get(struct cudaFuncAttributes *out, CUfunction functi
         {CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, &out->maxDynamicSharedSizeBytes},
     };
     for (size_t i = 0; i < sizeof wanted / sizeof *wanted; i++)
-        TRY(DRIVER(cuFuncGetAttribute, wanted[i].value, wanted[i].attribute, function));
+        TRY(function_get_attribute(function, wanted[i].attribute, wanted[i].value));
     out->sharedSizeBytes = (size_t)shared;
     out->constSizeBytes = (size_t)constant;
     out->localSizeBytes = (size_t)local;
@@ -115,21 +115,26 @@ static CUresult attributes_get(struct cudaFuncAttributes *out, CUfunction functi
 }
 
 cudaError_t cudaFuncGetAttributes(struct cudaFuncAttributes *out, const void *stub) {
-    CUfunction function = NULL;
+    struct function *function = NULL;
     return API_AFTER(kernel_enter(stub, &function), attributes_get(out, function));
 }
 
 cudaError_t cudaFuncSetAttribute(const void *stub, enum cudaFuncAttribute which, int value) {
-    CUfunction function = NULL;
+    struct function *function = NULL;
     return API_AFTER(kernel_enter(stub, &function),
-                     DRIVER(cuFuncSetAttribute, function, (CUfunction_attribute)which, value));
+                     function_set_attribute(function, (CUfunction_attribute)which, value));
+}
+
+static CUresult occupancy_get(int *blocks, const void *stub, int block_size, size_t shared,
+                              unsigned flags) {
+    CUfunction function = NULL;
+    TRY(registry_resolve(stub, &function));
+    return DRIVER(cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags, blocks, function,
+                  block_size, shared, flags);
 }
 
 cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(int *blocks, const void *stub,
                                                                    int block_size, size_t shared,
                                                                    unsigned flags) {
-    CUfunction function = NULL;
-    return API_AFTER(kernel_enter(stub, &function),
-                     DRIVER(cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags, blocks, function,
-                            block_size, shared, flags));
+    return WITH_CONTEXT(occupancy_get(blocks, stub, block_size, shared, flags));
 }

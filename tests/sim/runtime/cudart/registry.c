@@ -1,23 +1,24 @@
 #include "tests/sim/runtime/cudart/registry.h"
 
 #include <pthread.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <uthash.h>
 
-#include "tests/sim/runtime/common/function.h"
 #include "tests/sim/runtime/common/report.h"
 #include "tests/sim/runtime/cudart/api.h"
 #include "tests/sim/runtime/cudart/fatbin.h"
 
 struct binary {
+    struct program program; /* first, so that a program can be cast back */
     void *wrapper;
+    bool is_library;
     struct kernel *kernels;
 };
 
 struct kernel {
-    struct function function; /* first, so that kernel_describe can cast back */
+    struct function function;
     const void *stub;
-    const void *wrapper;
     struct kernel *next_in_binary;
     UT_hash_handle hh;
 };
@@ -48,19 +49,24 @@ static void *allocate(size_t size) {
     return memory;
 }
 
-static CUresult kernel_describe(const struct function *function, struct layout *layout) {
-    const struct kernel *kernel = (const struct kernel *)function;
-    if (fatbin_find_layout(kernel->wrapper, function->name, layout))
-        return CUDA_SUCCESS;
-    report("no cubin in its fat binary gives the parameter layout of %s", function->name);
-    return CUDA_ERROR_NO_BINARY_FOR_GPU;
+static CUresult binary_unpack(const struct program *program, char **text) {
+    return fatbin_unpack_ptx(((const struct binary *)program)->wrapper, text);
+}
+
+static CUresult kernel_describe(const struct function *function, FILE *out) {
+    const struct binary *binary = (const struct binary *)function->program;
+    return fatbin_describe(binary->wrapper, function->name, out);
 }
 
 void **__cudaRegisterFatBinary(void *wrapper) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, fork_handlers_install);
     struct binary *binary = allocate(sizeof *binary);
+    binary->program.unpack = binary_unpack;
     binary->wrapper = wrapper;
+    /* Runtimes launch by CUkernel or by CUfunction. Taking turns makes every engine do both. */
+    static atomic_uint registered;
+    binary->is_library = atomic_fetch_add(&registered, 1) % 2 == 0;
     return (void **)binary;
 }
 
@@ -73,8 +79,9 @@ void __cudaRegisterFunction(void **binary, const char *stub, char *device_functi
     struct kernel *kernel = allocate(sizeof *kernel);
     kernel->function.name = name;
     kernel->function.describe = kernel_describe;
+    kernel->function.program = &owner->program;
+    kernel->function.is_kernel = owner->is_library;
     kernel->stub = stub;
-    kernel->wrapper = owner->wrapper;
     kernel->next_in_binary = owner->kernels;
     owner->kernels = kernel;
     /* Several binaries may register one template's stub. Any of them has its layout. */
@@ -83,8 +90,7 @@ void __cudaRegisterFunction(void **binary, const char *stub, char *device_functi
     registry_unlock();
 }
 
-/* Only kernels and the symbol calls use device variables. The first do not run, and the second
- * are not implemented. */
+/* Only the symbol calls need to know device variables, and they are not implemented. */
 void __cudaRegisterVar(void **binary, char *host_variable, char *device_address, const char *name,
                        int external, size_t size, int constant, int global) {
     (void)binary, (void)host_variable, (void)device_address, (void)name;
@@ -104,12 +110,19 @@ void __cudaUnregisterFatBinary(void **binary) {
     registry_unlock();
 }
 
-CUresult registry_resolve(const void *stub, CUfunction *handle) {
+CUresult registry_find(const void *stub, struct function **function) {
     struct kernel *kernel = NULL;
     registry_lock();
     HASH_FIND_PTR(kernels, &stub, kernel);
     registry_unlock();
     if (!kernel)
         return (CUresult)cudaErrorInvalidDeviceFunction;
-    return function_resolve(&kernel->function, handle);
+    *function = &kernel->function;
+    return CUDA_SUCCESS;
+}
+
+CUresult registry_resolve(const void *stub, CUfunction *handle) {
+    struct function *function = NULL;
+    TRY(registry_find(stub, &function));
+    return function_resolve(function, handle);
 }

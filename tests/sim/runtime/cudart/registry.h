@@ -2,8 +2,11 @@
 #ifndef STANDIN_REGISTRY_H
 #define STANDIN_REGISTRY_H
 
-#include <cuda.h>
 #include <stddef.h>
+
+#include "tests/sim/runtime/common/function.h"
+
+CUresult registry_find(const void *stub, struct function **function);
 
 /* The driver's handle for a registered kernel, in the current context. */
 CUresult registry_resolve(const void *stub, CUfunction *handle);

@@ -1,6 +1,9 @@
 #ifndef STANDIN_LAYOUT_H
 #define STANDIN_LAYOUT_H
 
+#include <stdbool.h>
+#include <stdio.h>
+
 enum {
     LAYOUT_MAX_PARAMETERS = 256
 };
@@ -12,5 +15,10 @@ struct layout {
         unsigned offset, size;
     } parameters[LAYOUT_MAX_PARAMETERS];
 };
+
+/* Both print a kernel's parameters as PTX declares them. The second is false if the text has no
+ * such kernel. */
+bool layout_print(const struct layout *layout, const char *kernel, FILE *out);
+bool layout_print_from_ptx(const char *text, const char *kernel, FILE *out);
 
 #endif
