@@ -26,4 +26,4 @@ $(BUILD)/sim/cusim-stat: $(call objects,$(SIMULATED)/stat.c $(wildcard $(SIMULAT
 # The simulator's own tests: what the conformance suite cannot ask of a real driver.
 .PHONY: test-sim
 test-sim: sim $(BUILD)/tests/scenarios/libharness.so
-	$(PYTEST) $(SIMULATED)/checks $(PYTEST_FLAGS)
+	$(PYTEST) tests/sim $(PYTEST_FLAGS)
