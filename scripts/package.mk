@@ -6,6 +6,7 @@ DEPLOY_TOOLS := $(CURDIR)/build/deploy-tools
 CONDA_SYSROOT := $(DEPLOY_TOOLS)/sysroot/$(MACHINE)-conda-linux-gnu/sysroot
 SYSROOT ?= $(CONDA_SYSROOT)
 PORTABLE := $(BUILD)/portable
+BUILT += portable dist
 HOST_LIBRARY = $(shell $(CC) -print-file-name=$(1))
 # The host supplies only the header-only libraries, and those that go inside the command.
 PORTABLE_FLAGS = BUILD=$(PORTABLE) \
@@ -14,6 +15,8 @@ PORTABLE_FLAGS = BUILD=$(PORTABLE) \
 	COMMAND_LIBS='$(call HOST_LIBRARY,libjansson.a) $(call HOST_LIBRARY,libyaml.a) -lm'
 
 .PHONY: install uninstall portable dist deb deploy-tools
+## install: Install under PREFIX, staged in DESTDIR if that is set
+## uninstall: Remove what install put there
 install: all
 install uninstall:
 	scripts/install.sh $@ $(BUILD) '$(DESTDIR)$(PREFIX)' '$(PREFIX)'
@@ -22,10 +25,12 @@ portable:
 	$(if $(filter $(CONDA_SYSROOT),$(SYSROOT)),scripts/setup-deploy.sh sysroot)
 	$(MAKE) $(PORTABLE_FLAGS) library command
 
+## dist: Write a tarball that runs on glibc 2.28 and later
 dist: portable
 	scripts/package.sh tarball $(PORTABLE) $(VERSION) \
 		$(BUILD)/dist/weightpool-$(VERSION)-linux-$(MACHINE).tar.gz
 
+## deb: Write the Debian package
 deb: portable
 	scripts/package.sh deb $(PORTABLE) $(VERSION) \
 		$(BUILD)/dist/weightpool_$(VERSION)_$$(dpkg --print-architecture).deb

@@ -1,5 +1,6 @@
 .PHONY: setup lint check-gpu rehearse-gpu check-gpu-programs
 
+## setup: Install what building and testing need, on Debian or Ubuntu
 # In `make -j setup test` nothing may be compiled before set-up ends. Make brings its included
 # files up to date before any goal and then starts over, so set-up runs as the recipe of one.
 # Make does that even under -n, where the plain recipe below is used instead.
@@ -18,7 +19,7 @@ setup:
 	scripts/setup.sh
 endif
 
-# `make lint PATHS=shim/space` checks only those files and folders.
+## lint: Run the formatters and analysers, on the files and folders in PATHS if that is set
 lint:
 	@scripts/lint.sh $(PATHS)
 
@@ -32,8 +33,10 @@ check-gpu rehearse-gpu: check-gpu-programs
 endif
 endif
 
+## check-gpu: Check weightpool on a real GPU
 check-gpu:
 	@BUILD=$(BUILD) scripts/check-gpu.sh
 
+## rehearse-gpu: Run check-gpu on the simulator
 rehearse-gpu:
 	@BUILD=$(BUILD) scripts/check-gpu.sh --rehearse

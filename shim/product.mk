@@ -21,6 +21,7 @@ $(call objects,shim/base/digest_avx512.c): OBJECT_FLAGS += -mavx512f
 endif
 
 .PHONY: library command
+## all: Build the library and the command (the default)
 all: library command
 library: $(LIBRARY)
 command: $(COMMAND)
@@ -32,9 +33,11 @@ $(COMMON_ARCHIVE): $(call objects,$(COMMON_SOURCES))
 # nodelete: our threads and the driver's pointers to our hooks outlive any dlclose.
 $(LIBRARY): $(call objects,$(LIBRARY_SOURCES)) $(COMMON_ARCHIVE)
 	@mkdir -p $(@D)
+	$(SAY) LD $@
 	$(CC) -shared -pthread $(CFLAGS) $(HARDENING) -Wl,-soname,$(@F),-Bsymbolic,-z,nodelete,-z,defs \
 		$(LDFLAGS) $^ -ldl -o $@.$$$$ && mv $@.$$$$ $@
 
 $(COMMAND): $(call objects,$(COMMAND_SOURCES)) $(COMMON_ARCHIVE)
 	@mkdir -p $(@D)
+	$(SAY) LD $@
 	$(CC) -pthread $(CFLAGS) $(HARDENING) $(LDFLAGS) $^ $(COMMAND_LIBS) -ldl -o $@.$$$$ && mv $@.$$$$ $@

@@ -26,8 +26,10 @@ bench-engines: bench-programs $(BUILD)/tests/engines/libtorch-twins.so engine-ll
 endif
 endif
 
+## bench: Measure calls, loads and settling
 bench:
 	@$(BENCH) bench $(if $(PEER),--peer "$$PEER") $(BENCH_FLAGS)
 
+## bench-engines: Measure how long llama-server and transformers take to load
 bench-engines:
 	@$(BENCH) bench --only engines $(BENCH_FLAGS)

@@ -25,6 +25,7 @@ $(BUILD)/tests/launch-census: $(call objects,tests/conformance/census/launch_cen
 
 conformance-programs: $(BUILD)/tests/conformance $(BUILD)/tests/experiments
 
+## test-conformance: Test the driver facts that weightpool relies on, on the simulator
 # ONLY='*capture*' picks by name.
 test-conformance test-experiments: test-%: $(BUILD)/tests/% sim
 	@host=$$(mktemp -d) && trap 'rm -rf "$$host"' EXIT && \

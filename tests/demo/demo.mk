@@ -11,5 +11,6 @@ $(BUILD)/tests/demo-replica: $(DEMO_OBJECTS) | $(BUILD)/sim/libcuda.so.1
 
 demo-programs: all sim $(BUILD)/tests/demo-replica $(BUILD)/tests/gpu-info
 
+## demo: Run four replicas of a small network, without and with weightpool
 demo: demo-programs
 	@scripts/demo.py --build $(BUILD)

@@ -1,5 +1,6 @@
 # The packages, sandboxes and deployment files. These need more tools than the scenarios do.
 .PHONY: test-deploy old-glibc-programs
+## test-deploy: Test the packages and the deployment files
 test-deploy: demo-programs scenario-programs dist deb deploy-tools old-glibc-programs
 	$(PYTEST) tests/deploy $(PYTEST_FLAGS)
 

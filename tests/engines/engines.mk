@@ -2,6 +2,7 @@
 TORCH_TWINS := $(BUILD)/tests/engines/libtorch-twins.so
 
 .PHONY: test-engines engine-llama engine-torch
+## test-engines: Install llama.cpp and PyTorch, and test them on the simulator
 test-engines: all sim scenario-programs $(TORCH_TWINS) engine-llama engine-torch
 	$(PYTEST) tests/engines $(PYTEST_FLAGS)
 

@@ -4,8 +4,10 @@ FUZZERS := $(basename $(notdir $(wildcard tests/fuzz/*.c)))
 FUZZ_BUILD := $(BUILD)/fuzz
 FUZZ_SECONDS ?= 60
 FUZZ_CFLAGS := -O1 -g -fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all
+BUILT += fuzz
 
 .PHONY: fuzz fuzz-programs $(FUZZERS:%=fuzz-%)
+## fuzz: Fuzz each parser for FUZZ_SECONDS
 fuzz: $(FUZZERS:%=fuzz-%)
 
 fuzz-programs:

@@ -4,10 +4,12 @@ LOADER_LIBRARY = mkdir -p $(@D) && $(CC) -shared -pthread $(LDFLAGS) $(filter %.
 AARCH64_BUILD := $(BUILD)/tests/aarch64
 
 .PHONY: test-loader test-aarch64 loader-programs unoptimised-library
+## test-loader: Test interception and the library file
 test-loader: all sim loader-programs
 	$(PYTEST) tests/loader --numprocesses $(SCENARIO_JOBS) $(PYTEST_FLAGS)
 
 # The library, the simulator and the probes are cross-compiled. The keeper is this machine's.
+## test-aarch64: Run test-loader for aarch64, under qemu-user
 test-aarch64: all sim
 	scripts/setup.sh aarch64
 	$(MAKE) --no-print-directory loader-programs BUILD=$(AARCH64_BUILD) \

@@ -5,6 +5,7 @@ PYTEST = BUILD=$(BUILD) CUDA_ROOT=$(CUDA_ROOT) PYTHONPATH=$(BUILD)/python python
 SCENARIO_JOBS ?= 4
 
 .PHONY: test-scenarios scenario-programs
+## test-scenarios: Test real processes on the simulated GPU
 test-scenarios: all sim scenario-programs
 	$(PYTEST) tests/scenarios --numprocesses $(SCENARIO_JOBS) --dist worksteal $(PYTEST_FLAGS)
 

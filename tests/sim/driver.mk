@@ -3,6 +3,7 @@ SIMULATED := tests/sim/driver
 SIMULATED_OBJECTS := $(call objects,$(wildcard $(SIMULATED)/*/*.c))
 
 .PHONY: sim sim-driver
+## sim: Build the simulated GPU
 sim: sim-driver
 sim-driver: $(BUILD)/sim/libcuda.so.1 $(BUILD)/sim/libcuda.so $(BUILD)/sim/cusim-stat
 
@@ -25,5 +26,6 @@ $(BUILD)/sim/cusim-stat: $(call objects,$(SIMULATED)/stat.c $(wildcard $(SIMULAT
 
 # The simulator's own tests: what the conformance suite cannot ask of a real driver.
 .PHONY: test-sim
+## test-sim: Test the simulator itself
 test-sim: sim $(BUILD)/tests/scenarios/libharness.so
 	$(PYTEST) tests/sim $(PYTEST_FLAGS)

@@ -4,6 +4,7 @@ INSTRUMENTS := asan tsan coverage
 INSTRUMENTED_SUITES ?= tests/scenarios tests/stress/test_differential.py
 COVERAGE_FLOOR := 90
 PROFILES := $(abspath $(BUILD))/coverage/profiles
+BUILT += $(INSTRUMENTS)
 
 asan_BUILD := CC=gcc CFLAGS='-O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all'
 tsan_BUILD := CC=gcc CFLAGS='-O1 -g -fsanitize=thread'
@@ -25,12 +26,15 @@ $(INSTRUMENTS:%=build-%): build-%: stress-programs
 	$(MAKE) --no-print-directory BUILD=$(BUILD)/$* $($*_BUILD) all \
 		$(UNIT_TESTS:$(BUILD)/%=$(BUILD)/$*/%)
 
+## test-asan: Run the suites under ASan and UBSan
+## test-tsan: Run the suites under TSan
 $(INSTRUMENTS:%=test-%): test-%: build-%
 	$(MAKE) --no-print-directory BUILD=$(BUILD)/$* $($*_BUILD) test-unit
 	INSTRUMENT=$* BUILD=$(BUILD)/$* CUDA_ROOT=$(CUDA_ROOT) PYTHONPATH=$(BUILD)/python:tests \
 		python3 -m pytest -p stress.instrumented --numprocesses $(SCENARIO_JOBS) --dist worksteal \
 		$(INSTRUMENTED_SUITES) $(PYTEST_FLAGS)
 
+## coverage: Measure which lines the suites run
 coverage:
 	rm -rf $(PROFILES)
 	$(MAKE) --no-print-directory test-coverage

@@ -7,9 +7,11 @@ STRESS_PYTEST = $(PYTEST) --numprocesses $(SCENARIO_JOBS) --dist worksteal
 stress-programs: all sim scenario-programs $(STRESS_BUILD)/libdifferential.so
 proof-programs: stress-programs
 
+## test-differential: Compare random programs with and without weightpool
 test-differential: stress-programs
 	$(STRESS_PYTEST) tests/stress/test_differential.py $(PYTEST_FLAGS)
 
+## soak: Run test-differential with new seeds for SOAK_SECONDS
 soak: stress-programs
 	SOAK_SECONDS=$(SOAK_SECONDS) $(STRESS_PYTEST) tests/stress/test_differential.py -rP $(PYTEST_FLAGS)
 
@@ -18,6 +20,7 @@ $(STRESS_BUILD)/libdifferential.so: $(call objects,tests/stress/differential/nat
 	$(CC) -shared $(LDFLAGS) $^ -o $@
 
 .PHONY: test-faults
+## test-faults: Fail each call of a load and of its keeper in turn
 test-faults: stress-programs $(STRESS_BUILD)/libweightpool.so $(STRESS_BUILD)/faulty-keeper
 	$(STRESS_PYTEST) tests/stress/test_faults.py tests/stress/test_keeper_faults.py $(PYTEST_FLAGS)
 

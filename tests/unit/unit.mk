@@ -5,6 +5,7 @@ UNIT_SOURCES = $(filter-out preload/% shim/cli/main.c,$(sort $(COMMON_SOURCES) $
 	$(COMMAND_SOURCES)))
 
 .PHONY: test-unit
+## test-unit: Run the cmocka tests of pure logic
 test-unit: $(UNIT_TESTS)
 	@for test in $^; do echo $$test; timeout 60 $$test || exit 1; done
 
