@@ -40,17 +40,32 @@ make_model() {
     mv "$model.partial" "$model"
 }
 
+# download_model NAME OWNER/MODEL The client has its own Python, so llama.cpp needs no PyTorch.
+download_model() {
+    install_engine hub huggingface_hub
+    make_model "$1" hub make_real_hf.py "$2"
+}
+
+download_smollm2() {
+    download_model real-hf HuggingFaceTB/SmolLM2-135M-Instruct
+}
+
 setup_llama() {
     install_engine llama 'llama.cpp=7880=cuda129*' python gguf
     make_model llama.gguf llama make_gguf.py --seed 1
     make_model llama-other.gguf llama make_gguf.py --seed 2
+    download_smollm2
+    make_model smollm2-q8_0.gguf llama make_smollm2_gguf.py "$engines/models/real-hf"
+    for kind in q8_0 f16 q4_k_m qwen2 layernorm experts lora; do
+        make_model "small-$kind.gguf" llama make_small_gguf.py "$kind"
+    done
 }
 
 setup_torch() {
     install_engine torch 'pytorch=2.10.0=cuda129*' transformers=5.9 accelerate peft gunicorn
     make_model llama-hf torch make_llama_hf.py
     make_model llama-hf-small torch make_llama_hf.py --layers 2 --vocabulary 8000
-    make_model real-hf torch make_real_hf.py
+    download_smollm2
 }
 
 [ $# -gt 0 ] || set -- llama torch

@@ -4,12 +4,11 @@ llama.cpp keeps 1 GiB of a card free, so only a model well above that size can f
 """
 
 import argparse
-import itertools
-import string
 from pathlib import Path
 
 import gguf
 import numpy as np
+from gguf_files import add_tokenizer, write
 
 WIDTH = 2048
 FEED_FORWARD = 5632
@@ -18,24 +17,6 @@ KV_HEADS = 4
 CONTEXT = 2048
 VOCABULARY = 512
 Q8_0_BLOCK = np.dtype([("scale", "<f2"), ("values", "i1", 32)])
-
-
-def add_tokenizer(writer: gguf.GGUFWriter) -> None:
-    """ASCII only: the simulator's logits are noise, and any choice must still be valid UTF-8."""
-    kind = gguf.TokenType
-    tokens = [("<unk>", kind.UNKNOWN), ("<s>", kind.CONTROL), ("</s>", kind.CONTROL)]
-    tokens += [(f"<0x{byte:02X}>", kind.BYTE) for byte in range(128)]
-    letters = "\N{LOWER ONE EIGHTH BLOCK}" + string.ascii_lowercase  # the first marks a space
-    pairs = map("".join, itertools.product(letters, string.ascii_lowercase))
-    pieces = itertools.islice(itertools.chain(letters, pairs), VOCABULARY - len(tokens))
-    tokens += [(piece, kind.NORMAL) for piece in pieces]
-    writer.add_tokenizer_model("llama")
-    writer.add_token_list([text for text, _ in tokens])
-    writer.add_token_types([token_kind for _, token_kind in tokens])
-    writer.add_token_scores([-float(rank) for rank in range(len(tokens))])
-    writer.add_unk_token_id(0)
-    writer.add_bos_token_id(1)
-    writer.add_eos_token_id(2)
 
 
 def add_shape(writer: gguf.GGUFWriter, layers: int) -> None:
@@ -89,12 +70,9 @@ def main() -> None:
 
     writer = gguf.GGUFWriter(options.output, "llama")
     add_shape(writer, options.layers)
-    add_tokenizer(writer)
+    add_tokenizer(writer, VOCABULARY)
     add_weights(writer, options.layers, np.random.default_rng(options.seed))
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
+    write(writer)
 
 
 if __name__ == "__main__":

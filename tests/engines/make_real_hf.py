@@ -1,14 +1,10 @@
-"""Download a small trained model from Hugging Face: the first of MODELS that is served."""
+"""Download a small trained model from Hugging Face."""
 
 import argparse
-import shutil
-import sys
 from pathlib import Path
 
-import httpx
 from huggingface_hub import snapshot_download
 
-MODELS = ("HuggingFaceTB/SmolLM2-135M-Instruct", "openai-community/gpt2")
 FILES = (
     "config.json",
     "generation_config.json",
@@ -18,28 +14,14 @@ FILES = (
 )
 
 
-def download(model: str, output: Path) -> bool:
-    try:
-        snapshot_download(model, local_dir=output, allow_patterns=list(FILES))
-    except (OSError, httpx.HTTPError) as error:
-        print(f"cannot download {model}: {error}", file=sys.stderr)
-        shutil.rmtree(output, ignore_errors=True)
-        return False
-    return True
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("output", type=Path, help="a folder that does not exist yet")
-    output = parser.parse_args().output
-    if output.exists():
-        parser.error(f"{output} exists already")
-
-    for model in MODELS:
-        if download(model, output):
-            print(f"downloaded {model}")
-            return
-    sys.exit("no model could be downloaded")
+    parser.add_argument("model", help="its name there, as OWNER/NAME")
+    options = parser.parse_args()
+    if options.output.exists():
+        parser.error(f"{options.output} exists already")
+    snapshot_download(options.model, local_dir=options.output, allow_patterns=list(FILES))
 
 
 if __name__ == "__main__":
