@@ -13,7 +13,7 @@ test-loader: all sim loader-programs
 test-aarch64: all sim
 	scripts/setup.sh aarch64
 	$(MAKE) --no-print-directory loader-programs BUILD=$(AARCH64_BUILD) \
-		CC=aarch64-linux-gnu-gcc AR=aarch64-linux-gnu-ar
+		CC=aarch64-linux-gnu-gcc AR=aarch64-linux-gnu-ar PTX_PROCESSOR=
 	EMULATED_BUILD=$(AARCH64_BUILD) $(PYTEST) tests/loader --numprocesses $(SCENARIO_JOBS) \
 		$(PYTEST_FLAGS)
 
@@ -51,5 +51,5 @@ $(LOADER)/liblayer.so: $(call objects,tests/loader/layer.c)
 
 $(call objects,tests/loader/odd_driver.c): OBJECT_FLAGS := -fvisibility=hidden -Wno-unused-parameter
 $(LOADER)/odd/libcuda.so.1: $(call objects,tests/loader/odd_driver.c \
-		$(wildcard tests/sim/driver/*/*.c))
-	$(LOADER_LIBRARY) -Wl,-soname,$(@F),-Bsymbolic,-z,nodelete,--wrap=host_open
+		$(wildcard tests/sim/driver/*/*.c $(addprefix tests/sim/ptx/,text/*.c lower/*.c run/*.c)))
+	$(LOADER_LIBRARY) -Wl,-soname,$(@F),-Bsymbolic,-z,nodelete,--wrap=host_open -lm

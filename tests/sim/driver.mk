@@ -15,7 +15,7 @@ $(SIMULATED_OBJECTS): OBJECT_FLAGS := -fvisibility=hidden -Wno-unused-parameter
 $(BUILD)/sim/libcuda.so.1: $(SIMULATED_OBJECTS)
 	@mkdir -p $(@D)
 	$(CC) -shared -pthread $(CFLAGS) $(LDFLAGS) -Wl,-soname,$(@F),-Bsymbolic,-z,defs,-z,nodelete \
-		$^ -ldl -o $@.$$$$.new && mv $@.$$$$.new $@
+		$^ -ldl -lm -o $@.$$$$.new && mv $@.$$$$.new $@
 
 $(BUILD)/sim/libcuda.so: | $(BUILD)/sim/libcuda.so.1
 	ln -sf libcuda.so.1 $@

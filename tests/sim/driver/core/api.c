@@ -23,10 +23,15 @@ void driver_unlock(void) {
     pthread_mutex_unlock(&driver.lock);
 }
 
+void driver_fail(CUresult error) {
+    if (driver.fault)
+        return;
+    host_self->faults++;
+    driver.fault = error;
+}
+
 void driver_fault(void) {
-    if (!driver.fault)
-        host_self->faults++;
-    driver.fault = CUDA_ERROR_ILLEGAL_ADDRESS;
+    driver_fail(CUDA_ERROR_ILLEGAL_ADDRESS);
 }
 
 uint64_t unique_id(void) {

@@ -67,6 +67,7 @@ CUresult api_enter(const struct entry_point *entry);
 void api_leave(const struct entry_point *entry);
 void driver_lock(void);
 void driver_unlock(void);
+void driver_fail(CUresult error); // the first error sticks
 void driver_fault(void);
 uint64_t caller_id(void);
 uint64_t unique_id(void);

@@ -94,6 +94,7 @@ void switches_load(void) {
     switches.clean_write_errors = setting_flag("CUSIM_CLEAN_WRITE_ERRORS");
     switches.sparse = setting_flag("CUSIM_SPARSE");
     switches.persistence = setting_flag("CUSIM_PERSISTENCE");
+    switches.execute = setting_flag("CUSIM_EXECUTE");
     switches.launch_log = text_kept("CUSIM_LAUNCH_LOG");
     switches.valid = version_valid &&
                      setting_number("CUSIM_DECOMPRESSION", 0, 2, &switches.decompression) &&

@@ -18,7 +18,7 @@ struct switches {
     bool valid;
     int version;
     size_t granularity;
-    bool no_vmm, no_export, no_peers, rdma, clean_write_errors, sparse, persistence;
+    bool no_vmm, no_export, no_peers, rdma, clean_write_errors, sparse, persistence, execute;
     uint64_t decompression; // 1 for an engine, and 2 if its memory cannot be exported
     const char *future_variant, *launch_log;
     struct injection *injections;

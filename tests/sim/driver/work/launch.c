@@ -1,16 +1,13 @@
-// Launching kernels, and running their twins.
+// Launching kernels, and running their twins or their PTX.
 #include "tests/sim/driver/core/switches.h"
 #include "tests/sim/driver/host/descriptor.h"
 #include "tests/sim/driver/work/module.h"
 #include "tests/sim/driver/work/stream.h"
 #include "tests/sim/driver/work/trap.h"
 
-#include <dlfcn.h>
 #include <fcntl.h>
 #include <stdio.h>
 #include <unistd.h>
-
-#define TWIN_PREFIX "cusim_kernel_"
 
 void **launch_arguments(const struct work *work) {
     const struct signature *signature = work->launch.signature;
@@ -61,7 +58,7 @@ static void log_launch(const struct work *work) {
     free(line);
 }
 
-// The host's page tables are the same for all devices. So a twin's pointer into memory that only
+// The host's page tables are the same for all devices. So a kernel's pointer into memory that only
 // other devices may touch counts as a touch.
 static bool points_to_forbidden_peer(const struct work *work) {
     for (size_t offset = 0; device_count > 1 && offset + 8 <= work->data_size; offset += 8) {
@@ -83,31 +80,58 @@ static void call_twin(void *argument) {
     call->twin(call->arguments);
 }
 
-static void run_kernel(const struct work *work) {
-    if (switches.launch_log)
-        log_launch(work);
-    if (!work->launch.signature->twin)
-        return;
-    if (points_to_forbidden_peer(work)) {
-        driver_fault();
-        return;
-    }
+static void run_twin(const struct work *work) {
     struct twin_call call = {work->launch.signature->twin, launch_arguments(work)};
     trap_run(call_twin, &call);
     free(call.arguments);
 }
 
-// The loader's lock must not be taken under ours: a library's constructor may be calling us.
-static void seek_twin(struct signature *signature) {
-    char *symbol = must_allocate(sizeof TWIN_PREFIX + strlen(signature->name));
-    stpcpy(stpcpy(symbol, TWIN_PREFIX), signature->name);
-    driver_unlock();
-    void *twin = dlsym(RTLD_DEFAULT, symbol);
-    dlerror();
-    driver_lock();
-    free(symbol);
-    signature->twin = twin;
-    signature->twin_sought = true;
+struct execution {
+    struct ptx_launch *launch;
+    enum ptx_outcome outcome;
+};
+
+static void execute(void *argument) {
+    struct execution *execution = argument;
+    execution->outcome = ptx_launch_run(execution->launch);
+}
+
+static void run_translation(const struct work *work) {
+    static const struct {
+        CUresult error;
+        const char *cause;
+    } failures[] = {
+        [PTX_BAD_ADDRESS] = {CUDA_ERROR_ILLEGAL_ADDRESS, "an access beyond its shared memory"},
+        [PTX_MISALIGNED] = {CUDA_ERROR_MISALIGNED_ADDRESS, "a misaligned access"},
+        [PTX_TRAPPED] = {CUDA_ERROR_LAUNCH_FAILED, "a trap"},
+        [PTX_ASSERTION_FAILED] = {CUDA_ERROR_ASSERT, "an assertion"},
+        [PTX_DEADLOCKED] = {CUDA_ERROR_LAUNCH_FAILED, "threads that wait for each other"},
+    };
+    const struct signature *signature = work->launch.signature;
+    struct ptx_shape shape = {.dynamic_shared = work->launch.shared};
+    memcpy(shape.grid, work->launch.grid, sizeof shape.grid);
+    memcpy(shape.block, work->launch.block, sizeof shape.block);
+    struct execution execution = {
+        ptx_launch_new(signature->translation, &shape, work->data, work->data_size), PTX_FINISHED};
+    trap_run(execute, &execution);
+    ptx_launch_free(execution.launch);
+    if (execution.outcome != PTX_FINISHED) {
+        complain("%s stopped kernel %s", failures[execution.outcome].cause, signature->name);
+        driver_fail(failures[execution.outcome].error);
+    }
+}
+
+static void run_kernel(const struct work *work) {
+    if (switches.launch_log)
+        log_launch(work);
+    if (!work->launch.signature->twin && !work->launch.signature->translation)
+        return;
+    if (points_to_forbidden_peer(work))
+        driver_fault();
+    else if (work->launch.signature->twin)
+        run_twin(work);
+    else
+        run_translation(work);
 }
 
 static CUresult check_shape(const CUDA_KERNEL_NODE_PARAMS_v2 *launch,
@@ -161,12 +185,11 @@ CUresult launch_work(const CUDA_KERNEL_NODE_PARAMS_v2 *launch, struct context *c
     TRY(check_shape(launch, function));
     VALID(!launch->kernelParams || !launch->extra);
     struct signature *signature = function->signature;
-    if (!signature->twin_sought)
-        seek_twin(signature);
+    TRY(signature_seek_code(signature));
     *work = (struct work){
         .kind = CU_GRAPH_NODE_TYPE_KERNEL,
         .run = run_kernel,
-        .slow = signature->twin != NULL,
+        .slow = signature->twin || signature->translation,
         .context = owner ? owner : context,
         .data_size = signature->size,
         .launch = {signature,

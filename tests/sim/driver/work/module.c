@@ -60,7 +60,7 @@ static struct module *module_new(struct signature *signatures, struct context *c
 static CUresult load(void *handle, const char *text, struct context *context) {
     VALID(handle && text);
     struct signature *signatures;
-    TRY(ptx_parse(text, &signatures));
+    TRY(signatures_read(text, &signatures));
     *(void **)handle = module_new(signatures, context);
     return CUDA_SUCCESS;
 }

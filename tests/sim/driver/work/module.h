@@ -2,7 +2,7 @@
 #define CUSIM_MODULE_H
 
 #include "tests/sim/driver/core/context.h"
-#include "tests/sim/driver/work/ptx.h"
+#include "tests/sim/driver/work/signature.h"
 
 // A CUfunction, or a CUkernel, which belongs to no context.
 struct function {

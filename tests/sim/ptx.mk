@@ -1,0 +1,25 @@
+# The PTX executor, which the simulated driver contains, and its unit tests.
+PTX := tests/sim/ptx
+PTX_RUN_OBJECTS := $(call objects,$(wildcard $(PTX)/run/*.c))
+PTX_OBJECTS := $(PTX_RUN_OBJECTS) $(call objects,$(wildcard $(PTX)/text/*.c $(PTX)/lower/*.c))
+PTX_TESTS := $(patsubst %.c,$(BUILD)/%,$(wildcard $(PTX)/checks/test_*.c))
+
+# Only CUSIM_EXECUTE=1 reaches the code that this is for. Set it when another machine will run that.
+PTX_PROCESSOR ?= -march=native
+
+# Handlers and lowerings each have one signature, of which some use only a part.
+$(PTX_OBJECTS): OBJECT_FLAGS := -fvisibility=hidden -Wno-unused-parameter
+$(PTX_RUN_OBJECTS): OBJECT_FLAGS += -O3 $(PTX_PROCESSOR) -fno-strict-aliasing -fno-math-errno \
+	-fno-trapping-math -ffp-contract=off
+
+$(BUILD)/sim/libcuda.so.1: $(PTX_OBJECTS)
+
+.PHONY: test-ptx
+## test-ptx: Run the cmocka tests of the simulator's PTX executor
+test-ptx: $(PTX_TESTS)
+	@for test in $^; do echo $$test; timeout 60 $$test || exit 1; done
+
+$(PTX_TESTS): $(BUILD)/%: $(call objects,%.c $(PTX)/checks/kernel.c) $(PTX_OBJECTS)
+	$(SAY) LD $@
+	@mkdir -p $(@D)
+	$(CC) -pthread $(CFLAGS) $(LDFLAGS) $^ -lcmocka -lm -o $@
