@@ -2,6 +2,8 @@
 
 #include "tests/support/require.h"
 
+#include <string.h>
+
 CUdevice gpu_device(void) {
     CUdevice device;
     REQUIRE_CUDA(cuInit(0));
@@ -26,6 +28,12 @@ int gpu_driver_version(void) {
     int version;
     REQUIRE_CUDA(cuDriverGetVersion(&version));
     return version;
+}
+
+bool gpu_is_simulated(void) {
+    char name[256];
+    REQUIRE_CUDA(cuDeviceGetName(name, sizeof name, gpu_device()));
+    return strcasestr(name, "simulated");
 }
 
 bool gpu_shares_faults(void) {

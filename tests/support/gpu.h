@@ -15,6 +15,7 @@ CUcontext gpu_open(void);
 
 int gpu_attribute(CUdevice_attribute attribute);
 int gpu_driver_version(void);
+bool gpu_is_simulated(void);
 // Under MPS a fault stops other people's processes too, so no test may cause one.
 bool gpu_shares_faults(void);
 

@@ -3,7 +3,6 @@
 #include "tests/support/require.h"
 
 #include <stdio.h>
-#include <string.h>
 
 int main(void) {
     char name[256];
@@ -13,9 +12,12 @@ int main(void) {
 
     printf("name=%s\n", name);
     // The caller's library path may lead to the simulator without the caller knowing.
-    printf("kind=%s\n", strcasestr(name, "simulated") ? "simulated" : "real");
+    printf("kind=%s\n", gpu_is_simulated() ? "simulated" : "real");
     printf("cuda=%d.%d\n", version / 1000, version % 1000 / 10);
     printf("mps=%s\n", gpu_shares_faults() ? "on" : "off");
+    size_t total_bytes;
+    REQUIRE_CUDA(cuDeviceTotalMem(&total_bytes, gpu_device()));
+    printf("total_bytes=%zu\n", total_bytes);
     printf("used_bytes=%zu\n", gpu_used_bytes());
     return 0;
 }

@@ -129,12 +129,12 @@ static void export_pattern(int channel, const void *unused) {
     pause();
 }
 
-static void say_read_speed(const char *kind, CUdeviceptr address) {
+void say_read_speed(const char *kind, CUdeviceptr address, size_t size) {
     double best = 0;
     for (int round = 0; round < READ_ROUNDS; round++) {
         double start = clock_now();
-        REQUIRE(kernel_sees_pattern(address, READ_SIZE, 1));
-        double speed = (double)READ_SIZE / (clock_now() - start);
+        REQUIRE(kernel_sees_pattern(address, size, 1));
+        double speed = (double)size / (clock_now() - start);
         best = speed > best ? speed : best;
     }
     say("%s: %.1f GB/s", kind, best / 1e9);
@@ -150,7 +150,7 @@ void experiment_read_speed(void) {
                    vmm_import(channel_receive_descriptor(exporter.channel)), READ_ONLY);
 
     say("best of %d launches that read %zu MiB, timed on the host", READ_ROUNDS, READ_SIZE / MIB);
-    say_read_speed("ordinary memory", ordinary);
-    say_read_speed("imported read-only handles of 64 MiB", imported);
+    say_read_speed("ordinary memory", ordinary, READ_SIZE);
+    say_read_speed("imported read-only handles of 64 MiB", imported, READ_SIZE);
     child_kill(exporter);
 }

@@ -9,6 +9,8 @@ enum {
     TRIAL_SECONDS = 20
 };
 
+static bool trial_failed;
+
 void say(const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
@@ -37,10 +39,14 @@ const char *yes_or_no(bool answer) {
 
 void trial_run(child_main *run, const void *argument) {
     enum child_outcome outcome = child_wait(child_start(run, argument, TRIAL_SECONDS));
-    if (outcome == CHILD_FAILED)
-        fatal("a trial could not be set up");
-    if (outcome == CHILD_CRASHED || outcome == CHILD_TIMED_OUT)
+    trial_failed |= outcome == CHILD_FAILED;
+    if (outcome != CHILD_PASSED && outcome != CHILD_SKIPPED)
         say("the trial's process %s", child_outcome_text(outcome));
+}
+
+void trials_require_carried_out(void) {
+    if (trial_failed)
+        fatal("a trial could not be carried out");
 }
 
 void *optional_symbol(const char *library, const char *symbol) {

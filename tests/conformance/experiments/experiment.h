@@ -23,10 +23,22 @@ const char *yes_or_no(bool answer);
 // Runs a part that may leave its process unusable in a process of its own. A crash or a hang is
 // printed as that part's answer.
 void trial_run(child_main *run, const void *argument);
+// Fails if a step that some trial needed was refused. Until then, the other trials go on.
+void trials_require_carried_out(void);
 
 // A symbol of an optional library, or of a newer driver. Skips the caller if either is missing.
 void *optional_symbol(const char *library, const char *symbol);
 
+// Prints the best speed at which a kernel reads the range, which must hold the pattern of seed 1.
+void say_read_speed(const char *kind, CUdeviceptr address, size_t size);
+// Prints whether the tensor memory accelerator loads a tile that lies half on each side of
+// `boundary`, where the pattern of seed 1 starts `before` bytes earlier.
+void say_tensor_map_load(CUdeviceptr boundary, size_t before);
+
+void experiment_product_handles(void);
+void experiment_no_context(void);
+void experiment_pageable_pointers(void);
+void experiment_host_backed(void);
 void experiment_orphaned_descriptor(void);
 void experiment_holder_cost(void);
 void experiment_descriptor_nature(void);

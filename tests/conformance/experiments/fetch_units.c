@@ -12,18 +12,19 @@ EMBED_TEXT(tensor_map_ptx, "tests/conformance/experiments/tensor_map.ptx");
 enum {
     TILE_WORDS = 256,
     TILE_SIZE = TILE_WORDS * sizeof(uint32_t),
+    HALF_TILE = TILE_SIZE / 2,
 };
 
 // Half in each handle, and aligned to the 512 bytes that a texture needs.
 static CUdeviceptr tile_across_read_only_handles(void) {
     size_t page = vmm_page();
-    CUdeviceptr address = vmm_map_new(2, page), tile = address + page - TILE_SIZE / 2;
+    CUdeviceptr address = vmm_map_new(2, page), tile = address + page - HALF_TILE;
     pattern_upload(tile, TILE_SIZE, 1);
     REQUIRE_CUDA(vmm_set_access(address, 2 * page, READ_ONLY));
     return tile;
 }
 
-static void fetch_tile(const char *ptx, uint64_t source) {
+static void fetch_tile(const char *ptx, uint64_t source, uint32_t seed) {
     CUmodule module;
     CUfunction fetch;
     REQUIRE_CUDA(cuModuleLoadData(&module, ptx));
@@ -33,7 +34,7 @@ static void fetch_tile(const char *ptx, uint64_t source) {
     REQUIRE_CUDA(cuLaunchKernel(fetch, 1, 1, 1, TILE_WORDS, 1, 1, 0, NULL,
                                 (void *[]){&words, &source}, NULL));
     if (say_result("the kernel", cuCtxSynchronize()))
-        say("bytes right: %s", yes_or_no(copy_sees_pattern(words, TILE_SIZE, 1)));
+        say("bytes right: %s", yes_or_no(copy_sees_pattern(words, TILE_SIZE, seed)));
 }
 
 void experiment_texture(void) {
@@ -49,18 +50,17 @@ void experiment_texture(void) {
     CUDA_TEXTURE_DESC sampling = {.flags = CU_TRSF_READ_AS_INTEGER};
     CUtexObject texture;
     if (say_result("making the texture", create(&texture, &resource, &sampling, NULL)))
-        fetch_tile(texture_ptx, texture);
+        fetch_tile(texture_ptx, texture, 1);
 }
 
-void experiment_tensor_map(void) {
+void say_tensor_map_load(CUdeviceptr boundary, size_t before) {
     if (gpu_attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) < 9)
         child_skip("it needs compute capability 9.0");
     PFN_cuTensorMapEncodeTiled_v12000 encode =
         optional_symbol("libcuda.so.1", "cuTensorMapEncodeTiled");
-    gpu_open();
     CUtensorMap map;
     CUresult result =
-        encode(&map, CU_TENSOR_MAP_DATA_TYPE_UINT32, 1, (void *)tile_across_read_only_handles(),
+        encode(&map, CU_TENSOR_MAP_DATA_TYPE_UINT32, 1, (void *)(boundary - HALF_TILE),
                (cuuint64_t[]){TILE_WORDS}, (cuuint64_t[]){TILE_SIZE}, (cuuint32_t[]){TILE_WORDS},
                (cuuint32_t[]){1}, CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_NONE,
                CU_TENSOR_MAP_L2_PROMOTION_NONE, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
@@ -68,5 +68,10 @@ void experiment_tensor_map(void) {
         return;
     CUdeviceptr on_device = gpu_allocate(sizeof map);
     REQUIRE_CUDA(cuMemcpyHtoD(on_device, &map, sizeof map));
-    fetch_tile(tensor_map_ptx, on_device);
+    fetch_tile(tensor_map_ptx, on_device, pattern_from(1, before - HALF_TILE));
+}
+
+void experiment_tensor_map(void) {
+    gpu_open();
+    say_tensor_map_load(tile_across_read_only_handles() + HALF_TILE, HALF_TILE);
 }

@@ -66,7 +66,7 @@ static CUresult allocate(void *unused) {
     return cuMemAlloc(&address, SHARED_SIZE);
 }
 
-FACT(allocating_in_any_ordinary_thread_breaks_a_global_capture) {
+INCIDENTAL_FACT(allocating_in_any_ordinary_thread_breaks_a_global_capture) {
     kernels_open();
     CUstream stream = gpu_stream();
     capture_a_fill(stream);
@@ -129,7 +129,7 @@ FACT(capturing_thread_may_do_the_same_while_it_is_relaxed) {
     assert_fill_runs_only_at_launch(stream, address);
 }
 
-FACT(even_a_relaxed_thread_cannot_synchronise_the_context_during_a_capture) {
+INCIDENTAL_FACT(even_a_relaxed_thread_cannot_synchronise_the_context_during_a_capture) {
     kernels_open();
     CUstream stream = gpu_stream();
     capture_a_fill(stream);
@@ -138,7 +138,7 @@ FACT(even_a_relaxed_thread_cannot_synchronise_the_context_during_a_capture) {
     assert_capture_was_invalidated(stream);
 }
 
-FACT(querying_a_capturing_stream_breaks_the_capture) {
+INCIDENTAL_FACT(querying_a_capturing_stream_breaks_the_capture) {
     kernels_open();
     CUstream stream = gpu_stream();
     capture_a_fill(stream);
@@ -146,7 +146,7 @@ FACT(querying_a_capturing_stream_breaks_the_capture) {
     assert_capture_was_invalidated(stream);
 }
 
-FACT(legacy_stream_is_illegal_while_a_blocking_stream_captures) {
+INCIDENTAL_FACT(legacy_stream_is_illegal_while_a_blocking_stream_captures) {
     kernels_open();
     CUdeviceptr address = capture_a_fill(blocking_stream());
     CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;

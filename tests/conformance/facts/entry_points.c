@@ -26,7 +26,6 @@ static void *exported(const char *symbol) {
     return function;
 }
 
-// A wrapper is chosen by comparing these two pointers.
 #define assert_resolves(name, version, flags, symbol)                                              \
     assert_ptr_equal(look_up(name, version, flags), exported(symbol))
 
@@ -45,7 +44,21 @@ FACT(lookup_works_before_the_driver_is_initialised) {
     assert_succeeds(initialise(0));
 }
 
-FACT(lookup_returns_the_exported_symbol_of_the_newest_form_not_above_the_version) {
+// This picks the hook even where the answers are not the exported symbols.
+FACT(lookup_gives_each_form_of_a_call_one_address_of_its_own) {
+    gpu_device();
+    assert_ptr_equal(look_up("cuMemAlloc", 12000, DEFAULT), look_up("cuMemAlloc", 3020, LEGACY));
+    assert_ptr_equal(look_up("cuMemAlloc", 12000, PER_THREAD), look_up("cuMemAlloc", 3020, LEGACY));
+    void *legacy = look_up("cuMemcpyHtoD", 12000, DEFAULT);
+    void *per_thread = look_up("cuMemcpyHtoD", 12000, PER_THREAD);
+    assert_ptr_equal(legacy, look_up("cuMemcpyHtoD", 3020, LEGACY));
+    assert_ptr_equal(per_thread, look_up("cuMemcpyHtoD", 7000, PER_THREAD));
+    assert_ptr_not_equal(legacy, per_thread);
+    assert_ptr_not_equal(look_up("cuGetProcAddress", 12000, DEFAULT),
+                         look_up("cuGetProcAddress", 11030, DEFAULT));
+}
+
+INCIDENTAL_FACT(lookup_returns_the_exported_symbol_of_the_newest_form_not_above_the_version) {
     gpu_device();
     assert_resolves("cuMemAlloc", 12000, DEFAULT, "cuMemAlloc_v2");
     assert_resolves("cuMemAlloc", 3020, DEFAULT, "cuMemAlloc_v2");
@@ -53,7 +66,7 @@ FACT(lookup_returns_the_exported_symbol_of_the_newest_form_not_above_the_version
     assert_resolves("cuGraphAddKernelNode", 12000, DEFAULT, "cuGraphAddKernelNode_v2");
 }
 
-FACT(per_thread_flag_alone_selects_the_per_thread_form) {
+INCIDENTAL_FACT(per_thread_flag_alone_selects_the_per_thread_form) {
     gpu_device();
     assert_resolves("cuMemcpyHtoD", 12000, DEFAULT, "cuMemcpyHtoD_v2");
     assert_resolves("cuMemcpyHtoD", 12000, LEGACY, "cuMemcpyHtoD_v2");
@@ -62,12 +75,12 @@ FACT(per_thread_flag_alone_selects_the_per_thread_form) {
     assert_ptr_not_equal(exported("cuLaunchKernel"), exported("cuLaunchKernel_ptsz"));
 }
 
-FACT(call_with_no_per_thread_form_comes_back_in_its_only_form) {
+INCIDENTAL_FACT(call_with_no_per_thread_form_comes_back_in_its_only_form) {
     gpu_device();
     assert_resolves("cuMemAlloc", 12000, PER_THREAD, "cuMemAlloc_v2");
 }
 
-FACT(lookup_finds_both_forms_of_itself) {
+INCIDENTAL_FACT(lookup_finds_both_forms_of_itself) {
     gpu_device();
     assert_resolves("cuGetProcAddress", 12000, DEFAULT, "cuGetProcAddress_v2");
     assert_resolves("cuGetProcAddress", 11030, DEFAULT, "cuGetProcAddress");
@@ -78,17 +91,17 @@ FACT(lookup_finds_both_forms_of_itself) {
     assert_ptr_equal(function, look_up("cuMemAlloc", 11030, DEFAULT));
 }
 
-FACT(unknown_name_gives_no_function) {
+INCIDENTAL_FACT(unknown_name_gives_no_function) {
     gpu_device();
     assert_not_found("cuNoSuchCall", 12000, CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND);
 }
 
-FACT(version_older_than_the_call_gives_no_function) {
+INCIDENTAL_FACT(version_older_than_the_call_gives_no_function) {
     gpu_device();
     assert_not_found("cuMemCreate", 10010, CU_GET_PROC_ADDRESS_VERSION_NOT_SUFFICIENT);
 }
 
-FACT(version_newer_than_the_driver_is_an_invalid_value) {
+INCIDENTAL_FACT(version_newer_than_the_driver_is_an_invalid_value) {
     gpu_device();
     void *function;
     assert_gives(
@@ -96,7 +109,7 @@ FACT(version_newer_than_the_driver_is_an_invalid_value) {
         CUDA_ERROR_INVALID_VALUE);
 }
 
-FACT(version_13_changes_the_signature_behind_some_names) {
+INCIDENTAL_FACT(version_13_changes_the_signature_behind_some_names) {
     if (gpu_driver_version() < 13000)
         child_skip("it needs a driver for CUDA 13.0 or newer");
     CUcontext context = gpu_open();

@@ -1,4 +1,5 @@
 // Runs the facts: all, or those whose names match the pattern given as the argument.
+// With --list it prints each one's name and traits instead.
 #include "tests/conformance/facts/fact.h"
 
 #include "tests/support/clock.h"
@@ -6,6 +7,7 @@
 #include <fnmatch.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <utlist.h>
 
 enum {
@@ -47,11 +49,16 @@ static void fact_check_in_child(void **state) {
 
 int main(int argc, char **argv) {
     if (argc > 2)
-        fatal("usage: conformance [PATTERN]");
+        fatal("usage: conformance [PATTERN | --list]");
     const char *pattern = argc == 2 ? argv[1] : "*";
     setvbuf(stdout, NULL, _IOLBF, 0);
 
     struct fact *fact;
+    if (strcmp(pattern, "--list") == 0) {
+        LL_FOREACH (facts, fact)
+            printf("%s %s\n", fact->name, fact->traits);
+        return 0;
+    }
     size_t count;
     LL_COUNT(facts, fact, count);
     REQUIRE(count > 0);
@@ -67,10 +74,11 @@ int main(int argc, char **argv) {
         fatal("no test's name matches '%s'", pattern);
 
     // Without persistence mode, the GPU would take seconds to start again for every test.
-    struct child bystander = bystander_start();
+    struct child bystander = chosen > 1 ? bystander_start() : (struct child){0};
     // The macro for this call needs an array whose size the compiler knows.
     int failures = _cmocka_run_group_tests("conformance", tests, chosen, NULL, NULL);
-    child_kill(bystander);
+    if (bystander.pid)
+        child_kill(bystander);
     free(tests);
     return failures != 0;
 }

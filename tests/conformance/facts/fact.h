@@ -1,5 +1,5 @@
-// A fact is something about the driver that weightpool relies on. Each is a cmocka test whose body
-// runs in a new process that has not yet touched CUDA, and so needs to clean nothing up.
+// A fact is something that weightpool or the simulator assumes of the driver. Each is a cmocka test
+// whose body runs in a new process that has not yet touched CUDA, and so needs to clean nothing up.
 //
 // A fact holds on a real driver: it names an error code only where NVIDIA documents one, and what
 // only the simulator promises has no place here. Open questions go in ../experiments/.
@@ -19,16 +19,23 @@
 
 struct fact {
     const char *name;
+    const char *traits; // words for the GPU check
     void (*check)(void);
     struct fact *next;
 };
 
 void fact_register(struct fact *fact);
 
-#define FACT(name)                                                                                 \
+#define FACT(name) DEFINE_FACT(name, "relied-on")
+// Reads the device's total of used memory, so nothing else may run meanwhile.
+#define MEMORY_FACT(name) DEFINE_FACT(name, "relied-on alone")
+// The simulator behaves so, and weightpool works either way. On a GPU the check only reports it.
+#define INCIDENTAL_FACT(name) DEFINE_FACT(name, "incidental")
+
+#define DEFINE_FACT(name, traits)                                                                  \
     static void name(void);                                                                        \
     __attribute__((constructor)) static void register_##name(void) {                               \
-        static struct fact fact = {#name, name, NULL};                                             \
+        static struct fact fact = {#name, traits, name, NULL};                                     \
         fact_register(&fact);                                                                      \
     }                                                                                              \
     static void name(void)

@@ -4,7 +4,7 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-FACT(handle_holds_memory_from_creation_to_release) {
+MEMORY_FACT(handle_holds_memory_from_creation_to_release) {
     gpu_open();
     size_t baseline = gpu_used_bytes();
     vmm_handle handle = vmm_create(BALLAST);
@@ -13,7 +13,7 @@ FACT(handle_holds_memory_from_creation_to_release) {
     assert_ballasts(baseline, 0);
 }
 
-FACT(mapping_holds_memory_until_it_is_unmapped) {
+MEMORY_FACT(mapping_holds_memory_until_it_is_unmapped) {
     gpu_open();
     size_t baseline = gpu_used_bytes();
     CUdeviceptr address = vmm_map_new(1, BALLAST);
@@ -22,7 +22,7 @@ FACT(mapping_holds_memory_until_it_is_unmapped) {
     assert_ballasts(baseline, 0);
 }
 
-FACT(descriptor_holds_memory_until_its_last_copy_is_closed) {
+MEMORY_FACT(descriptor_holds_memory_until_its_last_copy_is_closed) {
     gpu_open();
     size_t baseline = gpu_used_bytes();
     vmm_handle handle = vmm_create(BALLAST);
@@ -45,7 +45,7 @@ static void hold_ballast(int channel, const void *unused) {
     pause();
 }
 
-FACT(imported_memory_is_counted_once) {
+MEMORY_FACT(imported_memory_is_counted_once) {
     struct child holder = child_start(hold_ballast, NULL, PEER_SECONDS);
     gpu_open();
     channel_await(holder.channel);
@@ -63,7 +63,7 @@ static void hold_ballast_when_told(int channel, const void *unused) {
     hold_ballast(channel, unused);
 }
 
-FACT(memory_of_a_killed_process_comes_back) {
+MEMORY_FACT(memory_of_a_killed_process_comes_back) {
     struct child holder = child_start(hold_ballast_when_told, NULL, PEER_SECONDS);
     gpu_open();
     size_t baseline = gpu_used_bytes();
@@ -152,7 +152,7 @@ FACT(creating_and_exporting_need_no_context) {
     assert_false(active);
 }
 
-FACT(export_must_be_asked_for_at_creation) {
+INCIDENTAL_FACT(export_must_be_asked_for_at_creation) {
     gpu_open();
     CUmemAllocationProp properties = vmm_properties();
     properties.requestedHandleTypes = CU_MEM_HANDLE_TYPE_NONE;
@@ -188,7 +188,7 @@ FACT(gpu_has_the_same_uuid_in_every_process) {
     assert_int_equal(child_wait(other), CHILD_PASSED);
 }
 
-FACT(destroying_a_context_frees_ordinary_memory_but_not_handles) {
+MEMORY_FACT(destroying_a_context_frees_ordinary_memory_but_not_handles) {
     CUcontext primary = gpu_open(), context;
     size_t baseline = gpu_used_bytes();
     assert_succeeds(cuCtxCreate(&context, NULL, 0, gpu_device()));

@@ -6,7 +6,7 @@ FACT(device_offers_vmm_and_descriptor_export) {
     assert_true(gpu_attribute(CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED));
 }
 
-FACT(sizes_and_addresses_are_multiples_of_the_granularity) {
+INCIDENTAL_FACT(sizes_and_addresses_are_multiples_of_the_granularity) {
     gpu_open();
     size_t page = vmm_page();
     assert_true(page > 0 && (page & (page - 1)) == 0);
@@ -18,7 +18,7 @@ FACT(sizes_and_addresses_are_multiples_of_the_granularity) {
     assert_succeeds(cuMemMap(address + page, page, 0, handle, 0));
 }
 
-FACT(reservation_of_one_tib_takes_no_memory_and_works_at_both_ends) {
+MEMORY_FACT(reservation_of_one_tib_takes_no_memory_and_works_at_both_ends) {
     kernels_open();
     size_t page = vmm_page(), size = 1024 * GIB, baseline = gpu_used_bytes();
     CUdeviceptr first;
@@ -50,7 +50,7 @@ FACT(creating_more_than_the_device_has_is_a_clean_out_of_memory) {
     assert_succeeds(fill_run(vmm_map_new(1, page), page, 1));
 }
 
-FACT(mapping_cannot_replace_another_in_place) {
+INCIDENTAL_FACT(mapping_cannot_replace_another_in_place) {
     gpu_open();
     size_t page = vmm_page();
     CUdeviceptr address = vmm_map_new(1, page);
@@ -72,7 +72,7 @@ FACT(remapping_an_address_shows_the_new_handle) {
     assert_true(kernel_sees_pattern(address, page, 2));
 }
 
-FACT(new_mapping_is_inaccessible_even_at_an_address_used_before) {
+INCIDENTAL_FACT(new_mapping_is_inaccessible_even_at_an_address_used_before) {
     skip_unless_faults_are_contained();
     kernels_open();
     size_t page = vmm_page();
@@ -83,7 +83,7 @@ FACT(new_mapping_is_inaccessible_even_at_an_address_used_before) {
     assert_refused(fill_run(address, page, 2));
 }
 
-FACT(kernel_faults_on_a_reserved_address_with_no_mapping) {
+INCIDENTAL_FACT(kernel_faults_on_a_reserved_address_with_no_mapping) {
     skip_unless_faults_are_contained();
     kernels_open();
     size_t page = vmm_page();
@@ -102,13 +102,13 @@ FACT(one_handle_can_be_mapped_twice) {
     assert_true(kernel_sees_pattern(second, page, 1));
 }
 
-FACT(handle_cannot_be_mapped_from_an_offset) {
+INCIDENTAL_FACT(handle_cannot_be_mapped_from_an_offset) {
     gpu_open();
     size_t page = vmm_page();
     assert_refused(cuMemMap(vmm_reserve(page), page, page, vmm_create(2 * page), 0));
 }
 
-FACT(part_of_a_mapping_cannot_be_unmapped) {
+INCIDENTAL_FACT(part_of_a_mapping_cannot_be_unmapped) {
     gpu_open();
     size_t page = vmm_page();
     assert_refused(cuMemUnmap(vmm_map_new(1, 2 * page), page));

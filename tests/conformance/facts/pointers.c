@@ -35,7 +35,7 @@ FACT(ordinary_allocation_has_one_buffer_id_of_its_own) {
     assert_int_not_equal(attribute_of(second, CU_POINTER_ATTRIBUTE_BUFFER_ID), id);
 }
 
-FACT(vmm_pointer_is_device_memory_of_no_context) {
+INCIDENTAL_FACT(vmm_pointer_is_device_memory_of_no_context) {
     gpu_open();
     CUdeviceptr address = vmm_map_new(1, vmm_page());
     assert_int_equal(attribute_of(address, CU_POINTER_ATTRIBUTE_MEMORY_TYPE), CU_MEMORYTYPE_DEVICE);
@@ -44,14 +44,14 @@ FACT(vmm_pointer_is_device_memory_of_no_context) {
     assert_int_equal(attribute_of(address, CU_POINTER_ATTRIBUTE_CONTEXT), 0);
 }
 
-FACT(address_range_of_a_vmm_pointer_is_its_single_mapping) {
+INCIDENTAL_FACT(address_range_of_a_vmm_pointer_is_its_single_mapping) {
     gpu_open();
     size_t page = vmm_page();
     CUdeviceptr address = vmm_map_new(3, page);
     assert_address_range(address + page + 64, address + page, page);
 }
 
-FACT(range_attributes_of_a_vmm_pointer_are_its_whole_reservation) {
+INCIDENTAL_FACT(range_attributes_of_a_vmm_pointer_are_its_whole_reservation) {
     gpu_open();
     size_t page = vmm_page();
     CUdeviceptr base = vmm_reserve(4 * page), address = base + page;
@@ -60,7 +60,7 @@ FACT(range_attributes_of_a_vmm_pointer_are_its_whole_reservation) {
     assert_int_equal(attribute_of(address, CU_POINTER_ATTRIBUTE_RANGE_SIZE), 4 * page);
 }
 
-FACT(legacy_ipc_refuses_vmm_memory_and_says_so_beforehand) {
+INCIDENTAL_FACT(legacy_ipc_refuses_vmm_memory_and_says_so_beforehand) {
     gpu_open();
     CUdeviceptr address = vmm_map_new(1, vmm_page());
     CUipcMemHandle handle;
@@ -68,14 +68,36 @@ FACT(legacy_ipc_refuses_vmm_memory_and_says_so_beforehand) {
     assert_refused(cuIpcGetMemHandle(&handle, address));
 }
 
-FACT(retaining_a_handle_tells_vmm_from_ordinary_memory) {
+INCIDENTAL_FACT(retaining_a_handle_tells_vmm_from_ordinary_memory) {
     gpu_open();
     vmm_handle handle;
     assert_succeeds(cuMemRetainAllocationHandle(&handle, (void *)vmm_map_new(1, SHARED_SIZE)));
     assert_refused(cuMemRetainAllocationHandle(&handle, (void *)gpu_allocate(SHARED_SIZE)));
 }
 
-FACT(memory_type_tells_pinned_from_pageable_without_an_error) {
+// Where the GPU can reach pageable memory, the driver may or may not call that host memory.
+static void assert_host_can_read(const void *memory) {
+    CUdeviceptr address = (uintptr_t)memory;
+    uint64_t type = attribute_of(address, CU_POINTER_ATTRIBUTE_MEMORY_TYPE);
+    assert_false(attribute_of(address, CU_POINTER_ATTRIBUTE_IS_MANAGED));
+    if (type != 0) {
+        assert_int_equal(type, CU_MEMORYTYPE_HOST);
+        assert_int_equal(attribute_of(address, CU_POINTER_ATTRIBUTE_HOST_POINTER), address);
+    }
+}
+
+FACT(pointer_query_tells_the_source_of_an_upload_from_device_memory) {
+    gpu_open();
+    char *pageable = calloc(1, MIB);
+    REQUIRE(pageable);
+    assert_host_can_read(pageable + 64);
+    assert_host_can_read((char *)gpu_allocate_pinned(MIB) + 64);
+    assert_int_equal(attribute_of(vmm_map_new(1, vmm_page()), CU_POINTER_ATTRIBUTE_MEMORY_TYPE),
+                     CU_MEMORYTYPE_DEVICE);
+    free(pageable);
+}
+
+INCIDENTAL_FACT(memory_type_tells_pinned_from_pageable_without_an_error) {
     gpu_open();
     CUdeviceptr pinned = (uintptr_t)gpu_allocate_pinned(MIB) + 64;
     assert_int_equal(attribute_of(pinned, CU_POINTER_ATTRIBUTE_MEMORY_TYPE), CU_MEMORYTYPE_HOST);

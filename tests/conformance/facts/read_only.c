@@ -88,7 +88,7 @@ FACT(downgrade_leaves_adjacent_mappings_writable) {
     assert_succeeds(fill_run(address + 2 * page, page, 2));
 }
 
-FACT(ordinary_memory_cannot_be_made_read_only) {
+INCIDENTAL_FACT(ordinary_memory_cannot_be_made_read_only) {
     gpu_open();
     assert_refused(vmm_set_access(gpu_allocate(SHARED_SIZE), SHARED_SIZE, READ_ONLY));
 }
