@@ -1,10 +1,10 @@
 #!/bin/sh
-# Packs a portable build. `make dist` and `make deb` call it.
+# Packs a portable build. `make dist`, `make deb` and `make gpu-bundle` call it.
 #
-#   scripts/package.sh tarball|deb BUILD VERSION OUTPUT
+#   scripts/package.sh tarball|deb|gpu-bundle BUILD VERSION OUTPUT
 set -eu
 [ $# -eq 4 ] || {
-    echo "usage: $0 tarball|deb BUILD VERSION OUTPUT" >&2
+    echo "usage: $0 tarball|deb|gpu-bundle BUILD VERSION OUTPUT" >&2
     exit 2
 }
 form=$1 build=$2 version=$3 output=$4
@@ -14,29 +14,64 @@ trap 'rm -rf "$stage"' EXIT
 chmod 755 "$stage"
 
 # A build that quietly took the host's libc would fail only on the user's machine.
-for file in "$build/bin/weightpool" "$build/lib/libweightpool.so"; do
-    newest=$(objdump -T "$file" | grep -o 'GLIBC_[0-9.]*' | sort -V | tail -n 1)
+require_old_glibc() {
+    newest=$(objdump -T "$1" | grep -o 'GLIBC_[0-9.]*' | sort -V | tail -n 1)
     if [ "$(printf '%s\n' "$newest" GLIBC_2.28 | sort -V | tail -n 1)" != GLIBC_2.28 ]; then
-        echo "package: $file needs $newest, which is newer than 2.28" >&2
+        echo "package: $1 needs $newest, which is newer than 2.28" >&2
         exit 1
     fi
-done
+}
+require_old_glibc "$build/bin/weightpool"
+require_old_glibc "$build/lib/libweightpool.so"
+
+# copy_licences FOLDER PACKAGE...: of these, and of what is linked into the product.
+copy_licences() {
+    folder=$1
+    shift
+    mkdir "$folder"
+    for library in libjansson-dev libyaml-dev libxxhash-dev uthash-dev "$@"; do
+        cp "/usr/share/doc/$library/copyright" "$folder/${library%-dev}"
+    done
+}
 
 # fill FOLDER PREFIX
 fill() {
     scripts/install.sh install "$build" "$1" "$2"
     strip --strip-debug "$1/bin/weightpool" "$1/lib/libweightpool.so"
-    mkdir "$1/share/doc/weightpool/licences"
-    for library in libjansson-dev libyaml-dev libxxhash-dev uthash-dev; do
-        cp "/usr/share/doc/$library/copyright" "$1/share/doc/weightpool/licences/${library%-dev}"
+    copy_licences "$1/share/doc/weightpool/licences"
+}
+
+# fill_gpu_bundle FOLDER: the part of a built checkout that scripts/check-gpu.sh uses.
+fill_gpu_bundle() {
+    mkdir -p "$1/build"
+    tar --create --exclude=__pycache__ --exclude='*.[ch]' --exclude='*.mk' LICENSE pytest.ini \
+        docs/real-gpu.md scripts/check-gpu.sh scripts/demo.py tests/conftest.py tests/gpu_check \
+        tests/harness tests/scenarios build/python/ --dereference | tar --extract --directory "$1"
+    (cd "$build" && cp -R --parents bin lib sim tests/lib tests/scenarios tests/conformance \
+        tests/experiments tests/launch-census tests/demo-replica tests/gpu-info "$1/build")
+    cp tests/gpu_check/Makefile.bundle "$1/Makefile"
+    git describe --always --dirty >"$1/COMMIT" 2>/dev/null || echo "$version" >"$1/COMMIT"
+    copy_licences "$1/licences" libcmocka-dev
+    find "$1/build" -type f ! -path '*/python/*' ! -name run | while read -r file; do
+        require_old_glibc "$file"
+        # NVIDIA's runtime is passed on as it is.
+        [ "${file##*/tests/scenarios/}" = libcudart.so.13 ] || strip --strip-debug "$file"
     done
+}
+
+# pack FOLDER
+pack() {
+    tar --create --gzip --sort=name --owner=0 --group=0 --numeric-owner --directory "$stage" \
+        --file "$output" "$1"
 }
 
 mkdir -p "$(dirname "$output")"
 if [ "$form" = tarball ]; then
     fill "$stage/weightpool" /opt/weightpool
-    tar --create --gzip --sort=name --owner=0 --group=0 --numeric-owner --directory "$stage" \
-        --file "$output" weightpool
+    pack weightpool
+elif [ "$form" = gpu-bundle ]; then
+    fill_gpu_bundle "$stage/gpu-bundle"
+    pack gpu-bundle
 else
     fill "$stage/usr" /usr
     gzip -9n "$stage/usr/share/man/man1/weightpool.1"

@@ -8,7 +8,8 @@ sources_in = $(wildcard $(foreach layer,$(1),shim/$(layer)/*.c shim/$(layer)/*/*
 COMMON_SOURCES := shim/settings.c $(call sources_in,base gpu rules arbiter trace client)
 LIBRARY_SOURCES := $(wildcard preload/*.c) $(call sources_in,sync space load guard settle member calls)
 COMMAND_SOURCES := $(call sources_in,cli keeper)
-COMMAND_LIBS := -ljansson -lyaml
+# Linked in, since a preloaded server starts the keeper on machines that may have neither.
+COMMAND_LIBS := -l:libjansson.a -l:libyaml.a -lm
 COMMON_ARCHIVE := $(BUILD)/obj/libcommon.a
 HARDENING := -Wl,-z,relro,-z,now,-z,noexecstack
 

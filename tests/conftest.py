@@ -13,6 +13,11 @@ def pytest_addoption(parser):
         action="store_true",
         help="use the machine's own driver, and skip the tests that need the simulator",
     )
+    parser.addoption(
+        "--shared-gpu",
+        action="store_true",
+        help="with --real-gpu: tests run side by side, so leave out their checks of its memory",
+    )
 
 
 def pytest_report_header(config):
@@ -22,7 +27,8 @@ def pytest_report_header(config):
 @pytest.fixture
 def host(request):
     """A machine of the test's own: an empty pool, and an empty simulated GPU."""
-    with Host(real_gpu=request.config.getoption("--real-gpu")) as machine:
+    option = request.config.getoption
+    with Host(option("--real-gpu"), option("--shared-gpu")) as machine:
         yield machine
 
 

@@ -34,14 +34,14 @@ class Host:
     stand_ins=True         with the simulator's stand-in runtime, as engines need
     """
 
-    def __init__(self, real_gpu):
+    def __init__(self, real_gpu, shared_gpu=False):
         self.real_gpu = real_gpu
         # Not pytest's own temporary folder, whose path is too long for a socket.
         self.root = Path(tempfile.mkdtemp(prefix="weightpool-test-"))
         self.directory = self.root / "pool"
         self._logs = self.root / "logs"
         self._logs.mkdir()
-        self.card = RealCard() if real_gpu else SimulatedCard(self.root / "sim")
+        self.card = RealCard(shared_gpu) if real_gpu else SimulatedCard(self.root / "sim")
         self._processes = []
         self._descendants = []
         self._with_context = []
@@ -49,7 +49,7 @@ class Host:
     def __enter__(self):
         inherit_orphans()
         if self.real_gpu:
-            self.card.calibrate(lambda: self.worker(preload=False))
+            self.card.calibrate(lambda device=0: self.worker(device, preload=False))
             self._with_context.clear()
         return self
 
@@ -92,6 +92,8 @@ class Host:
 
     def wait_used(self, size, gpu=0, timeout=DEADLINE):
         """Waits until that much is in use, give or take card.tolerance. Memory comes back late."""
+        if self.card.is_shared:
+            return
         wait_until(
             lambda: abs(self.used(gpu) - size) <= self.card.tolerance,
             lambda: f"GPU {gpu} to hold {size >> 20} MiB, not {self.used(gpu) >> 20}",

@@ -108,6 +108,8 @@ static bool experiment_run(const struct experiment *experiment) {
         outcome = child_wait(child_start(experiment_main, experiment, EXPERIMENT_SECONDS));
 
     bool completed = outcome == CHILD_PASSED || outcome == CHILD_SKIPPED;
+    if (outcome == CHILD_SKIPPED)
+        puts("[  SKIPPED ]"); // as cmocka marks a fact
     if (!completed)
         say("NO ANSWER: the experiment's process %s", child_outcome_text(outcome));
     putchar('\n');

@@ -35,7 +35,9 @@ def test_nvidias_runtime_resolves_the_allocator_to_our_hook(host, linking):
     program = PROGRAMS / f"runtime-{linking}"
     bare_result, *bare_files = host.run(program, preload=False).stdout.splitlines()
     result, *files = host.run(program).stdout.splitlines()
-    assert {Path(file).name for file in bare_files} == {"libcuda.so.1"}
+    # A real driver may hand out an inner function, which has no name to be found by.
+    if bare_files or not host.real_gpu:
+        assert {Path(file).name for file in bare_files} == {"libcuda.so.1"}
     assert set(files) == {str(LIBRARY)}
     assert result == bare_result
 

@@ -1,0 +1,134 @@
+"""Runs commands within a time limit, and keeps what they printed however they end."""
+
+import contextlib
+import enum
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from dataclasses import dataclass, field
+
+from harness.process import children
+
+from . import SKIPPED_STATUS
+
+GRACE = 4  # seconds between asking a job to stop and killing it
+POLL = 0.02
+KEEP_GPU_UP = "import ctypes, sys; ctypes.CDLL('libcuda.so.1').cuInit(0); sys.stdin.read()"
+
+
+class Outcome(enum.Enum):
+    PASSED = "passed"
+    SKIPPED = "skipped"
+    FAILED = "failed"
+    CUT_SHORT = "cut short"
+    NOT_REACHED = "not reached"
+
+
+@dataclass
+class Job:
+    part: str
+    name: str
+    command: list
+    limit: float  # seconds
+    decides: bool = True  # the check fails unless this job passes or is skipped
+    quiet: bool = False  # its output is of no interest if it passes
+    variables: dict = field(default_factory=dict)
+    skip: str = ""  # a reason not to run it
+
+    outcome: Outcome = Outcome.NOT_REACHED
+    seconds: float = 0
+    output: str = ""
+
+    @property
+    def is_good(self):
+        return self.outcome in (Outcome.PASSED, Outcome.SKIPPED)
+
+
+@dataclass
+class Stage:
+    jobs: list
+    ends_by: float  # seconds after the start of the check
+    width: int = 1  # how many jobs run at once
+    keeps_gpu_up: bool = True
+
+
+class Runner:
+    def __init__(self, started, scratch, on_finish):
+        self.stopping = threading.Event()
+        self._started, self._scratch, self._on_finish = started, scratch, on_finish
+
+    def run(self, stage):
+        deadline = self._started + stage.ends_by
+        if not stage.jobs or self._is_over(deadline):
+            return
+        # Without persistence mode, the GPU would take seconds to start again for every process.
+        holder = subprocess.Popen(
+            [sys.executable, "-S", "-c", KEEP_GPU_UP if stage.keeps_gpu_up else ""],
+            stdin=subprocess.PIPE,
+        )
+        with ThreadPoolExecutor(stage.width) as pool:
+            running = {pool.submit(self._run_job, job, deadline): job for job in stage.jobs}
+            for future in as_completed(running):
+                future.result()
+                self._on_finish(running[future])
+        holder.kill()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            holder.communicate(timeout=GRACE)
+        end_orphans()
+
+    def _is_over(self, deadline):
+        return self.stopping.is_set() or time.monotonic() >= deadline
+
+    def _run_job(self, job, deadline):
+        if job.skip:
+            job.outcome, job.output = Outcome.SKIPPED, f"not run: {job.skip}"
+            return
+        if self._is_over(deadline):
+            return
+        start = time.monotonic()
+        log = self._scratch / f"{id(job)}.log"
+        with log.open("wb") as output:
+            process = subprocess.Popen(
+                job.command,
+                env=os.environ | job.variables,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=subprocess.STDOUT,
+                start_new_session=True,
+            )
+        while process.poll() is None and not self._is_over(min(deadline, start + job.limit)):
+            time.sleep(POLL)
+        status = process.returncode
+        if status is None:
+            _stop(process)
+        job.seconds = time.monotonic() - start
+        job.output = log.read_text(errors="replace").rstrip()
+        job.outcome = _outcome_of(status, job.output)
+
+
+def _outcome_of(status, output):
+    if status is None:
+        return Outcome.CUT_SHORT
+    if status == SKIPPED_STATUS or (status == 0 and "[  SKIPPED ]" in output):  # cmocka's mark
+        return Outcome.SKIPPED
+    return Outcome.FAILED if status else Outcome.PASSED
+
+
+def _stop(process):
+    """SIGINT lets a job say how far it got. One that is stuck in the driver is left behind."""
+    for number, patience in ((signal.SIGINT, GRACE), (signal.SIGKILL, 1)):
+        with contextlib.suppress(ProcessLookupError, subprocess.TimeoutExpired):
+            os.killpg(process.pid, number)
+            process.wait(patience)
+
+
+def end_orphans():
+    """Ends this process's children, among which are the keepers that its jobs left behind."""
+    for pid in children():
+        with contextlib.suppress(ProcessLookupError, ChildProcessError):
+            os.kill(pid, signal.SIGKILL)
+            os.waitpid(pid, os.WNOHANG)

@@ -1,0 +1,171 @@
+"""The stages of the check, most telling first. Time that one leaves over goes to the next.
+
+A job that measures the card's memory or a time is in a stage of width 1.
+"""
+
+import os
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness.paths import BUILD, COMMAND, ROOT, SIMULATOR
+
+from .jobs import Job, Stage
+from .workloads import WORKLOADS
+
+SECONDS = 480
+PARTS = ("basics", "engines", "facts", "experiments", "scenarios", "more-scenarios")
+MEMORY_PER_JOB = 3 << 30
+WIDEST = 12
+
+# These assume nothing that only the simulator promises.
+SCENARIOS = (
+    "test_harness.py",
+    "one_copy/test_sharing.py",
+    "writes/test_guard.py",
+    "writes/test_detach.py",
+    "invisible/test_doors.py",
+    "memory/test_free_memory.py",
+    "keeper/test_keeper.py",
+)
+# Those of them that are run again with the card to themselves, to see its memory.
+MEASURED_SCENARIOS = (
+    "measured_from_outside",
+    "share_without_being_asked",
+    "start_together",
+    "detaches_only_the_extent",
+    "never_stops_launching",
+    "resetting_the_context",
+)
+# These were written for the simulator, so a failure on a GPU is reported and decides nothing.
+MORE_SCENARIOS = (
+    "invisible/test_pointers.py",
+    "invisible/test_capture.py",
+    "writes/test_guard_graphs.py",
+    "writes/test_launching_calls.py",
+    "invisible/test_ipc.py",
+    "invisible/test_ordered.py",
+)
+
+
+@dataclass
+class Machine:
+    about: dict  # what gpu-info printed
+    scratch: Path
+    rehearsal: bool
+    engine_python: str | None
+
+    @property
+    def width(self):
+        room = int(self.about["total_bytes"]) - int(self.about["used_bytes"])
+        return max(1, min(WIDEST, 2 * len(os.sched_getaffinity(0)), room // MEMORY_PER_JOB))
+
+
+def _listed(program):
+    """The name and the traits of each thing that the program can run."""
+    listing = subprocess.check_output([program, "--list"], text=True, timeout=30)
+    return [(name, traits) for name, *traits in map(str.split, listing.splitlines())]
+
+
+def _basics(machine):
+    doctor = [COMMAND, "doctor", "--dir", machine.scratch / "doctor"]
+    demo = [sys.executable, ROOT / "scripts/demo.py", "--build", BUILD]
+    return [
+        Job("basics", "demo", demo + ["--simulate"] * machine.rehearsal, 40),
+        Job("basics", "doctor", doctor, 20),
+    ]
+
+
+def _engines(machine, warm_up):
+    jobs = []
+    for name, workload in WORKLOADS.items():
+        command = [sys.executable, "-m", "gpu_check.compare", name, machine.scratch]
+        command += ["--python", machine.engine_python or sys.executable]
+        command += ["--simulated"] * machine.rehearsal + ["--warm-up"] * warm_up
+        job = Job("engines", name, command, 75)
+        if workload.packages and not machine.engine_python:
+            job.skip = f"it needs {', '.join(workload.packages)}, and --python was not given"
+        if warm_up:
+            job.name, job.limit, job.decides, job.quiet = f"{name} (warm-up)", 120, False, True
+        if not warm_up or (workload.packages and not job.skip):
+            jobs.append(job)
+    return jobs
+
+
+def _facts(machine, alone):
+    program = BUILD / "tests/conformance"
+    return [
+        Job("facts", name, [program, name], 35, machine.rehearsal or "relied-on" in traits, True)
+        for name, traits in _listed(program)
+        if alone == ("alone" in traits)
+    ]
+
+
+def _experiments(machine, *needs):
+    program = BUILD / "tests/experiments"
+    return [
+        Job("experiments", name, [program, name], 65, decides=machine.rehearsal)
+        for name, traits in _listed(program)
+        if tuple(traits) == needs
+    ]
+
+
+def _weight_slots(machine):
+    command = [machine.engine_python, "-m", "gpu_check.weight_slots"]
+    if machine.rehearsal:
+        command = [SIMULATOR / "run", *command, "--simulated"]
+    job = Job("experiments", "weight-slots", command, 100, decides=machine.rehearsal)
+    if not machine.engine_python:
+        job.skip = "it needs torch, and --python was not given"
+    return job
+
+
+def _why_no_scenarios(machine):
+    if machine.about["mps"] == "on":
+        return "some fault on purpose, which under MPS stops other processes"
+    try:
+        os.close(os.pidfd_open(os.getpid()))
+    except (AttributeError, OSError):
+        return "they need pidfd_open, which this kernel or this Python lacks"
+    return ""
+
+
+def _scenarios(machine, part, name, files, *options, decides=True):
+    command = [sys.executable, "-m", "pytest", "-p", "timeout", "-p", "xdist", "--real-gpu"]
+    command += ["--verbose", "--tb=short", "-m", "not slow", *options]
+    command += [ROOT / "tests/scenarios" / file for file in files]
+    if not machine.rehearsal:
+        command.append("--timeout=45")  # or one test that waits in vain takes the others' time
+    # The machine's own plug-ins may not suit our pytest.
+    variables = {"PYTHONPATH": str(ROOT / "build/python"), "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    skip = _why_no_scenarios(machine)
+    return [Job(part, name, command, SECONDS, decides, variables=variables, skip=skip)]
+
+
+def stages(machine, parts, seconds):
+    width = machine.width
+    together = ("--shared-gpu", f"--numprocesses={min(width, 8)}", "--dist=worksteal")
+    measured = ("-k", " or ".join(MEASURED_SCENARIOS))
+    more = _scenarios(
+        machine, "more-scenarios", "side by side", MORE_SCENARIOS, *together, decides=False
+    )
+    # The warm-ups make the models and fill the compilers' caches, which takes no quiet card.
+    unmeasured = [*_engines(machine, warm_up=True), _weight_slots(machine)]
+    unmeasured += _facts(machine, alone=False) + _experiments(machine)
+    plan = [
+        Stage(_basics(machine), ends_by=60),
+        Stage(unmeasured, ends_by=170, width=width),
+        Stage(_engines(machine, warm_up=False), ends_by=350),
+        Stage(_facts(machine, alone=True) + _experiments(machine, "alone"), ends_by=400),
+        Stage(_experiments(machine, "unused-gpu"), ends_by=420, keeps_gpu_up=False),
+        Stage(_scenarios(machine, "scenarios", "side by side", SCENARIOS, *together), 465),
+        Stage(_scenarios(machine, "scenarios", "with memory measured", SCENARIOS, *measured), 465),
+        Stage(more, ends_by=465),
+    ]
+    for stage in plan:
+        stage.jobs = [job for job in stage.jobs if job.part in parts]
+        stage.ends_by *= seconds / SECONDS
+        for job in stage.jobs:
+            job.limit *= max(1, seconds / SECONDS)
+    return plan
