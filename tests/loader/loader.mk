@@ -13,7 +13,7 @@ test-loader: all sim loader-programs
 test-aarch64: all sim
 	scripts/setup.sh aarch64
 	$(MAKE) --no-print-directory loader-programs BUILD=$(AARCH64_BUILD) \
-		CC=aarch64-linux-gnu-gcc AR=aarch64-linux-gnu-ar PTX_PROCESSOR=
+		CC=aarch64-linux-gnu-gcc AR=aarch64-linux-gnu-ar
 	EMULATED_BUILD=$(AARCH64_BUILD) $(PYTEST) tests/loader --numprocesses $(SCENARIO_JOBS) \
 		$(PYTEST_FLAGS)
 

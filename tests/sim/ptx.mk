@@ -4,13 +4,15 @@ PTX_RUN_OBJECTS := $(call objects,$(wildcard $(PTX)/run/*.c))
 PTX_OBJECTS := $(PTX_RUN_OBJECTS) $(call objects,$(wildcard $(PTX)/text/*.c $(PTX)/lower/*.c))
 PTX_TESTS := $(patsubst %.c,$(BUILD)/%,$(wildcard $(PTX)/checks/test_*.c))
 
-# Only CUSIM_EXECUTE=1 reaches the code that this is for. Set it when another machine will run that.
-PTX_PROCESSOR ?= -march=native
+# Eight lanes at a time. Only CUSIM_EXECUTE=1 reaches the code that needs such a processor.
+ifneq ($(findstring x86_64,$(shell $(CC) -dumpmachine)),)
+PTX_PROCESSOR ?= -march=x86-64-v3
+endif
 
 # Handlers and lowerings each have one signature, of which some use only a part.
 $(PTX_OBJECTS): OBJECT_FLAGS := -fvisibility=hidden -Wno-unused-parameter
 $(PTX_RUN_OBJECTS): OBJECT_FLAGS += -O3 $(PTX_PROCESSOR) -fno-strict-aliasing -fno-math-errno \
-	-fno-trapping-math -ffp-contract=off
+	-fno-trapping-math -ffp-contract=off -fno-tree-loop-distribute-patterns
 
 $(BUILD)/sim/libcuda.so.1: $(PTX_OBJECTS)
 

@@ -127,7 +127,8 @@ struct op *emit(struct builder *builder, const struct operation *operation, unsi
         refuse(builder, "has too many operands");
     kernel->ops = grown(kernel->ops, kernel->op_count, sizeof *kernel->ops);
     struct op *op = &kernel->ops[kernel->op_count++];
-    *op = (struct op){operation->run, .outputs = (uint8_t)outputs, .operands = (uint8_t)count};
+    *op = (struct op){operation->run, .outputs = (uint8_t)outputs, .operands = (uint8_t)count,
+                      .is_pure = operation->is_pure};
     for (unsigned i = 0; i < count; i++)
         op->registers[i] = registers[i];
     return op;

@@ -77,6 +77,9 @@ reg compute(struct builder *builder, const struct operation *operation, bool wid
 #define COMPUTE(builder, operation, wide, ...)                                                     \
     compute(builder, operation, wide, REGISTERS(__VA_ARGS__))
 
+// The last two steps, once the jumps have their distances.
+void hoist_fixed_values(struct builder *builder);
+
 // Gives each register a place in a warp, and puts that in place of its number.
 void place_registers(struct builder *builder);
 

@@ -17,7 +17,7 @@ static void find_lives(struct builder *builder, struct life *lives) {
     size_t label = 0;
     for (size_t at = 0; at < kernel->op_count; at++) {
         const struct op *op = &kernel->ops[at];
-        label = op->run == label_handler ? at : label;
+        label = op->run == label_handler || at == kernel->prologue_count ? at : label;
         for (unsigned i = op->operands; i-- > 0;) { // inputs first
             struct life *life = &lives[op->registers[i]];
             if (!life->seen)

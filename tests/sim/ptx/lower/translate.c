@@ -24,13 +24,9 @@ static void define_label(struct builder *builder, struct token name) {
 
 // Adds a jump for the lanes whose guard is `wanted`, or for all if there is no guard.
 static void emit_jump(struct builder *builder, const struct operand *guard, bool wanted) {
-    if (!guard) {
-        emit(builder, named(builder, "jump"), 0, 0, NULL);
-        return;
-    }
-    reg predicate = source(builder, &(struct operand){.name = guard->name}, &type_pred);
-    EMIT(builder, named(builder, wanted != guard->negated ? "jump.if" : "jump.unless"), 0,
-         predicate);
+    const char *name = !guard ? "jump" : wanted != guard->negated ? "jump.if" : "jump.unless";
+    reg predicate = guard ? source(builder, &(struct operand){.name = guard->name}, &type_pred) : 0;
+    EMIT(builder, named(builder, "%s", name), 0, predicate)->is_jump = true;
 }
 
 static LOWERING(bra) {
@@ -258,6 +254,7 @@ static void lower_kernel(struct builder *builder, struct token name) {
     lower_exit(builder, NULL);
     builder->call = NULL;
     jumps_resolve(builder);
+    hoist_fixed_values(builder);
     place_registers(builder);
     kernel->local_bytes = aligned_up(kernel->local_bytes, LOCAL_ALIGNMENT);
     kernel->static_shared_bytes = aligned_up(kernel->static_shared_bytes, DYNAMIC_SHARED_ALIGNMENT);

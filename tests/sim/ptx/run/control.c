@@ -214,6 +214,14 @@ static void warp_run(struct warp *warp) {
         op = op->run(warp, op);
 }
 
+void block_run_prologue(struct block *block, const struct op *first, const struct op *end) {
+    for (unsigned i = 0; i < block->warp_count; i++) {
+        activate(block->warps[i], block->warps[i]->threads);
+        for (const struct op *op = first; op < end;)
+            op = op->run(block->warps[i], op);
+    }
+}
+
 void block_run(struct block *block, const struct op *first) {
     block->live_warps = block->warp_count;
     for (unsigned i = 0; i < block->warp_count; i++) {

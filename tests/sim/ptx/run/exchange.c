@@ -71,4 +71,10 @@ REDUCTION(match32, "match.any.i32", u32, 0,
 REDUCTION(match64, "match.any.i64", u64, 0,
           total | (u32)(value == lanes64(warp, op, 1)[i]) << member)
 
-LANEWISE_MIXED(active_mask, "activemask.i32", "t", u32, u32, u32, u32, warp->active)
+INSTRUCTION(active_mask, "activemask.i32", "t", false) {
+    uint32_t results[LANES];
+    EACH_LANE (i)
+        results[i] = warp->active;
+    store32(warp, op, 0, results);
+    return op + 1;
+}

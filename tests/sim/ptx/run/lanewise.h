@@ -41,7 +41,7 @@ LANE_TYPE(f64, double, 64, double_of(lane), bits_of_double(value))
 
 // The expression gives a result of type R from the operands a, b, c and d, as far as there are any.
 #define LANEWISE_MIXED(function, name, operands, R, A, B, C, expression)                           \
-    INSTRUCTION(function, name, operands) {                                                        \
+    INSTRUCTION(function, name, operands, true) {                                                  \
         uint32_t kept = op->flush_to_zero ? FLOAT_SIGN : UINT32_MAX;                               \
         lane_##R results[LANES];                                                                   \
         EACH_LANE (i) {                                                                            \

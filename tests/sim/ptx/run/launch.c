@@ -138,8 +138,10 @@ enum ptx_outcome ptx_launch_run(struct ptx_launch *launch) {
     fesetenv(FE_DFL_ENV);
     for (const struct preset *preset = kernel->presets; preset < end; preset++)
         preset_fill(launch, preset);
+    const struct op *body = kernel->ops + kernel->prologue_count;
+    block_run_prologue(&launch->block, kernel->ops, body);
     for (;;) {
-        block_run(&launch->block, kernel->ops);
+        block_run(&launch->block, body);
         if (launch->block.outcome != PTX_FINISHED || !next_block(launch))
             return launch->block.outcome;
         for (const struct preset *preset = kernel->presets;

@@ -27,6 +27,7 @@ struct op {
     int64_t immediate; // an address's offset, a branch's distance, or a mode
     uint8_t outputs, operands;
     bool flush_to_zero, in_shared_memory;
+    bool is_pure, is_jump;
     // Outputs first. Numbers of registers while lowering, and then their offsets in a warp.
     uint32_t registers[MAX_OPERANDS];
 };
@@ -58,6 +59,7 @@ struct ptx_kernel {
     struct op *ops;
     struct preset *presets; // those of PRESET_BLOCK_INDEX first
     size_t op_count, preset_count;
+    size_t prologue_count; // the first operations, which run once for a launch
     size_t register_bytes; // of a warp
     size_t local_bytes;    // of a thread
     size_t static_shared_bytes;
@@ -69,6 +71,7 @@ struct ptx_kernel {
 struct operation {
     const char *name, *operands;
     handler run;
+    bool is_pure; // each lane's one result follows from its inputs alone
 };
 
 // NULL if there is none.

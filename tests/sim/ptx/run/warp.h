@@ -53,6 +53,9 @@ struct block {
     enum ptx_outcome outcome;
 };
 
+// Runs straight code for every thread.
+void block_run_prologue(struct block *block, const struct op *first, const struct op *end);
+
 // Runs all of the block's threads from that operation until they have ended, or one has failed.
 void block_run(struct block *block, const struct op *first);
 
@@ -98,13 +101,13 @@ static inline uint32_t lanes_where(const struct warp *warp, const uint32_t *pred
 }
 
 // Opens a handler, and lists it for operation_named().
-#define INSTRUCTION(function, name, operands)                                                      \
+#define INSTRUCTION(function, name, operands, is_pure)                                             \
     static const struct op *function(struct warp *warp, const struct op *op);                      \
-    static const struct operation function##_operation = {name, operands, function};               \
+    static const struct operation function##_operation = {name, operands, function, is_pure};      \
     __attribute__((used,                                                                           \
                    section("ptx_operations"))) static const struct operation *function##_row =     \
         &function##_operation;                                                                     \
     static const struct op *function(struct warp *warp, const struct op *op)
-#define OPERATION(function, name) INSTRUCTION(function, name, NULL)
+#define OPERATION(function, name) INSTRUCTION(function, name, NULL, false)
 
 #endif
