@@ -7,7 +7,7 @@
 #include <string.h>
 
 #include "preload/binding.h"
-#include "shim/calls/calls.h"
+#include "shim/sync/process.h"
 #include "shim/trace/trace.h"
 
 typedef void *lookup_function(void *handle, const char *symbol);

@@ -3,8 +3,15 @@
 #ifndef WEIGHTPOOL_PRELOAD_SHAPES_H
 #define WEIGHTPOOL_PRELOAD_SHAPES_H
 
-#include "shim/calls/calls.h"
+#include "shim/calls/copies/copies.h"
+#include "shim/calls/launches/launches.h"
+#include "shim/calls/memory/memory.h"
+#include "shim/calls/objects/objects.h"
 #include "shim/gpu/spans.h"
+#include "shim/space/peer_access.h"
+#include "shim/sync/capture.h"
+#include "shim/sync/process.h"
+#include "shim/sync/trouble.h"
 
 #define STREAM(stream) resolve_stream(stream, per_thread)
 
@@ -101,7 +108,7 @@ static inline CUstream resolve_stream(CUstream stream, bool per_thread) {
         }                                                                                          \
     result = memory_after_foreign(&attempt, kind, result == CUDA_SUCCESS ? (key) : 0, result)
 
-#define IF_ALLOWED(ours) (memory_capture_forbids_allocation() ? MEMORY_NOT_OURS : (ours))
+#define IF_ALLOWED(ours) (capture_forbids_allocation() ? MEMORY_NOT_OURS : (ours))
 
 #define ALLOCATE(driver_call, ours, kind, size, key, stream)                                       \
     if ((result = (ours)) == MEMORY_NOT_OURS) {                                                    \
@@ -126,8 +133,8 @@ static inline CUstream resolve_stream(CUstream stream, bool per_thread) {
 
 #define CAPTURE(driver_call, stream, mode)                                                         \
     struct capture *capture = NULL;                                                                \
-    if ((result = memory_capture_beginning(&capture, STREAM(stream), mode)) == CUDA_SUCCESS)       \
-    result = memory_capture_begun(capture, (driver_call))
+    if ((result = capture_beginning(&capture, STREAM(stream), mode)) == CUDA_SUCCESS)              \
+    result = capture_begun(capture, (driver_call))
 
 /* Changes `node` of `executable`. */
 #define EDIT(driver_call, description)                                                             \

@@ -21,6 +21,7 @@ check() {
     clang-format) command=(clang-format --dry-run -Werror "$file") ;;
     clang-tidy) command=(clang-tidy --quiet "$file" -- "${language[@]}") ;;
     gcc-analyzer) command=(gcc "${language[@]}" -fanalyzer -Werror -c "$file" -o /dev/null) ;;
+    layers) command=(scripts/check-layers.sh "$file") ;;
     shellcheck) command=(shellcheck --external-sources "$file") ;;
     ruff-check) command=(ruff check --no-cache "$file") ;;
     ruff-format) command=(ruff format --no-cache --diff "$file") ;;
@@ -38,6 +39,8 @@ check() {
 
 tools_for() {
     case $1 in
+    shim/*/*.c) echo layers clang-format clang-tidy gcc-analyzer ;;
+    shim/*/*.h) echo layers clang-format ;;
     preload/*.c | shim/*.c) echo clang-format clang-tidy gcc-analyzer ;;
     *.c) echo clang-format clang-tidy ;;
     *.h) echo clang-format ;; # clang-tidy sees a header through the files that include it

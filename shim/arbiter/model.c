@@ -2,6 +2,7 @@
 
 #include <dirent.h>
 #include <fcntl.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -97,16 +98,29 @@ struct model model_identify(const char *label, const char *command, size_t size)
     return model;
 }
 
-struct model model_of_this_process(char *command, size_t capacity) {
+static struct model own;
+static char own_command[512];
+
+static void identify_this_process(void) {
     char *words = malloc(COMMAND_CAPACITY);
     size_t size = words ? descriptor_read_file("/proc/self/cmdline", words, COMMAND_CAPACITY) : 0;
-    struct model model = model_identify(settings.model, size ? words : "unknown", size);
-    size_t length = MIN(size, capacity - 1);
+    own = model_identify(settings.model, size ? words : "unknown", size);
+    size_t length = MIN(size, sizeof own_command - 1);
     for (size_t i = 0; i < length; i++)
-        command[i] = (char)(words[i] ? words[i] : ' ');
-    while (length && command[length - 1] == ' ')
+        own_command[i] = (char)(words[i] ? words[i] : ' ');
+    while (length && own_command[length - 1] == ' ')
         length--;
-    command[length] = '\0';
+    own_command[length] = '\0';
     free(words);
-    return model;
+}
+
+const struct model *model_own(void) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, identify_this_process);
+    return &own;
+}
+
+const char *model_own_command(void) {
+    model_own();
+    return own_command;
 }

@@ -16,8 +16,10 @@ struct model {
  * wins unless it is empty. */
 struct model model_identify(const char *label, const char *command, size_t size);
 
-/* This process's model, and the start of its command line. */
-struct model model_of_this_process(char *command, size_t capacity);
+/* This process's model, and the start of its command line. Both are worked out at the first call.
+ */
+const struct model *model_own(void);
+const char *model_own_command(void);
 
 /* The key of the processes that were given this label. */
 struct digest model_key_of_label(const char *label);

@@ -1,13 +1,17 @@
 #include "shim/calls/api.h"
 
 #include <errno.h>
+#include <string.h>
 #include <weightpool.h>
 
 #include "shim/calls/slow_path.h"
+#include "shim/gpu/spans.h"
 #include "shim/guard/trial.h"
 #include "shim/settle/settle.h"
 #include "shim/space/backing.h"
 #include "shim/space/usage.h"
+#include "shim/sync/process.h"
+#include "shim/sync/trouble.h"
 
 static int error_of(CUresult result) {
     switch (result) {
@@ -60,7 +64,7 @@ int64_t api_commit(void) {
     if (!memory_active)
         return 0;
     SLOW_PATH_SCOPE;
-    int error = error_of(memory_check_fault(settle_commit()));
+    int error = error_of(trouble_explain_fault(settle_commit()));
     return error ? error : (int64_t)count().shared_bytes;
 }
 

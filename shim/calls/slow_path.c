@@ -1,9 +1,12 @@
 #include "shim/calls/slow_path.h"
 
+#include <stdatomic.h>
+
 #include "shim/settle/settle.h"
 #include "shim/space/release.h"
 #include "shim/sync/capture.h"
 #include "shim/sync/drain.h"
+#include "shim/sync/process.h"
 
 #define BUSY_PATIENCE (10 * SECOND)
 #define RETRY_INTERVAL 2

@@ -3,11 +3,6 @@
 #define WEIGHTPOOL_CALLS_SLOW_PATH_H
 
 #include "shim/calls/calls.h"
-#include "shim/sync/process.h"
-
-/* What a call returns that cannot make shared memory writable, because the GPU will not come to
- * rest. */
-#define RESULT_GAVE_UP CUDA_ERROR_NOT_PERMITTED
 
 /* Runs under the lock, and may run again after RESULT_BUSY or out-of-memory. With `last`, nothing
  * more will be done to help it. */

@@ -1,14 +1,13 @@
 /* Start-up, and the two ways in which sharing ends early. */
 #include <pthread.h>
+#include <stdatomic.h>
 
-#include "shim/calls/calls.h"
 #include "shim/calls/ipc/ipc.h"
 #include "shim/calls/slow_path.h"
-#include "shim/client/client.h"
 #include "shim/space/backing.h"
+#include "shim/sync/process.h"
+#include "shim/sync/trouble.h"
 #include "shim/trace/trace.h"
-
-_Atomic bool memory_active;
 
 /* CUDA does not work in the child of a process that has used it, and our threads and mappings are
  * gone there. The child of one that has only loaded the driver starts afresh. */
@@ -49,7 +48,7 @@ static CUresult pin_everything(void *argument, bool last) {
 static void stop_sharing(const struct failure *failure) {
     if (!memory_active || !atomic_exchange(&core.sharing, false))
         return;
-    core_report_trouble(failure);
+    trouble_report(failure);
     if (arena.size)
         slow_path(NULL, pin_everything, NULL);
 }

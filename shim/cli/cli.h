@@ -1,4 +1,10 @@
-/* What the commands have in common: their description, their options, errors and output. */
+/* The `weightpool` command: a file or folder for each subcommand, and here what they have in
+ * common. It reads the ledger and asks the keeper, and links nothing of the library's memory
+ * layers.
+ *
+ * May call: base, settings, gpu, rules, arbiter, trace, client, keeper.
+ *
+ * Lock: none. */
 #ifndef WEIGHTPOOL_CLI_CLI_H
 #define WEIGHTPOOL_CLI_CLI_H
 

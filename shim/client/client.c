@@ -25,25 +25,6 @@ static struct {
     _Atomic uint64_t keeper, seed;
 } client = {.mutex = PTHREAD_MUTEX_INITIALIZER};
 
-static struct model model;
-static char command_line[512];
-
-static void identify(void) {
-    model = model_of_this_process(command_line, sizeof command_line);
-    client.id = digest_unique();
-}
-
-const struct model *client_model(void) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, identify);
-    return &model;
-}
-
-const char *client_command_line(void) {
-    client_model();
-    return command_line;
-}
-
 /* If the program closed the descriptor, a new token is made. The old mapping stays, so a keeper
  * that has the old token still sees us alive. */
 static int token(struct failure *failure) {
@@ -83,10 +64,12 @@ static bool explain(int result, const struct message *reply, struct failure *fai
 static bool greet(int socket, struct failure *failure) {
     struct message message;
     message_init(&message, REQUEST_HELLO);
-    message.body.hello.model = client_model()->key;
+    message.body.hello.model = model_own()->key;
+    if (!digest_known(client.id))
+        client.id = digest_unique();
     message.body.hello.client = client.id;
     message.body.hello.linger = settings.linger;
-    memcpy(message.body.hello.label, model.label, sizeof model.label);
+    memcpy(message.body.hello.label, model_own()->label, sizeof message.body.hello.label);
     message.descriptor = token(failure);
     if (message.descriptor < 0)
         return false;

@@ -1,4 +1,11 @@
-/* A preloaded process's connection to the keeper. Thread-safe. */
+/* The library's end of the arbiter: the connection to the keeper (this file), its requests,
+ * starting a keeper, and the election of the one process that uploads while others wait. It
+ * knows extents only by their ids and digests. Without a keeper, every request gets the answer
+ * of an empty pool.
+ *
+ * May call: base, settings, rules, arbiter, trace.
+ *
+ * Lock: its own mutexes, so any thread may call it, with or without the memory lock. */
 #ifndef WEIGHTPOOL_CLIENT_CLIENT_H
 #define WEIGHTPOOL_CLIENT_CLIENT_H
 
@@ -10,10 +17,6 @@ enum delivery {
     DELIVERY_REFUSED, /* the keeper did not act on it */
     DELIVERY_UNKNOWN, /* it may have */
 };
-
-/* This process's model, worked out at the first call. */
-const struct model *client_model(void);
-const char *client_command_line(void);
 
 /* Connects, unless it is connected. With `start`, it starts a keeper if the settings allow. */
 bool client_connect(bool start, struct failure *failure);

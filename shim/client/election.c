@@ -46,7 +46,7 @@ static int64_t byte_for(const struct election *election, const void *name, size_
 
 static int64_t writer_byte(const struct election *election, int which) {
     return which == WRITER_OF_MODEL
-               ? byte_for(election, &client_model()->key, sizeof(struct digest))
+               ? byte_for(election, &model_own()->key, sizeof(struct digest))
                : byte_for(election, &election->first_size, sizeof election->first_size);
 }
 
@@ -202,7 +202,7 @@ static bool await_commit(const struct election *election, int64_t deadline) {
         return true;
     const int64_t start = clock_now();
     log_info("waiting for a process to commit the model %s on GPU %d (WEIGHTPOOL_MODE=read)",
-             client_model()->label, election->ordinal);
+             model_own()->label, election->ordinal);
     election_waiting++;
     bool committed = false;
     while (!committed && clock_now() < deadline) {
@@ -222,7 +222,7 @@ bool election_run(struct election *election, uint64_t first_size, struct failure
     if (settings.mode == MODE_READ)
         return await_commit(election, deadline) ||
                fail(failure, "no process committed the model %s within WEIGHTPOOL_TIMEOUT",
-                    client_model()->label);
+                    model_own()->label);
     if (!election_claim_active(election))
         await_release(election, WRITER_OF_MODEL, deadline);
     else if (settings.mode == MODE_WRITE || !settings.timeout)

@@ -6,6 +6,7 @@
 #include <cuda.h>
 
 #include "shim/base/common.h"
+#include "shim/gpu/result.h"
 
 #define DRIVER_LIBRARY "libcuda.so.1"
 

@@ -3,7 +3,37 @@
 #ifndef WEIGHTPOOL_GPU_SPANS_H
 #define WEIGHTPOOL_GPU_SPANS_H
 
-#include "shim/calls/calls.h"
+#include "shim/gpu/driver.h"
+
+enum access {
+    ACCESS_READ,
+    ACCESS_COPY,
+    ACCESS_FILL
+};
+
+#define SPAN_TO_END SIZE_MAX
+
+struct span {
+    CUdeviceptr address;
+    size_t size; /* or SPAN_TO_END, of the allocation */
+    enum access access;
+};
+
+/* The spans of a call. `at` gives the one of that index, which may be empty. */
+struct spans {
+    size_t count;
+    struct span (*at)(const void *source, size_t index);
+    const void *source;
+};
+
+/* What one node does. All zero is a node that touches no memory. */
+struct node_work {
+    struct spans spans;
+    CUfunction function;
+    void **parameters, **extra;
+    CUgraph child;
+    bool opaque;
+};
 
 struct copy_batch {
     const CUdeviceptr *to, *from;

@@ -1,6 +1,7 @@
 #include "shim/guard/kernel.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "shim/client/requests.h"
 #include "shim/guard/module.h"

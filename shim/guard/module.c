@@ -3,12 +3,12 @@
 #include <elf.h>
 #include <fcntl.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "shim/calls/calls.h"
-#include "shim/guard/kernel.h"
+#include "shim/guard/handle_map.h"
 
 #define FAT_BINARY_MAGIC UINT32_C(0xba55ed50)
 #define FAT_WRAPPER_MAGIC UINT32_C(0x466243b1)
@@ -52,7 +52,7 @@ struct digest module_digest_image(const void *image) {
     return digest_bytes(image, is_cubin ? cubin_size(image) : strlen(image), 0);
 }
 
-static struct digest digest_file(const char *path) {
+struct digest module_digest_file(const char *path) {
     struct digest digest = digest_unique();
     struct stat status;
     int file = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
@@ -74,51 +74,8 @@ struct digest module_digest(const void *module) {
     return digest ? *digest : (struct digest){0};
 }
 
-static void replace(const void *module, struct digest *digest) {
+void module_note(const void *module, struct digest *digest) {
     free(handle_map_get(&digests, module));
     if (!handle_map_set(&digests, module, digest))
         free(digest);
-}
-
-void memory_module_loaded(const void *module, const void *image, const char *path) {
-    SLOW_PATH_SCOPE;
-    if (!core.sharing || !settings.guard || !module || (!image && !path))
-        return;
-    struct digest *digest = malloc(sizeof *digest);
-    if (digest)
-        *digest = image ? module_digest_image(image) : digest_file(path);
-    core_lock_for_reading();
-    replace(module, digest);
-    core_unlock_for_reading();
-}
-
-void memory_module_derived(CUmodule module, CUlibrary library) {
-    SLOW_PATH_SCOPE;
-    if (!core.sharing || !settings.guard || !module)
-        return;
-    struct digest *digest = malloc(sizeof *digest);
-    core_lock_for_reading();
-    if (digest)
-        *digest = module_digest(library);
-    replace(module, digest);
-    core_unlock_for_reading();
-}
-
-/* Some programs ask before each launch, so a function that has been launched costs a look-up. */
-void memory_function_derived(CUfunction function, CUkernel kernel) {
-    CUmodule module = NULL;
-    CUlibrary library = NULL;
-    if (!handle_map_get(&kernels_by_handle, function) && driver.cuKernelGetLibrary &&
-        driver.cuFuncGetModule && driver.cuKernelGetLibrary(&library, kernel) == CUDA_SUCCESS &&
-        driver.cuFuncGetModule(&module, function) == CUDA_SUCCESS)
-        memory_module_derived(module, library);
-}
-
-void memory_module_unloading(const void *module) {
-    SLOW_PATH_SCOPE;
-    core_lock_for_reading();
-    if (module)
-        replace(module, NULL);
-    kernel_forget_handles();
-    core_unlock_for_reading();
 }

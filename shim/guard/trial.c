@@ -1,9 +1,12 @@
 #include "shim/guard/trial.h"
 
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <utlist.h>
 
+#include "shim/guard/kernel.h"
 #include "shim/space/extent.h"
+#include "shim/sync/process.h"
 
 /* A slot that can never be proven would have its reach detached and shared again for ever. The
  * second time within this period, the reach stays private. */
@@ -24,7 +27,43 @@ struct trial {
     struct trial *next;
 };
 
+/* The trials of one allocation. Nobody tells the guard when that is destroyed, so the record
+ * outlasts it until the next trial_forget_freed(). */
+struct trials {
+    struct table_node node;
+    uint64_t serial;
+    struct allocation *allocation;
+    uint32_t page_count;
+    uint32_t first_page; /* that has a trial, or NO_PAGE */
+    uint32_t strike_page;
+    int64_t struck_at;
+    struct trial *tolerated;
+    struct trial *by_page[]; /* the launches that pointed into each */
+};
+
+static struct table trials_by_serial;
 static _Atomic uint32_t spoilt_round;
+
+static struct trials *trials_of(const struct allocation *allocation) {
+    return table_find(&trials_by_serial, &allocation->serial, sizeof allocation->serial);
+}
+
+static struct trials *obtain_trials(struct allocation *allocation) {
+    struct trials *trials =
+        table_obtain(&trials_by_serial, &allocation->serial, sizeof allocation->serial,
+                     sizeof *trials + allocation->page_count * sizeof(struct trial *));
+    if (trials && !trials->allocation) {
+        trials->allocation = allocation;
+        trials->page_count = allocation->page_count;
+        trials->first_page = NO_PAGE;
+    }
+    return trials;
+}
+
+uint32_t trial_first_page(const struct allocation *allocation) {
+    const struct trials *trials = trials_of(allocation);
+    return trials ? trials->first_page : NO_PAGE;
+}
 
 static _Atomic uint8_t *slot_of(const struct trial *trial) {
     return &trial->suspect.kernel->slots[trial->suspect.word];
@@ -40,28 +79,35 @@ static bool is_of(const struct trial *trial, struct suspect suspect) {
 }
 
 bool trial_is_open(const struct allocation *allocation, uint32_t index, struct suspect suspect) {
-    for (const struct trial *trial = allocation->pages[index].trials; trial; trial = trial->next)
+    const struct trials *trials = trials_of(allocation);
+    if (!trials)
+        return false;
+    for (const struct trial *trial = trials->by_page[index]; trial; trial = trial->next)
         if (is_of(trial, suspect) && !is_due(trial))
             return true;
-    for (const struct trial *trial = allocation->tolerated; trial; trial = trial->next)
+    for (const struct trial *trial = trials->tolerated; trial; trial = trial->next)
         if (is_of(trial, suspect) && trial->page == index)
-            return clock_now() - allocation->struck_at < TOLERANCE;
+            return clock_now() - trials->struck_at < TOLERANCE;
     return false;
 }
 
-void trial_open(struct allocation *allocation, uint32_t index, struct suspect suspect) {
+bool trial_open(struct allocation *allocation, uint32_t index, struct suspect suspect) {
     if (trial_is_open(allocation, index, suspect))
-        return;
-    struct page *page = &allocation->pages[index];
-    allocation->trials_from = MIN(allocation->trials_from, index);
+        return true;
+    struct trials *trials = obtain_trials(allocation);
+    if (!trials)
+        return false;
+    const struct page *page = &allocation->pages[index];
+    trials->first_page = MIN(trials->first_page, index);
     activity_trial(&core.activity, clock_now());
     struct trial *trial = malloc(sizeof *trial);
     if (!trial)
-        return;
+        return true;
     /* Only a page whose contents are known can show a write, and zeros over zeros do not show. */
     bool fair = page->state == PAGE_UPLOADED && !page->constant && !suspect.doubtful;
     *trial = (struct trial){suspect, fair ? TRIAL_FAIR : TRIAL_UNPROVABLE, core.round, index, NULL};
-    LL_PREPEND(page->trials, trial);
+    LL_PREPEND(trials->by_page[index], trial);
+    return true;
 }
 
 void trial_note_failed_launch(void) {
@@ -80,16 +126,19 @@ static void keep_private(struct allocation *allocation, uint32_t first) {
  * it. */
 void trial_blame(struct allocation *allocation, uint32_t index) {
     allocation_give_up(allocation, index, REASON_KERNEL_WROTE);
+    const struct trials *trials = trials_of(allocation);
+    if (!trials)
+        return;
     uint32_t nearest = index + 1;
-    while (nearest > allocation->trials_from && !allocation->pages[nearest - 1].trials)
+    while (nearest > trials->first_page && !trials->by_page[nearest - 1])
         nearest--;
-    if (nearest-- <= allocation->trials_from)
+    if (nearest-- <= trials->first_page)
         return;
     const struct page *page = &allocation->pages[nearest];
     const uint32_t blamed_from = page->upload_end ? page->upload_first : nearest;
     uint32_t reach = nearest;
-    for (uint32_t other = allocation->trials_from; other <= nearest; other++)
-        for (struct trial *trial = allocation->pages[other].trials; trial; trial = trial->next) {
+    for (uint32_t other = trials->first_page; other <= nearest; other++)
+        for (struct trial *trial = trials->by_page[other]; trial; trial = trial->next) {
             trial->standing = TRIAL_VOID;
             if (other < blamed_from)
                 continue;
@@ -101,10 +150,10 @@ void trial_blame(struct allocation *allocation, uint32_t index) {
     keep_private(allocation, reach);
 }
 
-static void prove_fair(const struct allocation *allocation) {
-    for (uint32_t index = allocation->trials_from; index < allocation->page_count; index++)
-        for (const struct trial *trial = allocation->pages[index].trials; trial;
-             trial = trial->next)
+static void prove_fair(const struct trials *trials) {
+    const struct allocation *allocation = trials->allocation;
+    for (uint32_t index = trials->first_page; index < trials->page_count; index++)
+        for (const struct trial *trial = trials->by_page[index]; trial; trial = trial->next)
             if (is_due(trial) && trial->standing == TRIAL_FAIR && trial->round > spoilt_round &&
                 allocation->pages[index].state == PAGE_UPLOADED)
                 kernel_prove(trial->suspect.kernel, trial->suspect.word);
@@ -119,22 +168,23 @@ static void free_all(struct trial **list) {
 }
 
 /* Takes over the trials that proved nothing, of which `index` is the first page. */
-static void strike(struct allocation *allocation, uint32_t index, struct trial *struck) {
+static void strike(struct trials *trials, uint32_t index, struct trial *struck) {
+    struct allocation *allocation = trials->allocation;
     const int64_t now = clock_now();
     bool still_shared = false;
-    if (allocation->struck_at && now - allocation->struck_at < STRIKE_MEMORY) {
-        const uint32_t first = MAX(index, allocation->strike_page);
+    if (trials->struck_at && now - trials->struck_at < STRIKE_MEMORY) {
+        const uint32_t first = MAX(index, trials->strike_page);
         keep_private(allocation, first);
         still_shared = page_address(allocation, first) < allocation->weights_end;
     }
-    if (now - allocation->struck_at >= TOLERANCE)
-        free_all(&allocation->tolerated);
+    if (now - trials->struck_at >= TOLERANCE)
+        free_all(&trials->tolerated);
     if (still_shared)
-        LL_CONCAT(allocation->tolerated, struck);
+        LL_CONCAT(trials->tolerated, struck);
     else
         free_all(&struck);
-    allocation->strike_page = index;
-    allocation->struck_at = now;
+    trials->strike_page = index;
+    trials->struck_at = now;
 }
 
 static struct trial *end_trial(struct trial **link) {
@@ -144,11 +194,41 @@ static struct trial *end_trial(struct trial **link) {
     return trial;
 }
 
-static void close_due(struct allocation *allocation) {
+static void dismiss(struct trials *trials) {
+    for (uint32_t index = trials->first_page; index < trials->page_count; index++)
+        while (trials->by_page[index])
+            free(end_trial(&trials->by_page[index]));
+    free_all(&trials->tolerated);
+    trials->first_page = NO_PAGE;
+}
+
+void trial_dismiss(const struct allocation *allocation) {
+    struct trials *trials = trials_of(allocation);
+    if (trials)
+        dismiss(trials);
+}
+
+void trial_forget_freed(void) {
+    static uint64_t destroyed_count;
+    if (destroyed_count == arena.destroyed_count)
+        return;
+    destroyed_count = arena.destroyed_count;
+    for (struct trials *trials = table_first(&trials_by_serial), *next = NULL; trials;
+         trials = next) {
+        next = table_next(trials);
+        if (trials->allocation->serial == trials->serial)
+            continue;
+        dismiss(trials);
+        table_delete(&trials_by_serial, trials);
+    }
+}
+
+static void close_due(struct trials *trials) {
+    struct allocation *allocation = trials->allocation;
     struct trial *struck = NULL;
     uint32_t first_struck = NO_PAGE, pending = NO_PAGE;
-    for (uint32_t index = allocation->trials_from; index < allocation->page_count; index++)
-        for (struct trial **link = &allocation->pages[index].trials; *link;) {
+    for (uint32_t index = trials->first_page; index < trials->page_count; index++)
+        for (struct trial **link = &trials->by_page[index]; *link;) {
             const enum slot_state slot = *slot_of(*link);
             if (slot != SLOT_PROVEN && !is_due(*link)) {
                 pending = MIN(pending, index);
@@ -165,31 +245,25 @@ static void close_due(struct allocation *allocation) {
             }
         }
     if (struck)
-        strike(allocation, first_struck, struck);
-    allocation->trials_from = pending;
+        strike(trials, first_struck, struck);
+    trials->first_page = pending;
     if (pending != NO_PAGE && page_address(allocation, pending) >= allocation->weights_end)
-        trial_dismiss(allocation);
-    if (allocation->trials_from != NO_PAGE) {
+        dismiss(trials);
+    if (trials->first_page != NO_PAGE) {
         allocation->has_news = true;
         activity_trial(&core.activity, clock_now());
     }
 }
 
 void trial_judge_all(void) {
+    trial_forget_freed();
     core.activity.first_trial = 0;
-    for (const struct allocation *next = arena.allocations; next; next = next->next)
-        if (next->chosen && next->life == ALLOCATION_LIVE) /* one that was freed was not compared */
+    for (const struct trials *next = table_first(&trials_by_serial); next; next = table_next(next))
+        /* One that was freed meanwhile was not compared. */
+        if (next->allocation->chosen && next->allocation->life == ALLOCATION_LIVE)
             prove_fair(next);
-    for (struct allocation *next = arena.allocations; next; next = next->next)
-        if (next->trials_from != NO_PAGE)
+    for (struct trials *next = table_first(&trials_by_serial); next; next = table_next(next))
+        if (next->first_page != NO_PAGE)
             close_due(next);
     kernel_publish_proofs();
-}
-
-void trial_dismiss(struct allocation *allocation) {
-    for (uint32_t index = allocation->trials_from; index < allocation->page_count; index++)
-        while (allocation->pages[index].trials)
-            free(end_trial(&allocation->pages[index].trials));
-    free_all(&allocation->tolerated);
-    allocation->trials_from = NO_PAGE;
 }

@@ -3,7 +3,7 @@
 #ifndef WEIGHTPOOL_GUARD_TRIAL_H
 #define WEIGHTPOOL_GUARD_TRIAL_H
 
-#include "shim/guard/kernel.h"
+#include "shim/space/allocation.h"
 
 struct suspect {
     struct kernel *kernel;
@@ -15,7 +15,8 @@ struct suspect {
 /* Whether this slot has pointed into this page in this round already, or is left alone there. */
 bool trial_is_open(const struct allocation *allocation, uint32_t index, struct suspect suspect);
 
-void trial_open(struct allocation *allocation, uint32_t index, struct suspect suspect);
+/* Fails without host memory. */
+bool trial_open(struct allocation *allocation, uint32_t index, struct suspect suspect);
 
 /* A kernel that did not run changed nothing, so this round proves nothing. Needs no lock. */
 void trial_note_failed_launch(void);
@@ -29,6 +30,12 @@ void trial_blame(struct allocation *allocation, uint32_t index);
 void trial_judge_all(void);
 
 /* Forgets an allocation's trials without a verdict. */
-void trial_dismiss(struct allocation *allocation);
+void trial_dismiss(const struct allocation *allocation);
+
+/* The same for all allocations that have been destroyed. */
+void trial_forget_freed(void);
+
+/* The first page that a trial points into, or NO_PAGE. */
+uint32_t trial_first_page(const struct allocation *allocation);
 
 #endif

@@ -1,5 +1,6 @@
 #include "shim/guard/uses.h"
 
+#include <stdatomic.h>
 #include <stdlib.h>
 
 #include "shim/load/access.h"
@@ -122,9 +123,10 @@ static CUresult realise_everything(void) {
     return result;
 }
 
-CUresult uses_enforce(const struct uses *uses, struct call *call, bool last) {
+CUresult uses_enforce(const struct uses *uses, bool last, bool *began_trial) {
     if (uses->starved)
         return CUDA_ERROR_OUT_OF_MEMORY;
+    trial_forget_freed();
     CUresult result = arrival_flush();
     /* Without room for all of it, what the launch points to is what matters. */
     if (result == CUDA_ERROR_OUT_OF_MEMORY && last && !uses->opaque) {
@@ -144,8 +146,9 @@ CUresult uses_enforce(const struct uses *uses, struct call *call, bool last) {
     for (const struct use *use = uses->items; use < end && result == CUDA_SUCCESS; use++)
         if (is_suspect(use)) {
             struct allocation *allocation = allocation_at(use->span.address);
-            trial_open(allocation, page_index(allocation, use->span.address), use->suspect);
-            call->began_trial = true;
+            *began_trial = true;
+            if (!trial_open(allocation, page_index(allocation, use->span.address), use->suspect))
+                result = CUDA_ERROR_OUT_OF_MEMORY;
         }
     uses_note_launch();
     return result;

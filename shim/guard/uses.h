@@ -2,8 +2,12 @@
 #ifndef WEIGHTPOOL_GUARD_USES_H
 #define WEIGHTPOOL_GUARD_USES_H
 
-#include "shim/calls/calls.h"
+#include <stdatomic.h>
+
+#include "shim/gpu/spans.h"
+#include "shim/guard/kernel.h"
 #include "shim/guard/trial.h"
+#include "shim/sync/process.h"
 
 /* A kernel's pointer, or without a kernel the span of a copy or fill. */
 struct use {
@@ -27,8 +31,9 @@ void uses_remove(struct uses *uses, const void *node);
 
 void uses_finish(struct uses *uses);
 
-/* A slow_step. Backs what it may touch, and makes private what it may write. */
-CUresult uses_enforce(const struct uses *uses, struct call *call, bool last);
+/* Backs what the launch may touch, and makes private what it may write. With `last`, it will not be
+ * tried again, so a launch that finds no room goes ahead on shared pages. */
+CUresult uses_enforce(const struct uses *uses, bool last, bool *began_trial);
 
 /* Whether a pointer needs nothing done. Called inside the gate, without the lock. */
 static inline bool pointer_is_harmless(const struct kernel *kernel, uint16_t word,

@@ -1,16 +1,9 @@
 #include "shim/load/access.h"
 
-#include "shim/calls/slow_path.h"
-#include "shim/gpu/spans.h"
+#include <stdatomic.h>
+
 #include "shim/load/partial_page.h"
 #include "shim/space/backing.h"
-#include "shim/sync/capture.h"
-#include "shim/trace/trace.h"
-
-struct accesses {
-    struct spans spans;
-    bool recorded;
-};
 
 static struct span bounded(const struct allocation *allocation, struct span span) {
     if (span.size == SPAN_TO_END)
@@ -40,8 +33,7 @@ bool access_is_ready(struct span span) {
     return true;
 }
 
-/* A copy that is only recorded must not drain. The graph's launch detaches for it. */
-static CUresult prepare(struct span span, bool recorded) {
+CUresult access_prepare_for(struct span span, bool recorded) {
     struct allocation *allocation = allocation_at(span.address);
     if (!allocation || !span.size)
         return CUDA_SUCCESS;
@@ -66,76 +58,5 @@ static CUresult prepare(struct span span, bool recorded) {
 }
 
 CUresult access_prepare(struct span span) {
-    return prepare(span, false);
-}
-
-static CUresult prepare_all(void *argument, bool last) {
-    (void)last;
-    const struct accesses *accesses = argument;
-    CUresult result = CUDA_SUCCESS;
-    for (size_t i = 0; i < accesses->spans.count && result == CUDA_SUCCESS; i++)
-        result = prepare(accesses->spans.at(accesses->spans.source, i), accesses->recorded);
-    return result;
-}
-
-CUresult access_before(struct call *call, struct spans spans, CUstream stream) {
-    for (size_t i = 0; i < spans.count; i++) {
-        struct span span = spans.at(spans.source, i);
-        if (!arena_contains(span.address))
-            continue;
-        if (!call->lane)
-            call->lane = gate_enter();
-        if (!access_is_ready(span))
-            return slow_path(call, prepare_all, &(struct accesses){spans, capture_records(stream)});
-    }
-    return CUDA_SUCCESS;
-}
-
-void access_trace(const char *kind, CUdeviceptr address, size_t size) {
-    CUdevice device = -1;
-    driver.cuCtxGetDevice(&device);
-    trace_write("copy", "\"gpu\":%d,\"address\":%llu,\"size\":%zu,\"kind\":\"%s\"", device, address,
-                size, kind);
-}
-
-CUresult memory_before_spans(struct call *call, struct spans spans, CUstream stream) {
-    static const char *const kinds[] = {"read", "write", "fill"};
-    for (size_t i = 0; UNLIKELY(trace_enabled) && i < spans.count; i++) {
-        struct span span = spans.at(spans.source, i);
-        if (span.address && span.size)
-            access_trace(kinds[span.access], span.address,
-                         span.size == SPAN_TO_END ? 1 : span.size);
-    }
-    return access_before(call, spans, stream);
-}
-
-CUresult memory_before_copy(struct call *call, CUdeviceptr to, CUdeviceptr from, size_t size,
-                            CUstream stream) {
-    if (!arena_contains(to) && !arena_contains(from) && LIKELY(!trace_enabled))
-        return CUDA_SUCCESS;
-    const struct span both[] = {{from, size, ACCESS_READ}, {to, size, ACCESS_COPY}};
-    return memory_before_spans(call, spans_of_list(both, LENGTH(both)), stream);
-}
-
-static CUresult realise_allocation(void *argument, bool last) {
-    (void)last;
-    struct allocation *allocation = allocation_at(*(CUdeviceptr *)argument);
-    if (!allocation)
-        return CUDA_SUCCESS;
-    CUresult result = arrival_complete(allocation, 0, allocation->page_count);
-    return result ? result : backing_realise_all(allocation);
-}
-
-CUresult memory_before_node(struct node_work work) {
-    CUresult result = CUDA_SUCCESS;
-    for (size_t i = 0; i < work.spans.count && result == CUDA_SUCCESS; i++)
-        result = memory_before_embedding(work.spans.at(work.spans.source, i).address);
-    return result;
-}
-
-CUresult memory_before_embedding(CUdeviceptr address) {
-    const struct allocation *allocation = allocation_at(address);
-    if (!allocation || !allocation->absent_pages)
-        return CUDA_SUCCESS;
-    return slow_path(NULL, realise_allocation, &address);
+    return access_prepare_for(span, false);
 }

@@ -2,8 +2,7 @@
 #ifndef WEIGHTPOOL_LOAD_ACCESS_H
 #define WEIGHTPOOL_LOAD_ACCESS_H
 
-#include "shim/calls/calls.h"
-#include "shim/space/allocation.h"
+#include "shim/gpu/spans.h"
 
 /* Whether the driver can have it as it is. Called inside the gate, without the lock. */
 bool access_is_ready(struct span span);
@@ -11,9 +10,8 @@ bool access_is_ready(struct span span);
 /* Makes it so. */
 CUresult access_prepare(struct span span);
 
-/* memory_before_spans(), without the trace. */
-CUresult access_before(struct call *call, struct spans spans, CUstream stream);
-
-void access_trace(const char *kind, CUdeviceptr address, size_t size);
+/* The same, for a copy that may only be `recorded` by a capture. That must not drain, so its pages
+ * stay shared until the graph is launched. */
+CUresult access_prepare_for(struct span span, bool recorded);
 
 #endif

@@ -1,5 +1,6 @@
 #include "shim/load/hashing.h"
 
+#include <pthread.h>
 #include <sched.h>
 
 #include "shim/base/clock.h"

@@ -2,16 +2,11 @@
 
 #include <sched.h>
 
+#include "shim/sync/capture.h"
 #include "shim/sync/process.h"
 
 #define POLL_PATIENCE 100
 #define EAGER_POLLS 100
-
-bool source_stream_runs(CUstream stream) {
-    CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
-    return driver.cuStreamIsCapturing(stream, &status) == CUDA_SUCCESS &&
-           status == CU_STREAM_CAPTURE_STATUS_NONE;
-}
 
 bool source_is_upload(struct host_copy copy) {
     /* The plural form succeeds for memory that the driver does not know, and leaves zeros. */
@@ -21,7 +16,7 @@ bool source_is_upload(struct host_copy copy) {
                                         CU_POINTER_ATTRIBUTE_IS_MANAGED,
                                         CU_POINTER_ATTRIBUTE_HOST_POINTER};
     /* Pinned memory can have a second address, which only the GPU can follow. */
-    return copy.from && source_stream_runs(copy.stream) &&
+    return copy.from && capture_stream_runs(copy.stream) &&
            driver.cuPointerGetAttributes(LENGTH(attributes), attributes,
                                          (void *[]){&type, &managed, &on_host},
                                          (uintptr_t)copy.from) == CUDA_SUCCESS &&

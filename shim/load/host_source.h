@@ -2,10 +2,15 @@
 #ifndef WEIGHTPOOL_LOAD_HOST_SOURCE_H
 #define WEIGHTPOOL_LOAD_HOST_SOURCE_H
 
-#include "shim/calls/calls.h"
+#include "shim/gpu/driver.h"
 
-/* Whether the stream is a valid one that runs its work, and does not record it. */
-bool source_stream_runs(CUstream stream);
+struct host_copy {
+    CUdeviceptr to;
+    const void *from;
+    size_t size;
+    CUstream stream;
+    bool asynchronous;
+};
 
 /* Whether it reads ordinary or pinned host memory, on such a stream. */
 bool source_is_upload(struct host_copy copy);

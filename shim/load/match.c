@@ -1,13 +1,14 @@
 #include "shim/load/match.h"
 
-#include "shim/base/descriptor.h"
 #include "shim/space/backing.h"
 #include "shim/space/page_buffer.h"
+#include "shim/sync/process.h"
+#include "shim/sync/trouble.h"
 
 CUresult match_missed(void) {
     if (!settings.strict || settings.mode != MODE_READ || !core.loading)
         return CUDA_SUCCESS;
-    core_report_trouble(&(struct failure){"the pool has no match for these weights"});
+    trouble_report(&(struct failure){"the pool has no match for these weights"});
     return CUDA_ERROR_NOT_PERMITTED;
 }
 
@@ -41,7 +42,7 @@ static struct find_request describe(const struct allocation *allocation, uint32_
 static void report_import(CUresult result) {
     struct failure failure;
     fail(&failure, "cannot import memory from the keeper: %s", driver_error_name(result));
-    core_report_trouble(&failure);
+    trouble_report(&failure);
 }
 
 /* Without a match, `found` has the pages that are best backed together with this one. */

@@ -2,7 +2,7 @@
 #ifndef WEIGHTPOOL_LOAD_MATCH_H
 #define WEIGHTPOOL_LOAD_MATCH_H
 
-#include "shim/space/extent.h"
+#include "shim/space/allocation.h"
 
 /* The page is absent, and blank or partial. If the pool has it, it becomes UPLOADED without a copy:
  * by then this process holds the extent, so the bytes cannot go away. Otherwise it is backed, and

@@ -5,6 +5,7 @@
 #include "shim/load/match.h"
 #include "shim/space/backing.h"
 #include "shim/space/page_buffer.h"
+#include "shim/sync/process.h"
 
 static struct page *page_of(const struct assembly *assembly) {
     return &assembly->allocation->pages[assembly->index];

@@ -1,14 +1,16 @@
 #include "shim/member/first_use.h"
 
-#include "shim/base/descriptor.h"
-#include "shim/calls/calls.h"
-#include "shim/client/requests.h"
+#include <pthread.h>
+
+#include "shim/client/client.h"
 #include "shim/member/heartbeat.h"
 #include "shim/space/allocation.h"
 #include "shim/space/peer_access.h"
+#include "shim/sync/process.h"
+#include "shim/sync/trouble.h"
 
 CUresult admission_refuse(const struct failure *failure) {
-    core_report_trouble(failure);
+    trouble_report(failure);
     return settings.strict ? CUDA_ERROR_NOT_PERMITTED : MEMORY_NOT_OURS;
 }
 
@@ -48,7 +50,7 @@ CUresult admission_prepare(struct device *device, size_t size) {
     struct failure failure;
     const bool joined = heartbeat_join(true, &failure);
     if (!core.sharing) {
-        failure = core_trouble();
+        failure = trouble_current();
         return admission_refuse(&failure);
     }
     if (!joined)

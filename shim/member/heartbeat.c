@@ -1,15 +1,16 @@
 #include "shim/member/heartbeat.h"
 
+#include <pthread.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
-#include "shim/base/descriptor.h"
 #include "shim/base/thread.h"
 #include "shim/client/requests.h"
 #include "shim/settle/background.h"
 #include "shim/space/usage.h"
 #include "shim/sync/process.h"
+#include "shim/sync/trouble.h"
 
 #define BEAT 200
 #define SHORTEST_RECONNECT (SECOND / 2)
@@ -57,9 +58,9 @@ static void describe_gpu(struct device *device, const struct directory *director
 static void describe(struct ledger_row *row, const struct directory *directory) {
     memset(row, 0, sizeof *row);
     row->pid = getpid();
-    row->model = client_model()->key;
-    snprintf(row->label, sizeof row->label, "%s", client_model()->label);
-    snprintf(row->command, sizeof row->command, "%s", client_command_line());
+    row->model = model_own()->key;
+    snprintf(row->label, sizeof row->label, "%s", model_own()->label);
+    snprintf(row->command, sizeof row->command, "%s", model_own_command());
 
     /* Before the figures, so that they are at least as new as the commit that this reports. */
     row->commits_done = client_is_connected() ? commit_requests.done : UINT64_MAX;
@@ -76,7 +77,7 @@ static void describe(struct ledger_row *row, const struct directory *directory) 
          device = device->next)
         describe_gpu(device, directory, &row->gpus[row->gpu_count++]);
     const struct tally total = tally_total();
-    snprintf(row->trouble, sizeof row->trouble, "%s", core_trouble().text);
+    snprintf(row->trouble, sizeof row->trouble, "%s", trouble_current().text);
     row->state = state_of(&total, row->trouble[0]);
     core_unlock_for_reading();
 }
@@ -128,10 +129,10 @@ static void reconnect(void) {
     if (clock_now() < next_try)
         return;
     if (client_connect(true, &failure)) {
-        core_note_trouble(NULL);
+        trouble_note(NULL);
         interval = SHORTEST_RECONNECT;
     } else {
-        core_note_trouble(&failure);
+        trouble_note(&failure);
         interval = MIN(interval + interval / 4, LONGEST_RECONNECT);
     }
     next_try = clock_now() + interval;
@@ -219,7 +220,7 @@ bool heartbeat_need_keeper(struct failure *failure) {
     /* After the first try it is the thread's job, or a keeper that hangs would hold up every call.
      */
     if (needs_keeper) {
-        *failure = core_trouble();
+        *failure = trouble_current();
         if (!failure->text[0])
             *failure = client_last_loss();
         return client_is_connected();

@@ -15,6 +15,8 @@
 #include "shim/base/digest.h"
 #include "shim/rules/reason.h"
 
+#define SMALLEST_MANAGED (4 * MIB)
+
 enum page_state {
     PAGE_BLANK,    /* the host has not written it */
     PAGE_PARTIAL,  /* some of it has arrived */
@@ -38,7 +40,7 @@ struct page {
     struct digest digest;
     struct extent *extent;     /* NULL while nothing backs it and no extent is held for it */
     struct assembly *assembly; /* while PARTIAL */
-    struct trial *trials;      /* launches that pointed into it */
+
     /* The pages of the uploads that touched it. */
     uint32_t upload_first, upload_end;
     uint32_t round; /* in which it became weights; its bytes may be queued until the next */

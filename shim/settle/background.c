@@ -1,14 +1,16 @@
 #include "shim/settle/background.h"
 
+#include <stdatomic.h>
 #include <stdlib.h>
 
 #include "shim/base/thread.h"
-#include "shim/calls/calls.h"
 #include "shim/client/client.h"
 #include "shim/guard/kernel.h"
 #include "shim/settle/settle.h"
 #include "shim/settle/summary.h"
 #include "shim/space/release.h"
+#include "shim/sync/process.h"
+#include "shim/sync/trouble.h"
 
 #define TICK 100
 #define SHORTEST_RETRY SECOND
@@ -87,10 +89,10 @@ static bool plan(enum settle_kind *kind, bool *retired) {
 static void give_up(CUresult result) {
     struct failure failure;
     fail(&failure, "cannot examine the weights: %s", driver_error_name(result));
-    if (memory_check_fault(result) == CUDA_ERROR_ILLEGAL_ADDRESS)
-        core_note_trouble(&failure);
+    if (trouble_explain_fault(result) == CUDA_ERROR_ILLEGAL_ADDRESS)
+        trouble_note(&failure);
     else
-        core_report_trouble(&failure);
+        trouble_report(&failure);
     core_lock_for_reading();
     core.activity.wants_finish = false;
     core.activity.first_trial = 0;

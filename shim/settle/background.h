@@ -2,8 +2,6 @@
 #ifndef WEIGHTPOOL_SETTLE_BACKGROUND_H
 #define WEIGHTPOOL_SETTLE_BACKGROUND_H
 
-#include <stdatomic.h>
-
 #include "shim/base/common.h"
 
 /* The keeper numbers the requests of `weightpool commit`. */

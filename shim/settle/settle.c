@@ -1,5 +1,7 @@
 #include "shim/settle/settle.h"
 
+#include <pthread.h>
+
 #include "shim/guard/trial.h"
 #include "shim/load/partial_page.h"
 #include "shim/settle/share.h"
@@ -9,6 +11,7 @@
 #include "shim/space/usage.h"
 #include "shim/sync/capture.h"
 #include "shim/sync/drain.h"
+#include "shim/sync/process.h"
 
 #define COMMIT_PATIENCE (5 * SECOND)
 #define COMMIT_INTERVAL 10
@@ -22,7 +25,7 @@ static struct share_terms terms;
 
 bool settle_is_wanted(const struct allocation *allocation, int64_t now) {
     return allocation->life == ALLOCATION_LIVE &&
-           (allocation->trials_from != NO_PAGE ||
+           (trial_first_page(allocation) != NO_PAGE ||
             (allocation->has_news && now - allocation->uploaded_at >= QUIET_TIME));
 }
 
@@ -58,7 +61,7 @@ static bool choose(enum settle_kind kind) {
     }
     for (struct allocation *next = arena.allocations; next && any; next = next->next)
         next->chosen |=
-            next->life == ALLOCATION_LIVE && (next->left_over || next->trials_from != NO_PAGE);
+            next->life == ALLOCATION_LIVE && (next->left_over || trial_first_page(next) != NO_PAGE);
     return any;
 }
 
@@ -82,7 +85,7 @@ static bool needs_look(const struct allocation *allocation, const struct page *p
     if (page_is_absent(page) || page->extent->state == EXTENT_SHARED || page->round == core.round)
         return false;
     bool kernels_have_run = core.launched || allocation->launch_era != core.launch_era ||
-                            allocation->trials_from != NO_PAGE;
+                            trial_first_page(allocation) != NO_PAGE;
     return page->state == PAGE_CLAIMED || (page->state == PAGE_UPLOADED && kernels_have_run);
 }
 

@@ -1,4 +1,12 @@
-/* A settle looks at what has been uploaded, judges the guard's trials, and shares. */
+/* Turns private uploaded pages into shared ones. A settle (this file) reads pages back, has the
+ * guard judge its trials, and then commits each run of pages or attaches the pool's copy
+ * (share.h). A background thread starts one when uploads pause, and summary.h says what came of
+ * it.
+ *
+ * May call: base, settings, gpu, rules, arbiter, trace, client, sync, space, load, guard.
+ *
+ * Lock: settle() takes the settle mutex and the memory lock itself, and lets others have the
+ * memory lock between steps. */
 #ifndef WEIGHTPOOL_SETTLE_SETTLE_H
 #define WEIGHTPOOL_SETTLE_SETTLE_H
 

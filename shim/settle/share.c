@@ -2,11 +2,13 @@
 
 #include <unistd.h>
 
-#include "shim/base/descriptor.h"
+#include "shim/guard/trial.h"
 #include "shim/space/readback.h"
 #include "shim/space/remap.h"
 #include "shim/space/usage.h"
 #include "shim/sync/drain.h"
+#include "shim/sync/process.h"
+#include "shim/sync/trouble.h"
 
 /* Pages that are to become one extent. */
 struct run {
@@ -33,7 +35,7 @@ static enum reason report_error(const char *action, CUresult result) {
         return REASON_NO_ROOM;
     struct failure failure;
     fail(&failure, "cannot %s: %s", action, driver_error_name(result));
-    core_report_trouble(&failure);
+    trouble_report(&failure);
     return REASON_DRIVER_ERROR;
 }
 
@@ -108,7 +110,7 @@ static CUresult publish(struct run run) {
         return abandon(run, report_error("export memory for the keeper", exported));
     if (outcome == OFFER_DECLINED) {
         if (offered && client_is_connected())
-            core_report_trouble(&(struct failure){"the keeper is out of memory or descriptors"});
+            trouble_report(&(struct failure){"the keeper is out of memory or descriptors"});
         return abandon(run, REASON_NO_KEEPER);
     }
     extent->reference = found.reference;
@@ -240,7 +242,7 @@ CUresult share_cell(struct allocation *allocation, uint32_t first, struct share_
     const uint32_t last = cell_end(allocation, first);
     /* A kernel that is on trial may be writing beyond its pointer. The settle that judges it gets
      * the whole cell, so that the pointer leaves no cut behind. */
-    if (allocation->trials_from < last)
+    if (trial_first_page(allocation) < last)
         return CUDA_SUCCESS;
     CUresult result = CUDA_SUCCESS;
     for (uint32_t start = first, end = first; start < last && !result; start = ++end) {

@@ -3,10 +3,10 @@
 #include <inttypes.h>
 
 #include "shim/base/text.h"
-#include "shim/calls/calls.h"
-#include "shim/client/client.h"
 #include "shim/space/allocation.h"
 #include "shim/space/usage.h"
+#include "shim/sync/process.h"
+#include "shim/sync/trouble.h"
 #include "shim/trace/trace.h"
 
 #define MOST_REASONS 4
@@ -75,7 +75,7 @@ void announce_settle(int64_t start, bool always) {
 
 void announce_nothing_shared(void) {
     static bool announced;
-    if (announced || core.has_shared || core_trouble().text[0])
+    if (announced || core.has_shared || trouble_current().text[0])
         return;
     struct tally total = tally_total();
     for (const struct device *device = devices; device; device = device->next)

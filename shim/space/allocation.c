@@ -1,5 +1,6 @@
 #include "shim/space/allocation.h"
 
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -7,6 +8,7 @@
 
 #include "shim/base/table.h"
 #include "shim/space/page_buffer.h"
+#include "shim/sync/process.h"
 
 #define LARGEST_ARENA_SHIFT 41
 #define SMALLEST_ARENA_SHIFT 34
@@ -91,7 +93,7 @@ static void initialise(struct allocation *allocation, CUdeviceptr base, size_t s
     allocation->size = size;
     allocation->page_count = (uint32_t)howmany(size, arena.page_size);
     allocation->serial = ++last_serial;
-    allocation->trials_from = NO_PAGE;
+
     allocation->uploaded_at = clock_now();
     allocation->base = base;
     allocation->weights_end = base;
@@ -133,6 +135,7 @@ void allocation_destroy(struct allocation *allocation) {
     free(allocation->pages);
     allocation->serial = 0;
     arena.allocated_bytes -= allocation->size;
+    arena.destroyed_count++;
 
     struct allocation *before = allocation == arena.allocations ? NULL : allocation->prev;
     if (allocation->next)

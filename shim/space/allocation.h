@@ -2,9 +2,10 @@
 #ifndef WEIGHTPOOL_SPACE_ALLOCATION_H
 #define WEIGHTPOOL_SPACE_ALLOCATION_H
 
+#include <stdatomic.h>
+
 #include "shim/rules/page.h"
 #include "shim/sync/device.h"
-#include "shim/sync/process.h"
 
 #define NO_PAGE UINT32_MAX
 
@@ -49,11 +50,6 @@ struct allocation {
     int64_t uploaded_at; /* or when it was made */
     uint64_t launch_era; /* of its first upload */
 
-    uint32_t trials_from; /* the first page that has a trial, or NO_PAGE */
-    uint32_t strike_page;
-    int64_t struck_at;
-    struct trial *tolerated;
-
     struct allocation *prev, *next; /* by address */
 };
 
@@ -68,6 +64,7 @@ struct arena {
     struct allocation *_Atomic *owners; /* of each page */
     struct allocation *allocations;
     uint64_t allocated_bytes;
+    uint64_t destroyed_count;
 };
 
 extern struct arena arena;
@@ -129,7 +126,7 @@ static inline bool allocation_holds(const struct allocation *allocation, CUdevic
 /* All its pages are blank and absent. NULL without addresses or host memory. */
 struct allocation *allocation_create(struct device *device, CUcontext context, size_t size);
 
-/* Its extents and trials must be gone. */
+/* Its extents must be gone. */
 void allocation_destroy(struct allocation *allocation);
 
 /* The only way that a page changes state. */

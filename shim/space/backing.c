@@ -6,6 +6,7 @@
 #include "shim/space/detach.h"
 #include "shim/space/page_buffer.h"
 #include "shim/space/usage.h"
+#include "shim/sync/process.h"
 
 static CUresult write_fills(const struct pieces *pieces, CUdeviceptr address, CUstream stream) {
     char *bytes = malloc(SMALLEST_BULK_FILL);

@@ -6,6 +6,7 @@
 #include "shim/space/remap.h"
 #include "shim/space/usage.h"
 #include "shim/sync/drain.h"
+#include "shim/sync/process.h"
 #include "shim/trace/trace.h"
 
 static struct extent *read_only_from(struct detachment detachment, uint32_t index) {

@@ -2,7 +2,7 @@
 #ifndef WEIGHTPOOL_SPACE_DETACH_H
 #define WEIGHTPOOL_SPACE_DETACH_H
 
-#include "shim/space/extent.h"
+#include "shim/space/allocation.h"
 
 /* Pages of an allocation. Every extent that has one of them is meant. */
 struct detachment {

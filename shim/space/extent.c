@@ -4,8 +4,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "shim/base/descriptor.h"
 #include "shim/space/pressure.h"
+#include "shim/sync/process.h"
 #include "shim/trace/trace.h"
 
 struct extent *extent_from(const struct allocation *allocation, uint32_t index, uint32_t end) {

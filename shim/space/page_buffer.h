@@ -3,6 +3,7 @@
 #define WEIGHTPOOL_SPACE_PAGE_BUFFER_H
 
 #include "shim/rules/pieces.h"
+#include "shim/space/allocation.h"
 
 struct assembly {
     struct pieces pieces;

@@ -1,6 +1,5 @@
 #include "shim/space/peer_access.h"
 
-#include "shim/calls/calls.h"
 #include "shim/space/extent.h"
 
 _Atomic bool memory_has_unreached;

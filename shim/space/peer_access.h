@@ -6,6 +6,11 @@
 #ifndef WEIGHTPOOL_SPACE_PEER_ACCESS_H
 #define WEIGHTPOOL_SPACE_PEER_ACCESS_H
 
+#include "shim/base/common.h"
+
 void peers_update(void);
+
+/* Whether the program uses a GPU that cannot reach some of our memory. */
+extern _Atomic bool memory_has_unreached;
 
 #endif

@@ -1,6 +1,5 @@
 #include "shim/space/pinning.h"
 
-#include "shim/calls/slow_path.h"
 #include "shim/space/backing.h"
 #include "shim/space/remap.h"
 #include "shim/sync/drain.h"
@@ -24,15 +23,4 @@ CUresult pinning_prepare(struct allocation *allocation) {
         return CUDA_SUCCESS;
     CUresult result = allocation->pinned ? CUDA_SUCCESS : backing_pin(allocation);
     return result == CUDA_SUCCESS ? replace_unexportable(allocation) : result;
-}
-
-static CUresult pin(void *argument, bool last) {
-    (void)last;
-    struct allocation *allocation = allocation_at(*(CUdeviceptr *)argument);
-    return allocation && allocation->life == ALLOCATION_LIVE ? pinning_prepare(allocation)
-                                                             : CUDA_ERROR_INVALID_VALUE;
-}
-
-CUresult memory_pin(CUdeviceptr address) {
-    return arena_contains(address) ? slow_path(NULL, pin, &address) : CUDA_SUCCESS;
 }

@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 
 #include "shim/client/client.h"
+#include "shim/sync/process.h"
 
 /* Pageable, because freeing pinned memory would wait for the program's kernels. */
 static char *buffer;

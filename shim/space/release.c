@@ -1,11 +1,9 @@
 #include "shim/space/release.h"
 
-#include "shim/calls/calls.h"
-#include "shim/guard/trial.h"
-#include "shim/load/host_source.h"
 #include "shim/space/extent.h"
-#include "shim/sync/capture.h"
 #include "shim/sync/drain.h"
+#include "shim/sync/process.h"
+#include "shim/sync/trouble.h"
 #include "shim/trace/trace.h"
 
 void release_now(struct allocation *allocation) {
@@ -16,7 +14,7 @@ void release_now(struct allocation *allocation) {
         driver.cuEventDestroy(allocation->freed_after);
         driver.cuCtxPopCurrent(&(CUcontext){0});
     }
-    trial_dismiss(allocation);
+
     allocation_destroy(allocation);
     request_flush_releases();
 }
@@ -51,9 +49,13 @@ static void retire(struct allocation *allocation, enum allocation_life life) {
     TRACE("free", "\"address\":%llu", (CUdeviceptr)allocation->base);
 }
 
-/* Without an event it is reaped after a drain, which is only later than the stream asks for. */
-static void retire_in_order(struct allocation *allocation, CUstream stream) {
+void release_later(struct allocation *allocation) {
     retire(allocation, ALLOCATION_RETIRED);
+}
+
+/* Without an event it is reaped after a drain, which is only later than the stream asks for. */
+void release_in_order(struct allocation *allocation, CUstream stream) {
+    release_later(allocation);
     CUevent event = NULL;
     CUcontext context = NULL;
     if (driver.cuCtxGetCurrent(&context) || context != allocation->context ||
@@ -82,28 +84,5 @@ CUresult release_when_idle(struct allocation *allocation) {
         allocation->life = ALLOCATION_RETIRED;
         release_reap();
     }
-    return result == RESULT_BUSY ? CUDA_SUCCESS : memory_check_fault(result);
-}
-
-CUresult memory_free(CUdeviceptr address, CUstream stream) {
-    if (!arena_contains(address))
-        return MEMORY_NOT_OURS;
-    SLOW_PATH_SCOPE;
-    /* A graph may free only what a graph allocated. */
-    if (stream && !source_stream_runs(stream))
-        return capture_records(stream) ? CUDA_ERROR_INVALID_VALUE : CUDA_ERROR_INVALID_HANDLE;
-    core_lock();
-    struct allocation *allocation = allocation_at(address);
-    CUresult result = CUDA_SUCCESS;
-    if (!allocation || allocation->base != address || allocation->life != ALLOCATION_LIVE ||
-        allocation->opened)
-        result = CUDA_ERROR_INVALID_VALUE;
-    else if (stream)
-        retire_in_order(allocation, stream);
-    else if (allocation->stream_pool) /* for which cuMemFree promises not to wait */
-        retire(allocation, ALLOCATION_RETIRED);
-    else
-        result = release_when_idle(allocation);
-    core_unlock();
-    return result;
+    return result == RESULT_BUSY ? CUDA_SUCCESS : trouble_explain_fault(result);
 }

@@ -11,6 +11,11 @@ void release_now(struct allocation *allocation);
  * meanwhile. During a capture it only retires the allocation. */
 CUresult release_when_idle(struct allocation *allocation);
 
+/* These two return at once. release_reap() releases it after a drain, or when the stream has come
+ * this far. */
+void release_later(struct allocation *allocation);
+void release_in_order(struct allocation *allocation, CUstream stream);
+
 /* Releases the retired allocations that the GPU is done with. Returns whether a stream has yet to
  * reach the free of another. */
 bool release_reap(void);

@@ -2,6 +2,8 @@
 
 #include <utlist.h>
 
+#include "shim/sync/process.h"
+
 #define RESTORE_ATTEMPTS 50
 #define RESTORE_INTERVAL 20
 

@@ -2,6 +2,7 @@
 
 #include "shim/base/text.h"
 #include "shim/space/extent.h"
+#include "shim/sync/process.h"
 
 static struct tally tallies[MAX_DEVICES];
 static uint64_t counted_changes;

@@ -4,7 +4,6 @@
 #include <stdlib.h>
 #include <utlist.h>
 
-#include "shim/calls/calls.h"
 #include "shim/sync/process.h"
 
 /* A synchronise that has not returned by then has long been inside the driver, and is waiting for
@@ -53,7 +52,7 @@ static bool binds(const struct capture *capture, CUstreamCaptureMode callers_mod
            callers_mode == CU_STREAM_CAPTURE_MODE_GLOBAL;
 }
 
-bool memory_capture_forbids_allocation(void) {
+bool capture_forbids_allocation(void) {
     if (LIKELY(!capture_any_open()))
         return false;
     const CUstreamCaptureMode mode = core_relax_capture_mode();
@@ -64,12 +63,6 @@ bool memory_capture_forbids_allocation(void) {
         forbidden |= mode != CU_STREAM_CAPTURE_MODE_RELAXED && binds(capture, mode);
     pthread_mutex_unlock(&mutex);
     return forbidden;
-}
-
-/* The driver must not get our address, so it is asked about one that is nobody's. */
-bool memory_capture_refuses_free(CUdeviceptr address) {
-    return memory_owns(address) && memory_capture_forbids_allocation() &&
-           driver.cuMemFree(1) == CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
 }
 
 CUresult capture_safe_synchronize(CUcontext context) {
@@ -88,8 +81,7 @@ CUresult capture_safe_synchronize(CUcontext context) {
     return gone ? CUDA_SUCCESS : result;
 }
 
-CUresult memory_capture_beginning(struct capture **capture, CUstream stream,
-                                  CUstreamCaptureMode mode) {
+CUresult capture_beginning(struct capture **capture, CUstream stream, CUstreamCaptureMode mode) {
     SLOW_PATH_SCOPE;
     *capture = malloc(sizeof **capture);
     if (!*capture)
@@ -102,7 +94,7 @@ CUresult memory_capture_beginning(struct capture **capture, CUstream stream,
     return CUDA_SUCCESS;
 }
 
-CUresult memory_capture_begun(struct capture *capture, CUresult result) {
+CUresult capture_begun(struct capture *capture, CUresult result) {
     if (result == CUDA_SUCCESS) {
         pthread_mutex_lock(&mutex);
         LL_PREPEND(captures, capture);
@@ -136,14 +128,14 @@ static bool forget_one(CUstream stream, CUcontext context) {
     return oldest != NULL;
 }
 
-CUresult memory_capture_ended(CUstream stream, CUresult result) {
+CUresult capture_ended(CUstream stream, CUresult result) {
     /* A failure may or may not have ended it. */
     if (capture_any_open() && (result == CUDA_SUCCESS || !capture_records(stream)))
         forget_one(stream, NULL);
     return result;
 }
 
-CUresult memory_stream_destroyed(CUstream stream, CUresult result) {
+CUresult capture_stream_destroyed(CUstream stream, CUresult result) {
     if (capture_any_open() && result == CUDA_SUCCESS && stream)
         forget_one(stream, NULL);
     return result;
@@ -152,4 +144,10 @@ CUresult memory_stream_destroyed(CUstream stream, CUresult result) {
 void capture_forget_context(CUcontext context) {
     while (forget_one(NULL, context)) {
     }
+}
+
+bool capture_stream_runs(CUstream stream) {
+    CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+    return driver.cuStreamIsCapturing(stream, &status) == CUDA_SUCCESS &&
+           status == CU_STREAM_CAPTURE_STATUS_NONE;
 }

@@ -16,4 +16,18 @@ CUresult capture_safe_synchronize(CUcontext context);
 
 void capture_forget_context(CUcontext context);
 
+/* Whether the stream is a valid one that runs its work, and does not record it. */
+bool capture_stream_runs(CUstream stream);
+
+/* Around the program's calls that begin or end a capture. */
+struct capture;
+CUresult capture_beginning(struct capture **capture, CUstream stream, CUstreamCaptureMode mode);
+CUresult capture_begun(struct capture *capture, CUresult result);
+CUresult capture_ended(CUstream stream, CUresult result);
+CUresult capture_stream_destroyed(CUstream stream, CUresult result);
+
+/* Whether this thread's allocation would break the rules of an open capture. The driver gets such a
+ * call, so that it fails as it would without us. */
+bool capture_forbids_allocation(void);
+
 #endif

@@ -1,6 +1,7 @@
 #include "shim/sync/device.h"
 
 #include <inttypes.h>
+#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 

@@ -1,10 +1,11 @@
 #include "shim/sync/drain.h"
 
+#include <pthread.h>
+
 #include "shim/base/thread.h"
 #include "shim/sync/capture.h"
 #include "shim/sync/device.h"
 #include "shim/sync/gate.h"
-#include "shim/sync/process.h"
 
 /* The deadline doubles with each failure, or a server with long queues would never be drained. */
 #define SHORTEST_DEADLINE (SECOND / 4)

@@ -2,10 +2,8 @@
 
 #include <errno.h>
 #include <pthread.h>
-#include <string.h>
 
-#include "shim/base/descriptor.h"
-#include "shim/settings.h"
+_Atomic bool memory_active;
 
 struct core core = {.loading = true, .epoch = 1, .round = 1};
 
@@ -15,11 +13,6 @@ static struct {
     uint64_t next_ticket, serving;
     CUstreamCaptureMode holders_mode;
 } lock = {.mutex = PTHREAD_MUTEX_INITIALIZER, .turn = PTHREAD_COND_INITIALIZER};
-
-static struct {
-    pthread_mutex_t mutex;
-    struct failure current, last_said;
-} trouble = {.mutex = PTHREAD_MUTEX_INITIALIZER};
 
 void core_lock_for_reading(void) {
     pthread_mutex_lock(&lock.mutex);
@@ -66,35 +59,6 @@ void core_yield(void) {
     core_unlock_for_reading();
     core_lock_for_reading();
     lock.holders_mode = mode;
-}
-
-void core_note_trouble(const struct failure *failure) {
-    pthread_mutex_lock(&trouble.mutex);
-    trouble.current = failure ? *failure : (struct failure){""};
-    pthread_mutex_unlock(&trouble.mutex);
-}
-
-void core_report_trouble(const struct failure *failure) {
-    /* That makes all kinds of things fail, and the driver's errors do not name it. */
-    static const struct failure scarcity = {
-        "too many open files: the process is at its limit of descriptors (`ulimit -n`)"};
-    if (descriptors_are_scarce())
-        failure = &scarcity;
-    pthread_mutex_lock(&trouble.mutex);
-    bool is_news = strcmp(failure->text, trouble.last_said.text) != 0;
-    trouble.current = trouble.last_said = *failure;
-    pthread_mutex_unlock(&trouble.mutex);
-    if (is_news)
-        log_warn("%s; %s", failure->text,
-                 settings.strict ? "the call fails, because of WEIGHTPOOL_STRICT"
-                                 : "memory stays private");
-}
-
-struct failure core_trouble(void) {
-    pthread_mutex_lock(&trouble.mutex);
-    struct failure current = trouble.current;
-    pthread_mutex_unlock(&trouble.mutex);
-    return current;
 }
 
 struct scope scope_enter(void) {

@@ -5,14 +5,8 @@
 #ifndef WEIGHTPOOL_SYNC_PROCESS_H
 #define WEIGHTPOOL_SYNC_PROCESS_H
 
-#include <stdatomic.h>
-
-#include "shim/base/log.h"
 #include "shim/gpu/driver.h"
 #include "shim/rules/schedule.h"
-
-/* A capture, or work that does not end, is in the way. Let go of the lock and try again. */
-#define RESULT_BUSY CUDA_ERROR_NOT_READY
 
 struct core {
     _Atomic bool sharing;    /* new large allocations become ours */
@@ -37,6 +31,9 @@ struct core {
 
 extern struct core core;
 
+/* Whether hooks do anything. It is false in mode off, and in a forked child of a CUDA process. */
+extern _Atomic bool memory_active;
+
 /* First come, first served. The holder is in relaxed capture mode, so that our driver calls cannot
  * invalidate anybody's capture. */
 void core_lock(void);
@@ -52,12 +49,6 @@ void core_yield(void);
 /* For driver calls outside the lock. Returns what to pass to core_restore_capture_mode(). */
 CUstreamCaptureMode core_relax_capture_mode(void);
 void core_restore_capture_mode(CUstreamCaptureMode mode);
-
-/* Notes trouble of ours for `status`, and says so once. Needs no lock. */
-void core_report_trouble(const struct failure *failure);
-/* The same without a line. NULL clears it. */
-void core_note_trouble(const struct failure *failure);
-struct failure core_trouble(void);
 
 /* Until the end of the block, the thread cannot be cancelled. Then errno is as it was. */
 #define SLOW_PATH_SCOPE                                                                            \

@@ -10,9 +10,11 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "shim/arbiter/model.h"
+#include "shim/base/clock.h"
 #include "shim/base/descriptor.h"
+#include "shim/base/log.h"
 #include "shim/base/text.h"
-#include "shim/client/client.h"
 
 #define DEFAULT_PATH "weightpool-%p.jsonl"
 /* Up to this size a write to a pipe is whole too. */
@@ -63,8 +65,8 @@ static void append(const char *event, const char *fields) {
 static void append_start(void) {
     static const char *const modes[] = {"auto", "read", "write", "trace", "off"};
     char model[512], command[1024], fields[2048];
-    text_json(model, sizeof model, client_model()->label);
-    text_json(command, sizeof command, client_command_line());
+    text_json(model, sizeof model, model_own()->label);
+    text_json(command, sizeof command, model_own_command());
     snprintf(fields, sizeof fields,
              "\"version\":%d,\"process\":\"%016" PRIx64
              "\",\"mode\":\"%s\",\"model\":\"%s\",\"command\":\"%s\"",

@@ -16,6 +16,10 @@
  *   detach    gpu, address, size, kernel (or null), in_place
  *   settle    gpu, shared_bytes, private_bytes, mappings, duration (microseconds), unshared
  *   wait      gpu, for ("writer", "commit", "active"), writer (a pid or 0), duration
+ *
+ * May call: base, settings, arbiter.
+ *
+ * Lock: its own mutex, so any thread may call it.
  */
 #ifndef WEIGHTPOOL_TRACE_TRACE_H
 #define WEIGHTPOOL_TRACE_TRACE_H

@@ -1,11 +1,11 @@
 /* Linear fills. A small one into unwritten bytes is padding, and counts as part of the upload. */
+#include "shim/calls/copies/copies.h"
 #include "shim/calls/copies/upload.h"
 #include "shim/calls/slow_path.h"
-#include "shim/gpu/spans.h"
 #include "shim/load/access.h"
-#include "shim/load/host_source.h"
 #include "shim/load/partial_page.h"
 #include "shim/space/backing.h"
+#include "shim/sync/capture.h"
 #include "shim/trace/trace.h"
 
 static struct span span_of(const struct fill *fill) {
@@ -62,13 +62,13 @@ static CUresult record(void *argument, bool last) {
 CUresult memory_before_fill(struct call *call, struct fill fill) {
     const struct span span = span_of(&fill);
     if (UNLIKELY(trace_enabled))
-        access_trace("fill", span.address, span.size);
+        copy_trace("fill", span.address, span.size);
     if (!arena_contains(span.address))
         return CUDA_SUCCESS;
     call->lane = gate_enter();
     if (LIKELY(access_is_ready(span)) || span.address % fill.width)
         return CUDA_SUCCESS; /* the driver refuses a misaligned one */
-    if (span.size < SMALLEST_BULK_FILL && source_stream_runs(fill.stream))
+    if (span.size < SMALLEST_BULK_FILL && capture_stream_runs(fill.stream))
         return slow_path(call, record, &fill);
-    return access_before(call, spans_of_list(&span, 1), fill.stream);
+    return copy_prepare(call, spans_of_list(&span, 1), fill.stream);
 }

@@ -3,9 +3,10 @@
  * The driver takes a plain copy of cuMemAlloc's memory through the host by itself. For VMM memory
  * only the peer copies do, which name a context for each side. All of this runs inside the gate,
  * without the lock. */
-#include "shim/calls/calls.h"
-#include "shim/load/host_source.h"
+#include "shim/calls/copies/copies.h"
 #include "shim/space/allocation.h"
+#include "shim/sync/capture.h"
+#include "shim/sync/process.h"
 
 #define HOST_SIDE (-1)
 
@@ -71,7 +72,7 @@ static CUresult cross(CUDA_MEMCPY3D_PEER copy, bool is_line, CUstream stream) {
         context_device(here, &ordinal) ||
         !(is_closed_to(from, ordinal) || is_closed_to(from, to.ordinal) ||
           is_closed_to(to, ordinal) || is_closed_to(to, from.ordinal)) ||
-        (stream && !source_stream_runs(stream)))
+        (stream && !capture_stream_runs(stream)))
         return MEMORY_NOT_OURS;
     copy.srcContext = context_for(from, here, ordinal);
     copy.dstContext = context_for(to, here, ordinal);

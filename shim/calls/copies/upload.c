@@ -1,16 +1,17 @@
 #include "shim/calls/copies/upload.h"
 
+#include <stdatomic.h>
 #include <stdlib.h>
 
+#include "shim/calls/copies/copies.h"
 #include "shim/calls/slow_path.h"
-#include "shim/gpu/spans.h"
 #include "shim/load/access.h"
 #include "shim/load/file/recall.h"
-#include "shim/load/host_source.h"
 #include "shim/load/match.h"
 #include "shim/load/partial_page.h"
 #include "shim/space/backing.h"
 #include "shim/space/detach.h"
+#include "shim/sync/process.h"
 #include "shim/trace/trace.h"
 
 struct upload {
@@ -248,7 +249,7 @@ static CUresult upload_slowly(struct call *call, struct host_copy copy) {
     if (!upload) {
         const struct span both[] = {{(uintptr_t)copy.from, copy.size, ACCESS_READ},
                                     {copy.to, copy.size, ACCESS_COPY}};
-        return access_before(call, spans_of_list(both, LENGTH(both)), copy.stream);
+        return copy_prepare(call, spans_of_list(both, LENGTH(both)), copy.stream);
     }
     core.uploads_in_flight++;
     /* Once, and not each time that the lock is taken. */
@@ -272,7 +273,7 @@ CUresult memory_before_upload(struct call *call, const struct host_copy *copy) {
     if (UNLIKELY(arena_contains(from) || (trace_enabled && !source_is_upload(*copy))))
         return memory_before_copy(call, copy->to, from, copy->size, copy->stream);
     if (UNLIKELY(trace_enabled))
-        access_trace("upload", copy->to, copy->size);
+        copy_trace("upload", copy->to, copy->size);
     if (!arena_contains(copy->to))
         return CUDA_SUCCESS;
     call->lane = gate_enter();

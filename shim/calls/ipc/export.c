@@ -4,12 +4,13 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "shim/base/descriptor.h"
 #include "shim/base/thread.h"
 #include "shim/calls/ipc/ipc.h"
+#include "shim/calls/memory/memory.h"
 #include "shim/calls/slow_path.h"
 #include "shim/space/extent.h"
 #include "shim/space/pinning.h"
+#include "shim/sync/process.h"
 
 #define CHECK_INTERVAL 1000
 

@@ -2,13 +2,13 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "shim/base/descriptor.h"
-#include "shim/calls/calls.h"
 #include "shim/calls/ipc/ipc.h"
+#include "shim/calls/memory/memory.h"
 #include "shim/member/first_use.h"
 #include "shim/space/extent.h"
 #include "shim/space/peer_access.h"
 #include "shim/space/release.h"
+#include "shim/sync/process.h"
 
 static struct device *device_with_id(struct gpu_id id) {
     int count = 0;

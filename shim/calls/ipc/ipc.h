@@ -9,7 +9,7 @@
 #include <sys/socket.h>
 #include <sys/un.h>
 
-#include "shim/arbiter/message.h"
+#include "shim/arbiter/protocol.h"
 #include "shim/gpu/driver.h"
 
 #define IPC_MAGIC UINT64_C(0x3163706970677477)

@@ -2,8 +2,9 @@
  * executable, and enforced when it is launched. */
 #include <stdlib.h>
 
+#include "shim/calls/launches/launches.h"
+#include "shim/calls/objects/objects.h"
 #include "shim/calls/slow_path.h"
-#include "shim/gpu/spans.h"
 #include "shim/guard/uses.h"
 #include "shim/sync/capture.h"
 
@@ -170,8 +171,8 @@ void memory_graph_destroying(CUgraphExec executable) {
 static CUresult prepare(void *argument, bool last) {
     const struct graph_launch *launch = argument;
     struct graph *record = record_of(launch->executable);
-    CUresult result =
-        uses_enforce(record ? &record->uses : &(struct uses){.opaque = true}, launch->call, last);
+    CUresult result = uses_enforce(record ? &record->uses : &(struct uses){.opaque = true}, last,
+                                   &launch->call->began_trial);
     if (record && result == CUDA_SUCCESS)
         record->epoch = core.epoch;
     return result;
@@ -187,4 +188,11 @@ CUresult memory_before_graph_launch(struct call *call, CUgraphExec graph, CUstre
         capture_records(stream))
         return CUDA_SUCCESS;
     return slow_path(call, prepare, &(struct graph_launch){call, graph});
+}
+
+CUresult memory_before_node(struct node_work work) {
+    CUresult result = CUDA_SUCCESS;
+    for (size_t i = 0; i < work.spans.count && result == CUDA_SUCCESS; i++)
+        result = memory_before_embedding(work.spans.at(work.spans.source, i).address);
+    return result;
 }

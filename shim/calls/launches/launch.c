@@ -1,4 +1,5 @@
 /* Kernel launches. In the steady state they take no lock, and make no system call or allocation. */
+#include "shim/calls/launches/launches.h"
 #include "shim/calls/slow_path.h"
 #include "shim/guard/uses.h"
 #include "shim/sync/capture.h"
@@ -23,7 +24,7 @@ static CUresult prepare(void *argument, bool last) {
                  &(struct node_work){.function = launch->others[i].function,
                                      .parameters = launch->others[i].kernelParams},
                  NULL);
-    CUresult result = uses_enforce(&uses, launch->call, last);
+    CUresult result = uses_enforce(&uses, last, &launch->call->began_trial);
     uses_finish(&uses);
     return result;
 }

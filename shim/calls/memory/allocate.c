@@ -1,12 +1,13 @@
 /* Large allocations, which get addresses in the arena. */
-#include "shim/calls/calls.h"
+#include "shim/calls/memory/memory.h"
 #include "shim/calls/slow_path.h"
-#include "shim/load/host_source.h"
 #include "shim/member/first_use.h"
 #include "shim/space/backing.h"
 #include "shim/space/release.h"
 #include "shim/space/usage.h"
 #include "shim/sync/capture.h"
+#include "shim/sync/process.h"
+#include "shim/sync/trouble.h"
 #include "shim/trace/trace.h"
 
 struct request {
@@ -89,7 +90,7 @@ static CUresult allocate(struct request *request, CUdeviceptr *address) {
     if (result == CUDA_SUCCESS || result == CUDA_ERROR_OUT_OF_MEMORY)
         return result;
     if (result == CUDA_ERROR_ILLEGAL_ADDRESS || result == CUDA_ERROR_LAUNCH_FAILED)
-        return memory_check_fault(result);
+        return trouble_explain_fault(result);
     struct failure failure;
     fail(&failure, "cannot allocate through VMM: %s", driver_error_name(result));
     return admission_refuse(&failure);
@@ -119,7 +120,7 @@ CUresult memory_allocate_ordered(CUdeviceptr *address, size_t size, CUmemoryPool
     SLOW_PATH_SCOPE;
     struct request request = {.size = size};
     CUcontext context = NULL;
-    if (!source_stream_runs(stream) || !find_device(&request) ||
+    if (!capture_stream_runs(stream) || !find_device(&request) ||
         driver.cuStreamGetCtx(stream, &context) || context != request.context ||
         !uses_default_pool(&request, pool))
         return MEMORY_NOT_OURS;

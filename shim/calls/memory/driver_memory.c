@@ -4,10 +4,11 @@
 #include <stdlib.h>
 
 #include "shim/base/table.h"
-#include "shim/calls/calls.h"
+#include "shim/calls/memory/memory.h"
 #include "shim/calls/slow_path.h"
 #include "shim/member/first_use.h"
 #include "shim/member/heartbeat.h"
+#include "shim/rules/page.h"
 #include "shim/space/usage.h"
 #include "shim/sync/capture.h"
 #include "shim/sync/process.h"

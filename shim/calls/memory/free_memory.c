@@ -1,27 +1,16 @@
 /* What cuMemGetInfo says. Engines size their caches from it, and decide from it whether a model
  * fits, so it has to show what the process can really get. The total stays true. */
 #include "shim/rules/free_memory.h"
-#include "shim/calls/calls.h"
+#include "shim/calls/memory/memory.h"
 #include "shim/calls/slow_path.h"
 #include "shim/client/requests.h"
 #include "shim/member/heartbeat.h"
-#include "shim/space/allocation.h"
 #include "shim/space/usage.h"
+#include "shim/sync/process.h"
+#include "shim/sync/trouble.h"
 
 /* Writers can follow one another, as when one dies. */
 #define MOST_WAITS 3
-
-uint64_t free_memory_report(struct free_memory_facts facts) {
-    /* Weights that it had to upload itself show that much of "its" model to be another one. */
-    const uint64_t own_model = facts.starting ? excess(facts.own_model, facts.uploaded) : 0;
-    uint64_t reported = excess(facts.free + facts.idle + own_model, facts.unbacked);
-    if (facts.headroom != UINT64_MAX) {
-        const uint64_t to_come = facts.own_model ? excess(own_model, facts.unbacked)
-                                                 : excess(facts.model_files, facts.weights);
-        reported = MIN(reported, facts.headroom + (facts.starting ? to_come : 0));
-    }
-    return MIN(reported, facts.total);
-}
 
 static uint64_t report(struct device *device, size_t free_bytes, bool connected) {
     const struct usage_reply usage =
@@ -38,7 +27,7 @@ static uint64_t report(struct device *device, size_t free_bytes, bool connected)
         .uploaded = device->uploaded_bytes,
         .weights = tally->shared_bytes + tally->deferred_bytes + tally->candidate_bytes,
         .headroom = tally_headroom(device, COUNT_UNWRITTEN),
-        .model_files = device->limit ? client_model()->file_bytes : 0,
+        .model_files = device->limit ? model_own()->file_bytes : 0,
     };
     core_unlock_for_reading();
     return free_memory_report(facts);
@@ -47,7 +36,7 @@ static uint64_t report(struct device *device, size_t free_bytes, bool connected)
 CUresult memory_get_info(CUresult (*query)(size_t *, size_t *), size_t *free_bytes, size_t *total) {
     CUresult result = query(free_bytes, total);
     if (result != CUDA_SUCCESS || !free_bytes || settings.mode == MODE_TRACE)
-        return memory_check_fault(result);
+        return trouble_explain_fault(result);
     SLOW_PATH_SCOPE;
     struct attempt here = {0};
     memory_aim_here(&here);

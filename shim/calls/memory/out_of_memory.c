@@ -1,5 +1,5 @@
 /* Out-of-memory from one of the driver's own allocators. */
-#include "shim/calls/calls.h"
+#include "shim/calls/memory/memory.h"
 #include "shim/calls/slow_path.h"
 #include "shim/sync/process.h"
 

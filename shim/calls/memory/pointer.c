@@ -2,9 +2,12 @@
  * would describe single mappings or the whole reservation, and a deferred page not at all. */
 #include <string.h>
 
-#include "shim/calls/calls.h"
-#include "shim/space/allocation.h"
+#include "shim/calls/memory/memory.h"
+#include "shim/calls/objects/objects.h"
+#include "shim/calls/slow_path.h"
+#include "shim/space/pinning.h"
 #include "shim/sync/drain.h"
+#include "shim/sync/process.h"
 
 /* Far above any of the driver's, which counts up. */
 #define BUFFER_ID_BASE (UINT64_C(1) << 62)
@@ -197,4 +200,15 @@ CUresult memory_set_attribute(const void *value, CUpointer_attribute attribute,
     if (!value || attribute != CU_POINTER_ATTRIBUTE_SYNC_MEMOPS || !identify(address, &identity))
         return CUDA_ERROR_INVALID_VALUE;
     return set_sync_memops(address, *(const unsigned char *)value);
+}
+
+static CUresult pin(void *argument, bool last) {
+    (void)last;
+    struct allocation *allocation = allocation_at(*(CUdeviceptr *)argument);
+    return allocation && allocation->life == ALLOCATION_LIVE ? pinning_prepare(allocation)
+                                                             : CUDA_ERROR_INVALID_VALUE;
+}
+
+CUresult memory_pin(CUdeviceptr address) {
+    return arena_contains(address) ? slow_path(NULL, pin, &address) : CUDA_SUCCESS;
 }

@@ -4,7 +4,7 @@
 #include <search.h>
 #include <string.h>
 
-#include "shim/calls/calls.h"
+#include "shim/rules/page.h"
 #include "shim/rules/schedule.h"
 
 #define LARGEST_ALLOCATION (4096 * GIB)

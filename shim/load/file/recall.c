@@ -2,7 +2,6 @@
 
 #include <stdatomic.h>
 
-#include "shim/base/log.h"
 #include "shim/client/requests.h"
 
 #define BATCH (MAX_ITEMS / 4)

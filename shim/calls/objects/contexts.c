@@ -1,11 +1,14 @@
 /* Contexts come and go. The driver frees cuMemAlloc's memory with its context, but not VMM's. */
-#include "shim/calls/calls.h"
+#include <pthread.h>
+
 #include "shim/calls/memory/driver_memory.h"
+#include "shim/calls/objects/objects.h"
 #include "shim/guard/kernel.h"
 #include "shim/space/peer_access.h"
 #include "shim/space/release.h"
 #include "shim/sync/capture.h"
 #include "shim/sync/drain.h"
+#include "shim/sync/process.h"
 
 void memory_context_created(CUcontext context, CUdevice ordinal, bool primary) {
     SLOW_PATH_SCOPE;

@@ -1,0 +1,40 @@
+/* What preload/entries/copies.def calls: copies and fills. */
+#ifndef WEIGHTPOOL_CALLS_COPIES_COPIES_H
+#define WEIGHTPOOL_CALLS_COPIES_COPIES_H
+
+#include "shim/calls/calls.h"
+#include "shim/gpu/spans.h"
+#include "shim/load/host_source.h"
+
+struct fill {
+    CUdeviceptr address;
+    size_t count, width;
+    uint32_t value;
+    CUstream stream;
+};
+
+CUresult memory_before_spans(struct call *call, struct spans spans, CUstream stream);
+
+/* Either address may be 0, or the host's. */
+CUresult memory_before_copy(struct call *call, CUdeviceptr to, CUdeviceptr from, size_t size,
+                            CUstream stream);
+
+/* `from` may turn out to be device memory. */
+CUresult memory_before_upload(struct call *call, const struct host_copy *copy);
+
+/* With memory_has_unreached, one of these stands in for the driver's copy, unless it gives
+ * MEMORY_NOT_OURS. `stream` is NULL for a synchronous one. */
+CUresult memory_cross_line(CUdeviceptr to, CUdeviceptr from, size_t size, CUstream stream);
+CUresult memory_cross_2d(const CUDA_MEMCPY2D *copy, CUstream stream);
+CUresult memory_cross_3d(const CUDA_MEMCPY3D *copy, CUstream stream);
+
+CUresult memory_before_fill(struct call *call, struct fill fill);
+
+/* For the other files of this folder. */
+
+/* memory_before_spans(), without the trace. */
+CUresult copy_prepare(struct call *call, struct spans spans, CUstream stream);
+
+void copy_trace(const char *kind, CUdeviceptr address, size_t size);
+
+#endif

@@ -1,0 +1,34 @@
+/* cuMemFree and cuMemFreeAsync of our allocations. */
+#include "shim/calls/memory/memory.h"
+#include "shim/space/release.h"
+#include "shim/sync/capture.h"
+#include "shim/sync/process.h"
+
+/* The driver must not get our address, so it is asked about one that is nobody's. */
+bool memory_capture_refuses_free(CUdeviceptr address) {
+    return memory_owns(address) && capture_forbids_allocation() &&
+           driver.cuMemFree(1) == CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+}
+
+CUresult memory_free(CUdeviceptr address, CUstream stream) {
+    if (!arena_contains(address))
+        return MEMORY_NOT_OURS;
+    SLOW_PATH_SCOPE;
+    /* A graph may free only what a graph allocated. */
+    if (stream && !capture_stream_runs(stream))
+        return capture_records(stream) ? CUDA_ERROR_INVALID_VALUE : CUDA_ERROR_INVALID_HANDLE;
+    core_lock();
+    struct allocation *allocation = allocation_at(address);
+    CUresult result = CUDA_SUCCESS;
+    if (!allocation || allocation->base != address || allocation->life != ALLOCATION_LIVE ||
+        allocation->opened)
+        result = CUDA_ERROR_INVALID_VALUE;
+    else if (stream)
+        release_in_order(allocation, stream);
+    else if (allocation->stream_pool) /* for which cuMemFree promises not to wait */
+        release_later(allocation);
+    else
+        result = release_when_idle(allocation);
+    core_unlock();
+    return result;
+}

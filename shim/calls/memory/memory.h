@@ -1,0 +1,82 @@
+/* What preload/entries/allocation.def calls: allocating, freeing, and questions about memory. */
+#ifndef WEIGHTPOOL_CALLS_MEMORY_MEMORY_H
+#define WEIGHTPOOL_CALLS_MEMORY_MEMORY_H
+
+#include "shim/space/pressure.h"
+
+/* The course of one call that takes GPU memory. It starts as all zero. */
+struct attempt {
+    struct device *device;
+    size_t bytes;
+    struct pressure pressure;
+    bool in_gate; /* a launch, which must not wait for the lock */
+    bool reclaimed, charged;
+};
+
+/* After out-of-memory: makes room, and says whether to call again. */
+bool memory_retry(struct attempt *attempt);
+
+/* Names the GPU, for a call that does not use the current context's. */
+struct attempt *memory_aim(struct attempt *attempt, CUdevice device);
+
+/* Names the current context's, unless one is named. */
+void memory_aim_here(struct attempt *attempt);
+
+CUresult memory_allocate(CUdeviceptr *address, size_t size);
+
+/* `pool` is NULL for the device's current one. */
+CUresult memory_allocate_ordered(CUdeviceptr *address, size_t size, CUmemoryPool pool,
+                                 CUstream stream);
+
+/* Whether an open capture forbids cuMemFree of this address of ours. */
+bool memory_capture_refuses_free(CUdeviceptr address);
+
+/* `stream` is NULL for cuMemFree. */
+CUresult memory_free(CUdeviceptr address, CUstream stream);
+
+enum foreign_kind {
+    FOREIGN_DEVICE,
+    FOREIGN_PITCHED,
+    FOREIGN_MANAGED,
+    FOREIGN_STREAM_ORDERED,
+    FOREIGN_VMM,
+    FOREIGN_ARRAY,
+    FOREIGN_KIND_COUNT
+};
+
+/* Around an allocation that the driver makes itself, of attempt->bytes. `key` is its address or
+ * handle. `stream` is NULL unless it is stream-ordered. */
+CUresult memory_before_foreign(struct attempt *attempt, enum foreign_kind kind, CUstream stream);
+CUresult memory_after_foreign(struct attempt *attempt, enum foreign_kind kind, uint64_t key,
+                              CUresult result);
+
+/* Before the driver frees it, because another thread may get the same key at once. */
+struct foreign *memory_take_foreign(enum foreign_kind kind, uint64_t key);
+CUresult memory_foreign_freed(struct foreign *foreign, CUresult result);
+
+/* The program's own VMM memory lasts while it is mapped, even after its handle is released. */
+void memory_foreign_retained(uint64_t handle);
+void memory_foreign_mapped(CUdeviceptr address, size_t size, uint64_t handle);
+void memory_foreign_unmapped(CUdeviceptr address, size_t size);
+
+/* cuMemGetInfo, with `query` as the driver's. */
+CUresult memory_get_info(CUresult (*query)(size_t *, size_t *), size_t *free_bytes, size_t *total);
+
+/* Questions about pointers. Each may give MEMORY_NOT_OURS. */
+
+bool memory_owns(CUdeviceptr address);
+CUresult memory_address_range(CUdeviceptr *base, size_t *size, CUdeviceptr address);
+CUresult memory_attribute(void *data, CUpointer_attribute attribute, CUdeviceptr address);
+CUresult memory_attributes(unsigned count, CUpointer_attribute *attributes, void **data,
+                           CUdeviceptr address);
+CUresult memory_set_attribute(const void *value, CUpointer_attribute attribute,
+                              CUdeviceptr address);
+
+/* Another device is about to address it. Succeeds for memory that is not ours. */
+CUresult memory_pin(CUdeviceptr address);
+
+CUresult memory_ipc_export(CUipcMemHandle *handle, CUdeviceptr address);
+CUresult memory_ipc_open(CUdeviceptr *address, CUipcMemHandle handle, unsigned flags);
+CUresult memory_ipc_close(CUdeviceptr address);
+
+#endif

@@ -1,0 +1,13 @@
+#include "shim/rules/free_memory.h"
+
+uint64_t free_memory_report(struct free_memory_facts facts) {
+    /* Weights that it had to upload itself show that much of "its" model to be another one. */
+    const uint64_t own_model = facts.starting ? excess(facts.own_model, facts.uploaded) : 0;
+    uint64_t reported = excess(facts.free + facts.idle + own_model, facts.unbacked);
+    if (facts.headroom != UINT64_MAX) {
+        const uint64_t to_come = facts.own_model ? excess(own_model, facts.unbacked)
+                                                 : excess(facts.model_files, facts.weights);
+        reported = MIN(reported, facts.headroom + (facts.starting ? to_come : 0));
+    }
+    return MIN(reported, facts.total);
+}

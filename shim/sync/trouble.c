@@ -1,0 +1,53 @@
+#include "shim/sync/trouble.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+#include <string.h>
+
+#include "shim/base/descriptor.h"
+#include "shim/settings.h"
+#include "shim/sync/process.h"
+
+static struct {
+    pthread_mutex_t mutex;
+    struct failure current, last_said;
+} trouble = {.mutex = PTHREAD_MUTEX_INITIALIZER};
+
+void trouble_note(const struct failure *failure) {
+    pthread_mutex_lock(&trouble.mutex);
+    trouble.current = failure ? *failure : (struct failure){""};
+    pthread_mutex_unlock(&trouble.mutex);
+}
+
+void trouble_report(const struct failure *failure) {
+    /* That makes all kinds of things fail, and the driver's errors do not name it. */
+    static const struct failure scarcity = {
+        "too many open files: the process is at its limit of descriptors (`ulimit -n`)"};
+    if (descriptors_are_scarce())
+        failure = &scarcity;
+    pthread_mutex_lock(&trouble.mutex);
+    bool is_news = strcmp(failure->text, trouble.last_said.text) != 0;
+    trouble.current = trouble.last_said = *failure;
+    pthread_mutex_unlock(&trouble.mutex);
+    if (is_news)
+        log_warn("%s; %s", failure->text,
+                 settings.strict ? "the call fails, because of WEIGHTPOOL_STRICT"
+                                 : "memory stays private");
+}
+
+struct failure trouble_current(void) {
+    pthread_mutex_lock(&trouble.mutex);
+    struct failure current = trouble.current;
+    pthread_mutex_unlock(&trouble.mutex);
+    return current;
+}
+
+CUresult trouble_explain_fault(CUresult result) {
+    static _Atomic bool explained;
+    if (result == CUDA_ERROR_ILLEGAL_ADDRESS && (core.has_shared || core.absent_pages) &&
+        !atomic_exchange(&explained, true))
+        log_warn("a kernel met an illegal address; it may have written to shared weights, which "
+                 "are read-only, where the guard could not help; %sWEIGHTPOOL_MODE=off avoids that",
+                 settings.guard ? "" : "WEIGHTPOOL_GUARD=on or ");
+    return result;
+}

@@ -1,0 +1,17 @@
+/* What has gone wrong in this process, for stderr and for `status`. None of this needs the lock. */
+#ifndef WEIGHTPOOL_SYNC_TROUBLE_H
+#define WEIGHTPOOL_SYNC_TROUBLE_H
+
+#include "shim/base/log.h"
+#include "shim/gpu/driver.h"
+
+/* Notes trouble of ours for `status`, and says so once. */
+void trouble_report(const struct failure *failure);
+/* The same without a line. NULL clears it. */
+void trouble_note(const struct failure *failure);
+struct failure trouble_current(void);
+
+/* Explains an illegal address, the first time. Returns `result`. */
+CUresult trouble_explain_fault(CUresult result);
+
+#endif
