@@ -113,8 +113,7 @@ static CUresult publish(struct run run) {
             trouble_report(&(struct failure){"the keeper is out of memory or descriptors"});
         return abandon(run, REASON_NO_KEEPER);
     }
-    extent->reference = found.reference;
-    extent_note_shared(run.allocation, extent, "commit");
+    extent_note_committed(run.allocation, extent, found.reference);
     if (outcome == OFFER_LOST)
         leave_private(run, REASON_NO_KEEPER);
     return CUDA_SUCCESS;

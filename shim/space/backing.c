@@ -82,7 +82,7 @@ static CUresult put_in_place(struct allocation *allocation, struct extent *exten
     allocation->has_news |= held != NULL;
     if (held && held != extent)
         extent_destroy(held);
-    extent->state = EXTENT_PRIVATE;
+    extent_apply(extent, EXTENT_GETS_TAKE);
     extent_install(allocation, extent, true);
     for (uint32_t index = extent->first; index < extent->end; index++)
         if (allocation->pages[index].state == PAGE_PARTIAL)
@@ -115,7 +115,7 @@ static bool take_from_pool(struct extent *held) {
 CUresult backing_attach(struct allocation *allocation, struct extent *held) {
     CUresult result = extent_map(allocation, held, page_address(allocation, held->first), false);
     if (result == CUDA_SUCCESS) {
-        extent_note_shared(allocation, held, "attach");
+        extent_note_attached(allocation, held);
         allocation_note_mapped(allocation, held->end - held->first);
     }
     return result;

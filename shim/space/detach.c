@@ -64,7 +64,7 @@ static uint32_t withdraw_some(struct detachment detachment, uint32_t index) {
         request_withdraw(keeper, ids, count, detachment.kernel != NULL, withdrawn);
     for (size_t i = 0; i < count; i++)
         if (withdrawn[i]) {
-            extents[i]->state = EXTENT_SEALED;
+            extent_apply(extents[i], EXTENT_GETS_WITHDRAW);
             extents[i]->reference = (struct reference){0};
         }
     return count == MAX_ITEMS ? index : detachment.end;

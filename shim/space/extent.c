@@ -104,8 +104,17 @@ void extent_remove(struct allocation *allocation, struct extent *extent) {
     extent_destroy(extent);
 }
 
-void extent_note_shared(struct allocation *allocation, struct extent *extent, const char *event) {
-    extent->state = EXTENT_SHARED;
+void extent_apply(struct extent *extent, enum extent_event event) {
+    const enum extent_state after = extent_after(extent->state, event);
+    if (after == EXTENT_FORBIDDEN)
+        log_warn("internal error: an extent in state %d cannot take event %d", extent->state,
+                 event);
+    else
+        extent->state = after;
+}
+
+/* `event` names it in the trace. */
+static void note_shared(struct allocation *allocation, struct extent *extent, const char *event) {
     free(extent->expected);
     extent->expected = NULL;
     for (uint32_t index = extent->first; index < extent->end; index++) {
@@ -117,4 +126,16 @@ void extent_note_shared(struct allocation *allocation, struct extent *extent, co
     core.changes++;
     TRACE(event, "\"gpu\":%d,\"address\":%llu,\"size\":%zu", allocation->device->ordinal,
           page_address(allocation, extent->first), extent_bytes(extent));
+}
+
+void extent_note_attached(struct allocation *allocation, struct extent *extent) {
+    extent_apply(extent, EXTENT_GETS_ATTACH);
+    note_shared(allocation, extent, "attach");
+}
+
+void extent_note_committed(struct allocation *allocation, struct extent *extent,
+                           struct reference reference) {
+    extent_apply(extent, EXTENT_GETS_COMMIT);
+    extent->reference = reference;
+    note_shared(allocation, extent, "commit");
 }

@@ -1,25 +1,11 @@
 /* An extent is one physical handle, behind a run of pages inside one cell.
- *
- *            all pages matched
- *   HELD ------------------------> SHARED
- *                                  ^    |
- *             seal        commit   |    | withdrawn
- *   PRIVATE <------> SEALED -------'    |
- *                      ^----------------'
- *
- * Any other change replaces the extent by a copy. */
+ * rules/extent_state.h has its life. */
 #ifndef WEIGHTPOOL_SPACE_EXTENT_H
 #define WEIGHTPOOL_SPACE_EXTENT_H
 
 #include "shim/client/requests.h"
+#include "shim/rules/extent_state.h"
 #include "shim/space/allocation.h"
-
-enum extent_state {
-    EXTENT_HELD,    /* the pool's, and not mapped */
-    EXTENT_PRIVATE, /* writable */
-    EXTENT_SEALED,  /* read-only, and nobody else has it */
-    EXTENT_SHARED,  /* read-only, and others may map it */
-};
 
 struct extent {
     enum extent_state state;
@@ -83,7 +69,12 @@ CUresult extent_map(const struct allocation *allocation, const struct extent *ex
 /* Unmaps and destroys an installed extent. Nothing may be using it. */
 void extent_remove(struct allocation *allocation, struct extent *extent);
 
-/* Counts an installed, read-only extent as shared from now on. `event` names it in the trace. */
-void extent_note_shared(struct allocation *allocation, struct extent *extent, const char *event);
+/* The only way that an extent changes state. A forbidden event is reported, and changes nothing. */
+void extent_apply(struct extent *extent, enum extent_event event);
+
+/* An installed extent is now shared: the pool's was mapped, or ours was given to the keeper. */
+void extent_note_attached(struct allocation *allocation, struct extent *extent);
+void extent_note_committed(struct allocation *allocation, struct extent *extent,
+                           struct reference reference);
 
 #endif

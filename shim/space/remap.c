@@ -91,7 +91,7 @@ CUresult remap_apply(struct exchange *exchange) {
         struct extent *fresh = exchange->fresh[--exchange->count];
         extent_install(allocation, fresh, true);
         if (fresh->state == EXTENT_HELD)
-            extent_note_shared(allocation, fresh, "attach");
+            extent_note_attached(allocation, fresh);
     }
     return CUDA_SUCCESS;
 }
@@ -125,7 +125,7 @@ static CUresult protect(const struct allocation *allocation, const struct extent
 
 CUresult remap_seal(struct allocation *allocation, struct extent *extent) {
     /* First, because a failure may leave it read-only for some devices. */
-    extent->state = EXTENT_SEALED;
+    extent_apply(extent, EXTENT_GETS_SEAL);
     CUresult result = protect(allocation, extent, false);
     if (result != CUDA_SUCCESS)
         remap_unseal(allocation, extent);
@@ -135,6 +135,6 @@ CUresult remap_seal(struct allocation *allocation, struct extent *extent) {
 CUresult remap_unseal(struct allocation *allocation, struct extent *extent) {
     CUresult result = protect(allocation, extent, true);
     if (result == CUDA_SUCCESS)
-        extent->state = EXTENT_PRIVATE;
+        extent_apply(extent, EXTENT_GETS_UNSEAL);
     return result;
 }

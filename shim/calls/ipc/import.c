@@ -48,7 +48,7 @@ static CUresult install(struct allocation *allocation, const struct found *found
         extent_destroy(extent);
         return result;
     }
-    extent->state = EXTENT_PRIVATE;
+    extent_apply(extent, EXTENT_GETS_TAKE);
     extent_install(allocation, extent, true);
     allocation_note_mapped(allocation, extent->end - extent->first);
     for (uint32_t index = extent->first; index < extent->end; index++)
