@@ -250,7 +250,7 @@ static void close_due(struct trials *trials) {
     if (pending != NO_PAGE && page_address(allocation, pending) >= allocation->weights_end)
         dismiss(trials);
     if (trials->first_page != NO_PAGE) {
-        allocation->has_news = true;
+        allocation_note_settle(allocation, SETTLE_SEES_CHANGE);
         activity_trial(&core.activity, clock_now());
     }
 }
@@ -260,7 +260,7 @@ void trial_judge_all(void) {
     core.activity.first_trial = 0;
     for (const struct trials *next = table_first(&trials_by_serial); next; next = table_next(next))
         /* One that was freed meanwhile was not compared. */
-        if (next->allocation->chosen && next->allocation->life == ALLOCATION_LIVE)
+        if (next->allocation->settle.chosen && next->allocation->life == ALLOCATION_LIVE)
             prove_fair(next);
     for (struct trials *next = table_first(&trials_by_serial); next; next = table_next(next))
         if (next->first_page != NO_PAGE)

@@ -7,6 +7,8 @@
 #include "shim/base/common.h"
 
 #define QUIET_TIME SECOND
+#define SHORTEST_RETRY SECOND
+#define LONGEST_RETRY (32 * SECOND)
 /* Less than this is an input, not a model. */
 #define SMALLEST_BURST (32 * MIB)
 

@@ -13,8 +13,7 @@
 #include "shim/sync/trouble.h"
 
 #define TICK 100
-#define SHORTEST_RETRY SECOND
-#define LONGEST_RETRY (32 * SECOND)
+
 /* A context that has faulted fails for good. */
 #define MOST_FAILURES 3
 /* Waiters give up after 10 s without progress. Newcomers should not have to find that out each. */
@@ -24,7 +23,6 @@
 struct commit_requests commit_requests;
 
 static _Atomic bool new_keeper;
-static int64_t retry_at, retry_interval = SHORTEST_RETRY;
 
 static uint64_t blank_bytes(const struct allocation *allocation) {
     uint32_t pages = 0;
@@ -33,14 +31,17 @@ static uint64_t blank_bytes(const struct allocation *allocation) {
     return pages_bytes(pages);
 }
 
-static struct outlook survey(int64_t now, bool *stalled, bool *retired) {
+static struct outlook survey(int64_t now, bool *retry_due, bool *retired) {
     struct outlook outlook = {.launched = core.launched};
     uint64_t blank = 0;
     for (const struct allocation *next = arena.allocations; next; next = next->next) {
-        outlook.has_news |= settle_is_wanted(next, now);
-        *stalled |= next->stalled;
         *retired |= next->life == ALLOCATION_RETIRED;
-        if (core.activity.wants_finish && !outlook.launched && next->life == ALLOCATION_LIVE &&
+        if (next->life != ALLOCATION_LIVE)
+            continue;
+        const struct settle_facts facts = settle_facts_of(next);
+        outlook.has_news |= settle_is_due(facts, now);
+        *retry_due |= settle_has_work(facts, SETTLE_RETRY, now);
+        if (core.activity.wants_finish && !outlook.launched &&
             now - core.activity.last_change >= QUIET_TIME) {
             uint64_t bytes = blank_bytes(next);
             outlook.half_loaded |= next->uploaded_bytes && bytes >= SMALLEST_BURST;
@@ -53,9 +54,8 @@ static struct outlook survey(int64_t now, bool *stalled, bool *retired) {
 
 static void start_over(void) {
     for (struct allocation *next = arena.allocations; next; next = next->next)
-        next->has_news = true;
+        allocation_note_settle(next, SETTLE_MEETS_NEW_KEEPER);
     core.activity.wants_finish = true;
-    retry_interval = SHORTEST_RETRY;
     kernel_publish_proofs();
 }
 
@@ -64,26 +64,19 @@ static bool plan(enum settle_kind *kind, bool *retired) {
     const int64_t now = clock_now();
     if (atomic_exchange(&new_keeper, false))
         start_over();
-    bool stalled = false;
-    enum due due = schedule_due(&core.activity, survey(now, &stalled, retired), now);
+    bool retry_due = false;
+    enum due due = schedule_due(&core.activity, survey(now, &retry_due, retired), now);
     if (core.uploads_in_flight)
         return false;
     if (due != DUE_NOTHING) {
         *kind = due == DUE_FINISH ? SETTLE_FINISH : SETTLE_QUIET;
-        retry_at = now + retry_interval;
         return true;
     }
     if (!core.activity.wants_finish &&
         now - MAX(core.activity.last_change, core.activity.foreign_time) >= SILENCE_BEFORE_VERDICT)
         announce_nothing_shared();
-    if (!stalled)
-        retry_interval = SHORTEST_RETRY;
-    if (!stalled || now < retry_at || core.activity.wants_finish || !client_is_connected())
-        return false;
     *kind = SETTLE_RETRY;
-    retry_interval = MIN(retry_interval + retry_interval / 4, LONGEST_RETRY);
-    retry_at = now + retry_interval;
-    return true;
+    return retry_due && !core.activity.wants_finish && client_is_connected();
 }
 
 static void give_up(CUresult result) {

@@ -23,10 +23,11 @@ typedef CUresult walk_step(struct allocation *allocation, uint32_t *page);
 static pthread_mutex_t settling = PTHREAD_MUTEX_INITIALIZER;
 static struct share_terms terms;
 
-bool settle_is_wanted(const struct allocation *allocation, int64_t now) {
-    return allocation->life == ALLOCATION_LIVE &&
-           (trial_first_page(allocation) != NO_PAGE ||
-            (allocation->has_news && now - allocation->uploaded_at >= QUIET_TIME));
+struct settle_facts settle_facts_of(const struct allocation *allocation) {
+    return (struct settle_facts){.status = allocation->settle,
+                                 .uploaded_at = allocation->uploaded_at,
+                                 .holds_weights = allocation_holds_weights(allocation),
+                                 .on_trial = trial_first_page(allocation) != NO_PAGE};
 }
 
 static bool has_rewritten(const struct allocation *allocation) {
@@ -36,40 +37,41 @@ static bool has_rewritten(const struct allocation *allocation) {
     return false;
 }
 
-static bool has_work(const struct allocation *allocation, enum settle_kind kind) {
-    if (kind == SETTLE_COMMIT && (allocation->left_over || has_rewritten(allocation)))
-        return true;
-    if (allocation->weights_end == allocation->base)
-        return false;
-    if (kind == SETTLE_RETRY)
-        return allocation->stalled;
-    if (allocation->postponed && (kind == SETTLE_FINISH || kind == SETTLE_COMMIT))
-        return true;
-    return settle_is_wanted(allocation, kind >= SETTLE_ON_DEMAND ? FOREVER : clock_now());
-}
-
-/* What was left over comes along, since small bursts add up. */
+/* Returns whether any allocation has work for this kind of settle. */
 static bool choose(enum settle_kind kind) {
+    const enum settle_event chooses =
+        kind == SETTLE_RETRY ? SETTLE_CHOOSES_TO_RETRY : SETTLE_CHOOSES;
     bool any = false;
     for (struct allocation *next = arena.allocations; next; next = next->next) {
-        if (next->weights_end == next->base) {
+        if (!allocation_holds_weights(next)) {
             trial_dismiss(next);
-            next->has_news = next->left_over = next->stalled = false;
+            allocation_note_settle(next, SETTLE_CLEARS);
         }
-        next->chosen = next->life == ALLOCATION_LIVE && has_work(next, kind);
-        any |= next->chosen;
+        struct settle_facts facts = settle_facts_of(next);
+        facts.rewritten = kind == SETTLE_COMMIT && has_rewritten(next);
+        if (next->life == ALLOCATION_LIVE && settle_has_work(facts, kind, clock_now())) {
+            allocation_note_settle(next, chooses);
+            any = true;
+        }
     }
     for (struct allocation *next = arena.allocations; next && any; next = next->next)
-        next->chosen |=
-            next->life == ALLOCATION_LIVE && (next->left_over || trial_first_page(next) != NO_PAGE);
+        if (next->life == ALLOCATION_LIVE && !next->settle.chosen &&
+            settle_takes_along(settle_facts_of(next)))
+            allocation_note_settle(next, chooses);
     return any;
+}
+
+static void note_for_chosen(enum settle_event event) {
+    for (struct allocation *next = arena.allocations; next; next = next->next)
+        if (next->settle.chosen)
+            allocation_note_settle(next, event);
 }
 
 static CUresult walk(walk_step *step) {
     CUresult result = CUDA_SUCCESS;
     for (arena_walk = (struct walk){arena.allocations, 0}; arena_walk.allocation && !result;) {
         struct allocation *allocation = arena_walk.allocation;
-        if (!allocation->chosen || allocation->life != ALLOCATION_LIVE ||
+        if (!allocation->settle.chosen || allocation->life != ALLOCATION_LIVE ||
             arena_walk.page >= allocation->page_count) {
             arena_walk = (struct walk){allocation->next, 0};
             continue;
@@ -102,26 +104,11 @@ static CUresult look(struct allocation *allocation, uint32_t *next) {
     CUresult result = readback_examine(allocation, index, index + 1, &facts);
     if (result != CUDA_SUCCESS)
         return result;
-    if (page->state == PAGE_CLAIMED) {
-        bool had_news = allocation->has_news;
-        allocation_learn(allocation, index, facts);
-        allocation->has_news = had_news;
-    } else if (!digest_equal(facts.digest, page->digest) && page_is_writable(page)) {
+    if (page->state == PAGE_CLAIMED)
+        allocation_learn_in_settle(allocation, index, facts);
+    else if (!digest_equal(facts.digest, page->digest) && page_is_writable(page))
         trial_blame(allocation, index);
-    }
     return CUDA_SUCCESS;
-}
-
-static void claim_rewritten(struct allocation *allocation) {
-    const bool had_news = allocation->has_news;
-    for (uint32_t index = 0; index < allocation->page_count; index++) {
-        struct page *page = &allocation->pages[index];
-        if (page->state == PAGE_MUTABLE && page->copied && !page->excluded) {
-            allocation_apply(allocation, index, PAGE_GETS_CLAIM);
-            page->round = 0;
-        }
-    }
-    allocation->has_news = had_news;
 }
 
 /* A small burst is still weights if it is the rest of a model, and not an input in a scratch
@@ -147,7 +134,7 @@ static CUresult share(struct allocation *allocation, uint32_t *next) {
 static uint64_t burst_bytes(void) {
     uint64_t pages = 0;
     for (const struct allocation *next = arena.allocations; next; next = next->next)
-        for (uint32_t index = 0; next->chosen && index < next->page_count; index++)
+        for (uint32_t index = 0; next->settle.chosen && index < next->page_count; index++)
             pages += next->pages[index].state == PAGE_UPLOADED &&
                      !page_is_absent(&next->pages[index]) &&
                      next->pages[index].extent->state != EXTENT_SHARED;
@@ -161,25 +148,23 @@ static CUresult look_and_share(enum settle_kind kind) {
     core.round++;
     core.epoch++;
     drain_end();
-    for (struct allocation *next = arena.allocations; next; next = next->next)
-        if (next->chosen)
-            next->has_news = next->left_over = next->stalled = next->postponed = false;
+    note_for_chosen(SETTLE_CLEARS);
 
     result = walk(look);
     if (result == CUDA_SUCCESS)
         trial_judge_all();
     if (result == CUDA_SUCCESS && kind == SETTLE_COMMIT) {
         for (struct allocation *next = arena.allocations; next; next = next->next)
-            if (next->chosen && !next->pinned)
-                claim_rewritten(next);
+            if (next->settle.chosen && !next->pinned)
+                allocation_claim_rewritten(next);
         result = walk(look);
     }
     terms.load_is_over = kind != SETTLE_QUIET && kind != SETTLE_ON_DEMAND;
     terms.worth_committing = kind == SETTLE_COMMIT || burst_bytes() >= SMALLEST_BURST;
     if (result == CUDA_SUCCESS)
         result = walk(share);
-    for (struct allocation *next = arena.allocations; next && result; next = next->next)
-        next->has_news |= next->chosen;
+    if (result != CUDA_SUCCESS)
+        note_for_chosen(SETTLE_SEES_CHANGE);
     readback_rest();
     return result;
 }
@@ -194,7 +179,7 @@ static void back_the_unwritten(void) {
             pages_bytes(next->absent_pages) <=
                 MIN(device_free_bytes(next->device), tally_headroom(next->device, COUNT_UNWRITTEN)))
             backing_realise_all(next);
-        if (!next->absent_pages && next->weights_end == next->base)
+        if (!next->absent_pages && !allocation_holds_weights(next))
             allocation_set_predicted(next, false);
     }
 }
@@ -222,6 +207,7 @@ static CUresult run(enum settle_kind kind) {
             core.settles++;
         if (result == CUDA_SUCCESS)
             announce_settle(start, kind != SETTLE_RETRY);
+        note_for_chosen(SETTLE_ENDS);
     } else if (kind != SETTLE_RETRY) {
         core.activity.first_trial = 0;
     }

@@ -12,22 +12,14 @@
 
 #include "shim/space/allocation.h"
 
-enum settle_kind {
-    SETTLE_QUIET,     /* uploads have paused */
-    SETTLE_FINISH,    /* they seem to be over: the model is then ready */
-    SETTLE_RETRY,     /* what was in the way of an earlier one may have passed */
-    SETTLE_ON_DEMAND, /* the program needs the memory, or a true figure of it */
-    SETTLE_COMMIT,    /* it or the operator asked: rewritten pages too, and the model is ready */
-};
-
 /* Called without the lock. One runs at a time, and others wait for it. */
 CUresult settle(enum settle_kind kind);
 
 /* SETTLE_COMMIT, tried for a few seconds while the GPU is busy. */
 CUresult settle_commit(void);
 
-/* Whether a quiet settle would have work in it. */
-bool settle_is_wanted(const struct allocation *allocation, int64_t now);
+/* All but `rewritten`, which takes a walk of the pages. Needs the lock. */
+struct settle_facts settle_facts_of(const struct allocation *allocation);
 
 /* Lets other processes stop waiting, although the load has not been shared. Needs no lock. */
 void settle_give_up(void);

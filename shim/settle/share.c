@@ -25,8 +25,8 @@ static struct extent *extent_of(struct run run) {
 static void leave_private(struct run run, enum reason reason) {
     for (uint32_t index = run.first; index < run.end; index++)
         run.allocation->pages[index].reason = reason;
-    run.allocation->left_over = true;
-    run.allocation->stalled |= reason != REASON_SMALL && reason != REASON_NO_MATCH;
+    const bool may_pass = reason != REASON_SMALL && reason != REASON_NO_MATCH;
+    allocation_note_settle(run.allocation, may_pass ? SETTLE_STALLS : SETTLE_LEAVES_OVER);
     core.changes++;
 }
 
@@ -71,7 +71,8 @@ static CUresult cancel(struct run run, const struct page_facts *facts) {
     for (uint32_t i = 0; i < run.end - run.first; i++)
         if (!digest_equal(facts[i].digest, run.digests[i]))
             allocation_give_up(run.allocation, run.first + i, REASON_KERNEL_WROTE);
-    run.allocation->has_news = core.activity.wants_finish = true;
+    allocation_note_settle(run.allocation, SETTLE_SEES_CHANGE);
+    core.activity.wants_finish = true;
     return result;
 }
 
@@ -195,9 +196,12 @@ static CUresult consider(struct run run, struct share_terms terms) {
             allocation_give_up(run.allocation, index, REASON_CONSTANT);
     } else if (settings.mode == MODE_READ) {
         leave_private(run, REASON_NO_MATCH);
-        run.allocation->stalled |= extent_of(run)->state == EXTENT_SHARED;
+        /* An orphan is attached again once a writer has committed it to the new keeper. */
+        if (extent_of(run)->state == EXTENT_SHARED)
+            allocation_note_settle(run.allocation, SETTLE_STALLS);
     } else if (!terms.load_is_over && may_grow(run)) {
-        run.allocation->postponed = core.activity.wants_finish = true;
+        allocation_note_settle(run.allocation, SETTLE_POSTPONES);
+        core.activity.wants_finish = true;
     } else if (!terms.worth_committing) {
         leave_private(run, REASON_SMALL);
     } else {

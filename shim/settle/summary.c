@@ -45,7 +45,7 @@ static void trace_settle(const struct device *device, const struct tally *tally,
 
 static bool was_worked_on(const struct device *device) {
     for (const struct allocation *next = arena.allocations; next; next = next->next)
-        if (next->chosen && next->device == device)
+        if (next->settle.chosen && next->device == device)
             return true;
     return false;
 }

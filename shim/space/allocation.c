@@ -152,12 +152,13 @@ static void find_weights_end(struct allocation *allocation, uint32_t changed) {
     allocation->weights_end = page_address(allocation, end);
 }
 
-void allocation_apply(struct allocation *allocation, uint32_t index, enum page_event event) {
+/* Returns whether the page has new contents that count as weights. */
+static bool change_state(struct allocation *allocation, uint32_t index, enum page_event event) {
     struct page *page = &allocation->pages[index];
     const bool held_weights = page_holds_weights(page);
     const enum page_state before = page->state, after = page_after(before, event);
     if (after == before)
-        return;
+        return false;
     page->reason = after == PAGE_MUTABLE ? REASON_REWRITTEN : REASON_PENDING;
     page->state = after;
     core.changes++;
@@ -168,17 +169,46 @@ void allocation_apply(struct allocation *allocation, uint32_t index, enum page_e
     if (page_holds_weights(page)) {
         page->copied = true;
         page->round = core.round;
-        allocation->has_news = true;
         core.epoch++;
     }
     if (page_holds_weights(page) != held_weights)
         find_weights_end(allocation, index);
+    return page_holds_weights(page);
+}
+
+void allocation_note_settle(struct allocation *allocation, enum settle_event event) {
+    allocation->settle = settle_status_after(allocation->settle, event, clock_now());
+}
+
+void allocation_apply(struct allocation *allocation, uint32_t index, enum page_event event) {
+    if (change_state(allocation, index, event))
+        allocation_note_settle(allocation, SETTLE_SEES_CHANGE);
+}
+
+static bool learn(struct allocation *allocation, uint32_t index, struct page_facts facts) {
+    allocation->pages[index].digest = facts.digest;
+    allocation->pages[index].constant = facts.constant;
+    return change_state(allocation, index, PAGE_GETS_DIGEST);
 }
 
 void allocation_learn(struct allocation *allocation, uint32_t index, struct page_facts facts) {
-    allocation->pages[index].digest = facts.digest;
-    allocation->pages[index].constant = facts.constant;
-    allocation_apply(allocation, index, PAGE_GETS_DIGEST);
+    if (learn(allocation, index, facts))
+        allocation_note_settle(allocation, SETTLE_SEES_CHANGE);
+}
+
+void allocation_learn_in_settle(struct allocation *allocation, uint32_t index,
+                                struct page_facts facts) {
+    learn(allocation, index, facts);
+}
+
+void allocation_claim_rewritten(struct allocation *allocation) {
+    for (uint32_t index = 0; index < allocation->page_count; index++) {
+        struct page *page = &allocation->pages[index];
+        if (page->state == PAGE_MUTABLE && page->copied && !page->excluded) {
+            change_state(allocation, index, PAGE_GETS_CLAIM);
+            page->round = 0; /* its copies ran before this round's drain */
+        }
+    }
 }
 
 void allocation_give_up(struct allocation *allocation, uint32_t index, enum reason reason) {

@@ -5,6 +5,7 @@
 #include <stdatomic.h>
 
 #include "shim/rules/page.h"
+#include "shim/rules/settle_state.h"
 #include "shim/sync/device.h"
 
 #define NO_PAGE UINT32_MAX
@@ -41,11 +42,7 @@ struct allocation {
     unsigned opened; /* how often, if it is another process's memory */
     struct digest ipc_secret;
 
-    bool has_news;  /* for the next settle */
-    bool chosen;    /* by the running settle */
-    bool left_over; /* the last one did not share all its weights */
-    bool stalled;   /* and that was for a reason that may pass by itself */
-    bool postponed; /* it kept some for the end of the load */
+    struct settle_status settle;
     uint64_t uploaded_bytes;
     int64_t uploaded_at; /* or when it was made */
     uint64_t launch_era; /* of its first upload */
@@ -133,6 +130,20 @@ void allocation_destroy(struct allocation *allocation);
 void allocation_apply(struct allocation *allocation, uint32_t index, enum page_event event);
 
 void allocation_learn(struct allocation *allocation, uint32_t index, struct page_facts facts);
+
+/* The same from a settle's own look at the page, which is no reason for another settle. */
+void allocation_learn_in_settle(struct allocation *allocation, uint32_t index,
+                                struct page_facts facts);
+
+/* For a commit: takes the pages that bulk copies rewrote for weights, in the running settle. */
+void allocation_claim_rewritten(struct allocation *allocation);
+
+/* The only way that `settle` changes. */
+void allocation_note_settle(struct allocation *allocation, enum settle_event event);
+
+static inline bool allocation_holds_weights(const struct allocation *allocation) {
+    return allocation->weights_end != allocation->base;
+}
 
 /* The page must be backed and private. A page that is mutable already keeps its reason. */
 void allocation_give_up(struct allocation *allocation, uint32_t index, enum reason reason);

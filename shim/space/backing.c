@@ -79,7 +79,8 @@ static CUresult put_in_place(struct allocation *allocation, struct extent *exten
         vmm_unmap(address, extent_bytes(extent));
         return result;
     }
-    allocation->has_news |= held != NULL;
+    if (held)
+        allocation_note_settle(allocation, SETTLE_SEES_CHANGE);
     if (held && held != extent)
         extent_destroy(held);
     extent_apply(extent, EXTENT_GETS_TAKE);

@@ -27,7 +27,7 @@ size_t detach_bytes(struct detachment detachment) {
 static void note_detached(struct detachment detachment, const struct extent *extent,
                           bool in_place) {
     struct allocation *allocation = detachment.allocation;
-    allocation->has_news = true;
+    allocation_note_settle(allocation, SETTLE_SEES_CHANGE);
     core.detaches++;
     if (!detachment.kernel)
         activity_change(&core.activity, clock_now());
