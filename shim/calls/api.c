@@ -76,8 +76,7 @@ static CUresult find(const struct span *span, struct allocation **allocation) {
                                                                     : CUDA_ERROR_INVALID_VALUE;
 }
 
-static CUresult exclude(void *argument, bool last) {
-    (void)last;
+static CUresult exclude(void *argument, struct step step) {
     const struct span *span = argument;
     struct allocation *allocation = NULL;
     CUresult result = find(span, &allocation);
@@ -85,7 +84,7 @@ static CUresult exclude(void *argument, bool last) {
         return result == CUDA_ERROR_NOT_FOUND ? CUDA_SUCCESS : result;
     const uint32_t first = page_index(allocation, span->address);
     const uint32_t end = page_index(allocation, span->address + span->size - 1) + 1;
-    result = backing_make_mutable(allocation, first, end, REASON_PINNED);
+    result = backing_make_mutable(allocation, first, end, REASON_PINNED, step.deadline);
     for (uint32_t index = first; index < end && result == CUDA_SUCCESS; index++) {
         allocation->pages[index].excluded = true;
         allocation->pages[index].reason = REASON_PINNED;
@@ -94,8 +93,7 @@ static CUresult exclude(void *argument, bool last) {
     return result;
 }
 
-static CUresult mark(void *argument, bool last) {
-    (void)last;
+static CUresult mark(void *argument, struct step step) {
     const struct span *span = argument;
     struct allocation *allocation = NULL;
     CUresult result = find(span, &allocation);
@@ -105,7 +103,7 @@ static CUresult mark(void *argument, bool last) {
     const uint32_t first = (uint32_t)howmany(start, arena.page_size);
     const uint32_t end =
         stop == allocation->size ? allocation->page_count : (uint32_t)(stop / arena.page_size);
-    result = backing_realise(allocation, first, end, FOR_WEIGHTS);
+    result = backing_realise(allocation, first, end, FOR_WEIGHTS, step.deadline);
     if (result != CUDA_SUCCESS)
         return result;
     /* The kernels that made these weights must not be proven to only read by their new digests. */

@@ -8,26 +8,26 @@
 #include "shim/sync/drain.h"
 #include "shim/sync/process.h"
 
-#define BUSY_PATIENCE (10 * SECOND)
 #define RETRY_INTERVAL 2
 
-bool slow_path_reclaim(bool patient) {
+bool slow_path_reclaim(bool patient, int64_t deadline) {
     if (!arena.size)
         return false;
     /* The driver's pool would reuse such memory in stream order, without waiting. */
-    const int64_t deadline = clock_now() + BUSY_PATIENCE;
+
     for (bool waiting = true; waiting; clock_sleep(waiting ? RETRY_INTERVAL : 0)) {
         core_lock();
         waiting = release_reap() && patient && clock_now() < deadline;
         core_unlock();
     }
-    settle(SETTLE_ON_DEMAND);
+    settle(SETTLE_ON_DEMAND, deadline);
     return true;
 }
 
-static bool worth_waiting(int64_t start) {
+/* Work that has held up an earlier call for as long is not waited for again. */
+static bool worth_waiting(int64_t deadline) {
     return !capture_open_on_this_thread() &&
-           clock_now() < MIN(start, drain_stuck_since()) + BUSY_PATIENCE;
+           clock_now() < MIN(deadline, drain_stuck_since() + CALL_PATIENCE);
 }
 
 static void explain_giving_up(void) {
@@ -38,21 +38,20 @@ static void explain_giving_up(void) {
                  capture_any_open() ? "a stream capture is open" : "a kernel keeps running");
 }
 
-CUresult slow_path(struct call *call, slow_step *step, void *argument) {
+CUresult slow_path(struct call *call, slow_step *run, void *argument) {
     SLOW_PATH_SCOPE;
     if (call && call->lane) {
         gate_leave(call->lane);
         call->lane = NULL;
     }
-    const int64_t start = clock_now();
-    for (bool last = false;;) {
+    for (struct step step = {.deadline = clock_now() + CALL_PATIENCE};;) {
         core_lock();
-        CUresult result = step(argument, last);
+        CUresult result = run(argument, step);
         if (result == CUDA_SUCCESS && call)
             call->lane = gate_enter();
         core_unlock();
 
-        if (last || (result != RESULT_BUSY && result != CUDA_ERROR_OUT_OF_MEMORY)) {
+        if (step.last || (result != RESULT_BUSY && result != CUDA_ERROR_OUT_OF_MEMORY)) {
             if (call)
                 call->refused = result != CUDA_SUCCESS;
             if (result == RESULT_BUSY)
@@ -60,11 +59,11 @@ CUresult slow_path(struct call *call, slow_step *step, void *argument) {
             return result == RESULT_BUSY ? RESULT_GAVE_UP : result;
         }
         if (result == RESULT_BUSY) {
-            last = !worth_waiting(start);
-            clock_sleep(last ? 0 : RETRY_INTERVAL);
+            step.last = !worth_waiting(step.deadline);
+            clock_sleep(step.last ? 0 : RETRY_INTERVAL);
         } else {
-            slow_path_reclaim(true);
-            last = true;
+            slow_path_reclaim(true, step.deadline);
+            step.last = true;
         }
     }
 }

@@ -4,16 +4,20 @@
 
 #include "shim/calls/calls.h"
 
-/* Runs under the lock, and may run again after RESULT_BUSY or out-of-memory. With `last`, nothing
- * more will be done to help it. */
-typedef CUresult slow_step(void *argument, bool last);
+struct step {
+    int64_t deadline; /* of the whole call, for every wait in it */
+    bool last;        /* nothing more will be done to help this step */
+};
+
+/* Runs under the lock, and may run again after RESULT_BUSY or out-of-memory. */
+typedef CUresult slow_step(void *argument, struct step step);
 
 /* Called without the lock. If `call` is inside the gate, it leaves first. On success it is inside,
  * and has been since the step ran, so what the step arranged still holds. `call` may be NULL. */
-CUresult slow_path(struct call *call, slow_step *step, void *argument);
+CUresult slow_path(struct call *call, slow_step *run, void *argument);
 
 /* Called without the lock: frees what this process holds and no longer needs. Returns whether
- * there can have been any. With `patient` it waits for stream-ordered frees. */
-bool slow_path_reclaim(bool patient);
+ * there can have been any. With `patient` it waits for stream-ordered frees, until the deadline. */
+bool slow_path_reclaim(bool patient, int64_t deadline);
 
 #endif

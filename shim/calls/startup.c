@@ -35,13 +35,12 @@ void memory_start(const char *missing) {
     memory_active = true;
 }
 
-static CUresult pin_everything(void *argument, bool last) {
+static CUresult pin_everything(void *argument, struct step step) {
     (void)argument;
-    (void)last;
     CUresult result = CUDA_SUCCESS;
     for (struct allocation *next = arena.allocations; next && !result; next = next->next)
         if (next->life == ALLOCATION_LIVE)
-            result = backing_pin(next);
+            result = backing_pin(next, step.deadline);
     return result;
 }
 

@@ -72,7 +72,7 @@ void uses_finish(struct uses *uses) {
     *uses = (struct uses){0};
 }
 
-static CUresult detach_reach(struct detachment reach) {
+static CUresult detach_reach(struct detachment reach, int64_t deadline) {
     const uint64_t detaches = core.detaches;
     CUresult result = drain_begin();
     if (result != CUDA_SUCCESS)
@@ -83,7 +83,7 @@ static CUresult detach_reach(struct detachment reach) {
     if (detach_bytes(reach) > MIN(device_free_bytes(device) / 2, headroom))
         reach.end = MAX(reach.first + 1, reach.allocation->pages[reach.first].upload_end);
     const size_t needed = detach_bytes(reach);
-    result = needed <= headroom && device_has_room(device, needed) ? detach_by_copy(reach)
+    result = needed <= headroom && device_has_room(device, needed) ? detach_by_copy(reach, deadline)
                                                                    : CUDA_ERROR_OUT_OF_MEMORY;
     drain_end();
     core.trials += core.detaches != detaches;
@@ -95,9 +95,9 @@ static bool is_suspect(const struct use *use) {
            !pointer_is_harmless(use->suspect.kernel, use->suspect.word, use->span.address);
 }
 
-static CUresult prepare_pointer(const struct use *use, bool last) {
+static CUresult prepare_pointer(const struct use *use, bool last, int64_t deadline) {
     struct allocation *allocation = allocation_at(use->span.address);
-    CUresult result = backing_realise_all(allocation);
+    CUresult result = backing_realise_all(allocation, deadline);
     if (result != CUDA_SUCCESS)
         return result;
     struct kernel *kernel = use->suspect.kernel;
@@ -109,38 +109,38 @@ static CUresult prepare_pointer(const struct use *use, bool last) {
     if (!is_suspect(use) || trial_is_open(allocation, reach.first, use->suspect) ||
         !detach_bytes(reach))
         return CUDA_SUCCESS;
-    result = detach_reach(reach);
+    result = detach_reach(reach, deadline);
     /* Most kernels only read, and those succeed on shared pages. */
     return last ? CUDA_SUCCESS : result;
 }
 
-static CUresult realise_everything(void) {
+static CUresult realise_everything(int64_t deadline) {
     CUresult result = CUDA_SUCCESS;
     for (struct allocation *next = arena.allocations; next && core.absent_pages && !result;
          next = next->next)
         if (next->life == ALLOCATION_LIVE)
-            result = backing_realise_all(next);
+            result = backing_realise_all(next, deadline);
     return result;
 }
 
-CUresult uses_enforce(const struct uses *uses, bool last, bool *began_trial) {
+CUresult uses_enforce(const struct uses *uses, bool last, bool *began_trial, int64_t deadline) {
     if (uses->starved)
         return CUDA_ERROR_OUT_OF_MEMORY;
     trial_forget_freed();
-    CUresult result = arrival_flush();
+    CUresult result = arrival_flush(deadline);
     /* Without room for all of it, what the launch points to is what matters. */
     if (result == CUDA_ERROR_OUT_OF_MEMORY && last && !uses->opaque) {
         result = CUDA_SUCCESS;
         core.unfinished = false;
     }
     if (result == CUDA_SUCCESS && uses->opaque)
-        result = realise_everything();
+        result = realise_everything(deadline);
     const struct use *end = uses->items + uses->count;
     for (const struct use *use = uses->items; use < end && result == CUDA_SUCCESS; use++)
         if (!use->suspect.kernel)
-            result = access_prepare(use->span);
+            result = access_prepare(use->span, deadline);
         else if (is_suspect(use))
-            result = prepare_pointer(use, last);
+            result = prepare_pointer(use, last, deadline);
 
     /* Only now is it certain that the driver gets the launch. */
     for (const struct use *use = uses->items; use < end && result == CUDA_SUCCESS; use++)

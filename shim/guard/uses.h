@@ -33,7 +33,7 @@ void uses_finish(struct uses *uses);
 
 /* Backs what the launch may touch, and makes private what it may write. With `last`, it will not be
  * tried again, so a launch that finds no room goes ahead on shared pages. */
-CUresult uses_enforce(const struct uses *uses, bool last, bool *began_trial);
+CUresult uses_enforce(const struct uses *uses, bool last, bool *began_trial, int64_t deadline);
 
 /* Whether a pointer needs nothing done. Called inside the gate, without the lock. */
 static inline bool pointer_is_harmless(const struct kernel *kernel, uint16_t word,

@@ -33,7 +33,7 @@ bool access_is_ready(struct span span) {
     return true;
 }
 
-CUresult access_prepare_for(struct span span, bool recorded) {
+CUresult access_prepare_for(struct span span, bool recorded, int64_t deadline) {
     struct allocation *allocation = allocation_at(span.address);
     if (!allocation || !span.size)
         return CUDA_SUCCESS;
@@ -44,11 +44,12 @@ CUresult access_prepare_for(struct span span, bool recorded) {
     const uint32_t first = page_index(allocation, span.address);
     const uint32_t end = page_index(allocation, span.address + span.size - 1) + 1;
     if (span.access == ACCESS_READ) {
-        CUresult result = arrival_complete(allocation, first, end);
-        return result ? result : backing_realise(allocation, first, end, FOR_WEIGHTS);
+        CUresult result = arrival_complete(allocation, first, end, deadline);
+        return result ? result : backing_realise(allocation, first, end, FOR_WEIGHTS, deadline);
     }
-    CUresult result = recorded ? backing_realise(allocation, first, end, FOR_USE)
-                               : backing_make_mutable(allocation, first, end, REASON_REWRITTEN);
+    CUresult result =
+        recorded ? backing_realise(allocation, first, end, FOR_USE, deadline)
+                 : backing_make_mutable(allocation, first, end, REASON_REWRITTEN, deadline);
     for (uint32_t index = first; index < end && result == CUDA_SUCCESS; index++)
         if (page_is_writable(&allocation->pages[index])) {
             allocation_give_up(allocation, index, REASON_REWRITTEN);
@@ -57,6 +58,6 @@ CUresult access_prepare_for(struct span span, bool recorded) {
     return result;
 }
 
-CUresult access_prepare(struct span span) {
-    return access_prepare_for(span, false);
+CUresult access_prepare(struct span span, int64_t deadline) {
+    return access_prepare_for(span, false, deadline);
 }

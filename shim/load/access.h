@@ -8,10 +8,10 @@
 bool access_is_ready(struct span span);
 
 /* Makes it so. */
-CUresult access_prepare(struct span span);
+CUresult access_prepare(struct span span, int64_t deadline);
 
 /* The same, for a copy that may only be `recorded` by a capture. That must not drain, so its pages
  * stay shared until the graph is launched. */
-CUresult access_prepare_for(struct span span, bool recorded);
+CUresult access_prepare_for(struct span span, bool recorded, int64_t deadline);
 
 #endif

@@ -65,7 +65,7 @@ static struct extent *hold_match(const struct allocation *allocation, uint32_t i
 }
 
 CUresult match_page(struct allocation *allocation, uint32_t index, struct page_facts facts,
-                    bool *matched) {
+                    bool *matched, int64_t deadline) {
     struct page *page = &allocation->pages[index];
     struct extent *held = page->extent;
     *matched = held && digest_equal(held->expected[index - held->first], facts.digest);
@@ -75,7 +75,7 @@ CUresult match_page(struct allocation *allocation, uint32_t index, struct page_f
         if (!better) {
             CUresult result = match_missed();
             uint32_t first = held ? index : found.first, end = held ? index + 1 : found.end;
-            return result ? result : backing_realise(allocation, first, end, FOR_WEIGHTS);
+            return result ? result : backing_realise(allocation, first, end, FOR_WEIGHTS, deadline);
         }
         if (held) {
             better->matched = held->matched;

@@ -14,13 +14,14 @@ bool arrival_is_first(const struct allocation *allocation, uint32_t index, struc
 /* Records a first write. `bytes` is NULL for a fill. Sets *absorbed if the page was absent, so that
  * the write must not reach the GPU. On failure nothing is recorded. */
 CUresult arrival_record(struct allocation *allocation, uint32_t index, struct piece piece,
-                        const char *bytes, bool *absorbed);
+                        const char *bytes, bool *absorbed, int64_t deadline);
 
 /* Completes those of these pages that are whole. */
-CUresult arrival_complete(struct allocation *allocation, uint32_t first, uint32_t end);
+CUresult arrival_complete(struct allocation *allocation, uint32_t first, uint32_t end,
+                          int64_t deadline);
 
 /* Completes whole pages everywhere, and makes real what is partly written or partly matched. */
-CUresult arrival_flush(void);
+CUresult arrival_flush(int64_t deadline);
 
 /* Frees the buffers of real pages, once no more pieces are expected. */
 void arrival_rest(void);

@@ -7,6 +7,7 @@
 #include "shim/base/common.h"
 
 #define QUIET_TIME SECOND
+#define CALL_PATIENCE (10 * SECOND)
 #define SHORTEST_RETRY SECOND
 #define LONGEST_RETRY (32 * SECOND)
 /* Less than this is an input, not a model. */

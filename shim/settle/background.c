@@ -118,7 +118,7 @@ static void *run(void *unused) {
         }
         if (!due)
             continue;
-        CUresult result = settle(kind);
+        CUresult result = settle(kind, clock_now() + CALL_PATIENCE);
         busy_since = result != RESULT_BUSY ? 0 : busy_since ? busy_since : clock_now();
         if (busy_since && clock_now() - busy_since >= LONGEST_BUSY)
             settle_give_up();

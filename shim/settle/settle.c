@@ -18,7 +18,7 @@
 #define EXIT_PATIENCE_SECONDS 5
 
 /* Does a little for the allocation from *page on, and advances *page. */
-typedef CUresult walk_step(struct allocation *allocation, uint32_t *page);
+typedef CUresult walk_step(struct allocation *allocation, uint32_t *page, int64_t deadline);
 
 static pthread_mutex_t settling = PTHREAD_MUTEX_INITIALIZER;
 static struct share_terms terms;
@@ -67,7 +67,7 @@ static void note_for_chosen(enum settle_event event) {
             allocation_note_settle(next, event);
 }
 
-static CUresult walk(walk_step *step) {
+static CUresult walk(walk_step *step, int64_t deadline) {
     CUresult result = CUDA_SUCCESS;
     for (arena_walk = (struct walk){arena.allocations, 0}; arena_walk.allocation && !result;) {
         struct allocation *allocation = arena_walk.allocation;
@@ -76,7 +76,8 @@ static CUresult walk(walk_step *step) {
             arena_walk = (struct walk){allocation->next, 0};
             continue;
         }
-        result = core.exiting ? CUDA_ERROR_DEINITIALIZED : step(allocation, &arena_walk.page);
+        result =
+            core.exiting ? CUDA_ERROR_DEINITIALIZED : step(allocation, &arena_walk.page, deadline);
         core_yield();
     }
     arena_walk = (struct walk){0};
@@ -93,7 +94,8 @@ static bool needs_look(const struct allocation *allocation, const struct page *p
 
 /* While the pages are still writable, so that memory which a kernel keeps writing is never sealed.
  */
-static CUresult look(struct allocation *allocation, uint32_t *next) {
+static CUresult look(struct allocation *allocation, uint32_t *next, int64_t deadline) {
+    (void)deadline;
     while (*next < allocation->page_count && !needs_look(allocation, &allocation->pages[*next]))
         ++*next;
     if (*next == allocation->page_count)
@@ -123,12 +125,12 @@ static bool belongs_to_model(const struct allocation *allocation) {
     return allocation->marked || (core.loading && core.has_shared && !scratch);
 }
 
-static CUresult share(struct allocation *allocation, uint32_t *next) {
+static CUresult share(struct allocation *allocation, uint32_t *next, int64_t deadline) {
     const uint32_t first = *next;
     *next = cell_end(allocation, first);
     struct share_terms own = terms;
     own.worth_committing = terms.worth_committing || belongs_to_model(allocation);
-    return share_cell(allocation, first, own);
+    return share_cell(allocation, first, own, deadline);
 }
 
 static uint64_t burst_bytes(void) {
@@ -141,7 +143,7 @@ static uint64_t burst_bytes(void) {
     return pages * arena.page_size;
 }
 
-static CUresult look_and_share(enum settle_kind kind) {
+static CUresult look_and_share(enum settle_kind kind, int64_t deadline) {
     CUresult result = drain_begin();
     if (result != CUDA_SUCCESS)
         return result;
@@ -150,19 +152,19 @@ static CUresult look_and_share(enum settle_kind kind) {
     drain_end();
     note_for_chosen(SETTLE_CLEARS);
 
-    result = walk(look);
+    result = walk(look, deadline);
     if (result == CUDA_SUCCESS)
         trial_judge_all();
     if (result == CUDA_SUCCESS && kind == SETTLE_COMMIT) {
         for (struct allocation *next = arena.allocations; next; next = next->next)
             if (next->settle.chosen && !next->pinned)
                 allocation_claim_rewritten(next);
-        result = walk(look);
+        result = walk(look, deadline);
     }
     terms.load_is_over = kind != SETTLE_QUIET && kind != SETTLE_ON_DEMAND;
     terms.worth_committing = kind == SETTLE_COMMIT || burst_bytes() >= SMALLEST_BURST;
     if (result == CUDA_SUCCESS)
-        result = walk(share);
+        result = walk(share, deadline);
     if (result != CUDA_SUCCESS)
         note_for_chosen(SETTLE_SEES_CHANGE);
     readback_rest();
@@ -171,14 +173,14 @@ static CUresult look_and_share(enum settle_kind kind) {
 
 /* An allocation that was wrongly taken for weights must not fault when a kernel reaches it through
  * a pointer that the guard cannot see. */
-static void back_the_unwritten(void) {
+static void back_the_unwritten(int64_t deadline) {
     for (struct allocation *next = arena.allocations; next; next = next->next) {
         if (next->life != ALLOCATION_LIVE)
             continue;
         if (next->absent_pages &&
             pages_bytes(next->absent_pages) <=
                 MIN(device_free_bytes(next->device), tally_headroom(next->device, COUNT_UNWRITTEN)))
-            backing_realise_all(next);
+            backing_realise_all(next, deadline);
         if (!next->absent_pages && !allocation_holds_weights(next))
             allocation_set_predicted(next, false);
     }
@@ -190,19 +192,19 @@ void settle_give_up(void) {
         election_resign(&device->election);
 }
 
-static CUresult run(enum settle_kind kind) {
+static CUresult run(enum settle_kind kind, int64_t deadline) {
     const int64_t start = clock_now();
     const bool wanted_finish = core.activity.wants_finish;
     for (struct allocation *next = arena.allocations; next && core.unfinished; next = next->next)
         if (next->life == ALLOCATION_LIVE)
-            arrival_complete(next, 0, next->page_count);
+            arrival_complete(next, 0, next->page_count, deadline);
     if (kind == SETTLE_FINISH) {
-        arrival_flush();
+        arrival_flush(deadline);
         core.activity.wants_finish = false;
     }
     CUresult result = CUDA_SUCCESS;
     if (choose(kind)) {
-        result = look_and_share(kind);
+        result = look_and_share(kind, deadline);
         if (result == CUDA_SUCCESS && kind != SETTLE_RETRY)
             core.settles++;
         if (result == CUDA_SUCCESS)
@@ -216,7 +218,7 @@ static CUresult run(enum settle_kind kind) {
     /* If uploads went on meanwhile, the model is not whole yet. */
     const bool finished = kind == SETTLE_FINISH && !core.activity.wants_finish;
     if (result == CUDA_SUCCESS && finished) {
-        back_the_unwritten();
+        back_the_unwritten(deadline);
         announce_unparked();
     }
     if (result == CUDA_SUCCESS && (finished || kind == SETTLE_COMMIT)) {
@@ -229,14 +231,14 @@ static CUresult run(enum settle_kind kind) {
     return result;
 }
 
-CUresult settle(enum settle_kind kind) {
+CUresult settle(enum settle_kind kind, int64_t deadline) {
     if (!arena.size)
         return CUDA_SUCCESS;
     pthread_mutex_lock(&settling);
     CUresult result = CUDA_ERROR_DEINITIALIZED;
     if (!core.exiting) {
         core_lock();
-        result = run(kind);
+        result = run(kind, deadline);
         core_unlock();
     }
     pthread_mutex_unlock(&settling);
@@ -246,8 +248,8 @@ CUresult settle(enum settle_kind kind) {
 CUresult settle_commit(void) {
     const int64_t deadline = clock_now() + COMMIT_PATIENCE;
     CUresult result = CUDA_SUCCESS;
-    while ((result = settle(SETTLE_COMMIT)) == RESULT_BUSY && !capture_open_on_this_thread() &&
-           clock_now() < deadline)
+    while ((result = settle(SETTLE_COMMIT, deadline)) == RESULT_BUSY &&
+           !capture_open_on_this_thread() && clock_now() < deadline)
         clock_sleep(COMMIT_INTERVAL);
     return result;
 }

@@ -13,7 +13,7 @@
 #include "shim/space/allocation.h"
 
 /* Called without the lock. One runs at a time, and others wait for it. */
-CUresult settle(enum settle_kind kind);
+CUresult settle(enum settle_kind kind, int64_t deadline);
 
 /* SETTLE_COMMIT, tried for a few seconds while the GPU is busy. */
 CUresult settle_commit(void);

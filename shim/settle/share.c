@@ -121,10 +121,10 @@ static CUresult publish(struct run run) {
 }
 
 /* Makes the run one read-only extent. Returns how the drain went, and the rest in *sealed. */
-static CUresult seal(struct run run, bool copy, CUresult *sealed) {
+static CUresult seal(struct run run, bool copy, CUresult *sealed, int64_t deadline) {
     struct exchange exchange = {0};
-    *sealed =
-        copy ? remap_prepare_copy(&exchange, run.allocation, run.first, run.end) : CUDA_SUCCESS;
+    *sealed = copy ? remap_prepare_copy(&exchange, run.allocation, run.first, run.end, deadline)
+                   : CUDA_SUCCESS;
     CUresult drained = CUDA_SUCCESS;
     if (*sealed == CUDA_SUCCESS && (drained = drain_begin()) == CUDA_SUCCESS) {
         *sealed = copy ? remap_apply(&exchange) : CUDA_SUCCESS;
@@ -136,7 +136,7 @@ static CUresult seal(struct run run, bool copy, CUresult *sealed) {
     return drained;
 }
 
-static CUresult share_run(struct run run) {
+static CUresult share_run(struct run run, int64_t deadline) {
     const struct page *pages = run.allocation->pages;
     const bool copy = needs_copy(run);
     const size_t replaced = pages_bytes(pages[run.end - 1].extent->end - extent_of(run)->first);
@@ -151,7 +151,7 @@ static CUresult share_run(struct run run) {
     CUresult result = CUDA_SUCCESS;
     /* One that is sealed already may be so only in part, after a failure of the driver. */
     if (copy || extent_of(run)->state != EXTENT_SHARED) {
-        const CUresult drained = seal(run, copy, &result);
+        const CUresult drained = seal(run, copy, &result, deadline);
         if (drained != CUDA_SUCCESS)
             return drained;
     }
@@ -187,9 +187,9 @@ static bool may_grow(struct run run) {
             (run.end < cell_end(run.allocation, run.first) && awaits_upload(&pages[run.end])));
 }
 
-static CUresult consider(struct run run, struct share_terms terms) {
+static CUresult consider(struct run run, struct share_terms terms, int64_t deadline) {
     if (run.in_pool)
-        return share_run(run);
+        return share_run(run, deadline);
     if (is_constant(run)) {
         /* Most likely a buffer that is about to be written. */
         for (uint32_t index = run.first; index < run.end; index++)
@@ -205,14 +205,14 @@ static CUresult consider(struct run run, struct share_terms terms) {
     } else if (!terms.worth_committing) {
         leave_private(run, REASON_SMALL);
     } else {
-        return share_run(run);
+        return share_run(run, deadline);
     }
     return CUDA_SUCCESS;
 }
 
 /* The pool may have cut the same bytes in other places, and then its cuts are taken. */
 static CUresult share_pages(struct allocation *allocation, uint32_t first, uint32_t end,
-                            struct share_terms terms) {
+                            struct share_terms terms, int64_t deadline) {
     struct digest digests[MAX_ITEMS] = {0};
     uint8_t marks[MAX_ITEMS];
     const uint32_t count = end - first;
@@ -230,7 +230,7 @@ static CUresult share_pages(struct allocation *allocation, uint32_t first, uint3
         for (next = i + 1; next < count && marks[next] == (in_pool ? COVER_MORE : COVER_NONE);)
             next++;
         result = consider((struct run){allocation, first + i, first + next, digests + i, in_pool},
-                          terms);
+                          terms, deadline);
     }
     return result;
 }
@@ -241,7 +241,8 @@ static bool is_candidate(const struct allocation *allocation, uint32_t index) {
            (page->extent->state != EXTENT_SHARED || extent_is_orphan(page->extent));
 }
 
-CUresult share_cell(struct allocation *allocation, uint32_t first, struct share_terms terms) {
+CUresult share_cell(struct allocation *allocation, uint32_t first, struct share_terms terms,
+                    int64_t deadline) {
     const uint32_t last = cell_end(allocation, first);
     /* A kernel that is on trial may be writing beyond its pointer. The settle that judges it gets
      * the whole cell, so that the pointer leaves no cut behind. */
@@ -252,7 +253,7 @@ CUresult share_cell(struct allocation *allocation, uint32_t first, struct share_
         while (end < last && is_candidate(allocation, end))
             end++;
         if (end > start)
-            result = share_pages(allocation, start, end, terms);
+            result = share_pages(allocation, start, end, terms, deadline);
     }
     request_flush_releases();
     return result;

@@ -12,6 +12,7 @@ struct share_terms {
 
 /* Shares what can be shared of the cell that starts at `first`, and gives the rest a reason. Fails
  * only if the GPU cannot be drained. */
-CUresult share_cell(struct allocation *allocation, uint32_t first, struct share_terms terms);
+CUresult share_cell(struct allocation *allocation, uint32_t first, struct share_terms terms,
+                    int64_t deadline);
 
 #endif

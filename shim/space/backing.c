@@ -93,9 +93,10 @@ static CUresult put_in_place(struct allocation *allocation, struct extent *exten
     return CUDA_SUCCESS;
 }
 
-static CUresult realise_run(struct allocation *allocation, uint32_t first, uint32_t end) {
+static CUresult realise_run(struct allocation *allocation, uint32_t first, uint32_t end,
+                            int64_t deadline) {
     struct extent *extent = NULL;
-    CUresult result = extent_create(allocation, first, end, &extent);
+    CUresult result = extent_create(allocation, first, end, &extent, deadline);
     if (result == CUDA_SUCCESS && (result = put_in_place(allocation, extent)) != CUDA_SUCCESS)
         extent_destroy(extent);
     return result;
@@ -122,10 +123,10 @@ CUresult backing_attach(struct allocation *allocation, struct extent *held) {
     return result;
 }
 
-static CUresult realise_held(struct allocation *allocation, struct extent *held) {
+static CUresult realise_held(struct allocation *allocation, struct extent *held, int64_t deadline) {
     if (held->matched == held->end - held->first && !backing_attach(allocation, held))
         return CUDA_SUCCESS;
-    CUresult result = realise_run(allocation, held->first, held->end);
+    CUresult result = realise_run(allocation, held->first, held->end, deadline);
     return result == CUDA_ERROR_OUT_OF_MEMORY && take_from_pool(held)
                ? put_in_place(allocation, held)
                : result;
@@ -140,7 +141,7 @@ static size_t uncounted_bytes(const struct allocation *allocation, uint32_t firs
 }
 
 CUresult backing_realise(struct allocation *allocation, uint32_t first, uint32_t end,
-                         enum purpose purpose) {
+                         enum purpose purpose, int64_t deadline) {
     const size_t charge = purpose == FOR_USE && allocation->absent_pages
                               ? uncounted_bytes(allocation, first, end)
                               : 0;
@@ -153,9 +154,9 @@ CUresult backing_realise(struct allocation *allocation, uint32_t first, uint32_t
         if (!extent) {
             while (stop < MIN(end, cell_end(allocation, index)) && !allocation->pages[stop].extent)
                 stop++;
-            result = realise_run(allocation, index, stop);
+            result = realise_run(allocation, index, stop, deadline);
         } else if (extent->state == EXTENT_HELD) {
-            result = realise_held(allocation, extent);
+            result = realise_held(allocation, extent, deadline);
         }
         index = stop;
     }
@@ -163,24 +164,25 @@ CUresult backing_realise(struct allocation *allocation, uint32_t first, uint32_t
     return result;
 }
 
-CUresult backing_realise_all(struct allocation *allocation) {
+CUresult backing_realise_all(struct allocation *allocation, int64_t deadline) {
     if (!allocation->absent_pages)
         return CUDA_SUCCESS;
-    return backing_realise(allocation, 0, allocation->page_count, FOR_USE);
+    return backing_realise(allocation, 0, allocation->page_count, FOR_USE, deadline);
 }
 
 CUresult backing_make_mutable(struct allocation *allocation, uint32_t first, uint32_t end,
-                              enum reason reason) {
-    CUresult result = backing_realise(allocation, first, end, FOR_USE);
+                              enum reason reason, int64_t deadline) {
+    CUresult result = backing_realise(allocation, first, end, FOR_USE, deadline);
     if (result == CUDA_SUCCESS)
-        result = detach_for_write(allocation, first, end);
+        result = detach_for_write(allocation, first, end, deadline);
     for (uint32_t index = first; index < end && result == CUDA_SUCCESS; index++)
         allocation_give_up(allocation, index, reason);
     return result;
 }
 
-CUresult backing_pin(struct allocation *allocation) {
-    CUresult result = backing_make_mutable(allocation, 0, allocation->page_count, REASON_PINNED);
+CUresult backing_pin(struct allocation *allocation, int64_t deadline) {
+    CUresult result =
+        backing_make_mutable(allocation, 0, allocation->page_count, REASON_PINNED, deadline);
     allocation->pinned |= result == CUDA_SUCCESS;
     return result;
 }

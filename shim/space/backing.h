@@ -13,18 +13,18 @@ enum purpose {
 /* Makes the absent ones among these pages real, with whatever has been written to them and zeros
  * elsewhere. A held extent is given up as a whole. */
 CUresult backing_realise(struct allocation *allocation, uint32_t first, uint32_t end,
-                         enum purpose purpose);
+                         enum purpose purpose, int64_t deadline);
 
-CUresult backing_realise_all(struct allocation *allocation);
+CUresult backing_realise_all(struct allocation *allocation, int64_t deadline);
 
 /* Maps a held extent whose pages have all matched. */
 CUresult backing_attach(struct allocation *allocation, struct extent *held);
 
 /* Backs, detaches, and makes these pages mutable. */
 CUresult backing_make_mutable(struct allocation *allocation, uint32_t first, uint32_t end,
-                              enum reason reason);
+                              enum reason reason, int64_t deadline);
 
 /* The same for all of an allocation, which then keeps its handles for good. */
-CUresult backing_pin(struct allocation *allocation);
+CUresult backing_pin(struct allocation *allocation, int64_t deadline);
 
 #endif

@@ -86,12 +86,12 @@ void detach_in_place(struct detachment detachment) {
         election_resume(&detachment.allocation->device->election);
 }
 
-CUresult detach_by_copy(struct detachment detachment) {
+CUresult detach_by_copy(struct detachment detachment, int64_t deadline) {
     CUresult result = CUDA_SUCCESS;
     const struct extent *extent = read_only_from(detachment, detachment.first);
     while (extent && result == CUDA_SUCCESS) {
         const uint32_t first = extent->first, end = extent->end;
-        result = remap_to_copy(detachment.allocation, first, end);
+        result = remap_to_copy(detachment.allocation, first, end, deadline);
         if (result == CUDA_SUCCESS)
             note_detached(detachment, detachment.allocation->pages[first].extent, false);
         extent = read_only_from(detachment, end);
@@ -100,7 +100,8 @@ CUresult detach_by_copy(struct detachment detachment) {
     return result;
 }
 
-CUresult detach_for_write(struct allocation *allocation, uint32_t first, uint32_t end) {
+CUresult detach_for_write(struct allocation *allocation, uint32_t first, uint32_t end,
+                          int64_t deadline) {
     const struct detachment detachment = {allocation, first, end, NULL};
     if (!read_only_from(detachment, first))
         return CUDA_SUCCESS;
@@ -111,7 +112,7 @@ CUresult detach_for_write(struct allocation *allocation, uint32_t first, uint32_
     const size_t bytes = detach_bytes(detachment);
     result = bytes > tally_headroom(allocation->device, COUNT_UNWRITTEN)
                  ? tally_refuse(allocation->device, bytes)
-                 : detach_by_copy(detachment);
+                 : detach_by_copy(detachment, deadline);
     drain_end();
     return result;
 }

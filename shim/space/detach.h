@@ -18,9 +18,10 @@ size_t detach_bytes(struct detachment detachment);
 void detach_in_place(struct detachment detachment);
 
 /* All of them. Needs a drained GPU. */
-CUresult detach_by_copy(struct detachment detachment);
+CUresult detach_by_copy(struct detachment detachment, int64_t deadline);
 
 /* Drains, and does both. */
-CUresult detach_for_write(struct allocation *allocation, uint32_t first, uint32_t end);
+CUresult detach_for_write(struct allocation *allocation, uint32_t first, uint32_t end,
+                          int64_t deadline);
 
 #endif

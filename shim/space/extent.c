@@ -16,7 +16,7 @@ struct extent *extent_from(const struct allocation *allocation, uint32_t index, 
 }
 
 CUresult extent_create(const struct allocation *allocation, uint32_t first, uint32_t end,
-                       struct extent **out) {
+                       struct extent **out, int64_t deadline) {
     struct extent *extent = malloc(sizeof *extent);
     if (!extent)
         return CUDA_ERROR_OUT_OF_MEMORY;
@@ -26,7 +26,7 @@ CUresult extent_create(const struct allocation *allocation, uint32_t first, uint
     do {
         result = vmm_create(&allocation->device->vmm, extent_bytes(extent), &extent->handle);
     } while (result == CUDA_ERROR_OUT_OF_MEMORY &&
-             pressure_relieve(&pressure, allocation->device, extent_bytes(extent)));
+             pressure_relieve(&pressure, allocation->device, extent_bytes(extent), deadline));
     if (result == CUDA_SUCCESS)
         *out = extent;
     else

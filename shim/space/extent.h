@@ -46,7 +46,7 @@ struct extent *extent_from(const struct allocation *allocation, uint32_t index, 
 
 /* A private extent that is not mapped yet. Evicts idle extents if it must. */
 CUresult extent_create(const struct allocation *allocation, uint32_t first, uint32_t end,
-                       struct extent **out);
+                       struct extent **out, int64_t deadline);
 
 /* A held extent. Takes over the descriptor and the reference, even if it fails. */
 CUresult extent_import(const struct found *found, struct extent **out);

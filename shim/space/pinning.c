@@ -4,7 +4,7 @@
 #include "shim/space/remap.h"
 #include "shim/sync/drain.h"
 
-static CUresult replace_unexportable(struct allocation *allocation) {
+static CUresult replace_unexportable(struct allocation *allocation, int64_t deadline) {
     CUresult result = CUDA_SUCCESS;
     for (uint32_t index = 0; index < allocation->page_count && result == CUDA_SUCCESS;) {
         const struct extent *extent = allocation->pages[index].extent;
@@ -12,15 +12,15 @@ static CUresult replace_unexportable(struct allocation *allocation) {
         index = extent->end;
         if (extent_can_be_exported(extent) || (result = drain_begin()) != CUDA_SUCCESS)
             continue;
-        result = remap_to_copy(allocation, first, index);
+        result = remap_to_copy(allocation, first, index, deadline);
         drain_end();
     }
     return result;
 }
 
-CUresult pinning_prepare(struct allocation *allocation) {
+CUresult pinning_prepare(struct allocation *allocation, int64_t deadline) {
     if (allocation->opened || allocation->exported)
         return CUDA_SUCCESS;
-    CUresult result = allocation->pinned ? CUDA_SUCCESS : backing_pin(allocation);
-    return result == CUDA_SUCCESS ? replace_unexportable(allocation) : result;
+    CUresult result = allocation->pinned ? CUDA_SUCCESS : backing_pin(allocation, deadline);
+    return result == CUDA_SUCCESS ? replace_unexportable(allocation, deadline) : result;
 }

@@ -6,6 +6,6 @@
 
 /* Gives the allocation the private handles that it keeps until it is freed. They are fit for export
  * too, since a range that was registered for DMA cannot be remapped for a later export. */
-CUresult pinning_prepare(struct allocation *allocation);
+CUresult pinning_prepare(struct allocation *allocation, int64_t deadline);
 
 #endif

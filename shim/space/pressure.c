@@ -7,7 +7,7 @@
 #define RETRY_INTERVAL 10
 /* The keeper may not have heard yet of a process that was just killed. */
 #define SHORTEST_WAIT 100
-#define LONGEST_WAIT (10 * SECOND)
+
 /* How late the memory of closed descriptors and of dead processes may come back. */
 #define EVICTION_LAG SECOND
 #define DEATH_LAG (2 * SECOND)
@@ -40,7 +40,8 @@ static bool evict_for(const struct device *device, size_t bytes, uint64_t idle_b
     return evicted > 0;
 }
 
-bool pressure_relieve(struct pressure *pressure, const struct device *device, size_t bytes) {
+bool pressure_relieve(struct pressure *pressure, const struct device *device, size_t bytes,
+                      int64_t deadline) {
     struct failure ignored;
     if (settings.mode == MODE_TRACE || bytes > device->total_bytes ||
         !client_connect(false, &ignored))
@@ -48,17 +49,18 @@ bool pressure_relieve(struct pressure *pressure, const struct device *device, si
     const int64_t now = clock_now();
     if (!pressure->started)
         pressure->started = now;
-    if (now - pressure->started > LONGEST_WAIT)
-        return false;
+    const bool late = now > deadline;
 
     struct usage_reply usage = request_usage(device->id);
     int64_t since_eviction = pressure->evicted_at ? now - pressure->evicted_at : FOREVER;
-    if (since_eviction >= BETWEEN_EVICTIONS && evict_for(device, bytes, usage.idle_bytes)) {
+    if (since_eviction >= BETWEEN_EVICTIONS && !(late && pressure->evicted_at) &&
+        evict_for(device, bytes, usage.idle_bytes)) {
         pressure->evicted_at = clock_now();
         return true;
     }
-    if (now - pressure->started >= SHORTEST_WAIT && since_eviction >= EVICTION_LAG &&
-        usage.since_death >= DEATH_LAG)
+    const bool death_may_help =
+        now - pressure->started < SHORTEST_WAIT || usage.since_death < DEATH_LAG;
+    if (since_eviction >= EVICTION_LAG && (late || !death_may_help))
         return false;
     clock_sleep(RETRY_INTERVAL);
     return true;

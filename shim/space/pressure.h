@@ -10,7 +10,10 @@ struct pressure {
     int64_t started, evicted_at;
 };
 
-/* After out-of-memory: whether the call is worth making again. `bytes` is 0 if nobody knows. */
-bool pressure_relieve(struct pressure *pressure, const struct device *device, size_t bytes);
+/* After out-of-memory: whether the call is worth making again. `bytes` is 0 if nobody knows.
+ * Past the deadline it still evicts once, and gives that memory time to come back: a long call that
+ * is making progress must not fail beside idle extents. */
+bool pressure_relieve(struct pressure *pressure, const struct device *device, size_t bytes,
+                      int64_t deadline);
 
 #endif

@@ -25,7 +25,7 @@ static void restore(const struct allocation *allocation, uint32_t first, uint32_
 }
 
 CUresult remap_prepare_copy(struct exchange *exchange, struct allocation *allocation,
-                            uint32_t first, uint32_t end) {
+                            uint32_t first, uint32_t end, int64_t deadline) {
     const uint32_t cuts[] = {allocation->pages[first].extent->first, first, end,
                              allocation->pages[end - 1].extent->end};
     *exchange = (struct exchange){.allocation = allocation};
@@ -33,7 +33,7 @@ CUresult remap_prepare_copy(struct exchange *exchange, struct allocation *alloca
         if (cuts[i] == cuts[i + 1])
             continue;
         struct extent *extent = NULL;
-        CUresult result = extent_create(allocation, cuts[i], cuts[i + 1], &extent);
+        CUresult result = extent_create(allocation, cuts[i], cuts[i + 1], &extent, deadline);
         if (result != CUDA_SUCCESS)
             return result;
         exchange->fresh[exchange->count++] = extent;
@@ -107,9 +107,10 @@ void remap_finish(struct exchange *exchange) {
     }
 }
 
-CUresult remap_to_copy(struct allocation *allocation, uint32_t first, uint32_t end) {
+CUresult remap_to_copy(struct allocation *allocation, uint32_t first, uint32_t end,
+                       int64_t deadline) {
     struct exchange exchange;
-    CUresult result = remap_prepare_copy(&exchange, allocation, first, end);
+    CUresult result = remap_prepare_copy(&exchange, allocation, first, end, deadline);
     if (result == CUDA_SUCCESS)
         result = remap_apply(&exchange);
     remap_finish(&exchange);

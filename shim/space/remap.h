@@ -19,7 +19,7 @@ struct exchange {
  * extents have on either side gets one too, since a handle cannot be cut. remap_finish() must
  * follow, even if it fails, and before the lock is let go. */
 CUresult remap_prepare_copy(struct exchange *exchange, struct allocation *allocation,
-                            uint32_t first, uint32_t end);
+                            uint32_t first, uint32_t end, int64_t deadline);
 
 /* Needs no drain. Takes over a held extent with the pages and bytes of a mapped one. */
 struct exchange remap_prepare_attach(struct allocation *allocation, struct extent *held);
@@ -31,7 +31,8 @@ CUresult remap_apply(struct exchange *exchange);
 void remap_finish(struct exchange *exchange);
 
 /* All three steps of a copy. */
-CUresult remap_to_copy(struct allocation *allocation, uint32_t first, uint32_t end);
+CUresult remap_to_copy(struct allocation *allocation, uint32_t first, uint32_t end,
+                       int64_t deadline);
 
 /* PRIVATE to SEALED. On failure it is sealed only if it could not be made writable again. */
 CUresult remap_seal(struct allocation *allocation, struct extent *extent);

@@ -5,8 +5,8 @@
 #include "shim/gpu/driver.h"
 
 /* Closes the gate and waits for all queued work. If that succeeds, drain_end() must follow. It has
- * a deadline, because a kernel may be waiting for a launch that the gate holds back: the result is
- * then RESULT_BUSY, as it is during a capture. */
+ * a limit of its own, at most 2 s, because a kernel may be waiting for a launch that the gate holds
+ * back: the result is then RESULT_BUSY, as it is during a capture. */
 CUresult drain_begin(void);
 void drain_end(void);
 

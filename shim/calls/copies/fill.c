@@ -23,13 +23,12 @@ static struct piece piece_in(const struct fill *fill, size_t offset, uint32_t in
     return piece;
 }
 
-static CUresult record(void *argument, bool last) {
-    (void)last;
+static CUresult record(void *argument, struct step step) {
     const struct fill *fill = argument;
     const struct span span = span_of(fill);
     struct allocation *allocation = allocation_at(span.address);
     if (!allocation || !allocation_holds(allocation, span.address, span.size))
-        return access_prepare(span);
+        return access_prepare(span, step.deadline);
     const size_t offset = span.address - allocation->base;
     const uint32_t first = page_index(allocation, span.address);
     const uint32_t end = page_index(allocation, span.address + span.size - 1) + 1;
@@ -39,15 +38,17 @@ static CUresult record(void *argument, bool last) {
         all_absent &= page_is_absent(&allocation->pages[index]);
     }
     if (!all_first)
-        return access_prepare(span);
+        return access_prepare(span, step.deadline);
 
-    CUresult result =
-        all_absent ? CUDA_SUCCESS : backing_realise(allocation, first, end, FOR_WEIGHTS);
+    CUresult result = all_absent
+                          ? CUDA_SUCCESS
+                          : backing_realise(allocation, first, end, FOR_WEIGHTS, step.deadline);
     bool all_absorbed = true;
     for (uint32_t index = first; index < end && result == CUDA_SUCCESS; index++) {
         bool absorbed = false;
-        if (arrival_record(allocation, index, piece_in(fill, offset, index), NULL, &absorbed))
-            return access_prepare(span);
+        if (arrival_record(allocation, index, piece_in(fill, offset, index), NULL, &absorbed,
+                           step.deadline))
+            return access_prepare(span, step.deadline);
         all_absorbed &= absorbed;
     }
     if (result != CUDA_SUCCESS)
@@ -56,7 +57,7 @@ static CUresult record(void *argument, bool last) {
     if (all_absorbed)
         return MEMORY_DONE;
     /* Completing its first page may have backed its second, and left the first one shared. */
-    return all_absent ? access_prepare(span) : CUDA_SUCCESS;
+    return all_absent ? access_prepare(span, step.deadline) : CUDA_SUCCESS;
 }
 
 CUresult memory_before_fill(struct call *call, struct fill fill) {

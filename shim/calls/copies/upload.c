@@ -111,20 +111,23 @@ static void note_bounds(const struct upload *upload, struct page *page) {
 
 /* With `final`, the source's digests are known and a page may match. Sets *absorbed if it did, or
  * if its piece went into a buffer, so that it needs no copy. */
-static CUresult take_page(struct upload *upload, uint32_t index, bool final, bool *absorbed) {
+static CUresult take_page(struct upload *upload, uint32_t index, bool final, bool *absorbed,
+                          int64_t deadline) {
     struct allocation *allocation = upload->allocation;
     struct page *page = &allocation->pages[index];
     const struct piece piece = piece_in(upload, index);
     CUresult result = CUDA_SUCCESS;
     if (!arrival_is_first(allocation, index, piece))
         return access_prepare(
-            (struct span){page_address(allocation, index) + piece.offset, piece.size, ACCESS_COPY});
+            (struct span){page_address(allocation, index) + piece.offset, piece.size, ACCESS_COPY},
+            deadline);
     if (!is_hashed(upload, index) || page->state != PAGE_BLANK) {
-        result = arrival_record(allocation, index, piece, source_of(upload, index), absorbed);
+        result =
+            arrival_record(allocation, index, piece, source_of(upload, index), absorbed, deadline);
     } else {
         if (page_is_absent(page))
             result = match_page(allocation, index, upload->facts[index - upload->hashed_first],
-                                absorbed);
+                                absorbed, deadline);
         if (result == CUDA_SUCCESS && !*absorbed) {
             allocation_apply(allocation, index, PAGE_GETS_UPLOAD);
             if (final)
@@ -151,8 +154,7 @@ static CUresult copy_piece(const struct upload *upload, uint32_t index, CUstream
                                     source_of(upload, index), piece.size, ours);
 }
 
-static CUresult absorb_cell(void *argument, bool last) {
-    (void)last;
+static CUresult absorb_cell(void *argument, struct step step) {
     struct upload *upload = argument;
     struct allocation *allocation = upload->allocation;
     if (is_gone(upload))
@@ -162,7 +164,7 @@ static CUresult absorb_cell(void *argument, bool last) {
     const uint32_t end = MIN(upload->stop, cell_end(allocation, upload->next));
     while (upload->next < end && result == CUDA_SUCCESS) {
         bool absorbed = false;
-        result = take_page(upload, upload->next, true, &absorbed);
+        result = take_page(upload, upload->next, true, &absorbed, step.deadline);
         if (result == CUDA_SUCCESS && !absorbed)
             result = copy_piece(upload, upload->next, &stream);
         upload->next += result == CUDA_SUCCESS;
@@ -171,6 +173,7 @@ static CUresult absorb_cell(void *argument, bool last) {
     return stream ? device_end_work(stream, result) : result;
 }
 
+/* Each cell has a deadline of its own, since one upload can take minutes and is no wait. */
 static CUresult absorb_pages(struct upload *upload, uint32_t first, uint32_t end) {
     CUresult result = CUDA_SUCCESS;
     for (upload->next = first, upload->stop = end; upload->next < end && result == CUDA_SUCCESS;)
@@ -196,8 +199,7 @@ static CUresult absorb(struct upload *upload) {
 
 /* For the program's own copy. Its source may not be final yet, which can only make a digest stale:
  * the one that counts is read back later. */
-static CUresult make_way(void *argument, bool last) {
-    (void)last;
+static CUresult make_way(void *argument, struct step step) {
     struct upload *upload = argument;
     struct allocation *allocation = upload->allocation;
     if (is_gone(upload))
@@ -207,12 +209,13 @@ static CUresult make_way(void *argument, bool last) {
         !core.has_shared)
         result = match_missed();
     if (result == CUDA_SUCCESS)
-        result = backing_realise(allocation, upload->first, upload->end, FOR_WEIGHTS);
+        result =
+            backing_realise(allocation, upload->first, upload->end, FOR_WEIGHTS, step.deadline);
     if (result == CUDA_SUCCESS)
-        result = detach_for_write(allocation, upload->first, upload->end);
+        result = detach_for_write(allocation, upload->first, upload->end, step.deadline);
     for (uint32_t index = upload->first; index < upload->end && result == CUDA_SUCCESS; index++)
         /* All that is left to fail is host memory, and that costs only the sharing of a page. */
-        if (take_page(upload, index, false, &(bool){false}) != CUDA_SUCCESS)
+        if (take_page(upload, index, false, &(bool){false}, step.deadline) != CUDA_SUCCESS)
             allocation_give_up(allocation, index, REASON_REWRITTEN);
     return result;
 }

@@ -145,8 +145,7 @@ struct export {
     struct ipc_handle handle;
 };
 
-static CUresult prepare(void *argument, bool last) {
-    (void)last;
+static CUresult prepare(void *argument, struct step step) {
     struct export *export = argument;
     struct allocation *allocation = allocation_at(export->address);
     if (!allocation || allocation->life != ALLOCATION_LIVE || allocation->stream_pool ||
@@ -154,7 +153,7 @@ static CUresult prepare(void *argument, bool last) {
         return CUDA_ERROR_INVALID_VALUE;
     if (!start_server())
         return CUDA_ERROR_OPERATING_SYSTEM;
-    CUresult result = pinning_prepare(allocation);
+    CUresult result = pinning_prepare(allocation, step.deadline);
     allocation->exported = result == CUDA_SUCCESS;
     export->handle = handle_of(allocation);
     return result;

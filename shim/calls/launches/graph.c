@@ -168,11 +168,11 @@ void memory_graph_destroying(CUgraphExec executable) {
     core_unlock_for_reading();
 }
 
-static CUresult prepare(void *argument, bool last) {
+static CUresult prepare(void *argument, struct step step) {
     const struct graph_launch *launch = argument;
     struct graph *record = record_of(launch->executable);
-    CUresult result = uses_enforce(record ? &record->uses : &(struct uses){.opaque = true}, last,
-                                   &launch->call->began_trial);
+    CUresult result = uses_enforce(record ? &record->uses : &(struct uses){.opaque = true},
+                                   step.last, &launch->call->began_trial, step.deadline);
     if (record && result == CUDA_SUCCESS)
         record->epoch = core.epoch;
     return result;

@@ -15,7 +15,7 @@ static inline bool is_harmless(void *kernel, uint16_t word, CUdeviceptr address)
     return pointer_is_harmless(kernel, word, address);
 }
 
-static CUresult prepare(void *argument, bool last) {
+static CUresult prepare(void *argument, struct step step) {
     const struct launch *launch = argument;
     struct uses uses = {0};
     uses_add(&uses, &launch->work, NULL);
@@ -24,7 +24,7 @@ static CUresult prepare(void *argument, bool last) {
                  &(struct node_work){.function = launch->others[i].function,
                                      .parameters = launch->others[i].kernelParams},
                  NULL);
-    CUresult result = uses_enforce(&uses, last, &launch->call->began_trial);
+    CUresult result = uses_enforce(&uses, step.last, &launch->call->began_trial, step.deadline);
     uses_finish(&uses);
     return result;
 }

@@ -25,8 +25,7 @@ static bool is_predicted(const struct request *request) {
            request_predict(request->device->id, request->size, known) > known;
 }
 
-static CUresult create(void *argument, bool last) {
-
+static CUresult create(void *argument, struct step step) {
     struct request *request = argument;
     struct device *device = request->device;
     const size_t rounded = roundup(request->size, arena.page_size);
@@ -40,11 +39,11 @@ static CUresult create(void *argument, bool last) {
     /* Nobody can tell yet whether it is for weights, which the limit does not count. */
     const bool provisional = !predicted && rounded > tally_headroom(device, COUNT_UNWRITTEN);
     if (provisional && !core.loading)
-        return last ? tally_refuse(device, rounded) : CUDA_ERROR_OUT_OF_MEMORY;
+        return step.last ? tally_refuse(device, rounded) : CUDA_ERROR_OUT_OF_MEMORY;
     /* Checked as a whole, so that nothing is evicted for an allocation that cannot succeed. */
     for (struct pressure pressure = {0};
          !predicted && rounded > free_bytes && !device_has_room(device, rounded);)
-        if (!pressure_relieve(&pressure, device, rounded))
+        if (!pressure_relieve(&pressure, device, rounded, step.deadline))
             return CUDA_ERROR_OUT_OF_MEMORY;
 
     struct allocation *allocation = allocation_create(device, request->context, request->size);
@@ -53,7 +52,8 @@ static CUresult create(void *argument, bool last) {
     allocation->stream_pool = request->stream_pool;
     allocation->provisional = predicted || provisional;
     allocation_set_predicted(allocation, predicted);
-    result = allocation->provisional ? CUDA_SUCCESS : backing_realise_all(allocation);
+    result =
+        allocation->provisional ? CUDA_SUCCESS : backing_realise_all(allocation, step.deadline);
     if (result != CUDA_SUCCESS) {
         release_now(allocation);
         return result;

@@ -109,15 +109,14 @@ static struct foreign *unlist(struct listing *listing) {
     return memory;
 }
 
-static CUresult charge(void *argument, bool last) {
-
+static CUresult charge(void *argument, struct step step) {
     struct attempt *attempt = argument;
     /* Memory that waits for its weights must not crowd out the small allocations of the same load.
      */
     const enum counting counting =
         attempt->bytes < SMALLEST_MANAGED ? SPARE_UNWRITTEN : COUNT_UNWRITTEN;
     if (attempt->bytes > tally_headroom(attempt->device, counting))
-        return last ? tally_refuse(attempt->device, attempt->bytes) : CUDA_ERROR_OUT_OF_MEMORY;
+        return step.last ? tally_refuse(attempt->device, attempt->bytes) : CUDA_ERROR_OUT_OF_MEMORY;
     attempt->device->foreign_charged += attempt->bytes;
     attempt->charged = true;
     return CUDA_SUCCESS;

@@ -45,7 +45,7 @@ CUresult memory_get_info(CUresult (*query)(size_t *, size_t *), size_t *free_byt
         return result;
     struct failure ignored;
     const bool joined = heartbeat_join(false, &ignored);
-    bool stale = slow_path_reclaim(false);
+    bool stale = slow_path_reclaim(false, clock_now() + CALL_PATIENCE);
     /* The figure is read before looking for a writer. One that has taken memory by then either
      * still holds its lock, or has made its weights count as ours. */
     for (int waits = 0; waits <= MOST_WAITS; waits++) {

@@ -9,7 +9,8 @@ struct attempt {
     struct device *device;
     size_t bytes;
     struct pressure pressure;
-    bool in_gate; /* a launch, which must not wait for the lock */
+    int64_t deadline; /* set when it first runs out of memory */
+    bool in_gate;     /* a launch, which must not wait for the lock */
     bool reclaimed, charged;
 };
 

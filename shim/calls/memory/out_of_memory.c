@@ -26,10 +26,12 @@ bool memory_retry(struct attempt *attempt) {
     memory_aim_here(attempt);
     if (!attempt->device)
         return false;
-    if (pressure_relieve(&attempt->pressure, attempt->device, attempt->bytes))
+    if (!attempt->deadline)
+        attempt->deadline = clock_now() + CALL_PATIENCE;
+    if (pressure_relieve(&attempt->pressure, attempt->device, attempt->bytes, attempt->deadline))
         return true;
     if (attempt->reclaimed || attempt->in_gate)
         return false;
     attempt->reclaimed = true;
-    return slow_path_reclaim(true);
+    return slow_path_reclaim(true, attempt->deadline);
 }

@@ -202,11 +202,11 @@ CUresult memory_set_attribute(const void *value, CUpointer_attribute attribute,
     return set_sync_memops(address, *(const unsigned char *)value);
 }
 
-static CUresult pin(void *argument, bool last) {
-    (void)last;
+static CUresult pin(void *argument, struct step step) {
     struct allocation *allocation = allocation_at(*(CUdeviceptr *)argument);
-    return allocation && allocation->life == ALLOCATION_LIVE ? pinning_prepare(allocation)
-                                                             : CUDA_ERROR_INVALID_VALUE;
+    return allocation && allocation->life == ALLOCATION_LIVE
+               ? pinning_prepare(allocation, step.deadline)
+               : CUDA_ERROR_INVALID_VALUE;
 }
 
 CUresult memory_pin(CUdeviceptr address) {

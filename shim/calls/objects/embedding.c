@@ -4,13 +4,12 @@
 #include "shim/load/partial_page.h"
 #include "shim/space/backing.h"
 
-static CUresult realise_allocation(void *argument, bool last) {
-    (void)last;
+static CUresult realise_allocation(void *argument, struct step step) {
     struct allocation *allocation = allocation_at(*(CUdeviceptr *)argument);
     if (!allocation)
         return CUDA_SUCCESS;
-    CUresult result = arrival_complete(allocation, 0, allocation->page_count);
-    return result ? result : backing_realise_all(allocation);
+    CUresult result = arrival_complete(allocation, 0, allocation->page_count, step.deadline);
+    return result ? result : backing_realise_all(allocation, step.deadline);
 }
 
 CUresult memory_before_embedding(CUdeviceptr address) {
