@@ -19,9 +19,9 @@ static inline CUstream resolve_stream(CUstream stream, bool per_thread) {
     return stream ? stream : per_thread ? CU_STREAM_PER_THREAD : CU_STREAM_LEGACY;
 }
 
-/* `ours` answers, unless it gives MEMORY_NOT_OURS. */
+/* `ours` answers, unless it gives RESULT_NOT_OURS. */
 #define INSTEAD(driver_call, ours)                                                                 \
-    if ((result = (ours)) == MEMORY_NOT_OURS)                                                      \
+    if ((result = (ours)) == RESULT_NOT_OURS)                                                      \
     result = (driver_call)
 
 /* The driver gets it unless `check` fails. */
@@ -56,7 +56,7 @@ static inline CUstream resolve_stream(CUstream stream, bool per_thread) {
     struct call call = {0};                                                                        \
     if ((result = (before)) == CUDA_SUCCESS) {                                                     \
         INSTEAD(driver_call,                                                                       \
-                call.lane &&UNLIKELY(memory_has_unreached) ? (crossing) : MEMORY_NOT_OURS);        \
+                call.lane &&UNLIKELY(memory_has_unreached) ? (crossing) : RESULT_NOT_OURS);        \
     }                                                                                              \
     result = memory_after(&call, result)
 
@@ -108,10 +108,10 @@ static inline CUstream resolve_stream(CUstream stream, bool per_thread) {
         }                                                                                          \
     result = memory_after_foreign(&attempt, kind, result == CUDA_SUCCESS ? (key) : 0, result)
 
-#define IF_ALLOWED(ours) (capture_forbids_allocation() ? MEMORY_NOT_OURS : (ours))
+#define IF_ALLOWED(ours) (capture_forbids_allocation() ? RESULT_NOT_OURS : (ours))
 
 #define ALLOCATE(driver_call, ours, kind, size, key, stream)                                       \
-    if ((result = (ours)) == MEMORY_NOT_OURS) {                                                    \
+    if ((result = (ours)) == RESULT_NOT_OURS) {                                                    \
         struct attempt attempt = {.bytes = (size)};                                                \
         FOREIGN(driver_call, kind, key, stream);                                                   \
     }
@@ -126,7 +126,7 @@ static inline CUstream resolve_stream(CUstream stream, bool per_thread) {
         result = (driver_call)
 
 #define FREE(driver_call, ours, kind, key)                                                         \
-    if ((result = (ours)) == MEMORY_NOT_OURS) {                                                    \
+    if ((result = (ours)) == RESULT_NOT_OURS) {                                                    \
         struct foreign *foreign = memory_take_foreign(kind, key);                                  \
         result = memory_foreign_freed(foreign, (driver_call));                                     \
     }

@@ -14,7 +14,7 @@
 #include "shim/sync/trouble.h"
 
 static int error_of(CUresult result) {
-    switch (result) {
+    switch ((int)result) {
     case CUDA_SUCCESS:
         return 0;
     case CUDA_ERROR_INVALID_VALUE:

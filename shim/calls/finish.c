@@ -5,7 +5,7 @@
 #include "shim/sync/trouble.h"
 
 CUresult memory_after_slowly(struct call *call, CUresult result) {
-    if (result == MEMORY_DONE)
+    if (result == RESULT_DONE)
         result = CUDA_SUCCESS;
     /* Before leaving the gate, after which a settle could judge the trial. */
     if (result != CUDA_SUCCESS && call->began_trial)

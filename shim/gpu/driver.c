@@ -25,3 +25,7 @@ const char *driver_error_name(CUresult result) {
         driver.cuGetErrorName(result, &name);
     return name ? name : "an unknown CUDA error";
 }
+
+bool driver_fail(struct failure *failure, const char *action, CUresult result) {
+    return fail(failure, "cannot %s: %s", action, driver_error_name(result));
+}

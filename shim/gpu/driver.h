@@ -5,7 +5,7 @@
 
 #include <cuda.h>
 
-#include "shim/base/common.h"
+#include "shim/base/log.h"
 #include "shim/gpu/result.h"
 
 #define DRIVER_LIBRARY "libcuda.so.1"
@@ -105,5 +105,8 @@ const char *driver_find(struct driver *calls, void *library,
 
 /* "CUDA_ERROR_OUT_OF_MEMORY" */
 const char *driver_error_name(CUresult result);
+
+/* fail(), with "cannot `action`: CUDA_ERROR_...". */
+bool driver_fail(struct failure *failure, const char *action, CUresult result);
 
 #endif

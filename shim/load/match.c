@@ -39,12 +39,6 @@ static struct find_request describe(const struct allocation *allocation, uint32_
     return request;
 }
 
-static void report_import(CUresult result) {
-    struct failure failure;
-    fail(&failure, "cannot import memory from the keeper: %s", driver_error_name(result));
-    trouble_report(&failure);
-}
-
 /* Without a match, `found` has the pages that are best backed together with this one. */
 static struct extent *hold_match(const struct allocation *allocation, uint32_t index,
                                  struct digest digest, struct found *found) {
@@ -56,7 +50,7 @@ static struct extent *hold_match(const struct allocation *allocation, uint32_t i
         request_find(&request, digests, found) ? extent_import(found, &extent) : CUDA_SUCCESS;
     descriptor_allow_forks();
     if (result != CUDA_SUCCESS)
-        report_import(result);
+        trouble_report_result("import memory from the keeper", result);
     if (extent && !extent_expect(extent, digests)) {
         extent_destroy(extent);
         return NULL;

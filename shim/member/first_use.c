@@ -11,7 +11,7 @@
 
 CUresult admission_refuse(const struct failure *failure) {
     trouble_report(failure);
-    return settings.strict ? CUDA_ERROR_NOT_PERMITTED : MEMORY_NOT_OURS;
+    return settings.strict ? CUDA_ERROR_NOT_PERMITTED : RESULT_NOT_OURS;
 }
 
 bool admission_is_supported(struct device *device) {
@@ -63,9 +63,9 @@ CUresult admission_prepare(struct device *device, size_t size) {
     const bool first = !device->elected;
     if (!heartbeat_need_keeper(&failure) && (settings.mode != MODE_READ || !first) &&
         (settings.strict || (first && !client_keeper())) &&
-        admission_refuse(&failure) != MEMORY_NOT_OURS)
+        admission_refuse(&failure) != RESULT_NOT_OURS)
         return CUDA_ERROR_NOT_PERMITTED;
-    if (first && !elect(device, size, &failure) && admission_refuse(&failure) != MEMORY_NOT_OURS)
+    if (first && !elect(device, size, &failure) && admission_refuse(&failure) != RESULT_NOT_OURS)
         return CUDA_ERROR_NOT_PERMITTED;
     return CUDA_SUCCESS;
 }

@@ -81,7 +81,7 @@ static bool plan(enum settle_kind *kind, bool *retired) {
 
 static void give_up(CUresult result) {
     struct failure failure;
-    fail(&failure, "cannot examine the weights: %s", driver_error_name(result));
+    driver_fail(&failure, "examine the weights", result);
     if (trouble_explain_fault(result) == CUDA_ERROR_ILLEGAL_ADDRESS)
         trouble_note(&failure);
     else

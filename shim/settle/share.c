@@ -33,9 +33,7 @@ static void leave_private(struct run run, enum reason reason) {
 static enum reason report_error(const char *action, CUresult result) {
     if (result == CUDA_ERROR_OUT_OF_MEMORY)
         return REASON_NO_ROOM;
-    struct failure failure;
-    fail(&failure, "cannot %s: %s", action, driver_error_name(result));
-    trouble_report(&failure);
+    trouble_report_result(action, result);
     return REASON_DRIVER_ERROR;
 }
 

@@ -35,6 +35,12 @@ void trouble_report(const struct failure *failure) {
                                  : "memory stays private");
 }
 
+void trouble_report_result(const char *action, CUresult result) {
+    struct failure failure;
+    driver_fail(&failure, action, result);
+    trouble_report(&failure);
+}
+
 struct failure trouble_current(void) {
     pthread_mutex_lock(&trouble.mutex);
     struct failure current = trouble.current;

@@ -2,11 +2,12 @@
 #ifndef WEIGHTPOOL_SYNC_TROUBLE_H
 #define WEIGHTPOOL_SYNC_TROUBLE_H
 
-#include "shim/base/log.h"
 #include "shim/gpu/driver.h"
 
 /* Notes trouble of ours for `status`, and says so once. */
 void trouble_report(const struct failure *failure);
+/* The same for a CUresult: "cannot `action`: CUDA_ERROR_...". */
+void trouble_report_result(const char *action, CUresult result);
 /* The same without a line. NULL clears it. */
 void trouble_note(const struct failure *failure);
 struct failure trouble_current(void);

@@ -23,7 +23,7 @@ CUresult memory_before_copy(struct call *call, CUdeviceptr to, CUdeviceptr from,
 CUresult memory_before_upload(struct call *call, const struct host_copy *copy);
 
 /* With memory_has_unreached, one of these stands in for the driver's copy, unless it gives
- * MEMORY_NOT_OURS. `stream` is NULL for a synchronous one. */
+ * RESULT_NOT_OURS. `stream` is NULL for a synchronous one. */
 CUresult memory_cross_line(CUdeviceptr to, CUdeviceptr from, size_t size, CUstream stream);
 CUresult memory_cross_2d(const CUDA_MEMCPY2D *copy, CUstream stream);
 CUresult memory_cross_3d(const CUDA_MEMCPY3D *copy, CUstream stream);

@@ -55,7 +55,7 @@ static CUresult record(void *argument, struct step step) {
         return result;
     upload_note(allocation, span.size);
     if (all_absorbed)
-        return MEMORY_DONE;
+        return RESULT_DONE;
     /* Completing its first page may have backed its second, and left the first one shared. */
     return all_absent ? access_prepare(span, step.deadline) : CUDA_SUCCESS;
 }

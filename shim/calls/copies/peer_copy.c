@@ -73,11 +73,11 @@ static CUresult cross(CUDA_MEMCPY3D_PEER copy, bool is_line, CUstream stream) {
         !(is_closed_to(from, ordinal) || is_closed_to(from, to.ordinal) ||
           is_closed_to(to, ordinal) || is_closed_to(to, from.ordinal)) ||
         (stream && !capture_stream_runs(stream)))
-        return MEMORY_NOT_OURS;
+        return RESULT_NOT_OURS;
     copy.srcContext = context_for(from, here, ordinal);
     copy.dstContext = context_for(to, here, ordinal);
     if (!copy.srcContext || !copy.dstContext)
-        return MEMORY_NOT_OURS;
+        return RESULT_NOT_OURS;
     /* The linear form has no limit on its size, but takes no host memory. */
     return copy_as_peers(&copy, is_line && from.ordinal != HOST_SIDE && to.ordinal != HOST_SIDE,
                          stream);

@@ -194,7 +194,7 @@ static CUresult absorb(struct upload *upload) {
     recall_teach(upload->origin, &upload->hashing);
     if (result == CUDA_SUCCESS)
         result = absorb_pages(upload, first, end);
-    return result == CUDA_SUCCESS ? MEMORY_DONE : result;
+    return result == CUDA_SUCCESS ? RESULT_DONE : result;
 }
 
 /* For the program's own copy. Its source may not be final yet, which can only make a digest stale:

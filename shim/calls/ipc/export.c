@@ -161,7 +161,7 @@ static CUresult prepare(void *argument, struct step step) {
 
 CUresult memory_ipc_export(CUipcMemHandle *handle, CUdeviceptr address) {
     if (!arena_contains(address))
-        return MEMORY_NOT_OURS;
+        return RESULT_NOT_OURS;
     struct export export = {.address = address};
     CUresult result = handle ? slow_path(NULL, prepare, &export) : CUDA_ERROR_INVALID_VALUE;
     if (result == CUDA_SUCCESS)

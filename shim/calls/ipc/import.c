@@ -128,7 +128,7 @@ CUresult memory_ipc_open(CUdeviceptr *address, CUipcMemHandle given, unsigned fl
     struct ipc_handle handle;
     memcpy(&handle, &given, sizeof handle);
     if (handle.magic != IPC_MAGIC)
-        return MEMORY_NOT_OURS;
+        return RESULT_NOT_OURS;
     if (!address || !handle.size || flags > CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS)
         return CUDA_ERROR_INVALID_VALUE;
     if (ipc_is_own(&handle))
@@ -150,7 +150,7 @@ CUresult memory_ipc_open(CUdeviceptr *address, CUipcMemHandle given, unsigned fl
 
 CUresult memory_ipc_close(CUdeviceptr address) {
     if (!arena_contains(address))
-        return MEMORY_NOT_OURS;
+        return RESULT_NOT_OURS;
     SLOW_PATH_SCOPE;
     core_lock();
     struct allocation *allocation = allocation_at(address);

@@ -92,16 +92,16 @@ static CUresult allocate(struct request *request, CUdeviceptr *address) {
     if (result == CUDA_ERROR_ILLEGAL_ADDRESS || result == CUDA_ERROR_LAUNCH_FAILED)
         return trouble_explain_fault(result);
     struct failure failure;
-    fail(&failure, "cannot allocate through VMM: %s", driver_error_name(result));
+    driver_fail(&failure, "allocate through VMM", result);
     return admission_refuse(&failure);
 }
 
 CUresult memory_allocate(CUdeviceptr *address, size_t size) {
     if (size < SMALLEST_MANAGED || !address || settings.mode == MODE_TRACE)
-        return MEMORY_NOT_OURS;
+        return RESULT_NOT_OURS;
     SLOW_PATH_SCOPE;
     struct request request = {.size = size};
-    return find_device(&request) ? allocate(&request, address) : MEMORY_NOT_OURS;
+    return find_device(&request) ? allocate(&request, address) : RESULT_NOT_OURS;
 }
 
 /* A pool that the program made may be exported, or be opened to other GPUs. */
@@ -116,13 +116,13 @@ static bool uses_default_pool(struct request *request, CUmemoryPool pool) {
 CUresult memory_allocate_ordered(CUdeviceptr *address, size_t size, CUmemoryPool pool,
                                  CUstream stream) {
     if (size < SMALLEST_MANAGED || !core.loading || !address || settings.mode == MODE_TRACE)
-        return MEMORY_NOT_OURS;
+        return RESULT_NOT_OURS;
     SLOW_PATH_SCOPE;
     struct request request = {.size = size};
     CUcontext context = NULL;
     if (!capture_stream_runs(stream) || !find_device(&request) ||
         driver.cuStreamGetCtx(stream, &context) || context != request.context ||
         !uses_default_pool(&request, pool))
-        return MEMORY_NOT_OURS;
+        return RESULT_NOT_OURS;
     return allocate(&request, address);
 }

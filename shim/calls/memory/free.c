@@ -12,7 +12,7 @@ bool memory_capture_refuses_free(CUdeviceptr address) {
 
 CUresult memory_free(CUdeviceptr address, CUstream stream) {
     if (!arena_contains(address))
-        return MEMORY_NOT_OURS;
+        return RESULT_NOT_OURS;
     SLOW_PATH_SCOPE;
     /* A graph may free only what a graph allocated. */
     if (stream && !capture_stream_runs(stream))

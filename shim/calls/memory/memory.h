@@ -63,7 +63,7 @@ void memory_foreign_unmapped(CUdeviceptr address, size_t size);
 /* cuMemGetInfo, with `query` as the driver's. */
 CUresult memory_get_info(CUresult (*query)(size_t *, size_t *), size_t *free_bytes, size_t *total);
 
-/* Questions about pointers. Each may give MEMORY_NOT_OURS. */
+/* Questions about pointers. Each may give RESULT_NOT_OURS. */
 
 bool memory_owns(CUdeviceptr address);
 CUresult memory_address_range(CUdeviceptr *base, size_t *size, CUdeviceptr address);

@@ -47,7 +47,7 @@ static bool identify(CUdeviceptr address, struct identity *identity) {
 CUresult memory_address_range(CUdeviceptr *base, size_t *size, CUdeviceptr address) {
     struct identity identity;
     if (!arena_contains(address))
-        return MEMORY_NOT_OURS;
+        return RESULT_NOT_OURS;
     const CUresult has_context = driver.cuCtxGetDevice(&(CUdevice){0});
     if (has_context != CUDA_SUCCESS)
         return has_context;
@@ -166,7 +166,7 @@ static CUresult answer(void *data, CUpointer_attribute attribute, CUdeviceptr ad
 CUresult memory_attribute(void *data, CUpointer_attribute attribute, CUdeviceptr address) {
     struct identity identity;
     if (!arena_contains(address))
-        return MEMORY_NOT_OURS;
+        return RESULT_NOT_OURS;
     return data && identify(address, &identity) ? answer(data, attribute, address, &identity)
                                                 : CUDA_ERROR_INVALID_VALUE;
 }
@@ -176,7 +176,7 @@ CUresult memory_attributes(unsigned count, CUpointer_attribute *attributes, void
                            CUdeviceptr address) {
     struct identity identity;
     if (!arena_contains(address) || !attributes || !data || !count)
-        return MEMORY_NOT_OURS;
+        return RESULT_NOT_OURS;
     if (!identify(address, &identity))
         return driver.cuPointerGetAttributes(count, attributes, data, 0);
     CUresult result = CUDA_SUCCESS;
@@ -196,7 +196,7 @@ CUresult memory_set_attribute(const void *value, CUpointer_attribute attribute,
                               CUdeviceptr address) {
     struct identity identity;
     if (!arena_contains(address))
-        return MEMORY_NOT_OURS;
+        return RESULT_NOT_OURS;
     if (!value || attribute != CU_POINTER_ATTRIBUTE_SYNC_MEMOPS || !identify(address, &identity))
         return CUDA_ERROR_INVALID_VALUE;
     return set_sync_memops(address, *(const unsigned char *)value);

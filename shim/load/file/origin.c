@@ -44,37 +44,38 @@ static struct digest identity_of(const struct stat *status) {
     return digest_bytes(identity, sizeof identity, 0);
 }
 
-static const char *doubt_file(const struct mapping *mapping, struct stat *status) {
+static bool check_file(const struct mapping *mapping, struct stat *status,
+                       struct failure *failure) {
     struct statfs volume;
     if (stat(mapping->path, status) != 0 || statfs(mapping->path, &volume) != 0 ||
         !is_mapped_file(status, (uint32_t)volume.f_type, mapping))
-        return "its file was deleted or replaced, or is not a regular one";
+        return fail(failure, "its file was deleted or replaced, or is not a regular one");
     /* Whole seconds are the mark of an image, which may lie under an overlay. */
     if (!dates_every_write((uint32_t)volume.f_type) || !status->st_ctim.tv_nsec)
-        return "its file system may not date every write";
+        return fail(failure, "its file system may not date every write");
     /* On an overlay the first write moves the file, and older mappings keep the old bytes. */
     const time_t since = volume.f_type == OVERLAYFS_SUPER_MAGIC ? program_start : time(NULL);
-    return status->st_ctim.tv_sec >= since - SECONDS_AT_REST ? "its file has just changed" : NULL;
+    return status->st_ctim.tv_sec < since - SECONDS_AT_REST ||
+           fail(failure, "its file has just changed");
 }
 
-const char *origin_find(const void *bytes, size_t size, struct origin *origin,
-                        struct mapping *mapping) {
+bool origin_find(const void *bytes, size_t size, struct origin *origin, struct mapping *mapping,
+                 struct failure *failure) {
     if (!mapping_find(bytes, mapping) || !mapping->readable ||
         size > mapping->end - (uintptr_t)bytes)
-        return "it is not in one mapping of a file";
+        return fail(failure, "it is not in one mapping of a file");
     if (mapping->shared && mapping->writable)
-        return "its mapping writes to the file";
+        return fail(failure, "its mapping writes to the file");
     struct stat status;
-    const char *doubt = doubt_file(mapping, &status);
-    if (doubt)
-        return doubt;
+    if (!check_file(mapping, &status, failure))
+        return false;
     *origin = (struct origin){identity_of(&status),
                               mapping->offset + ((uintptr_t)bytes - mapping->start)};
     if (origin->offset + size > (uint64_t)status.st_size)
-        return "it runs past the end of its file";
+        return fail(failure, "it runs past the end of its file");
     if (!mapping->shared && !mapping_is_pristine(bytes, size))
-        return "the process may have changed its copy of the file";
-    return NULL;
+        return fail(failure, "the process may have changed its copy of the file");
+    return true;
 }
 
 /* Somebody's shared mapping dates only the write that makes a page dirty. So all are cleaned. */

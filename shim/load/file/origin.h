@@ -3,6 +3,7 @@
 #define WEIGHTPOOL_LOAD_FILE_ORIGIN_H
 
 #include "shim/base/digest.h"
+#include "shim/base/log.h"
 #include "shim/load/file/mapping.h"
 
 struct origin {
@@ -10,9 +11,9 @@ struct origin {
     uint64_t offset;
 };
 
-/* Returns NULL, or why the bytes cannot be trusted to be the file's. `mapping` is set as well. */
-const char *origin_find(const void *bytes, size_t size, struct origin *origin,
-                        struct mapping *mapping);
+/* Fails if the bytes cannot be trusted to be the file's. `mapping` is set as well. */
+bool origin_find(const void *bytes, size_t size, struct origin *origin, struct mapping *mapping,
+                 struct failure *failure);
 
 /* Makes sure that any later write to the file changes its origin. It may wait for the disk. */
 bool origin_arm(struct origin origin, const struct mapping *mapping);

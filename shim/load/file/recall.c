@@ -1,6 +1,7 @@
 #include "shim/load/file/recall.h"
 
 #include <stdatomic.h>
+#include <string.h>
 
 #include "shim/client/requests.h"
 
@@ -13,12 +14,14 @@ static struct digest range_of(struct origin origin, const struct hashing *hashin
 }
 
 static bool locate(const struct hashing *hashing, struct origin *origin, struct mapping *mapping) {
-    static const char *_Atomic last_said;
-    const char *doubt =
-        origin_find(hashing->bytes, hashing->count * hashing->page_size, origin, mapping);
-    if (doubt && atomic_exchange(&last_said, doubt) != doubt)
-        log_debug("an upload is read in spite of WEIGHTPOOL_VERIFY=file: %s", doubt);
-    return !doubt;
+    static _Atomic uint64_t last_said;
+    struct failure failure;
+    if (origin_find(hashing->bytes, hashing->count * hashing->page_size, origin, mapping, &failure))
+        return true;
+    const uint64_t said = digest_bytes(failure.text, strlen(failure.text), 0).low;
+    if (atomic_exchange(&last_said, said) != said)
+        log_debug("an upload is read in spite of WEIGHTPOOL_VERIFY=file: %s", failure.text);
+    return false;
 }
 
 struct origin recall_facts(struct hashing *hashing) {
