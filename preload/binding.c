@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <pthread.h>
 
+#include "shim/base/thread.h"
 #include "shim/calls/calls.h"
 
 /* The oldest version of dlsym on each processor. Every later glibc keeps it. */
@@ -68,7 +69,7 @@ __attribute__((constructor)) static void search_early(void) {
 /* Threads may race to here, and all have found the same. */
 static void publish(const struct findings *findings) {
     static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
-    pthread_mutex_lock(&mutex);
+    MUTEX_SCOPE(&mutex);
     if (!bound) {
         driver = findings->calls;
         memory_start(findings->missing);
@@ -78,7 +79,6 @@ static void publish(const struct findings *findings) {
         }
         bound = true;
     }
-    pthread_mutex_unlock(&mutex);
 }
 
 bool edge_bind(void) {

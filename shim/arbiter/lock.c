@@ -8,6 +8,8 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
+#include "shim/base/thread.h"
+
 /* Three for each GPU, and a few. */
 #define MOST_KEPT_FILES 256
 
@@ -29,14 +31,13 @@ static bool mapping_keeps_lock(int file) {
 static struct kept_descriptor *keep_open(int file) {
     static bool handles_forks;
     struct kept_descriptor *kept = kept_files;
-    pthread_mutex_lock(&kept_mutex);
+    MUTEX_SCOPE(&kept_mutex);
     handles_forks = handles_forks || pthread_atfork(NULL, NULL, drop_kept_files) == 0;
     while (kept < kept_files + MOST_KEPT_FILES && kept->number)
         kept++;
     if (kept == kept_files + MOST_KEPT_FILES ||
         !descriptor_keep(kept, fcntl(file, F_DUPFD_CLOEXEC, 0)))
         kept = NULL;
-    pthread_mutex_unlock(&kept_mutex);
     return kept;
 }
 
@@ -98,9 +99,8 @@ void lock_release(struct lock *lock) {
     if (lock->mapping)
         munmap(lock->mapping, 1);
     if (lock->file) {
-        pthread_mutex_lock(&kept_mutex);
+        MUTEX_SCOPE(&kept_mutex);
         descriptor_drop(lock->file);
-        pthread_mutex_unlock(&kept_mutex);
     }
     *lock = (struct lock){0};
 }

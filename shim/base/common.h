@@ -15,6 +15,8 @@
 #define LIKELY(condition) __builtin_expect(!!(condition), 1)
 #define UNLIKELY(condition) __builtin_expect(!!(condition), 0)
 #define PRINTF_LIKE(format_index) __attribute__((format(printf, format_index, (format_index) + 1)))
+/* Marks a variable for which `end` is called, with its address, when its block is left. */
+#define SCOPED(end) __attribute__((cleanup(end), unused))
 /* A preloaded library is part of the initial image, so its thread-locals need no look-up call. */
 #define THREAD_LOCAL _Thread_local __attribute__((tls_model("initial-exec")))
 

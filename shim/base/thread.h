@@ -15,4 +15,17 @@ void condition_init(pthread_cond_t *condition);
 /* Returns false once the deadline has passed. */
 bool condition_wait(pthread_cond_t *condition, pthread_mutex_t *mutex, int64_t deadline);
 
+/* Holds the mutex until the end of the block. */
+#define MUTEX_SCOPE(mutex)                                                                         \
+    SCOPED(mutex_scope_end) pthread_mutex_t *const mutex_scope = mutex_scope_begin(mutex)
+
+static inline pthread_mutex_t *mutex_scope_begin(pthread_mutex_t *mutex) {
+    pthread_mutex_lock(mutex);
+    return mutex;
+}
+
+static inline void mutex_scope_end(pthread_mutex_t *const *mutex) {
+    pthread_mutex_unlock(*mutex);
+}
+
 #endif

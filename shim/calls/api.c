@@ -10,6 +10,7 @@
 #include "shim/settle/settle.h"
 #include "shim/space/backing.h"
 #include "shim/space/usage.h"
+#include "shim/sync/lock.h"
 #include "shim/sync/process.h"
 #include "shim/sync/trouble.h"
 
@@ -32,7 +33,7 @@ static int error_of(CUresult result) {
 }
 
 static struct weightpool_counters count(void) {
-    core_lock_for_reading();
+    LOCK_SCOPE;
     const struct tally total = tally_total();
     struct weightpool_counters counters = {.shared_bytes = total.shared_bytes,
                                            .private_bytes = total.private_bytes,
@@ -45,14 +46,13 @@ static struct weightpool_counters count(void) {
         counters.uploaded_bytes += device->uploaded_bytes;
         counters.skipped_bytes += device->skipped_bytes;
     }
-    core_unlock_for_reading();
     return counters;
 }
 
 int api_read_counters(struct weightpool_counters *counters, size_t size) {
     if (!counters)
         return -EINVAL;
-    SLOW_PATH_SCOPE;
+    CALL_SCOPE;
     const struct weightpool_counters now =
         memory_active ? count() : (struct weightpool_counters){0};
     memset(counters, 0, size);
@@ -63,7 +63,7 @@ int api_read_counters(struct weightpool_counters *counters, size_t size) {
 int64_t api_commit(void) {
     if (!memory_active)
         return 0;
-    SLOW_PATH_SCOPE;
+    CALL_SCOPE;
     int error = error_of(trouble_explain_fault(settle_commit()));
     return error ? error : (int64_t)count().shared_bytes;
 }

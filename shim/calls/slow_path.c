@@ -2,11 +2,12 @@
 
 #include <stdatomic.h>
 
+#include "shim/rules/schedule.h"
 #include "shim/settle/settle.h"
 #include "shim/space/release.h"
 #include "shim/sync/capture.h"
 #include "shim/sync/drain.h"
-#include "shim/sync/process.h"
+#include "shim/sync/lock.h"
 
 #define RETRY_INTERVAL 2
 
@@ -16,9 +17,8 @@ bool slow_path_reclaim(bool patient, int64_t deadline) {
     /* The driver's pool would reuse such memory in stream order, without waiting. */
 
     for (bool waiting = true; waiting; clock_sleep(waiting ? RETRY_INTERVAL : 0)) {
-        core_lock();
+        DRIVER_LOCK_SCOPE;
         waiting = release_reap() && patient && clock_now() < deadline;
-        core_unlock();
     }
     settle(SETTLE_ON_DEMAND, deadline);
     return true;
@@ -38,18 +38,23 @@ static void explain_giving_up(void) {
                  capture_any_open() ? "a stream capture is open" : "a kernel keeps running");
 }
 
+/* The gate is entered under the lock, so that nothing is remapped between the step and the call. */
+static CUresult run_locked(struct call *call, slow_step *run, void *argument, struct step step) {
+    DRIVER_LOCK_SCOPE;
+    const CUresult result = run(argument, step);
+    if (result == CUDA_SUCCESS && call)
+        call->lane = gate_enter();
+    return result;
+}
+
 CUresult slow_path(struct call *call, slow_step *run, void *argument) {
-    SLOW_PATH_SCOPE;
+    CALL_SCOPE;
     if (call && call->lane) {
         gate_leave(call->lane);
         call->lane = NULL;
     }
     for (struct step step = {.deadline = clock_now() + CALL_PATIENCE};;) {
-        core_lock();
-        CUresult result = run(argument, step);
-        if (result == CUDA_SUCCESS && call)
-            call->lane = gate_enter();
-        core_unlock();
+        const CUresult result = run_locked(call, run, argument, step);
 
         if (step.last || (result != RESULT_BUSY && result != CUDA_ERROR_OUT_OF_MEMORY)) {
             if (call)

@@ -5,6 +5,7 @@
 #include "shim/calls/ipc/ipc.h"
 #include "shim/calls/slow_path.h"
 #include "shim/space/backing.h"
+#include "shim/sync/lock.h"
 #include "shim/sync/process.h"
 #include "shim/sync/trouble.h"
 #include "shim/trace/trace.h"
@@ -53,7 +54,7 @@ static void stop_sharing(const struct failure *failure) {
 }
 
 void memory_lose_sight(const char *name, int version) {
-    SLOW_PATH_SCOPE;
+    CALL_SCOPE;
     struct failure failure;
     fail(&failure, "the driver's %s of CUDA %d.%d is a variant that this weightpool does not know",
          name, version / 1000, version % 1000 / 10);
@@ -61,7 +62,7 @@ void memory_lose_sight(const char *name, int version) {
 }
 
 void memory_launch_unseen(void) {
-    SLOW_PATH_SCOPE;
+    CALL_SCOPE;
     stop_sharing(&(struct failure){"the program launches with cuLaunch or cuLaunchGrid, whose "
                                    "arguments the guard cannot see"});
 }

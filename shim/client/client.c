@@ -10,6 +10,7 @@
 
 #include "shim/arbiter/lock.h"
 #include "shim/base/descriptor.h"
+#include "shim/base/thread.h"
 #include "shim/client/spawn.h"
 
 #define START_DEADLINE (5 * SECOND)
@@ -149,10 +150,8 @@ static bool connect_locked(bool start, struct failure *failure) {
 bool client_connect(bool start, struct failure *failure) {
     if (client.connected)
         return true;
-    pthread_mutex_lock(&client.mutex);
-    bool connected = connect_locked(start, failure);
-    pthread_mutex_unlock(&client.mutex);
-    return connected;
+    MUTEX_SCOPE(&client.mutex);
+    return connect_locked(start, failure);
 }
 
 bool client_is_connected(void) {
@@ -164,10 +163,8 @@ uint64_t client_keeper(void) {
 }
 
 struct failure client_last_loss(void) {
-    pthread_mutex_lock(&client.mutex);
-    struct failure loss = client.loss;
-    pthread_mutex_unlock(&client.mutex);
-    return loss;
+    MUTEX_SCOPE(&client.mutex);
+    return client.loss;
 }
 
 uint64_t client_seed(void) {
@@ -193,16 +190,20 @@ static int exchange(struct message *message, uint64_t keeper) {
     return result;
 }
 
-enum delivery client_request(struct message *message, uint64_t *keeper) {
-    if (!client.connected)
-        return DELIVERY_REFUSED;
-    pthread_mutex_lock(&client.mutex);
+static int exchange_or_reconnect(struct message *message, uint64_t *keeper) {
+    MUTEX_SCOPE(&client.mutex);
     int result = exchange(message, *keeper);
     struct failure ignored;
     if (result == -EPIPE && connect_locked(false, &ignored))
         result = exchange(message, *keeper);
     *keeper = client.keeper;
-    pthread_mutex_unlock(&client.mutex);
+    return result;
+}
+
+enum delivery client_request(struct message *message, uint64_t *keeper) {
+    if (!client.connected)
+        return DELIVERY_REFUSED;
+    const int result = exchange_or_reconnect(message, keeper);
 
     if (result == -EMFILE) {
         /* The reply is whole but for the descriptor, so the caller can give back its reference. */

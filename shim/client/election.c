@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "shim/base/text.h"
+#include "shim/base/thread.h"
 #include "shim/client/requests.h"
 #include "shim/trace/trace.h"
 
@@ -60,18 +61,16 @@ static enum lock_outcome take(struct lock *lock, int64_t byte) {
     struct failure failure;
     if (!directory_open(&directory, settings.directory, true, &failure))
         return LOCK_FAILED;
-    pthread_mutex_lock(&mutex);
-    enum lock_outcome outcome =
+    MUTEX_SCOPE(&mutex);
+    const enum lock_outcome outcome =
         lock->mapping ? LOCK_TAKEN : lock_take(lock, &directory, byte, &failure);
-    pthread_mutex_unlock(&mutex);
     directory_close(&directory);
     return outcome;
 }
 
 static void give_up(struct lock *lock) {
-    pthread_mutex_lock(&mutex);
+    MUTEX_SCOPE(&mutex);
     lock_release(lock);
-    pthread_mutex_unlock(&mutex);
 }
 
 static void notice_writer(const struct ledger_row *row, void *argument) {
@@ -214,10 +213,13 @@ static bool await_commit(const struct election *election, int64_t deadline) {
     return committed;
 }
 
+static void note_first_size(struct election *election, uint64_t size) {
+    MUTEX_SCOPE(&mutex);
+    election->first_size = size;
+}
+
 bool election_run(struct election *election, uint64_t first_size, struct failure *failure) {
-    pthread_mutex_lock(&mutex);
-    election->first_size = first_size;
-    pthread_mutex_unlock(&mutex);
+    note_first_size(election, first_size);
     const int64_t deadline = clock_now() + settings.timeout;
     if (settings.mode == MODE_READ)
         return await_commit(election, deadline) ||
@@ -310,11 +312,10 @@ static bool renew(struct lock *lock, const struct directory *directory, int64_t 
 
 void election_describe(struct election *election, const struct directory *directory,
                        struct ledger_gpu *row) {
-    pthread_mutex_lock(&mutex);
+    MUTEX_SCOPE(&mutex);
     for (int which = 0; which < WRITER_LOCKS; which++) {
         int64_t byte = writer_byte(election, which);
         row->writer_locks[which] = renew(&election->writer[which], directory, byte) ? byte : 0;
     }
     renew(&election->active, directory, active_byte(election));
-    pthread_mutex_unlock(&mutex);
 }

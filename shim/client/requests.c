@@ -5,6 +5,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "shim/base/thread.h"
+
 /* Releases wait here, so that they travel together and outlast a keeper that hangs for a while. */
 static struct {
     pthread_mutex_t mutex;
@@ -125,7 +127,7 @@ static enum delivery send_releases(uint64_t keeper, const uint64_t *extents, siz
 void request_release(struct reference reference) {
     if (!reference.keeper || reference.keeper != client_keeper())
         return;
-    pthread_mutex_lock(&releases.mutex);
+    MUTEX_SCOPE(&releases.mutex);
     if (releases.keeper != reference.keeper)
         releases.count = 0;
     releases.keeper = reference.keeper;
@@ -141,11 +143,10 @@ void request_release(struct reference reference) {
         releases.extents[releases.count++] = reference.extent;
     else
         send_releases(reference.keeper, &reference.extent, 1);
-    pthread_mutex_unlock(&releases.mutex);
 }
 
 void request_flush_releases(void) {
-    pthread_mutex_lock(&releases.mutex);
+    MUTEX_SCOPE(&releases.mutex);
     while (releases.count) {
         size_t count = MIN(releases.count, MAX_ITEMS);
 
@@ -155,7 +156,6 @@ void request_flush_releases(void) {
             break;
         releases.count -= count;
     }
-    pthread_mutex_unlock(&releases.mutex);
 }
 
 void request_withdraw(uint64_t keeper, const uint64_t *extents, size_t count, bool polite,

@@ -109,4 +109,14 @@ const char *driver_error_name(CUresult result);
 /* fail(), with "cannot `action`: CUDA_ERROR_...". */
 bool driver_fail(struct failure *failure, const char *action, CUresult result);
 
+/* Makes a context current until the end of the block. Declares `result`, which says if that worked.
+ */
+#define CONTEXT_SCOPE(result, context)                                                             \
+    SCOPED(context_scope_end) const CUresult result = driver.cuCtxPushCurrent(context)
+
+static inline void context_scope_end(const CUresult *pushed) {
+    if (*pushed == CUDA_SUCCESS)
+        driver.cuCtxPopCurrent(&(CUcontext){0});
+}
+
 #endif

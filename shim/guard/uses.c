@@ -74,18 +74,18 @@ void uses_finish(struct uses *uses) {
 
 static CUresult detach_reach(struct detachment reach, int64_t deadline) {
     const uint64_t detaches = core.detaches;
-    CUresult result = drain_begin();
-    if (result != CUDA_SUCCESS)
-        return result;
+    DRAIN_SCOPE(drained);
+    if (drained != CUDA_SUCCESS)
+        return drained;
     detach_in_place(reach);
     const struct device *device = reach.allocation->device;
     const uint64_t headroom = tally_headroom(device, COUNT_UNWRITTEN);
     if (detach_bytes(reach) > MIN(device_free_bytes(device) / 2, headroom))
         reach.end = MAX(reach.first + 1, reach.allocation->pages[reach.first].upload_end);
     const size_t needed = detach_bytes(reach);
-    result = needed <= headroom && device_has_room(device, needed) ? detach_by_copy(reach, deadline)
-                                                                   : CUDA_ERROR_OUT_OF_MEMORY;
-    drain_end();
+    const CUresult result = needed <= headroom && device_has_room(device, needed)
+                                ? detach_by_copy(reach, deadline)
+                                : CUDA_ERROR_OUT_OF_MEMORY;
     core.trials += core.detaches != detaches;
     return result;
 }

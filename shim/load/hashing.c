@@ -31,7 +31,7 @@ static bool has_work(void) {
 }
 
 static void *help(void *unused) {
-    pthread_mutex_lock(&crew.mutex);
+    MUTEX_SCOPE(&crew.mutex);
     while (has_work() || condition_wait(&crew.posted, &crew.mutex, clock_now() + HELPER_LINGER)) {
         if (!has_work())
             continue;
@@ -44,7 +44,6 @@ static void *help(void *unused) {
             pthread_cond_signal(&crew.left);
     }
     crew.helpers--;
-    pthread_mutex_unlock(&crew.mutex);
     return unused;
 }
 
@@ -64,7 +63,7 @@ void hashing_begin(struct hashing *hashing) {
     if (unknown * hashing->page_size < SMALLEST_SHARED_JOB)
         return;
     pthread_once(&once, size_crew);
-    pthread_mutex_lock(&crew.mutex);
+    MUTEX_SCOPE(&crew.mutex);
     if (!crew.job) {
         crew.job = hashing;
         while (crew.helpers < MIN(crew.most, unknown) &&
@@ -72,15 +71,13 @@ void hashing_begin(struct hashing *hashing) {
             crew.helpers++;
         pthread_cond_broadcast(&crew.posted);
     }
-    pthread_mutex_unlock(&crew.mutex);
 }
 
 void hashing_end(struct hashing *hashing) {
     work_on(hashing);
-    pthread_mutex_lock(&crew.mutex);
+    MUTEX_SCOPE(&crew.mutex);
     while (crew.job == hashing && crew.working)
         pthread_cond_wait(&crew.left, &crew.mutex);
     if (crew.job == hashing)
         crew.job = NULL;
-    pthread_mutex_unlock(&crew.mutex);
 }

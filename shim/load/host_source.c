@@ -2,8 +2,9 @@
 
 #include <sched.h>
 
+#include "shim/base/clock.h"
 #include "shim/sync/capture.h"
-#include "shim/sync/process.h"
+#include "shim/sync/lock.h"
 
 #define POLL_PATIENCE 100
 #define EAGER_POLLS 100
@@ -39,7 +40,7 @@ static CUresult poll_briefly(CUevent event) {
 
 /* An event, because querying the legacy stream need not cover the streams that it waits for. */
 bool source_await_final(struct host_copy copy) {
-    CUstreamCaptureMode mode = core_relax_capture_mode();
+    RELAXED_CAPTURE_SCOPE;
     CUevent event = NULL;
     CUresult result = driver.cuEventCreate(&event, CU_EVENT_DISABLE_TIMING);
     if (result == CUDA_SUCCESS) {
@@ -48,6 +49,5 @@ bool source_await_final(struct host_copy copy) {
             result = copy.asynchronous ? poll_briefly(event) : driver.cuEventSynchronize(event);
         driver.cuEventDestroy(event);
     }
-    core_restore_capture_mode(mode);
     return result == CUDA_SUCCESS;
 }

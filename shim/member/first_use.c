@@ -1,11 +1,11 @@
 #include "shim/member/first_use.h"
 
-#include <pthread.h>
-
+#include "shim/base/thread.h"
 #include "shim/client/client.h"
 #include "shim/member/heartbeat.h"
 #include "shim/space/allocation.h"
 #include "shim/space/peer_access.h"
+#include "shim/sync/lock.h"
 #include "shim/sync/process.h"
 #include "shim/sync/trouble.h"
 
@@ -16,7 +16,7 @@ CUresult admission_refuse(const struct failure *failure) {
 
 bool admission_is_supported(struct device *device) {
     if (device->support == SUPPORT_UNKNOWN) {
-        core_lock();
+        DRIVER_LOCK_SCOPE;
         struct failure *failure = &device->unsupported;
         if (device->support == SUPPORT_UNKNOWN) {
             bool works = vmm_init(&device->vmm, device->ordinal, failure) &&
@@ -26,23 +26,20 @@ bool admission_is_supported(struct device *device) {
                 device->support = works ? SUPPORT_PRESENT : SUPPORT_ABSENT;
             peers_update();
         }
-        core_unlock();
     }
     return device->support == SUPPORT_PRESENT;
 }
 
 static bool elect(struct device *device, size_t size, struct failure *failure) {
     bool succeeded = true;
-    pthread_mutex_lock(&device->first_allocation);
+    MUTEX_SCOPE(&device->first_allocation);
     if (!device->elected) {
         succeeded = election_run(&device->election, size, failure);
         device->elected = succeeded || !settings.strict;
         /* So that the locks are given up even if the allocation fails. */
-        core_lock_for_reading();
+        LOCK_SCOPE;
         activity_change(&core.activity, clock_now());
-        core_unlock_for_reading();
     }
-    pthread_mutex_unlock(&device->first_allocation);
     return succeeded;
 }
 
@@ -70,12 +67,15 @@ CUresult admission_prepare(struct device *device, size_t size) {
     return CUDA_SUCCESS;
 }
 
+static uint64_t predicted_count(const struct device *device, size_t size) {
+    LOCK_SCOPE;
+    return allocation_predicted_count(device, size);
+}
+
 void admission_stand_by(struct device *device, size_t size, bool can_match) {
     if (!settings.failover[0] || settings.mode == MODE_TRACE ||
         election_claim_active(&device->election))
         return;
-    core_lock_for_reading();
-    const uint64_t known = can_match ? allocation_predicted_count(device, size) : UINT64_MAX;
-    core_unlock_for_reading();
-    election_stand_by(&device->election, size, known);
+    election_stand_by(&device->election, size,
+                      can_match ? predicted_count(device, size) : UINT64_MAX);
 }

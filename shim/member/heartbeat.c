@@ -9,6 +9,7 @@
 #include "shim/client/requests.h"
 #include "shim/settle/background.h"
 #include "shim/space/usage.h"
+#include "shim/sync/lock.h"
 #include "shim/sync/process.h"
 #include "shim/sync/trouble.h"
 
@@ -66,7 +67,7 @@ static void describe(struct ledger_row *row, const struct directory *directory) 
     row->commits_done = client_is_connected() ? commit_requests.done : UINT64_MAX;
     row->commit_failed = commit_requests.failed;
 
-    core_lock_for_reading();
+    LOCK_SCOPE;
     /* One long copy is no stall. */
     core.progress += core.uploads_in_flight > 0;
     row->progress = core.progress;
@@ -79,7 +80,6 @@ static void describe(struct ledger_row *row, const struct directory *directory) 
     const struct tally total = tally_total();
     snprintf(row->trouble, sizeof row->trouble, "%s", trouble_current().text);
     row->state = state_of(&total, row->trouble[0]);
-    core_unlock_for_reading();
 }
 
 static void report_accident(const char *what) {
@@ -143,7 +143,7 @@ static bool ping(void) {
     static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
     static uint64_t counted_by;
     uint64_t requests = 0;
-    pthread_mutex_lock(&mutex);
+    MUTEX_SCOPE(&mutex);
     const bool answered = request_ping(core.absent_pages > 0, &requests);
     if (answered && counted_by != client_keeper()) {
         counted_by = client_keeper();
@@ -153,7 +153,6 @@ static bool ping(void) {
     }
     if (answered)
         commit_requests.wanted = requests;
-    pthread_mutex_unlock(&mutex);
     return answered;
 }
 
@@ -201,7 +200,7 @@ static bool start_threads(struct failure *failure) {
 bool heartbeat_join(bool create, struct failure *failure) {
     if (joined)
         return true;
-    pthread_mutex_lock(&joining);
+    MUTEX_SCOPE(&joining);
     struct directory directory;
     if (!joined && directory_open(&directory, settings.directory, create, failure)) {
         if (ledger_claim(&seat, &directory, failure)) {
@@ -212,7 +211,6 @@ bool heartbeat_join(bool create, struct failure *failure) {
             lock_release(&seat.lock);
         directory_close(&directory);
     }
-    pthread_mutex_unlock(&joining);
     return joined;
 }
 

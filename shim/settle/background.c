@@ -9,6 +9,7 @@
 #include "shim/settle/settle.h"
 #include "shim/settle/summary.h"
 #include "shim/space/release.h"
+#include "shim/sync/lock.h"
 #include "shim/sync/process.h"
 #include "shim/sync/trouble.h"
 
@@ -61,6 +62,7 @@ static void start_over(void) {
 
 /* Returns whether a settle is due. */
 static bool plan(enum settle_kind *kind, bool *retired) {
+    LOCK_SCOPE;
     const int64_t now = clock_now();
     if (atomic_exchange(&new_keeper, false))
         start_over();
@@ -86,11 +88,10 @@ static void give_up(CUresult result) {
         trouble_note(&failure);
     else
         trouble_report(&failure);
-    core_lock_for_reading();
+    LOCK_SCOPE;
     core.activity.wants_finish = false;
     core.activity.first_trial = 0;
     settle_give_up();
-    core_unlock_for_reading();
 }
 
 static void serve_commit_request(void) {
@@ -108,13 +109,10 @@ static void *run(void *unused) {
         serve_commit_request();
         enum settle_kind kind = SETTLE_QUIET;
         bool retired = false;
-        core_lock_for_reading();
-        bool due = plan(&kind, &retired) && clock_now() >= rest_until;
-        core_unlock_for_reading();
+        const bool due = plan(&kind, &retired) && clock_now() >= rest_until;
         if (retired && !core.exiting) {
-            core_lock();
+            DRIVER_LOCK_SCOPE;
             release_reap();
-            core_unlock();
         }
         if (!due)
             continue;

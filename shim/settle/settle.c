@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 
+#include "shim/base/thread.h"
 #include "shim/guard/trial.h"
 #include "shim/load/partial_page.h"
 #include "shim/settle/share.h"
@@ -11,6 +12,7 @@
 #include "shim/space/usage.h"
 #include "shim/sync/capture.h"
 #include "shim/sync/drain.h"
+#include "shim/sync/lock.h"
 #include "shim/sync/process.h"
 
 #define COMMIT_PATIENCE (5 * SECOND)
@@ -78,7 +80,7 @@ static CUresult walk(walk_step *step, int64_t deadline) {
         }
         result =
             core.exiting ? CUDA_ERROR_DEINITIALIZED : step(allocation, &arena_walk.page, deadline);
-        core_yield();
+        memory_lock_yield();
     }
     arena_walk = (struct walk){0};
     return result;
@@ -143,13 +145,19 @@ static uint64_t burst_bytes(void) {
     return pages * arena.page_size;
 }
 
-static CUresult look_and_share(enum settle_kind kind, int64_t deadline) {
-    CUresult result = drain_begin();
-    if (result != CUDA_SUCCESS)
-        return result;
+static CUresult begin_round(void) {
+    DRAIN_SCOPE(drained);
+    if (drained != CUDA_SUCCESS)
+        return drained;
     core.round++;
     core.epoch++;
-    drain_end();
+    return CUDA_SUCCESS;
+}
+
+static CUresult look_and_share(enum settle_kind kind, int64_t deadline) {
+    CUresult result = begin_round();
+    if (result != CUDA_SUCCESS)
+        return result;
     note_for_chosen(SETTLE_CLEARS);
 
     result = walk(look, deadline);
@@ -234,15 +242,11 @@ static CUresult run(enum settle_kind kind, int64_t deadline) {
 CUresult settle(enum settle_kind kind, int64_t deadline) {
     if (!arena.size)
         return CUDA_SUCCESS;
-    pthread_mutex_lock(&settling);
-    CUresult result = CUDA_ERROR_DEINITIALIZED;
-    if (!core.exiting) {
-        core_lock();
-        result = run(kind, deadline);
-        core_unlock();
-    }
-    pthread_mutex_unlock(&settling);
-    return result;
+    MUTEX_SCOPE(&settling);
+    if (core.exiting)
+        return CUDA_ERROR_DEINITIALIZED;
+    DRIVER_LOCK_SCOPE;
+    return run(kind, deadline);
 }
 
 CUresult settle_commit(void) {

@@ -46,12 +46,10 @@ static bool needs_copy(struct run run) {
 static CUresult unseal(struct run run) {
     if (extent_of(run)->state != EXTENT_SEALED)
         return CUDA_SUCCESS;
-    CUresult result = drain_begin();
-    if (result == CUDA_SUCCESS) {
+    DRAIN_SCOPE(drained);
+    if (drained == CUDA_SUCCESS)
         remap_unseal(run.allocation, extent_of(run));
-        drain_end();
-    }
-    return result;
+    return drained;
 }
 
 static CUresult abandon(struct run run, enum reason reason) {
@@ -74,13 +72,23 @@ static CUresult cancel(struct run run, const struct page_facts *facts) {
     return result;
 }
 
+/* Puts the exchange, if any, in place, and with `then_seal` makes the run read-only. Returns how
+ * the drain went, and the rest in *remapped. */
+static CUresult remap_at_rest(struct run run, struct exchange *exchange, bool then_seal,
+                              CUresult *remapped) {
+    DRAIN_SCOPE(drained);
+    if (drained != CUDA_SUCCESS)
+        return drained;
+    *remapped = exchange ? remap_apply(exchange) : CUDA_SUCCESS;
+    if (*remapped == CUDA_SUCCESS && then_seal)
+        *remapped = remap_seal(run.allocation, extent_of(run));
+    return CUDA_SUCCESS;
+}
+
 static CUresult adopt(struct run run, struct extent *held) {
     struct exchange exchange = remap_prepare_attach(run.allocation, held);
-    CUresult drained = drain_begin(), remapped = CUDA_SUCCESS;
-    if (drained == CUDA_SUCCESS) {
-        remapped = remap_apply(&exchange);
-        drain_end();
-    }
+    CUresult remapped = CUDA_SUCCESS;
+    const CUresult drained = remap_at_rest(run, &exchange, false, &remapped);
     remap_finish(&exchange);
     return remapped ? abandon(run, report_error("map the pool's memory", remapped)) : drained;
 }
@@ -123,13 +131,9 @@ static CUresult seal(struct run run, bool copy, CUresult *sealed, int64_t deadli
     struct exchange exchange = {0};
     *sealed = copy ? remap_prepare_copy(&exchange, run.allocation, run.first, run.end, deadline)
                    : CUDA_SUCCESS;
-    CUresult drained = CUDA_SUCCESS;
-    if (*sealed == CUDA_SUCCESS && (drained = drain_begin()) == CUDA_SUCCESS) {
-        *sealed = copy ? remap_apply(&exchange) : CUDA_SUCCESS;
-        if (*sealed == CUDA_SUCCESS)
-            *sealed = remap_seal(run.allocation, extent_of(run));
-        drain_end();
-    }
+    const CUresult drained = *sealed == CUDA_SUCCESS
+                                 ? remap_at_rest(run, copy ? &exchange : NULL, true, sealed)
+                                 : CUDA_SUCCESS;
     remap_finish(&exchange);
     return drained;
 }

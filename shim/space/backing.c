@@ -58,10 +58,10 @@ static CUresult fill(const struct allocation *allocation, const struct extent *e
     CUresult result = copies ? extent_map(allocation, held, arena.base, false) : CUDA_SUCCESS;
     if (result != CUDA_SUCCESS)
         return result;
-    CUstream stream = NULL;
-    result = device_begin_work(allocation->device, &stream);
+    OWN_STREAM_SCOPE(own);
+    result = own_stream_open(&own, allocation->device);
     if (result == CUDA_SUCCESS)
-        result = device_end_work(stream, write_contents(allocation, extent, held, stream));
+        result = own_stream_wait(&own, write_contents(allocation, extent, held, own.stream));
     if (copies)
         vmm_unmap(arena.base, extent_bytes(held));
     return result;

@@ -105,14 +105,12 @@ CUresult detach_for_write(struct allocation *allocation, uint32_t first, uint32_
     const struct detachment detachment = {allocation, first, end, NULL};
     if (!read_only_from(detachment, first))
         return CUDA_SUCCESS;
-    CUresult result = drain_begin();
-    if (result != CUDA_SUCCESS)
-        return result;
+    DRAIN_SCOPE(drained);
+    if (drained != CUDA_SUCCESS)
+        return drained;
     detach_in_place(detachment);
     const size_t bytes = detach_bytes(detachment);
-    result = bytes > tally_headroom(allocation->device, COUNT_UNWRITTEN)
-                 ? tally_refuse(allocation->device, bytes)
-                 : detach_by_copy(detachment, deadline);
-    drain_end();
-    return result;
+    return bytes > tally_headroom(allocation->device, COUNT_UNWRITTEN)
+               ? tally_refuse(allocation->device, bytes)
+               : detach_by_copy(detachment, deadline);
 }

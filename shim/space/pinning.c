@@ -10,10 +10,11 @@ static CUresult replace_unexportable(struct allocation *allocation, int64_t dead
         const struct extent *extent = allocation->pages[index].extent;
         const uint32_t first = index;
         index = extent->end;
-        if (extent_can_be_exported(extent) || (result = drain_begin()) != CUDA_SUCCESS)
+        if (extent_can_be_exported(extent))
             continue;
-        result = remap_to_copy(allocation, first, index, deadline);
-        drain_end();
+        DRAIN_SCOPE(drained);
+        result =
+            drained == CUDA_SUCCESS ? remap_to_copy(allocation, first, index, deadline) : drained;
     }
     return result;
 }

@@ -2,7 +2,7 @@
 
 #include "shim/base/text.h"
 #include "shim/client/requests.h"
-#include "shim/sync/process.h"
+#include "shim/sync/lock.h"
 
 #define RETRY_INTERVAL 10
 /* The keeper may not have heard yet of a process that was just killed. */
@@ -17,11 +17,9 @@
 static bool query_free(const struct device *device, size_t *free_bytes) {
     CUdevice current = 0;
     size_t total = 0;
-    CUstreamCaptureMode mode = core_relax_capture_mode();
-    bool known = driver.cuCtxGetDevice(&current) == CUDA_SUCCESS && current == device->ordinal &&
-                 driver.cuMemGetInfo(free_bytes, &total) == CUDA_SUCCESS;
-    core_restore_capture_mode(mode);
-    return known;
+    RELAXED_CAPTURE_SCOPE;
+    return driver.cuCtxGetDevice(&current) == CUDA_SUCCESS && current == device->ordinal &&
+           driver.cuMemGetInfo(free_bytes, &total) == CUDA_SUCCESS;
 }
 
 /* Nothing is evicted for a request that would fail all the same. */

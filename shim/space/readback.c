@@ -17,20 +17,20 @@ CUresult readback_examine(const struct allocation *allocation, uint32_t first, u
             return CUDA_ERROR_OUT_OF_MEMORY;
         buffer = bytes;
     }
-    CUstream stream = NULL;
-    CUresult result = device_begin_work(allocation->device, &stream);
+    OWN_STREAM_SCOPE(own);
+    CUresult result = own_stream_open(&own, allocation->device);
     if (result != CUDA_SUCCESS)
         return result;
     for (uint32_t index = first; index < end && result == CUDA_SUCCESS; index++) {
         result = driver.cuMemcpyDtoHAsync(buffer, page_address(allocation, index), arena.page_size,
-                                          stream);
+                                          own.stream);
         if (result == CUDA_SUCCESS)
-            result = driver.cuStreamSynchronize(stream);
+            result = driver.cuStreamSynchronize(own.stream);
         if (result == CUDA_SUCCESS)
             facts[index - first] = page_examine(buffer, arena.page_size, client_seed());
     }
     core.progress++;
-    return device_end_work(stream, result);
+    return own_stream_wait(&own, result);
 }
 
 void readback_rest(void) {

@@ -10,9 +10,10 @@ void release_now(struct allocation *allocation) {
     for (uint32_t index = 0; index < allocation->page_count; index++)
         if (allocation->pages[index].extent)
             extent_remove(allocation, allocation->pages[index].extent);
-    if (allocation->freed_after && driver.cuCtxPushCurrent(allocation->context) == CUDA_SUCCESS) {
-        driver.cuEventDestroy(allocation->freed_after);
-        driver.cuCtxPopCurrent(&(CUcontext){0});
+    if (allocation->freed_after) {
+        CONTEXT_SCOPE(pushed, allocation->context);
+        if (pushed == CUDA_SUCCESS)
+            driver.cuEventDestroy(allocation->freed_after);
     }
 
     allocation_destroy(allocation);

@@ -50,11 +50,11 @@ struct exchange remap_prepare_attach(struct allocation *allocation, struct exten
 }
 
 static CUresult copy_to_scratch(const struct device *device, CUdeviceptr from, size_t size) {
-    CUstream stream = NULL;
-    CUresult result = device_begin_work(device, &stream);
+    OWN_STREAM_SCOPE(own);
+    const CUresult result = own_stream_open(&own, device);
     if (result != CUDA_SUCCESS)
         return result;
-    return device_end_work(stream, driver.cuMemcpyDtoDAsync(arena.base, from, size, stream));
+    return own_stream_wait(&own, driver.cuMemcpyDtoDAsync(arena.base, from, size, own.stream));
 }
 
 static CUresult swap_mappings(const struct exchange *exchange, uint32_t first, uint32_t end) {

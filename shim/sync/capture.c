@@ -4,7 +4,9 @@
 #include <stdlib.h>
 #include <utlist.h>
 
-#include "shim/sync/process.h"
+#include "shim/base/clock.h"
+#include "shim/base/thread.h"
+#include "shim/sync/lock.h"
 
 /* A synchronise that has not returned by then has long been inside the driver, and is waiting for
  * work that may itself depend on this thread. */
@@ -29,10 +31,9 @@ bool capture_any_open(void) {
 
 bool capture_open_on_this_thread(void) {
     bool found = false;
-    pthread_mutex_lock(&mutex);
+    MUTEX_SCOPE(&mutex);
     for (const struct capture *capture = captures; capture; capture = capture->next)
         found |= pthread_equal(capture->thread, pthread_self());
-    pthread_mutex_unlock(&mutex);
     return found;
 }
 
@@ -52,37 +53,43 @@ static bool binds(const struct capture *capture, CUstreamCaptureMode callers_mod
            callers_mode == CU_STREAM_CAPTURE_MODE_GLOBAL;
 }
 
+/* The driver has no query for it. */
+static CUstreamCaptureMode mode_of_this_thread(void) {
+    RELAXED_CAPTURE_SCOPE;
+    return programs_capture_mode;
+}
+
 bool capture_forbids_allocation(void) {
     if (LIKELY(!capture_any_open()))
         return false;
-    const CUstreamCaptureMode mode = core_relax_capture_mode();
-    core_restore_capture_mode(mode);
+    const CUstreamCaptureMode mode = mode_of_this_thread();
     bool forbidden = false;
-    pthread_mutex_lock(&mutex);
+    MUTEX_SCOPE(&mutex);
     for (const struct capture *capture = captures; capture; capture = capture->next)
         forbidden |= mode != CU_STREAM_CAPTURE_MODE_RELAXED && binds(capture, mode);
-    pthread_mutex_unlock(&mutex);
     return forbidden;
+}
+
+static CUresult synchronize(CUcontext context) {
+    CONTEXT_SCOPE(pushed, context);
+    if (pushed != CUDA_SUCCESS)
+        return pushed;
+    RELAXED_CAPTURE_SCOPE;
+    return driver.cuCtxSynchronize();
 }
 
 CUresult capture_safe_synchronize(CUcontext context) {
     /* A capture that begins counts itself and then looks here, so one of us sees the other. */
     last_synchronize = clock_now();
     synchronizing++;
-    CUresult result = capture_any_open() ? RESULT_BUSY : driver.cuCtxPushCurrent(context);
-    if (result == CUDA_SUCCESS) {
-        CUstreamCaptureMode mode = core_relax_capture_mode();
-        result = driver.cuCtxSynchronize();
-        core_restore_capture_mode(mode);
-        driver.cuCtxPopCurrent(&context);
-    }
+    const CUresult result = capture_any_open() ? RESULT_BUSY : synchronize(context);
     synchronizing--;
     bool gone = result == CUDA_ERROR_CONTEXT_IS_DESTROYED || result == CUDA_ERROR_INVALID_CONTEXT;
     return gone ? CUDA_SUCCESS : result;
 }
 
 CUresult capture_beginning(struct capture **capture, CUstream stream, CUstreamCaptureMode mode) {
-    SLOW_PATH_SCOPE;
+    CALL_SCOPE;
     *capture = malloc(sizeof **capture);
     if (!*capture)
         return CUDA_ERROR_OUT_OF_MEMORY;
@@ -96,9 +103,8 @@ CUresult capture_beginning(struct capture **capture, CUstream stream, CUstreamCa
 
 CUresult capture_begun(struct capture *capture, CUresult result) {
     if (result == CUDA_SUCCESS) {
-        pthread_mutex_lock(&mutex);
+        MUTEX_SCOPE(&mutex);
         LL_PREPEND(captures, capture);
-        pthread_mutex_unlock(&mutex);
     } else {
         free(capture);
         open_count--;
@@ -114,7 +120,7 @@ static bool is_on(const struct capture *capture, CUstream stream) {
 /* The oldest goes first: another thread may have begun anew on a stream whose capture we ended. */
 static bool forget_one(CUstream stream, CUcontext context) {
     struct capture **oldest = NULL;
-    pthread_mutex_lock(&mutex);
+    MUTEX_SCOPE(&mutex);
     for (struct capture **link = &captures; *link; link = &(*link)->next)
         if (stream ? is_on(*link, stream) : (*link)->context == context)
             oldest = link;
@@ -124,7 +130,6 @@ static bool forget_one(CUstream stream, CUcontext context) {
         free(capture);
         open_count--;
     }
-    pthread_mutex_unlock(&mutex);
     return oldest != NULL;
 }
 

@@ -8,7 +8,7 @@
 #include "shim/base/text.h"
 #include "shim/client/requests.h"
 #include "shim/sync/capture.h"
-#include "shim/sync/process.h"
+#include "shim/sync/lock.h"
 #include "shim/trace/trace.h"
 
 #define DESTROY_PATIENCE (2 * SECOND)
@@ -69,12 +69,8 @@ struct device *device_get(CUdevice ordinal) {
 }
 
 CUresult context_device(CUcontext context, CUdevice *ordinal) {
-    CUresult result = driver.cuCtxPushCurrent(context);
-    if (result == CUDA_SUCCESS) {
-        result = driver.cuCtxGetDevice(ordinal);
-        driver.cuCtxPopCurrent(&context);
-    }
-    return result;
+    CONTEXT_SCOPE(pushed, context);
+    return pushed == CUDA_SUCCESS ? driver.cuCtxGetDevice(ordinal) : pushed;
 }
 
 static struct context *find_context(CUcontext handle) {
@@ -133,10 +129,9 @@ CUresult context_synchronize_unlocked(CUcontext handle) {
     if (!context)
         return CUDA_SUCCESS;
     context->waiters++;
-    core_unlock();
-    CUresult result = capture_safe_synchronize(handle);
+    UNLOCKED_SCOPE;
+    const CUresult result = capture_safe_synchronize(handle);
     context->waiters--;
-    core_lock();
     return result;
 }
 
@@ -168,11 +163,12 @@ bool device_has_context(const struct device *device) {
 
 uint64_t device_free_bytes(const struct device *device) {
     const struct context *context = context_on(device);
-    size_t free_bytes = 0, total = 0;
-    if (context && driver.cuCtxPushCurrent(context->handle) == CUDA_SUCCESS) {
-        driver.cuMemGetInfo(&free_bytes, &total);
-        driver.cuCtxPopCurrent(&(CUcontext){0});
-    }
+    if (!context)
+        return 0;
+    size_t free_bytes = 0;
+    CONTEXT_SCOPE(pushed, context->handle);
+    if (pushed == CUDA_SUCCESS)
+        driver.cuMemGetInfo(&free_bytes, &(size_t){0});
     return free_bytes;
 }
 
@@ -181,27 +177,28 @@ bool device_has_room(const struct device *device, uint64_t bytes) {
     return !missing || missing <= request_usage(device->id).idle_bytes;
 }
 
-CUresult device_begin_work(const struct device *device, CUstream *stream) {
+CUresult own_stream_open(struct own_stream *own, const struct device *device) {
     struct context *context = context_on(device);
     if (!context)
         return CUDA_ERROR_INVALID_CONTEXT;
-    CUresult result = driver.cuCtxPushCurrent(context->handle);
-    if (result == CUDA_SUCCESS && !context->stream) {
-        result = driver.cuStreamCreate(stream, CU_STREAM_NON_BLOCKING);
-        if (result == CUDA_SUCCESS)
-            context->stream = *stream;
-        else
-            driver.cuCtxPopCurrent(&(CUcontext){0});
-    }
-    *stream = context->stream;
+    if (own->pushed != CUDA_SUCCESS)
+        own->pushed = driver.cuCtxPushCurrent(context->handle);
+    CUresult result = own->pushed;
+    CUstream stream = context->stream;
+    if (result == CUDA_SUCCESS && !stream)
+        result = driver.cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING);
+    if (result == CUDA_SUCCESS)
+        own->stream = context->stream = stream;
     return result;
 }
 
-CUresult device_end_work(CUstream stream, CUresult result) {
-    CUresult waited = driver.cuStreamSynchronize(stream);
-    /* Callers unmap next, so a wait that failed for a passing reason must not count as one. */
+CUresult own_stream_wait(const struct own_stream *own, CUresult result) {
+    if (!own->stream)
+        return result;
+    const CUresult waited = driver.cuStreamSynchronize(own->stream);
+    /* Callers unmap next, so the work must have run even if the wait failed for a passing reason.
+     */
     if (waited != CUDA_SUCCESS)
-        driver.cuStreamSynchronize(stream);
-    driver.cuCtxPopCurrent(&(CUcontext){0});
+        driver.cuStreamSynchronize(own->stream);
     return result != CUDA_SUCCESS ? result : waited;
 }

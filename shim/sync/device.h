@@ -83,11 +83,25 @@ uint64_t device_free_bytes(const struct device *device);
 /* Whether that much is free, or idle in the pool. */
 bool device_has_room(const struct device *device, uint64_t bytes);
 
-/* Makes one of the device's contexts current, and gives a stream of our own that waits for none of
- * the program's. If that succeeds, device_end_work() must follow. */
-CUresult device_begin_work(const struct device *device, CUstream *stream);
+/* A stream of our own, which waits for none of the program's. */
+struct own_stream {
+    CUstream stream; /* NULL until it is opened */
+    CUresult pushed;
+};
 
-/* Waits for the stream. Returns `result` if that is a failure. */
-CUresult device_end_work(CUstream stream, CUresult result);
+/* Declares one. Once it is opened, a context of its device is current until the end of the block.
+ */
+#define OWN_STREAM_SCOPE(name)                                                                     \
+    SCOPED(own_stream_end) struct own_stream name = {.pushed = CUDA_ERROR_INVALID_CONTEXT}
+
+/* May be called again, for the same device. */
+CUresult own_stream_open(struct own_stream *own, const struct device *device);
+
+/* Waits for its work, if it was opened. Returns `result` if that is a failure. */
+CUresult own_stream_wait(const struct own_stream *own, CUresult result);
+
+static inline void own_stream_end(const struct own_stream *own) {
+    context_scope_end(&own->pushed);
+}
 
 #endif

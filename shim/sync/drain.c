@@ -50,7 +50,7 @@ static bool await_helper(int64_t deadline) {
 
 static CUresult synchronize_all(int64_t deadline) {
     CUresult result = CUDA_ERROR_OPERATING_SYSTEM;
-    pthread_mutex_lock(&helper.mutex);
+    MUTEX_SCOPE(&helper.mutex);
     if (!helper.started) {
         condition_init(&helper.changed);
         helper.started = thread_start("weightpool-sync", synchronize_on_request, NULL);
@@ -63,18 +63,15 @@ static CUresult synchronize_all(int64_t deadline) {
         result = await_helper(deadline) ? helper.result : RESULT_BUSY;
         helper.wanted = false;
     }
-    pthread_mutex_unlock(&helper.mutex);
     return result;
 }
 
 int64_t drain_stuck_since(void) {
-    pthread_mutex_lock(&helper.mutex);
-    int64_t since = helper.working ? helper.working_since : FOREVER;
-    pthread_mutex_unlock(&helper.mutex);
-    return since;
+    MUTEX_SCOPE(&helper.mutex);
+    return helper.working ? helper.working_since : FOREVER;
 }
 
-CUresult drain_begin(void) {
+CUresult drain_scope_begin(void) {
     /* While the work that outlasted the last drain still runs, closing the gate would only stall.
      */
     if (capture_any_open() || drain_stuck_since() != FOREVER)
@@ -88,19 +85,17 @@ CUresult drain_begin(void) {
     return result;
 }
 
-void drain_end(void) {
-    gate_open();
+void drain_scope_end(const CUresult *drained) {
+    if (*drained == CUDA_SUCCESS)
+        gate_open();
 }
 
 bool drain_once(void) {
-    if (drain_begin() != CUDA_SUCCESS)
-        return false;
-    drain_end();
-    return true;
+    DRAIN_SCOPE(drained);
+    return drained == CUDA_SUCCESS;
 }
 
 void drain_await_idle(void) {
-    pthread_mutex_lock(&helper.mutex);
+    MUTEX_SCOPE(&helper.mutex);
     await_helper(clock_now() + LONGEST_DEADLINE);
-    pthread_mutex_unlock(&helper.mutex);
 }

@@ -4,13 +4,16 @@
 
 #include "shim/gpu/driver.h"
 
-/* Closes the gate and waits for all queued work. If that succeeds, drain_end() must follow. It has
- * a limit of its own, at most 2 s, because a kernel may be waiting for a launch that the gate holds
- * back: the result is then RESULT_BUSY, as it is during a capture. */
-CUresult drain_begin(void);
-void drain_end(void);
+/* Closes the gate and waits for all queued work. Declares `result`: with CUDA_SUCCESS, the GPU
+ * stays at rest until the end of the block. The wait has a limit of its own, LONGEST_DEADLINE,
+ * because a kernel may be waiting for a launch that the gate holds back. The result is then
+ * RESULT_BUSY, as it is during a capture. */
+#define DRAIN_SCOPE(result) SCOPED(drain_scope_end) const CUresult result = drain_scope_begin()
 
-/* Both at once. Returns whether all that was queued has run. */
+CUresult drain_scope_begin(void);
+void drain_scope_end(const CUresult *drained);
+
+/* A drain with nothing in it. Returns whether all that was queued has run. */
 bool drain_once(void);
 
 /* Since when an abandoned drain has been waiting for work that does not end, or FOREVER. */

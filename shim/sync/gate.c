@@ -4,7 +4,9 @@
 #include <sched.h>
 #include <stdatomic.h>
 
-#include "shim/sync/process.h"
+#include "shim/base/clock.h"
+#include "shim/base/thread.h"
+#include "shim/sync/lock.h"
 
 /* The first threads get a lane each, and all later ones share the rest. */
 #define OWN_LANES 96
@@ -29,15 +31,18 @@ struct gate_lane *gate_choose_lane(void) {
     return gate_own_lane;
 }
 
+static void await_opening(void) {
+    MUTEX_SCOPE(&mutex);
+    while (gate_closed)
+        pthread_cond_wait(&opened, &mutex);
+}
+
 void gate_wait(struct gate_lane *lane) {
-    SLOW_PATH_SCOPE;
+    CALL_SCOPE;
     waiters++;
     do {
         gate_leave(lane);
-        pthread_mutex_lock(&mutex);
-        while (gate_closed)
-            pthread_cond_wait(&opened, &mutex);
-        pthread_mutex_unlock(&mutex);
+        await_opening();
         atomic_fetch_add(&lane->inside, 1);
     } while (gate_closed);
     waiters--;
@@ -69,8 +74,7 @@ bool gate_close(int64_t deadline) {
 }
 
 void gate_open(void) {
-    pthread_mutex_lock(&mutex);
+    MUTEX_SCOPE(&mutex);
     gate_closed = false;
     pthread_cond_broadcast(&opened);
-    pthread_mutex_unlock(&mutex);
 }

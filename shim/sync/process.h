@@ -1,11 +1,7 @@
-/* What all of memory/ has in common: one lock, and the few facts that fast paths read without it.
- *
- * Functions here and in the other private headers of memory/ need the lock, unless they say
- * otherwise. The order is: settle, this lock, the gate, the keeper's client. */
+/* The state of this process as a whole. The atomic fields can be read without the lock. */
 #ifndef WEIGHTPOOL_SYNC_PROCESS_H
 #define WEIGHTPOOL_SYNC_PROCESS_H
 
-#include "shim/gpu/driver.h"
 #include "shim/rules/schedule.h"
 
 struct core {
@@ -33,32 +29,5 @@ extern struct core core;
 
 /* Whether hooks do anything. It is false in mode off, and in a forked child of a CUDA process. */
 extern _Atomic bool memory_active;
-
-/* First come, first served. The holder is in relaxed capture mode, so that our driver calls cannot
- * invalidate anybody's capture. */
-void core_lock(void);
-void core_unlock(void);
-
-/* The same lock, for a holder that makes no driver call. */
-void core_lock_for_reading(void);
-void core_unlock_for_reading(void);
-
-/* Lets in the threads that are waiting for the lock. */
-void core_yield(void);
-
-/* For driver calls outside the lock. Returns what to pass to core_restore_capture_mode(). */
-CUstreamCaptureMode core_relax_capture_mode(void);
-void core_restore_capture_mode(CUstreamCaptureMode mode);
-
-/* Until the end of the block, the thread cannot be cancelled. Then errno is as it was. */
-#define SLOW_PATH_SCOPE                                                                            \
-    __attribute__((cleanup(scope_leave), unused)) struct scope scope_ = scope_enter()
-
-struct scope {
-    int saved_errno, cancel_state;
-};
-
-struct scope scope_enter(void);
-void scope_leave(const struct scope *scope);
 
 #endif

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "shim/base/descriptor.h"
+#include "shim/base/thread.h"
 #include "shim/settings.h"
 #include "shim/sync/process.h"
 
@@ -14,9 +15,16 @@ static struct {
 } trouble = {.mutex = PTHREAD_MUTEX_INITIALIZER};
 
 void trouble_note(const struct failure *failure) {
-    pthread_mutex_lock(&trouble.mutex);
+    MUTEX_SCOPE(&trouble.mutex);
     trouble.current = failure ? *failure : (struct failure){""};
-    pthread_mutex_unlock(&trouble.mutex);
+}
+
+/* Returns whether it differs from what was said last. */
+static bool note_and_compare(const struct failure *failure) {
+    MUTEX_SCOPE(&trouble.mutex);
+    const bool differs = strcmp(failure->text, trouble.last_said.text) != 0;
+    trouble.current = trouble.last_said = *failure;
+    return differs;
 }
 
 void trouble_report(const struct failure *failure) {
@@ -25,11 +33,7 @@ void trouble_report(const struct failure *failure) {
         "too many open files: the process is at its limit of descriptors (`ulimit -n`)"};
     if (descriptors_are_scarce())
         failure = &scarcity;
-    pthread_mutex_lock(&trouble.mutex);
-    bool is_news = strcmp(failure->text, trouble.last_said.text) != 0;
-    trouble.current = trouble.last_said = *failure;
-    pthread_mutex_unlock(&trouble.mutex);
-    if (is_news)
+    if (note_and_compare(failure))
         log_warn("%s; %s", failure->text,
                  settings.strict ? "the call fails, because of WEIGHTPOOL_STRICT"
                                  : "memory stays private");
@@ -42,10 +46,8 @@ void trouble_report_result(const char *action, CUresult result) {
 }
 
 struct failure trouble_current(void) {
-    pthread_mutex_lock(&trouble.mutex);
-    struct failure current = trouble.current;
-    pthread_mutex_unlock(&trouble.mutex);
-    return current;
+    MUTEX_SCOPE(&trouble.mutex);
+    return trouble.current;
 }
 
 CUresult trouble_explain_fault(CUresult result) {

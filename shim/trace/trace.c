@@ -15,6 +15,7 @@
 #include "shim/base/descriptor.h"
 #include "shim/base/log.h"
 #include "shim/base/text.h"
+#include "shim/base/thread.h"
 
 #define DEFAULT_PATH "weightpool-%p.jsonl"
 /* Up to this size a write to a pipe is whole too. */
@@ -100,6 +101,14 @@ void trace_configure(void) {
         pthread_atfork(NULL, NULL, after_fork_in_child);
 }
 
+static void write_event(const char *event, const char *fields) {
+    MUTEX_SCOPE(&trace.mutex);
+    if (!trace.failed)
+        prepare();
+    if (!trace.failed)
+        append(event, fields);
+}
+
 void trace_write(const char *event, const char *fields, ...) {
     int saved_errno = errno, cancel_state = 0;
     char text[LINE_CAPACITY - 128];
@@ -109,12 +118,7 @@ void trace_write(const char *event, const char *fields, ...) {
     va_end(arguments);
 
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
-    pthread_mutex_lock(&trace.mutex);
-    if (!trace.failed)
-        prepare();
-    if (!trace.failed)
-        append(event, text);
-    pthread_mutex_unlock(&trace.mutex);
+    write_event(event, text);
     pthread_setcancelstate(cancel_state, NULL);
     errno = saved_errno;
 }

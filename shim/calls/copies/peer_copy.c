@@ -6,7 +6,7 @@
 #include "shim/calls/copies/copies.h"
 #include "shim/space/allocation.h"
 #include "shim/sync/capture.h"
-#include "shim/sync/process.h"
+#include "shim/sync/lock.h"
 
 #define HOST_SIDE (-1)
 
@@ -62,7 +62,7 @@ static CUresult copy_as_peers(const CUDA_MEMCPY3D_PEER *copy, bool is_line, CUst
 }
 
 static CUresult cross(CUDA_MEMCPY3D_PEER copy, bool is_line, CUstream stream) {
-    SLOW_PATH_SCOPE;
+    CALL_SCOPE;
     const struct side from = locate(copy.srcMemoryType, copy.srcDevice),
                       to = locate(copy.dstMemoryType, copy.dstDevice);
     CUcontext here = NULL;

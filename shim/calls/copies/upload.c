@@ -11,6 +11,7 @@
 #include "shim/load/partial_page.h"
 #include "shim/space/backing.h"
 #include "shim/space/detach.h"
+#include "shim/sync/lock.h"
 #include "shim/sync/process.h"
 #include "shim/trace/trace.h"
 
@@ -143,15 +144,13 @@ static CUresult take_page(struct upload *upload, uint32_t index, bool final, boo
 }
 
 /* The program's stream is idle, so the copies that cannot be skipped may as well go on ours. */
-static CUresult copy_piece(const struct upload *upload, uint32_t index, CUstream *stream) {
+static CUresult copy_piece(const struct upload *upload, uint32_t index, struct own_stream *own) {
     const struct piece piece = piece_in(upload, index);
-    CUstream ours = *stream;
-    CUresult result = ours ? CUDA_SUCCESS : device_begin_work(upload->allocation->device, &ours);
+    const CUresult result = own_stream_open(own, upload->allocation->device);
     if (result != CUDA_SUCCESS)
         return result;
-    *stream = ours;
     return driver.cuMemcpyHtoDAsync(page_address(upload->allocation, index) + piece.offset,
-                                    source_of(upload, index), piece.size, ours);
+                                    source_of(upload, index), piece.size, own->stream);
 }
 
 static CUresult absorb_cell(void *argument, struct step step) {
@@ -159,18 +158,18 @@ static CUresult absorb_cell(void *argument, struct step step) {
     struct allocation *allocation = upload->allocation;
     if (is_gone(upload))
         return CUDA_ERROR_INVALID_VALUE;
-    CUstream stream = NULL; /* until a page needs a copy */
+    OWN_STREAM_SCOPE(own); /* opened only if a page needs a copy */
     CUresult result = CUDA_SUCCESS;
     const uint32_t end = MIN(upload->stop, cell_end(allocation, upload->next));
     while (upload->next < end && result == CUDA_SUCCESS) {
         bool absorbed = false;
         result = take_page(upload, upload->next, true, &absorbed, step.deadline);
         if (result == CUDA_SUCCESS && !absorbed)
-            result = copy_piece(upload, upload->next, &stream);
+            result = copy_piece(upload, upload->next, &own);
         upload->next += result == CUDA_SUCCESS;
     }
     request_flush_releases();
-    return stream ? device_end_work(stream, result) : result;
+    return own_stream_wait(&own, result);
 }
 
 /* Each cell has a deadline of its own, since one upload can take minutes and is no wait. */
@@ -221,10 +220,10 @@ static CUresult make_way(void *argument, struct step step) {
 }
 
 void upload_finish(struct upload *upload) {
-    SLOW_PATH_SCOPE;
+    CALL_SCOPE;
     hashing_end(&upload->hashing);
     recall_teach(upload->origin, &upload->hashing);
-    core_lock_for_reading();
+    LOCK_SCOPE;
     for (uint32_t i = 0; i < upload->hashing.count && !is_gone(upload); i++)
         if (upload->allocation->pages[upload->hashed_first + i].state == PAGE_ARRIVING)
             allocation_learn(upload->allocation, upload->hashed_first + i, upload->facts[i]);
@@ -234,20 +233,18 @@ void upload_finish(struct upload *upload) {
             activity_change(&core.activity, clock_now());
         upload->allocation->uploaded_at = clock_now();
     }
-    core_unlock_for_reading();
     free(upload);
     core.uploads_in_flight--;
 }
 
 static CUresult upload_slowly(struct call *call, struct host_copy copy) {
-    SLOW_PATH_SCOPE;
+    CALL_SCOPE;
     gate_leave(call->lane);
     call->lane = NULL;
     struct upload *upload = NULL;
     if (source_is_upload(copy)) {
-        core_lock_for_reading();
+        LOCK_SCOPE;
         upload = plan(copy);
-        core_unlock_for_reading();
     }
     if (!upload) {
         const struct span both[] = {{(uintptr_t)copy.from, copy.size, ACCESS_READ},
@@ -256,11 +253,11 @@ static CUresult upload_slowly(struct call *call, struct host_copy copy) {
     }
     core.uploads_in_flight++;
     /* Once, and not each time that the lock is taken. */
-    const CUstreamCaptureMode mode = core_relax_capture_mode();
+    RELAXED_CAPTURE_SCOPE;
     const bool absorbs = upload->meets_deferred && source_await_final(copy);
     upload->origin = recall_facts(&upload->hashing);
     CUresult result = absorbs ? absorb(upload) : slow_path(call, make_way, upload);
-    core_restore_capture_mode(mode);
+
     if (result == CUDA_SUCCESS) {
         hashing_begin(&upload->hashing);
         call->upload = upload;

@@ -10,6 +10,7 @@
 #include "shim/calls/slow_path.h"
 #include "shim/space/extent.h"
 #include "shim/space/pinning.h"
+#include "shim/sync/lock.h"
 #include "shim/sync/process.h"
 
 #define CHECK_INTERVAL 1000
@@ -60,6 +61,21 @@ static const struct extent *find_extent(const struct message *request) {
     return NULL;
 }
 
+/* Holds back forks. The caller allows them when it has closed the reply's descriptor. */
+static void replace_with_reply(struct message *message) {
+    DRIVER_LOCK_SCOPE;
+    descriptor_hold_forks();
+    const struct extent *extent = find_extent(message);
+    message_init(message, REQUEST_FIND);
+    int descriptor = -1;
+    if (extent && vmm_export(extent->handle, &descriptor) == CUDA_SUCCESS) {
+        message->descriptor = descriptor;
+        message->body.found = (struct find_reply){arena.page_size, extent->first, extent->end};
+    } else {
+        message->header.status = REPLY_ABSENT;
+    }
+}
+
 static void answer(int connection) {
     struct message message;
     if (poll(&(struct pollfd){.fd = connection, .events = POLLIN}, 1, REQUEST_DEADLINE) != 1 ||
@@ -70,18 +86,7 @@ static void answer(int connection) {
     if (message.header.kind != REQUEST_FIND || message.header.count != IPC_HANDLE_ITEMS ||
         core.exiting)
         return;
-    core_lock();
-    descriptor_hold_forks();
-    const struct extent *extent = find_extent(&message);
-    message_init(&message, REQUEST_FIND);
-    int descriptor = -1;
-    if (extent && vmm_export(extent->handle, &descriptor) == CUDA_SUCCESS) {
-        message.descriptor = descriptor;
-        message.body.found = (struct find_reply){arena.page_size, extent->first, extent->end};
-    } else {
-        message.header.status = REPLY_ABSENT;
-    }
-    core_unlock();
+    replace_with_reply(&message);
     message_send(connection, &message, TO_CLIENT);
     if (message.descriptor >= 0)
         close(message.descriptor);
@@ -109,16 +114,22 @@ static int listener(void) {
     return descriptor_of(&server.listener);
 }
 
+static int lock_and_listen(void) {
+    LOCK_SCOPE;
+    return listener();
+}
+
+static int lock_and_accept(void) {
+    LOCK_SCOPE;
+    return descriptor_raise(accept4(listener(), NULL, NULL, SOCK_CLOEXEC));
+}
+
 static void *serve(void *unused) {
     while (!core.exiting) {
-        core_lock_for_reading();
-        struct pollfd waiting = {.fd = listener(), .events = POLLIN};
-        core_unlock_for_reading();
+        struct pollfd waiting = {.fd = lock_and_listen(), .events = POLLIN};
         if (poll(&waiting, 1, CHECK_INTERVAL) != 1)
             continue;
-        core_lock_for_reading();
-        int connection = descriptor_raise(accept4(listener(), NULL, NULL, SOCK_CLOEXEC));
-        core_unlock_for_reading();
+        const int connection = lock_and_accept();
         if (connection < 0) {
             clock_sleep(CHECK_INTERVAL / 10);
             continue;

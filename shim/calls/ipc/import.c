@@ -8,9 +8,10 @@
 #include "shim/space/extent.h"
 #include "shim/space/peer_access.h"
 #include "shim/space/release.h"
-#include "shim/sync/process.h"
+#include "shim/sync/lock.h"
 
 static struct device *device_with_id(struct gpu_id id) {
+    LOCK_SCOPE;
     int count = 0;
     driver.cuDeviceGetCount(&count);
     for (CUdevice ordinal = 0; ordinal < count; ordinal++) {
@@ -38,6 +39,17 @@ static int ask(const struct ipc_handle *handle, struct message *message) {
     return error;
 }
 
+/* Two processes may be opening each other's handles, and each needs its lock to answer. */
+static int ask_unlocked(const struct ipc_handle *handle, struct message *message) {
+    UNLOCKED_SCOPE;
+    const int error = ask(handle, message);
+    errno = -error;
+    if (error)
+        log_warn("cannot open an IPC handle: %m; its process must be alive, of the same user, "
+                 "and in the same network namespace");
+    return error;
+}
+
 static CUresult install(struct allocation *allocation, const struct found *found) {
     struct extent *extent = NULL;
     CUresult result = extent_import(found, &extent);
@@ -56,7 +68,7 @@ static CUresult install(struct allocation *allocation, const struct found *found
     return CUDA_SUCCESS;
 }
 
-/* The lock is let go for each request: two processes may be opening each other's handles. */
+/* Lets go of the lock for each request. */
 static CUresult fetch(struct allocation *allocation, const struct ipc_handle *handle) {
     const uint64_t serial = allocation->serial;
     CUresult result = CUDA_SUCCESS;
@@ -67,13 +79,7 @@ static CUresult fetch(struct allocation *allocation, const struct ipc_handle *ha
         message.body.find.anchor = first;
         message.header.count = IPC_HANDLE_ITEMS;
         memcpy(&message.items, handle, sizeof *handle);
-        core_unlock();
-        int error = ask(handle, &message);
-        errno = -error;
-        if (error)
-            log_warn("cannot open an IPC handle: %m; its process must be alive, of the same user, "
-                     "and in the same network namespace");
-        core_lock();
+        const int error = ask_unlocked(handle, &message);
         const struct find_reply *reply = &message.body.found;
         bool fits = !error && allocation->serial == serial && message.header.status == REPLY_OK &&
                     reply->extent == arena.page_size && reply->first == first &&
@@ -133,26 +139,22 @@ CUresult memory_ipc_open(CUdeviceptr *address, CUipcMemHandle given, unsigned fl
         return CUDA_ERROR_INVALID_VALUE;
     if (ipc_is_own(&handle))
         return CUDA_ERROR_INVALID_CONTEXT;
-    SLOW_PATH_SCOPE;
+    CALL_SCOPE;
     CUresult result = driver.cuCtxGetDevice(&(CUdevice){0});
     if (result != CUDA_SUCCESS)
         return result;
-    core_lock_for_reading();
     struct device *owner = device_with_id(handle.gpu);
-    core_unlock_for_reading();
     if (!owner || !admission_is_supported(owner))
         return CUDA_ERROR_INVALID_DEVICE;
-    core_lock();
-    result = open_handle(&handle, owner, address);
-    core_unlock();
-    return result;
+    DRIVER_LOCK_SCOPE;
+    return open_handle(&handle, owner, address);
 }
 
 CUresult memory_ipc_close(CUdeviceptr address) {
     if (!arena_contains(address))
         return RESULT_NOT_OURS;
-    SLOW_PATH_SCOPE;
-    core_lock();
+    CALL_SCOPE;
+    DRIVER_LOCK_SCOPE;
     struct allocation *allocation = allocation_at(address);
     CUresult result = CUDA_SUCCESS;
     if (!allocation || allocation->base != address || allocation->life != ALLOCATION_LIVE ||
@@ -162,6 +164,5 @@ CUresult memory_ipc_close(CUdeviceptr address) {
         allocation->opened--;
     else
         result = release_when_idle(allocation);
-    core_unlock();
     return result;
 }

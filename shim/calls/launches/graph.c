@@ -7,6 +7,7 @@
 #include "shim/calls/slow_path.h"
 #include "shim/guard/uses.h"
 #include "shim/sync/capture.h"
+#include "shim/sync/lock.h"
 
 #define DEEPEST_NESTING 64
 
@@ -120,10 +121,10 @@ static void forget(CUgraphExec executable) {
 }
 
 void memory_graph_built(CUgraphExec executable, CUgraph graph, bool is_update) {
-    SLOW_PATH_SCOPE;
+    CALL_SCOPE;
     if (!arena.size)
         return;
-    core_lock();
+    DRIVER_LOCK_SCOPE;
     struct graph *record = record_of(executable);
     if (record) {
         record->epoch = 0;
@@ -135,14 +136,13 @@ void memory_graph_built(CUgraphExec executable, CUgraph graph, bool is_update) {
         if (record->switched)
             doubt_all(record);
     }
-    core_unlock();
 }
 
 void memory_graph_edited(CUgraphExec executable, CUgraphNode node, const struct node_work *work) {
-    SLOW_PATH_SCOPE;
+    CALL_SCOPE;
     if (!arena.size)
         return;
-    core_lock();
+    DRIVER_LOCK_SCOPE;
     struct graph *record = record_of(executable);
     if (record) {
         record->epoch = 0;
@@ -156,16 +156,14 @@ void memory_graph_edited(CUgraphExec executable, CUgraphNode node, const struct 
         if (record->switched)
             doubt_all(record);
     }
-    core_unlock();
 }
 
 void memory_graph_destroying(CUgraphExec executable) {
-    SLOW_PATH_SCOPE;
+    CALL_SCOPE;
     if (!arena.size || !executable)
         return;
-    core_lock_for_reading();
+    LOCK_SCOPE;
     forget(executable);
-    core_unlock_for_reading();
 }
 
 static CUresult prepare(void *argument, struct step step) {

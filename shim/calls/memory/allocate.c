@@ -6,6 +6,7 @@
 #include "shim/space/release.h"
 #include "shim/space/usage.h"
 #include "shim/sync/capture.h"
+#include "shim/sync/lock.h"
 #include "shim/sync/process.h"
 #include "shim/sync/trouble.h"
 #include "shim/trace/trace.h"
@@ -70,9 +71,8 @@ static CUresult create(void *argument, struct step step) {
 
 /* The driver gives the error for a request that is wrong in itself. */
 static bool find_device(struct request *request) {
-    core_lock_for_reading();
+    LOCK_SCOPE;
     request->device = device_current(&request->context);
-    core_unlock_for_reading();
     return request->device && request->size <= request->device->total_bytes;
 }
 
@@ -99,7 +99,7 @@ static CUresult allocate(struct request *request, CUdeviceptr *address) {
 CUresult memory_allocate(CUdeviceptr *address, size_t size) {
     if (size < SMALLEST_MANAGED || !address || settings.mode == MODE_TRACE)
         return RESULT_NOT_OURS;
-    SLOW_PATH_SCOPE;
+    CALL_SCOPE;
     struct request request = {.size = size};
     return find_device(&request) ? allocate(&request, address) : RESULT_NOT_OURS;
 }
@@ -117,7 +117,7 @@ CUresult memory_allocate_ordered(CUdeviceptr *address, size_t size, CUmemoryPool
                                  CUstream stream) {
     if (size < SMALLEST_MANAGED || !core.loading || !address || settings.mode == MODE_TRACE)
         return RESULT_NOT_OURS;
-    SLOW_PATH_SCOPE;
+    CALL_SCOPE;
     struct request request = {.size = size};
     CUcontext context = NULL;
     if (!capture_stream_runs(stream) || !find_device(&request) ||

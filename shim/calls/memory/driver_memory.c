@@ -11,6 +11,7 @@
 #include "shim/rules/page.h"
 #include "shim/space/usage.h"
 #include "shim/sync/capture.h"
+#include "shim/sync/lock.h"
 #include "shim/sync/process.h"
 #include "shim/trace/trace.h"
 
@@ -125,7 +126,7 @@ static CUresult charge(void *argument, struct step step) {
 CUresult memory_before_foreign(struct attempt *attempt, enum foreign_kind kind, CUstream stream) {
     if (!is_notable(kind, attempt->bytes) && !has_limit() && LIKELY(!trace_enabled))
         return CUDA_SUCCESS;
-    SLOW_PATH_SCOPE;
+    CALL_SCOPE;
     /* What a graph allocates comes and goes with its launches. */
     if (stream && capture_records(stream))
         return CUDA_SUCCESS;
@@ -156,13 +157,13 @@ CUresult memory_after_foreign(struct attempt *attempt, enum foreign_kind kind, u
         trace_allocation(attempt, kind, key, result);
     if (!attempt->charged)
         return result;
-    SLOW_PATH_SCOPE;
+    CALL_SCOPE;
     struct device *device = attempt->device;
     CUcontext context = NULL;
     if (kind != FOREIGN_VMM && kind != FOREIGN_STREAM_ORDERED)
         driver.cuCtxGetCurrent(&context);
     struct foreign *memory = result == CUDA_SUCCESS ? malloc(sizeof *memory) : NULL;
-    core_lock_for_reading();
+    LOCK_SCOPE;
     if (memory) {
         *memory = (struct foreign){kind, device, context, key, attempt->bytes, 1};
         if (is_notable(kind, memory->size)) {
@@ -174,7 +175,6 @@ CUresult memory_after_foreign(struct attempt *attempt, enum foreign_kind kind, u
     } else {
         device->foreign_charged -= attempt->bytes;
     }
-    core_unlock_for_reading();
     return result;
 }
 
@@ -183,54 +183,49 @@ struct foreign *memory_take_foreign(enum foreign_kind kind, uint64_t key) {
         trace_write("free", "\"address\":%" PRIu64, key);
     if (LIKELY(!*listing_count(key)))
         return NULL;
-    SLOW_PATH_SCOPE;
-    core_lock_for_reading();
+    CALL_SCOPE;
+    LOCK_SCOPE;
     struct listing *listing = find(kinds[kind].space, key);
     struct foreign *memory = listing && --listing->count == 0 ? unlist(listing) : NULL;
-    core_unlock_for_reading();
     return memory;
 }
 
 CUresult memory_foreign_freed(struct foreign *foreign, CUresult result) {
     if (LIKELY(!foreign))
         return result;
-    SLOW_PATH_SCOPE;
-    core_lock_for_reading();
+    CALL_SCOPE;
+    LOCK_SCOPE;
     if (result != CUDA_SUCCESS)
         list(kinds[foreign->kind].space, foreign->key, foreign, 1);
     release(foreign);
-    core_unlock_for_reading();
     return result;
 }
 
 void memory_foreign_retained(uint64_t handle) {
-    SLOW_PATH_SCOPE;
-    core_lock_for_reading();
+    CALL_SCOPE;
+    LOCK_SCOPE;
     struct listing *listing = find(KEY_HANDLE, handle);
     if (listing)
         listing->count++;
-    core_unlock_for_reading();
 }
 
 /* A mapping of somebody else's memory is noted too, to step over it when a range is unmapped. */
 void memory_foreign_mapped(CUdeviceptr address, size_t size, uint64_t handle) {
-    SLOW_PATH_SCOPE;
-    core_lock_for_reading();
+    CALL_SCOPE;
+    LOCK_SCOPE;
     const struct listing *target = find(KEY_HANDLE, handle);
     list(KEY_MAPPING, address, target ? target->memory : NULL, size);
-    core_unlock_for_reading();
 }
 
 void memory_foreign_unmapped(CUdeviceptr address, size_t size) {
-    SLOW_PATH_SCOPE;
-    core_lock_for_reading();
+    CALL_SCOPE;
+    LOCK_SCOPE;
     struct listing *mapping = NULL;
     for (CUdeviceptr next = address;
          next - address < size && (mapping = find(KEY_MAPPING, next));) {
         next += mapping->count;
         release(unlist(mapping));
     }
-    core_unlock_for_reading();
 }
 
 void foreign_forget_context(CUcontext context) {

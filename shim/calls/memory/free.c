@@ -2,7 +2,7 @@
 #include "shim/calls/memory/memory.h"
 #include "shim/space/release.h"
 #include "shim/sync/capture.h"
-#include "shim/sync/process.h"
+#include "shim/sync/lock.h"
 
 /* The driver must not get our address, so it is asked about one that is nobody's. */
 bool memory_capture_refuses_free(CUdeviceptr address) {
@@ -13,11 +13,11 @@ bool memory_capture_refuses_free(CUdeviceptr address) {
 CUresult memory_free(CUdeviceptr address, CUstream stream) {
     if (!arena_contains(address))
         return RESULT_NOT_OURS;
-    SLOW_PATH_SCOPE;
+    CALL_SCOPE;
     /* A graph may free only what a graph allocated. */
     if (stream && !capture_stream_runs(stream))
         return capture_records(stream) ? CUDA_ERROR_INVALID_VALUE : CUDA_ERROR_INVALID_HANDLE;
-    core_lock();
+    DRIVER_LOCK_SCOPE;
     struct allocation *allocation = allocation_at(address);
     CUresult result = CUDA_SUCCESS;
     if (!allocation || allocation->base != address || allocation->life != ALLOCATION_LIVE ||
@@ -29,6 +29,5 @@ CUresult memory_free(CUdeviceptr address, CUstream stream) {
         release_later(allocation);
     else
         result = release_when_idle(allocation);
-    core_unlock();
     return result;
 }

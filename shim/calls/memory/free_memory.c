@@ -6,6 +6,7 @@
 #include "shim/client/requests.h"
 #include "shim/member/heartbeat.h"
 #include "shim/space/usage.h"
+#include "shim/sync/lock.h"
 #include "shim/sync/process.h"
 #include "shim/sync/trouble.h"
 
@@ -15,7 +16,7 @@
 static uint64_t report(struct device *device, size_t free_bytes, bool connected) {
     const struct usage_reply usage =
         connected ? request_usage(device->id) : (struct usage_reply){0};
-    core_lock_for_reading();
+    LOCK_SCOPE;
     const struct tally *tally = tally_of(device);
     const struct free_memory_facts facts = {
         .free = free_bytes,
@@ -29,7 +30,6 @@ static uint64_t report(struct device *device, size_t free_bytes, bool connected)
         .headroom = tally_headroom(device, COUNT_UNWRITTEN),
         .model_files = device->limit ? model_own()->file_bytes : 0,
     };
-    core_unlock_for_reading();
     return free_memory_report(facts);
 }
 
@@ -37,7 +37,7 @@ CUresult memory_get_info(CUresult (*query)(size_t *, size_t *), size_t *free_byt
     CUresult result = query(free_bytes, total);
     if (result != CUDA_SUCCESS || !free_bytes || settings.mode == MODE_TRACE)
         return trouble_explain_fault(result);
-    SLOW_PATH_SCOPE;
+    CALL_SCOPE;
     struct attempt here = {0};
     memory_aim_here(&here);
     struct device *device = here.device;
@@ -50,9 +50,8 @@ CUresult memory_get_info(CUresult (*query)(size_t *, size_t *), size_t *free_byt
      * still holds its lock, or has made its weights count as ours. */
     for (int waits = 0; waits <= MOST_WAITS; waits++) {
         if (stale) {
-            CUstreamCaptureMode mode = core_relax_capture_mode();
+            RELAXED_CAPTURE_SCOPE;
             driver.cuMemGetInfo(free_bytes, &(size_t){0});
-            core_restore_capture_mode(mode);
         }
         stale = joined && core.sharing && !device->elected && waits < MOST_WAITS &&
                 election_await_writer(&device->election);

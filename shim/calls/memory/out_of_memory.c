@@ -1,13 +1,13 @@
 /* Out-of-memory from one of the driver's own allocators. */
 #include "shim/calls/memory/memory.h"
 #include "shim/calls/slow_path.h"
-#include "shim/sync/process.h"
+#include "shim/rules/schedule.h"
+#include "shim/sync/lock.h"
 
 struct attempt *memory_aim(struct attempt *attempt, CUdevice device) {
-    SLOW_PATH_SCOPE;
-    core_lock_for_reading();
+    CALL_SCOPE;
+    LOCK_SCOPE;
     attempt->device = device_get(device);
-    core_unlock_for_reading();
     return attempt;
 }
 
@@ -22,7 +22,7 @@ void memory_aim_here(struct attempt *attempt) {
 }
 
 bool memory_retry(struct attempt *attempt) {
-    SLOW_PATH_SCOPE;
+    CALL_SCOPE;
     memory_aim_here(attempt);
     if (!attempt->device)
         return false;

@@ -7,7 +7,7 @@
 #include "shim/calls/slow_path.h"
 #include "shim/space/pinning.h"
 #include "shim/sync/drain.h"
-#include "shim/sync/process.h"
+#include "shim/sync/lock.h"
 
 /* Far above any of the driver's, which counts up. */
 #define BUFFER_ID_BASE (UINT64_C(1) << 62)
@@ -27,8 +27,8 @@ bool memory_owns(CUdeviceptr address) {
 }
 
 static bool identify(CUdeviceptr address, struct identity *identity) {
-    SLOW_PATH_SCOPE;
-    core_lock_for_reading();
+    CALL_SCOPE;
+    LOCK_SCOPE;
     const struct allocation *found = allocation_at(address);
     bool known = found && found->life == ALLOCATION_LIVE && allocation_holds(found, address, 1);
     if (known)
@@ -40,7 +40,6 @@ static bool identify(CUdeviceptr address, struct identity *identity) {
                                       .stream_pool = found->stream_pool,
                                       .sync_memops = found->sync_memops,
                                       .opened = found->opened};
-    core_unlock_for_reading();
     return known;
 }
 
@@ -70,10 +69,10 @@ static CUresult give(void *data, const void *value, size_t size) {
 /* VMM memory does not take the attribute, so the whole context gets its effect. */
 static void synchronise_memory_operations(CUcontext context) {
     unsigned flags = 0;
-    if (driver.cuCtxSetFlags && driver.cuCtxPushCurrent(context) == CUDA_SUCCESS) {
-        if (driver.cuCtxGetFlags(&flags) == CUDA_SUCCESS)
+    if (driver.cuCtxSetFlags) {
+        CONTEXT_SCOPE(pushed, context);
+        if (pushed == CUDA_SUCCESS && driver.cuCtxGetFlags(&flags) == CUDA_SUCCESS)
             driver.cuCtxSetFlags((flags & ~(unsigned)CU_CTX_MAP_HOST) | CU_CTX_SYNC_MEMOPS);
-        driver.cuCtxPopCurrent(&context);
     }
     /* DMA must not overtake earlier copies. The wait has a limit, because it covers kernels too,
      * and those of a communication library wait for the thread that registers memory. */
@@ -85,14 +84,13 @@ static CUresult set_sync_memops(CUdeviceptr address, bool enabled) {
     CUresult result = enabled ? memory_pin(address) : CUDA_SUCCESS;
     if (result != CUDA_SUCCESS)
         return result;
-    SLOW_PATH_SCOPE;
-    core_lock();
+    CALL_SCOPE;
+    DRIVER_LOCK_SCOPE;
     struct allocation *allocation = allocation_at(address);
     if (allocation && enabled && !allocation->sync_memops)
         synchronise_memory_operations(allocation->context);
     if (allocation)
         allocation->sync_memops = enabled;
-    core_unlock();
     return CUDA_SUCCESS;
 }
 

@@ -8,17 +8,16 @@
 #include "shim/space/release.h"
 #include "shim/sync/capture.h"
 #include "shim/sync/drain.h"
-#include "shim/sync/process.h"
+#include "shim/sync/lock.h"
 
 void memory_context_created(CUcontext context, CUdevice ordinal, bool primary) {
-    SLOW_PATH_SCOPE;
-    core_lock();
+    CALL_SCOPE;
+    DRIVER_LOCK_SCOPE;
     struct device *device = device_get(ordinal);
     if (device && primary)
         device->primary = context;
     if (device && context_add(context, device))
         peers_update();
-    core_unlock();
 }
 
 static bool primary_is_active(CUdevice ordinal) {
@@ -41,7 +40,7 @@ static CUcontext primary_of(CUdevice ordinal) {
 }
 
 CUdevice memory_green_device(CUgreenCtx green) {
-    SLOW_PATH_SCOPE;
+    CALL_SCOPE;
     CUcontext context = NULL;
     CUdevice ordinal = -1;
     return driver.cuCtxFromGreenCtx(&context, green) || context_device(context, &ordinal) ? -1
@@ -52,8 +51,8 @@ CUdevice memory_green_device(CUgreenCtx green) {
 struct ending memory_context_ending(CUcontext context, CUdevice device) {
     struct ending ending = {.context = context, .device = device, .primary = device >= 0};
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &ending.cancel_state);
-    SLOW_PATH_SCOPE;
-    core_lock_for_reading();
+    CALL_SCOPE;
+    memory_lock();
     if (ending.primary)
         ending.context = primary_of(device);
     drain_await_idle();
@@ -89,13 +88,12 @@ static void forget(CUcontext context) {
 
 CUresult memory_context_ended(struct ending ending, bool certain, CUresult result) {
     if (result == CUDA_SUCCESS && ending.context) {
-        SLOW_PATH_SCOPE;
-        CUstreamCaptureMode mode = core_relax_capture_mode();
+        CALL_SCOPE;
+        RELAXED_CAPTURE_SCOPE;
         if (certain || has_ended(ending))
             forget(ending.context);
-        core_restore_capture_mode(mode);
     }
-    core_unlock_for_reading();
+    memory_unlock();
     pthread_setcancelstate(ending.cancel_state, NULL);
     return result;
 }

@@ -4,30 +4,29 @@
 #include "shim/calls/objects/objects.h"
 #include "shim/guard/kernel.h"
 #include "shim/guard/module.h"
+#include "shim/sync/lock.h"
 #include "shim/sync/process.h"
 
 void memory_module_loaded(const void *module, const void *image, const char *path) {
-    SLOW_PATH_SCOPE;
+    CALL_SCOPE;
     if (!core.sharing || !settings.guard || !module || (!image && !path))
         return;
     struct digest *digest = malloc(sizeof *digest);
     if (digest)
         *digest = image ? module_digest_image(image) : module_digest_file(path);
-    core_lock_for_reading();
+    LOCK_SCOPE;
     module_note(module, digest);
-    core_unlock_for_reading();
 }
 
 void memory_module_derived(CUmodule module, CUlibrary library) {
-    SLOW_PATH_SCOPE;
+    CALL_SCOPE;
     if (!core.sharing || !settings.guard || !module)
         return;
     struct digest *digest = malloc(sizeof *digest);
-    core_lock_for_reading();
+    LOCK_SCOPE;
     if (digest)
         *digest = module_digest(library);
     module_note(module, digest);
-    core_unlock_for_reading();
 }
 
 /* Some programs ask before each launch, so a function that has been launched costs a look-up. */
@@ -41,10 +40,9 @@ void memory_function_derived(CUfunction function, CUkernel kernel) {
 }
 
 void memory_module_unloading(const void *module) {
-    SLOW_PATH_SCOPE;
-    core_lock_for_reading();
+    CALL_SCOPE;
+    LOCK_SCOPE;
     if (module)
         module_note(module, NULL);
     kernel_forget_handles();
-    core_unlock_for_reading();
 }
