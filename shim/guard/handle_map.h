@@ -1,4 +1,4 @@
-/* From the driver's handles to our records. A look-up takes no lock, and changes need the core
+/* From the driver's handles to our records. A look-up takes no lock, and changes need the memory
  * lock. uthash cannot be read while it is written, and every launch looks here. */
 #ifndef WEIGHTPOOL_GUARD_HANDLE_MAP_H
 #define WEIGHTPOOL_GUARD_HANDLE_MAP_H

@@ -1,5 +1,5 @@
 /* Makes room on a full card, by evicting idle extents and by waiting for memory that is on its way
- * back. It neither needs nor takes the core lock. */
+ * back. It neither needs nor takes the memory lock. */
 #ifndef WEIGHTPOOL_SPACE_PRESSURE_H
 #define WEIGHTPOOL_SPACE_PRESSURE_H
 

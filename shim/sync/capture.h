@@ -1,5 +1,5 @@
 /* Knows which stream captures are open. Synchronising a context invalidates them in every capture
- * mode, so we must not do it then. None of this needs the core lock. */
+ * mode, so we must not do it then. None of this needs the memory lock. */
 #ifndef WEIGHTPOOL_SYNC_CAPTURE_H
 #define WEIGHTPOOL_SYNC_CAPTURE_H
 

@@ -27,7 +27,7 @@ struct device {
     struct failure unsupported;
     struct vmm vmm;
 
-    pthread_mutex_t first_allocation; /* held through the election, outside the core lock */
+    pthread_mutex_t first_allocation; /* held through the election, outside the memory lock */
     _Atomic bool elected;
     struct election election;
 

@@ -1,8 +1,8 @@
 /* Keeps the program's threads from submitting work while memory is being remapped.
  *
  * A call that may touch our memory is made inside the gate, and decides that it is safe only after
- * entering. Only the holder of the core lock closes it. So a thread inside must never ask for that
- * lock, and one that holds the lock enters without waiting. */
+ * entering. Only the holder of the memory lock closes it. So a thread inside must never ask for
+ * that lock, and one that holds the lock enters without waiting. */
 #ifndef WEIGHTPOOL_SYNC_GATE_H
 #define WEIGHTPOOL_SYNC_GATE_H
 

@@ -6,4 +6,23 @@
  *
  * May call: base, settings, gpu, rules, arbiter, trace, client.
  *
- * Lock: the memory lock, unless a header says otherwise. */
+ * Lock: the memory lock, unless a header says otherwise.
+ *
+ * The order of all the library's locks. A thread that holds one may only take those further down.
+ *
+ *    1  binding           preload/binding.c    the driver's table is published once
+ *    2  first allocation  sync/device.h        held through the election, for each GPU
+ *    3  joining           member/heartbeat.c   the first row of the ledger
+ *    4  settling          settle/settle.c      one settle at a time
+ *    5  the memory lock   sync/lock.h          the arena, devices, kernels, trials and graphs
+ *    6  the gate          sync/gate.h          being inside it, or having closed it
+ *    7  ping              member/heartbeat.c   the numbers of commit requests
+ *    8  releases          client/requests.c    references that wait to be given back
+ *    9  connection        client/client.c      one request at a time
+ *   10  election          client/election.c    the writer's and the active process's file locks
+ *
+ * The rest are innermost, and none of the above is taken under them: the mutexes of the drain's
+ * helper, the hashing threads, the captures, the trouble, the trace, and arbiter/lock.c.
+ *
+ * Two things are outside the order. descriptor_hold_forks() is a read lock whose only writer,
+ * fork(), gives up after a while. File locks are only ever tried, and their waiters poll. */
