@@ -9,16 +9,14 @@
 #include <sys/stat.h>
 
 #include "shim/base/descriptor.h"
+#include "shim/rules/thresholds.h"
 
-#define LARGE_FILE (16 * MIB)
 #define COMMAND_CAPACITY (64 * KIB)
-/* A folder of data sets must not hold up the program. */
-#define FOLDER_ENTRIES 4096
 
 /* A sum, so that the order of arguments and of folder entries does not matter. The device number is
  * left out because it differs between the mounts of two containers. */
 static bool add_file(struct model *model, const struct stat *status) {
-    if (!S_ISREG(status->st_mode) || (uint64_t)status->st_size < LARGE_FILE)
+    if (!S_ISREG(status->st_mode) || (uint64_t)status->st_size < SMALLEST_MODEL_FILE)
         return false;
     uint64_t identity[] = {status->st_ino, (uint64_t)status->st_size,
                            (uint64_t)status->st_mtim.tv_sec, (uint64_t)status->st_mtim.tv_nsec};
@@ -47,7 +45,7 @@ static bool add_path(struct model *model, const char *path) {
         return false;
     bool found = false;
     const struct dirent *entry = NULL;
-    for (int seen = 0; seen < FOLDER_ENTRIES && (entry = readdir(folder)); seen++)
+    for (int seen = 0; seen < MOST_FOLDER_ENTRIES && (entry = readdir(folder)); seen++)
         if (holds_weights(entry->d_name) && fstatat(dirfd(folder), entry->d_name, &status, 0) == 0)
             found |= add_file(model, &status);
     closedir(folder);

@@ -17,11 +17,11 @@
 
 #include "shim/base/clock.h"
 #include "shim/base/digest.h"
+#include "shim/rules/thresholds.h"
 #include "shim/settings.h"
 
 #define PROTOCOL_MAGIC UINT32_C(0x6c6f6f70)
 #define PROTOCOL_VERSION 1
-#define REQUEST_DEADLINE (2 * SECOND)
 
 /* An allocation is divided into cells from its start. No extent crosses a cell's edge. */
 #define CELL_SIZE (64 * MIB)

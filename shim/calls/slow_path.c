@@ -2,21 +2,18 @@
 
 #include <stdatomic.h>
 
-#include "shim/rules/schedule.h"
 #include "shim/settle/settle.h"
 #include "shim/space/release.h"
 #include "shim/sync/capture.h"
 #include "shim/sync/drain.h"
 #include "shim/sync/lock.h"
 
-#define RETRY_INTERVAL 2
-
 bool slow_path_reclaim(bool patient, int64_t deadline) {
     if (!arena.size)
         return false;
     /* The driver's pool would reuse such memory in stream order, without waiting. */
 
-    for (bool waiting = true; waiting; clock_sleep(waiting ? RETRY_INTERVAL : 0)) {
+    for (bool waiting = true; waiting; clock_sleep(waiting ? CALL_RETRY_INTERVAL : 0)) {
         DRIVER_LOCK_SCOPE;
         waiting = release_reap() && patient && clock_now() < deadline;
     }
@@ -65,7 +62,7 @@ CUresult slow_path(struct call *call, slow_step *run, void *argument) {
         }
         if (result == RESULT_BUSY) {
             step.last = !worth_waiting(step.deadline);
-            clock_sleep(step.last ? 0 : RETRY_INTERVAL);
+            clock_sleep(step.last ? 0 : CALL_RETRY_INTERVAL);
         } else {
             slow_path_reclaim(true, step.deadline);
             step.last = true;

@@ -12,10 +12,7 @@
 #include "shim/base/descriptor.h"
 #include "shim/base/thread.h"
 #include "shim/client/spawn.h"
-
-#define START_DEADLINE (5 * SECOND)
-/* A keeper that we start may lose to one that is just leaving. */
-#define START_INTERVAL (SECOND / 2)
+#include "shim/rules/thresholds.h"
 
 static struct {
     pthread_mutex_t mutex;
@@ -112,12 +109,12 @@ static bool keeper_is_elected(const struct directory *directory) {
 
 static bool start_and_dial(const struct directory *directory, struct failure *failure) {
     static bool warned;
-    const int64_t deadline = clock_now() + START_DEADLINE;
+    const int64_t deadline = clock_now() + KEEPER_START_DEADLINE;
     for (int64_t next_start = 0, pause = 1; clock_now() < deadline; pause = MIN(pause + 1, 20)) {
         if (clock_now() >= next_start && !keeper_is_elected(directory)) {
             if (!spawn_keeper(settings.directory, failure))
                 return false;
-            next_start = clock_now() + START_INTERVAL;
+            next_start = clock_now() + KEEPER_START_INTERVAL;
         }
         clock_sleep(pause);
         if (dial(directory, failure)) {

@@ -9,19 +9,8 @@
 #include "shim/base/text.h"
 #include "shim/base/thread.h"
 #include "shim/client/requests.h"
+#include "shim/rules/thresholds.h"
 #include "shim/trace/trace.h"
-
-#define POLL_INTERVAL 10
-#define LOOK_INTERVAL 200
-/* Every starting process holds the locks for a moment. Shorter waits than this are not for a load.
- */
-#define REAL_WAIT 150
-#define STALL_LIMIT (10 * SECOND)
-#define REPORT_INTERVAL (5 * SECOND)
-/* Writers that share nothing would otherwise make a crowd start one by one. */
-#define MOST_WAITS 3
-/* After the lock file is replaced, the active process needs a moment to take its lock again. */
-#define RELOCK_GRACE (2 * SECOND)
 
 _Atomic int election_waiting, election_parked;
 
@@ -119,7 +108,7 @@ static enum wait_outcome await_release(struct election *election, int which, int
     if (election->gave_up)
         return WAIT_ABANDONED;
     const int64_t start = clock_now();
-    int64_t now = start, moved = start, next_look = start + REAL_WAIT, next_report = start;
+    int64_t now = start, moved = start, next_look = start + SHORTEST_LOAD, next_report = start;
     enum wait_outcome outcome = WAIT_BRIEF;
     election_waiting++;
     for (; outcome != WAIT_ABANDONED; now = clock_now()) {
@@ -128,24 +117,24 @@ static enum wait_outcome await_release(struct election *election, int which, int
             break;
         if (now >= next_look) {
             outcome = WAIT_ENDED;
-            next_look = now + LOOK_INTERVAL;
+            next_look = now + LEDGER_LOOK_INTERVAL;
             if (seen.progress != before.progress || seen.pid != before.pid)
                 moved = now;
             if (now >= next_report && (seen.pid || now - start > SECOND)) {
                 log_info("waiting for %s to load the model on GPU %d: %s of %s so far",
                          name_of(&seen).text, election->ordinal, text_gib(seen.uploaded).text,
                          text_gib(seen.allocated).text);
-                next_report = now + REPORT_INTERVAL;
+                next_report = now + WAIT_REPORT_INTERVAL;
             }
         }
-        if (now - moved >= STALL_LIMIT || now >= deadline) {
+        if (now - moved >= WRITER_STALL_LIMIT || now >= deadline) {
             log_warn("%s %s; going on without it", name_of(&seen).text,
                      now >= deadline ? "is still loading after WEIGHTPOOL_TIMEOUT"
                                      : "has shown no progress for 10 s");
             outcome = WAIT_ABANDONED;
             election->gave_up = true;
         }
-        clock_sleep(POLL_INTERVAL);
+        clock_sleep(ELECTION_POLL_INTERVAL);
     }
     election_waiting--;
     trace_wait(election, "writer", seen.pid, start);
@@ -181,7 +170,7 @@ static void contend(struct election *election, int64_t deadline) {
             return;
         }
         enum wait_outcome outcome =
-            waits < MOST_WAITS ? await_release(election, busy, deadline) : WAIT_ABANDONED;
+            waits < MOST_WRITER_WAITS ? await_release(election, busy, deadline) : WAIT_ABANDONED;
         if (outcome == WAIT_ABANDONED)
             return;
         waits += outcome == WAIT_ENDED;
@@ -205,7 +194,7 @@ static bool await_commit(const struct election *election, int64_t deadline) {
     election_waiting++;
     bool committed = false;
     while (!committed && clock_now() < deadline) {
-        clock_sleep(INT64_C(5) * POLL_INTERVAL);
+        clock_sleep(INT64_C(5) * ELECTION_POLL_INTERVAL);
         committed = has_commit(election);
     }
     election_waiting--;
@@ -278,13 +267,13 @@ void election_stand_by(struct election *election, uint64_t size, uint64_t known)
             if (!is_held(&writer, false) &&
                 request_predict(election->gpu, size, UINT64_MAX) > known)
                 break;
-            next_look = now + LOOK_INTERVAL;
+            next_look = now + LEDGER_LOOK_INTERVAL;
         }
         if (!announced)
             log_info("parked as a standby of the group %s on GPU %d", settings.failover,
                      election->ordinal);
         announced = true;
-        clock_sleep(POLL_INTERVAL / 2);
+        clock_sleep(ELECTION_POLL_INTERVAL / 2);
         ino_t current = lock_file_now();
         if (current != lock_file)
             not_before = now + RELOCK_GRACE;

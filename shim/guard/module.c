@@ -9,12 +9,10 @@
 #include <unistd.h>
 
 #include "shim/guard/handle_map.h"
+#include "shim/rules/thresholds.h"
 
 #define FAT_BINARY_MAGIC UINT32_C(0xba55ed50)
 #define FAT_WRAPPER_MAGIC UINT32_C(0x466243b1)
-/* A framework registers gigabytes of fat binaries that are never paged in. Their kernels' names are
- * distinct anyway, so a large one is known by its size and its start. */
-#define FAT_BINARY_SAMPLE (16 * KIB)
 
 struct fat_wrapper {
     uint32_t magic, version;

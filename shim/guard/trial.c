@@ -8,12 +8,6 @@
 #include "shim/space/extent.h"
 #include "shim/sync/process.h"
 
-/* A slot that can never be proven would have its reach detached and shared again for ever. The
- * second time within this period, the reach stays private. */
-#define STRIKE_MEMORY (60 * SECOND)
-/* If there is no room for that, it runs on shared pages, and is left alone for this long. */
-#define TOLERANCE (STRIKE_MEMORY - 10 * SECOND)
-
 enum standing {
     TRIAL_FAIR,       /* it is proven if nothing changed */
     TRIAL_UNPROVABLE, /* it is not, whatever happens */
@@ -87,7 +81,7 @@ bool trial_is_open(const struct allocation *allocation, uint32_t index, struct s
             return true;
     for (const struct trial *trial = trials->tolerated; trial; trial = trial->next)
         if (is_of(trial, suspect) && trial->page == index)
-            return clock_now() - trials->struck_at < TOLERANCE;
+            return clock_now() - trials->struck_at < STRIKE_TOLERANCE;
     return false;
 }
 
@@ -177,7 +171,7 @@ static void strike(struct trials *trials, uint32_t index, struct trial *struck) 
         keep_private(allocation, first);
         still_shared = page_address(allocation, first) < allocation->weights_end;
     }
-    if (now - trials->struck_at >= TOLERANCE)
+    if (now - trials->struck_at >= STRIKE_TOLERANCE)
         free_all(&trials->tolerated);
     if (still_shared)
         LL_CONCAT(trials->tolerated, struck);

@@ -7,12 +7,7 @@
 #include <unistd.h>
 
 #include "shim/keeper/requests.h"
-
-#define GREETING_PATIENCE (5 * SECOND)
-/* A dying process's socket may close before its token is free, so a hang-up starts with the shorter
- * pause. A forked child may keep the socket open, so the longer one never ends. */
-#define SHORTEST_PAUSE 2
-#define LONGEST_PAUSE 200
+#include "shim/rules/thresholds.h"
 
 struct client {
     struct table_node node;
@@ -93,8 +88,9 @@ static void hang_up(struct peers *peers, struct connection *connection) {
     if (client && !lives(client)) {
         bury(peers, client);
     } else if (client) {
-        peers->roll_call_pause = SHORTEST_PAUSE;
-        peers->next_roll_call = MIN(peers->next_roll_call, peers->pool->now + SHORTEST_PAUSE);
+        peers->roll_call_pause = SHORTEST_LIVENESS_PAUSE;
+        peers->next_roll_call =
+            MIN(peers->next_roll_call, peers->pool->now + SHORTEST_LIVENESS_PAUSE);
     }
 }
 
@@ -236,7 +232,8 @@ void peers_tend(struct peers *peers) {
     if (now < peers->next_roll_call)
         return;
     roll_call(peers, NULL);
-    peers->roll_call_pause = MIN(MAX(2 * peers->roll_call_pause, SHORTEST_PAUSE), LONGEST_PAUSE);
+    peers->roll_call_pause =
+        MIN(MAX(2 * peers->roll_call_pause, SHORTEST_LIVENESS_PAUSE), LONGEST_LIVENESS_PAUSE);
     peers->next_roll_call = now + peers->roll_call_pause;
 
     for (struct connection *next = table_first(&peers->connections); next;) {

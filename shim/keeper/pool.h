@@ -7,6 +7,7 @@
 #include "shim/keeper/index.h"
 #include "shim/keeper/models.h"
 #include "shim/keeper/notes.h"
+#include "shim/rules/thresholds.h"
 
 /* A client, as the pool sees it. It starts as its HELLO and zeros. */
 struct holder {
@@ -54,10 +55,6 @@ void pool_bury(struct pool *pool, struct holder *holder);
 void pool_declare_ready(struct pool *pool, const struct holder *holder);
 
 struct evict_reply pool_evict(struct pool *pool, const struct evict_request *request);
-
-/* A model's extents expire together, the driver frees each while it is closed, and requests have a
- * deadline. */
-#define MOST_EXPIRED_AT_ONCE 16
 
 /* Removes extents whose linger time is over. If some are left, next_expiry is not in the future. */
 void pool_expire(struct pool *pool);

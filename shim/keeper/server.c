@@ -9,9 +9,8 @@
 #include <unistd.h>
 
 #include "shim/keeper/clients.h"
+#include "shim/rules/thresholds.h"
 
-#define INSPECTION_PERIOD 100
-#define EMPTY_PATIENCE (2 * SECOND)
 /* Descriptors that extents cannot take, so that a full keeper can still say so, be told to evict,
  * and mend its directory. */
 #define SPARE_DESCRIPTORS 4
@@ -115,7 +114,7 @@ static bool serve(struct server *server, struct failure *failure) {
         peers_tend(&server->peers);
         pool_expire(pool);
         if (pool->now >= server->next_inspection) {
-            server->next_inspection = pool->now + INSPECTION_PERIOD;
+            server->next_inspection = pool->now + LISTENER_CHECK_INTERVAL;
             if (!inspect_post(server, failure))
                 return false;
             if (!server->accepting && server->post->listener >= 0)
@@ -123,7 +122,7 @@ static bool serve(struct server *server, struct failure *failure) {
         }
         if (is_needed(server))
             server->last_needed = pool->now;
-        else if (pool->now - server->last_needed > EMPTY_PATIENCE)
+        else if (pool->now - server->last_needed > EMPTY_KEEPER_LINGER)
             return true;
         restock_spares(server);
 

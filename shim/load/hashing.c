@@ -3,13 +3,7 @@
 #include <pthread.h>
 #include <sched.h>
 
-#include "shim/base/clock.h"
 #include "shim/base/thread.h"
-
-#define SMALLEST_SHARED_JOB (2 * MIB)
-/* More would only wait for memory. */
-#define MOST_HELPERS 7
-#define HELPER_LINGER SECOND
 
 /* The helpers serve one job at a time. Other callers meanwhile do their own. */
 static struct {
@@ -32,7 +26,8 @@ static bool has_work(void) {
 
 static void *help(void *unused) {
     MUTEX_SCOPE(&crew.mutex);
-    while (has_work() || condition_wait(&crew.posted, &crew.mutex, clock_now() + HELPER_LINGER)) {
+    while (has_work() ||
+           condition_wait(&crew.posted, &crew.mutex, clock_now() + HASHING_THREAD_LINGER)) {
         if (!has_work())
             continue;
         struct hashing *job = crew.job;
@@ -50,7 +45,7 @@ static void *help(void *unused) {
 static void size_crew(void) {
     cpu_set_t allowed;
     if (sched_getaffinity(0, sizeof allowed, &allowed) == 0)
-        crew.most = MIN((size_t)CPU_COUNT(&allowed) - 1, MOST_HELPERS);
+        crew.most = MIN((size_t)CPU_COUNT(&allowed) - 1, MOST_HASHING_THREADS);
     condition_init(&crew.posted);
 }
 
@@ -60,7 +55,7 @@ void hashing_begin(struct hashing *hashing) {
     size_t unknown = 0;
     for (size_t index = 0; index < hashing->count; index++)
         unknown += !digest_known(hashing->facts[index].digest);
-    if (unknown * hashing->page_size < SMALLEST_SHARED_JOB)
+    if (unknown * hashing->page_size < SMALLEST_PARALLEL_HASHING)
         return;
     pthread_once(&once, size_crew);
     MUTEX_SCOPE(&crew.mutex);

@@ -2,12 +2,9 @@
 
 #include <sched.h>
 
-#include "shim/base/clock.h"
+#include "shim/rules/thresholds.h"
 #include "shim/sync/capture.h"
 #include "shim/sync/lock.h"
-
-#define POLL_PATIENCE 100
-#define EAGER_POLLS 100
 
 bool source_is_upload(struct host_copy copy) {
     /* The plural form succeeds for memory that the driver does not know, and leaves zeros. */
@@ -25,13 +22,13 @@ bool source_is_upload(struct host_copy copy) {
 }
 
 static CUresult poll_briefly(CUevent event) {
-    const int64_t deadline = clock_now() + POLL_PATIENCE;
+    const int64_t deadline = clock_now() + SOURCE_PATIENCE;
     for (int polls = 0;; polls++) {
         bool late = clock_now() >= deadline;
         CUresult result = driver.cuEventQuery(event);
         if (result != CUDA_ERROR_NOT_READY || late)
             return result;
-        if (polls < EAGER_POLLS)
+        if (polls < SOURCE_SPINS)
             sched_yield();
         else
             clock_sleep(1);

@@ -13,12 +13,6 @@
 #include "shim/sync/process.h"
 #include "shim/sync/trouble.h"
 
-#define BEAT 200
-#define SHORTEST_RECONNECT (SECOND / 2)
-#define LONGEST_RECONNECT (4 * SECOND)
-/* One accident is often noticed in several ways. */
-#define ONE_ACCIDENT (5 * SECOND)
-
 static pthread_mutex_t joining = PTHREAD_MUTEX_INITIALIZER;
 static _Atomic bool joined, needs_keeper;
 static struct ledger_seat seat;
@@ -87,7 +81,7 @@ static void report_accident(const char *what) {
     /* That passes, and is reported if it costs any sharing. */
     if (descriptors_are_scarce())
         return;
-    if (!last || clock_now() - last > ONE_ACCIDENT)
+    if (!last || clock_now() - last > SAME_ACCIDENT_WINDOW)
         log_warn("%s; no weights depend on it", what);
     last = clock_now();
 }
@@ -166,7 +160,8 @@ static void keep_keeper(void) {
     if (known && !mourned && (!answered || keeper != known)) {
         struct failure loss = client_last_loss();
         /* A keeper can go with its directory, and that has been reported. */
-        log_line(reseated_at && clock_now() - reseated_at < ONE_ACCIDENT ? LOG_DEBUG : LOG_WARN,
+        log_line(reseated_at && clock_now() - reseated_at < SAME_ACCIDENT_WINDOW ? LOG_DEBUG
+                                                                                 : LOG_WARN,
                  "%s; shared memory stays valid, and is committed again when a keeper is back",
                  loss.text[0] ? loss.text : "the keeper was replaced");
         mourned = true;
@@ -183,7 +178,7 @@ static void keep_keeper(void) {
 }
 
 static void *beat(void *unused) {
-    for (; !core.exiting; clock_sleep(BEAT)) {
+    for (; !core.exiting; clock_sleep(HEARTBEAT_INTERVAL)) {
         keep_row();
         keep_keeper();
     }

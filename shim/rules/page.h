@@ -14,8 +14,7 @@
 
 #include "shim/base/digest.h"
 #include "shim/rules/reason.h"
-
-#define SMALLEST_MANAGED (4 * MIB)
+#include "shim/rules/thresholds.h"
 
 enum page_state {
     PAGE_BLANK,    /* the host has not written it */

@@ -3,12 +3,7 @@
 #define WEIGHTPOOL_RULES_PIECES_H
 
 #include "shim/base/common.h"
-
-/* Allocators leave smaller gaps than this between tensors. */
-#define SMALLEST_HOLE (4 * KIB)
-/* A larger fill is a cache being cleared. A smaller one is padding, and counts as an upload. */
-#define SMALLEST_BULK_FILL (64 * KIB)
-#define MOST_PIECES 1024
+#include "shim/rules/thresholds.h"
 
 struct piece {
     uint32_t offset, size;

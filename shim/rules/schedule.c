@@ -1,12 +1,6 @@
 #include "shim/rules/schedule.h"
 
-/* A pause is more likely a slow disk than the end while memory waits to be written. Both limits are
- * under the 10 s after which waiters go on alone, and both end a wait between ranks that are
- * writers of different replicas. */
-#define PATIENCE_UNWRITTEN (3 * SECOND)
-#define PATIENCE_HALF_LOADED (5 * SECOND)
-/* Trials hold copies of weights, so uploads that never pause must not put them off for ever. */
-#define LONGEST_TRIAL (5 * SECOND)
+#include "shim/rules/thresholds.h"
 
 void activity_change(struct activity *activity, int64_t now) {
     activity->last_change = now;
@@ -14,7 +8,7 @@ void activity_change(struct activity *activity, int64_t now) {
 }
 
 void activity_upload(struct activity *activity, uint64_t bytes, int64_t now) {
-    if (now - activity->churn_time > QUIET_TIME)
+    if (now - activity->churn_time > CHURN_WINDOW)
         activity->churn = 0;
     if (bytes > activity->churn)
         activity_change(activity, now);
@@ -37,7 +31,7 @@ void activity_grow_elsewhere(struct activity *activity, uint64_t total, int64_t 
 }
 
 void activity_free(struct activity *activity, uint64_t bytes, int64_t uploaded_at, int64_t now) {
-    if (bytes && now - uploaded_at < QUIET_TIME) {
+    if (bytes && now - uploaded_at < CHURN_WINDOW) {
         activity->churn += bytes;
         activity->churn_time = now;
     }
@@ -62,7 +56,7 @@ enum due schedule_due(const struct activity *activity, struct outlook outlook, i
     int64_t on_trial = activity->first_trial ? now - activity->first_trial : -1;
     if (quiet < QUIET_TIME)
         return on_trial >= LONGEST_TRIAL ? DUE_SETTLE : DUE_NOTHING;
-    if (on_trial >= 0 && on_trial < QUIET_TIME)
+    if (on_trial >= 0 && on_trial < SHORTEST_TRIAL)
         return DUE_NOTHING;
     if (activity->wants_finish && quiet >= patience(activity, outlook))
         return DUE_FINISH;

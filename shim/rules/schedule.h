@@ -5,13 +5,7 @@
 
 #include "shim/base/clock.h"
 #include "shim/base/common.h"
-
-#define QUIET_TIME SECOND
-#define CALL_PATIENCE (10 * SECOND)
-#define SHORTEST_RETRY SECOND
-#define LONGEST_RETRY (32 * SECOND)
-/* Less than this is an input, not a model. */
-#define SMALLEST_BURST (32 * MIB)
+#include "shim/rules/thresholds.h"
 
 struct activity {
     int64_t last_change; /* of the amount uploaded or allocated */

@@ -1,6 +1,6 @@
 #include "shim/rules/settle_state.h"
 
-#include "shim/rules/schedule.h"
+#include "shim/rules/thresholds.h"
 
 static struct settle_status raise_to(struct settle_status status, enum settle_state state) {
     status.state = MAX(status.state, state);
@@ -8,9 +8,10 @@ static struct settle_status raise_to(struct settle_status status, enum settle_st
 }
 
 static struct settle_status choose(struct settle_status status, bool is_retry, int64_t now) {
-    const int64_t interval = MAX(status.retry_interval, SHORTEST_RETRY);
+    const int64_t interval = MAX(status.retry_interval, SHORTEST_SETTLE_RETRY);
     status.chosen = true;
-    status.retry_interval = is_retry ? MIN(interval + interval / 4, LONGEST_RETRY) : interval;
+    status.retry_interval =
+        is_retry ? MIN(interval + interval / 4, LONGEST_SETTLE_RETRY) : interval;
     status.retry_at = now + status.retry_interval;
     return status;
 }
@@ -46,7 +47,7 @@ struct settle_status settle_status_after(struct settle_status status, enum settl
 
 bool settle_is_due(struct settle_facts facts, int64_t now) {
     return facts.on_trial ||
-           (facts.status.state == STATE_CHANGED && now - facts.uploaded_at >= QUIET_TIME);
+           (facts.status.state == STATE_CHANGED && now - facts.uploaded_at >= ALLOCATION_REST_TIME);
 }
 
 bool settle_has_work(struct settle_facts facts, enum settle_kind kind, int64_t now) {

@@ -13,14 +13,6 @@
 #include "shim/sync/process.h"
 #include "shim/sync/trouble.h"
 
-#define TICK 100
-
-/* A context that has faulted fails for good. */
-#define MOST_FAILURES 3
-/* Waiters give up after 10 s without progress. Newcomers should not have to find that out each. */
-#define LONGEST_BUSY (10 * SECOND)
-#define SILENCE_BEFORE_VERDICT (3 * SECOND)
-
 struct commit_requests commit_requests;
 
 static _Atomic bool new_keeper;
@@ -105,7 +97,7 @@ static void serve_commit_request(void) {
 
 static void *run(void *unused) {
     int64_t rest_until = 0, busy_since = 0;
-    for (int failures = 0; !core.exiting; clock_sleep(TICK)) {
+    for (int failures = 0; !core.exiting; clock_sleep(SETTLE_TICK)) {
         serve_commit_request();
         enum settle_kind kind = SETTLE_QUIET;
         bool retired = false;
@@ -118,12 +110,12 @@ static void *run(void *unused) {
             continue;
         CUresult result = settle(kind, clock_now() + CALL_PATIENCE);
         busy_since = result != RESULT_BUSY ? 0 : busy_since ? busy_since : clock_now();
-        if (busy_since && clock_now() - busy_since >= LONGEST_BUSY)
+        if (busy_since && clock_now() - busy_since >= WRITER_BUSY_LIMIT)
             settle_give_up();
         failures = result == CUDA_SUCCESS || result == RESULT_BUSY ? 0 : failures + 1;
-        if (failures >= MOST_FAILURES && !core.exiting) {
+        if (failures >= MOST_SETTLE_FAILURES && !core.exiting) {
             give_up(result);
-            rest_until = clock_now() + LONGEST_RETRY;
+            rest_until = clock_now() + LONGEST_SETTLE_RETRY;
         }
     }
     return unused;

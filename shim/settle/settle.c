@@ -15,10 +15,6 @@
 #include "shim/sync/lock.h"
 #include "shim/sync/process.h"
 
-#define COMMIT_PATIENCE (5 * SECOND)
-#define COMMIT_INTERVAL 10
-#define EXIT_PATIENCE_SECONDS 5
-
 /* Does a little for the allocation from *page on, and advances *page. */
 typedef CUresult walk_step(struct allocation *allocation, uint32_t *page, int64_t deadline);
 

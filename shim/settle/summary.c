@@ -83,7 +83,7 @@ void announce_nothing_shared(void) {
             total.unshared[reason] += device->foreign[reason];
             total.private_bytes += device->foreign[reason];
         }
-    if (total.private_bytes < SMALLEST_MANAGED || total.unshared[REASON_PENDING])
+    if (total.private_bytes < SMALLEST_LARGE_ALLOCATION || total.unshared[REASON_PENDING])
         return;
     announced = true;
     char reasons[512] = "";

@@ -4,9 +4,6 @@
 #include <sys/mman.h>
 #include <utlist.h>
 
-#define BUFFER_BUDGET (48 * MIB)
-#define FEWEST_BUFFERS 2
-
 struct spare {
     struct spare *next;
 };
@@ -35,7 +32,7 @@ bool assembly_take_buffer(struct assembly *assembly, size_t page_size) {
     void *buffer = spares;
     if (spares) {
         spares = spares->next;
-    } else if (buffer_count < MAX(FEWEST_BUFFERS, BUFFER_BUDGET / page_size)) {
+    } else if (buffer_count < MAX(FEWEST_PAGE_BUFFERS, PAGE_BUFFER_BUDGET / page_size)) {
         /* Not malloc, which would tune itself to these sizes for the whole program. */
         buffer = mmap(NULL, page_size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
         buffer_count += buffer != MAP_FAILED;

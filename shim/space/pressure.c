@@ -4,16 +4,6 @@
 #include "shim/client/requests.h"
 #include "shim/sync/lock.h"
 
-#define RETRY_INTERVAL 10
-/* The keeper may not have heard yet of a process that was just killed. */
-#define SHORTEST_WAIT 100
-
-/* How late the memory of closed descriptors and of dead processes may come back. */
-#define EVICTION_LAG SECOND
-#define DEATH_LAG (2 * SECOND)
-#define BETWEEN_EVICTIONS 100
-#define BLIND_STEP (256 * MIB)
-
 static bool query_free(const struct device *device, size_t *free_bytes) {
     CUdevice current = 0;
     size_t total = 0;
@@ -25,7 +15,7 @@ static bool query_free(const struct device *device, size_t *free_bytes) {
 /* Nothing is evicted for a request that would fail all the same. */
 static bool evict_for(const struct device *device, size_t bytes, uint64_t idle_bytes) {
     size_t free_bytes = 0;
-    uint64_t shortfall = bytes ? bytes : BLIND_STEP;
+    uint64_t shortfall = bytes ? bytes : BLIND_EVICTION;
     if (bytes && query_free(device, &free_bytes)) {
         shortfall = MAX(excess(bytes, free_bytes), 1);
         if (shortfall > idle_bytes)
@@ -57,9 +47,9 @@ bool pressure_relieve(struct pressure *pressure, const struct device *device, si
         return true;
     }
     const bool death_may_help =
-        now - pressure->started < SHORTEST_WAIT || usage.since_death < DEATH_LAG;
+        now - pressure->started < DEATH_NOTICE_LAG || usage.since_death < DEATH_LAG;
     if (since_eviction >= EVICTION_LAG && (late || !death_may_help))
         return false;
-    clock_sleep(RETRY_INTERVAL);
+    clock_sleep(ROOM_RETRY_INTERVAL);
     return true;
 }

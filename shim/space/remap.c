@@ -4,9 +4,6 @@
 
 #include "shim/sync/process.h"
 
-#define RESTORE_ATTEMPTS 50
-#define RESTORE_INTERVAL 20
-
 /* The old handles are still ours, so a hole is only ever a failure of the driver to map them. */
 static void restore(const struct allocation *allocation, uint32_t first, uint32_t end) {
     for (uint32_t index = first; index < end; index = allocation->pages[index].extent->end) {

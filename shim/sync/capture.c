@@ -4,13 +4,9 @@
 #include <stdlib.h>
 #include <utlist.h>
 
-#include "shim/base/clock.h"
 #include "shim/base/thread.h"
+#include "shim/rules/thresholds.h"
 #include "shim/sync/lock.h"
-
-/* A synchronise that has not returned by then has long been inside the driver, and is waiting for
- * work that may itself depend on this thread. */
-#define ENTRY_GRACE (SECOND / 2)
 
 struct capture {
     CUstream stream;
@@ -95,7 +91,7 @@ CUresult capture_beginning(struct capture **capture, CUstream stream, CUstreamCa
         return CUDA_ERROR_OUT_OF_MEMORY;
     **capture = (struct capture){.stream = stream, .mode = mode, .thread = pthread_self()};
     open_count++;
-    while (synchronizing && clock_now() - last_synchronize < ENTRY_GRACE)
+    while (synchronizing && clock_now() - last_synchronize < CAPTURE_GRACE)
         clock_sleep(1);
     driver.cuStreamGetCtx(stream, &(*capture)->context);
     return CUDA_SUCCESS;

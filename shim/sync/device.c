@@ -11,8 +11,6 @@
 #include "shim/sync/lock.h"
 #include "shim/trace/trace.h"
 
-#define DESTROY_PATIENCE (2 * SECOND)
-
 struct context {
     CUcontext handle;
     struct device *device;

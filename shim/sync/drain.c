@@ -7,10 +7,6 @@
 #include "shim/sync/device.h"
 #include "shim/sync/gate.h"
 
-/* The deadline doubles with each failure, or a server with long queues would never be drained. */
-#define SHORTEST_DEADLINE (SECOND / 4)
-#define LONGEST_DEADLINE (2 * SECOND)
-
 /* A synchronise cannot be interrupted, so it runs on a thread that can be left behind. */
 static struct {
     pthread_mutex_t mutex;
@@ -22,7 +18,7 @@ static struct {
     CUresult result;
 } helper = {.mutex = PTHREAD_MUTEX_INITIALIZER};
 
-static int64_t allowance = SHORTEST_DEADLINE;
+static int64_t allowance = SHORTEST_DRAIN;
 
 static void *synchronize_on_request(void *unused) {
     pthread_mutex_lock(&helper.mutex);
@@ -80,8 +76,8 @@ CUresult drain_scope_begin(void) {
     CUresult result = gate_close(deadline) ? synchronize_all(deadline) : RESULT_BUSY;
     if (result != CUDA_SUCCESS)
         gate_open();
-    allowance = result == RESULT_BUSY ? MIN(2 * allowance, LONGEST_DEADLINE)
-                                      : MAX(allowance - allowance / 8, SHORTEST_DEADLINE);
+    allowance = result == RESULT_BUSY ? MIN(2 * allowance, LONGEST_DRAIN)
+                                      : MAX(allowance - allowance / 8, SHORTEST_DRAIN);
     return result;
 }
 
@@ -97,5 +93,5 @@ bool drain_once(void) {
 
 void drain_await_idle(void) {
     MUTEX_SCOPE(&helper.mutex);
-    await_helper(clock_now() + LONGEST_DEADLINE);
+    await_helper(clock_now() + LONGEST_DRAIN);
 }

@@ -5,7 +5,7 @@
 #include "shim/gpu/driver.h"
 
 /* Closes the gate and waits for all queued work. Declares `result`: with CUDA_SUCCESS, the GPU
- * stays at rest until the end of the block. The wait has a limit of its own, LONGEST_DEADLINE,
+ * stays at rest until the end of the block. The wait has a limit of its own, LONGEST_DRAIN,
  * because a kernel may be waiting for a launch that the gate holds back. The result is then
  * RESULT_BUSY, as it is during a capture. */
 #define DRAIN_SCOPE(result) SCOPED(drain_scope_end) const CUresult result = drain_scope_begin()

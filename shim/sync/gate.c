@@ -4,15 +4,13 @@
 #include <sched.h>
 #include <stdatomic.h>
 
-#include "shim/base/clock.h"
 #include "shim/base/thread.h"
+#include "shim/rules/thresholds.h"
 #include "shim/sync/lock.h"
 
 /* The first threads get a lane each, and all later ones share the rest. */
 #define OWN_LANES 96
 #define LANES 128
-#define COURTESY 10
-#define SPINS 200
 
 _Atomic bool gate_closed;
 THREAD_LOCAL struct gate_lane *gate_own_lane;
@@ -52,7 +50,7 @@ static bool await_zero(_Atomic unsigned *counter, int64_t deadline) {
     for (int spins = 0; *counter; spins++) {
         if (clock_now() >= deadline)
             return false;
-        if (spins < SPINS)
+        if (spins < GATE_SPINS)
             sched_yield();
         else
             clock_sleep(1);
@@ -63,7 +61,7 @@ static bool await_zero(_Atomic unsigned *counter, int64_t deadline) {
 bool gate_close(int64_t deadline) {
     /* Those whom the last closing held up pass first, or a run of closings would be one long one.
      */
-    await_zero(&waiters, clock_now() + COURTESY);
+    await_zero(&waiters, clock_now() + GATE_COURTESY);
     gate_closed = true;
     for (struct gate_lane *lane = lanes; lane < lanes + LANES; lane++)
         if (!await_zero(&lane->inside, deadline)) {

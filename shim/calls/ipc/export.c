@@ -13,8 +13,6 @@
 #include "shim/sync/lock.h"
 #include "shim/sync/process.h"
 
-#define CHECK_INTERVAL 1000
-
 static struct {
     struct kept_descriptor listener;
     _Atomic uint64_t name;
@@ -127,11 +125,11 @@ static int lock_and_accept(void) {
 static void *serve(void *unused) {
     while (!core.exiting) {
         struct pollfd waiting = {.fd = lock_and_listen(), .events = POLLIN};
-        if (poll(&waiting, 1, CHECK_INTERVAL) != 1)
+        if (poll(&waiting, 1, IPC_CHECK_INTERVAL) != 1)
             continue;
         const int connection = lock_and_accept();
         if (connection < 0) {
-            clock_sleep(CHECK_INTERVAL / 10);
+            clock_sleep(IPC_CHECK_INTERVAL / 10);
             continue;
         }
         if (ipc_is_trusted(connection))

@@ -13,7 +13,6 @@
 #include "shim/gpu/driver.h"
 
 #define IPC_MAGIC UINT64_C(0x3163706970677477)
-#define IPC_DEADLINE (10 * SECOND)
 
 /* The 64 bytes of a CUipcMemHandle. */
 struct ipc_handle {

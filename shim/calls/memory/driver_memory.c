@@ -8,7 +8,6 @@
 #include "shim/calls/slow_path.h"
 #include "shim/member/first_use.h"
 #include "shim/member/heartbeat.h"
-#include "shim/rules/page.h"
 #include "shim/space/usage.h"
 #include "shim/sync/capture.h"
 #include "shim/sync/lock.h"
@@ -68,7 +67,7 @@ static _Atomic uint32_t *listing_count(uint64_t value) {
 }
 
 static bool is_notable(enum foreign_kind kind, size_t size) {
-    return size >= SMALLEST_MANAGED || kind == FOREIGN_VMM;
+    return size >= SMALLEST_LARGE_ALLOCATION || kind == FOREIGN_VMM;
 }
 
 static bool has_limit(void) {
@@ -115,7 +114,7 @@ static CUresult charge(void *argument, struct step step) {
     /* Memory that waits for its weights must not crowd out the small allocations of the same load.
      */
     const enum counting counting =
-        attempt->bytes < SMALLEST_MANAGED ? SPARE_UNWRITTEN : COUNT_UNWRITTEN;
+        attempt->bytes < SMALLEST_LARGE_ALLOCATION ? SPARE_UNWRITTEN : COUNT_UNWRITTEN;
     if (attempt->bytes > tally_headroom(attempt->device, counting))
         return step.last ? tally_refuse(attempt->device, attempt->bytes) : CUDA_ERROR_OUT_OF_MEMORY;
     attempt->device->foreign_charged += attempt->bytes;
@@ -135,7 +134,7 @@ CUresult memory_before_foreign(struct attempt *attempt, enum foreign_kind kind, 
         return CUDA_SUCCESS;
     struct failure ignored;
     if (is_notable(kind, attempt->bytes) && heartbeat_join(true, &ignored) &&
-        attempt->bytes >= SMALLEST_MANAGED)
+        attempt->bytes >= SMALLEST_LARGE_ALLOCATION)
         admission_stand_by(attempt->device, attempt->bytes, false);
     return slow_path(NULL, charge, attempt);
 }

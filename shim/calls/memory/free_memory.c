@@ -10,9 +10,6 @@
 #include "shim/sync/process.h"
 #include "shim/sync/trouble.h"
 
-/* Writers can follow one another, as when one dies. */
-#define MOST_WAITS 3
-
 static uint64_t report(struct device *device, size_t free_bytes, bool connected) {
     const struct usage_reply usage =
         connected ? request_usage(device->id) : (struct usage_reply){0};
@@ -48,12 +45,12 @@ CUresult memory_get_info(CUresult (*query)(size_t *, size_t *), size_t *free_byt
     bool stale = slow_path_reclaim(false, clock_now() + CALL_PATIENCE);
     /* The figure is read before looking for a writer. One that has taken memory by then either
      * still holds its lock, or has made its weights count as ours. */
-    for (int waits = 0; waits <= MOST_WAITS; waits++) {
+    for (int waits = 0; waits <= MOST_WRITER_WAITS; waits++) {
         if (stale) {
             RELAXED_CAPTURE_SCOPE;
             driver.cuMemGetInfo(free_bytes, &(size_t){0});
         }
-        stale = joined && core.sharing && !device->elected && waits < MOST_WAITS &&
+        stale = joined && core.sharing && !device->elected && waits < MOST_WRITER_WAITS &&
                 election_await_writer(&device->election);
         if (!stale)
             break;

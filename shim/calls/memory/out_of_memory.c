@@ -1,7 +1,6 @@
 /* Out-of-memory from one of the driver's own allocators. */
 #include "shim/calls/memory/memory.h"
 #include "shim/calls/slow_path.h"
-#include "shim/rules/schedule.h"
 #include "shim/sync/lock.h"
 
 struct attempt *memory_aim(struct attempt *attempt, CUdevice device) {

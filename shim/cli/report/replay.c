@@ -155,7 +155,7 @@ static uint64_t *counter_for(const struct process *process, struct card *card,
                              const struct event *event) {
     if (strcmp(event->variety, "vmm") == 0)
         return &card->foreign[REASON_OWN_MAPPINGS];
-    if (event->size < SMALLEST_MANAGED)
+    if (event->size < SMALLEST_LARGE_ALLOCATION)
         return &card->little_bytes;
     if (strcmp(event->variety, "managed") == 0)
         return &card->foreign[REASON_MANAGED];

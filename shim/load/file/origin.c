@@ -7,8 +7,7 @@
 #include <time.h>
 #include <unistd.h>
 
-/* A file's times come from a coarse clock, and are set when a write begins. */
-#define SECONDS_AT_REST 2
+#include "shim/rules/thresholds.h"
 
 /* No mapping of ours is older, even in a forked child. */
 static time_t program_start;
@@ -55,7 +54,7 @@ static bool check_file(const struct mapping *mapping, struct stat *status,
         return fail(failure, "its file system may not date every write");
     /* On an overlay the first write moves the file, and older mappings keep the old bytes. */
     const time_t since = volume.f_type == OVERLAYFS_SUPER_MAGIC ? program_start : time(NULL);
-    return status->st_ctim.tv_sec < since - SECONDS_AT_REST ||
+    return status->st_ctim.tv_sec < since - FILE_SECONDS_AT_REST ||
            fail(failure, "its file has just changed");
 }
 

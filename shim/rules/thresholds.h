@@ -1,0 +1,231 @@
+/* Every duration and size that the library and the keeper decide by, each with its reason. Times
+ * are milliseconds. Capacities, and the sizes that formats fix, stay beside what they size. */
+#ifndef WEIGHTPOOL_RULES_THRESHOLDS_H
+#define WEIGHTPOOL_RULES_THRESHOLDS_H
+
+#include "shim/base/clock.h"
+#include "shim/base/common.h"
+
+/* -- What counts as weights -- */
+
+/* Smaller allocations stay the driver's: rounding them up to pages would waste more than sharing
+ * saves. */
+#define SMALLEST_LARGE_ALLOCATION (4 * MIB)
+
+/* A burst of uploads under this is an input, not a model. */
+#define SMALLEST_BURST (32 * MIB)
+
+/* Allocators leave smaller gaps than this between tensors. */
+#define SMALLEST_HOLE (4 * KIB)
+
+/* A larger fill is a cache being cleared. A smaller one is padding, and counts as an upload. */
+#define SMALLEST_BULK_FILL (64 * KIB)
+
+/* A page that is written in more parts than this is a scratch buffer. */
+#define MOST_PIECES 1024
+
+/* Smaller files on a command line are configuration, and do not name the model. */
+#define SMALLEST_MODEL_FILE (16 * MIB)
+
+/* A folder of data sets must not hold up the program. */
+#define MOST_FOLDER_ENTRIES 4096
+
+/* A file's times come from a coarse clock, and are set when a write begins. */
+#define FILE_SECONDS_AT_REST 2
+
+/* A framework registers gigabytes of fat binaries that are never paged in. Their kernels' names
+ * are distinct anyway, so a large one is known by its size and this much of its start. */
+#define FAT_BINARY_SAMPLE (16 * KIB)
+
+/* -- When to settle -- */
+
+/* No engine says when it has loaded. Uploads that pause for this long may be over. */
+#define QUIET_TIME SECOND
+
+/* An allocation that was uploaded to more recently may be a request's, and be freed soon. */
+#define ALLOCATION_REST_TIME QUIET_TIME
+
+/* Memory that is freed this soon after its upload held a request, not a model. */
+#define CHURN_WINDOW QUIET_TIME
+
+/* While memory waits to be written, a pause is more likely a slow disk than the end. Both are
+ * under WRITER_STALL_LIMIT, and both end a wait between ranks that are writers of different
+ * replicas. */
+#define PATIENCE_UNWRITTEN (3 * SECOND)
+#define PATIENCE_HALF_LOADED (5 * SECOND)
+
+/* How often the background thread looks for work: a tenth of QUIET_TIME. */
+#define SETTLE_TICK 100
+
+/* A stalled allocation is tried again soon, and then ever less often, since each try drains. */
+#define SHORTEST_SETTLE_RETRY SECOND
+#define LONGEST_SETTLE_RETRY (32 * SECOND)
+
+/* One failure may pass, but a context that has faulted fails for good. */
+#define MOST_SETTLE_FAILURES 3
+
+/* A writer that cannot drain for this long resigns. Its waiters would give up by then, and each
+ * newcomer would have to find that out again. */
+#define WRITER_BUSY_LIMIT (10 * SECOND)
+
+/* "Nothing is shared" is said only when a load is unlikely to follow. */
+#define SILENCE_BEFORE_VERDICT (3 * SECOND)
+
+/* A commit outwaits a capture or a long kernel, but the program may be waiting for it. */
+#define COMMIT_PATIENCE (5 * SECOND)
+#define COMMIT_INTERVAL 10
+
+/* A settle stops after its current step, and exit must not hang if that step does. */
+#define EXIT_PATIENCE_SECONDS 5
+
+/* -- The guard -- */
+
+/* The first launches of a request come together, and one settle should judge them all. */
+#define SHORTEST_TRIAL QUIET_TIME
+
+/* Trials hold copies of weights, so uploads that never pause must not put them off for ever. */
+#define LONGEST_TRIAL (5 * SECOND)
+
+/* A slot that can never be trusted would have its reach detached and shared again for ever. The
+ * second time within this period, the reach stays private. */
+#define STRIKE_MEMORY (60 * SECOND)
+
+/* If there is no room for that, the kernel runs on shared pages without a trial for this long. */
+#define STRIKE_TOLERANCE (STRIKE_MEMORY - 10 * SECOND)
+
+/* -- Waits inside a call of the program -- */
+
+/* The deadline for all waits of one call: for a busy GPU, for room, and for frees in a stream. */
+#define CALL_PATIENCE (10 * SECOND)
+#define CALL_RETRY_INTERVAL 2
+
+/* A drain stalls the program, so it gives up early. Its limit doubles with each failure, or a
+ * server with long queues would never be drained. */
+#define SHORTEST_DRAIN (SECOND / 4)
+#define LONGEST_DRAIN (2 * SECOND)
+
+/* For the threads that the last closing held up to get through before the next. */
+#define GATE_COURTESY 10
+
+/* Most calls leave the gate within microseconds, so the closer yields before it sleeps. */
+#define GATE_SPINS 200
+
+/* A capture waits this long for a synchronise of ours. One that has not returned by then is
+ * waiting for work that may itself depend on the capturing thread. */
+#define CAPTURE_GRACE (SECOND / 2)
+
+/* The same for a context that is about to be destroyed under such a synchronise. */
+#define DESTROY_PATIENCE (2 * SECOND)
+
+/* An asynchronous upload may wait only briefly for its stream. It yields before it sleeps. */
+#define SOURCE_PATIENCE 100
+#define SOURCE_SPINS 100
+
+/* The exporter needs its memory lock to answer, which one of its calls may hold for
+ * CALL_PATIENCE. */
+#define IPC_DEADLINE (10 * SECOND)
+
+/* How soon the exporter notices that the program has closed its socket. */
+#define IPC_CHECK_INTERVAL 1000
+
+/* A hole in the program's memory is fatal, so mapping the old handle back is tried for a second. */
+#define RESTORE_ATTEMPTS 50
+#define RESTORE_INTERVAL 20
+
+/* -- A full card -- */
+
+/* The keeper may not have heard yet of a process that was just killed. */
+#define DEATH_NOTICE_LAG 100
+
+/* How late the memory of closed descriptors and of dead processes may come back. */
+#define EVICTION_LAG SECOND
+#define DEATH_LAG (2 * SECOND)
+#define ROOM_RETRY_INTERVAL 10
+
+/* One eviction gets time to show before more is thrown away. */
+#define BETWEEN_EVICTIONS 100
+
+/* Evicted at a time for a call whose need is unknown, such as loading a module. */
+#define BLIND_EVICTION (256 * MIB)
+
+/* -- Host memory and threads -- */
+
+/* For pages that arrive in pieces. A copy can leave a page open at each end, so there are two at
+ * least. */
+#define PAGE_BUFFER_BUDGET (48 * MIB)
+#define FEWEST_PAGE_BUFFERS 2
+
+/* Less is digested sooner than a thread wakes. */
+#define SMALLEST_PARALLEL_HASHING (2 * MIB)
+
+/* More would only wait for memory. */
+#define MOST_HASHING_THREADS 7
+
+/* They stay from one tensor to the next, and leave when the load is over. */
+#define HASHING_THREAD_LINGER SECOND
+
+/* -- The election -- */
+
+/* Trying a lock is cheap, and delays a start by this much at most. */
+#define ELECTION_POLL_INTERVAL 10
+
+/* The writer's row changes once in a HEARTBEAT_INTERVAL. */
+#define LEDGER_LOOK_INTERVAL 200
+
+/* Every starting process holds the locks for a moment. A shorter wait was not for a load. */
+#define SHORTEST_LOAD 150
+
+/* A writer without progress for this long may be stopped, and the others go on alone. */
+#define WRITER_STALL_LIMIT (10 * SECOND)
+
+/* Between a waiter's lines, so that it neither looks hung nor floods the log. */
+#define WAIT_REPORT_INTERVAL (5 * SECOND)
+
+/* Writers can follow one another, as when one dies. But writers that share nothing must not make
+ * a crowd start one by one. */
+#define MOST_WRITER_WAITS 3
+
+/* After the lock file is replaced, the active process needs a moment to take its lock again. */
+#define RELOCK_GRACE (2 * SECOND)
+
+/* -- A client and its keeper -- */
+
+/* The keeper never blocks, so one that takes longer is stopped or stuck. */
+#define REQUEST_DEADLINE (2 * SECOND)
+
+/* Enough for a keeper to start on a loaded host. */
+#define KEEPER_START_DEADLINE (5 * SECOND)
+
+/* A keeper that we start may lose to one that is just leaving, so another is started. */
+#define KEEPER_START_INTERVAL (SECOND / 2)
+
+/* How stale a ledger row may be, and how late a commit request is seen. */
+#define HEARTBEAT_INTERVAL 200
+
+/* A lost keeper is replaced soon. One that cannot start is tried ever less often. */
+#define SHORTEST_RECONNECT (SECOND / 2)
+#define LONGEST_RECONNECT (4 * SECOND)
+
+/* A deleted directory is noticed in several ways within this time, and gets one line. */
+#define SAME_ACCIDENT_WINDOW (5 * SECOND)
+
+/* How soon the keeper notices that its socket or lock file was deleted. */
+#define LISTENER_CHECK_INTERVAL 100
+
+/* A keeper that a client started outlasts the gap between two clients, and then leaves. */
+#define EMPTY_KEEPER_LINGER (2 * SECOND)
+
+/* A connection that never says HELLO must not hold a descriptor for ever. */
+#define GREETING_PATIENCE (5 * SECOND)
+
+/* Between the keeper's checks of its clients' tokens. A dying process's socket may close before
+ * its token is free, so a hang-up starts with the shorter pause. A forked child may keep the
+ * socket open, so the checks never stop. */
+#define SHORTEST_LIVENESS_PAUSE 2
+#define LONGEST_LIVENESS_PAUSE 200
+
+/* A model's extents expire together, the driver frees each while it is closed, and requests have
+ * a deadline. */
+#define MOST_EXPIRED_AT_ONCE 16
+
+#endif
