@@ -1,7 +1,8 @@
 #!/usr/bin/env bash
-# Checks that a file of shim/ includes only what its folder's header allows after "May call:".
+# Checks that a file of shim/ includes only what its folder's header allows after "May call:", and
+# that no layer but space/ writes a field of a page, an extent or an allocation.
 #
-#   scripts/check-layers.sh FILE    from the project's root; `make lint` runs it
+#   scripts/check-layers.sh FILE COMPILER_FLAG...    from the project's root; `make lint` runs it
 set -euo pipefail
 file=$1
 
@@ -20,4 +21,19 @@ while read -r called; do
         status=1
     fi
 done < <(sed -nE 's,^#include "(shim/)?([a-z_]+)[/.].*,\2,p' "$file" | sort -u)
+
+# The file is compiled against copies of the headers in which those fields are const.
+if [[ $file == *.c && " $allowed " == *" space "* ]]; then
+    copies=$(mktemp -d)
+    trap 'rm -r "$copies"' EXIT
+    for owned in shim/rules/page.h shim/space/extent.h shim/space/allocation.h; do
+        mkdir -p "$copies/${owned%/*}"
+        sed -E '/^struct (page|extent|allocation) \{/,/^\};/{s/\{$/{ const struct {/; s/^\};/}; };/}' \
+            "$owned" >"$copies/$owned"
+    done
+    if ! gcc -iquote "$copies" "${@:2}" -fsyntax-only -Werror "$file"; then
+        echo "$file must call a function of shim/space to change a page, an extent or an allocation"
+        status=1
+    fi
+fi
 exit $status

@@ -21,7 +21,7 @@ check() {
     clang-format) command=(clang-format --dry-run -Werror "$file") ;;
     clang-tidy) command=(clang-tidy --quiet "$file" -- "${language[@]}") ;;
     gcc-analyzer) command=(gcc "${language[@]}" -fanalyzer -Werror -c "$file" -o /dev/null) ;;
-    layers) command=(scripts/check-layers.sh "$file") ;;
+    layers) command=(scripts/check-layers.sh "$file" "${language[@]}") ;;
     shellcheck) command=(shellcheck --external-sources "$file") ;;
     ruff-check) command=(ruff check --no-cache "$file") ;;
     ruff-format) command=(ruff format --no-cache --diff "$file") ;;

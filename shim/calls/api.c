@@ -9,6 +9,8 @@
 #include "shim/guard/trial.h"
 #include "shim/settle/settle.h"
 #include "shim/space/backing.h"
+#include "shim/space/contents.h"
+#include "shim/space/pinning.h"
 #include "shim/space/usage.h"
 #include "shim/sync/lock.h"
 #include "shim/sync/process.h"
@@ -84,13 +86,7 @@ static CUresult exclude(void *argument, struct step step) {
         return result == CUDA_ERROR_NOT_FOUND ? CUDA_SUCCESS : result;
     const uint32_t first = page_index(allocation, span->address);
     const uint32_t end = page_index(allocation, span->address + span->size - 1) + 1;
-    result = backing_make_mutable(allocation, first, end, REASON_PINNED, step.deadline);
-    for (uint32_t index = first; index < end && result == CUDA_SUCCESS; index++) {
-        allocation->pages[index].excluded = true;
-        allocation->pages[index].reason = REASON_PINNED;
-        core.changes++;
-    }
-    return result;
+    return pinning_exclude(allocation, first, end, step.deadline);
 }
 
 static CUresult mark(void *argument, struct step step) {
@@ -109,10 +105,7 @@ static CUresult mark(void *argument, struct step step) {
     /* The kernels that made these weights must not be proven to only read by their new digests. */
     trial_dismiss(allocation);
     core.epoch++;
-    for (uint32_t index = first; index < end; index++)
-        if (page_is_writable(&allocation->pages[index]) && !allocation->pages[index].excluded)
-            allocation_apply(allocation, index, PAGE_GETS_CLAIM);
-    allocation->marked = true;
+    allocation_mark_weights(allocation, first, end);
     activity_upload(&core.activity, span->size, clock_now());
     return CUDA_SUCCESS;
 }

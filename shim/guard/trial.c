@@ -5,6 +5,7 @@
 #include <utlist.h>
 
 #include "shim/guard/kernel.h"
+#include "shim/space/contents.h"
 #include "shim/space/extent.h"
 #include "shim/sync/process.h"
 

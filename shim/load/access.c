@@ -1,9 +1,8 @@
 #include "shim/load/access.h"
 
-#include <stdatomic.h>
-
 #include "shim/load/partial_page.h"
 #include "shim/space/backing.h"
+#include "shim/space/contents.h"
 
 static struct span bounded(const struct allocation *allocation, struct span span) {
     if (span.size == SPAN_TO_END)
@@ -11,9 +10,9 @@ static struct span bounded(const struct allocation *allocation, struct span span
     return span;
 }
 
-static void note_contents(struct page *page, struct span span) {
+static void note_contents(struct allocation *allocation, uint32_t index, struct span span) {
     if (span.size >= SMALLEST_BULK_FILL)
-        atomic_store_explicit(&page->copied, span.access == ACCESS_COPY, memory_order_relaxed);
+        allocation_note_bulk_write(allocation, index, span.access == ACCESS_COPY);
 }
 
 bool access_is_ready(struct span span) {
@@ -28,7 +27,7 @@ bool access_is_ready(struct span span) {
     for (uint32_t index = page_index(allocation, span.address); index <= last; index++) {
         if (allocation->pages[index].state != PAGE_MUTABLE)
             return false;
-        note_contents(&allocation->pages[index], span);
+        note_contents(allocation, index, span);
     }
     return true;
 }
@@ -53,7 +52,7 @@ CUresult access_prepare_for(struct span span, bool recorded, int64_t deadline) {
     for (uint32_t index = first; index < end && result == CUDA_SUCCESS; index++)
         if (page_is_writable(&allocation->pages[index])) {
             allocation_give_up(allocation, index, REASON_REWRITTEN);
-            note_contents(&allocation->pages[index], span);
+            note_contents(allocation, index, span);
         }
     return result;
 }

@@ -1,7 +1,7 @@
 #include "shim/load/match.h"
 
 #include "shim/space/backing.h"
-#include "shim/space/page_buffer.h"
+#include "shim/space/contents.h"
 #include "shim/sync/process.h"
 #include "shim/sync/trouble.h"
 
@@ -71,12 +71,8 @@ CUresult match_page(struct allocation *allocation, uint32_t index, struct page_f
             uint32_t first = held ? index : found.first, end = held ? index + 1 : found.end;
             return result ? result : backing_realise(allocation, first, end, FOR_WEIGHTS, deadline);
         }
-        if (held) {
-            better->matched = held->matched;
-            extent_remove(allocation, held);
-        }
+        extent_hold(allocation, better, held);
         held = better;
-        extent_install(allocation, held, true);
         *matched = true;
     }
     allocation->device->skipped_bytes +=
@@ -85,7 +81,7 @@ CUresult match_page(struct allocation *allocation, uint32_t index, struct page_f
         allocation_apply(allocation, index, PAGE_GETS_UPLOAD);
     allocation_learn(allocation, index, facts);
     /* If mapping fails now, the next call that needs these pages tries again, and reports it. */
-    if (++held->matched < held->end - held->first || backing_attach(allocation, held))
+    if (!extent_count_match(held) || backing_attach(allocation, held))
         core.unfinished = true;
     return CUDA_SUCCESS;
 }

@@ -2,6 +2,7 @@
 #ifndef WEIGHTPOOL_LOAD_MATCH_H
 #define WEIGHTPOOL_LOAD_MATCH_H
 
+#include "shim/rules/page.h"
 #include "shim/space/allocation.h"
 
 /* The page is absent, and blank or partial. If the pool has it, it becomes UPLOADED without a copy:

@@ -4,7 +4,7 @@
 
 #include "shim/load/match.h"
 #include "shim/space/backing.h"
-#include "shim/space/page_buffer.h"
+#include "shim/space/contents.h"
 #include "shim/sync/process.h"
 
 static struct page *page_of(const struct assembly *assembly) {
@@ -77,9 +77,7 @@ static CUresult provide_buffer(struct assembly *assembly, int64_t deadline) {
 CUresult arrival_record(struct allocation *allocation, uint32_t index, struct piece piece,
                         const char *bytes, bool *absorbed, int64_t deadline) {
     struct page *page = &allocation->pages[index];
-    if (!page->assembly)
-        page->assembly = assembly_create(allocation, index);
-    struct assembly *assembly = page->assembly;
+    struct assembly *assembly = allocation_obtain_assembly(allocation, index);
     if (!assembly)
         return CUDA_ERROR_OUT_OF_MEMORY;
     allocation_apply(allocation, index, PAGE_GETS_PIECE);

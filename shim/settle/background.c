@@ -6,6 +6,7 @@
 #include "shim/base/thread.h"
 #include "shim/client/client.h"
 #include "shim/guard/kernel.h"
+#include "shim/rules/page.h"
 #include "shim/settle/settle.h"
 #include "shim/settle/summary.h"
 #include "shim/space/release.h"

@@ -8,6 +8,7 @@
 #include "shim/settle/share.h"
 #include "shim/settle/summary.h"
 #include "shim/space/backing.h"
+#include "shim/space/contents.h"
 #include "shim/space/readback.h"
 #include "shim/space/usage.h"
 #include "shim/sync/capture.h"

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "shim/guard/trial.h"
+#include "shim/space/contents.h"
 #include "shim/space/readback.h"
 #include "shim/space/remap.h"
 #include "shim/space/usage.h"
@@ -23,11 +24,9 @@ static struct extent *extent_of(struct run run) {
 }
 
 static void leave_private(struct run run, enum reason reason) {
-    for (uint32_t index = run.first; index < run.end; index++)
-        run.allocation->pages[index].reason = reason;
+    allocation_set_reason(run.allocation, run.first, run.end, reason);
     const bool may_pass = reason != REASON_SMALL && reason != REASON_NO_MATCH;
     allocation_note_settle(run.allocation, may_pass ? SETTLE_STALLS : SETTLE_LEAVES_OVER);
-    core.changes++;
 }
 
 static enum reason report_error(const char *action, CUresult result) {

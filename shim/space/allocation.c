@@ -7,6 +7,7 @@
 #include <utlist.h>
 
 #include "shim/base/table.h"
+#include "shim/rules/page.h"
 #include "shim/space/page_buffer.h"
 #include "shim/sync/process.h"
 
@@ -124,6 +125,12 @@ struct allocation *allocation_create(struct device *device, CUcontext context, s
     return allocation;
 }
 
+void allocation_set_origin(struct allocation *allocation, CUmemoryPool stream_pool,
+                           bool provisional) {
+    allocation->stream_pool = stream_pool;
+    allocation->provisional = provisional;
+}
+
 void allocation_destroy(struct allocation *allocation) {
     if (arena_walk.allocation == allocation)
         arena_walk = (struct walk){.allocation = allocation->next};
@@ -145,77 +152,8 @@ void allocation_destroy(struct allocation *allocation) {
     LL_PREPEND(recycled, allocation);
 }
 
-static void find_weights_end(struct allocation *allocation, uint32_t changed) {
-    uint32_t end = MAX(page_index(allocation, allocation->weights_end), changed + 1);
-    while (end > 0 && !page_holds_weights(&allocation->pages[end - 1]))
-        end--;
-    allocation->weights_end = page_address(allocation, end);
-}
-
-/* Returns whether the page has new contents that count as weights. */
-static bool change_state(struct allocation *allocation, uint32_t index, enum page_event event) {
-    struct page *page = &allocation->pages[index];
-    const bool held_weights = page_holds_weights(page);
-    const enum page_state before = page->state, after = page_after(before, event);
-    if (after == before)
-        return false;
-    page->reason = after == PAGE_MUTABLE ? REASON_REWRITTEN : REASON_PENDING;
-    page->state = after;
-    core.changes++;
-    if (after != PAGE_PARTIAL) {
-        assembly_destroy(page->assembly);
-        page->assembly = NULL;
-    }
-    if (page_holds_weights(page)) {
-        page->copied = true;
-        page->round = core.round;
-        core.epoch++;
-    }
-    if (page_holds_weights(page) != held_weights)
-        find_weights_end(allocation, index);
-    return page_holds_weights(page);
-}
-
 void allocation_note_settle(struct allocation *allocation, enum settle_event event) {
     allocation->settle = settle_status_after(allocation->settle, event, clock_now());
-}
-
-void allocation_apply(struct allocation *allocation, uint32_t index, enum page_event event) {
-    if (change_state(allocation, index, event))
-        allocation_note_settle(allocation, SETTLE_SEES_CHANGE);
-}
-
-static bool learn(struct allocation *allocation, uint32_t index, struct page_facts facts) {
-    allocation->pages[index].digest = facts.digest;
-    allocation->pages[index].constant = facts.constant;
-    return change_state(allocation, index, PAGE_GETS_DIGEST);
-}
-
-void allocation_learn(struct allocation *allocation, uint32_t index, struct page_facts facts) {
-    if (learn(allocation, index, facts))
-        allocation_note_settle(allocation, SETTLE_SEES_CHANGE);
-}
-
-void allocation_learn_in_settle(struct allocation *allocation, uint32_t index,
-                                struct page_facts facts) {
-    learn(allocation, index, facts);
-}
-
-void allocation_claim_rewritten(struct allocation *allocation) {
-    for (uint32_t index = 0; index < allocation->page_count; index++) {
-        struct page *page = &allocation->pages[index];
-        if (page->state == PAGE_MUTABLE && page->copied && !page->excluded) {
-            change_state(allocation, index, PAGE_GETS_CLAIM);
-            page->round = 0; /* its copies ran before this round's drain */
-        }
-    }
-}
-
-void allocation_give_up(struct allocation *allocation, uint32_t index, enum reason reason) {
-    if (allocation->pages[index].state == PAGE_MUTABLE)
-        return;
-    allocation_apply(allocation, index, PAGE_GETS_WRITE);
-    allocation->pages[index].reason = reason;
 }
 
 void allocation_note_mapped(struct allocation *allocation, uint32_t pages) {

@@ -4,7 +4,6 @@
 
 #include <stdatomic.h>
 
-#include "shim/rules/page.h"
 #include "shim/rules/settle_state.h"
 #include "shim/sync/device.h"
 
@@ -123,20 +122,12 @@ static inline bool allocation_holds(const struct allocation *allocation, CUdevic
 /* All its pages are blank and absent. NULL without addresses or host memory. */
 struct allocation *allocation_create(struct device *device, CUcontext context, size_t size);
 
+/* Notes where a new one came from, before it is given to the program. */
+void allocation_set_origin(struct allocation *allocation, CUmemoryPool stream_pool,
+                           bool provisional);
+
 /* Its extents must be gone. */
 void allocation_destroy(struct allocation *allocation);
-
-/* The only way that a page changes state. */
-void allocation_apply(struct allocation *allocation, uint32_t index, enum page_event event);
-
-void allocation_learn(struct allocation *allocation, uint32_t index, struct page_facts facts);
-
-/* The same from a settle's own look at the page, which is no reason for another settle. */
-void allocation_learn_in_settle(struct allocation *allocation, uint32_t index,
-                                struct page_facts facts);
-
-/* For a commit: takes the pages that bulk copies rewrote for weights, in the running settle. */
-void allocation_claim_rewritten(struct allocation *allocation);
 
 /* The only way that `settle` changes. */
 void allocation_note_settle(struct allocation *allocation, enum settle_event event);
@@ -144,9 +135,6 @@ void allocation_note_settle(struct allocation *allocation, enum settle_event eve
 static inline bool allocation_holds_weights(const struct allocation *allocation) {
     return allocation->weights_end != allocation->base;
 }
-
-/* The page must be backed and private. A page that is mutable already keeps its reason. */
-void allocation_give_up(struct allocation *allocation, uint32_t index, enum reason reason);
 
 void allocation_note_mapped(struct allocation *allocation, uint32_t pages);
 

@@ -3,8 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "shim/space/contents.h"
 #include "shim/space/detach.h"
-#include "shim/space/page_buffer.h"
 #include "shim/space/usage.h"
 #include "shim/sync/process.h"
 

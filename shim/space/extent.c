@@ -139,3 +139,15 @@ void extent_note_committed(struct allocation *allocation, struct extent *extent,
     extent->reference = reference;
     note_shared(allocation, extent, "commit");
 }
+
+void extent_hold(struct allocation *allocation, struct extent *held, struct extent *replaced) {
+    if (replaced) {
+        held->matched = replaced->matched;
+        extent_remove(allocation, replaced);
+    }
+    extent_install(allocation, held, true);
+}
+
+bool extent_count_match(struct extent *held) {
+    return ++held->matched >= held->end - held->first;
+}

@@ -5,6 +5,7 @@
 
 #include "shim/client/requests.h"
 #include "shim/rules/extent_state.h"
+#include "shim/rules/page.h"
 #include "shim/space/allocation.h"
 
 struct extent {
@@ -76,5 +77,11 @@ void extent_apply(struct extent *extent, enum extent_event event);
 void extent_note_attached(struct allocation *allocation, struct extent *extent);
 void extent_note_committed(struct allocation *allocation, struct extent *extent,
                            struct reference reference);
+
+/* Installs a held extent. It inherits the matches of the held one that it replaces, if any. */
+void extent_hold(struct allocation *allocation, struct extent *held, struct extent *replaced);
+
+/* One more of its pages has matched. Returns whether all have. */
+bool extent_count_match(struct extent *held);
 
 #endif

@@ -1,6 +1,7 @@
 #include "shim/space/pinning.h"
 
 #include "shim/space/backing.h"
+#include "shim/space/contents.h"
 #include "shim/space/remap.h"
 #include "shim/sync/drain.h"
 
@@ -24,4 +25,25 @@ CUresult pinning_prepare(struct allocation *allocation, int64_t deadline) {
         return CUDA_SUCCESS;
     CUresult result = allocation->pinned ? CUDA_SUCCESS : backing_pin(allocation, deadline);
     return result == CUDA_SUCCESS ? replace_unexportable(allocation, deadline) : result;
+}
+
+CUresult pinning_export(struct allocation *allocation, int64_t deadline) {
+    const CUresult result = pinning_prepare(allocation, deadline);
+    allocation->exported = result == CUDA_SUCCESS;
+    return result;
+}
+
+CUresult pinning_exclude(struct allocation *allocation, uint32_t first, uint32_t end,
+                         int64_t deadline) {
+    const CUresult result = backing_make_mutable(allocation, first, end, REASON_PINNED, deadline);
+    if (result != CUDA_SUCCESS)
+        return result;
+    for (uint32_t index = first; index < end; index++)
+        allocation->pages[index].excluded = true;
+    allocation_set_reason(allocation, first, end, REASON_PINNED);
+    return CUDA_SUCCESS;
+}
+
+void pinning_note_sync_memops(struct allocation *allocation, bool enabled) {
+    allocation->sync_memops = enabled;
 }

@@ -2,6 +2,7 @@
 #ifndef WEIGHTPOOL_SPACE_READBACK_H
 #define WEIGHTPOOL_SPACE_READBACK_H
 
+#include "shim/rules/page.h"
 #include "shim/space/allocation.h"
 
 /* The pages must be mapped. */

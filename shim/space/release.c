@@ -87,3 +87,17 @@ CUresult release_when_idle(struct allocation *allocation) {
     }
     return result == RESULT_BUSY ? CUDA_SUCCESS : trouble_explain_fault(result);
 }
+
+void release_context(CUcontext context) {
+    for (struct allocation *allocation = arena.allocations, *next = NULL; allocation;
+         allocation = next) {
+        next = allocation->next;
+        if (allocation->context != context)
+            continue;
+        allocation->freed_after = NULL; /* it went with the context */
+        allocation->context = NULL;
+        /* Stream-ordered memory belongs to its pool. */
+        if (!allocation->stream_pool || allocation->life != ALLOCATION_LIVE)
+            release_now(allocation);
+    }
+}

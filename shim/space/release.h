@@ -20,4 +20,7 @@ void release_in_order(struct allocation *allocation, CUstream stream);
  * reach the free of another. */
 bool release_reap(void);
 
+/* A context has ended, and its allocations go with it. */
+void release_context(CUcontext context);
+
 #endif

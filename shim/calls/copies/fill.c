@@ -5,6 +5,7 @@
 #include "shim/load/access.h"
 #include "shim/load/partial_page.h"
 #include "shim/space/backing.h"
+#include "shim/space/contents.h"
 #include "shim/sync/capture.h"
 #include "shim/trace/trace.h"
 
@@ -53,7 +54,7 @@ static CUresult record(void *argument, struct step step) {
     }
     if (result != CUDA_SUCCESS)
         return result;
-    upload_note(allocation, span.size);
+    allocation_note_upload(allocation, span.size);
     if (all_absorbed)
         return RESULT_DONE;
     /* Completing its first page may have backed its second, and left the first one shared. */

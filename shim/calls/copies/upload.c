@@ -1,6 +1,5 @@
 #include "shim/calls/copies/upload.h"
 
-#include <stdatomic.h>
 #include <stdlib.h>
 
 #include "shim/calls/copies/copies.h"
@@ -10,6 +9,7 @@
 #include "shim/load/match.h"
 #include "shim/load/partial_page.h"
 #include "shim/space/backing.h"
+#include "shim/space/contents.h"
 #include "shim/space/detach.h"
 #include "shim/sync/lock.h"
 #include "shim/sync/process.h"
@@ -36,16 +36,6 @@ struct piece upload_piece(size_t offset, size_t size, uint32_t index) {
            end = MIN(offset + size, pages_bytes(index + 1));
     return (struct piece){.offset = (uint32_t)(start - pages_bytes(index)),
                           .size = (uint32_t)(end - start)};
-}
-
-void upload_note(struct allocation *allocation, size_t bytes) {
-    core.launch_era += atomic_exchange(&core.launched, false);
-    if (!allocation->uploaded_bytes)
-        allocation->launch_era = core.launch_era;
-    allocation->uploaded_bytes += bytes;
-    allocation->uploaded_at = clock_now();
-    activity_upload(&core.activity, bytes, allocation->uploaded_at);
-    core.progress++;
 }
 
 static struct piece piece_in(const struct upload *upload, uint32_t index) {
@@ -105,11 +95,6 @@ static struct upload *plan(struct host_copy copy) {
     return upload;
 }
 
-static void note_bounds(const struct upload *upload, struct page *page) {
-    page->upload_first = page->upload_end ? MIN(page->upload_first, upload->first) : upload->first;
-    page->upload_end = MAX(page->upload_end, upload->end);
-}
-
 /* With `final`, the source's digests are known and a page may match. Sets *absorbed if it did, or
  * if its piece went into a buffer, so that it needs no copy. */
 static CUresult take_page(struct upload *upload, uint32_t index, bool final, bool *absorbed,
@@ -137,8 +122,8 @@ static CUresult take_page(struct upload *upload, uint32_t index, bool final, boo
         }
     }
     if (result == CUDA_SUCCESS) {
-        note_bounds(upload, page);
-        upload_note(allocation, piece.size);
+        allocation_note_upload_bounds(allocation, index, upload->first, upload->end);
+        allocation_note_upload(allocation, piece.size);
     }
     return result;
 }
@@ -227,12 +212,8 @@ void upload_finish(struct upload *upload) {
     for (uint32_t i = 0; i < upload->hashing.count && !is_gone(upload); i++)
         if (upload->allocation->pages[upload->hashed_first + i].state == PAGE_ARRIVING)
             allocation_learn(upload->allocation, upload->hashed_first + i, upload->facts[i]);
-    /* The quiet time counts from the end of a long copy. */
-    if (!is_gone(upload)) {
-        if (core.activity.last_change >= upload->allocation->uploaded_at)
-            activity_change(&core.activity, clock_now());
-        upload->allocation->uploaded_at = clock_now();
-    }
+    if (!is_gone(upload))
+        allocation_note_upload_end(upload->allocation);
     free(upload);
     core.uploads_in_flight--;
 }

@@ -3,15 +3,11 @@
 #define WEIGHTPOOL_CALLS_COPIES_UPLOAD_H
 
 #include "shim/rules/pieces.h"
-#include "shim/space/allocation.h"
 
 struct upload;
 
 /* The part of a write that lies in one page. `offset` is from the start of the allocation. */
 struct piece upload_piece(size_t offset, size_t size, uint32_t index);
-
-/* Notes that these bytes of the allocation got their first contents. */
-void upload_note(struct allocation *allocation, size_t bytes);
 
 /* After the driver's copy, outside the gate and without the lock. */
 void upload_finish(struct upload *upload);

@@ -162,8 +162,7 @@ static CUresult prepare(void *argument, struct step step) {
         return CUDA_ERROR_INVALID_VALUE;
     if (!start_server())
         return CUDA_ERROR_OPERATING_SYSTEM;
-    CUresult result = pinning_prepare(allocation, step.deadline);
-    allocation->exported = result == CUDA_SUCCESS;
+    CUresult result = pinning_export(allocation, step.deadline);
     export->handle = handle_of(allocation);
     return result;
 }

@@ -5,7 +5,7 @@
 #include "shim/calls/ipc/ipc.h"
 #include "shim/calls/memory/memory.h"
 #include "shim/member/first_use.h"
-#include "shim/space/extent.h"
+#include "shim/space/opened.h"
 #include "shim/space/peer_access.h"
 #include "shim/space/release.h"
 #include "shim/sync/lock.h"
@@ -50,24 +50,6 @@ static int ask_unlocked(const struct ipc_handle *handle, struct message *message
     return error;
 }
 
-static CUresult install(struct allocation *allocation, const struct found *found) {
-    struct extent *extent = NULL;
-    CUresult result = extent_import(found, &extent);
-    if (result != CUDA_SUCCESS)
-        return result;
-    result = extent_map(allocation, extent, page_address(allocation, extent->first), true);
-    if (result != CUDA_SUCCESS) {
-        extent_destroy(extent);
-        return result;
-    }
-    extent_apply(extent, EXTENT_GETS_TAKE);
-    extent_install(allocation, extent, true);
-    allocation_note_mapped(allocation, extent->end - extent->first);
-    for (uint32_t index = extent->first; index < extent->end; index++)
-        allocation_give_up(allocation, index, REASON_PINNED);
-    return CUDA_SUCCESS;
-}
-
 /* Lets go of the lock for each request. */
 static CUresult fetch(struct allocation *allocation, const struct ipc_handle *handle) {
     const uint64_t serial = allocation->serial;
@@ -86,9 +68,9 @@ static CUresult fetch(struct allocation *allocation, const struct ipc_handle *ha
                     reply->end > first && reply->end <= allocation->page_count;
         if (!fits && !error && message.descriptor >= 0)
             close(message.descriptor);
-        result =
-            fits ? install(allocation, &(struct found){{0}, first, reply->end, message.descriptor})
-                 : CUDA_ERROR_INVALID_HANDLE;
+        result = fits ? opened_add_extent(
+                            allocation, &(struct found){{0}, first, reply->end, message.descriptor})
+                      : CUDA_ERROR_INVALID_HANDLE;
     }
     if (result != CUDA_SUCCESS && allocation->serial == serial)
         release_now(allocation);
@@ -114,18 +96,16 @@ static CUresult open_handle(const struct ipc_handle *handle, struct device *owne
         return CUDA_ERROR_PEER_ACCESS_UNSUPPORTED;
     struct allocation *allocation = already_open(handle, context);
     if (!allocation) {
-        allocation = allocation_create(owner, context, handle->size);
+        allocation = opened_begin(owner, context, handle->size);
         if (!allocation)
             return CUDA_ERROR_OUT_OF_MEMORY;
-        allocation->life = ALLOCATION_IN_HAND;
+
         CUresult result = fetch(allocation, handle);
         if (result != CUDA_SUCCESS)
             return result;
-        allocation->life = ALLOCATION_LIVE;
-        allocation->pinned = true;
-        allocation->ipc_secret = handle->secret;
+        opened_finish(allocation, handle->secret);
     }
-    allocation->opened++;
+    opened_retain(allocation);
     *address = allocation->base;
     return CUDA_SUCCESS;
 }
@@ -156,13 +136,8 @@ CUresult memory_ipc_close(CUdeviceptr address) {
     CALL_SCOPE;
     DRIVER_LOCK_SCOPE;
     struct allocation *allocation = allocation_at(address);
-    CUresult result = CUDA_SUCCESS;
     if (!allocation || allocation->base != address || allocation->life != ALLOCATION_LIVE ||
         !allocation->opened)
-        result = CUDA_ERROR_INVALID_VALUE;
-    else if (allocation->opened > 1)
-        allocation->opened--;
-    else
-        result = release_when_idle(allocation);
-    return result;
+        return CUDA_ERROR_INVALID_VALUE;
+    return opened_close(allocation);
 }

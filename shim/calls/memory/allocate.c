@@ -50,8 +50,7 @@ static CUresult create(void *argument, struct step step) {
     struct allocation *allocation = allocation_create(device, request->context, request->size);
     if (!allocation)
         return CUDA_ERROR_OPERATING_SYSTEM;
-    allocation->stream_pool = request->stream_pool;
-    allocation->provisional = predicted || provisional;
+    allocation_set_origin(allocation, request->stream_pool, predicted || provisional);
     allocation_set_predicted(allocation, predicted);
     result =
         allocation->provisional ? CUDA_SUCCESS : backing_realise_all(allocation, step.deadline);

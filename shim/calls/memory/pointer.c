@@ -90,7 +90,7 @@ static CUresult set_sync_memops(CUdeviceptr address, bool enabled) {
     if (allocation && enabled && !allocation->sync_memops)
         synchronise_memory_operations(allocation->context);
     if (allocation)
-        allocation->sync_memops = enabled;
+        pinning_note_sync_memops(allocation, enabled);
     return CUDA_SUCCESS;
 }
 

@@ -73,17 +73,7 @@ static void forget(CUcontext context) {
     capture_forget_context(context);
     foreign_forget_context(context);
     kernel_forget_handles();
-    for (struct allocation *allocation = arena.allocations, *next = NULL; allocation;
-         allocation = next) {
-        next = allocation->next;
-        if (allocation->context != context)
-            continue;
-        allocation->freed_after = NULL; /* it went with the context */
-        allocation->context = NULL;
-        /* Stream-ordered memory belongs to its pool. */
-        if (!allocation->stream_pool || allocation->life != ALLOCATION_LIVE)
-            release_now(allocation);
-    }
+    release_context(context);
 }
 
 CUresult memory_context_ended(struct ending ending, bool certain, CUresult result) {

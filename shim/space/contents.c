@@ -1,0 +1,123 @@
+#include "shim/space/contents.h"
+
+#include <stdatomic.h>
+
+#include "shim/space/extent.h"
+#include "shim/sync/process.h"
+
+static void find_weights_end(struct allocation *allocation, uint32_t changed) {
+    uint32_t end = MAX(page_index(allocation, allocation->weights_end), changed + 1);
+    while (end > 0 && !page_holds_weights(&allocation->pages[end - 1]))
+        end--;
+    allocation->weights_end = page_address(allocation, end);
+}
+
+/* Returns whether the page has new contents that count as weights. */
+static bool change_state(struct allocation *allocation, uint32_t index, enum page_event event) {
+    struct page *page = &allocation->pages[index];
+    const bool held_weights = page_holds_weights(page);
+    const enum page_state before = page->state, after = page_after(before, event);
+    if (after == before)
+        return false;
+    page->reason = after == PAGE_MUTABLE ? REASON_REWRITTEN : REASON_PENDING;
+    page->state = after;
+    core.changes++;
+    if (after != PAGE_PARTIAL) {
+        assembly_destroy(page->assembly);
+        page->assembly = NULL;
+    }
+    if (page_holds_weights(page)) {
+        page->copied = true;
+        page->round = core.round;
+        core.epoch++;
+    }
+    if (page_holds_weights(page) != held_weights)
+        find_weights_end(allocation, index);
+    return page_holds_weights(page);
+}
+
+void allocation_apply(struct allocation *allocation, uint32_t index, enum page_event event) {
+    if (change_state(allocation, index, event))
+        allocation_note_settle(allocation, SETTLE_SEES_CHANGE);
+}
+
+static bool learn(struct allocation *allocation, uint32_t index, struct page_facts facts) {
+    allocation->pages[index].digest = facts.digest;
+    allocation->pages[index].constant = facts.constant;
+    return change_state(allocation, index, PAGE_GETS_DIGEST);
+}
+
+void allocation_learn(struct allocation *allocation, uint32_t index, struct page_facts facts) {
+    if (learn(allocation, index, facts))
+        allocation_note_settle(allocation, SETTLE_SEES_CHANGE);
+}
+
+void allocation_learn_in_settle(struct allocation *allocation, uint32_t index,
+                                struct page_facts facts) {
+    learn(allocation, index, facts);
+}
+
+void allocation_claim_rewritten(struct allocation *allocation) {
+    for (uint32_t index = 0; index < allocation->page_count; index++) {
+        struct page *page = &allocation->pages[index];
+        if (page->state == PAGE_MUTABLE && page->copied && !page->excluded) {
+            change_state(allocation, index, PAGE_GETS_CLAIM);
+            page->round = 0; /* its copies ran before this round's drain */
+        }
+    }
+}
+
+void allocation_give_up(struct allocation *allocation, uint32_t index, enum reason reason) {
+    if (allocation->pages[index].state == PAGE_MUTABLE)
+        return;
+    allocation_apply(allocation, index, PAGE_GETS_WRITE);
+    allocation->pages[index].reason = reason;
+}
+
+void allocation_set_reason(struct allocation *allocation, uint32_t first, uint32_t end,
+                           enum reason reason) {
+    for (uint32_t index = first; index < end; index++)
+        allocation->pages[index].reason = reason;
+    core.changes++;
+}
+
+void allocation_mark_weights(struct allocation *allocation, uint32_t first, uint32_t end) {
+    for (uint32_t index = first; index < end; index++)
+        if (page_is_writable(&allocation->pages[index]) && !allocation->pages[index].excluded)
+            allocation_apply(allocation, index, PAGE_GETS_CLAIM);
+    allocation->marked = true;
+}
+
+void allocation_note_bulk_write(struct allocation *allocation, uint32_t index, bool is_copy) {
+    atomic_store_explicit(&allocation->pages[index].copied, is_copy, memory_order_relaxed);
+}
+
+struct assembly *allocation_obtain_assembly(struct allocation *allocation, uint32_t index) {
+    struct page *page = &allocation->pages[index];
+    if (!page->assembly)
+        page->assembly = assembly_create(allocation, index);
+    return page->assembly;
+}
+
+void allocation_note_upload(struct allocation *allocation, size_t bytes) {
+    core.launch_era += atomic_exchange(&core.launched, false);
+    if (!allocation->uploaded_bytes)
+        allocation->launch_era = core.launch_era;
+    allocation->uploaded_bytes += bytes;
+    allocation->uploaded_at = clock_now();
+    activity_upload(&core.activity, bytes, allocation->uploaded_at);
+    core.progress++;
+}
+
+void allocation_note_upload_bounds(struct allocation *allocation, uint32_t index, uint32_t first,
+                                   uint32_t end) {
+    struct page *page = &allocation->pages[index];
+    page->upload_first = page->upload_end ? MIN(page->upload_first, first) : first;
+    page->upload_end = MAX(page->upload_end, end);
+}
+
+void allocation_note_upload_end(struct allocation *allocation) {
+    if (core.activity.last_change >= allocation->uploaded_at)
+        activity_change(&core.activity, clock_now());
+    allocation->uploaded_at = clock_now();
+}

@@ -1,0 +1,46 @@
+/* Changes what is recorded of pages' contents. rules/page.h has the states and events. */
+#ifndef WEIGHTPOOL_SPACE_CONTENTS_H
+#define WEIGHTPOOL_SPACE_CONTENTS_H
+
+#include "shim/rules/page.h"
+#include "shim/space/page_buffer.h"
+
+/* The only way that a page changes state. */
+void allocation_apply(struct allocation *allocation, uint32_t index, enum page_event event);
+
+void allocation_learn(struct allocation *allocation, uint32_t index, struct page_facts facts);
+
+/* The same from a settle's own look at the page, which is no reason for another settle. */
+void allocation_learn_in_settle(struct allocation *allocation, uint32_t index,
+                                struct page_facts facts);
+
+/* For a commit: takes the pages that bulk copies rewrote for weights, in the running settle. */
+void allocation_claim_rewritten(struct allocation *allocation);
+
+/* The page must be backed and private. A page that is mutable already keeps its reason. */
+void allocation_give_up(struct allocation *allocation, uint32_t index, enum reason reason);
+
+/* Why these pages are private, until their state changes. */
+void allocation_set_reason(struct allocation *allocation, uint32_t first, uint32_t end,
+                           enum reason reason);
+
+/* weightpool_mark_weights(): claims those of these pages that are writable and not excluded. */
+void allocation_mark_weights(struct allocation *allocation, uint32_t first, uint32_t end);
+
+/* Whether a mutable page's last bulk write was a copy. Inside the gate it needs no lock. */
+void allocation_note_bulk_write(struct allocation *allocation, uint32_t index, bool is_copy);
+
+/* The buffer for a page's pieces, made at the first call. NULL without host memory. */
+struct assembly *allocation_obtain_assembly(struct allocation *allocation, uint32_t index);
+
+/* This many bytes of the allocation got their first contents. */
+void allocation_note_upload(struct allocation *allocation, size_t bytes);
+
+/* An upload of the pages from `first` up to `end` touched this one. */
+void allocation_note_upload_bounds(struct allocation *allocation, uint32_t index, uint32_t first,
+                                   uint32_t end);
+
+/* The driver's copy has returned. The quiet time counts from the end of a long one. */
+void allocation_note_upload_end(struct allocation *allocation);
+
+#endif

@@ -1,0 +1,21 @@
+/* An allocation that is another process's memory, opened through an IPC handle. */
+#ifndef WEIGHTPOOL_SPACE_OPENED_H
+#define WEIGHTPOOL_SPACE_OPENED_H
+
+#include "shim/client/requests.h"
+#include "shim/space/allocation.h"
+
+/* Without extents, and hidden from other threads until opened_finish(). NULL without room. */
+struct allocation *opened_begin(struct device *owner, CUcontext context, size_t size);
+
+/* Maps one of the exporter's extents, writable. Takes over its descriptor. */
+CUresult opened_add_extent(struct allocation *allocation, const struct found *found);
+
+/* All its pages are mapped. `secret` is that of its handle. */
+void opened_finish(struct allocation *allocation, struct digest secret);
+
+/* The program may open a handle several times, and closes it as often. */
+void opened_retain(struct allocation *allocation);
+CUresult opened_close(struct allocation *allocation);
+
+#endif
