@@ -28,6 +28,10 @@
 #define SMALLEST_PAGE (64 * KIB)
 #define MAX_ITEMS 1024 /* the pages of a cell, at the smallest page size */
 
+static inline bool page_size_is_valid(uint64_t size) {
+    return size >= SMALLEST_PAGE && size <= CELL_SIZE && powerof2(size);
+}
+
 enum request_kind {
     REQUEST_HELLO = 1,
     REQUEST_PING,

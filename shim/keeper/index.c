@@ -36,8 +36,7 @@ struct posting {
 
 bool place_is_valid(const struct place *place) {
     uint64_t page_size = place->page_size;
-    if (page_size < SMALLEST_PAGE || page_size > CELL_SIZE || !powerof2(page_size) ||
-        place->first >= place->end)
+    if (!page_size_is_valid(page_size) || place->first >= place->end)
         return false;
     uint64_t start = place->first * page_size, last_start = (place->end - 1) * page_size;
     return last_start < place->allocation_size && start / CELL_SIZE == last_start / CELL_SIZE;

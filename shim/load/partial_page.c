@@ -18,8 +18,7 @@ static bool is_whole(const struct assembly *assembly) {
 bool arrival_is_first(const struct allocation *allocation, uint32_t index, struct piece piece) {
     const struct page *page = &allocation->pages[index];
     return page->state == PAGE_BLANK ||
-           (page->state == PAGE_PARTIAL && page->assembly->pieces.count < MOST_PIECES &&
-            !pieces_overlap(&page->assembly->pieces, piece.offset, piece.size));
+           (page->state == PAGE_PARTIAL && pieces_accept(&page->assembly->pieces, piece));
 }
 
 static CUresult realise(const struct assembly *assembly, int64_t deadline) {

@@ -68,4 +68,9 @@ enum reason page_reason(const struct page *page);
 
 struct page_facts page_examine(const void *bytes, size_t size, uint64_t seed);
 
+/* Whether an allocation of this size gets pages, or is left to the driver. */
+static inline bool size_gets_pages(uint64_t size) {
+    return size >= SMALLEST_LARGE_ALLOCATION;
+}
+
 #endif

@@ -3,6 +3,13 @@
 #include <stdlib.h>
 #include <string.h>
 
+struct piece piece_of_write(uint64_t offset, uint64_t size, uint64_t page_size, uint64_t index) {
+    const uint64_t page_start = index * page_size, start = MAX(offset, page_start);
+    const uint64_t end = MIN(offset + size, page_start + page_size);
+    return (struct piece){.offset = (uint32_t)(start - page_start),
+                          .size = (uint32_t)(end - start)};
+}
+
 static uint32_t end_of(const struct piece *piece) {
     return piece->offset + piece->size;
 }
@@ -18,6 +25,10 @@ static uint32_t count_ending_by(const struct pieces *pieces, uint32_t offset) {
 bool pieces_overlap(const struct pieces *pieces, uint32_t offset, uint32_t size) {
     uint32_t next = count_ending_by(pieces, offset);
     return next < pieces->count && pieces->items[next].offset < offset + size;
+}
+
+bool pieces_accept(const struct pieces *pieces, struct piece piece) {
+    return pieces->count < MOST_PIECES && !pieces_overlap(pieces, piece.offset, piece.size);
 }
 
 static bool can_join(const struct piece *left, const struct piece *right) {

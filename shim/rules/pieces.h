@@ -18,7 +18,18 @@ struct pieces {
     uint32_t bytes;
 };
 
+/* The part of a write that lies in the page `index`. `offset` is from the allocation's start. */
+struct piece piece_of_write(uint64_t offset, uint64_t size, uint64_t page_size, uint64_t index);
+
+/* Whether a fill of unwritten bytes counts as part of an upload. */
+static inline bool fill_is_padding(uint64_t size) {
+    return size < SMALLEST_BULK_FILL;
+}
+
 bool pieces_overlap(const struct pieces *pieces, uint32_t offset, uint32_t size);
+
+/* Whether this is a first write to its bytes, of a page that is still worth putting together. */
+bool pieces_accept(const struct pieces *pieces, struct piece piece);
 
 /* The piece must not overlap. Fails without memory, or beyond MOST_PIECES. */
 bool pieces_add(struct pieces *pieces, struct piece piece);

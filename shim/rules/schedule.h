@@ -48,4 +48,9 @@ void activity_change(struct activity *activity, int64_t now);
 
 enum due schedule_due(const struct activity *activity, struct outlook outlook, int64_t now);
 
+/* Whether this much, uploaded and not yet shared, is taken for a model without being asked. */
+static inline bool burst_is_model(uint64_t bytes) {
+    return bytes >= SMALLEST_BURST;
+}
+
 #endif

@@ -167,7 +167,7 @@ static CUresult look_and_share(enum settle_kind kind, int64_t deadline) {
         result = walk(look, deadline);
     }
     terms.load_is_over = kind != SETTLE_QUIET && kind != SETTLE_ON_DEMAND;
-    terms.worth_committing = kind == SETTLE_COMMIT || burst_bytes() >= SMALLEST_BURST;
+    terms.worth_committing = kind == SETTLE_COMMIT || burst_is_model(burst_bytes());
     if (result == CUDA_SUCCESS)
         result = walk(share, deadline);
     if (result != CUDA_SUCCESS)

@@ -1,6 +1,5 @@
 /* Linear fills. A small one into unwritten bytes is padding, and counts as part of the upload. */
 #include "shim/calls/copies/copies.h"
-#include "shim/calls/copies/upload.h"
 #include "shim/calls/slow_path.h"
 #include "shim/load/access.h"
 #include "shim/load/partial_page.h"
@@ -18,7 +17,7 @@ static struct span span_of(const struct fill *fill) {
 
 static struct piece piece_in(const struct fill *fill, size_t offset, uint32_t index) {
     static const uint32_t repeats[] = {[1] = 0x01010101, [2] = 0x00010001, [4] = 1};
-    struct piece piece = upload_piece(offset, fill->count * fill->width, index);
+    struct piece piece = piece_of_write(offset, fill->count * fill->width, arena.page_size, index);
     piece.is_fill = true;
     piece.pattern = fill->value * repeats[fill->width];
     return piece;
@@ -70,7 +69,7 @@ CUresult memory_before_fill(struct call *call, struct fill fill) {
     call->lane = gate_enter();
     if (LIKELY(access_is_ready(span)) || span.address % fill.width)
         return CUDA_SUCCESS; /* the driver refuses a misaligned one */
-    if (span.size < SMALLEST_BULK_FILL && capture_stream_runs(fill.stream))
+    if (fill_is_padding(span.size) && capture_stream_runs(fill.stream))
         return slow_path(call, record, &fill);
     return copy_prepare(call, spans_of_list(&span, 1), fill.stream);
 }

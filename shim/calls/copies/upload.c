@@ -31,15 +31,8 @@ struct upload {
     struct page_facts facts[];
 };
 
-struct piece upload_piece(size_t offset, size_t size, uint32_t index) {
-    size_t start = MAX(offset, pages_bytes(index)),
-           end = MIN(offset + size, pages_bytes(index + 1));
-    return (struct piece){.offset = (uint32_t)(start - pages_bytes(index)),
-                          .size = (uint32_t)(end - start)};
-}
-
 static struct piece piece_in(const struct upload *upload, uint32_t index) {
-    return upload_piece(upload->offset, upload->copy.size, index);
+    return piece_of_write(upload->offset, upload->copy.size, arena.page_size, index);
 }
 
 static const char *source_of(const struct upload *upload, uint32_t index) {
@@ -189,8 +182,7 @@ static CUresult make_way(void *argument, struct step step) {
     if (is_gone(upload))
         return CUDA_ERROR_INVALID_VALUE;
     CUresult result = CUDA_SUCCESS;
-    if (allocation->device->uploaded_bytes + upload->copy.size >= SMALLEST_BURST &&
-        !core.has_shared)
+    if (burst_is_model(allocation->device->uploaded_bytes + upload->copy.size) && !core.has_shared)
         result = match_missed();
     if (result == CUDA_SUCCESS)
         result =

@@ -96,7 +96,7 @@ static CUresult allocate(struct request *request, CUdeviceptr *address) {
 }
 
 CUresult memory_allocate(CUdeviceptr *address, size_t size) {
-    if (size < SMALLEST_LARGE_ALLOCATION || !address || settings.mode == MODE_TRACE)
+    if (!size_gets_pages(size) || !address || settings.mode == MODE_TRACE)
         return RESULT_NOT_OURS;
     CALL_SCOPE;
     struct request request = {.size = size};
@@ -114,8 +114,7 @@ static bool uses_default_pool(struct request *request, CUmemoryPool pool) {
 /* Ours is usable at once, which is only sooner than the stream asks for. */
 CUresult memory_allocate_ordered(CUdeviceptr *address, size_t size, CUmemoryPool pool,
                                  CUstream stream) {
-    if (size < SMALLEST_LARGE_ALLOCATION || !core.loading || !address ||
-        settings.mode == MODE_TRACE)
+    if (!size_gets_pages(size) || !core.loading || !address || settings.mode == MODE_TRACE)
         return RESULT_NOT_OURS;
     CALL_SCOPE;
     struct request request = {.size = size};

@@ -26,13 +26,24 @@ void buffer_init(struct buffer *buffer, uint64_t size, uint64_t page_size, uint6
     *footprint += count;
 }
 
+static struct partial_page *partial_page_at(const struct buffer *buffer, uint64_t index) {
+    return table_find(&buffer->partial_pages, &index, sizeof index);
+}
+
+static void drop_pieces(struct buffer *buffer, uint64_t index) {
+    struct partial_page *page = partial_page_at(buffer, index);
+    if (!page)
+        return;
+    *buffer->footprint -= footprint_of(page);
+    pieces_finish(&page->pieces);
+    table_delete(&buffer->partial_pages, page);
+}
+
+/* A fresh page keeps its pieces while it has gaps. As in the library, the next tensor may still
+ * start in its last bytes. */
 static void set_fate(struct buffer *buffer, uint64_t index, enum fate fate) {
-    if (buffer->fates[index] == FATE_PARTIAL) {
-        struct partial_page *page = table_find(&buffer->partial_pages, &index, sizeof index);
-        *buffer->footprint -= footprint_of(page);
-        pieces_finish(&page->pieces);
-        table_delete(&buffer->partial_pages, page);
-    }
+    if (fate != FATE_PARTIAL && fate != FATE_FRESH)
+        drop_pieces(buffer, index);
     buffer->bytes[buffer->fates[index]] -= buffer->page_size;
     buffer->bytes[fate] += buffer->page_size;
     buffer->fates[index] = (uint8_t)fate;
@@ -60,30 +71,32 @@ static void add_piece(struct buffer *buffer, uint64_t index, struct piece piece)
         set_fate(buffer, index, FATE_PARTIAL);
     else
         *buffer->footprint -= footprint_of(page);
-    bool added = !pieces_overlap(&page->pieces, piece.offset, piece.size) &&
-                 pieces_add(&page->pieces, piece);
+    bool added = pieces_accept(&page->pieces, piece) && pieces_add(&page->pieces, piece);
     *buffer->footprint += footprint_of(page);
     uint64_t used = MIN(buffer->page_size, buffer->size - index * buffer->page_size);
-    if (!added)
+    if (!added) {
         set_fate(buffer, index, FATE_REWRITTEN);
-    else if (pieces_are_whole(&page->pieces, (uint32_t)used))
+    } else if (pieces_are_whole(&page->pieces, (uint32_t)used)) {
         set_fate(buffer, index, FATE_FRESH);
+        if (page->pieces.bytes == used)
+            drop_pieces(buffer, index);
+    }
 }
 
 bool buffer_write(struct buffer *buffer, uint64_t offset, uint64_t size, enum write_kind kind) {
-    bool uploads = kind == WRITE_UPLOAD || (kind == WRITE_FILL && size < SMALLEST_BULK_FILL);
+    bool uploads = kind == WRITE_UPLOAD || (kind == WRITE_FILL && fill_is_padding(size));
     bool arrived = false;
     for (uint64_t end = offset + MIN(size, buffer->size - offset); offset < end;) {
-        uint64_t index = offset / buffer->page_size, inside = offset % buffer->page_size;
-        uint64_t part = MIN(end - offset, buffer->page_size - inside);
-        if (uploads && buffer->fates[index] <= FATE_PARTIAL) {
-            add_piece(buffer, index,
-                      (struct piece){(uint32_t)inside, (uint32_t)part, kind == WRITE_FILL, 0});
+        const uint64_t index = offset / buffer->page_size;
+        struct piece piece = piece_of_write(offset, end - offset, buffer->page_size, index);
+        piece.is_fill = kind == WRITE_FILL;
+        if (uploads && (buffer->fates[index] == FATE_BLANK || partial_page_at(buffer, index))) {
+            add_piece(buffer, index, piece);
             arrived = true;
         } else {
             set_fate(buffer, index, FATE_REWRITTEN);
         }
-        offset += part;
+        offset += piece.size;
     }
     return arrived;
 }

@@ -74,7 +74,7 @@ static enum fate fate_of_burst(const struct process *process) {
     uint64_t bytes = 0;
     for (const struct card *card = table_first(&process->cards); card; card = table_next(card))
         bytes += card->bytes[FATE_FRESH];
-    return bytes >= SMALLEST_BURST ? FATE_SHAREABLE : FATE_SMALL;
+    return burst_is_model(bytes) ? FATE_SHAREABLE : FATE_SMALL;
 }
 
 /* Small bursts add up, so one stays open until there is enough. */
@@ -155,7 +155,7 @@ static uint64_t *counter_for(const struct process *process, struct card *card,
                              const struct event *event) {
     if (strcmp(event->variety, "vmm") == 0)
         return &card->foreign[REASON_OWN_MAPPINGS];
-    if (event->size < SMALLEST_LARGE_ALLOCATION)
+    if (!size_gets_pages(event->size))
         return &card->little_bytes;
     if (strcmp(event->variety, "managed") == 0)
         return &card->foreign[REASON_MANAGED];
@@ -249,7 +249,7 @@ static bool describe_card(struct card *card, const struct event *event, struct f
     uint64_t page_size = event_number(event, "page_size");
     card->best.card_bytes = event_number(event, "total_bytes");
     /* A GPU without VMM has no page size. */
-    if (page_size && (page_size < SMALLEST_PAGE || page_size > CELL_SIZE || !powerof2(page_size)))
+    if (page_size && !page_size_is_valid(page_size))
         return fail(failure, "%" PRIu64 " is no page size", page_size);
     card->page_size = page_size ? page_size : card->page_size;
     return true;
