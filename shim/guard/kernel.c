@@ -5,6 +5,7 @@
 
 #include "shim/client/requests.h"
 #include "shim/guard/module.h"
+#include "shim/rules/verdict.h"
 
 /* The driver allows 32,764 bytes. */
 #define LARGEST_ARGUMENTS (64 * KIB - 1)

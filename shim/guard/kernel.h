@@ -10,13 +10,6 @@
 #include "shim/rules/words.h"
 #include "shim/space/allocation.h"
 
-enum slot_state {
-    SLOT_UNKNOWN,
-    SLOT_ON_TRIAL, /* the pool had no proof when it was last asked */
-    SLOT_PROVEN,
-    SLOT_REFUTED, /* for good, whatever the pool says */
-};
-
 /* The aligned words of one parameter. */
 struct parameter {
     uint16_t index, skipped_bytes;

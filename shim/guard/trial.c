@@ -5,15 +5,10 @@
 #include <utlist.h>
 
 #include "shim/guard/kernel.h"
+#include "shim/rules/verdict.h"
 #include "shim/space/contents.h"
 #include "shim/space/extent.h"
 #include "shim/sync/process.h"
-
-enum standing {
-    TRIAL_FAIR,       /* it is proven if nothing changed */
-    TRIAL_UNPROVABLE, /* it is not, whatever happens */
-    TRIAL_VOID,       /* something in its reach changed, and another slot got the blame */
-};
 
 struct trial {
     struct suspect suspect;
@@ -82,7 +77,7 @@ bool trial_is_open(const struct allocation *allocation, uint32_t index, struct s
             return true;
     for (const struct trial *trial = trials->tolerated; trial; trial = trial->next)
         if (is_of(trial, suspect) && trial->page == index)
-            return clock_now() - trials->struck_at < STRIKE_TOLERANCE;
+            return strike_is_tolerated(trials->struck_at, clock_now());
     return false;
 }
 
@@ -98,9 +93,8 @@ bool trial_open(struct allocation *allocation, uint32_t index, struct suspect su
     struct trial *trial = malloc(sizeof *trial);
     if (!trial)
         return true;
-    /* Only a page whose contents are known can show a write, and zeros over zeros do not show. */
-    bool fair = page->state == PAGE_UPLOADED && !page->constant && !suspect.doubtful;
-    *trial = (struct trial){suspect, fair ? TRIAL_FAIR : TRIAL_UNPROVABLE, core.round, index, NULL};
+    *trial =
+        (struct trial){suspect, trial_standing(page, suspect.doubtful), core.round, index, NULL};
     LL_PREPEND(trials->by_page[index], trial);
     return true;
 }
@@ -116,9 +110,6 @@ static void keep_private(struct allocation *allocation, uint32_t first) {
             allocation_give_up(allocation, index, REASON_KERNEL_MAY_WRITE);
 }
 
-/* The blame goes to the nearest pointer, and to others into the same upload. Blaming all that could
- * reach the page would let one overwritten input refute every slot that reads the weights before
- * it. */
 void trial_blame(struct allocation *allocation, uint32_t index) {
     allocation_give_up(allocation, index, REASON_KERNEL_WROTE);
     const struct trials *trials = trials_of(allocation);
@@ -129,8 +120,7 @@ void trial_blame(struct allocation *allocation, uint32_t index) {
         nearest--;
     if (nearest-- <= trials->first_page)
         return;
-    const struct page *page = &allocation->pages[nearest];
-    const uint32_t blamed_from = page->upload_end ? page->upload_first : nearest;
+    const uint32_t blamed_from = trial_blamed_from(&allocation->pages[nearest], nearest);
     uint32_t reach = nearest;
     for (uint32_t other = trials->first_page; other <= nearest; other++)
         for (struct trial *trial = trials->by_page[other]; trial; trial = trial->next) {
@@ -145,12 +135,19 @@ void trial_blame(struct allocation *allocation, uint32_t index) {
     keep_private(allocation, reach);
 }
 
+static struct trial_facts facts_of(const struct trials *trials, const struct trial *trial) {
+    return (struct trial_facts){.slot = *slot_of(trial),
+                                .standing = trial->standing,
+                                .due = is_due(trial),
+                                .launch_failed = trial->round <= spoilt_round,
+                                .page_unchanged =
+                                    trials->allocation->pages[trial->page].state == PAGE_UPLOADED};
+}
+
 static void prove_fair(const struct trials *trials) {
-    const struct allocation *allocation = trials->allocation;
     for (uint32_t index = trials->first_page; index < trials->page_count; index++)
         for (const struct trial *trial = trials->by_page[index]; trial; trial = trial->next)
-            if (is_due(trial) && trial->standing == TRIAL_FAIR && trial->round > spoilt_round &&
-                allocation->pages[index].state == PAGE_UPLOADED)
+            if (trial_earns_trust(facts_of(trials, trial)))
                 kernel_prove(trial->suspect.kernel, trial->suspect.word);
 }
 
@@ -167,12 +164,12 @@ static void strike(struct trials *trials, uint32_t index, struct trial *struck) 
     struct allocation *allocation = trials->allocation;
     const int64_t now = clock_now();
     bool still_shared = false;
-    if (trials->struck_at && now - trials->struck_at < STRIKE_MEMORY) {
+    if (strike_is_repeat(trials->struck_at, now)) {
         const uint32_t first = MAX(index, trials->strike_page);
         keep_private(allocation, first);
         still_shared = page_address(allocation, first) < allocation->weights_end;
     }
-    if (now - trials->struck_at >= STRIKE_TOLERANCE)
+    if (!strike_is_tolerated(trials->struck_at, now))
         free_all(&trials->tolerated);
     if (still_shared)
         LL_CONCAT(trials->tolerated, struck);
@@ -224,15 +221,14 @@ static void close_due(struct trials *trials) {
     uint32_t first_struck = NO_PAGE, pending = NO_PAGE;
     for (uint32_t index = trials->first_page; index < trials->page_count; index++)
         for (struct trial **link = &trials->by_page[index]; *link;) {
-            const enum slot_state slot = *slot_of(*link);
-            if (slot != SLOT_PROVEN && !is_due(*link)) {
+            const enum trial_outcome outcome = trial_outcome(facts_of(trials, *link));
+            if (outcome == TRIAL_GOES_ON) {
                 pending = MIN(pending, index);
                 link = &(*link)->next;
                 continue;
             }
             struct trial *trial = end_trial(link);
-            if (slot == SLOT_REFUTED ||
-                (slot != SLOT_PROVEN && trial->standing == TRIAL_UNPROVABLE)) {
+            if (outcome == TRIAL_STRIKES) {
                 first_struck = MIN(first_struck, index);
                 LL_PREPEND(struck, trial);
             } else {

@@ -80,8 +80,8 @@ static CUresult detach_reach(struct detachment reach, int64_t deadline) {
     detach_in_place(reach);
     const struct device *device = reach.allocation->device;
     const uint64_t headroom = tally_headroom(device, COUNT_UNWRITTEN);
-    if (detach_bytes(reach) > MIN(device_free_bytes(device) / 2, headroom))
-        reach.end = MAX(reach.first + 1, reach.allocation->pages[reach.first].upload_end);
+    reach.end = trial_reach(&reach.allocation->pages[reach.first], reach.first, reach.end,
+                            detach_bytes(reach), device_free_bytes(device), headroom);
     const size_t needed = detach_bytes(reach);
     const CUresult result = needed <= headroom && device_has_room(device, needed)
                                 ? detach_by_copy(reach, deadline)

@@ -7,6 +7,7 @@
 #include "shim/gpu/spans.h"
 #include "shim/guard/kernel.h"
 #include "shim/guard/trial.h"
+#include "shim/rules/verdict.h"
 #include "shim/sync/process.h"
 
 /* A kernel's pointer, or without a kernel the span of a copy or fill. */

@@ -5,6 +5,7 @@
 #include "shim/base/thread.h"
 #include "shim/guard/trial.h"
 #include "shim/load/partial_page.h"
+#include "shim/rules/sharing.h"
 #include "shim/settle/share.h"
 #include "shim/settle/summary.h"
 #include "shim/space/backing.h"
@@ -83,12 +84,14 @@ static CUresult walk(walk_step *step, int64_t deadline) {
     return result;
 }
 
+static bool kernels_have_run(const struct allocation *allocation) {
+    return core.launched || allocation->launch_era != core.launch_era ||
+           trial_first_page(allocation) != NO_PAGE;
+}
+
 static bool needs_look(const struct allocation *allocation, const struct page *page) {
-    if (page_is_absent(page) || page->extent->state == EXTENT_SHARED || page->round == core.round)
-        return false;
-    bool kernels_have_run = core.launched || allocation->launch_era != core.launch_era ||
-                            trial_first_page(allocation) != NO_PAGE;
-    return page->state == PAGE_CLAIMED || (page->state == PAGE_UPLOADED && kernels_have_run);
+    return !page_is_absent(page) && page->extent->state != EXTENT_SHARED &&
+           page_needs_read_back(page, core.round, kernels_have_run(allocation));
 }
 
 /* While the pages are still writable, so that memory which a kernel keeps writing is never sealed.
@@ -112,23 +115,13 @@ static CUresult look(struct allocation *allocation, uint32_t *next, int64_t dead
     return CUDA_SUCCESS;
 }
 
-/* A small burst is still weights if it is the rest of a model, and not an input in a scratch
- * buffer. */
-static bool belongs_to_model(const struct allocation *allocation) {
-    bool scratch = false;
-    for (uint32_t index = 0; index < allocation->page_count; index++) {
-        if (allocation->pages[index].was_shared)
-            return true;
-        scratch |= allocation->pages[index].state == PAGE_MUTABLE;
-    }
-    return allocation->marked || (core.loading && core.has_shared && !scratch);
-}
-
 static CUresult share(struct allocation *allocation, uint32_t *next, int64_t deadline) {
     const uint32_t first = *next;
     *next = cell_end(allocation, first);
     struct share_terms own = terms;
-    own.worth_committing = terms.worth_committing || belongs_to_model(allocation);
+    own.worth_committing = terms.worth_committing || allocation->marked ||
+                           pages_belong_to_model(allocation->pages, allocation->page_count,
+                                                 core.loading && core.has_shared);
     return share_cell(allocation, first, own, deadline);
 }
 

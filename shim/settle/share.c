@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "shim/guard/trial.h"
+#include "shim/rules/sharing.h"
 #include "shim/space/contents.h"
 #include "shim/space/readback.h"
 #include "shim/space/remap.h"
@@ -176,37 +177,39 @@ static bool is_constant(struct run run) {
     return true;
 }
 
-static bool awaits_upload(const struct page *page) {
-    return page->state == PAGE_BLANK || page->state == PAGE_PARTIAL || page->state == PAGE_ARRIVING;
-}
-
-/* Committed now, it would be cut where no other process cuts it, and could never be merged. */
-static bool may_grow(struct run run) {
-    const struct page *pages = run.allocation->pages;
-    return !pages[run.first].was_shared &&
-           ((run.first > cell_start(run.first) && awaits_upload(&pages[run.first - 1])) ||
-            (run.end < cell_end(run.allocation, run.first) && awaits_upload(&pages[run.end])));
+static struct run_facts facts_of(struct run run, struct share_terms terms) {
+    const uint32_t cell = cell_start(run.first);
+    return (struct run_facts){.in_pool = run.in_pool,
+                              .constant = is_constant(run),
+                              .may_commit = settings.mode != MODE_READ,
+                              .may_grow = run_may_grow(run.allocation->pages + cell,
+                                                       cell_end(run.allocation, cell) - cell,
+                                                       run.first - cell, run.end - cell),
+                              .load_is_over = terms.load_is_over,
+                              .worth_committing = terms.worth_committing};
 }
 
 static CUresult consider(struct run run, struct share_terms terms, int64_t deadline) {
-    if (run.in_pool)
+    switch (run_decide(facts_of(run, terms))) {
+    case RUN_SHARE:
         return share_run(run, deadline);
-    if (is_constant(run)) {
-        /* Most likely a buffer that is about to be written. */
+    case RUN_CONSTANT:
         for (uint32_t index = run.first; index < run.end; index++)
             allocation_give_up(run.allocation, index, REASON_CONSTANT);
-    } else if (settings.mode == MODE_READ) {
+        break;
+    case RUN_NO_MATCH:
         leave_private(run, REASON_NO_MATCH);
         /* An orphan is attached again once a writer has committed it to the new keeper. */
         if (extent_of(run)->state == EXTENT_SHARED)
             allocation_note_settle(run.allocation, SETTLE_STALLS);
-    } else if (!terms.load_is_over && may_grow(run)) {
+        break;
+    case RUN_POSTPONE:
         allocation_note_settle(run.allocation, SETTLE_POSTPONES);
         core.activity.wants_finish = true;
-    } else if (!terms.worth_committing) {
+        break;
+    case RUN_TOO_SMALL:
         leave_private(run, REASON_SMALL);
-    } else {
-        return share_run(run, deadline);
+        break;
     }
     return CUDA_SUCCESS;
 }
