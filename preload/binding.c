@@ -18,9 +18,9 @@
 
 typedef void *lookup_function(void *handle, const char *symbol);
 
-void *_Atomic edge_driver[ENTRY_COUNT];
-void *_Atomic edge_next[ENTRY_COUNT];
-THREAD_LOCAL bool edge_inside;
+void *_Atomic binding_driver[ENTRY_COUNT];
+void *_Atomic binding_next[ENTRY_COUNT];
+THREAD_LOCAL bool binding_in_hook;
 
 struct findings {
     struct driver calls;
@@ -31,7 +31,7 @@ struct findings {
 static struct findings early;
 static _Atomic bool found_early, bound;
 
-void *edge_lookup(void *handle, const char *symbol) {
+void *binding_lookup(void *handle, const char *symbol) {
     static lookup_function *_Atomic real;
     if (!real)
         real = dlvsym(RTLD_NEXT, "dlsym", DLSYM_VERSION);
@@ -45,10 +45,10 @@ static bool search(struct findings *findings) {
     /* Never closed: the runtime unloads the driver when it fails, and we keep pointers into it. */
     void *library = dlopen(DRIVER_LIBRARY, RTLD_LAZY | RTLD_NOLOAD);
     if (library) {
-        findings->missing = driver_find(&findings->calls, library, edge_lookup);
+        findings->missing = driver_find(&findings->calls, library, binding_lookup);
         for (int id = 0; id < ENTRY_COUNT; id++) {
-            void *own = edge_lookup(library, entries[id].symbol);
-            void *following = own ? edge_lookup(RTLD_NEXT, entries[id].symbol) : NULL;
+            void *own = binding_lookup(library, entries[id].symbol);
+            void *following = own ? binding_lookup(RTLD_NEXT, entries[id].symbol) : NULL;
             findings->in_driver[id] = own;
             findings->next[id] = following ? following : own;
         }
@@ -61,7 +61,7 @@ static bool search(struct findings *findings) {
  * program is linked with is searched now, before there is one. */
 __attribute__((constructor)) static void search_early(void) {
     int saved_errno = errno;
-    found_early = edge_lookup(RTLD_NEXT, "cuInit") && search(&early);
+    found_early = binding_lookup(RTLD_NEXT, "cuInit") && search(&early);
     dlerror();
     errno = saved_errno;
 }
@@ -74,14 +74,14 @@ static void publish(const struct findings *findings) {
         driver = findings->calls;
         memory_start(findings->missing);
         for (int id = 0; id < ENTRY_COUNT; id++) {
-            edge_driver[id] = findings->in_driver[id];
-            edge_next[id] = findings->next[id];
+            binding_driver[id] = findings->in_driver[id];
+            binding_next[id] = findings->next[id];
         }
         bound = true;
     }
 }
 
-bool edge_bind(void) {
+bool binding_establish(void) {
     if (bound)
         return true;
     int saved_errno = errno;
@@ -94,11 +94,11 @@ bool edge_bind(void) {
     return bound;
 }
 
-void *edge_route(enum entry_id id) {
-    edge_bind();
-    void *function = edge_inside ? edge_driver[id] : edge_next[id];
-    if (!function && !edge_inside) {
-        function = edge_lookup(RTLD_NEXT, entries[id].symbol);
+void *binding_route(enum entry_id id) {
+    binding_establish();
+    void *function = binding_in_hook ? binding_driver[id] : binding_next[id];
+    if (!function && !binding_in_hook) {
+        function = binding_lookup(RTLD_NEXT, entries[id].symbol);
         dlerror();
     }
     return function;

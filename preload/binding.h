@@ -8,9 +8,9 @@
 
 #define EXPORTED __attribute__((visibility("default")))
 
-enum weight {
-    MINOR,
-    VITAL
+enum risk {
+    SAFE,
+    RISKY
 };
 
 enum entry_id {
@@ -24,7 +24,7 @@ struct entry {
     const char *symbol, *name;
     int version;
     bool per_thread;
-    enum weight weight;
+    enum risk risk;
     void *hook;
 };
 
@@ -32,24 +32,24 @@ extern const struct entry entries[ENTRY_COUNT];
 
 /* The driver's own function, and the one that the program would have reached without us. They
  * differ if another interposer comes after this one. Both are NULL until the driver is bound. */
-extern void *_Atomic edge_driver[ENTRY_COUNT];
-extern void *_Atomic edge_next[ENTRY_COUNT];
+extern void *_Atomic binding_driver[ENTRY_COUNT];
+extern void *_Atomic binding_next[ENTRY_COUNT];
 
 /* Set while a hook runs. A call that comes back to us from below goes straight to the driver:
  * another interposer may have taken our hook for the real function. */
-extern THREAD_LOCAL bool edge_inside;
+extern THREAD_LOCAL bool binding_in_hook;
 
 /* Binds the driver if the program has loaded it. We never load it ourselves. It takes no lock of
  * ours around the loader's, and disturbs dlerror() if the driver was loaded after start-up. */
-bool edge_bind(void);
+bool binding_establish(void);
 
-/* For a hook that has no `edge_next` or was re-entered. NULL if nothing has that symbol. */
-void *edge_route(enum entry_id id);
+/* For a hook that has no `binding_next` or was re-entered. NULL if nothing has that symbol. */
+void *binding_route(enum entry_id id);
 
 /* libc's dlsym, past ours and anybody else's. */
-void *edge_lookup(void *handle, const char *symbol);
+void *binding_lookup(void *handle, const char *symbol);
 
-static inline bool edge_may_be_hooked(const char *name) {
+static inline bool binding_may_be_hooked(const char *name) {
     return name && name[0] == 'c' && name[1] == 'u' && name[2] >= 'A' && name[2] <= 'Z';
 }
 

@@ -24,7 +24,7 @@ struct decision dlsym_decide(void *handle, const char *symbol);
 static lookup_function *next_dlsym(void) {
     static lookup_function *_Atomic next;
     if (!next)
-        next = edge_lookup(RTLD_NEXT, "dlsym");
+        next = binding_lookup(RTLD_NEXT, "dlsym");
     return next;
 }
 
@@ -38,27 +38,27 @@ static int entry_of(const char *symbol) {
 /* A look-up comes last on every path, so that dlerror() tells of the program's and not of ours. */
 __attribute__((used)) struct decision dlsym_decide(void *handle, const char *symbol) {
     const struct decision pass_on = {.jump = next_dlsym()};
-    const int id = edge_may_be_hooked(symbol) ? entry_of(symbol) : -1;
+    const int id = binding_may_be_hooked(symbol) ? entry_of(symbol) : -1;
     if (id < 0)
         return pass_on;
-    edge_bind();
+    binding_establish();
     const bool searches = handle == RTLD_NEXT || handle == RTLD_DEFAULT;
     /* The global scope by its handle: for a library linked as we are, RTLD_DEFAULT starts here. */
-    void *found = edge_lookup(searches ? dlopen(NULL, RTLD_LAZY) : handle, symbol);
+    void *found = binding_lookup(searches ? dlopen(NULL, RTLD_LAZY) : handle, symbol);
     /* Our export must not make a driver seem to be there, or newer than it is. But a library after
      * us that defines the symbol may be the one that asks for the next. */
-    if (!edge_driver[id] && found == entries[id].hook) {
-        void *following = edge_lookup(RTLD_NEXT, symbol);
+    if (!binding_driver[id] && found == entries[id].hook) {
+        void *following = binding_lookup(RTLD_NEXT, symbol);
         return following && handle == RTLD_NEXT ? pass_on : (struct decision){.value = following};
     }
-    if (searches || !found || found != edge_driver[id] || !memory_active || edge_inside)
+    if (searches || !found || found != binding_driver[id] || !memory_active || binding_in_hook)
         return pass_on;
 
     if (trace_enabled)
         trace_lookup(symbol, "dlsym", entries[id].version, true);
     void *wrapped = pass_on.jump(handle, symbol);
     if (wrapped && wrapped != found && wrapped != entries[id].hook)
-        edge_next[id] = wrapped;
+        binding_next[id] = wrapped;
     return (struct decision){.value = wrapped ? entries[id].hook : NULL};
 }
 

@@ -10,33 +10,32 @@
 #include "preload/resolver.h"
 #include "preload/shapes.h"
 
-#define ENTRY(symbol, name, version, type, is_per_thread, weight, parameters, arguments, SHAPE,    \
-              ...)                                                                                 \
+#define ENTRY(symbol, name, version, type, is_per_thread, risk, parameters, arguments, SHAPE, ...) \
     EXPORTED CUresult symbol parameters;                                                           \
     _Static_assert(__builtin_types_compatible_p(__typeof__(&(symbol)), type),                      \
                    #symbol " differs from " #type);                                                \
     CUresult symbol parameters {                                                                   \
         __attribute__((unused)) const bool per_thread = is_per_thread;                             \
-        const bool reentered = edge_inside;                                                        \
-        type next = edge_next[ENTRY_##symbol];                                                     \
-        if (UNLIKELY(!next || reentered) && !(next = edge_route(ENTRY_##symbol)))                  \
+        const bool reentered = binding_in_hook;                                                    \
+        type next = binding_next[ENTRY_##symbol];                                                  \
+        if (UNLIKELY(!next || reentered) && !(next = binding_route(ENTRY_##symbol)))               \
             return CUDA_ERROR_NOT_INITIALIZED;                                                     \
         CUresult result;                                                                           \
-        edge_inside = true;                                                                        \
+        binding_in_hook = true;                                                                    \
         if (UNLIKELY(reentered || !memory_active)) {                                               \
             result = next arguments;                                                               \
         } else {                                                                                   \
             SHAPE(next arguments, __VA_ARGS__);                                                    \
         }                                                                                          \
-        edge_inside = reentered;                                                                   \
+        binding_in_hook = reentered;                                                               \
         return result;                                                                             \
     }
 #include "preload/entries.def"
 #undef ENTRY
 
 const struct entry entries[ENTRY_COUNT] = {
-#define ENTRY(symbol, name, version, type, per_thread, weight, ...)                                \
-    {#symbol, name, version, per_thread, weight, symbol},
+#define ENTRY(symbol, name, version, type, per_thread, risk, ...)                                  \
+    {#symbol, name, version, per_thread, risk, symbol},
 #include "preload/entries.def"
 #undef ENTRY
 };

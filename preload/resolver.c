@@ -9,7 +9,8 @@
 #define NONE (-1)
 
 static bool is_variant(int id, const void *function) {
-    return function == edge_driver[id] || function == edge_next[id] || function == entries[id].hook;
+    return function == binding_driver[id] || function == binding_next[id] ||
+           function == entries[id].hook;
 }
 
 /* What the headers say that the request means: the newest variant that is not too new. */
@@ -59,18 +60,18 @@ static int identify(struct resolver resolver, const char *name, void *function, 
     if (found != NONE || expected == NONE)
         return found;
     if (is_same_when_asked(resolver, expected, function)) {
-        atomic_compare_exchange_strong(&edge_driver[expected], &(void *){NULL}, function);
-        edge_next[expected] = function;
+        atomic_compare_exchange_strong(&binding_driver[expected], &(void *){NULL}, function);
+        binding_next[expected] = function;
         return expected;
     }
-    if (entries[expected].weight == VITAL)
-        memory_lose_sight(name, version);
+    if (entries[expected].risk == RISKY)
+        memory_disable_sharing(name, version);
     return NONE;
 }
 
 void resolver_substitute(struct resolver resolver, const char *name, void **function, int version,
                          cuuint64_t flags) {
-    if (!edge_may_be_hooked(name) || !function || !*function)
+    if (!binding_may_be_hooked(name) || !function || !*function)
         return;
     const int id = identify(resolver, name, *function, version, flags);
     if (id != NONE)

@@ -43,25 +43,26 @@ static inline CUstream resolve_stream(CUstream stream, bool per_thread) {
     result = (verdict)
 
 #define UNTIL_IT_FITS(driver_call, attempt)                                                        \
-    while (UNLIKELY((result = (driver_call)) == CUDA_ERROR_OUT_OF_MEMORY) && memory_retry(attempt))
+    while (UNLIKELY((result = (driver_call)) == CUDA_ERROR_OUT_OF_MEMORY) &&                       \
+           attempt_make_room(attempt))
 
 /* Work for the GPU. */
 #define SUBMIT(driver_call, before)                                                                \
     struct call call = {0};                                                                        \
     UNLESS(driver_call, before);                                                                   \
-    result = memory_after(&call, result)
+    result = memory_finish_call(&call, result)
 
 /* A copy that names no contexts. The call is inside the gate only if it touches our memory. */
-#define TRANSFER(driver_call, before, crossing)                                                    \
+#define TRANSFER(driver_call, before, peer_copy)                                                   \
     struct call call = {0};                                                                        \
     if ((result = (before)) == CUDA_SUCCESS) {                                                     \
         INSTEAD(driver_call,                                                                       \
-                call.lane &&UNLIKELY(memory_has_unreached) ? (crossing) : RESULT_NOT_OURS);        \
+                call.lane &&UNLIKELY(peer_access_is_partial) ? (peer_copy) : RESULT_NOT_OURS);     \
     }                                                                                              \
-    result = memory_after(&call, result)
+    result = memory_finish_call(&call, result)
 
-#define LINE(to, from, size, stream)                                                               \
-    memory_cross_line((uintptr_t)(to), (uintptr_t)(from), size, stream)
+#define LINEAR(to, from, size, stream)                                                             \
+    peer_copy_linear((uintptr_t)(to), (uintptr_t)(from), size, stream)
 #define UPLOAD(to, from, size, stream, asynchronous)                                               \
     memory_before_upload(&call, &(struct host_copy){to, from, size, STREAM(stream), asynchronous})
 #define COPY(to, from, size, stream) memory_before_copy(&call, to, from, size, STREAM(stream))
@@ -78,10 +79,10 @@ static inline CUstream resolve_stream(CUstream stream, bool per_thread) {
     UNLESS(driver_call, before);                                                                   \
     if (UNLIKELY(result == CUDA_ERROR_OUT_OF_MEMORY) && !call.refused) {                           \
         struct attempt attempt = {.in_gate = call.lane};                                           \
-        while (result == CUDA_ERROR_OUT_OF_MEMORY && memory_retry(&attempt))                       \
+        while (result == CUDA_ERROR_OUT_OF_MEMORY && attempt_make_room(&attempt))                  \
             result = (driver_call);                                                                \
     }                                                                                              \
-    result = memory_after(&call, result)
+    result = memory_finish_call(&call, result)
 
 /* Takes some GPU memory, and nobody knows how much. */
 #define CREATE(driver_call, on_success)                                                            \
@@ -93,7 +94,7 @@ static inline CUstream resolve_stream(CUstream stream, bool per_thread) {
 
 #define CREATE_CONTEXT(driver_call, primary)                                                       \
     struct attempt attempt = {0};                                                                  \
-    UNTIL_IT_FITS(driver_call, memory_aim(&attempt, device)) {                                     \
+    UNTIL_IT_FITS(driver_call, attempt_set_device(&attempt, device)) {                             \
     }                                                                                              \
     if (result == CUDA_SUCCESS)                                                                    \
     memory_context_created(*context, device, primary)
@@ -102,33 +103,33 @@ static inline CUstream resolve_stream(CUstream stream, bool per_thread) {
     const struct ending ending = memory_context_ending(context, device);                           \
     result = memory_context_ended(ending, certain, (driver_call))
 
-#define FOREIGN(driver_call, kind, key, stream)                                                    \
-    if ((result = memory_before_foreign(&attempt, kind, stream)) == CUDA_SUCCESS)                  \
+#define DRIVER_ALLOCATES(driver_call, kind, key, stream)                                           \
+    if ((result = driver_memory_allocating(&attempt, kind, stream)) == CUDA_SUCCESS)               \
         UNTIL_IT_FITS(driver_call, &attempt) {                                                     \
         }                                                                                          \
-    result = memory_after_foreign(&attempt, kind, result == CUDA_SUCCESS ? (key) : 0, result)
+    result = driver_memory_allocated(&attempt, kind, result == CUDA_SUCCESS ? (key) : 0, result)
 
 #define IF_ALLOWED(ours) (capture_forbids_allocation() ? RESULT_NOT_OURS : (ours))
 
 #define ALLOCATE(driver_call, ours, kind, size, key, stream)                                       \
     if ((result = (ours)) == RESULT_NOT_OURS) {                                                    \
         struct attempt attempt = {.bytes = (size)};                                                \
-        FOREIGN(driver_call, kind, key, stream);                                                   \
+        DRIVER_ALLOCATES(driver_call, kind, key, stream);                                          \
     }
 
 /* cuMemCreate names its place, which need not be a GPU. */
 #define ALLOCATE_AT(driver_call, properties, size, key)                                            \
     struct attempt attempt = {.bytes = (size)};                                                    \
     if ((properties) && (properties)->location.type == CU_MEM_LOCATION_TYPE_DEVICE &&              \
-        memory_aim(&attempt, (properties)->location.id)->device) {                                 \
-        FOREIGN(driver_call, FOREIGN_VMM, key, NULL);                                              \
+        attempt_set_device(&attempt, (properties)->location.id)->device) {                         \
+        DRIVER_ALLOCATES(driver_call, DRIVER_VMM, key, NULL);                                      \
     } else                                                                                         \
         result = (driver_call)
 
 #define FREE(driver_call, ours, kind, key)                                                         \
     if ((result = (ours)) == RESULT_NOT_OURS) {                                                    \
-        struct foreign *foreign = memory_take_foreign(kind, key);                                  \
-        result = memory_foreign_freed(foreign, (driver_call));                                     \
+        struct driver_memory *driver_memory = driver_memory_freeing(kind, key);                    \
+        result = driver_memory_freed(driver_memory, (driver_call));                                \
     }
 
 #define CAPTURE(driver_call, stream, mode)                                                         \

@@ -44,8 +44,8 @@ enum request_kind {
     REQUEST_USAGE,
     REQUEST_EVICT,
     REQUEST_READY,
-    REQUEST_PROOFS,
-    REQUEST_PROVE,
+    REQUEST_TRUSTED,
+    REQUEST_TRUST,
     REQUEST_RECALL,
     REQUEST_REMEMBER,
     REQUEST_COMMIT,
@@ -194,9 +194,9 @@ struct evict_reply {
 /* READY has no body. On each GPU where the client holds references, its model now consists of those
  * extents. The model is ready until any extent of any of those GPUs leaves the pool. */
 
-/* PROOFS and PROVE have a kernel's `struct digest`. The items, of PROOFS' reply and of PROVE's
- * request, are uint16_t indices of the 8-byte words of its arguments that are proven to only read.
- */
+/* TRUSTED asks for a kernel's trusted slots, and TRUST adds to them. Both have the kernel's
+ * `struct digest`. The items, of the first's reply and the second's request, are uint16_t indices
+ * of the 8-byte words of its arguments through which it only reads. */
 
 /* RECALL has the digests of file ranges as items, and the reply the digest of each one's contents,
  * or zero. REMEMBER has pairs of the two, and `count` is the number of pairs. */

@@ -36,14 +36,14 @@ static int error_of(CUresult result) {
 
 static struct weightpool_counters count(void) {
     LOCK_SCOPE;
-    const struct tally total = tally_total();
+    const struct usage total = usage_total();
     struct weightpool_counters counters = {.shared_bytes = total.shared_bytes,
                                            .private_bytes = total.private_bytes,
                                            .deferred_bytes = total.deferred_bytes,
                                            .mappings = total.mappings,
-                                           .settles = core.settles,
-                                           .detaches = core.detaches,
-                                           .trials = core.trials};
+                                           .settles = process.settles,
+                                           .detaches = process.detaches,
+                                           .trials = process.trials};
     for (const struct device *device = devices; device; device = device->next) {
         counters.uploaded_bytes += device->uploaded_bytes;
         counters.skipped_bytes += device->skipped_bytes;
@@ -102,11 +102,11 @@ static CUresult mark(void *argument, struct step step) {
     result = backing_realise(allocation, first, end, FOR_WEIGHTS, step.deadline);
     if (result != CUDA_SUCCESS)
         return result;
-    /* The kernels that made these weights must not be proven to only read by their new digests. */
+    /* The pages get new digests, which would hide that the kernels on trial wrote them. */
     trial_dismiss(allocation);
-    core.epoch++;
+    process.epoch++;
     allocation_mark_weights(allocation, first, end);
-    activity_upload(&core.activity, span->size, clock_now());
+    activity_upload(&process.activity, span->size, clock_now());
     return CUDA_SUCCESS;
 }
 

@@ -21,7 +21,7 @@
 void memory_start(const char *missing);
 
 /* The program is about to get a call that may write to the GPU unseen. */
-void memory_lose_sight(const char *name, int version);
+void memory_disable_sharing(const char *name, int version);
 
 /* It is about to launch a kernel whose arguments were set by earlier calls. */
 void memory_launch_unseen(void);
@@ -29,7 +29,7 @@ void memory_launch_unseen(void);
 /* Work for the GPU
  *
  * A hook calls one memory_before_*(). On CUDA_SUCCESS it makes the driver's call. Whatever
- * happened, it returns what memory_after() makes of the result. */
+ * happened, it returns what memory_finish_call() makes of the result. */
 
 struct call {
     struct gate_lane *lane;
@@ -38,11 +38,11 @@ struct call {
     bool refused; /* by us, so the driver must not get it */
 };
 
-CUresult memory_after_slowly(struct call *call, CUresult result);
+CUresult memory_finish_call_slowly(struct call *call, CUresult result);
 
-static inline CUresult memory_after(struct call *call, CUresult result) {
+static inline CUresult memory_finish_call(struct call *call, CUresult result) {
     if (UNLIKELY(result != CUDA_SUCCESS || call->upload))
-        return memory_after_slowly(call, result);
+        return memory_finish_call_slowly(call, result);
     if (call->lane)
         gate_leave(call->lane);
     return result;

@@ -4,7 +4,7 @@
 #include "shim/guard/trial.h"
 #include "shim/sync/trouble.h"
 
-CUresult memory_after_slowly(struct call *call, CUresult result) {
+CUresult memory_finish_call_slowly(struct call *call, CUresult result) {
     if (result == RESULT_DONE)
         result = CUDA_SUCCESS;
     /* Before leaving the gate, after which a settle could judge the trial. */

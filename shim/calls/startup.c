@@ -31,7 +31,7 @@ void memory_start(const char *missing) {
                  missing);
         return;
     }
-    core.sharing = settings.mode != MODE_TRACE;
+    process.sharing = settings.mode != MODE_TRACE;
     pthread_atfork(NULL, NULL, after_fork_in_child);
     memory_active = true;
 }
@@ -46,14 +46,14 @@ static CUresult pin_everything(void *argument, struct step step) {
 }
 
 static void stop_sharing(const struct failure *failure) {
-    if (!memory_active || !atomic_exchange(&core.sharing, false))
+    if (!memory_active || !atomic_exchange(&process.sharing, false))
         return;
     trouble_report(failure);
     if (arena.size)
         slow_path(NULL, pin_everything, NULL);
 }
 
-void memory_lose_sight(const char *name, int version) {
+void memory_disable_sharing(const char *name, int version) {
     CALL_SCOPE;
     struct failure failure;
     fail(&failure, "the driver's %s of CUDA %d.%d is a variant that this weightpool does not know",

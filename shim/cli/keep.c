@@ -1,4 +1,4 @@
-/* `weightpool keep`: prepares the process, takes the post, and serves. */
+/* `weightpool keep`: prepares the process, opens the listener, and serves. */
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <grp.h>
@@ -79,10 +79,10 @@ static bool keeper_is_listening(void) {
 }
 
 /* A keeper that holds the lock and does not listen is on its way in or out. */
-static enum lock_outcome stand_for_election(struct post *post, struct failure *failure) {
+static enum lock_outcome stand_for_election(struct listener *listener, struct failure *failure) {
     int64_t deadline = clock_now() + ELECTION_PATIENCE;
     for (;;) {
-        enum lock_outcome outcome = post_take(post, failure);
+        enum lock_outcome outcome = listener_open(listener, failure);
         if (outcome != LOCK_BUSY || keeper_is_listening() || clock_now() > deadline)
             return outcome;
         clock_sleep(ELECTION_PAUSE);
@@ -133,11 +133,11 @@ static void announce(void) {
 }
 
 static int keep(struct cli_arguments *arguments) {
-    struct post post = {.path = settings.directory, .group = NO_GROUP, .listener = -1};
+    struct listener listener = {.path = settings.directory, .group = NO_GROUP, .socket = -1};
     struct server_options server = {.max_idle = UINT64_MAX, .announce = announce};
     for (int option; (option = cli_next_option(arguments)) >= 0;) {
         if (option == OPTION_GROUP)
-            post.group = parse_group(arguments);
+            listener.group = parse_group(arguments);
         else if (option == OPTION_MAX_IDLE)
             server.max_idle = cli_size(arguments);
         else
@@ -148,10 +148,10 @@ static int keep(struct cli_arguments *arguments) {
     reset_process(server.leaves_when_empty);
 
     struct failure failure;
-    enum lock_outcome outcome = stand_for_election(&post, &failure);
+    enum lock_outcome outcome = stand_for_election(&listener, &failure);
     if (outcome == LOCK_BUSY && server.leaves_when_empty)
         return EXIT_SUCCESS;
-    bool clean = outcome == LOCK_TAKEN && server_run(&post, &server, &failure);
+    bool clean = outcome == LOCK_TAKEN && server_run(&listener, &server, &failure);
     if (!clean)
         cli_warn("%s", failure.text);
     /* The driver's exit handlers must not run while the other thread is still inside cuInit. */

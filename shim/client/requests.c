@@ -194,9 +194,9 @@ bool request_ready(void) {
     return ask(&message);
 }
 
-size_t request_proofs(struct digest kernel, uint16_t *words) {
+size_t request_trusted_slots(struct digest kernel, uint16_t *words) {
     struct message message;
-    message_init(&message, REQUEST_PROOFS);
+    message_init(&message, REQUEST_TRUSTED);
     message.body.kernel = kernel;
     if (!ask(&message))
         return 0;
@@ -204,9 +204,9 @@ size_t request_proofs(struct digest kernel, uint16_t *words) {
     return message.header.count;
 }
 
-bool request_prove(struct digest kernel, const uint16_t *words, size_t count) {
+bool request_trust_slots(struct digest kernel, const uint16_t *words, size_t count) {
     struct message message;
-    message_init(&message, REQUEST_PROVE);
+    message_init(&message, REQUEST_TRUST);
     message.body.kernel = kernel;
     add_items(&message, words, count, sizeof *words);
     return ask(&message);

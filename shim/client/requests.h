@@ -52,9 +52,9 @@ uint64_t request_evict(struct gpu_id gpu, uint64_t bytes);
 bool request_ready(void);
 
 /* `words` has room for MAX_ITEMS. Returns how many there are. */
-size_t request_proofs(struct digest kernel, uint16_t *words);
+size_t request_trusted_slots(struct digest kernel, uint16_t *words);
 
-bool request_prove(struct digest kernel, const uint16_t *words, size_t count);
+bool request_trust_slots(struct digest kernel, const uint16_t *words, size_t count);
 
 /* Replaces the digests of up to MAX_ITEMS file ranges by those of their contents, or by zero. */
 bool request_recall(struct digest *digests, size_t count);

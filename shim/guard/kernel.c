@@ -82,7 +82,7 @@ static bool read_identity(struct kernel *kernel, CUfunction function, bool from_
         driver.cuFuncGetName(&name, function);
     if (!from_library && driver.cuFuncGetModule)
         driver.cuFuncGetModule(&module, function);
-    /* Without a name, a layout alone must not pass a proof to another kernel. */
+    /* Without a name, a layout alone must not pass one kernel's trust to another. */
     struct digest origin =
         name ? module_digest(module ? (void *)module : library) : digest_unique();
     kernel->name = strdup(name ? name : "a kernel without a name");
@@ -131,24 +131,24 @@ void kernel_forget_handles(void) {
     handle_map_clear(&kernels_by_handle);
 }
 
-void kernel_fetch_proofs(struct kernel *kernel) {
+void kernel_fetch_trusted(struct kernel *kernel) {
     uint16_t words[MAX_ITEMS];
-    size_t count = request_proofs(kernel->id, words);
+    size_t count = request_trusted_slots(kernel->id, words);
     for (size_t i = 0; i < count; i++)
-        if (words[i] < kernel->word_count && kernel->slots[words[i]] != SLOT_REFUTED)
-            kernel->slots[words[i]] = SLOT_PROVEN;
+        if (words[i] < kernel->word_count && kernel->slots[words[i]] != SLOT_DISTRUSTED)
+            kernel->slots[words[i]] = SLOT_TRUSTED;
 }
 
-void kernel_prove(struct kernel *kernel, uint16_t word) {
-    if (kernel->slots[word] == SLOT_REFUTED || kernel->slots[word] == SLOT_PROVEN)
+void kernel_trust_slot(struct kernel *kernel, uint16_t word) {
+    if (kernel->slots[word] == SLOT_DISTRUSTED || kernel->slots[word] == SLOT_TRUSTED)
         return;
-    kernel->slots[word] = SLOT_PROVEN;
+    kernel->slots[word] = SLOT_TRUSTED;
     kernel->published_to = 0;
-    log_debug("proved that %s only reads through byte %zu of its arguments", kernel->name,
+    log_debug("trusting %s to only read through byte %zu of its arguments", kernel->name,
               word * WORD);
 }
 
-void kernel_publish_proofs(void) {
+void kernel_publish_trusted(void) {
     const uint64_t keeper = client_keeper();
     for (struct kernel *kernel = table_first(&kernels); kernel; kernel = table_next(kernel)) {
         if (kernel->published_to == keeper)
@@ -156,9 +156,9 @@ void kernel_publish_proofs(void) {
         uint16_t words[MAX_ITEMS];
         size_t count = 0;
         for (uint16_t word = 0; word < kernel->word_count && count < MAX_ITEMS; word++)
-            if (kernel->slots[word] == SLOT_PROVEN)
+            if (kernel->slots[word] == SLOT_TRUSTED)
                 words[count++] = word;
-        if (!count || request_prove(kernel->id, words, count))
+        if (!count || request_trust_slots(kernel->id, words, count))
             kernel->published_to = keeper;
     }
 }

@@ -25,7 +25,7 @@ struct kernel {
     struct parameter *parameters; /* those that have a word */
     _Atomic uint8_t *slots;       /* an enum slot_state for each word */
     char *name;
-    uint64_t published_to; /* the keeper that has all its proofs */
+    uint64_t published_to; /* the keeper that has all its trusted slots */
 };
 
 extern struct handle_map kernels_by_handle;
@@ -36,9 +36,9 @@ struct kernel *kernel_of(CUfunction function);
 /* Handles may come to mean other kernels. */
 void kernel_forget_handles(void);
 
-void kernel_fetch_proofs(struct kernel *kernel);
-void kernel_prove(struct kernel *kernel, uint16_t word);
-void kernel_publish_proofs(void);
+void kernel_fetch_trusted(struct kernel *kernel);
+void kernel_trust_slot(struct kernel *kernel, uint16_t word);
+void kernel_publish_trusted(void);
 
 /* The packed form of a launch's arguments, or NULL. */
 const char *kernel_packed_arguments(void **extra, size_t *size);

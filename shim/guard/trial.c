@@ -60,7 +60,7 @@ static _Atomic uint8_t *slot_of(const struct trial *trial) {
 }
 
 static bool is_due(const struct trial *trial) {
-    return trial->round != core.round;
+    return trial->round != process.round;
 }
 
 static bool is_of(const struct trial *trial, struct suspect suspect) {
@@ -89,29 +89,29 @@ bool trial_open(struct allocation *allocation, uint32_t index, struct suspect su
         return false;
     const struct page *page = &allocation->pages[index];
     trials->first_page = MIN(trials->first_page, index);
-    activity_trial(&core.activity, clock_now());
+    activity_trial(&process.activity, clock_now());
     struct trial *trial = malloc(sizeof *trial);
     if (!trial)
         return true;
     *trial =
-        (struct trial){suspect, trial_standing(page, suspect.doubtful), core.round, index, NULL};
+        (struct trial){suspect, trial_standing(page, suspect.doubtful), process.round, index, NULL};
     LL_PREPEND(trials->by_page[index], trial);
     return true;
 }
 
 void trial_note_failed_launch(void) {
-    spoilt_round = core.round;
+    spoilt_round = process.round;
 }
 
 static void keep_private(struct allocation *allocation, uint32_t first) {
     for (uint32_t index = first; page_address(allocation, index) < allocation->weights_end; index++)
         if (page_holds_weights(&allocation->pages[index]) &&
             page_is_writable(&allocation->pages[index]))
-            allocation_give_up(allocation, index, REASON_KERNEL_MAY_WRITE);
+            allocation_keep_private(allocation, index, REASON_KERNEL_MAY_WRITE);
 }
 
 void trial_blame(struct allocation *allocation, uint32_t index) {
-    allocation_give_up(allocation, index, REASON_KERNEL_WROTE);
+    allocation_keep_private(allocation, index, REASON_KERNEL_WROTE);
     const struct trials *trials = trials_of(allocation);
     if (!trials)
         return;
@@ -128,7 +128,7 @@ void trial_blame(struct allocation *allocation, uint32_t index) {
             if (other < blamed_from)
                 continue;
             reach = MIN(reach, other);
-            if (atomic_exchange(slot_of(trial), SLOT_REFUTED) != SLOT_REFUTED)
+            if (atomic_exchange(slot_of(trial), SLOT_DISTRUSTED) != SLOT_DISTRUSTED)
                 log_debug("%s may write through byte %zu of its arguments",
                           trial->suspect.kernel->name, trial->suspect.word * WORD);
         }
@@ -144,11 +144,11 @@ static struct trial_facts facts_of(const struct trials *trials, const struct tri
                                     trials->allocation->pages[trial->page].state == PAGE_UPLOADED};
 }
 
-static void prove_fair(const struct trials *trials) {
+static void give_trust(const struct trials *trials) {
     for (uint32_t index = trials->first_page; index < trials->page_count; index++)
         for (const struct trial *trial = trials->by_page[index]; trial; trial = trial->next)
             if (trial_earns_trust(facts_of(trials, trial)))
-                kernel_prove(trial->suspect.kernel, trial->suspect.word);
+                kernel_trust_slot(trial->suspect.kernel, trial->suspect.word);
 }
 
 static void free_all(struct trial **list) {
@@ -159,7 +159,8 @@ static void free_all(struct trial **list) {
     }
 }
 
-/* Takes over the trials that proved nothing, of which `index` is the first page. */
+/* These trials ended without trust, so their kernels will cause new ones. The second time, their
+ * reach stays private. Takes over the list, whose first page is `index`. */
 static void strike(struct trials *trials, uint32_t index, struct trial *struck) {
     struct allocation *allocation = trials->allocation;
     const int64_t now = clock_now();
@@ -242,19 +243,19 @@ static void close_due(struct trials *trials) {
         dismiss(trials);
     if (trials->first_page != NO_PAGE) {
         allocation_note_settle(allocation, SETTLE_SEES_CHANGE);
-        activity_trial(&core.activity, clock_now());
+        activity_trial(&process.activity, clock_now());
     }
 }
 
 void trial_judge_all(void) {
     trial_forget_freed();
-    core.activity.first_trial = 0;
+    process.activity.first_trial = 0;
     for (const struct trials *next = table_first(&trials_by_serial); next; next = table_next(next))
         /* One that was freed meanwhile was not compared. */
         if (next->allocation->settle.chosen && next->allocation->life == ALLOCATION_LIVE)
-            prove_fair(next);
+            give_trust(next);
     for (struct trials *next = table_first(&trials_by_serial); next; next = table_next(next))
         if (next->first_page != NO_PAGE)
             close_due(next);
-    kernel_publish_proofs();
+    kernel_publish_trusted();
 }

@@ -73,20 +73,20 @@ void uses_finish(struct uses *uses) {
 }
 
 static CUresult detach_reach(struct detachment reach, int64_t deadline) {
-    const uint64_t detaches = core.detaches;
+    const uint64_t detaches = process.detaches;
     DRAIN_SCOPE(drained);
     if (drained != CUDA_SUCCESS)
         return drained;
     detach_in_place(reach);
     const struct device *device = reach.allocation->device;
-    const uint64_t headroom = tally_headroom(device, COUNT_UNWRITTEN);
+    const uint64_t headroom = usage_headroom(device, COUNT_UNWRITTEN);
     reach.end = trial_reach(&reach.allocation->pages[reach.first], reach.first, reach.end,
                             detach_bytes(reach), device_free_bytes(device), headroom);
     const size_t needed = detach_bytes(reach);
     const CUresult result = needed <= headroom && device_has_room(device, needed)
                                 ? detach_by_copy(reach, deadline)
                                 : CUDA_ERROR_OUT_OF_MEMORY;
-    core.trials += core.detaches != detaches;
+    process.trials += process.detaches != detaches;
     return result;
 }
 
@@ -103,7 +103,7 @@ static CUresult prepare_pointer(const struct use *use, bool last, int64_t deadli
     struct kernel *kernel = use->suspect.kernel;
     if (is_suspect(use) && atomic_compare_exchange_strong(&kernel->slots[use->suspect.word],
                                                           &(uint8_t){SLOT_UNKNOWN}, SLOT_ON_TRIAL))
-        kernel_fetch_proofs(kernel);
+        kernel_fetch_trusted(kernel);
     const struct detachment reach = {allocation, page_index(allocation, use->span.address),
                                      page_index(allocation, allocation->weights_end), kernel->name};
     if (!is_suspect(use) || trial_is_open(allocation, reach.first, use->suspect) ||
@@ -116,7 +116,7 @@ static CUresult prepare_pointer(const struct use *use, bool last, int64_t deadli
 
 static CUresult realise_everything(int64_t deadline) {
     CUresult result = CUDA_SUCCESS;
-    for (struct allocation *next = arena.allocations; next && core.absent_pages && !result;
+    for (struct allocation *next = arena.allocations; next && process.absent_pages && !result;
          next = next->next)
         if (next->life == ALLOCATION_LIVE)
             result = backing_realise_all(next, deadline);
@@ -127,11 +127,11 @@ CUresult uses_enforce(const struct uses *uses, bool last, bool *began_trial, int
     if (uses->starved)
         return CUDA_ERROR_OUT_OF_MEMORY;
     trial_forget_freed();
-    CUresult result = arrival_flush(deadline);
+    CUresult result = partial_pages_flush(deadline);
     /* Without room for all of it, what the launch points to is what matters. */
     if (result == CUDA_ERROR_OUT_OF_MEMORY && last && !uses->opaque) {
         result = CUDA_SUCCESS;
-        core.unfinished = false;
+        process.has_open_pages = false;
     }
     if (result == CUDA_SUCCESS && uses->opaque)
         result = realise_everything(deadline);
@@ -142,7 +142,7 @@ CUresult uses_enforce(const struct uses *uses, bool last, bool *began_trial, int
         else if (is_suspect(use))
             result = prepare_pointer(use, last, deadline);
 
-    /* Only now is it certain that the driver gets the launch. */
+    /* Trials are opened last: one whose launch we then refused would earn trust without running. */
     for (const struct use *use = uses->items; use < end && result == CUDA_SUCCESS; use++)
         if (is_suspect(use)) {
             struct allocation *allocation = allocation_at(use->span.address);

@@ -41,13 +41,13 @@ static inline bool pointer_is_harmless(const struct kernel *kernel, uint16_t wor
                                        CUdeviceptr address) {
     const struct allocation *allocation = allocation_at(address);
     return !allocation || (!allocation->absent_pages && (address >= allocation->weights_end ||
-                                                         kernel->slots[word] == SLOT_PROVEN));
+                                                         kernel->slots[word] == SLOT_TRUSTED));
 }
 
 /* Called inside the gate by every launch, before it looks at anything else. */
 static inline void uses_note_launch(void) {
-    if (UNLIKELY(!atomic_load_explicit(&core.launched, memory_order_relaxed)))
-        core.launched = true;
+    if (UNLIKELY(!atomic_load_explicit(&process.launched, memory_order_relaxed)))
+        process.launched = true;
 }
 
 #endif

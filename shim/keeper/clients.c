@@ -46,69 +46,69 @@ static bool lives(const struct client *client) {
 }
 
 /* The kernel reports a reset, once, exactly if the other end was closed with a message unread. */
-static void take_back_unread(struct peers *peers, struct connection *connection) {
+static void take_back_unread(struct clients *clients, struct connection *connection) {
     int error = 0;
     socklen_t size = sizeof error;
     if (connection->last_grant.extent &&
         getsockopt(connection->socket, SOL_SOCKET, SO_ERROR, &error, &size) == 0 &&
         error == ECONNRESET)
-        request_take_back(peers->pool, &connection->client->holder, connection->last_grant);
+        request_take_back(clients->pool, &connection->client->holder, connection->last_grant);
 }
 
 /* The socket is taken out of the set by name, since the driver may have forked a helper. */
-static void disconnect(struct peers *peers, struct connection *connection) {
+static void disconnect(struct clients *clients, struct connection *connection) {
     if (connection->client)
         connection->client->connection = NULL;
-    epoll_ctl(peers->events, EPOLL_CTL_DEL, connection->socket, NULL);
+    epoll_ctl(clients->events, EPOLL_CTL_DEL, connection->socket, NULL);
     close(connection->socket);
-    table_delete(&peers->connections, connection);
+    table_delete(&clients->connections, connection);
 }
 
-static void bury(struct peers *peers, struct client *client) {
+static void drop_client(struct clients *clients, struct client *client) {
     log_debug("a client of %s has gone", client->holder.hello.label);
     if (client->connection)
-        disconnect(peers, client->connection);
-    pool_bury(peers->pool, &client->holder);
+        disconnect(clients, client->connection);
+    pool_drop_holder(clients->pool, &client->holder);
     close(client->token);
-    table_delete(&peers->clients, client);
+    table_delete(&clients->by_name, client);
 }
 
-static void roll_call(struct peers *peers, const struct client *caller) {
-    for (struct client *next = table_first(&peers->clients); next;) {
+static void drop_dead_clients(struct clients *clients, const struct client *caller) {
+    for (struct client *next = table_first(&clients->by_name); next;) {
         struct client *client = next;
         next = table_next(client);
         if (client != caller && !lives(client))
-            bury(peers, client);
+            drop_client(clients, client);
     }
 }
 
-static void hang_up(struct peers *peers, struct connection *connection) {
+static void hang_up(struct clients *clients, struct connection *connection) {
     struct client *client = connection->client;
-    disconnect(peers, connection);
+    disconnect(clients, connection);
     if (client && !lives(client)) {
-        bury(peers, client);
+        drop_client(clients, client);
     } else if (client) {
-        peers->roll_call_pause = SHORTEST_LIVENESS_PAUSE;
-        peers->next_roll_call =
-            MIN(peers->next_roll_call, peers->pool->now + SHORTEST_LIVENESS_PAUSE);
+        clients->liveness_pause = SHORTEST_LIVENESS_PAUSE;
+        clients->next_liveness_check =
+            MIN(clients->next_liveness_check, clients->pool->now + SHORTEST_LIVENESS_PAUSE);
     }
 }
 
-void peers_add(struct peers *peers, int socket, bool admitted) {
+void clients_add(struct clients *clients, int socket, bool admitted) {
     struct connection *connection =
-        table_obtain(&peers->connections, &socket, sizeof socket, sizeof *connection);
+        table_obtain(&clients->connections, &socket, sizeof socket, sizeof *connection);
     if (!connection) {
         close(socket);
         return;
     }
     connection->state = admitted ? CONNECTION_NEW : CONNECTION_REFUSED;
-    connection->opened = peers->pool->now;
+    connection->opened = clients->pool->now;
     struct epoll_event event = {.events = EPOLLIN, .data.fd = socket};
-    if (epoll_ctl(peers->events, EPOLL_CTL_ADD, socket, &event) != 0)
-        disconnect(peers, connection);
+    if (epoll_ctl(clients->events, EPOLL_CTL_ADD, socket, &event) != 0)
+        disconnect(clients, connection);
 }
 
-static enum reply_status greet(struct peers *peers, struct connection *connection,
+static enum reply_status greet(struct clients *clients, struct connection *connection,
                                struct request *request) {
     struct message *message = &request->message;
     const struct hello_request *hello = &message->body.hello;
@@ -124,10 +124,10 @@ static enum reply_status greet(struct peers *peers, struct connection *connectio
         (message->descriptor >= 0 && seal(message->descriptor) != EBUSY))
         return REPLY_MALFORMED;
 
-    struct client *client = table_find(&peers->clients, &hello->client, sizeof hello->client);
+    struct client *client = table_find(&clients->by_name, &hello->client, sizeof hello->client);
     if (!client && message->descriptor >= 0) {
         client =
-            table_obtain(&peers->clients, &hello->client, sizeof hello->client, sizeof *client);
+            table_obtain(&clients->by_name, &hello->client, sizeof hello->client, sizeof *client);
         if (client) {
             client->token = message->descriptor;
             message->descriptor = -1;
@@ -143,8 +143,8 @@ static enum reply_status greet(struct peers *peers, struct connection *connectio
     if (!client)
         return REPLY_EXHAUSTED;
     if (client->connection) {
-        take_back_unread(peers, client->connection);
-        disconnect(peers, client->connection);
+        take_back_unread(clients, client->connection);
+        disconnect(clients, client->connection);
     }
     client->connection = connection;
     connection->client = client;
@@ -158,7 +158,7 @@ static void refuse(struct message *reply, uint16_t kind, enum reply_status statu
 }
 
 /* `received` is what message_receive() returned. */
-static void answer(struct peers *peers, struct connection *connection, int received,
+static void answer(struct clients *clients, struct connection *connection, int received,
                    struct request *request, struct message *reply) {
     uint16_t kind = request->message.header.kind;
     if (connection->state == CONNECTION_REFUSED) {
@@ -169,23 +169,23 @@ static void answer(struct peers *peers, struct connection *connection, int recei
         refuse(reply, kind, REPLY_MALFORMED);
     } else if (connection->state == CONNECTION_NEW) {
         message_init(reply, kind);
-        reply->header.status = greet(peers, connection, request);
-        reply->body.welcome = peers->welcome;
+        reply->header.status = greet(clients, connection, request);
+        reply->body.welcome = clients->welcome;
     } else {
         request->from_command = !connection->client;
         request->holder = connection->client ? &connection->client->holder : &connection->command;
-        if (request_needs_roll_call(request))
-            roll_call(peers, connection->client);
-        request_answer(peers->pool, request, reply);
+        if (request_needs_liveness_check(request))
+            drop_dead_clients(clients, connection->client);
+        request_answer(clients->pool, request, reply);
     }
 }
 
 /* Returns whether the connection goes on. A client that leaves replies unread is not waited for. */
-static bool deliver(struct peers *peers, struct connection *connection, struct message *reply) {
+static bool deliver(struct clients *clients, struct connection *connection, struct message *reply) {
     const int socket = connection->socket;
     int sent = message_send(socket, reply, TO_CLIENT);
     if (sent && connection->client)
-        request_take_back(peers->pool, &connection->client->holder, request_grant(reply));
+        request_take_back(clients->pool, &connection->client->holder, request_grant(reply));
     connection->last_grant = sent ? (struct grant){0} : request_grant(reply);
     if (sent == -ETOOMANYREFS) {
         refuse(reply, reply->header.kind, REPLY_EXHAUSTED);
@@ -195,11 +195,11 @@ static bool deliver(struct peers *peers, struct connection *connection, struct m
     return !sent && (status < REPLY_WRONG_VERSION || status == REPLY_EXHAUSTED);
 }
 
-void peers_serve(struct peers *peers, int socket) {
-    struct connection *connection = table_find(&peers->connections, &socket, sizeof socket);
+void clients_serve(struct clients *clients, int socket) {
+    struct connection *connection = table_find(&clients->connections, &socket, sizeof socket);
     if (!connection)
         return;
-    take_back_unread(peers, connection);
+    take_back_unread(clients, connection);
     struct request request = {0};
     int received = message_receive(socket, &request.message, TO_KEEPER);
     /* A request that is dropped may be a release, which its client cannot safely send again. */
@@ -210,43 +210,43 @@ void peers_serve(struct peers *peers, int socket) {
     request.descriptor_lost = received == -EMFILE;
     if (received && !request.descriptor_lost && received != -EPROTO &&
         received != -EPROTONOSUPPORT) {
-        hang_up(peers, connection);
+        hang_up(clients, connection);
         return;
     }
-    if (request.descriptor_lost && !peers->warned_of_descriptors) {
-        peers->warned_of_descriptors = true;
+    if (request.descriptor_lost && !clients->warned_of_descriptors) {
+        clients->warned_of_descriptors = true;
         log_warn("out of file descriptors, so new clients and extents are refused; raise the hard "
                  "limit on open files");
     }
     struct message reply;
-    answer(peers, connection, received, &request, &reply);
+    answer(clients, connection, received, &request, &reply);
     /* First, so that a duplicate's memory is free once the client has let go of it too. */
     if (request.message.descriptor >= 0)
         close(request.message.descriptor);
-    if (!deliver(peers, connection, &reply))
-        hang_up(peers, connection);
+    if (!deliver(clients, connection, &reply))
+        hang_up(clients, connection);
 }
 
-void peers_tend(struct peers *peers) {
-    int64_t now = peers->pool->now;
-    if (now < peers->next_roll_call)
+void clients_tend(struct clients *clients) {
+    int64_t now = clients->pool->now;
+    if (now < clients->next_liveness_check)
         return;
-    roll_call(peers, NULL);
-    peers->roll_call_pause =
-        MIN(MAX(2 * peers->roll_call_pause, SHORTEST_LIVENESS_PAUSE), LONGEST_LIVENESS_PAUSE);
-    peers->next_roll_call = now + peers->roll_call_pause;
+    drop_dead_clients(clients, NULL);
+    clients->liveness_pause =
+        MIN(MAX(2 * clients->liveness_pause, SHORTEST_LIVENESS_PAUSE), LONGEST_LIVENESS_PAUSE);
+    clients->next_liveness_check = now + clients->liveness_pause;
 
-    for (struct connection *next = table_first(&peers->connections); next;) {
+    for (struct connection *next = table_first(&clients->connections); next;) {
         struct connection *connection = next;
         next = table_next(connection);
         if (connection->state <= CONNECTION_NEW && now - connection->opened > GREETING_PATIENCE)
-            disconnect(peers, connection);
+            disconnect(clients, connection);
     }
 }
 
-void peers_finish(struct peers *peers) {
-    for (struct connection *connection; (connection = table_first(&peers->connections));)
-        disconnect(peers, connection);
-    for (struct client *client; (client = table_first(&peers->clients));)
-        bury(peers, client);
+void clients_finish(struct clients *clients) {
+    for (struct connection *connection; (connection = table_first(&clients->connections));)
+        disconnect(clients, connection);
+    for (struct client *client; (client = table_first(&clients->by_name));)
+        drop_client(clients, client);
 }

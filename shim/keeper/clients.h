@@ -4,24 +4,24 @@
 
 #include "shim/keeper/pool.h"
 
-struct peers {
+struct clients {
     struct pool *pool;
     struct hello_reply welcome;
     int events; /* an epoll set, in which a connection's data is its socket */
-    struct table connections, clients;
-    int64_t next_roll_call, roll_call_pause;
+    struct table connections, by_name;
+    int64_t next_liveness_check, liveness_pause;
     bool warned_of_descriptors;
 };
 
 /* Takes the socket. One that is not `admitted` gets a refusal for its first request. */
-void peers_add(struct peers *peers, int socket, bool admitted);
+void clients_add(struct clients *clients, int socket, bool admitted);
 
 /* Serves one request of that socket, or its hang-up. Never blocks. */
-void peers_serve(struct peers *peers, int socket);
+void clients_serve(struct clients *clients, int socket);
 
-/* When it is due: buries dead clients, and drops connections that never said HELLO. */
-void peers_tend(struct peers *peers);
+/* When it is due: drops dead clients, and drops connections that never said HELLO. */
+void clients_tend(struct clients *clients);
 
-void peers_finish(struct peers *peers);
+void clients_finish(struct clients *clients);
 
 #endif

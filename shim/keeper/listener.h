@@ -1,4 +1,4 @@
-/* The keeper's post in the directory: the lock that elects it and the socket where it is found. */
+/* The keeper's listener: the lock that elects it and the socket where it is found. */
 #ifndef WEIGHTPOOL_KEEPER_LISTENER_H
 #define WEIGHTPOOL_KEEPER_LISTENER_H
 
@@ -6,25 +6,25 @@
 
 #define NO_GROUP ((gid_t)-1)
 
-struct post {
+struct listener {
     const char *path;
     gid_t group; /* to open the directory to, or NO_GROUP */
     struct lock lock;
-    int listener;               /* or -1 */
-    struct stat socket_status;  /* of the file that `listener` made */
+    int socket;                 /* or -1 */
+    struct stat socket_status;  /* of the file that `socket` made */
     struct directory directory; /* closed; its status decides who is admitted */
 };
 
 /* Makes whatever is missing of the directory, the lock and the socket. LOCK_BUSY means that another
- * keeper has the post. A socket that was replaced is closed. */
-enum lock_outcome post_take(struct post *post, struct failure *failure);
+ * keeper has the lock. A socket that was replaced is closed. */
+enum lock_outcome listener_open(struct listener *listener, struct failure *failure);
 
 /* Whether the directory still has this keeper's lock file and socket. Needs no free descriptor. */
-bool post_is_intact(struct post *post);
+bool listener_is_intact(struct listener *listener);
 
 /* Whether the process at the other end of a new connection may be served. */
-bool post_admits(const struct post *post, int connection, uid_t *user);
+bool listener_admits(const struct listener *listener, int connection, uid_t *user);
 
-void post_leave(struct post *post);
+void listener_close(struct listener *listener);
 
 #endif

@@ -1,6 +1,6 @@
 #include "shim/keeper/notes.h"
 
-struct proof {
+struct trusted {
     struct table_node node;
     struct digest kernel;
     uint8_t words[MAX_ARGUMENT_WORDS / NBBY];
@@ -18,19 +18,20 @@ static void *obtain_within(struct table *table, size_t limit, struct digest key,
     return item;
 }
 
-bool notes_prove(struct notes *notes, struct digest kernel, const uint16_t *words, uint32_t count) {
-    struct proof *proof = obtain_within(&notes->proofs, MAX_PROVEN_KERNELS, kernel, sizeof *proof);
-    for (uint32_t i = 0; proof && i < count; i++)
+bool notes_trust(struct notes *notes, struct digest kernel, const uint16_t *words, uint32_t count) {
+    struct trusted *trusted =
+        obtain_within(&notes->kernels, MAX_TRUSTED_KERNELS, kernel, sizeof *trusted);
+    for (uint32_t i = 0; trusted && i < count; i++)
         if (words[i] < MAX_ARGUMENT_WORDS)
-            setbit(proof->words, words[i]);
-    return proof;
+            setbit(trusted->words, words[i]);
+    return trusted;
 }
 
-uint32_t notes_proofs(const struct notes *notes, struct digest kernel, uint16_t words[MAX_ITEMS]) {
-    const struct proof *proof = table_find(&notes->proofs, &kernel, sizeof kernel);
+uint32_t notes_trusted(const struct notes *notes, struct digest kernel, uint16_t words[MAX_ITEMS]) {
+    const struct trusted *trusted = table_find(&notes->kernels, &kernel, sizeof kernel);
     uint32_t count = 0;
-    for (uint16_t word = 0; proof && word < MAX_ARGUMENT_WORDS && count < MAX_ITEMS; word++)
-        if (isset(proof->words, word))
+    for (uint16_t word = 0; trusted && word < MAX_ARGUMENT_WORDS && count < MAX_ITEMS; word++)
+        if (isset(trusted->words, word))
             words[count++] = word;
     return count;
 }
@@ -47,6 +48,6 @@ struct digest notes_recall(const struct notes *notes, struct digest range) {
 }
 
 void notes_finish(struct notes *notes) {
-    table_clear(&notes->proofs);
+    table_clear(&notes->kernels);
     table_clear(&notes->facts);
 }

@@ -1,4 +1,4 @@
-/* What clients have found out and leave for later ones: proven slots, and the contents of files.
+/* What clients have found out and leave for later ones: trusted slots, and the contents of files.
  * Both only save work, so the oldest notes go when a table is full. */
 #ifndef WEIGHTPOOL_KEEPER_NOTES_H
 #define WEIGHTPOOL_KEEPER_NOTES_H
@@ -8,20 +8,20 @@
 
 /* A TiB of 2 MiB pages, in about 56 MiB. */
 #define MAX_FILE_FACTS (1U << 19)
-#define MAX_PROVEN_KERNELS (1U << 14)
+#define MAX_TRUSTED_KERNELS (1U << 14)
 /* A kernel's arguments take at most 32 KiB. */
 #define MAX_ARGUMENT_WORDS 4096
 
 /* All zero means empty. */
 struct notes {
-    struct table proofs, facts;
+    struct table kernels, facts;
 };
 
-/* Adds to the kernel's proven words. Fails only if memory runs out. */
-bool notes_prove(struct notes *notes, struct digest kernel, const uint16_t *words, uint32_t count);
+/* Adds to the kernel's trusted words. Fails only if memory runs out. */
+bool notes_trust(struct notes *notes, struct digest kernel, const uint16_t *words, uint32_t count);
 
 /* Returns the number of words, which are in rising order. */
-uint32_t notes_proofs(const struct notes *notes, struct digest kernel, uint16_t words[MAX_ITEMS]);
+uint32_t notes_trusted(const struct notes *notes, struct digest kernel, uint16_t words[MAX_ITEMS]);
 
 /* Without memory for it, the fact is forgotten at once. */
 void notes_remember(struct notes *notes, struct file_fact fact);

@@ -182,7 +182,7 @@ bool pool_withdraw(struct pool *pool, struct holder *holder, uint64_t id, bool p
     return true;
 }
 
-void pool_bury(struct pool *pool, struct holder *holder) {
+void pool_drop_holder(struct pool *pool, struct holder *holder) {
     for (struct holding *holding; (holding = table_first(&holder->holdings));)
         drop_references(pool, holder, holding, holding->references);
     table_clear(&holder->bytes_by_gpu);

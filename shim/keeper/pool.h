@@ -31,7 +31,7 @@ struct pool {
 
 void pool_init(struct pool *pool, uint64_t max_idle);
 
-/* Every holder must have been buried. */
+/* Every holder must have been dropped. */
 void pool_finish(struct pool *pool);
 
 /* Adds an extent with one reference, and takes the descriptor. NULL if memory runs out: then
@@ -50,7 +50,7 @@ void pool_release(struct pool *pool, struct holder *holder, uint64_t id);
 bool pool_withdraw(struct pool *pool, struct holder *holder, uint64_t id, bool polite);
 
 /* The holder has died: drops all that it held and expected. */
-void pool_bury(struct pool *pool, struct holder *holder);
+void pool_drop_holder(struct pool *pool, struct holder *holder);
 
 void pool_declare_ready(struct pool *pool, const struct holder *holder);
 

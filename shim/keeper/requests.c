@@ -6,7 +6,7 @@ bool request_hello_is_valid(const struct hello_request *hello) {
     return hello->linger >= 0 && memchr(hello->label, 0, sizeof hello->label);
 }
 
-bool request_needs_roll_call(const struct request *request) {
+bool request_needs_liveness_check(const struct request *request) {
     uint16_t kind = request->message.header.kind;
     return kind == REQUEST_USAGE || kind == REQUEST_EVICT || kind == REQUEST_WITHDRAW ||
            kind == REQUEST_LIST_GPUS || kind == REQUEST_LIST_MODELS;
@@ -129,8 +129,8 @@ static bool answer_plainly(struct pool *pool, const struct request *request,
     case REQUEST_READY:
         pool_declare_ready(pool, holder);
         return true;
-    case REQUEST_PROOFS:
-        reply->header.count = notes_proofs(&pool->notes, message->body.kernel, reply->items.words);
+    case REQUEST_TRUSTED:
+        reply->header.count = notes_trusted(&pool->notes, message->body.kernel, reply->items.words);
         return true;
     case REQUEST_RECALL:
         for (uint32_t i = 0; i < count; i++)
@@ -166,8 +166,8 @@ static enum reply_status dispatch(struct pool *pool, struct request *request,
         return cover(pool, message, reply);
     case REQUEST_OFFER:
         return offer(pool, request, reply);
-    case REQUEST_PROVE:
-        return notes_prove(&pool->notes, message->body.kernel, message->items.words,
+    case REQUEST_TRUST:
+        return notes_trust(&pool->notes, message->body.kernel, message->items.words,
                            message->header.count)
                    ? REPLY_OK
                    : REPLY_EXHAUSTED;

@@ -15,7 +15,7 @@ struct request {
 bool request_hello_is_valid(const struct hello_request *hello);
 
 /* Whether the answer depends on knowing exactly which clients live. */
-bool request_needs_roll_call(const struct request *request);
+bool request_needs_liveness_check(const struct request *request);
 
 /* The reply's descriptor stays the pool's. */
 void request_answer(struct pool *pool, struct request *request, struct message *reply);

@@ -17,9 +17,9 @@
 
 struct server {
     const struct server_options *options;
-    struct post *post;
+    struct listener *listener;
     struct pool pool;
-    struct peers peers;
+    struct clients clients;
     int signals;
     int spares[SPARE_DESCRIPTORS], spare_count;
     bool accepting;
@@ -46,20 +46,20 @@ static bool give_up_spare(struct server *server) {
 
 static bool watch(const struct server *server, int descriptor) {
     struct epoll_event event = {.events = EPOLLIN, .data.fd = descriptor};
-    return epoll_ctl(server->peers.events, EPOLL_CTL_ADD, descriptor, &event) == 0;
+    return epoll_ctl(server->clients.events, EPOLL_CTL_ADD, descriptor, &event) == 0;
 }
 
 /* Until the next inspection. */
 static void stop_accepting(struct server *server) {
     if (server->accepting)
-        epoll_ctl(server->peers.events, EPOLL_CTL_DEL, server->post->listener, NULL);
+        epoll_ctl(server->clients.events, EPOLL_CTL_DEL, server->listener->socket, NULL);
     server->accepting = false;
 }
 
 static void accept_one(struct server *server) {
     int socket = -1;
     do
-        socket = accept4(server->post->listener, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
+        socket = accept4(server->listener->socket, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
     while (socket < 0 && (errno == EMFILE || errno == ENFILE) && give_up_spare(server));
     if (socket < 0) {
         if (errno != EAGAIN && errno != EINTR && errno != ECONNABORTED)
@@ -67,23 +67,23 @@ static void accept_one(struct server *server) {
         return;
     }
     uid_t user = 0;
-    bool admitted = post_admits(server->post, socket, &user);
+    bool admitted = listener_admits(server->listener, socket, &user);
     if (!admitted && user != server->last_refused) {
         server->last_refused = user;
         log_warn("refused a process of user %u; --group admits other users", user);
     }
-    peers_add(&server->peers, socket, admitted);
+    clients_add(&server->clients, socket, admitted);
 }
 
-/* Returns false if another keeper has the post now. */
-static bool inspect_post(struct server *server, struct failure *failure) {
-    if (post_is_intact(server->post)) {
+/* Returns false if another keeper has the lock now. */
+static bool inspect_listener(struct server *server, struct failure *failure) {
+    if (listener_is_intact(server->listener)) {
         server->failed_inspections = 0;
         return true;
     }
     /* Not at first sight, which would get in the way of an `rm -r` that is still at work. */
     server->failed_inspections = MIN(server->failed_inspections + 1, 3);
-    bool wanted = !server->options->leaves_when_empty || table_count(&server->peers.clients) ||
+    bool wanted = !server->options->leaves_when_empty || table_count(&server->clients.by_name) ||
                   table_count(&server->pool.extents);
     if (server->failed_inspections == 1 || !wanted)
         return true;
@@ -91,10 +91,10 @@ static bool inspect_post(struct server *server, struct failure *failure) {
     stop_accepting(server);
     while (give_up_spare(server))
         continue;
-    enum lock_outcome outcome = post_take(server->post, failure);
+    enum lock_outcome outcome = listener_open(server->listener, failure);
     if (outcome == LOCK_TAKEN) {
         log_warn("the keeper's files in %s were deleted or replaced, and it has made them again",
-                 server->post->path);
+                 server->listener->path);
         server->failed_inspections = 0;
     } else if (outcome == LOCK_FAILED && server->failed_inspections == 2) {
         log_warn("new clients cannot reach the keeper: %s", failure->text);
@@ -104,21 +104,21 @@ static bool inspect_post(struct server *server, struct failure *failure) {
 
 /* Extents that nobody can reach any more are no reason to stay. */
 static bool is_needed(const struct server *server) {
-    return !server->options->leaves_when_empty || table_count(&server->peers.clients) ||
+    return !server->options->leaves_when_empty || table_count(&server->clients.by_name) ||
            (table_count(&server->pool.extents) && !server->failed_inspections);
 }
 
 static bool serve(struct server *server, struct failure *failure) {
     struct pool *pool = &server->pool;
     for (;;) {
-        peers_tend(&server->peers);
+        clients_tend(&server->clients);
         pool_expire(pool);
         if (pool->now >= server->next_inspection) {
             server->next_inspection = pool->now + LISTENER_CHECK_INTERVAL;
-            if (!inspect_post(server, failure))
+            if (!inspect_listener(server, failure))
                 return false;
-            if (!server->accepting && server->post->listener >= 0)
-                server->accepting = watch(server, server->post->listener);
+            if (!server->accepting && server->listener->socket >= 0)
+                server->accepting = watch(server, server->listener->socket);
         }
         if (is_needed(server))
             server->last_needed = pool->now;
@@ -129,9 +129,9 @@ static bool serve(struct server *server, struct failure *failure) {
         /* One event at a time, since serving it may close the connection of the next. The kernel
          * takes turns between those that are ready. */
         struct epoll_event event;
-        int64_t wake =
-            MIN(MIN(server->next_inspection, server->peers.next_roll_call), pool->next_expiry);
-        int ready = epoll_wait(server->peers.events, &event, 1, (int)MAX(wake - pool->now, 0));
+        int64_t wake = MIN(MIN(server->next_inspection, server->clients.next_liveness_check),
+                           pool->next_expiry);
+        int ready = epoll_wait(server->clients.events, &event, 1, (int)MAX(wake - pool->now, 0));
         pool->now = clock_now();
         if (ready < 0 && errno != EINTR)
             return fail(failure, "the keeper cannot wait for requests: %m");
@@ -139,10 +139,10 @@ static bool serve(struct server *server, struct failure *failure) {
             continue;
         if (event.data.fd == server->signals)
             return true;
-        if (event.data.fd == server->post->listener)
+        if (event.data.fd == server->listener->socket)
             accept_one(server);
         else
-            peers_serve(&server->peers, event.data.fd);
+            clients_serve(&server->clients, event.data.fd);
     }
 }
 
@@ -155,17 +155,19 @@ static int open_stop_signals(void) {
     return signalfd(-1, &stops, SFD_CLOEXEC | SFD_NONBLOCK);
 }
 
-bool server_run(struct post *post, const struct server_options *options, struct failure *failure) {
-    struct server server = {.options = options, .post = post, .signals = open_stop_signals()};
+bool server_run(struct listener *listener, const struct server_options *options,
+                struct failure *failure) {
+    struct server server = {
+        .options = options, .listener = listener, .signals = open_stop_signals()};
     pool_init(&server.pool, options->max_idle);
     server.pool.now = server.last_needed = clock_now();
-    server.peers = (struct peers){
+    server.clients = (struct clients){
         .pool = &server.pool,
         .welcome = {.keeper = digest_unique().low | 1, .seed = digest_host_seed(), .pid = getpid()},
         .events = epoll_create1(EPOLL_CLOEXEC)};
 
     bool stopped_cleanly = false;
-    if (server.signals >= 0 && server.peers.events >= 0 && watch(&server, server.signals)) {
+    if (server.signals >= 0 && server.clients.events >= 0 && watch(&server, server.signals)) {
         restock_spares(&server);
         options->announce();
         stopped_cleanly = serve(&server, failure);
@@ -174,10 +176,10 @@ bool server_run(struct post *post, const struct server_options *options, struct 
     }
     while (give_up_spare(&server))
         continue;
-    post_leave(post);
-    peers_finish(&server.peers);
+    listener_close(listener);
+    clients_finish(&server.clients);
     pool_finish(&server.pool);
-    close(server.peers.events);
+    close(server.clients.events);
     close(server.signals);
     return stopped_cleanly;
 }

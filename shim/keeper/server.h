@@ -10,8 +10,9 @@ struct server_options {
     void (*announce)(void); /* called once, when it serves */
 };
 
-/* Serves at a post that has been taken, until SIGTERM or SIGINT, and then leaves the post. Fails if
- * it cannot start, or if another keeper takes the post. */
-bool server_run(struct post *post, const struct server_options *options, struct failure *failure);
+/* Serves on an open listener until SIGTERM or SIGINT, and then closes it. Fails if it cannot start,
+ * or if another keeper takes the lock. */
+bool server_run(struct listener *listener, const struct server_options *options,
+                struct failure *failure);
 
 #endif

@@ -43,7 +43,7 @@ CUresult access_prepare_for(struct span span, bool recorded, int64_t deadline) {
     const uint32_t first = page_index(allocation, span.address);
     const uint32_t end = page_index(allocation, span.address + span.size - 1) + 1;
     if (span.access == ACCESS_READ) {
-        CUresult result = arrival_complete(allocation, first, end, deadline);
+        CUresult result = partial_pages_complete(allocation, first, end, deadline);
         return result ? result : backing_realise(allocation, first, end, FOR_WEIGHTS, deadline);
     }
     CUresult result =
@@ -51,7 +51,7 @@ CUresult access_prepare_for(struct span span, bool recorded, int64_t deadline) {
                  : backing_make_mutable(allocation, first, end, REASON_REWRITTEN, deadline);
     for (uint32_t index = first; index < end && result == CUDA_SUCCESS; index++)
         if (page_is_writable(&allocation->pages[index])) {
-            allocation_give_up(allocation, index, REASON_REWRITTEN);
+            allocation_keep_private(allocation, index, REASON_REWRITTEN);
             note_contents(allocation, index, span);
         }
     return result;

@@ -7,7 +7,7 @@
 /* Whether the driver can have it as it is. Called inside the gate, without the lock. */
 bool access_is_ready(struct span span);
 
-/* Makes it so. */
+/* Backs its pages, and for a write makes them private. */
 CUresult access_prepare(struct span span, int64_t deadline);
 
 /* The same, for a copy that may only be `recorded` by a capture. That must not drain, so its pages

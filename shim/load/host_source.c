@@ -6,7 +6,7 @@
 #include "shim/sync/capture.h"
 #include "shim/sync/lock.h"
 
-bool source_is_upload(struct host_copy copy) {
+bool host_source_is_upload(struct host_copy copy) {
     /* The plural form succeeds for memory that the driver does not know, and leaves zeros. */
     unsigned type = 0, managed = 0;
     void *on_host = NULL;
@@ -36,7 +36,7 @@ static CUresult poll_briefly(CUevent event) {
 }
 
 /* An event, because querying the legacy stream need not cover the streams that it waits for. */
-bool source_await_final(struct host_copy copy) {
+bool host_source_await_final(struct host_copy copy) {
     RELAXED_CAPTURE_SCOPE;
     CUevent event = NULL;
     CUresult result = driver.cuEventCreate(&event, CU_EVENT_DISABLE_TIMING);

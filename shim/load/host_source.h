@@ -13,10 +13,10 @@ struct host_copy {
 };
 
 /* Whether it reads ordinary or pinned host memory, on such a stream. */
-bool source_is_upload(struct host_copy copy);
+bool host_source_is_upload(struct host_copy copy);
 
 /* Work that is queued before the copy may still write its source. Waits for that work: as long as
  * it takes if the program's call would have, and otherwise briefly. */
-bool source_await_final(struct host_copy copy);
+bool host_source_await_final(struct host_copy copy);
 
 #endif

@@ -6,7 +6,7 @@
 #include "shim/sync/trouble.h"
 
 CUresult match_missed(void) {
-    if (!settings.strict || settings.mode != MODE_READ || !core.loading)
+    if (!settings.strict || settings.mode != MODE_READ || !process.loading)
         return CUDA_SUCCESS;
     trouble_report(&(struct failure){"the pool has no match for these weights"});
     return CUDA_ERROR_NOT_PERMITTED;
@@ -76,12 +76,12 @@ CUresult match_page(struct allocation *allocation, uint32_t index, struct page_f
         *matched = true;
     }
     allocation->device->skipped_bytes +=
-        page->assembly ? page->assembly->pieces.bytes : page_payload(allocation, index);
+        page->page_buffer ? page->page_buffer->pieces.bytes : page_payload(allocation, index);
     if (page->state == PAGE_BLANK)
         allocation_apply(allocation, index, PAGE_GETS_UPLOAD);
     allocation_learn(allocation, index, facts);
     /* If mapping fails now, the next call that needs these pages tries again, and reports it. */
     if (!extent_count_match(held) || backing_attach(allocation, held))
-        core.unfinished = true;
+        process.has_open_pages = true;
     return CUDA_SUCCESS;
 }

@@ -7,105 +7,111 @@
 #include "shim/space/contents.h"
 #include "shim/sync/process.h"
 
-static struct page *page_of(const struct assembly *assembly) {
-    return &assembly->allocation->pages[assembly->index];
+static struct page *page_of(const struct page_buffer *page_buffer) {
+    return &page_buffer->allocation->pages[page_buffer->index];
 }
 
-static bool is_whole(const struct assembly *assembly) {
-    return pieces_are_whole(&assembly->pieces, page_payload(assembly->allocation, assembly->index));
+static bool is_whole(const struct page_buffer *page_buffer) {
+    return pieces_are_whole(&page_buffer->pieces,
+                            page_payload(page_buffer->allocation, page_buffer->index));
 }
 
-bool arrival_is_first(const struct allocation *allocation, uint32_t index, struct piece piece) {
+bool partial_page_accepts(const struct allocation *allocation, uint32_t index, struct piece piece) {
     const struct page *page = &allocation->pages[index];
     return page->state == PAGE_BLANK ||
-           (page->state == PAGE_PARTIAL && pieces_accept(&page->assembly->pieces, piece));
+           (page->state == PAGE_PARTIAL && pieces_accept(&page->page_buffer->pieces, piece));
 }
 
-static CUresult realise(const struct assembly *assembly, int64_t deadline) {
-    return backing_realise(assembly->allocation, assembly->index, assembly->index + 1, FOR_WEIGHTS,
-                           deadline);
+static CUresult realise(const struct page_buffer *page_buffer, int64_t deadline) {
+    return backing_realise(page_buffer->allocation, page_buffer->index, page_buffer->index + 1,
+                           FOR_WEIGHTS, deadline);
 }
 
-static CUresult complete(struct assembly *assembly, int64_t deadline) {
-    struct allocation *allocation = assembly->allocation;
-    const uint32_t index = assembly->index;
+static CUresult complete(struct page_buffer *page_buffer, int64_t deadline) {
+    struct allocation *allocation = page_buffer->allocation;
+    const uint32_t index = page_buffer->index;
     CUresult result = CUDA_SUCCESS;
-    if (!assembly->buffer) {
-        result = realise(assembly, deadline);
+    if (!page_buffer->bytes) {
+        result = realise(page_buffer, deadline);
         if (result == CUDA_SUCCESS)
             allocation_apply(allocation, index, PAGE_GETS_CLAIM);
         return result;
     }
-    pieces_complete(&assembly->pieces, assembly->buffer, (uint32_t)arena.page_size);
-    struct page_facts facts = page_examine(assembly->buffer, arena.page_size, client_seed());
+    pieces_complete(&page_buffer->pieces, page_buffer->bytes, (uint32_t)arena.page_size);
+    struct page_facts facts = page_examine(page_buffer->bytes, arena.page_size, client_seed());
     bool matched = false;
-    if (page_is_absent(page_of(assembly)))
+    if (page_is_absent(page_of(page_buffer)))
         result = match_page(allocation, index, facts, &matched, deadline);
     if (result == CUDA_SUCCESS && !matched)
         allocation_learn(allocation, index, facts);
     return result;
 }
 
-static CUresult spill(struct assembly *assembly, int64_t deadline) {
-    CUresult result = realise(assembly, deadline);
+static CUresult spill(struct page_buffer *page_buffer, int64_t deadline) {
+    CUresult result = realise(page_buffer, deadline);
     if (result == CUDA_SUCCESS)
-        assembly_spill(assembly);
+        page_buffer_spill(page_buffer);
     return result;
 }
 
-/* The cheapest loss first: a page that is whole anyway, then one that is real anyway. */
+/* Takes the buffer whose loss costs least: that of a page that is whole, then of one that is backed
+ * already. Spilling a deferred page gives it private memory. */
 static CUresult free_a_buffer(int64_t deadline) {
-    struct assembly *real = NULL;
-    for (struct assembly *assembly = buffered_assemblies; assembly; assembly = assembly->next) {
-        if (is_whole(assembly))
-            return complete(assembly, deadline);
-        if (!real && !page_is_absent(page_of(assembly)))
-            real = assembly;
+    struct page_buffer *real = NULL;
+    for (struct page_buffer *page_buffer = page_buffers_with_memory; page_buffer;
+         page_buffer = page_buffer->next) {
+        if (is_whole(page_buffer))
+            return complete(page_buffer, deadline);
+        if (!real && !page_is_absent(page_of(page_buffer)))
+            real = page_buffer;
     }
-    return buffered_assemblies ? spill(real ? real : buffered_assemblies, deadline) : CUDA_SUCCESS;
+    return page_buffers_with_memory ? spill(real ? real : page_buffers_with_memory, deadline)
+                                    : CUDA_SUCCESS;
 }
 
-static CUresult provide_buffer(struct assembly *assembly, int64_t deadline) {
-    if (assembly->buffer || assembly->spilled || assembly_take_buffer(assembly, arena.page_size))
+static CUresult provide_buffer(struct page_buffer *page_buffer, int64_t deadline) {
+    if (page_buffer->bytes || page_buffer->spilled ||
+        page_buffer_take_memory(page_buffer, arena.page_size))
         return CUDA_SUCCESS;
-    if (free_a_buffer(deadline) == CUDA_SUCCESS && assembly_take_buffer(assembly, arena.page_size))
+    if (free_a_buffer(deadline) == CUDA_SUCCESS &&
+        page_buffer_take_memory(page_buffer, arena.page_size))
         return CUDA_SUCCESS;
-    return spill(assembly, deadline);
+    return spill(page_buffer, deadline);
 }
 
-CUresult arrival_record(struct allocation *allocation, uint32_t index, struct piece piece,
-                        const char *bytes, bool *absorbed, int64_t deadline) {
+CUresult partial_page_record(struct allocation *allocation, uint32_t index, struct piece piece,
+                             const char *bytes, bool *absorbed, int64_t deadline) {
     struct page *page = &allocation->pages[index];
-    struct assembly *assembly = allocation_obtain_assembly(allocation, index);
-    if (!assembly)
+    struct page_buffer *page_buffer = allocation_obtain_page_buffer(allocation, index);
+    if (!page_buffer)
         return CUDA_ERROR_OUT_OF_MEMORY;
     allocation_apply(allocation, index, PAGE_GETS_PIECE);
-    CUresult result = bytes ? provide_buffer(assembly, deadline) : CUDA_SUCCESS;
+    CUresult result = bytes ? provide_buffer(page_buffer, deadline) : CUDA_SUCCESS;
     if (result != CUDA_SUCCESS)
         return result;
-    if (!pieces_add(&assembly->pieces, piece))
+    if (!pieces_add(&page_buffer->pieces, piece))
         return CUDA_ERROR_OUT_OF_MEMORY;
-    if (bytes && assembly->buffer)
-        memcpy(assembly->buffer + piece.offset, bytes, piece.size);
+    if (bytes && page_buffer->bytes)
+        memcpy(page_buffer->bytes + piece.offset, bytes, piece.size);
 
     *absorbed = page_is_absent(page);
     if (!*absorbed)
         allocation->device->uploaded_bytes += piece.size;
     /* If completing fails, the page stays as it is, and the next call that needs it reports why. */
-    bool done =
-        assembly->pieces.bytes == page_payload(allocation, index) && !complete(assembly, deadline);
-    if (!done && (*absorbed || is_whole(assembly)))
-        core.unfinished = true;
+    bool done = page_buffer->pieces.bytes == page_payload(allocation, index) &&
+                !complete(page_buffer, deadline);
+    if (!done && (*absorbed || is_whole(page_buffer)))
+        process.has_open_pages = true;
     return CUDA_SUCCESS;
 }
 
-CUresult arrival_complete(struct allocation *allocation, uint32_t first, uint32_t end,
-                          int64_t deadline) {
+CUresult partial_pages_complete(struct allocation *allocation, uint32_t first, uint32_t end,
+                                int64_t deadline) {
     CUresult result = CUDA_SUCCESS;
     for (uint32_t index = first; index < end && result == CUDA_SUCCESS; index++) {
-        struct assembly *assembly = allocation->pages[index].assembly;
-        if (assembly && is_whole(assembly))
-            result = complete(assembly, deadline);
+        struct page_buffer *page_buffer = allocation->pages[index].page_buffer;
+        if (page_buffer && is_whole(page_buffer))
+            result = complete(page_buffer, deadline);
     }
     return result;
 }
@@ -115,7 +121,7 @@ static bool is_begun(const struct page *page) {
 }
 
 static CUresult flush(struct allocation *allocation, int64_t deadline) {
-    CUresult result = arrival_complete(allocation, 0, allocation->page_count, deadline);
+    CUresult result = partial_pages_complete(allocation, 0, allocation->page_count, deadline);
     for (uint32_t index = 0; index < allocation->page_count && allocation->absent_pages && !result;
          index++)
         if (is_begun(&allocation->pages[index]))
@@ -123,22 +129,23 @@ static CUresult flush(struct allocation *allocation, int64_t deadline) {
     return result;
 }
 
-CUresult arrival_flush(int64_t deadline) {
+CUresult partial_pages_flush(int64_t deadline) {
     CUresult result = CUDA_SUCCESS;
-    for (struct allocation *next = arena.allocations; next && core.unfinished && !result;
+    for (struct allocation *next = arena.allocations; next && process.has_open_pages && !result;
          next = next->next)
         if (next->life == ALLOCATION_LIVE)
             result = flush(next, deadline);
     if (result == CUDA_SUCCESS)
-        core.unfinished = false;
+        process.has_open_pages = false;
     return result;
 }
 
-void arrival_rest(void) {
-    for (struct assembly *assembly = buffered_assemblies, *next = NULL; assembly; assembly = next) {
-        next = assembly->next;
-        if (!page_is_absent(page_of(assembly)))
-            assembly_spill(assembly);
+void partial_pages_free_buffers(void) {
+    for (struct page_buffer *page_buffer = page_buffers_with_memory, *next = NULL; page_buffer;
+         page_buffer = next) {
+        next = page_buffer->next;
+        if (!page_is_absent(page_of(page_buffer)))
+            page_buffer_spill(page_buffer);
     }
-    assembly_trim(arena.page_size);
+    page_buffer_trim(arena.page_size);
 }

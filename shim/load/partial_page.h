@@ -9,21 +9,21 @@
 #include "shim/space/allocation.h"
 
 /* Whether this would be the first write to these bytes, of a page that is not complete. */
-bool arrival_is_first(const struct allocation *allocation, uint32_t index, struct piece piece);
+bool partial_page_accepts(const struct allocation *allocation, uint32_t index, struct piece piece);
 
 /* Records a first write. `bytes` is NULL for a fill. Sets *absorbed if the page was absent, so that
  * the write must not reach the GPU. On failure nothing is recorded. */
-CUresult arrival_record(struct allocation *allocation, uint32_t index, struct piece piece,
-                        const char *bytes, bool *absorbed, int64_t deadline);
+CUresult partial_page_record(struct allocation *allocation, uint32_t index, struct piece piece,
+                             const char *bytes, bool *absorbed, int64_t deadline);
 
 /* Completes those of these pages that are whole. */
-CUresult arrival_complete(struct allocation *allocation, uint32_t first, uint32_t end,
-                          int64_t deadline);
+CUresult partial_pages_complete(struct allocation *allocation, uint32_t first, uint32_t end,
+                                int64_t deadline);
 
 /* Completes whole pages everywhere, and makes real what is partly written or partly matched. */
-CUresult arrival_flush(int64_t deadline);
+CUresult partial_pages_flush(int64_t deadline);
 
 /* Frees the buffers of real pages, once no more pieces are expected. */
-void arrival_rest(void);
+void partial_pages_free_buffers(void);
 
 #endif

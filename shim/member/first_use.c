@@ -9,12 +9,12 @@
 #include "shim/sync/process.h"
 #include "shim/sync/trouble.h"
 
-CUresult admission_refuse(const struct failure *failure) {
+CUresult first_use_refuse(const struct failure *failure) {
     trouble_report(failure);
     return settings.strict ? CUDA_ERROR_NOT_PERMITTED : RESULT_NOT_OURS;
 }
 
-bool admission_is_supported(struct device *device) {
+bool first_use_probe_device(struct device *device) {
     if (device->support == SUPPORT_UNKNOWN) {
         DRIVER_LOCK_SCOPE;
         struct failure *failure = &device->unsupported;
@@ -24,7 +24,7 @@ bool admission_is_supported(struct device *device) {
                          vmm_probe(&device->vmm, arena.base, failure);
             if (works || !descriptors_are_scarce())
                 device->support = works ? SUPPORT_PRESENT : SUPPORT_ABSENT;
-            peers_update();
+            peer_access_update();
         }
     }
     return device->support == SUPPORT_PRESENT;
@@ -36,33 +36,33 @@ static bool elect(struct device *device, size_t size, struct failure *failure) {
     if (!device->elected) {
         succeeded = election_run(&device->election, size, failure);
         device->elected = succeeded || !settings.strict;
-        /* So that the locks are given up even if the allocation fails. */
+        /* Schedules a finish, which resigns as the writer even if the allocation now fails. */
         LOCK_SCOPE;
-        activity_change(&core.activity, clock_now());
+        activity_change(&process.activity, clock_now());
     }
     return succeeded;
 }
 
-CUresult admission_prepare(struct device *device, size_t size) {
+CUresult first_use_prepare(struct device *device, size_t size) {
     struct failure failure;
     const bool joined = heartbeat_join(true, &failure);
-    if (!core.sharing) {
+    if (!process.sharing) {
         failure = trouble_current();
-        return admission_refuse(&failure);
+        return first_use_refuse(&failure);
     }
     if (!joined)
-        return admission_refuse(&failure);
-    if (!admission_is_supported(device))
-        return admission_refuse(&device->unsupported);
+        return first_use_refuse(&failure);
+    if (!first_use_probe_device(device))
+        return first_use_refuse(&device->unsupported);
 
-    /* Memory is ours even without a keeper, so that it can be shared when one comes. A reader waits
-     * for one, as it does for the commit. */
+    /* Without a keeper the allocation still gets pages, so that it can be shared when one comes. In
+     * mode read, the election below waits for a keeper as it waits for the commit. */
     const bool first = !device->elected;
     if (!heartbeat_need_keeper(&failure) && (settings.mode != MODE_READ || !first) &&
         (settings.strict || (first && !client_keeper())) &&
-        admission_refuse(&failure) != RESULT_NOT_OURS)
+        first_use_refuse(&failure) != RESULT_NOT_OURS)
         return CUDA_ERROR_NOT_PERMITTED;
-    if (first && !elect(device, size, &failure) && admission_refuse(&failure) != RESULT_NOT_OURS)
+    if (first && !elect(device, size, &failure) && first_use_refuse(&failure) != RESULT_NOT_OURS)
         return CUDA_ERROR_NOT_PERMITTED;
     return CUDA_SUCCESS;
 }
@@ -72,7 +72,7 @@ static uint64_t predicted_count(const struct device *device, size_t size) {
     return allocation_predicted_count(device, size);
 }
 
-void admission_stand_by(struct device *device, size_t size, bool can_match) {
+void first_use_stand_by(struct device *device, size_t size, bool can_match) {
     if (!settings.failover[0] || settings.mode == MODE_TRACE ||
         election_claim_active(&device->election))
         return;

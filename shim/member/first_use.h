@@ -5,16 +5,17 @@
 #include "shim/sync/device.h"
 
 /* Tries, the first time, whether VMM sharing really works on it. */
-bool admission_is_supported(struct device *device);
+bool first_use_probe_device(struct device *device);
 
 /* Joins the pool, tries the GPU, finds the keeper, and waits for the writer. Returns CUDA_SUCCESS,
  * RESULT_NOT_OURS, or the error of a strict process. */
-CUresult admission_prepare(struct device *device, size_t size);
+CUresult first_use_prepare(struct device *device, size_t size);
 
 /* Parks a standby, unless the pool has weights of this size that it has not allocated yet. */
-void admission_stand_by(struct device *device, size_t size, bool can_match);
+void first_use_stand_by(struct device *device, size_t size, bool can_match);
 
-/* What trouble of ours makes of an allocation: RESULT_NOT_OURS, or an error if it is strict. */
-CUresult admission_refuse(const struct failure *failure);
+/* Reports the failure. Returns RESULT_NOT_OURS, so that the driver allocates, or the error of a
+ * strict process. */
+CUresult first_use_refuse(const struct failure *failure);
 
 #endif

@@ -19,34 +19,34 @@ static struct ledger_seat seat;
 static int64_t reseated_at;
 static _Atomic uint64_t known_keeper;
 
-static enum process_state state_of(const struct tally *total, bool in_trouble) {
+static enum process_state state_of(const struct usage *total, bool in_trouble) {
     if (election_parked)
         return PROCESS_STANDBY;
     if (election_waiting)
         return PROCESS_WAITING;
-    if (total->shared_bytes && !core.loading)
+    if (total->shared_bytes && !process.loading)
         return PROCESS_READY;
     if (in_trouble && !total->shared_bytes)
         return PROCESS_PRIVATE;
-    if (core.loading && needs_keeper)
+    if (process.loading && needs_keeper)
         return PROCESS_LOADING;
-    return core.activity.last_change || core.activity.foreign_time ? PROCESS_PRIVATE
-                                                                   : PROCESS_STARTING;
+    return process.activity.last_change || process.activity.driver_grew_at ? PROCESS_PRIVATE
+                                                                           : PROCESS_STARTING;
 }
 
 static void describe_gpu(struct device *device, const struct directory *directory,
                          struct ledger_gpu *row) {
-    const struct tally *tally = tally_of(device);
+    const struct usage *usage = usage_of(device);
     *row = (struct ledger_gpu){.id = device->id,
                                .ordinal = (uint64_t)device->ordinal,
-                               .shared_bytes = tally->shared_bytes,
-                               .private_bytes = tally->private_bytes,
-                               .deferred_bytes = tally->deferred_bytes,
-                               .mappings = tally->mappings,
+                               .shared_bytes = usage->shared_bytes,
+                               .private_bytes = usage->private_bytes,
+                               .deferred_bytes = usage->deferred_bytes,
+                               .mappings = usage->mappings,
                                .uploaded_bytes = device->uploaded_bytes,
                                .skipped_bytes = device->skipped_bytes};
     for (int reason = 0; reason < REASON_COUNT; reason++)
-        row->unshared[reason] = tally->unshared[reason] + device->foreign[reason];
+        row->unshared[reason] = usage->unshared[reason] + device->driver_bytes[reason];
     election_describe(&device->election, directory, row);
 }
 
@@ -62,23 +62,23 @@ static void describe(struct ledger_row *row, const struct directory *directory) 
     row->commit_failed = commit_requests.failed;
 
     LOCK_SCOPE;
-    /* One long copy is no stall. */
-    core.progress += core.uploads_in_flight > 0;
-    row->progress = core.progress;
-    row->settles = core.settles;
-    row->detaches = core.detaches;
-    row->trials = core.trials;
+    /* Waiters must not take a writer that is inside one long copy for a stalled one. */
+    process.progress += process.uploads_in_flight > 0;
+    row->progress = process.progress;
+    row->settles = process.settles;
+    row->detaches = process.detaches;
+    row->trials = process.trials;
     for (struct device *device = devices; device && row->gpu_count < LEDGER_GPUS;
          device = device->next)
         describe_gpu(device, directory, &row->gpus[row->gpu_count++]);
-    const struct tally total = tally_total();
+    const struct usage total = usage_total();
     snprintf(row->trouble, sizeof row->trouble, "%s", trouble_current().text);
     row->state = state_of(&total, row->trouble[0]);
 }
 
 static void report_accident(const char *what) {
     static int64_t last;
-    /* That passes, and is reported if it costs any sharing. */
+    /* A shortage of descriptors ends by itself. trouble_report() names it if it costs sharing. */
     if (descriptors_are_scarce())
         return;
     if (!last || clock_now() - last > SAME_ACCIDENT_WINDOW)
@@ -132,13 +132,14 @@ static void reconnect(void) {
     next_try = clock_now() + interval;
 }
 
-/* Requests from before the first answer of a keeper were not meant for this process. */
+/* Learns of requests by `weightpool commit`. Those that a keeper counted before it first answered
+ * this process were meant for others. */
 static bool ping(void) {
     static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
     static uint64_t counted_by;
     uint64_t requests = 0;
     MUTEX_SCOPE(&mutex);
-    const bool answered = request_ping(core.absent_pages > 0, &requests);
+    const bool answered = request_ping(process.absent_pages > 0, &requests);
     if (answered && counted_by != client_keeper()) {
         counted_by = client_keeper();
         commit_requests.wanted = 0;
@@ -151,34 +152,35 @@ static bool ping(void) {
 }
 
 static void keep_keeper(void) {
-    static bool mourned;
+    static bool loss_reported;
     const bool needed = needs_keeper;
     const bool answered = ping();
     if (!needed)
         return;
     const uint64_t keeper = client_keeper(), known = known_keeper;
-    if (known && !mourned && (!answered || keeper != known)) {
+    if (known && !loss_reported && (!answered || keeper != known)) {
         struct failure loss = client_last_loss();
-        /* A keeper can go with its directory, and that has been reported. */
+        /* Deleting the directory also ends its keeper, and the deletion has had its line already.
+         */
         log_line(reseated_at && clock_now() - reseated_at < SAME_ACCIDENT_WINDOW ? LOG_DEBUG
                                                                                  : LOG_WARN,
                  "%s; shared memory stays valid, and is committed again when a keeper is back",
                  loss.text[0] ? loss.text : "the keeper was replaced");
-        mourned = true;
+        loss_reported = true;
     }
     if (!answered) {
         reconnect();
         return;
     }
-    if (mourned || keeper != known)
-        settler_meet_keeper();
+    if (loss_reported || keeper != known)
+        background_note_new_keeper();
     known_keeper = keeper;
-    mourned = false;
+    loss_reported = false;
     request_flush_releases();
 }
 
 static void *beat(void *unused) {
-    for (; !core.exiting; clock_sleep(HEARTBEAT_INTERVAL)) {
+    for (; !process.exiting; clock_sleep(HEARTBEAT_INTERVAL)) {
         keep_row();
         keep_keeper();
     }
@@ -186,9 +188,9 @@ static void *beat(void *unused) {
 }
 
 static bool start_threads(struct failure *failure) {
-    static bool has_settler;
-    has_settler = has_settler || settler_start();
-    return (has_settler && thread_start("weightpool-beat", beat, NULL)) ||
+    static bool has_settle_thread;
+    has_settle_thread = has_settle_thread || background_start();
+    return (has_settle_thread && thread_start("weightpool-beat", beat, NULL)) ||
            fail(failure, "cannot start a thread");
 }
 

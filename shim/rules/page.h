@@ -37,8 +37,8 @@ enum page_event {
 
 struct page {
     struct digest digest;
-    struct extent *extent;     /* NULL while nothing backs it and no extent is held for it */
-    struct assembly *assembly; /* while PARTIAL */
+    struct extent *extent;           /* NULL while nothing backs it and no extent is held for it */
+    struct page_buffer *page_buffer; /* while PARTIAL */
 
     /* The pages of the uploads that touched it. */
     uint32_t upload_first, upload_end;

@@ -24,10 +24,10 @@ void activity_allocate(struct activity *activity, uint64_t total, bool deferred,
     activity->uploaded &= !deferred;
 }
 
-void activity_grow_elsewhere(struct activity *activity, uint64_t total, int64_t now) {
-    if (total > activity->most_foreign)
-        activity->foreign_time = now;
-    activity->most_foreign = MAX(activity->most_foreign, total);
+void activity_driver_allocate(struct activity *activity, uint64_t total, int64_t now) {
+    if (total > activity->most_driver_bytes)
+        activity->driver_grew_at = now;
+    activity->most_driver_bytes = MAX(activity->most_driver_bytes, total);
 }
 
 void activity_free(struct activity *activity, uint64_t bytes, int64_t uploaded_at, int64_t now) {
@@ -43,22 +43,23 @@ void activity_trial(struct activity *activity, int64_t now) {
     activity->wants_finish = true;
 }
 
-static int64_t patience(const struct activity *activity, struct outlook outlook) {
-    if (outlook.half_loaded && !outlook.launched)
+static int64_t patience(const struct activity *activity, struct load_status load_status) {
+    if (load_status.half_loaded && !load_status.launched)
         return PATIENCE_HALF_LOADED;
-    if (!activity->uploaded || (outlook.unwritten && !outlook.launched))
+    if (!activity->uploaded || (load_status.unwritten && !load_status.launched))
         return PATIENCE_UNWRITTEN;
     return QUIET_TIME;
 }
 
-enum due schedule_due(const struct activity *activity, struct outlook outlook, int64_t now) {
+enum due schedule_due(const struct activity *activity, struct load_status load_status,
+                      int64_t now) {
     int64_t quiet = now - activity->last_change;
     int64_t on_trial = activity->first_trial ? now - activity->first_trial : -1;
     if (quiet < QUIET_TIME)
         return on_trial >= LONGEST_TRIAL ? DUE_SETTLE : DUE_NOTHING;
     if (on_trial >= 0 && on_trial < SHORTEST_TRIAL)
         return DUE_NOTHING;
-    if (activity->wants_finish && quiet >= patience(activity, outlook))
+    if (activity->wants_finish && quiet >= patience(activity, load_status))
         return DUE_FINISH;
-    return outlook.has_news || on_trial >= 0 ? DUE_SETTLE : DUE_NOTHING;
+    return load_status.needs_settle || on_trial >= 0 ? DUE_SETTLE : DUE_NOTHING;
 }

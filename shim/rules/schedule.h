@@ -16,18 +16,18 @@ struct activity {
     int64_t churn_time;
     uint64_t most_allocated;
     /* The same for memory that the driver allocated, and when that last grew. */
-    uint64_t most_foreign;
-    int64_t foreign_time;
+    uint64_t most_driver_bytes;
+    int64_t driver_grew_at;
     bool uploaded; /* since the last allocation that expects weights */
     bool wants_finish;
 };
 
 /* What the memory looks like at a quiet moment. */
-struct outlook {
-    bool has_news;    /* something that was uploaded a while ago has not been settled */
-    bool launched;    /* since the last upload */
-    bool unwritten;   /* there is room for more weights */
-    bool half_loaded; /* and it is in an allocation that has had some */
+struct load_status {
+    bool needs_settle; /* something that was uploaded a while ago has not been settled */
+    bool launched;     /* since the last upload */
+    bool unwritten;    /* there is room for more weights */
+    bool half_loaded;  /* and it is in an allocation that has had some */
 };
 
 enum due {
@@ -39,14 +39,14 @@ enum due {
 void activity_upload(struct activity *activity, uint64_t bytes, int64_t now);
 void activity_allocate(struct activity *activity, uint64_t total, bool deferred, bool loading,
                        int64_t now);
-void activity_grow_elsewhere(struct activity *activity, uint64_t total, int64_t now);
+void activity_driver_allocate(struct activity *activity, uint64_t total, int64_t now);
 /* `bytes` were uploaded into the allocation, the last of them at `uploaded_at`. */
 void activity_free(struct activity *activity, uint64_t bytes, int64_t uploaded_at, int64_t now);
 void activity_trial(struct activity *activity, int64_t now);
 /* What is shared has changed in some other way. */
 void activity_change(struct activity *activity, int64_t now);
 
-enum due schedule_due(const struct activity *activity, struct outlook outlook, int64_t now);
+enum due schedule_due(const struct activity *activity, struct load_status load_status, int64_t now);
 
 /* Whether this much, uploaded and not yet shared, is taken for a model without being asked. */
 static inline bool burst_is_model(uint64_t bytes) {

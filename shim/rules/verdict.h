@@ -6,15 +6,15 @@
 
 enum slot_state {
     SLOT_UNKNOWN,
-    SLOT_ON_TRIAL, /* the pool had no proof when it was last asked */
-    SLOT_PROVEN,
-    SLOT_REFUTED, /* for good, whatever the pool says */
+    SLOT_ON_TRIAL, /* the pool did not trust it when it was last asked */
+    SLOT_TRUSTED,
+    SLOT_DISTRUSTED, /* for good, whatever the pool says */
 };
 
 enum standing {
-    TRIAL_FAIR,       /* it is proven if nothing changed */
-    TRIAL_UNPROVABLE, /* it is not, whatever happens */
-    TRIAL_VOID,       /* something in its reach changed, and another slot got the blame */
+    TRIAL_FAIR,  /* the slot is trusted if nothing changed */
+    TRIAL_BLIND, /* a write might not show, so it cannot earn trust */
+    TRIAL_VOID,  /* something in its reach changed, and another slot got the blame */
 };
 
 /* Of a new trial that points into this page. `doubtful` is its suspect's. */

@@ -25,32 +25,32 @@ static uint64_t blank_bytes(const struct allocation *allocation) {
     return pages_bytes(pages);
 }
 
-static struct outlook survey(int64_t now, bool *retry_due, bool *retired) {
-    struct outlook outlook = {.launched = core.launched};
+static struct load_status survey(int64_t now, bool *retry_due, bool *retired) {
+    struct load_status load_status = {.launched = process.launched};
     uint64_t blank = 0;
     for (const struct allocation *next = arena.allocations; next; next = next->next) {
         *retired |= next->life == ALLOCATION_RETIRED;
         if (next->life != ALLOCATION_LIVE)
             continue;
         const struct settle_facts facts = settle_facts_of(next);
-        outlook.has_news |= settle_is_due(facts, now);
+        load_status.needs_settle |= settle_is_due(facts, now);
         *retry_due |= settle_has_work(facts, SETTLE_RETRY, now);
-        if (core.activity.wants_finish && !outlook.launched &&
-            now - core.activity.last_change >= QUIET_TIME) {
+        if (process.activity.wants_finish && !load_status.launched &&
+            now - process.activity.last_change >= QUIET_TIME) {
             uint64_t bytes = blank_bytes(next);
-            outlook.half_loaded |= next->uploaded_bytes && bytes >= SMALLEST_BURST;
+            load_status.half_loaded |= next->uploaded_bytes && bytes >= SMALLEST_BURST;
             blank += bytes;
         }
     }
-    outlook.unwritten = blank >= SMALLEST_BURST;
-    return outlook;
+    load_status.unwritten = blank >= SMALLEST_BURST;
+    return load_status;
 }
 
 static void start_over(void) {
     for (struct allocation *next = arena.allocations; next; next = next->next)
         allocation_note_settle(next, SETTLE_MEETS_NEW_KEEPER);
-    core.activity.wants_finish = true;
-    kernel_publish_proofs();
+    process.activity.wants_finish = true;
+    kernel_publish_trusted();
 }
 
 /* Returns whether a settle is due. */
@@ -60,18 +60,19 @@ static bool plan(enum settle_kind *kind, bool *retired) {
     if (atomic_exchange(&new_keeper, false))
         start_over();
     bool retry_due = false;
-    enum due due = schedule_due(&core.activity, survey(now, &retry_due, retired), now);
-    if (core.uploads_in_flight)
+    enum due due = schedule_due(&process.activity, survey(now, &retry_due, retired), now);
+    if (process.uploads_in_flight)
         return false;
     if (due != DUE_NOTHING) {
         *kind = due == DUE_FINISH ? SETTLE_FINISH : SETTLE_QUIET;
         return true;
     }
-    if (!core.activity.wants_finish &&
-        now - MAX(core.activity.last_change, core.activity.foreign_time) >= SILENCE_BEFORE_VERDICT)
-        announce_nothing_shared();
+    if (!process.activity.wants_finish &&
+        now - MAX(process.activity.last_change, process.activity.driver_grew_at) >=
+            SILENCE_BEFORE_VERDICT)
+        summary_of_nothing_shared();
     *kind = SETTLE_RETRY;
-    return retry_due && !core.activity.wants_finish && client_is_connected();
+    return retry_due && !process.activity.wants_finish && client_is_connected();
 }
 
 static void give_up(CUresult result) {
@@ -82,9 +83,9 @@ static void give_up(CUresult result) {
     else
         trouble_report(&failure);
     LOCK_SCOPE;
-    core.activity.wants_finish = false;
-    core.activity.first_trial = 0;
-    settle_give_up();
+    process.activity.wants_finish = false;
+    process.activity.first_trial = 0;
+    settle_end_load();
 }
 
 static void serve_commit_request(void) {
@@ -98,12 +99,12 @@ static void serve_commit_request(void) {
 
 static void *run(void *unused) {
     int64_t rest_until = 0, busy_since = 0;
-    for (int failures = 0; !core.exiting; clock_sleep(SETTLE_TICK)) {
+    for (int failures = 0; !process.exiting; clock_sleep(SETTLE_TICK)) {
         serve_commit_request();
         enum settle_kind kind = SETTLE_QUIET;
         bool retired = false;
         const bool due = plan(&kind, &retired) && clock_now() >= rest_until;
-        if (retired && !core.exiting) {
+        if (retired && !process.exiting) {
             DRIVER_LOCK_SCOPE;
             release_reap();
         }
@@ -112,9 +113,9 @@ static void *run(void *unused) {
         CUresult result = settle(kind, clock_now() + CALL_PATIENCE);
         busy_since = result != RESULT_BUSY ? 0 : busy_since ? busy_since : clock_now();
         if (busy_since && clock_now() - busy_since >= WRITER_BUSY_LIMIT)
-            settle_give_up();
+            settle_end_load();
         failures = result == CUDA_SUCCESS || result == RESULT_BUSY ? 0 : failures + 1;
-        if (failures >= MOST_SETTLE_FAILURES && !core.exiting) {
+        if (failures >= MOST_SETTLE_FAILURES && !process.exiting) {
             give_up(result);
             rest_until = clock_now() + LONGEST_SETTLE_RETRY;
         }
@@ -128,10 +129,10 @@ static void stop_at_exit(void) {
         settle_stop();
 }
 
-bool settler_start(void) {
+bool background_start(void) {
     return atexit(stop_at_exit) == 0 && thread_start("weightpool", run, NULL);
 }
 
-void settler_meet_keeper(void) {
+void background_note_new_keeper(void) {
     new_keeper = true;
 }

@@ -8,9 +8,9 @@
 extern struct commit_requests { _Atomic uint64_t wanted, done, failed; } commit_requests;
 
 /* Neither needs the lock. */
-bool settler_start(void);
+bool background_start(void);
 
-/* A keeper that is new has none of our extents or proofs. */
-void settler_meet_keeper(void);
+/* A keeper that is new has none of our extents or trusted slots. */
+void background_note_new_keeper(void);
 
 #endif

@@ -76,8 +76,8 @@ static CUresult walk(walk_step *step, int64_t deadline) {
             arena_walk = (struct walk){allocation->next, 0};
             continue;
         }
-        result =
-            core.exiting ? CUDA_ERROR_DEINITIALIZED : step(allocation, &arena_walk.page, deadline);
+        result = process.exiting ? CUDA_ERROR_DEINITIALIZED
+                                 : step(allocation, &arena_walk.page, deadline);
         memory_lock_yield();
     }
     arena_walk = (struct walk){0};
@@ -85,17 +85,17 @@ static CUresult walk(walk_step *step, int64_t deadline) {
 }
 
 static bool kernels_have_run(const struct allocation *allocation) {
-    return core.launched || allocation->launch_era != core.launch_era ||
+    return process.launched || allocation->launch_era != process.launch_era ||
            trial_first_page(allocation) != NO_PAGE;
 }
 
 static bool needs_look(const struct allocation *allocation, const struct page *page) {
     return !page_is_absent(page) && page->extent->state != EXTENT_SHARED &&
-           page_needs_read_back(page, core.round, kernels_have_run(allocation));
+           page_needs_read_back(page, process.round, kernels_have_run(allocation));
 }
 
-/* While the pages are still writable, so that memory which a kernel keeps writing is never sealed.
- */
+/* Reads one page back while it is still writable. A page that a kernel keeps writing is found here,
+ * and so is never sealed under that kernel. */
 static CUresult look(struct allocation *allocation, uint32_t *next, int64_t deadline) {
     (void)deadline;
     while (*next < allocation->page_count && !needs_look(allocation, &allocation->pages[*next]))
@@ -121,7 +121,7 @@ static CUresult share(struct allocation *allocation, uint32_t *next, int64_t dea
     struct share_terms own = terms;
     own.worth_committing = terms.worth_committing || allocation->marked ||
                            pages_belong_to_model(allocation->pages, allocation->page_count,
-                                                 core.loading && core.has_shared);
+                                                 process.loading && process.has_shared);
     return share_cell(allocation, first, own, deadline);
 }
 
@@ -139,8 +139,8 @@ static CUresult begin_round(void) {
     DRAIN_SCOPE(drained);
     if (drained != CUDA_SUCCESS)
         return drained;
-    core.round++;
-    core.epoch++;
+    process.round++;
+    process.epoch++;
     return CUDA_SUCCESS;
 }
 
@@ -165,7 +165,7 @@ static CUresult look_and_share(enum settle_kind kind, int64_t deadline) {
         result = walk(share, deadline);
     if (result != CUDA_SUCCESS)
         note_for_chosen(SETTLE_SEES_CHANGE);
-    readback_rest();
+    readback_free_buffer();
     return result;
 }
 
@@ -177,54 +177,55 @@ static void back_the_unwritten(int64_t deadline) {
             continue;
         if (next->absent_pages &&
             pages_bytes(next->absent_pages) <=
-                MIN(device_free_bytes(next->device), tally_headroom(next->device, COUNT_UNWRITTEN)))
+                MIN(device_free_bytes(next->device), usage_headroom(next->device, COUNT_UNWRITTEN)))
             backing_realise_all(next, deadline);
         if (!next->absent_pages && !allocation_holds_weights(next))
             allocation_set_predicted(next, false);
     }
 }
 
-void settle_give_up(void) {
-    core.loading = false;
+void settle_end_load(void) {
+    process.loading = false;
     for (struct device *device = devices; device; device = device->next)
         election_resign(&device->election);
 }
 
 static CUresult run(enum settle_kind kind, int64_t deadline) {
     const int64_t start = clock_now();
-    const bool wanted_finish = core.activity.wants_finish;
-    for (struct allocation *next = arena.allocations; next && core.unfinished; next = next->next)
+    const bool wanted_finish = process.activity.wants_finish;
+    for (struct allocation *next = arena.allocations; next && process.has_open_pages;
+         next = next->next)
         if (next->life == ALLOCATION_LIVE)
-            arrival_complete(next, 0, next->page_count, deadline);
+            partial_pages_complete(next, 0, next->page_count, deadline);
     if (kind == SETTLE_FINISH) {
-        arrival_flush(deadline);
-        core.activity.wants_finish = false;
+        partial_pages_flush(deadline);
+        process.activity.wants_finish = false;
     }
     CUresult result = CUDA_SUCCESS;
     if (choose(kind)) {
         result = look_and_share(kind, deadline);
         if (result == CUDA_SUCCESS && kind != SETTLE_RETRY)
-            core.settles++;
+            process.settles++;
         if (result == CUDA_SUCCESS)
-            announce_settle(start, kind != SETTLE_RETRY);
+            summary_of_settle(start, kind != SETTLE_RETRY);
         note_for_chosen(SETTLE_ENDS);
     } else if (kind != SETTLE_RETRY) {
-        core.activity.first_trial = 0;
+        process.activity.first_trial = 0;
     }
-    core.activity.wants_finish |= result != CUDA_SUCCESS && wanted_finish;
+    process.activity.wants_finish |= result != CUDA_SUCCESS && wanted_finish;
 
     /* If uploads went on meanwhile, the model is not whole yet. */
-    const bool finished = kind == SETTLE_FINISH && !core.activity.wants_finish;
+    const bool finished = kind == SETTLE_FINISH && !process.activity.wants_finish;
     if (result == CUDA_SUCCESS && finished) {
         back_the_unwritten(deadline);
-        announce_unparked();
+        summary_of_unparked();
     }
     if (result == CUDA_SUCCESS && (finished || kind == SETTLE_COMMIT)) {
-        arrival_rest();
-        /* Before the locks go, so that those who waited find it so. */
-        if (core.has_shared)
+        partial_pages_free_buffers();
+        /* Before the writer resigns, so that its waiters find the model ready. */
+        if (process.has_shared)
             request_ready();
-        settle_give_up();
+        settle_end_load();
     }
     return result;
 }
@@ -233,7 +234,7 @@ CUresult settle(enum settle_kind kind, int64_t deadline) {
     if (!arena.size)
         return CUDA_SUCCESS;
     MUTEX_SCOPE(&settling);
-    if (core.exiting)
+    if (process.exiting)
         return CUDA_ERROR_DEINITIALIZED;
     DRIVER_LOCK_SCOPE;
     return run(kind, deadline);
@@ -249,7 +250,7 @@ CUresult settle_commit(void) {
 }
 
 void settle_stop(void) {
-    core.exiting = true;
+    process.exiting = true;
     struct timespec deadline;
     clock_gettime(CLOCK_REALTIME, &deadline);
     deadline.tv_sec += EXIT_PATIENCE_SECONDS;

@@ -21,8 +21,9 @@ CUresult settle_commit(void);
 /* All but `rewritten`, which takes a walk of the pages. Needs the lock. */
 struct settle_facts settle_facts_of(const struct allocation *allocation);
 
-/* Lets other processes stop waiting, although the load has not been shared. Needs no lock. */
-void settle_give_up(void);
+/* Ends the first load, shared or not, and resigns as the writer so that waiters go on. Needs no
+ * lock. */
+void settle_end_load(void);
 
 /* At exit: waits for the running one to stop, and lets no other begin. */
 void settle_stop(void);

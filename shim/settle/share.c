@@ -66,9 +66,9 @@ static CUresult cancel(struct run run, const struct page_facts *facts) {
     }
     for (uint32_t i = 0; i < run.end - run.first; i++)
         if (!digest_equal(facts[i].digest, run.digests[i]))
-            allocation_give_up(run.allocation, run.first + i, REASON_KERNEL_WROTE);
+            allocation_keep_private(run.allocation, run.first + i, REASON_KERNEL_WROTE);
     allocation_note_settle(run.allocation, SETTLE_SEES_CHANGE);
-    core.activity.wants_finish = true;
+    process.activity.wants_finish = true;
     return result;
 }
 
@@ -145,7 +145,7 @@ static CUresult share_run(struct run run, int64_t deadline) {
     const struct device *device = run.allocation->device;
     /* What lies beside the weights is private memory, and exists twice for a moment. */
     if (copy &&
-        (replaced - pages_bytes(run.end - run.first) > tally_headroom(device, COUNT_UNWRITTEN) ||
+        (replaced - pages_bytes(run.end - run.first) > usage_headroom(device, COUNT_UNWRITTEN) ||
          !device_has_room(device, replaced))) {
         leave_private(run, REASON_NO_ROOM);
         return CUDA_SUCCESS;
@@ -195,7 +195,7 @@ static CUresult consider(struct run run, struct share_terms terms, int64_t deadl
         return share_run(run, deadline);
     case RUN_CONSTANT:
         for (uint32_t index = run.first; index < run.end; index++)
-            allocation_give_up(run.allocation, index, REASON_CONSTANT);
+            allocation_keep_private(run.allocation, index, REASON_CONSTANT);
         break;
     case RUN_NO_MATCH:
         leave_private(run, REASON_NO_MATCH);
@@ -205,7 +205,7 @@ static CUresult consider(struct run run, struct share_terms terms, int64_t deadl
         break;
     case RUN_POSTPONE:
         allocation_note_settle(run.allocation, SETTLE_POSTPONES);
-        core.activity.wants_finish = true;
+        process.activity.wants_finish = true;
         break;
     case RUN_TOO_SMALL:
         leave_private(run, REASON_SMALL);

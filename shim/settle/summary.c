@@ -30,16 +30,16 @@ static const char *list_reasons(char *out, size_t capacity, const uint64_t unsha
     return remedy;
 }
 
-static void trace_settle(const struct device *device, const struct tally *tally, int64_t start) {
+static void trace_settle(const struct device *device, const struct usage *usage, int64_t start) {
     char unshared[1024] = "";
     for (int reason = 0; reason < REASON_COUNT; reason++)
-        if (tally->unshared[reason])
+        if (usage->unshared[reason])
             text_append(unshared, sizeof unshared, "%s\"%s\":%" PRIu64, *unshared ? "," : "",
-                        reason_texts[reason].name, tally->unshared[reason]);
+                        reason_texts[reason].name, usage->unshared[reason]);
     trace_write("settle",
                 "\"gpu\":%d,\"shared_bytes\":%" PRIu64 ",\"private_bytes\":%" PRIu64
                 ",\"mappings\":%" PRIu64 ",\"duration\":%" PRId64 ",\"unshared\":{%s}",
-                device->ordinal, tally->shared_bytes, tally->private_bytes, tally->mappings,
+                device->ordinal, usage->shared_bytes, usage->private_bytes, usage->mappings,
                 (clock_now() - start) * 1000, unshared);
 }
 
@@ -50,38 +50,38 @@ static bool was_worked_on(const struct device *device) {
     return false;
 }
 
-void announce_settle(int64_t start, bool always) {
+void summary_of_settle(int64_t start, bool always) {
     static uint64_t announced[MAX_DEVICES];
     for (const struct device *device = devices; device; device = device->next) {
-        const struct tally *tally = tally_of(device);
+        const struct usage *usage = usage_of(device);
         if (!was_worked_on(device) ||
-            (!always && announced[device->ordinal] == tally->shared_bytes))
+            (!always && announced[device->ordinal] == usage->shared_bytes))
             continue;
-        announced[device->ordinal] = tally->shared_bytes;
+        announced[device->ordinal] = usage->shared_bytes;
         if (trace_enabled)
-            trace_settle(device, tally, start);
-        if (!core.has_shared)
+            trace_settle(device, usage, start);
+        if (!process.has_shared)
             continue;
         char reasons[512] = "";
-        list_reasons(reasons, sizeof reasons, tally->unshared);
+        list_reasons(reasons, sizeof reasons, usage->unshared);
         log_info("shared %s of %s in %" PRIu64
                  " mapping%s on GPU %d (%s did not need uploading)%s%s",
-                 text_gib(tally->shared_bytes).text,
-                 text_gib(tally->shared_bytes + tally->private_bytes).text, tally->mappings,
-                 tally->mappings == 1 ? "" : "s", device->ordinal,
+                 text_gib(usage->shared_bytes).text,
+                 text_gib(usage->shared_bytes + usage->private_bytes).text, usage->mappings,
+                 usage->mappings == 1 ? "" : "s", device->ordinal,
                  text_gib(device->skipped_bytes).text, *reasons ? ", because " : "", reasons);
     }
 }
 
-void announce_nothing_shared(void) {
+void summary_of_nothing_shared(void) {
     static bool announced;
-    if (announced || core.has_shared || trouble_current().text[0])
+    if (announced || process.has_shared || trouble_current().text[0])
         return;
-    struct tally total = tally_total();
+    struct usage total = usage_total();
     for (const struct device *device = devices; device; device = device->next)
         for (int reason = 0; reason < REASON_COUNT; reason++) {
-            total.unshared[reason] += device->foreign[reason];
-            total.private_bytes += device->foreign[reason];
+            total.unshared[reason] += device->driver_bytes[reason];
+            total.private_bytes += device->driver_bytes[reason];
         }
     if (total.private_bytes < SMALLEST_LARGE_ALLOCATION || total.unshared[REASON_PENDING])
         return;
@@ -93,7 +93,7 @@ void announce_nothing_shared(void) {
              remedy ? remedy : "");
 }
 
-void announce_unparked(void) {
+void summary_of_unparked(void) {
     static bool announced;
     for (struct device *device = devices; device && !announced; device = device->next) {
         announced = device->elected && settings.mode != MODE_TRACE && !election_parked &&

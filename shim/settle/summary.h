@@ -5,12 +5,12 @@
 #include "shim/base/common.h"
 
 /* A line for each GPU that the settle worked on. Without `always`, only if its figure changed. */
-void announce_settle(int64_t start, bool always);
+void summary_of_settle(int64_t start, bool always);
 
 /* Says once that a process with GPU memory shares none of it, and what would help. */
-void announce_nothing_shared(void);
+void summary_of_nothing_shared(void);
 
 /* Says once that a member of a failover group has loaded, and is neither active nor parked. */
-void announce_unparked(void);
+void summary_of_unparked(void);
 
 #endif

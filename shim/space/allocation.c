@@ -119,9 +119,9 @@ struct allocation *allocation_create(struct device *device, CUcontext context, s
     DL_APPEND_ELEM(arena.allocations, before, allocation);
     set_owner(allocation, allocation);
     arena.allocated_bytes += size;
-    core.absent_pages += allocation->page_count;
-    core.epoch++;
-    core.changes++;
+    process.absent_pages += allocation->page_count;
+    process.epoch++;
+    process.usage_version++;
     return allocation;
 }
 
@@ -138,7 +138,7 @@ void allocation_destroy(struct allocation *allocation) {
     allocation_set_predicted(allocation, false);
     allocation_note_mapped(allocation, allocation->absent_pages);
     for (uint32_t index = 0; index < allocation->page_count; index++)
-        assembly_destroy(allocation->pages[index].assembly);
+        page_buffer_destroy(allocation->pages[index].page_buffer);
     free(allocation->pages);
     allocation->serial = 0;
     arena.allocated_bytes -= allocation->size;
@@ -158,8 +158,8 @@ void allocation_note_settle(struct allocation *allocation, enum settle_event eve
 
 void allocation_note_mapped(struct allocation *allocation, uint32_t pages) {
     allocation->absent_pages -= pages;
-    core.absent_pages -= pages;
-    core.changes++;
+    process.absent_pages -= pages;
+    process.usage_version++;
 }
 
 struct place allocation_place(const struct allocation *allocation, uint32_t first, uint32_t end) {

@@ -11,7 +11,7 @@
 
 enum allocation_life {
     ALLOCATION_LIVE,
-    ALLOCATION_IN_HAND, /* one thread is freeing or opening it, and has let go of the lock */
+    ALLOCATION_BUSY,    /* one thread is freeing or opening it, and has let go of the lock */
     ALLOCATION_RETIRED, /* freed, and destroyed once the GPU is done with it */
 };
 
@@ -32,7 +32,10 @@ struct allocation {
     enum allocation_life life;
     CUevent freed_after;
 
-    bool predicted;   /* it uses up one of the pool's allocations of its size */
+    /* The pool has some number of allocations of this size, and this one counts against that
+     * number. If the pool has two of 1 GiB, a process defers its first two of that size and backs
+     * the third. */
+    bool predicted;
     bool provisional; /* the memory limit has not been applied to it */
     bool pinned;      /* others address it, so it stays private and is never remapped */
     bool marked;      /* the program has called some of it weights */
@@ -65,8 +68,8 @@ struct arena {
 
 extern struct arena arena;
 
-/* The place of a settle, which lets go of the lock as it works. If that allocation is destroyed,
- * this moves to the first page of the next. */
+/* Where the running settle is. It lets go of the lock between steps, so if that allocation is
+ * destroyed meanwhile, this moves to the first page of the next. */
 extern struct walk {
     struct allocation *allocation;
     uint32_t page;

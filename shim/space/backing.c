@@ -23,12 +23,12 @@ static CUresult write_fills(const struct pieces *pieces, CUdeviceptr address, CU
 }
 
 /* An absent page never spills, so without a buffer all its pieces are fills. */
-static CUresult write_pieces(const struct assembly *assembly, CUdeviceptr address,
+static CUresult write_pieces(const struct page_buffer *page_buffer, CUdeviceptr address,
                              CUstream stream) {
-    if (!assembly->buffer)
-        return write_fills(&assembly->pieces, address, stream);
-    pieces_complete(&assembly->pieces, assembly->buffer, (uint32_t)arena.page_size);
-    return driver.cuMemcpyHtoDAsync(address, assembly->buffer, arena.page_size, stream);
+    if (!page_buffer->bytes)
+        return write_fills(&page_buffer->pieces, address, stream);
+    pieces_complete(&page_buffer->pieces, page_buffer->bytes, (uint32_t)arena.page_size);
+    return driver.cuMemcpyHtoDAsync(address, page_buffer->bytes, arena.page_size, stream);
 }
 
 /* Pages that have matched are in `held`: either `extent` itself, or mapped at the scratch address.
@@ -47,7 +47,7 @@ static CUresult write_contents(const struct allocation *allocation, const struct
             result = driver.cuMemcpyDtoDAsync(
                 address, arena.base + pages_bytes(index - held->first), arena.page_size, stream);
         if (result == CUDA_SUCCESS && page->state == PAGE_PARTIAL)
-            result = write_pieces(page->assembly, address, stream);
+            result = write_pieces(page->page_buffer, address, stream);
     }
     return result;
 }
@@ -87,9 +87,10 @@ static CUresult put_in_place(struct allocation *allocation, struct extent *exten
     extent_install(allocation, extent, true);
     for (uint32_t index = extent->first; index < extent->end; index++)
         if (allocation->pages[index].state == PAGE_PARTIAL)
-            allocation->device->uploaded_bytes += allocation->pages[index].assembly->pieces.bytes;
+            allocation->device->uploaded_bytes +=
+                allocation->pages[index].page_buffer->pieces.bytes;
     allocation_note_mapped(allocation, extent->end - extent->first);
-    core.progress++;
+    process.progress++;
     return CUDA_SUCCESS;
 }
 
@@ -102,7 +103,8 @@ static CUresult realise_run(struct allocation *allocation, uint32_t first, uint3
     return result;
 }
 
-/* Our own reference may be all that keeps the extent from being evicted. Then it can be ours. */
+/* On a full card: if no other process has the held extent, it leaves the pool and becomes our
+ * private memory, where a copy would not fit. */
 static bool take_from_pool(struct extent *held) {
     uint8_t withdrawn = 0;
     request_withdraw(held->reference.keeper, &held->reference.extent, 1, false, &withdrawn);
@@ -145,8 +147,8 @@ CUresult backing_realise(struct allocation *allocation, uint32_t first, uint32_t
     const size_t charge = purpose == FOR_USE && allocation->absent_pages
                               ? uncounted_bytes(allocation, first, end)
                               : 0;
-    if (charge && charge > tally_headroom(allocation->device, COUNT_UNWRITTEN))
-        return tally_refuse(allocation->device, charge);
+    if (charge && charge > usage_headroom(allocation->device, COUNT_UNWRITTEN))
+        return usage_refuse(allocation->device, charge);
     CUresult result = CUDA_SUCCESS;
     for (uint32_t index = first; index < end && allocation->absent_pages && !result;) {
         struct extent *extent = allocation->pages[index].extent;
@@ -176,7 +178,7 @@ CUresult backing_make_mutable(struct allocation *allocation, uint32_t first, uin
     if (result == CUDA_SUCCESS)
         result = detach_for_write(allocation, first, end, deadline);
     for (uint32_t index = first; index < end && result == CUDA_SUCCESS; index++)
-        allocation_give_up(allocation, index, reason);
+        allocation_keep_private(allocation, index, reason);
     return result;
 }
 

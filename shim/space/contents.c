@@ -21,15 +21,15 @@ static bool change_state(struct allocation *allocation, uint32_t index, enum pag
         return false;
     page->reason = after == PAGE_MUTABLE ? REASON_REWRITTEN : REASON_PENDING;
     page->state = after;
-    core.changes++;
+    process.usage_version++;
     if (after != PAGE_PARTIAL) {
-        assembly_destroy(page->assembly);
-        page->assembly = NULL;
+        page_buffer_destroy(page->page_buffer);
+        page->page_buffer = NULL;
     }
     if (page_holds_weights(page)) {
         page->copied = true;
-        page->round = core.round;
-        core.epoch++;
+        page->round = process.round;
+        process.epoch++;
     }
     if (page_holds_weights(page) != held_weights)
         find_weights_end(allocation, index);
@@ -67,7 +67,7 @@ void allocation_claim_rewritten(struct allocation *allocation) {
     }
 }
 
-void allocation_give_up(struct allocation *allocation, uint32_t index, enum reason reason) {
+void allocation_keep_private(struct allocation *allocation, uint32_t index, enum reason reason) {
     if (allocation->pages[index].state == PAGE_MUTABLE)
         return;
     allocation_apply(allocation, index, PAGE_GETS_WRITE);
@@ -78,7 +78,7 @@ void allocation_set_reason(struct allocation *allocation, uint32_t first, uint32
                            enum reason reason) {
     for (uint32_t index = first; index < end; index++)
         allocation->pages[index].reason = reason;
-    core.changes++;
+    process.usage_version++;
 }
 
 void allocation_mark_weights(struct allocation *allocation, uint32_t first, uint32_t end) {
@@ -92,21 +92,21 @@ void allocation_note_bulk_write(struct allocation *allocation, uint32_t index, b
     atomic_store_explicit(&allocation->pages[index].copied, is_copy, memory_order_relaxed);
 }
 
-struct assembly *allocation_obtain_assembly(struct allocation *allocation, uint32_t index) {
+struct page_buffer *allocation_obtain_page_buffer(struct allocation *allocation, uint32_t index) {
     struct page *page = &allocation->pages[index];
-    if (!page->assembly)
-        page->assembly = assembly_create(allocation, index);
-    return page->assembly;
+    if (!page->page_buffer)
+        page->page_buffer = page_buffer_create(allocation, index);
+    return page->page_buffer;
 }
 
 void allocation_note_upload(struct allocation *allocation, size_t bytes) {
-    core.launch_era += atomic_exchange(&core.launched, false);
+    process.launch_era += atomic_exchange(&process.launched, false);
     if (!allocation->uploaded_bytes)
-        allocation->launch_era = core.launch_era;
+        allocation->launch_era = process.launch_era;
     allocation->uploaded_bytes += bytes;
     allocation->uploaded_at = clock_now();
-    activity_upload(&core.activity, bytes, allocation->uploaded_at);
-    core.progress++;
+    activity_upload(&process.activity, bytes, allocation->uploaded_at);
+    process.progress++;
 }
 
 void allocation_note_upload_bounds(struct allocation *allocation, uint32_t index, uint32_t first,
@@ -117,7 +117,7 @@ void allocation_note_upload_bounds(struct allocation *allocation, uint32_t index
 }
 
 void allocation_note_upload_end(struct allocation *allocation) {
-    if (core.activity.last_change >= allocation->uploaded_at)
-        activity_change(&core.activity, clock_now());
+    if (process.activity.last_change >= allocation->uploaded_at)
+        activity_change(&process.activity, clock_now());
     allocation->uploaded_at = clock_now();
 }

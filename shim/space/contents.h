@@ -18,7 +18,7 @@ void allocation_learn_in_settle(struct allocation *allocation, uint32_t index,
 void allocation_claim_rewritten(struct allocation *allocation);
 
 /* The page must be backed and private. A page that is mutable already keeps its reason. */
-void allocation_give_up(struct allocation *allocation, uint32_t index, enum reason reason);
+void allocation_keep_private(struct allocation *allocation, uint32_t index, enum reason reason);
 
 /* Why these pages are private, until their state changes. */
 void allocation_set_reason(struct allocation *allocation, uint32_t first, uint32_t end,
@@ -31,7 +31,7 @@ void allocation_mark_weights(struct allocation *allocation, uint32_t first, uint
 void allocation_note_bulk_write(struct allocation *allocation, uint32_t index, bool is_copy);
 
 /* The buffer for a page's pieces, made at the first call. NULL without host memory. */
-struct assembly *allocation_obtain_assembly(struct allocation *allocation, uint32_t index);
+struct page_buffer *allocation_obtain_page_buffer(struct allocation *allocation, uint32_t index);
 
 /* This many bytes of the allocation got their first contents. */
 void allocation_note_upload(struct allocation *allocation, size_t bytes);

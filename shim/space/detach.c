@@ -28,9 +28,9 @@ static void note_detached(struct detachment detachment, const struct extent *ext
                           bool in_place) {
     struct allocation *allocation = detachment.allocation;
     allocation_note_settle(allocation, SETTLE_SEES_CHANGE);
-    core.detaches++;
+    process.detaches++;
     if (!detachment.kernel)
-        activity_change(&core.activity, clock_now());
+        activity_change(&process.activity, clock_now());
     log_debug("detached %s at %#llx %s, for %s", text_gib(extent_bytes(extent)).text,
               page_address(allocation, extent->first), in_place ? "in place" : "by copy",
               detachment.kernel ? detachment.kernel : "a write");
@@ -81,7 +81,8 @@ void detach_in_place(struct detachment detachment) {
             note_detached(detachment, extent, true);
             any = true;
         }
-    /* They will most likely be back in a second. Until then a new replica should wait for them. */
+    /* The trial will most likely commit these extents again in a second. Acting as the writer makes
+     * a new replica wait for that, and not upload a second copy. */
     if (any && detachment.kernel)
         election_resume(&detachment.allocation->device->election);
 }
@@ -110,7 +111,7 @@ CUresult detach_for_write(struct allocation *allocation, uint32_t first, uint32_
         return drained;
     detach_in_place(detachment);
     const size_t bytes = detach_bytes(detachment);
-    return bytes > tally_headroom(allocation->device, COUNT_UNWRITTEN)
-               ? tally_refuse(allocation->device, bytes)
+    return bytes > usage_headroom(allocation->device, COUNT_UNWRITTEN)
+               ? usage_refuse(allocation->device, bytes)
                : detach_by_copy(detachment, deadline);
 }

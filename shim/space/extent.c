@@ -86,7 +86,7 @@ void extent_destroy(struct extent *extent) {
 void extent_install(struct allocation *allocation, struct extent *extent, bool present) {
     for (uint32_t index = extent->first; index < extent->end; index++)
         allocation->pages[index].extent = present ? extent : NULL;
-    core.changes++;
+    process.usage_version++;
 }
 
 CUresult extent_map(const struct allocation *allocation, const struct extent *extent,
@@ -122,8 +122,8 @@ static void note_shared(struct allocation *allocation, struct extent *extent, co
         allocation->pages[index].reason = REASON_PENDING;
     }
     allocation_set_predicted(allocation, true);
-    core.has_shared = true;
-    core.changes++;
+    process.has_shared = true;
+    process.usage_version++;
     TRACE(event, "\"gpu\":%d,\"address\":%llu,\"size\":%zu", allocation->device->ordinal,
           page_address(allocation, extent->first), extent_bytes(extent));
 }

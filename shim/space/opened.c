@@ -7,7 +7,7 @@
 struct allocation *opened_begin(struct device *owner, CUcontext context, size_t size) {
     struct allocation *allocation = allocation_create(owner, context, size);
     if (allocation)
-        allocation->life = ALLOCATION_IN_HAND;
+        allocation->life = ALLOCATION_BUSY;
     return allocation;
 }
 
@@ -25,7 +25,7 @@ CUresult opened_add_extent(struct allocation *allocation, const struct found *fo
     extent_install(allocation, extent, true);
     allocation_note_mapped(allocation, extent->end - extent->first);
     for (uint32_t index = extent->first; index < extent->end; index++)
-        allocation_give_up(allocation, index, REASON_PINNED);
+        allocation_keep_private(allocation, index, REASON_PINNED);
     return CUDA_SUCCESS;
 }
 

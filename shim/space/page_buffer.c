@@ -8,27 +8,27 @@ struct spare {
     struct spare *next;
 };
 
-struct assembly *buffered_assemblies;
+struct page_buffer *page_buffers_with_memory;
 
 static struct spare *spares;
 static size_t buffer_count;
 
-struct assembly *assembly_create(struct allocation *allocation, uint32_t index) {
-    struct assembly *assembly = malloc(sizeof *assembly);
-    if (assembly)
-        *assembly = (struct assembly){.allocation = allocation, .index = index};
-    return assembly;
+struct page_buffer *page_buffer_create(struct allocation *allocation, uint32_t index) {
+    struct page_buffer *page_buffer = malloc(sizeof *page_buffer);
+    if (page_buffer)
+        *page_buffer = (struct page_buffer){.allocation = allocation, .index = index};
+    return page_buffer;
 }
 
-void assembly_destroy(struct assembly *assembly) {
-    if (!assembly)
+void page_buffer_destroy(struct page_buffer *page_buffer) {
+    if (!page_buffer)
         return;
-    assembly_spill(assembly);
-    pieces_finish(&assembly->pieces);
-    free(assembly);
+    page_buffer_spill(page_buffer);
+    pieces_finish(&page_buffer->pieces);
+    free(page_buffer);
 }
 
-bool assembly_take_buffer(struct assembly *assembly, size_t page_size) {
+bool page_buffer_take_memory(struct page_buffer *page_buffer, size_t page_size) {
     void *buffer = spares;
     if (spares) {
         spares = spares->next;
@@ -39,22 +39,22 @@ bool assembly_take_buffer(struct assembly *assembly, size_t page_size) {
     }
     if (!buffer || buffer == MAP_FAILED)
         return false;
-    assembly->buffer = buffer;
-    DL_APPEND(buffered_assemblies, assembly);
+    page_buffer->bytes = buffer;
+    DL_APPEND(page_buffers_with_memory, page_buffer);
     return true;
 }
 
-void assembly_spill(struct assembly *assembly) {
-    assembly->spilled = true;
-    if (!assembly->buffer)
+void page_buffer_spill(struct page_buffer *page_buffer) {
+    page_buffer->spilled = true;
+    if (!page_buffer->bytes)
         return;
-    struct spare *spare = (struct spare *)(void *)assembly->buffer;
+    struct spare *spare = (struct spare *)(void *)page_buffer->bytes;
     LL_PREPEND(spares, spare);
-    assembly->buffer = NULL;
-    DL_DELETE(buffered_assemblies, assembly);
+    page_buffer->bytes = NULL;
+    DL_DELETE(page_buffers_with_memory, page_buffer);
 }
 
-void assembly_trim(size_t page_size) {
+void page_buffer_trim(size_t page_size) {
     while (spares) {
         struct spare *spare = spares;
         spares = spare->next;

@@ -5,28 +5,28 @@
 #include "shim/rules/pieces.h"
 #include "shim/space/allocation.h"
 
-struct assembly {
+struct page_buffer {
     struct pieces pieces;
-    char *buffer; /* holds the pieces that are not fills */
-    bool spilled; /* it gave up its buffer, so only the GPU has those pieces */
+    char *bytes;  /* holds the pieces that are not fills */
+    bool spilled; /* it gave up `bytes`, so only the GPU has those pieces */
     struct allocation *allocation;
     uint32_t index;
-    struct assembly *prev, *next;
+    struct page_buffer *prev, *next;
 };
 
-/* Those that have a buffer, oldest first. */
-extern struct assembly *buffered_assemblies;
+/* Oldest first. */
+extern struct page_buffer *page_buffers_with_memory;
 
-struct assembly *assembly_create(struct allocation *allocation, uint32_t index);
-void assembly_destroy(struct assembly *assembly);
+struct page_buffer *page_buffer_create(struct allocation *allocation, uint32_t index);
+void page_buffer_destroy(struct page_buffer *page_buffer);
 
 /* Fails when all buffers are in use. */
-bool assembly_take_buffer(struct assembly *assembly, size_t page_size);
+bool page_buffer_take_memory(struct page_buffer *page_buffer, size_t page_size);
 
 /* The page must be backed. */
-void assembly_spill(struct assembly *assembly);
+void page_buffer_spill(struct page_buffer *page_buffer);
 
 /* Gives the memory of unused buffers back to the system. */
-void assembly_trim(size_t page_size);
+void page_buffer_trim(size_t page_size);
 
 #endif

@@ -2,7 +2,7 @@
 
 #include "shim/space/extent.h"
 
-_Atomic bool memory_has_unreached;
+_Atomic bool peer_access_is_partial;
 
 /* Only the peer's page tables change, so this needs no drain. */
 static bool set_access(const struct device *owner, const struct device *peer, bool open) {
@@ -36,7 +36,7 @@ static void connect_to(struct device *owner, const struct device *peer) {
                  peer->ordinal, owner->ordinal);
 }
 
-void peers_update(void) {
+void peer_access_update(void) {
     for (struct device *owner = devices; owner; owner = owner->next)
         for (const struct device *peer = devices; peer; peer = peer->next) {
             if (owner->support != SUPPORT_PRESENT || device_is_open_to(owner, peer->ordinal) ||
@@ -44,6 +44,6 @@ void peers_update(void) {
                 continue;
             connect_to(owner, peer);
             if (!device_is_open_to(owner, peer->ordinal))
-                memory_has_unreached = true;
+                peer_access_is_partial = true;
         }
 }

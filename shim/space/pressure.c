@@ -39,15 +39,15 @@ bool pressure_relieve(struct pressure *pressure, const struct device *device, si
         pressure->started = now;
     const bool late = now > deadline;
 
-    struct usage_reply usage = request_usage(device->id);
+    struct usage_reply pool = request_usage(device->id);
     int64_t since_eviction = pressure->evicted_at ? now - pressure->evicted_at : FOREVER;
     if (since_eviction >= BETWEEN_EVICTIONS && !(late && pressure->evicted_at) &&
-        evict_for(device, bytes, usage.idle_bytes)) {
+        evict_for(device, bytes, pool.idle_bytes)) {
         pressure->evicted_at = clock_now();
         return true;
     }
     const bool death_may_help =
-        now - pressure->started < DEATH_NOTICE_LAG || usage.since_death < DEATH_LAG;
+        now - pressure->started < DEATH_NOTICE_LAG || pool.since_death < DEATH_LAG;
     if (since_eviction >= EVICTION_LAG && (late || !death_may_help))
         return false;
     clock_sleep(ROOM_RETRY_INTERVAL);

@@ -29,11 +29,11 @@ CUresult readback_examine(const struct allocation *allocation, uint32_t first, u
         if (result == CUDA_SUCCESS)
             facts[index - first] = page_examine(buffer, arena.page_size, client_seed());
     }
-    core.progress++;
+    process.progress++;
     return own_stream_wait(&own, result);
 }
 
-void readback_rest(void) {
+void readback_free_buffer(void) {
     if (buffer)
         munmap(buffer, arena.page_size);
     buffer = NULL;

@@ -10,6 +10,6 @@ CUresult readback_examine(const struct allocation *allocation, uint32_t first, u
                           struct page_facts *facts);
 
 /* Frees the host buffer, until the next time. */
-void readback_rest(void);
+void readback_free_buffer(void);
 
 #endif

@@ -45,8 +45,9 @@ bool release_reap(void) {
 static void retire(struct allocation *allocation, enum allocation_life life) {
     allocation->life = life;
     allocation_set_predicted(allocation, false);
-    activity_free(&core.activity, allocation->uploaded_bytes, allocation->uploaded_at, clock_now());
-    core.changes++;
+    activity_free(&process.activity, allocation->uploaded_bytes, allocation->uploaded_at,
+                  clock_now());
+    process.usage_version++;
     TRACE("free", "\"address\":%llu", (CUdeviceptr)allocation->base);
 }
 
@@ -70,7 +71,7 @@ void release_in_order(struct allocation *allocation, CUstream stream) {
 
 CUresult release_when_idle(struct allocation *allocation) {
     const uint64_t serial = allocation->serial;
-    retire(allocation, ALLOCATION_IN_HAND);
+    retire(allocation, ALLOCATION_BUSY);
     const struct device *device = allocation->device;
     CUcontext contexts[MAX_CONTEXTS];
     const size_t count = context_list(device, contexts);

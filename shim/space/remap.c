@@ -116,7 +116,7 @@ CUresult remap_to_copy(struct allocation *allocation, uint32_t first, uint32_t e
 
 static CUresult protect(const struct allocation *allocation, const struct extent *extent,
                         bool writable) {
-    core.changes++;
+    process.usage_version++;
     return vmm_protect(&allocation->device->vmm, page_address(allocation, extent->first),
                        extent_bytes(extent), writable);
 }

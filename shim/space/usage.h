@@ -5,7 +5,7 @@
 #include "shim/sync/device.h"
 
 /* In whole pages. */
-struct tally {
+struct usage {
     uint64_t shared_bytes, private_bytes, deferred_bytes, mappings;
     uint64_t unshared[REASON_COUNT]; /* private_bytes, by reason */
     uint64_t unbacked_bytes;         /* deferred, and no extent is held for them */
@@ -14,10 +14,10 @@ struct tally {
 };
 
 /* Good until the lock is let go. */
-const struct tally *tally_of(const struct device *device);
+const struct usage *usage_of(const struct device *device);
 
-/* The first five, over all GPUs. */
-struct tally tally_total(void);
+/* Over all GPUs. The last three fields stay zero. */
+struct usage usage_total(void);
 
 /* While a process loads, memory that it has not written may be about to get weights. */
 enum counting {
@@ -26,9 +26,9 @@ enum counting {
 };
 
 /* How much more private memory the limit allows. UINT64_MAX without a limit. */
-uint64_t tally_headroom(const struct device *device, enum counting counting);
+uint64_t usage_headroom(const struct device *device, enum counting counting);
 
 /* Gives out-of-memory, and says the first time that the limit is the cause. */
-CUresult tally_refuse(struct device *device, uint64_t bytes);
+CUresult usage_refuse(struct device *device, uint64_t bytes);
 
 #endif

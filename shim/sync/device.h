@@ -35,7 +35,7 @@ struct device {
     uint64_t uploaded_bytes, skipped_bytes;
     /* Memory that the driver allocated itself: large allocations by reason, and all that the limit
      * counts. */
-    uint64_t foreign[REASON_COUNT], foreign_charged;
+    uint64_t driver_bytes[REASON_COUNT], driver_bytes_charged;
 
     struct device *_Atomic next;
 };

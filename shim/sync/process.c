@@ -2,4 +2,4 @@
 
 _Atomic bool memory_active;
 
-struct core core = {.loading = true, .epoch = 1, .round = 1};
+struct process process = {.loading = true, .epoch = 1, .round = 1};

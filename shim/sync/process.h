@@ -4,28 +4,29 @@
 
 #include "shim/rules/schedule.h"
 
-struct core {
-    _Atomic bool sharing;    /* new large allocations become ours */
-    _Atomic bool loading;    /* the first load has not finished */
-    _Atomic bool launched;   /* since the last first write to a page */
-    _Atomic bool unfinished; /* some page has to be completed or made real before a launch */
-    _Atomic bool has_shared; /* at any time so far */
+struct process {
+    _Atomic bool sharing;        /* new large allocations become ours */
+    _Atomic bool loading;        /* the first load has not finished */
+    _Atomic bool launched;       /* since the last first write to a page */
+    _Atomic bool has_open_pages; /* some page has to be completed or made real before a launch */
+    _Atomic bool has_shared;     /* at any time so far */
     _Atomic bool exiting;
-    /* Changes whenever a launch that was safe may no longer be. */
+    /* Changes whenever a launch that was safe may no longer be, so that graphs are checked again.
+     */
     _Atomic uint64_t epoch;
     _Atomic uint64_t absent_pages;
-    _Atomic uint64_t progress;
+    _Atomic uint64_t progress; /* grows while it loads or settles, for its waiters to see */
     _Atomic int uploads_in_flight;
     /* Each settle drains and then begins a round, so all work of earlier rounds has run. */
     _Atomic uint32_t round;
 
     struct activity activity;
-    uint64_t changes;    /* to anything that a tally counts */
-    uint64_t launch_era; /* counts the uploads that came after a launch */
+    uint64_t usage_version; /* grows when anything changes that space/usage.h adds up */
+    uint64_t launch_era;    /* grows when an upload follows a launch, and so clears `launched` */
     uint64_t settles, detaches, trials;
 };
 
-extern struct core core;
+extern struct process process;
 
 /* Whether hooks do anything. It is false in mode off, and in a forked child of a CUDA process. */
 extern _Atomic bool memory_active;

@@ -52,7 +52,7 @@ struct failure trouble_current(void) {
 
 CUresult trouble_explain_fault(CUresult result) {
     static _Atomic bool explained;
-    if (result == CUDA_ERROR_ILLEGAL_ADDRESS && (core.has_shared || core.absent_pages) &&
+    if (result == CUDA_ERROR_ILLEGAL_ADDRESS && (process.has_shared || process.absent_pages) &&
         !atomic_exchange(&explained, true))
         log_warn("a kernel met an illegal address; it may have written to shared weights, which "
                  "are read-only, where the guard could not help; %sWEIGHTPOOL_MODE=off avoids that",

@@ -72,7 +72,7 @@ static void take_request(struct input *input, struct message *message) {
         break;
     case REQUEST_RELEASE:
     case REQUEST_WITHDRAW:
-    case REQUEST_PROVE:
+    case REQUEST_TRUST:
     case REQUEST_RECALL:
     case REQUEST_REMEMBER:
         message->body.withdraw.polite = number / 4 % 2;
@@ -182,7 +182,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
         const uint8_t choice = take_byte(&input);
         const unsigned client = choice / TWIST_COUNT % CLIENTS;
         if (choice % TWIST_COUNT == TWIST_DEATH) {
-            pool_bury(&pool, &holders[client]);
+            pool_drop_holder(&pool, &holders[client]);
             begin_client(client);
         } else if (choice % TWIST_COUNT == TWIST_TIME) {
             pool.now += take_byte(&input);
@@ -193,7 +193,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
         check_held_extents_live();
     }
     for (unsigned client = 0; client < CLIENTS; client++)
-        pool_bury(&pool, &holders[client]);
+        pool_drop_holder(&pool, &holders[client]);
     pool_finish(&pool);
     return 0;
 }

@@ -21,7 +21,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
     request.message.descriptor = -1;
     request_answer(&pool, &request, &reply);
     assert(reply.header.kind == request.message.header.kind && reply.descriptor < 0);
-    pool_bury(&pool, &holder);
+    pool_drop_holder(&pool, &holder);
     pool_finish(&pool);
     return 0;
 }

@@ -41,9 +41,9 @@ static inline int set_up(void **state) {
 /* Every test also shows that nothing is left behind. */
 static inline int tear_down(void **state) {
     (void)state;
-    pool_bury(&pool, &anna);
-    pool_bury(&pool, &arno);
-    pool_bury(&pool, &bea);
+    pool_drop_holder(&pool, &anna);
+    pool_drop_holder(&pool, &arno);
+    pool_drop_holder(&pool, &bea);
     pool_finish(&pool);
     const struct table *tables[] = {
         &pool.extents,        &pool.gpus,           &pool.index.cells,     &pool.index.postings,

@@ -10,20 +10,19 @@ static const struct trial_facts clean = {
 static void a_trial_is_fair_only_if_a_write_would_show(void **state) {
     (void)state;
     assert_int_equal(trial_standing(&weights, false), TRIAL_FAIR);
-    assert_int_equal(trial_standing(&weights, true), TRIAL_UNPROVABLE);
+    assert_int_equal(trial_standing(&weights, true), TRIAL_BLIND);
     assert_int_equal(
         trial_standing(&(struct page){.state = PAGE_UPLOADED, .constant = true}, false),
-        TRIAL_UNPROVABLE);
-    assert_int_equal(trial_standing(&(struct page){.state = PAGE_CLAIMED}, false),
-                     TRIAL_UNPROVABLE);
+        TRIAL_BLIND);
+    assert_int_equal(trial_standing(&(struct page){.state = PAGE_CLAIMED}, false), TRIAL_BLIND);
 }
 
 static void any_doubt_withholds_trust(void **state) {
     (void)state;
     assert_true(trial_earns_trust(clean));
     struct trial_facts doubts[] = {clean, clean, clean, clean, clean, clean};
-    doubts[0].slot = SLOT_REFUTED;
-    doubts[1].standing = TRIAL_UNPROVABLE;
+    doubts[0].slot = SLOT_DISTRUSTED;
+    doubts[1].standing = TRIAL_BLIND;
     doubts[2].standing = TRIAL_VOID;
     doubts[3].due = false;
     doubts[4].launch_failed = true;
@@ -34,16 +33,16 @@ static void any_doubt_withholds_trust(void **state) {
 
 static void a_trial_that_will_recur_is_a_strike(void **state) {
     (void)state;
-    struct trial_facts facts = {.slot = SLOT_ON_TRIAL, .standing = TRIAL_UNPROVABLE};
+    struct trial_facts facts = {.slot = SLOT_ON_TRIAL, .standing = TRIAL_BLIND};
     assert_int_equal(trial_outcome(facts), TRIAL_GOES_ON);
     facts.due = true;
     assert_int_equal(trial_outcome(facts), TRIAL_STRIKES);
     facts.standing = TRIAL_VOID;
     assert_int_equal(trial_outcome(facts), TRIAL_ENDS);
-    facts.slot = SLOT_REFUTED;
+    facts.slot = SLOT_DISTRUSTED;
     assert_int_equal(trial_outcome(facts), TRIAL_STRIKES);
     assert_int_equal(
-        trial_outcome((struct trial_facts){.slot = SLOT_PROVEN, .standing = TRIAL_UNPROVABLE}),
+        trial_outcome((struct trial_facts){.slot = SLOT_TRUSTED, .standing = TRIAL_BLIND}),
         TRIAL_ENDS);
 }
 

@@ -70,9 +70,9 @@ static void an_extent_lingers_for_its_committers_time_and_is_then_closed(void **
     uint64_t extent = commit(&anna, 0, "a"), lasting = commit(&bea, 1, "b");
     attach(&bea, 0, "a");
     int descriptor = reply.descriptor;
-    pool_bury(&pool, &anna);
+    pool_drop_holder(&pool, &anna);
     pass_time(2 * LINGER);
-    pool_bury(&pool, &bea);
+    pool_drop_holder(&pool, &bea);
     pass_time(LINGER - 1);
     assert_true(exists(extent));
     pass_time(1);
@@ -87,7 +87,7 @@ static void a_large_model_expires_in_turns_with_requests(void **state) {
     uint64_t extents[MOST_EXPIRED_AT_ONCE + 1];
     for (uint32_t page = 0; page < LENGTH(extents); page++)
         extents[page] = commit(&anna, page, "a");
-    pool_bury(&pool, &anna);
+    pool_drop_holder(&pool, &anna);
     pass_time(LINGER);
     assert_false(exists(extents[MOST_EXPIRED_AT_ONCE - 1]));
     assert_true(exists(extents[MOST_EXPIRED_AT_ONCE]));
@@ -135,8 +135,8 @@ static void eviction_by_model_takes_what_any_of_its_clients_held(void **state) {
     (void)state;
     uint64_t own = commit(&anna, 0, "a"), common = commit(&anna, 1, "b");
     attach(&bea, 1, "b");
-    pool_bury(&pool, &anna);
-    pool_bury(&pool, &bea);
+    pool_drop_holder(&pool, &anna);
+    pool_drop_holder(&pool, &bea);
     evict(gpu_a, bea.hello.model, UINT64_MAX);
     assert_true(exists(own) && !exists(common));
 }
@@ -146,7 +146,7 @@ static void the_idle_limit_holds_for_each_gpu(void **state) {
     pool.max_idle = 2 * PAGE;
     uint64_t elsewhere = commit_on_b(&anna), first = commit(&anna, 0, "a");
     uint64_t second = commit(&anna, 1, "b"), third = commit(&anna, 2, "c");
-    pool_bury(&pool, &anna);
+    pool_drop_holder(&pool, &anna);
     assert_true(exists(elsewhere) && !exists(first) && exists(second) && exists(third));
 }
 
@@ -156,7 +156,7 @@ static void only_the_one_reference_of_all_can_withdraw(void **state) {
     assert_false(withdraw(&bea, extent, false));
     attach(&bea, 0, "a");
     assert_false(withdraw(&anna, extent, false));
-    pool_bury(&pool, &bea);
+    pool_drop_holder(&pool, &bea);
     attach(&anna, 0, "a");
     assert_false(withdraw(&anna, extent, false));
     release(&anna, extent);
@@ -209,7 +209,7 @@ static void usage_counts_each_extent_once(void **state) {
     assert_int_equal(seen.idle_bytes, 8 * PAGE);
     assert_int_equal(seen.since_death, FOREVER);
     assert_int_equal(usage(&arno, gpu_b).own_model_bytes, 0);
-    pool_bury(&pool, &anna);
+    pool_drop_holder(&pool, &anna);
     pass_time(5);
     seen = usage(&arno, gpu_a);
     assert_int_equal(seen.own_model_bytes, 0);
@@ -229,7 +229,7 @@ static void a_model_is_ready_until_one_of_its_extents_leaves_any_gpu(void **stat
     withdraw(&anna, elsewhere, false);
     assert_false(usage(&arno, gpu_a).model_ready);
     declare_ready(&anna);
-    pool_bury(&pool, &anna);
+    pool_drop_holder(&pool, &anna);
     assert_true(usage(&arno, gpu_a).model_ready);
 }
 
@@ -240,7 +240,7 @@ static void listings_come_in_pages(void **state) {
     for (uint64_t model = 10; model < 10 + per_reply; model++) {
         struct holder holder = holder_of(model, model);
         attach(&holder, 0, "ab");
-        pool_bury(&pool, &holder);
+        pool_drop_holder(&pool, &holder);
     }
     attach(&arno, 0, "ab");
     begin(&bea, REQUEST_LIST_MODELS);

@@ -99,22 +99,22 @@ static void everybody_hears_of_a_commit_request(void **state) {
     assert_int_equal(reply.body.pong.commit_requests, 1);
 }
 
-static void proofs_add_up_for_each_kernel(void **state) {
+static void trusted_slots_add_up_for_each_kernel(void **state) {
     (void)state;
     const uint16_t rounds[][2] = {{9, 2}, {2, MAX_ARGUMENT_WORDS - 1}, {UINT16_MAX, 9}};
     for (size_t i = 0; i < LENGTH(rounds); i++) {
-        struct message *message = begin(&anna, REQUEST_PROVE);
+        struct message *message = begin(&anna, REQUEST_TRUST);
         message->body.kernel = (struct digest){1, 0};
         message->header.count = 2;
         memcpy(message->items.words, rounds[i], sizeof rounds[i]);
         assert_int_equal(ask(), REPLY_OK);
     }
-    begin(&bea, REQUEST_PROOFS)->body.kernel = (struct digest){1, 0};
+    begin(&bea, REQUEST_TRUSTED)->body.kernel = (struct digest){1, 0};
     ask();
     const uint16_t expected[] = {2, 9, MAX_ARGUMENT_WORDS - 1};
     assert_int_equal(reply.header.count, LENGTH(expected));
     assert_memory_equal(reply.items.words, expected, sizeof expected);
-    begin(&bea, REQUEST_PROOFS)->body.kernel = (struct digest){2, 0};
+    begin(&bea, REQUEST_TRUSTED)->body.kernel = (struct digest){2, 0};
     ask();
     assert_int_equal(reply.header.count, 0);
 }
@@ -172,7 +172,7 @@ static void the_totals_stay_true_under_random_requests(void **state) {
     for (pool.now = 0; pool.now < 50000; pool.now++) {
         ask_at_random(holders[random_below(3)]);
         if (random_below(40) == 0)
-            pool_bury(&pool, holders[random_below(3)]);
+            pool_drop_holder(&pool, holders[random_below(3)]);
         pool_expire(&pool);
         struct gpu_listing counted = {0}, listed = {0};
         for (struct extent *each = table_first(&pool.extents); each; each = table_next(each)) {
@@ -198,7 +198,7 @@ int main(void) {
         POOL_TEST(without_a_free_descriptor_only_new_extents_are_refused),
         POOL_TEST(what_an_undelivered_reply_gave_is_taken_back),
         POOL_TEST(everybody_hears_of_a_commit_request),
-        POOL_TEST(proofs_add_up_for_each_kernel),
+        POOL_TEST(trusted_slots_add_up_for_each_kernel),
         POOL_TEST(the_oldest_file_facts_make_room),
         POOL_TEST(the_totals_stay_true_under_random_requests),
     };

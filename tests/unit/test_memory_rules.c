@@ -16,27 +16,27 @@ static struct activity after_a_load(void) {
 static void a_quiet_second_finishes_a_load(void **state) {
     (void)state;
     const struct activity activity = after_a_load();
-    const struct outlook outlook = {.has_news = true};
-    assert_int_equal(schedule_due(&activity, outlook, START + 999), DUE_NOTHING);
-    assert_int_equal(schedule_due(&activity, outlook, START + 1000), DUE_FINISH);
+    const struct load_status load_status = {.needs_settle = true};
+    assert_int_equal(schedule_due(&activity, load_status, START + 999), DUE_NOTHING);
+    assert_int_equal(schedule_due(&activity, load_status, START + 1000), DUE_FINISH);
 }
 
 static void a_pause_in_a_load_shares_but_does_not_finish(void **state) {
     (void)state;
     const struct activity activity = after_a_load();
-    struct outlook outlook = {.has_news = true, .unwritten = true, .half_loaded = true};
-    assert_int_equal(schedule_due(&activity, outlook, START + 4999), DUE_SETTLE);
-    assert_int_equal(schedule_due(&activity, outlook, START + 5000), DUE_FINISH);
-    outlook.launched = true;
-    assert_int_equal(schedule_due(&activity, outlook, START + 1000), DUE_FINISH);
+    struct load_status load_status = {.needs_settle = true, .unwritten = true, .half_loaded = true};
+    assert_int_equal(schedule_due(&activity, load_status, START + 4999), DUE_SETTLE);
+    assert_int_equal(schedule_due(&activity, load_status, START + 5000), DUE_FINISH);
+    load_status.launched = true;
+    assert_int_equal(schedule_due(&activity, load_status, START + 1000), DUE_FINISH);
 }
 
 static void a_writer_that_never_uploads_lets_go(void **state) {
     (void)state;
     struct activity activity = {0};
     activity_allocate(&activity, GIB, false, true, START);
-    assert_int_equal(schedule_due(&activity, (struct outlook){0}, START + 2999), DUE_NOTHING);
-    assert_int_equal(schedule_due(&activity, (struct outlook){0}, START + 3000), DUE_FINISH);
+    assert_int_equal(schedule_due(&activity, (struct load_status){0}, START + 2999), DUE_NOTHING);
+    assert_int_equal(schedule_due(&activity, (struct load_status){0}, START + 3000), DUE_FINISH);
 }
 
 static void buffers_for_each_request_do_not_put_off_the_finish(void **state) {
@@ -47,7 +47,7 @@ static void buffers_for_each_request_do_not_put_off_the_finish(void **state) {
         activity_upload(&activity, 64 * MIB, now);
         activity_free(&activity, 64 * MIB, now, now);
     }
-    assert_int_equal(schedule_due(&activity, (struct outlook){0}, START + SECOND), DUE_FINISH);
+    assert_int_equal(schedule_due(&activity, (struct load_status){0}, START + SECOND), DUE_FINISH);
 }
 
 static void a_model_loaded_after_another_is_progress(void **state) {
@@ -62,11 +62,11 @@ static void trials_are_judged_even_while_uploads_go_on(void **state) {
     (void)state;
     struct activity activity = after_a_load();
     activity_trial(&activity, START + 900);
-    assert_int_equal(schedule_due(&activity, (struct outlook){0}, START + 1899), DUE_NOTHING);
-    assert_int_equal(schedule_due(&activity, (struct outlook){0}, START + 1900), DUE_FINISH);
+    assert_int_equal(schedule_due(&activity, (struct load_status){0}, START + 1899), DUE_NOTHING);
+    assert_int_equal(schedule_due(&activity, (struct load_status){0}, START + 1900), DUE_FINISH);
     activity_upload(&activity, MIB, START + 5800);
-    assert_int_equal(schedule_due(&activity, (struct outlook){0}, START + 5899), DUE_NOTHING);
-    assert_int_equal(schedule_due(&activity, (struct outlook){0}, START + 5900), DUE_SETTLE);
+    assert_int_equal(schedule_due(&activity, (struct load_status){0}, START + 5899), DUE_NOTHING);
+    assert_int_equal(schedule_due(&activity, (struct load_status){0}, START + 5900), DUE_SETTLE);
 }
 
 static const struct free_memory_facts card = {.free = 20, .total = 100, .headroom = UINT64_MAX};

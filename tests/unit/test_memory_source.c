@@ -30,7 +30,7 @@ static bool is_upload(unsigned type, unsigned managed, void *on_host) {
     memory_type = type;
     is_managed = managed;
     host_pointer = on_host;
-    return source_is_upload(
+    return host_source_is_upload(
         (struct host_copy){.from = bytes, .size = 1, .stream = CU_STREAM_LEGACY});
 }
 

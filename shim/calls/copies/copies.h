@@ -22,11 +22,11 @@ CUresult memory_before_copy(struct call *call, CUdeviceptr to, CUdeviceptr from,
 /* `from` may turn out to be device memory. */
 CUresult memory_before_upload(struct call *call, const struct host_copy *copy);
 
-/* With memory_has_unreached, one of these stands in for the driver's copy, unless it gives
+/* With peer_access_is_partial, one of these stands in for the driver's copy, unless it gives
  * RESULT_NOT_OURS. `stream` is NULL for a synchronous one. */
-CUresult memory_cross_line(CUdeviceptr to, CUdeviceptr from, size_t size, CUstream stream);
-CUresult memory_cross_2d(const CUDA_MEMCPY2D *copy, CUstream stream);
-CUresult memory_cross_3d(const CUDA_MEMCPY3D *copy, CUstream stream);
+CUresult peer_copy_linear(CUdeviceptr to, CUdeviceptr from, size_t size, CUstream stream);
+CUresult peer_copy_2d(const CUDA_MEMCPY2D *copy, CUstream stream);
+CUresult peer_copy_3d(const CUDA_MEMCPY3D *copy, CUstream stream);
 
 CUresult memory_before_fill(struct call *call, struct fill fill);
 

@@ -34,7 +34,7 @@ static CUresult record(void *argument, struct step step) {
     const uint32_t end = page_index(allocation, span.address + span.size - 1) + 1;
     bool all_first = true, all_absent = true;
     for (uint32_t index = first; index < end; index++) {
-        all_first &= arrival_is_first(allocation, index, piece_in(fill, offset, index));
+        all_first &= partial_page_accepts(allocation, index, piece_in(fill, offset, index));
         all_absent &= page_is_absent(&allocation->pages[index]);
     }
     if (!all_first)
@@ -46,8 +46,8 @@ static CUresult record(void *argument, struct step step) {
     bool all_absorbed = true;
     for (uint32_t index = first; index < end && result == CUDA_SUCCESS; index++) {
         bool absorbed = false;
-        if (arrival_record(allocation, index, piece_in(fill, offset, index), NULL, &absorbed,
-                           step.deadline))
+        if (partial_page_record(allocation, index, piece_in(fill, offset, index), NULL, &absorbed,
+                                step.deadline))
             return access_prepare(span, step.deadline);
         all_absorbed &= absorbed;
     }

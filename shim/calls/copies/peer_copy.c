@@ -61,7 +61,7 @@ static CUresult copy_as_peers(const CUDA_MEMCPY3D_PEER *copy, bool is_line, CUst
                                copy->WidthInBytes);
 }
 
-static CUresult cross(CUDA_MEMCPY3D_PEER copy, bool is_line, CUstream stream) {
+static CUresult copy_if_unreachable(CUDA_MEMCPY3D_PEER copy, bool is_line, CUstream stream) {
     CALL_SCOPE;
     const struct side from = locate(copy.srcMemoryType, copy.srcDevice),
                       to = locate(copy.dstMemoryType, copy.dstDevice);
@@ -83,19 +83,19 @@ static CUresult cross(CUDA_MEMCPY3D_PEER copy, bool is_line, CUstream stream) {
                          stream);
 }
 
-CUresult memory_cross_line(CUdeviceptr to, CUdeviceptr from, size_t size, CUstream stream) {
-    return cross((CUDA_MEMCPY3D_PEER){.srcMemoryType = CU_MEMORYTYPE_UNIFIED,
-                                      .srcDevice = from,
-                                      .srcPitch = size,
-                                      .srcHeight = 1,
-                                      .dstMemoryType = CU_MEMORYTYPE_UNIFIED,
-                                      .dstDevice = to,
-                                      .dstPitch = size,
-                                      .dstHeight = 1,
-                                      .WidthInBytes = size,
-                                      .Height = 1,
-                                      .Depth = 1},
-                 true, stream);
+CUresult peer_copy_linear(CUdeviceptr to, CUdeviceptr from, size_t size, CUstream stream) {
+    return copy_if_unreachable((CUDA_MEMCPY3D_PEER){.srcMemoryType = CU_MEMORYTYPE_UNIFIED,
+                                                    .srcDevice = from,
+                                                    .srcPitch = size,
+                                                    .srcHeight = 1,
+                                                    .dstMemoryType = CU_MEMORYTYPE_UNIFIED,
+                                                    .dstDevice = to,
+                                                    .dstPitch = size,
+                                                    .dstHeight = 1,
+                                                    .WidthInBytes = size,
+                                                    .Height = 1,
+                                                    .Depth = 1},
+                               true, stream);
 }
 
 #define PLANE(copy, side)                                                                          \
@@ -107,16 +107,18 @@ CUresult memory_cross_line(CUdeviceptr to, CUdeviceptr from, size_t size, CUstre
     PLANE(copy, src), PLANE(copy, dst), .WidthInBytes = (copy)->WidthInBytes,                      \
                                         .Height = (copy)->Height
 
-CUresult memory_cross_2d(const CUDA_MEMCPY2D *copy, CUstream stream) {
-    return cross((CUDA_MEMCPY3D_PEER){BOTH_PLANES(copy), .srcHeight = copy->srcY + copy->Height,
-                                      .dstHeight = copy->dstY + copy->Height, .Depth = 1},
-                 false, stream);
+CUresult peer_copy_2d(const CUDA_MEMCPY2D *copy, CUstream stream) {
+    return copy_if_unreachable(
+        (CUDA_MEMCPY3D_PEER){BOTH_PLANES(copy), .srcHeight = copy->srcY + copy->Height,
+                             .dstHeight = copy->dstY + copy->Height, .Depth = 1},
+        false, stream);
 }
 
-CUresult memory_cross_3d(const CUDA_MEMCPY3D *copy, CUstream stream) {
-    return cross((CUDA_MEMCPY3D_PEER){BOTH_PLANES(copy), .srcZ = copy->srcZ, .dstZ = copy->dstZ,
-                                      .srcLOD = copy->srcLOD, .dstLOD = copy->dstLOD,
-                                      .srcHeight = copy->srcHeight, .dstHeight = copy->dstHeight,
-                                      .Depth = copy->Depth},
-                 false, stream);
+CUresult peer_copy_3d(const CUDA_MEMCPY3D *copy, CUstream stream) {
+    return copy_if_unreachable(
+        (CUDA_MEMCPY3D_PEER){BOTH_PLANES(copy), .srcZ = copy->srcZ, .dstZ = copy->dstZ,
+                             .srcLOD = copy->srcLOD, .dstLOD = copy->dstLOD,
+                             .srcHeight = copy->srcHeight, .dstHeight = copy->dstHeight,
+                             .Depth = copy->Depth},
+        false, stream);
 }

@@ -64,7 +64,7 @@ static struct upload *plan(struct host_copy copy) {
     bool any_first = false;
     for (uint32_t index = draft.first; index < draft.end; index++) {
         struct piece piece = piece_in(&draft, index);
-        if (!arrival_is_first(allocation, index, piece))
+        if (!partial_page_accepts(allocation, index, piece))
             continue;
         any_first = true;
         draft.meets_deferred |= page_is_absent(&allocation->pages[index]);
@@ -96,13 +96,13 @@ static CUresult take_page(struct upload *upload, uint32_t index, bool final, boo
     struct page *page = &allocation->pages[index];
     const struct piece piece = piece_in(upload, index);
     CUresult result = CUDA_SUCCESS;
-    if (!arrival_is_first(allocation, index, piece))
+    if (!partial_page_accepts(allocation, index, piece))
         return access_prepare(
             (struct span){page_address(allocation, index) + piece.offset, piece.size, ACCESS_COPY},
             deadline);
     if (!is_hashed(upload, index) || page->state != PAGE_BLANK) {
-        result =
-            arrival_record(allocation, index, piece, source_of(upload, index), absorbed, deadline);
+        result = partial_page_record(allocation, index, piece, source_of(upload, index), absorbed,
+                                     deadline);
     } else {
         if (page_is_absent(page))
             result = match_page(allocation, index, upload->facts[index - upload->hashed_first],
@@ -158,7 +158,8 @@ static CUresult absorb_pages(struct upload *upload, uint32_t first, uint32_t end
     return result;
 }
 
-/* The edges need none of the digests, so they go first, while other threads work those out. */
+/* Does the whole upload in the driver's place: each page is matched, buffered or copied by us. The
+ * partial pages at its ends need no digest, so they go first, while other threads hash the rest. */
 static CUresult absorb(struct upload *upload) {
     const bool hashes = upload->hashing.count > 0;
     const uint32_t first = hashes ? upload->hashed_first : upload->end;
@@ -174,15 +175,16 @@ static CUresult absorb(struct upload *upload) {
     return result == CUDA_SUCCESS ? RESULT_DONE : result;
 }
 
-/* For the program's own copy. Its source may not be final yet, which can only make a digest stale:
- * the one that counts is read back later. */
+/* Prepares the pages for the program's own copy. Queued work may still change its source, which can
+ * only make a digest stale: the one that counts is read back when the page is sealed. */
 static CUresult make_way(void *argument, struct step step) {
     struct upload *upload = argument;
     struct allocation *allocation = upload->allocation;
     if (is_gone(upload))
         return CUDA_ERROR_INVALID_VALUE;
     CUresult result = CUDA_SUCCESS;
-    if (burst_is_model(allocation->device->uploaded_bytes + upload->copy.size) && !core.has_shared)
+    if (burst_is_model(allocation->device->uploaded_bytes + upload->copy.size) &&
+        !process.has_shared)
         result = match_missed();
     if (result == CUDA_SUCCESS)
         result =
@@ -192,7 +194,7 @@ static CUresult make_way(void *argument, struct step step) {
     for (uint32_t index = upload->first; index < upload->end && result == CUDA_SUCCESS; index++)
         /* All that is left to fail is host memory, and that costs only the sharing of a page. */
         if (take_page(upload, index, false, &(bool){false}, step.deadline) != CUDA_SUCCESS)
-            allocation_give_up(allocation, index, REASON_REWRITTEN);
+            allocation_keep_private(allocation, index, REASON_REWRITTEN);
     return result;
 }
 
@@ -207,7 +209,7 @@ void upload_finish(struct upload *upload) {
     if (!is_gone(upload))
         allocation_note_upload_end(upload->allocation);
     free(upload);
-    core.uploads_in_flight--;
+    process.uploads_in_flight--;
 }
 
 static CUresult upload_slowly(struct call *call, struct host_copy copy) {
@@ -215,7 +217,7 @@ static CUresult upload_slowly(struct call *call, struct host_copy copy) {
     gate_leave(call->lane);
     call->lane = NULL;
     struct upload *upload = NULL;
-    if (source_is_upload(copy)) {
+    if (host_source_is_upload(copy)) {
         LOCK_SCOPE;
         upload = plan(copy);
     }
@@ -224,10 +226,10 @@ static CUresult upload_slowly(struct call *call, struct host_copy copy) {
                                     {copy.to, copy.size, ACCESS_COPY}};
         return copy_prepare(call, spans_of_list(both, LENGTH(both)), copy.stream);
     }
-    core.uploads_in_flight++;
-    /* Once, and not each time that the lock is taken. */
+    process.uploads_in_flight++;
+    /* Here, so that the mode is not exchanged again for each cell. */
     RELAXED_CAPTURE_SCOPE;
-    const bool absorbs = upload->meets_deferred && source_await_final(copy);
+    const bool absorbs = upload->meets_deferred && host_source_await_final(copy);
     upload->origin = recall_facts(&upload->hashing);
     CUresult result = absorbs ? absorb(upload) : slow_path(call, make_way, upload);
 
@@ -236,14 +238,14 @@ static CUresult upload_slowly(struct call *call, struct host_copy copy) {
         call->upload = upload;
     } else {
         free(upload);
-        core.uploads_in_flight--;
+        process.uploads_in_flight--;
     }
     return result;
 }
 
 CUresult memory_before_upload(struct call *call, const struct host_copy *copy) {
     const CUdeviceptr from = (uintptr_t)copy->from;
-    if (UNLIKELY(arena_contains(from) || (trace_enabled && !source_is_upload(*copy))))
+    if (UNLIKELY(arena_contains(from) || (trace_enabled && !host_source_is_upload(*copy))))
         return memory_before_copy(call, copy->to, from, copy->size, copy->stream);
     if (UNLIKELY(trace_enabled))
         copy_trace("upload", copy->to, copy->size);

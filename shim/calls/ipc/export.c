@@ -82,7 +82,7 @@ static void answer(int connection) {
     if (message.descriptor >= 0)
         close(message.descriptor);
     if (message.header.kind != REQUEST_FIND || message.header.count != IPC_HANDLE_ITEMS ||
-        core.exiting)
+        process.exiting)
         return;
     replace_with_reply(&message);
     message_send(connection, &message, TO_CLIENT);
@@ -123,7 +123,7 @@ static int lock_and_accept(void) {
 }
 
 static void *serve(void *unused) {
-    while (!core.exiting) {
+    while (!process.exiting) {
         struct pollfd waiting = {.fd = lock_and_listen(), .events = POLLIN};
         if (poll(&waiting, 1, IPC_CHECK_INTERVAL) != 1)
             continue;

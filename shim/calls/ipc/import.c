@@ -91,7 +91,7 @@ static CUresult open_handle(const struct ipc_handle *handle, struct device *owne
     const struct device *here = device_current(&context);
     if (!here)
         return CUDA_ERROR_INVALID_CONTEXT;
-    peers_update();
+    peer_access_update();
     if (!device_is_open_to(owner, here->ordinal))
         return CUDA_ERROR_PEER_ACCESS_UNSUPPORTED;
     struct allocation *allocation = already_open(handle, context);
@@ -124,7 +124,7 @@ CUresult memory_ipc_open(CUdeviceptr *address, CUipcMemHandle given, unsigned fl
     if (result != CUDA_SUCCESS)
         return result;
     struct device *owner = device_with_id(handle.gpu);
-    if (!owner || !admission_is_supported(owner))
+    if (!owner || !first_use_probe_device(owner))
         return CUDA_ERROR_INVALID_DEVICE;
     DRIVER_LOCK_SCOPE;
     return open_handle(&handle, owner, address);

@@ -13,10 +13,11 @@
 
 struct graph {
     struct uses uses;
-    /* The value of core.epoch when it was last enforced. While that stands, a launch needs nothing.
+    /* The value of process.epoch when it was last enforced. While that stands, a launch needs
+     * nothing.
      */
     _Atomic uint64_t epoch;
-    bool updated;  /* its uses then name the nodes of another graph than edits do */
+    bool updated;  /* from another graph, whose nodes an edit cannot name */
     bool switched; /* some nodes may be turned off */
 };
 
@@ -106,7 +107,7 @@ static struct graph *record_of(CUgraphExec executable) {
     return NULL;
 }
 
-/* A use that may not happen must not prove its slot. */
+/* A use that may not happen must not earn its slot trust. */
 static void doubt_all(struct graph *record) {
     for (size_t i = 0; i < record->uses.count; i++)
         record->uses.items[i].suspect.doubtful = true;
@@ -172,7 +173,7 @@ static CUresult prepare(void *argument, struct step step) {
     CUresult result = uses_enforce(record ? &record->uses : &(struct uses){.opaque = true},
                                    step.last, &launch->call->began_trial, step.deadline);
     if (record && result == CUDA_SUCCESS)
-        record->epoch = core.epoch;
+        record->epoch = process.epoch;
     return result;
 }
 
@@ -182,7 +183,7 @@ CUresult memory_before_graph_launch(struct call *call, CUgraphExec graph, CUstre
     call->lane = gate_enter();
     uses_note_launch();
     const struct graph *record = handle_map_get(&graphs, graph);
-    if (LIKELY(record && record->epoch == core.epoch && !core.unfinished) ||
+    if (LIKELY(record && record->epoch == process.epoch && !process.has_open_pages) ||
         capture_records(stream))
         return CUDA_SUCCESS;
     return slow_path(call, prepare, &(struct graph_launch){call, graph});

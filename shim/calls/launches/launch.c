@@ -48,8 +48,8 @@ CUresult memory_before_launch(struct call *call, CUfunction function, void **par
     call->lane = gate_enter();
     uses_note_launch();
     struct kernel *kernel = handle_map_get(&kernels_by_handle, function);
-    if (LIKELY(kernel && !core.unfinished) &&
-        (UNLIKELY(kernel->opaque) ? !core.absent_pages
+    if (LIKELY(kernel && !process.has_open_pages) &&
+        (UNLIKELY(kernel->opaque) ? !process.absent_pages
                                   : kernel_scan(kernel, parameters, extra, is_harmless, kernel)))
         return CUDA_SUCCESS;
     return launch_slowly(call, function, parameters, extra, stream);

@@ -37,10 +37,11 @@ static CUresult create(void *argument, struct step step) {
     if (result != CUDA_SUCCESS)
         return result;
     const bool predicted = is_predicted(request);
-    /* Nobody can tell yet whether it is for weights, which the limit does not count. */
-    const bool provisional = !predicted && rounded > tally_headroom(device, COUNT_UNWRITTEN);
-    if (provisional && !core.loading)
-        return step.last ? tally_refuse(device, rounded) : CUDA_ERROR_OUT_OF_MEMORY;
+    /* It would pass the memory limit, but may be for weights, which the limit does not count. So
+     * its pages are deferred, and are counted when they are used for anything else. */
+    const bool provisional = !predicted && rounded > usage_headroom(device, COUNT_UNWRITTEN);
+    if (provisional && !process.loading)
+        return step.last ? usage_refuse(device, rounded) : CUDA_ERROR_OUT_OF_MEMORY;
     /* Checked as a whole, so that nothing is evicted for an allocation that cannot succeed. */
     for (struct pressure pressure = {0};
          !predicted && rounded > free_bytes && !device_has_room(device, rounded);)
@@ -59,8 +60,8 @@ static CUresult create(void *argument, struct step step) {
         return result;
     }
     request->address = allocation->base;
-    activity_allocate(&core.activity, arena.allocated_bytes, allocation->provisional, core.loading,
-                      clock_now());
+    activity_allocate(&process.activity, arena.allocated_bytes, allocation->provisional,
+                      process.loading, clock_now());
     TRACE("alloc", "\"gpu\":%d,\"address\":%llu,\"size\":%zu,\"kind\":\"%s\",\"backing\":\"%s\"",
           device->ordinal, request->address, request->size,
           request->stream_pool ? "stream_ordered" : "device",
@@ -76,10 +77,10 @@ static bool find_device(struct request *request) {
 }
 
 static CUresult allocate(struct request *request, CUdeviceptr *address) {
-    CUresult result = admission_prepare(request->device, request->size);
+    CUresult result = first_use_prepare(request->device, request->size);
     if (result != CUDA_SUCCESS)
         return result;
-    admission_stand_by(request->device, request->size, true);
+    first_use_stand_by(request->device, request->size, true);
     result = slow_path(NULL, create, request);
     if (result == CUDA_SUCCESS)
         *address = request->address;
@@ -92,7 +93,7 @@ static CUresult allocate(struct request *request, CUdeviceptr *address) {
         return trouble_explain_fault(result);
     struct failure failure;
     driver_fail(&failure, "allocate through VMM", result);
-    return admission_refuse(&failure);
+    return first_use_refuse(&failure);
 }
 
 CUresult memory_allocate(CUdeviceptr *address, size_t size) {
@@ -111,10 +112,10 @@ static bool uses_default_pool(struct request *request, CUmemoryPool pool) {
            (pool || !driver.cuDeviceGetMemPool(&pool, device)) && pool == request->stream_pool;
 }
 
-/* Ours is usable at once, which is only sooner than the stream asks for. */
+/* Our memory is usable at once. That is earlier than stream order promises, and so is safe. */
 CUresult memory_allocate_ordered(CUdeviceptr *address, size_t size, CUmemoryPool pool,
                                  CUstream stream) {
-    if (!size_gets_pages(size) || !core.loading || !address || settings.mode == MODE_TRACE)
+    if (!size_gets_pages(size) || !process.loading || !address || settings.mode == MODE_TRACE)
         return RESULT_NOT_OURS;
     CALL_SCOPE;
     struct request request = {.size = size};

@@ -28,8 +28,8 @@ enum key_space {
 };
 
 /* It lasts while any listing has it. */
-struct foreign {
-    enum foreign_kind kind;
+struct driver_memory {
+    enum driver_memory_kind kind;
     struct device *device;
     CUcontext context; /* that takes it along when it ends, or NULL */
     uint64_t key;
@@ -41,21 +41,21 @@ struct foreign {
 struct listing {
     struct table_node node;
     uint64_t key[2];
-    struct foreign *memory; /* NULL for a mapping of somebody else's */
-    size_t count;           /* how often a handle is held, or the size of a mapping */
+    struct driver_memory *memory; /* NULL for a mapping of somebody else's */
+    size_t count;                 /* how often a handle is held, or the size of a mapping */
 };
 
 static const struct {
     const char *name;
     enum key_space space;
     enum reason reason;
-} kinds[FOREIGN_KIND_COUNT] = {
-    [FOREIGN_DEVICE] = {"device", KEY_ADDRESS, REASON_TROUBLE},
-    [FOREIGN_PITCHED] = {"pitched", KEY_ADDRESS, REASON_OTHER_ALLOCATOR},
-    [FOREIGN_MANAGED] = {"managed", KEY_ADDRESS, REASON_MANAGED},
-    [FOREIGN_STREAM_ORDERED] = {"stream_ordered", KEY_ADDRESS, REASON_STREAM_ORDERED},
-    [FOREIGN_VMM] = {"vmm", KEY_HANDLE, REASON_OWN_MAPPINGS},
-    [FOREIGN_ARRAY] = {NULL, KEY_ARRAY, REASON_OTHER_ALLOCATOR},
+} kinds[DRIVER_KIND_COUNT] = {
+    [DRIVER_PLAIN] = {"device", KEY_ADDRESS, REASON_TROUBLE},
+    [DRIVER_PITCHED] = {"pitched", KEY_ADDRESS, REASON_OTHER_ALLOCATOR},
+    [DRIVER_MANAGED] = {"managed", KEY_ADDRESS, REASON_MANAGED},
+    [DRIVER_STREAM_ORDERED] = {"stream_ordered", KEY_ADDRESS, REASON_STREAM_ORDERED},
+    [DRIVER_VMM] = {"vmm", KEY_HANDLE, REASON_OWN_MAPPINGS},
+    [DRIVER_ARRAY] = {NULL, KEY_ARRAY, REASON_OTHER_ALLOCATOR},
 };
 
 static struct table listings;
@@ -66,8 +66,8 @@ static _Atomic uint32_t *listing_count(uint64_t value) {
     return &listing_counts[value * UINT64_C(0x9e3779b97f4a7c15) >> (64 - 10)];
 }
 
-static bool is_notable(enum foreign_kind kind, size_t size) {
-    return size >= SMALLEST_LARGE_ALLOCATION || kind == FOREIGN_VMM;
+static bool is_notable(enum driver_memory_kind kind, size_t size) {
+    return size >= SMALLEST_LARGE_ALLOCATION || kind == DRIVER_VMM;
 }
 
 static bool has_limit(void) {
@@ -78,16 +78,16 @@ static struct listing *find(enum key_space space, uint64_t value) {
     return table_find(&listings, (uint64_t[]){space, value}, 2 * sizeof value);
 }
 
-static void release(struct foreign *memory) {
+static void release(struct driver_memory *memory) {
     if (!memory || --memory->references)
         return;
-    memory->device->foreign_charged -= memory->size;
+    memory->device->driver_bytes_charged -= memory->size;
     if (is_notable(memory->kind, memory->size))
-        memory->device->foreign[kinds[memory->kind].reason] -= memory->size;
+        memory->device->driver_bytes[kinds[memory->kind].reason] -= memory->size;
     free(memory);
 }
 
-static void list(enum key_space space, uint64_t value, struct foreign *memory, size_t count) {
+static void list(enum key_space space, uint64_t value, struct driver_memory *memory, size_t count) {
     const size_t before = table_count(&listings);
     struct listing *listing =
         table_obtain(&listings, (uint64_t[]){space, value}, 2 * sizeof value, sizeof *listing);
@@ -102,8 +102,8 @@ static void list(enum key_space space, uint64_t value, struct foreign *memory, s
 }
 
 /* The caller gets the listing's reference. */
-static struct foreign *unlist(struct listing *listing) {
-    struct foreign *memory = listing->memory;
+static struct driver_memory *unlist(struct listing *listing) {
+    struct driver_memory *memory = listing->memory;
     --*listing_count(listing->key[1]);
     table_delete(&listings, listing);
     return memory;
@@ -115,32 +115,33 @@ static CUresult charge(void *argument, struct step step) {
      */
     const enum counting counting =
         attempt->bytes < SMALLEST_LARGE_ALLOCATION ? SPARE_UNWRITTEN : COUNT_UNWRITTEN;
-    if (attempt->bytes > tally_headroom(attempt->device, counting))
-        return step.last ? tally_refuse(attempt->device, attempt->bytes) : CUDA_ERROR_OUT_OF_MEMORY;
-    attempt->device->foreign_charged += attempt->bytes;
+    if (attempt->bytes > usage_headroom(attempt->device, counting))
+        return step.last ? usage_refuse(attempt->device, attempt->bytes) : CUDA_ERROR_OUT_OF_MEMORY;
+    attempt->device->driver_bytes_charged += attempt->bytes;
     attempt->charged = true;
     return CUDA_SUCCESS;
 }
 
-CUresult memory_before_foreign(struct attempt *attempt, enum foreign_kind kind, CUstream stream) {
+CUresult driver_memory_allocating(struct attempt *attempt, enum driver_memory_kind kind,
+                                  CUstream stream) {
     if (!is_notable(kind, attempt->bytes) && !has_limit() && LIKELY(!trace_enabled))
         return CUDA_SUCCESS;
     CALL_SCOPE;
     /* What a graph allocates comes and goes with its launches. */
     if (stream && capture_records(stream))
         return CUDA_SUCCESS;
-    memory_aim_here(attempt);
+    attempt_default_device(attempt);
     if (!attempt->device || settings.mode == MODE_TRACE)
         return CUDA_SUCCESS;
     struct failure ignored;
     if (is_notable(kind, attempt->bytes) && heartbeat_join(true, &ignored) &&
         attempt->bytes >= SMALLEST_LARGE_ALLOCATION)
-        admission_stand_by(attempt->device, attempt->bytes, false);
+        first_use_stand_by(attempt->device, attempt->bytes, false);
     return slow_path(NULL, charge, attempt);
 }
 
-static void trace_allocation(const struct attempt *attempt, enum foreign_kind kind, uint64_t key,
-                             CUresult result) {
+static void trace_allocation(const struct attempt *attempt, enum driver_memory_kind kind,
+                             uint64_t key, CUresult result) {
     trace_write("alloc", "\"gpu\":%d,\"address\":%" PRIu64 ",\"size\":%zu,\"kind\":\"%s\"%s%s%s%s",
                 attempt->device->ordinal, key, attempt->bytes, kinds[kind].name,
                 settings.mode == MODE_TRACE ? "" : ",\"backing\":\"driver\"",
@@ -148,8 +149,8 @@ static void trace_allocation(const struct attempt *attempt, enum foreign_kind ki
                 result ? "\"" : "");
 }
 
-CUresult memory_after_foreign(struct attempt *attempt, enum foreign_kind kind, uint64_t key,
-                              CUresult result) {
+CUresult driver_memory_allocated(struct attempt *attempt, enum driver_memory_kind kind,
+                                 uint64_t key, CUresult result) {
     if (LIKELY(!attempt->device))
         return result;
     if (UNLIKELY(trace_enabled) && kinds[kind].name)
@@ -159,25 +160,25 @@ CUresult memory_after_foreign(struct attempt *attempt, enum foreign_kind kind, u
     CALL_SCOPE;
     struct device *device = attempt->device;
     CUcontext context = NULL;
-    if (kind != FOREIGN_VMM && kind != FOREIGN_STREAM_ORDERED)
+    if (kind != DRIVER_VMM && kind != DRIVER_STREAM_ORDERED)
         driver.cuCtxGetCurrent(&context);
-    struct foreign *memory = result == CUDA_SUCCESS ? malloc(sizeof *memory) : NULL;
+    struct driver_memory *memory = result == CUDA_SUCCESS ? malloc(sizeof *memory) : NULL;
     LOCK_SCOPE;
     if (memory) {
-        *memory = (struct foreign){kind, device, context, key, attempt->bytes, 1};
+        *memory = (struct driver_memory){kind, device, context, key, attempt->bytes, 1};
         if (is_notable(kind, memory->size)) {
-            device->foreign[kinds[kind].reason] += memory->size;
-            activity_grow_elsewhere(&core.activity, device->foreign_charged, clock_now());
+            device->driver_bytes[kinds[kind].reason] += memory->size;
+            activity_driver_allocate(&process.activity, device->driver_bytes_charged, clock_now());
         }
         list(kinds[kind].space, key, memory, 1);
         release(memory);
     } else {
-        device->foreign_charged -= attempt->bytes;
+        device->driver_bytes_charged -= attempt->bytes;
     }
     return result;
 }
 
-struct foreign *memory_take_foreign(enum foreign_kind kind, uint64_t key) {
+struct driver_memory *driver_memory_freeing(enum driver_memory_kind kind, uint64_t key) {
     if (UNLIKELY(trace_enabled) && key && kinds[kind].name)
         trace_write("free", "\"address\":%" PRIu64, key);
     if (LIKELY(!*listing_count(key)))
@@ -185,22 +186,22 @@ struct foreign *memory_take_foreign(enum foreign_kind kind, uint64_t key) {
     CALL_SCOPE;
     LOCK_SCOPE;
     struct listing *listing = find(kinds[kind].space, key);
-    struct foreign *memory = listing && --listing->count == 0 ? unlist(listing) : NULL;
+    struct driver_memory *memory = listing && --listing->count == 0 ? unlist(listing) : NULL;
     return memory;
 }
 
-CUresult memory_foreign_freed(struct foreign *foreign, CUresult result) {
-    if (LIKELY(!foreign))
+CUresult driver_memory_freed(struct driver_memory *driver_memory, CUresult result) {
+    if (LIKELY(!driver_memory))
         return result;
     CALL_SCOPE;
     LOCK_SCOPE;
     if (result != CUDA_SUCCESS)
-        list(kinds[foreign->kind].space, foreign->key, foreign, 1);
-    release(foreign);
+        list(kinds[driver_memory->kind].space, driver_memory->key, driver_memory, 1);
+    release(driver_memory);
     return result;
 }
 
-void memory_foreign_retained(uint64_t handle) {
+void driver_memory_retained(uint64_t handle) {
     CALL_SCOPE;
     LOCK_SCOPE;
     struct listing *listing = find(KEY_HANDLE, handle);
@@ -209,14 +210,14 @@ void memory_foreign_retained(uint64_t handle) {
 }
 
 /* A mapping of somebody else's memory is noted too, to step over it when a range is unmapped. */
-void memory_foreign_mapped(CUdeviceptr address, size_t size, uint64_t handle) {
+void driver_memory_mapped(CUdeviceptr address, size_t size, uint64_t handle) {
     CALL_SCOPE;
     LOCK_SCOPE;
     const struct listing *target = find(KEY_HANDLE, handle);
     list(KEY_MAPPING, address, target ? target->memory : NULL, size);
 }
 
-void memory_foreign_unmapped(CUdeviceptr address, size_t size) {
+void driver_memory_unmapped(CUdeviceptr address, size_t size) {
     CALL_SCOPE;
     LOCK_SCOPE;
     struct listing *mapping = NULL;
@@ -227,7 +228,7 @@ void memory_foreign_unmapped(CUdeviceptr address, size_t size) {
     }
 }
 
-void foreign_forget_context(CUcontext context) {
+void driver_memory_forget_context(CUcontext context) {
     for (struct listing *listing = table_first(&listings), *next = NULL; listing; listing = next) {
         next = table_next(listing);
         if (listing->memory && listing->memory->context == context)

@@ -5,6 +5,6 @@
 
 #include "shim/gpu/driver.h"
 
-void foreign_forget_context(CUcontext context);
+void driver_memory_forget_context(CUcontext context);
 
 #endif

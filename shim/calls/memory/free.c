@@ -4,7 +4,8 @@
 #include "shim/sync/capture.h"
 #include "shim/sync/lock.h"
 
-/* The driver must not get our address, so it is asked about one that is nobody's. */
+/* The driver has to refuse the call itself, to invalidate the capture as it would without us. It
+ * must not free our address, so it gets one that is never valid. */
 bool memory_capture_refuses_free(CUdeviceptr address) {
     return memory_owns(address) && capture_forbids_allocation() &&
            driver.cuMemFree(1) == CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;

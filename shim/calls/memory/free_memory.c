@@ -11,20 +11,19 @@
 #include "shim/sync/trouble.h"
 
 static uint64_t report(struct device *device, size_t free_bytes, bool connected) {
-    const struct usage_reply usage =
-        connected ? request_usage(device->id) : (struct usage_reply){0};
+    const struct usage_reply pool = connected ? request_usage(device->id) : (struct usage_reply){0};
     LOCK_SCOPE;
-    const struct tally *tally = tally_of(device);
+    const struct usage *usage = usage_of(device);
     const struct free_memory_facts facts = {
         .free = free_bytes,
         .total = device->total_bytes,
-        .idle = usage.idle_bytes,
-        .own_model = usage.own_model_bytes,
-        .starting = core.loading && core.sharing && device->support != SUPPORT_ABSENT,
-        .unbacked = tally->unbacked_bytes,
+        .idle = pool.idle_bytes,
+        .own_model = pool.own_model_bytes,
+        .starting = process.loading && process.sharing && device->support != SUPPORT_ABSENT,
+        .unbacked = usage->unbacked_bytes,
         .uploaded = device->uploaded_bytes,
-        .weights = tally->shared_bytes + tally->deferred_bytes + tally->candidate_bytes,
-        .headroom = tally_headroom(device, COUNT_UNWRITTEN),
+        .weights = usage->shared_bytes + usage->deferred_bytes + usage->candidate_bytes,
+        .headroom = usage_headroom(device, COUNT_UNWRITTEN),
         .model_files = device->limit ? model_own()->file_bytes : 0,
     };
     return free_memory_report(facts);
@@ -36,7 +35,7 @@ CUresult memory_get_info(CUresult (*query)(size_t *, size_t *), size_t *free_byt
         return trouble_explain_fault(result);
     CALL_SCOPE;
     struct attempt here = {0};
-    memory_aim_here(&here);
+    attempt_default_device(&here);
     struct device *device = here.device;
     if (!device)
         return result;
@@ -50,7 +49,7 @@ CUresult memory_get_info(CUresult (*query)(size_t *, size_t *), size_t *free_byt
             RELAXED_CAPTURE_SCOPE;
             driver.cuMemGetInfo(free_bytes, &(size_t){0});
         }
-        stale = joined && core.sharing && !device->elected && waits < MOST_WRITER_WAITS &&
+        stale = joined && process.sharing && !device->elected && waits < MOST_WRITER_WAITS &&
                 election_await_writer(&device->election);
         if (!stale)
             break;

@@ -15,13 +15,13 @@ struct attempt {
 };
 
 /* After out-of-memory: makes room, and says whether to call again. */
-bool memory_retry(struct attempt *attempt);
+bool attempt_make_room(struct attempt *attempt);
 
-/* Names the GPU, for a call that does not use the current context's. */
-struct attempt *memory_aim(struct attempt *attempt, CUdevice device);
+/* Sets the GPU, for a call that does not use the current context's. */
+struct attempt *attempt_set_device(struct attempt *attempt, CUdevice device);
 
-/* Names the current context's, unless one is named. */
-void memory_aim_here(struct attempt *attempt);
+/* Sets the current context's, unless one is set. */
+void attempt_default_device(struct attempt *attempt);
 
 CUresult memory_allocate(CUdeviceptr *address, size_t size);
 
@@ -35,30 +35,31 @@ bool memory_capture_refuses_free(CUdeviceptr address);
 /* `stream` is NULL for cuMemFree. */
 CUresult memory_free(CUdeviceptr address, CUstream stream);
 
-enum foreign_kind {
-    FOREIGN_DEVICE,
-    FOREIGN_PITCHED,
-    FOREIGN_MANAGED,
-    FOREIGN_STREAM_ORDERED,
-    FOREIGN_VMM,
-    FOREIGN_ARRAY,
-    FOREIGN_KIND_COUNT
+enum driver_memory_kind {
+    DRIVER_PLAIN,
+    DRIVER_PITCHED,
+    DRIVER_MANAGED,
+    DRIVER_STREAM_ORDERED,
+    DRIVER_VMM,
+    DRIVER_ARRAY,
+    DRIVER_KIND_COUNT
 };
 
 /* Around an allocation that the driver makes itself, of attempt->bytes. `key` is its address or
  * handle. `stream` is NULL unless it is stream-ordered. */
-CUresult memory_before_foreign(struct attempt *attempt, enum foreign_kind kind, CUstream stream);
-CUresult memory_after_foreign(struct attempt *attempt, enum foreign_kind kind, uint64_t key,
-                              CUresult result);
+CUresult driver_memory_allocating(struct attempt *attempt, enum driver_memory_kind kind,
+                                  CUstream stream);
+CUresult driver_memory_allocated(struct attempt *attempt, enum driver_memory_kind kind,
+                                 uint64_t key, CUresult result);
 
 /* Before the driver frees it, because another thread may get the same key at once. */
-struct foreign *memory_take_foreign(enum foreign_kind kind, uint64_t key);
-CUresult memory_foreign_freed(struct foreign *foreign, CUresult result);
+struct driver_memory *driver_memory_freeing(enum driver_memory_kind kind, uint64_t key);
+CUresult driver_memory_freed(struct driver_memory *driver_memory, CUresult result);
 
 /* The program's own VMM memory lasts while it is mapped, even after its handle is released. */
-void memory_foreign_retained(uint64_t handle);
-void memory_foreign_mapped(CUdeviceptr address, size_t size, uint64_t handle);
-void memory_foreign_unmapped(CUdeviceptr address, size_t size);
+void driver_memory_retained(uint64_t handle);
+void driver_memory_mapped(CUdeviceptr address, size_t size, uint64_t handle);
+void driver_memory_unmapped(CUdeviceptr address, size_t size);
 
 /* cuMemGetInfo, with `query` as the driver's. */
 CUresult memory_get_info(CUresult (*query)(size_t *, size_t *), size_t *free_bytes, size_t *total);

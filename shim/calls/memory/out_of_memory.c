@@ -3,26 +3,26 @@
 #include "shim/calls/slow_path.h"
 #include "shim/sync/lock.h"
 
-struct attempt *memory_aim(struct attempt *attempt, CUdevice device) {
+struct attempt *attempt_set_device(struct attempt *attempt, CUdevice device) {
     CALL_SCOPE;
     LOCK_SCOPE;
     attempt->device = device_get(device);
     return attempt;
 }
 
-void memory_aim_here(struct attempt *attempt) {
+void attempt_default_device(struct attempt *attempt) {
     CUdevice ordinal = 0;
     if (attempt->device || driver.cuCtxGetDevice(&ordinal) != CUDA_SUCCESS)
         return;
     /* Without the lock where possible, since a launch calls this inside the gate. */
     attempt->device = device_find(ordinal);
     if (!attempt->device && !attempt->in_gate)
-        memory_aim(attempt, ordinal);
+        attempt_set_device(attempt, ordinal);
 }
 
-bool memory_retry(struct attempt *attempt) {
+bool attempt_make_room(struct attempt *attempt) {
     CALL_SCOPE;
-    memory_aim_here(attempt);
+    attempt_default_device(attempt);
     if (!attempt->device)
         return false;
     if (!attempt->deadline)

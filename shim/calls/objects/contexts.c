@@ -17,7 +17,7 @@ void memory_context_created(CUcontext context, CUdevice ordinal, bool primary) {
     if (device && primary)
         device->primary = context;
     if (device && context_add(context, device))
-        peers_update();
+        peer_access_update();
 }
 
 static bool primary_is_active(CUdevice ordinal) {
@@ -71,7 +71,7 @@ static bool has_ended(struct ending ending) {
 static void forget(CUcontext context) {
     context_remove(context);
     capture_forget_context(context);
-    foreign_forget_context(context);
+    driver_memory_forget_context(context);
     kernel_forget_handles();
     release_context(context);
 }

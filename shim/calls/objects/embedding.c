@@ -8,7 +8,7 @@ static CUresult realise_allocation(void *argument, struct step step) {
     struct allocation *allocation = allocation_at(*(CUdeviceptr *)argument);
     if (!allocation)
         return CUDA_SUCCESS;
-    CUresult result = arrival_complete(allocation, 0, allocation->page_count, step.deadline);
+    CUresult result = partial_pages_complete(allocation, 0, allocation->page_count, step.deadline);
     return result ? result : backing_realise_all(allocation, step.deadline);
 }
 

@@ -9,7 +9,7 @@
 
 void memory_module_loaded(const void *module, const void *image, const char *path) {
     CALL_SCOPE;
-    if (!core.sharing || !settings.guard || !module || (!image && !path))
+    if (!process.sharing || !settings.guard || !module || (!image && !path))
         return;
     struct digest *digest = malloc(sizeof *digest);
     if (digest)
@@ -20,7 +20,7 @@ void memory_module_loaded(const void *module, const void *image, const char *pat
 
 void memory_module_derived(CUmodule module, CUlibrary library) {
     CALL_SCOPE;
-    if (!core.sharing || !settings.guard || !module)
+    if (!process.sharing || !settings.guard || !module)
         return;
     struct digest *digest = malloc(sizeof *digest);
     LOCK_SCOPE;
