@@ -56,6 +56,8 @@ struct ledger_row {
     struct ledger_gpu gpus[LEDGER_GPUS];
 };
 
+WIRE_SIZE(ledger_gpu, 280);
+WIRE_SIZE(ledger_row, 5848);
 _Static_assert(sizeof(struct ledger_row) <= LEDGER_ROW_SIZE, "rows must not overlap");
 _Static_assert(REASON_COUNT <= LEDGER_REASONS, "a row must have room for every reason");
 

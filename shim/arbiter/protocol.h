@@ -224,4 +224,31 @@ struct model_listing {
     char label[LABEL_CAPACITY];
 };
 
+/* Other releases read these structs, so a change of size needs a new version. */
+#define WIRE_SIZE(name, bytes)                                                                     \
+    _Static_assert(sizeof(struct name) == (bytes), "struct " #name " is a released format")
+
+WIRE_SIZE(digest, 16);
+WIRE_SIZE(message_header, 16);
+WIRE_SIZE(gpu_id, 16);
+WIRE_SIZE(place, 40);
+WIRE_SIZE(hello_request, 296);
+WIRE_SIZE(hello_reply, 24);
+WIRE_SIZE(ping_request, 8);
+WIRE_SIZE(ping_reply, 8);
+WIRE_SIZE(predict_request, 32);
+WIRE_SIZE(predict_reply, 8);
+WIRE_SIZE(find_request, 56);
+WIRE_SIZE(find_reply, 16);
+WIRE_SIZE(offer_request, 48);
+WIRE_SIZE(offer_reply, 8);
+WIRE_SIZE(withdraw_request, 8);
+WIRE_SIZE(usage_reply, 40);
+WIRE_SIZE(evict_request, 40);
+WIRE_SIZE(evict_reply, 16);
+WIRE_SIZE(file_fact, 32);
+WIRE_SIZE(list_request, 8);
+WIRE_SIZE(gpu_listing, 48);
+WIRE_SIZE(model_listing, 320);
+
 #endif
