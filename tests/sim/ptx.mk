@@ -21,7 +21,7 @@ $(BUILD)/sim/libcuda.so.1: $(PTX_OBJECTS)
 test-ptx: $(PTX_TESTS)
 	@for test in $^; do echo $$test; timeout 60 $$test || exit 1; done
 
-$(PTX_TESTS): $(BUILD)/%: $(call objects,%.c $(PTX)/checks/kernel.c) $(PTX_OBJECTS)
+$(PTX_TESTS): $(BUILD)/%: $(BUILD)/obj/%.o $(call objects,$(PTX)/checks/kernel.c) $(PTX_OBJECTS)
 	$(SAY) LD $@
 	@mkdir -p $(@D)
 	$(CC) -pthread $(CFLAGS) $(LDFLAGS) $^ -lcmocka -lm -o $@
