@@ -8,8 +8,9 @@ import subprocess
 import sys
 import threading
 import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from harness.process import children
 
@@ -17,6 +18,7 @@ from . import SKIPPED_STATUS
 
 GRACE = 4  # seconds between asking a job to stop and killing it
 POLL = 0.02
+REPEAT_SECONDS = 30
 KEEP_GPU_UP = "import ctypes, sys; ctypes.CDLL('libcuda.so.1').cuInit(0); sys.stdin.read()"
 
 
@@ -38,10 +40,13 @@ class Job:
     quiet: bool = False  # its output is of no interest if it passes
     variables: dict = field(default_factory=dict)
     skip: str = ""  # a reason not to run it
+    # From the output of a failure, the command that repeats the failed steps with nothing beside.
+    repeat: Callable | None = None
 
     outcome: Outcome = Outcome.NOT_REACHED
     seconds: float = 0
     output: str = ""
+    note: str = ""
 
     @property
     def is_good(self):
@@ -75,6 +80,9 @@ class Runner:
             for future in as_completed(running):
                 future.result()
                 self._on_finish(running[future])
+        for job in stage.jobs:
+            if job.outcome is Outcome.FAILED and job.repeat:
+                self._repeat(job, deadline)
         holder.kill()
         with contextlib.suppress(subprocess.TimeoutExpired):
             holder.communicate(timeout=GRACE)
@@ -82,6 +90,14 @@ class Runner:
 
     def _is_over(self, deadline):
         return self.stopping.is_set() or time.monotonic() >= deadline
+
+    def _repeat(self, job, deadline):
+        """Tells a fault from a slow machine. The job stays failed, as a rare fault is one too."""
+        again = replace(job, command=job.repeat(job.output), outcome=Outcome.NOT_REACHED, output="")
+        self._run_job(again, min(deadline, time.monotonic() + REPEAT_SECONDS))
+        job.note = f"once more, alone: {again.outcome.value}"
+        job.output += f"\n\n{job.note}\n{again.output}"
+        self._on_finish(job)
 
     def _run_job(self, job, deadline):
         if job.skip:

@@ -4,6 +4,7 @@ A job that measures the card's memory or a time is in a stage of width 1.
 """
 
 import os
+import re
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -18,6 +19,7 @@ SECONDS = 480
 PARTS = ("basics", "engines", "facts", "experiments", "scenarios", "more-scenarios")
 MEMORY_PER_JOB = 3 << 30
 WIDEST = 12
+FAILED_TEST = re.compile(r"^(?:FAILED|ERROR) (tests/\S+?::\w+)", re.MULTILINE)
 
 # These assume nothing that only the simulator promises.
 SCENARIOS = (
@@ -95,11 +97,13 @@ def _engines(machine, warm_up):
 
 def _facts(machine, alone):
     program = BUILD / "tests/conformance"
-    return [
-        Job("facts", name, [program, name], 35, machine.rehearsal or "relied-on" in traits, True)
-        for name, traits in _listed(program)
-        if alone == ("alone" in traits)
-    ]
+
+    def job(name, traits):
+        command, decides = [program, name], machine.rehearsal or "relied-on" in traits
+        repeat = (lambda _: command) if decides and not alone else None
+        return Job("facts", name, command, 35, decides, quiet=True, repeat=repeat)
+
+    return [job(name, traits) for name, traits in _listed(program) if alone == ("alone" in traits)]
 
 
 def _experiments(machine, *needs):
@@ -131,37 +135,40 @@ def _why_no_scenarios(machine):
     return ""
 
 
-def _scenarios(machine, part, name, files, *options, decides=True):
-    command = [sys.executable, "-m", "pytest", "-p", "timeout", "-p", "xdist", "--real-gpu"]
-    command += ["--verbose", "--tb=short", "-m", "not slow", *options]
-    command += [ROOT / "tests/scenarios" / file for file in files]
+def _scenarios(machine, part, files, only=()):
+    """Runs them side by side, or `only` those named, in turn and with the card's memory checked."""
+    pytest = [sys.executable, "-m", "pytest", "-p", "timeout", "-p", "xdist", "--real-gpu"]
+    pytest += ["--verbose", "--tb=short", "-m", "not slow"]
     if not machine.rehearsal:
-        command.append("--timeout=45")  # or one test that waits in vain takes the others' time
+        pytest.append("--timeout=45")  # or one test that waits in vain takes the others' time
+    paths = [ROOT / "tests/scenarios" / file for file in files]
+    job = Job(part, "side by side", pytest + paths, SECONDS, decides=part == "scenarios")
+    if only:
+        job.name = "with memory measured"
+        job.command += ["-k", " or ".join(only)]
+    else:
+        job.command += ["--shared-gpu", f"-n{min(machine.width, 8)}", "--dist=worksteal"]
+    if job.decides and not only:
+        job.repeat = lambda output: pytest + (FAILED_TEST.findall(output) or paths)
     # The machine's own plug-ins may not suit our pytest.
-    variables = {"PYTHONPATH": str(ROOT / "build/python"), "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
-    skip = _why_no_scenarios(machine)
-    return [Job(part, name, command, SECONDS, decides, variables=variables, skip=skip)]
+    job.variables = {"PYTHONPATH": ROOT / "build/python", "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    job.skip = _why_no_scenarios(machine)
+    return [job]
 
 
 def stages(machine, parts, seconds):
-    width = machine.width
-    together = ("--shared-gpu", f"--numprocesses={min(width, 8)}", "--dist=worksteal")
-    measured = ("-k", " or ".join(MEASURED_SCENARIOS))
-    more = _scenarios(
-        machine, "more-scenarios", "side by side", MORE_SCENARIOS, *together, decides=False
-    )
     # The warm-ups make the models and fill the compilers' caches, which takes no quiet card.
     unmeasured = [*_engines(machine, warm_up=True), _weight_slots(machine)]
     unmeasured += _facts(machine, alone=False) + _experiments(machine)
     plan = [
         Stage(_basics(machine), ends_by=60),
-        Stage(unmeasured, ends_by=170, width=width),
+        Stage(unmeasured, ends_by=170, width=machine.width),
         Stage(_engines(machine, warm_up=False), ends_by=350),
         Stage(_facts(machine, alone=True) + _experiments(machine, "alone"), ends_by=400),
         Stage(_experiments(machine, "unused-gpu"), ends_by=420, keeps_gpu_up=False),
-        Stage(_scenarios(machine, "scenarios", "side by side", SCENARIOS, *together), 465),
-        Stage(_scenarios(machine, "scenarios", "with memory measured", SCENARIOS, *measured), 465),
-        Stage(more, ends_by=465),
+        Stage(_scenarios(machine, "scenarios", SCENARIOS), ends_by=465),
+        Stage(_scenarios(machine, "scenarios", SCENARIOS, only=MEASURED_SCENARIOS), ends_by=465),
+        Stage(_scenarios(machine, "more-scenarios", MORE_SCENARIOS), ends_by=465),
     ]
     for stage in plan:
         stage.jobs = [job for job in stage.jobs if job.part in parts]

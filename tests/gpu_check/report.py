@@ -48,7 +48,7 @@ def heading(machine):
 
 
 def _title(job):
-    return f"{job.part}, {job.name}: {job.outcome.value}"
+    return f"{job.part}, {job.name}: {job.outcome.value}" + (f" ({job.note})" if job.note else "")
 
 
 def summary(jobs):

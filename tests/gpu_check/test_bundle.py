@@ -100,7 +100,8 @@ def test_only_a_fact_that_is_relied_on_fails_the_check_of_a_gpu(bundle, trait, s
     replace_program(bundle, "experiments", ":")
     replace_program(bundle, "conformance", f'[ "$1" = --list ] && echo belief {trait}')
     finish(start(bundle, "scripts/check-gpu.sh", "--only", "facts"), status)
-    assert "**facts, belief: failed**" in report(bundle)
+    repeated = " (once more, alone: failed)" if status else ""
+    assert f"**facts, belief: failed{repeated}**" in report(bundle)
 
 
 def test_the_simulator_does_not_pass_for_a_gpu(bundle):
