@@ -2,6 +2,8 @@
 
 import platform
 import re
+import shutil
+import subprocess
 import time
 from collections import Counter
 from pathlib import Path
@@ -33,6 +35,14 @@ def _read(path, pattern):
         return "unknown"
 
 
+def _commit():
+    """A bundle has it in a file."""
+    if not (ROOT / ".git").exists() or not shutil.which("git"):
+        return _read(ROOT / "COMMIT", ".+")
+    command = ["git", "describe", "--always", "--dirty"]
+    return subprocess.run(command, capture_output=True, text=True).stdout.strip() or "unknown"
+
+
 def heading(machine):
     about = machine.about
     driver = _read("/proc/driver/nvidia/version", r"\b\d{3}\.[\d.]+")
@@ -41,7 +51,7 @@ def heading(machine):
         "",
         *([REHEARSAL_NOTE, ""] if machine.rehearsal else [f"Driver {driver}."]),
         f"{time.strftime('%F %R', time.gmtime())} UTC, {platform.platform()}, "
-        f"Python {platform.python_version()}, commit {_read(ROOT / 'COMMIT', r'.+')}, "
+        f"Python {platform.python_version()}, commit {_commit()}, "
         f"MPS {about['mps']}, {int(about['used_bytes']) >> 20} MiB of "
         f"{int(about['total_bytes']) >> 20} in use at the start (one context of ours included).",
     ]
