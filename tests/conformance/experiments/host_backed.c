@@ -101,13 +101,18 @@ static void try_use(int channel, const void *argument) {
     try_export(place);
 }
 
-static void try_read_only(int channel, const void *place) {
-    (void)channel;
+static CUdeviceptr filled_halves(const struct place *place) {
     kernels_open();
     CUdeviceptr address = map_behind_device_memory(place);
     if (!address)
-        return;
+        child_skip("the driver refused that step");
     REQUIRE_CUDA(fill_run(address, 2 * HALF, 1));
+    return address;
+}
+
+static void try_read_only(int channel, const void *place) {
+    (void)channel;
+    CUdeviceptr address = filled_halves(place);
     if (!say_result("  both read-only in one call", vmm_set_access(address, 2 * HALF, READ_ONLY)))
         REQUIRE_CUDA(vmm_set_access(address + HALF, HALF, READ_ONLY));
     say("  a kernel reads both: %s", yes_or_no(kernel_sees_pattern(address, 2 * HALF, 1)));
@@ -116,12 +121,7 @@ static void try_read_only(int channel, const void *place) {
 
 static void try_tensor_map(int channel, const void *place) {
     (void)channel;
-    kernels_open();
-    CUdeviceptr address = map_behind_device_memory(place);
-    if (!address)
-        return;
-    REQUIRE_CUDA(fill_run(address, 2 * HALF, 1));
-    say_tensor_map_load(address + HALF, HALF);
+    say_tensor_map_load(filled_halves(place) + HALF, HALF);
 }
 
 void experiment_host_backed(void) {
