@@ -1,6 +1,5 @@
 /* The rest of what llama.cpp, PyTorch and PyTorch's linear algebra libraries import. */
-#include "tests/sim/runtime/common/report.h"
-#include "tests/sim/runtime/cublas/inert.h"
+#include "tests/sim/runtime/cublas/status.h"
 
 #define MISSING(name) UNIMPLEMENTED(cublas##name, BLAS_NOT_SUPPORTED)
 #define REAL(name) MISSING(S##name) MISSING(D##name)
@@ -10,7 +9,6 @@
 EVERY_TYPE(axpy_v2)
 EVERY_TYPE(copy_v2)
 EVERY_TYPE(gelsBatched)
-EVERY_TYPE(gemmBatched)
 EVERY_TYPE(geqrfBatched)
 EVERY_TYPE(getrfBatched)
 EVERY_TYPE(getrsBatched)
@@ -38,6 +36,7 @@ REAL(rotmg_v2)
 
 COMPLEX(dotc_v2)
 COMPLEX(dotu_v2)
+COMPLEX(gemmBatched)
 COMPLEX(gemmStridedBatched)
 COMPLEX(gemm_v2)
 COMPLEX(gemv_v2)
