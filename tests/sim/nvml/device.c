@@ -28,6 +28,13 @@ nvmlReturn_t nvmlDeviceGetName(nvmlDevice_t device, char *name, unsigned length)
     return copy_text(name, length, device->is_instance ? "Simulated GPU MIG 1g" : "Simulated GPU");
 }
 
+nvmlReturn_t nvmlDeviceGetCudaComputeCapability(nvmlDevice_t device, int *major, int *minor) {
+    ADMIT(device, device && major && minor);
+    *major = 8;
+    *minor = 0;
+    return NVML_SUCCESS;
+}
+
 nvmlReturn_t nvmlDeviceGetGpuInstanceId(nvmlDevice_t device, unsigned *id) {
     ADMIT(device, device && id);
     *id = 7 + (unsigned)device->gpu;

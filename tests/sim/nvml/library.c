@@ -63,6 +63,11 @@ nvmlReturn_t nvmlInit(void) {
     return nvmlInit_v2();
 }
 
+nvmlReturn_t nvmlInitWithFlags(unsigned flags) {
+    (void)flags; // they only say what to do about GPUs that are absent or slow to attach
+    return nvmlInit_v2();
+}
+
 nvmlReturn_t nvmlShutdown(void) {
     ADMIT(NULL, true);
     users--;
@@ -111,6 +116,20 @@ nvmlReturn_t nvmlDeviceGetHandleByPciBusId_v2(const char *address, nvmlDevice_t 
         return NVML_ERROR_NOT_FOUND;
     *device = partitioned ? &parent : &devices[gpu];
     return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetHandleByUUID(const char *uuid, nvmlDevice_t *device) {
+    ADMIT(NULL, device && uuid);
+    for (int gpu = partitioned ? MIG_PARENT : 0; gpu < (int)host_gpu_count; gpu++) {
+        nvmlDevice_t candidate = gpu == MIG_PARENT ? &parent : &devices[gpu];
+        char text[UUID_TEXT_SIZE];
+        if (nvmlDeviceGetUUID(candidate, text, sizeof text) == NVML_SUCCESS &&
+            strcmp(text, uuid) == 0) {
+            *device = candidate;
+            return NVML_SUCCESS;
+        }
+    }
+    return NVML_ERROR_NOT_FOUND;
 }
 
 // The first place stays empty, as it does after an instance has been destroyed.

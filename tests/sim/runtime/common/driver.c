@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 #include <pthread.h>
 
+#include "tests/sim/runtime/common/release.h"
 #include "tests/sim/runtime/common/report.h"
 
 /* cudaErrorInsufficientDriver, which has no name in the driver's enum. */
@@ -22,6 +23,8 @@ static void table_fill(struct driver *table, cuuint64_t flags) {
     table->name = (PFN_##name##_v##version)entry_find(#name, version, flags);
 #include "tests/sim/runtime/common/entries.def"
 #undef ENTRY
+    table->capture_info_with_edges =
+        (PFN_cuStreamGetCaptureInfo_v12030)entry_find("cuStreamGetCaptureInfo", 12030, flags);
 }
 
 static void load(void) {
@@ -45,10 +48,15 @@ CUresult driver_load(void) {
     return driver_look_up ? CUDA_SUCCESS : NO_USABLE_DRIVER;
 }
 
+static CUresult initialise(void) {
+    int version = 0;
+    TRY(driver_load());
+    TRY(DRIVER(cuDriverGetVersion, &version));
+    return version / 1000 < release.major ? NO_USABLE_DRIVER : DRIVER(cuInit, 0);
+}
+
 static void start(void) {
-    start_status = driver_load();
-    if (start_status == CUDA_SUCCESS)
-        start_status = DRIVER(cuInit, 0);
+    start_status = initialise();
 }
 
 CUresult driver_start(void) {

@@ -10,6 +10,7 @@ struct driver {
 #define ENTRY(name, version) PFN_##name##_v##version name;
 #include "tests/sim/runtime/common/entries.def"
 #undef ENTRY
+    PFN_cuStreamGetCaptureInfo_v12030 capture_info_with_edges;
 };
 
 /* The same calls, by what the NULL stream means. Filled by driver_load. */

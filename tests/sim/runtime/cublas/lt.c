@@ -2,10 +2,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "tests/sim/runtime/common/release.h"
 #include "tests/sim/runtime/cublas/product.h"
 
 enum {
-    LT_VERSION = 120902,
     ORDER_ROWS = 1,
     EPILOGUE_DEFAULT = 1,
     EPILOGUE_RELU = 2,
@@ -203,5 +203,5 @@ BLAS_CALL(cublasLtMatmul, void *handle, const struct matmul *matmul, const void 
 
 size_t cublasLtGetVersion(void);
 size_t cublasLtGetVersion(void) {
-    return LT_VERSION;
+    return release.blas_version;
 }

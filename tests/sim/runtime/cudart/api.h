@@ -1,4 +1,4 @@
-/* What the entry points of libcudart.so.12 have in common. They are compiled against CUDA 13's
+/* What the entry points of libcudart have in common. They are compiled against CUDA 13's
  * headers, which check their signatures; the few places where 12's ABI differs say so. */
 #ifndef STANDIN_API_H
 #define STANDIN_API_H

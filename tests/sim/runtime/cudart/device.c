@@ -1,14 +1,11 @@
 /* Versions, devices and peers. A CUdevice is its ordinal. */
+#include "tests/sim/runtime/common/release.h"
 #include "tests/sim/runtime/cudart/api.h"
-
-enum {
-    RUNTIME_VERSION = 12090
-};
 
 cudaError_t cudaRuntimeGetVersion(int *version) {
     if (!version)
         return api_finish(CUDA_ERROR_INVALID_VALUE);
-    *version = RUNTIME_VERSION;
+    *version = release.runtime_version;
     return cudaSuccess;
 }
 
@@ -32,7 +29,7 @@ static CUresult entry_find(const struct driver *table, const char *symbol, void 
 STREAM_CALL(cudaGetDriverEntryPoint, _ptsz,
             (const char *symbol, void **entry, unsigned long long flags,
              enum cudaDriverEntryPointQueryResult *result),
-            entry_find(table, symbol, entry, RUNTIME_VERSION, flags, result))
+            entry_find(table, symbol, entry, release.runtime_version, flags, result))
 
 STREAM_CALL(cudaGetDriverEntryPointByVersion, _ptsz,
             (const char *symbol, void **entry, unsigned version, unsigned long long flags,

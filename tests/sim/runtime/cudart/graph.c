@@ -11,12 +11,6 @@ STREAM_CALL(cudaStreamIsCapturing, _ptsz,
             (cudaStream_t stream, enum cudaStreamCaptureStatus *status),
             DRIVER_IN(table, cuStreamIsCapturing, stream, (CUstreamCaptureStatus *)status))
 
-STREAM_CALL(cudaStreamGetCaptureInfo_v2, _ptsz,
-            (cudaStream_t stream, enum cudaStreamCaptureStatus *status, unsigned long long *id,
-             cudaGraph_t *graph, const cudaGraphNode_t **dependencies, size_t *count),
-            DRIVER_IN(table, cuStreamGetCaptureInfo, stream, (CUstreamCaptureStatus *)status,
-                      (cuuint64_t *)id, graph, dependencies, count))
-
 cudaError_t cudaThreadExchangeStreamCaptureMode(enum cudaStreamCaptureMode *mode) {
     return WITH_DRIVER(DRIVER(cuThreadExchangeStreamCaptureMode, (CUstreamCaptureMode *)mode));
 }

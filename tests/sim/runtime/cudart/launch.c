@@ -1,7 +1,6 @@
 /* Launches, and questions about kernels. The arguments go to the driver as the engine made them. */
-#include <stdbool.h>
+#include "tests/sim/runtime/cudart/launch.h"
 
-#include "tests/sim/runtime/cudart/api.h"
 #include "tests/sim/runtime/cudart/registry.h"
 
 /* kernel<<<...>>>(arguments) pushes, evaluates the arguments, which may launch too, and pops. */
@@ -34,8 +33,8 @@ cudaError_t __cudaPopCallConfiguration(dim3 *grid, dim3 *block, size_t *shared,
     return cudaSuccess;
 }
 
-static CUresult launch(const struct driver *table, const void *stub, dim3 grid, dim3 block,
-                       void **arguments, size_t shared, cudaStream_t stream, bool cooperative) {
+CUresult launch_stub(const struct driver *table, const void *stub, dim3 grid, dim3 block,
+                     void **arguments, size_t shared, cudaStream_t stream, bool cooperative) {
     CUfunction function = NULL;
     TRY(registry_resolve(stub, &function));
     if (cooperative)
@@ -48,12 +47,12 @@ static CUresult launch(const struct driver *table, const void *stub, dim3 grid, 
 STREAM_CALL(cudaLaunchKernel, _ptsz,
             (const void *stub, dim3 grid, dim3 block, void **arguments, size_t shared,
              cudaStream_t stream),
-            launch(table, stub, grid, block, arguments, shared, stream, false))
+            launch_stub(table, stub, grid, block, arguments, shared, stream, false))
 
 STREAM_CALL(cudaLaunchCooperativeKernel, _ptsz,
             (const void *stub, dim3 grid, dim3 block, void **arguments, size_t shared,
              cudaStream_t stream),
-            launch(table, stub, grid, block, arguments, shared, stream, true))
+            launch_stub(table, stub, grid, block, arguments, shared, stream, true))
 
 _Static_assert(sizeof(cudaLaunchAttribute) == sizeof(CUlaunchAttribute),
                "launch attributes pass to the driver unconverted");

@@ -1,0 +1,11 @@
+#ifndef STANDIN_LAUNCH_H
+#define STANDIN_LAUNCH_H
+
+#include <stdbool.h>
+
+#include "tests/sim/runtime/cudart/api.h"
+
+CUresult launch_stub(const struct driver *table, const void *stub, dim3 grid, dim3 block,
+                     void **arguments, size_t shared, cudaStream_t stream, bool cooperative);
+
+#endif
