@@ -30,19 +30,14 @@ BLAS_CALL(cublasCreate_v2, struct handle **handle) {
         return BLAS_INVALID_VALUE;
     if (context_enter() != CUDA_SUCCESS)
         return BLAS_NOT_INITIALIZED;
-    struct handle *made = calloc(1, sizeof *made);
-    if (!made || DRIVER(cuMemAlloc, &made->own_workspace, OWN_WORKSPACE_SIZE) != CUDA_SUCCESS) {
-        free(made);
-        return BLAS_ALLOC_FAILED;
-    }
-    *handle = made;
-    return BLAS_SUCCESS;
+    *handle = calloc(1, sizeof **handle);
+    return *handle ? BLAS_SUCCESS : BLAS_ALLOC_FAILED;
 }
 
 BLAS_CALL(cublasDestroy_v2, struct handle *handle) {
     if (!handle)
         return BLAS_NOT_INITIALIZED;
-    if (context_enter() == CUDA_SUCCESS)
+    if (handle->own_workspace && context_enter() == CUDA_SUCCESS)
         DRIVER(cuMemFree, handle->own_workspace);
     free(handle);
     return BLAS_SUCCESS;
@@ -96,6 +91,17 @@ BLAS_CALL(cublasSetWorkspace_v2, struct handle *handle, void *workspace, size_t 
     return BLAS_SUCCESS;
 }
 
+/* Late, so that a caller who always gives a workspace holds no memory besides its own. Products
+ * do without if this fails. The relaxed mode spares the captures of other streams. */
+static void own_workspace_allocate(struct handle *handle) {
+    CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+    if (DRIVER(cuThreadExchangeStreamCaptureMode, &mode) != CUDA_SUCCESS)
+        return;
+    if (DRIVER(cuMemAlloc, &handle->own_workspace, OWN_WORKSPACE_SIZE) != CUDA_SUCCESS)
+        handle->own_workspace = 0;
+    DRIVER(cuThreadExchangeStreamCaptureMode, &mode);
+}
+
 /* Nothing orders two streams or threads, and a graph may run anywhere. So the handle's own
  * workspace serves only the first stream and thread that ask for it, and no capture. */
 static bool own_workspace_is_usable(struct handle *handle) {
@@ -104,8 +110,10 @@ static bool own_workspace_is_usable(struct handle *handle) {
         DRIVER(cuStreamIsCapturing, handle->stream, &capture) != CUDA_SUCCESS || capture)
         return false;
     pid_t thread = gettid(), nobody = 0;
-    if (atomic_compare_exchange_strong(&handle->owner_thread, &nobody, thread))
+    if (atomic_compare_exchange_strong(&handle->owner_thread, &nobody, thread)) {
         handle->owner_stream = handle->stream;
+        own_workspace_allocate(handle);
+    }
     return handle->owner_thread == thread && handle->owner_stream == handle->stream;
 }
 
