@@ -9,7 +9,8 @@ import sys
 from pathlib import Path
 
 from engines.paths import GGUF, LLAMA_HF, LLAMA_SERVER
-from harness import BUILD, EXTENT, MIB
+from harness import EXTENT, MIB
+from harness.card import real_gpu_name
 
 from . import calls, engine_loads, loads, settling
 from .probes import PATIENCE, PROBE
@@ -64,12 +65,6 @@ def parse_options():
     if not PROBE.exists():
         parser.error("nothing is built. Run 'make setup bench-programs' where there is a network")
     return options
-
-
-def real_gpu_name():
-    answer = subprocess.run([BUILD / "tests/gpu-info"], capture_output=True, text=True, timeout=60)
-    facts = dict(line.split("=", 1) for line in answer.stdout.splitlines() if "=" in line)
-    return facts["name"] if facts.get("kind") == "real" else None
 
 
 def introduce(gpu, rounds):

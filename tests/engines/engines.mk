@@ -1,10 +1,14 @@
 # Real engines and their models. The script does nothing when they are installed already.
 TORCH_TWINS := $(BUILD)/tests/engines/libtorch-twins.so
 
-.PHONY: test-engines engine-llama engine-torch
+.PHONY: demo-llama test-engines engine-llama engine-torch
 ## test-engines: Install llama.cpp and PyTorch, and test them on the simulator
 test-engines: all sim scenario-programs $(TORCH_TWINS) engine-llama engine-torch
 	$(PYTEST) tests/engines $(PYTEST_FLAGS)
+
+## demo-llama: Serve SmolLM2 from three llama-servers that hold one copy of it
+demo-llama: all sim scenario-programs $(BUILD)/tests/gpu-info engine-llama
+	BUILD=$(BUILD) PYTHONPATH=tests:$(BUILD)/python python3 -m engines.demo $(DEMO_FLAGS)
 
 engine-llama engine-torch: engine-%:
 	ENGINES_DIR=$(BUILD)/engines scripts/setup-engines.sh $*

@@ -1,12 +1,25 @@
 """The test's handle of a llama-server."""
 
 import re
+from dataclasses import dataclass
 
 from harness import MIB, wait_until
 from harness.process import Process
 from harness.waiting import PATIENCE
 
 from .web import request
+
+
+def made_up_prompt(length):
+    return [3 + position * 7 % 500 for position in range(length)]
+
+
+@dataclass
+class Answer:
+    text: str
+    tokens: list
+    # For each token: the likeliest candidates in its place, and their log-probabilities.
+    candidates: list
 
 
 class LlamaServer(Process):
@@ -23,16 +36,28 @@ class LlamaServer(Process):
         wait_until(healthy, f"{self} to load its model", PATIENCE)
         return self
 
-    def complete(self, prompt_tokens, new_tokens=8):
-        """Returns the tokens that greedy decoding adds. On the simulator they mean nothing."""
-        prompt = [3 + position * 7 % 500 for position in range(prompt_tokens)]
-        options = {"temperature": 0, "ignore_eos": True, "return_tokens": True}
-        body = {"prompt": prompt, "n_predict": new_tokens, "cache_prompt": False} | options
-        status, answer = request(self.address, "/completion", body)
+    def _ask(self, path, body):
+        status, answer = request(self.address, path, body)
         assert status == 200, answer
-        assert answer["tokens_evaluated"] == prompt_tokens
+        return answer
+
+    def tokenize(self, text):
+        return self._ask("/tokenize", {"content": text})["tokens"]
+
+    def answer(self, prompt, new_tokens, candidates=0):
+        """Continues a list of tokens by greedy decoding."""
+        options = {"temperature": 0, "ignore_eos": True, "return_tokens": True}
+        options |= {"n_predict": new_tokens, "n_probs": candidates, "cache_prompt": False}
+        answer = self._ask("/completion", {"prompt": prompt} | options)
+        assert answer["tokens_evaluated"] == len(prompt)
         assert len(answer["tokens"]) == new_tokens
-        return answer["tokens"]
+        ranked = [step["top_logprobs"] for step in answer.get("completion_probabilities", [])]
+        steps = [{entry["id"]: entry["logprob"] for entry in step} for step in ranked]
+        return Answer(answer["content"], answer["tokens"], steps)
+
+    def complete(self, prompt_tokens, new_tokens=8):
+        """Returns the new tokens. They mean nothing unless the simulator executes kernels."""
+        return self.answer(made_up_prompt(prompt_tokens), new_tokens).tokens
 
     @property
     def all_layers_on_gpu(self):

@@ -13,7 +13,6 @@ import numpy as np
 from gguf_files import Type, add_tensor, add_tokenizer, write
 
 WIDTH = 512
-FEED_FORWARD = 512
 HEADS, KV_HEADS = 8, 2
 KV_WIDTH = WIDTH // HEADS * KV_HEADS
 LAYERS = 3
@@ -21,15 +20,6 @@ EXPERTS_USED = 2
 ADAPTER_RANK = 16
 OUTPUT_BYTES = 34 << 20  # weightpool leaves a load of under 32 MiB alone
 LOGIT_DEVIATION = 4
-MATRICES = {
-    "attn_q": (WIDTH, WIDTH),
-    "attn_k": (KV_WIDTH, WIDTH),
-    "attn_v": (KV_WIDTH, WIDTH),
-    "attn_output": (WIDTH, WIDTH),
-    "ffn_gate": (FEED_FORWARD, WIDTH),
-    "ffn_up": (FEED_FORWARD, WIDTH),
-    "ffn_down": (WIDTH, FEED_FORWARD),
-}
 
 
 @dataclass
@@ -41,14 +31,30 @@ class Design:
     biased: tuple[str, ...] = ()
     layer_norm: bool = False  # and, as in StarCoder2, a feed-forward block with no gate
     experts: int = 0
+    feed_forward: int = WIDTH
+
+    @property
+    def matrices(self) -> dict[str, tuple[int, int]]:
+        """The rows and columns of those in a layer."""
+        return {
+            "attn_q": (WIDTH, WIDTH),
+            "attn_k": (KV_WIDTH, WIDTH),
+            "attn_v": (KV_WIDTH, WIDTH),
+            "attn_output": (WIDTH, WIDTH),
+            "ffn_gate": (self.feed_forward, WIDTH),
+            "ffn_up": (self.feed_forward, WIDTH),
+            "ffn_down": (WIDTH, self.feed_forward),
+        }
 
 
 DESIGNS = {
     "q8_0": Design(),
-    "f16": Design(file_type=gguf.LlamaFileType.MOSTLY_F16, usual=Type.F16, finer=Type.F16),
+    # With a narrower feed-forward block, llama.cpp 7880 lets its fused F16 gate kernel write over
+    # that kernel's own input, and the result depends on the order in which blocks run.
+    "f16": Design("llama", gguf.LlamaFileType.MOSTLY_F16, Type.F16, Type.F16, feed_forward=1536),
     "q4_k_m": Design(file_type=gguf.LlamaFileType.MOSTLY_Q4_K_M, usual=Type.Q4_K, finer=Type.Q6_K),
     "qwen2": Design("qwen2", biased=("attn_q", "attn_k", "attn_v")),
-    "layernorm": Design("starcoder2", biased=tuple(MATRICES), layer_norm=True),
+    "layernorm": Design("starcoder2", biased=tuple(Design().matrices), layer_norm=True),
     "experts": Design(experts=4),
 }
 
@@ -78,7 +84,7 @@ class Maker:
         self.norm(prefix + "ffn_norm")
         if design.experts:
             self.matrix(prefix + "ffn_gate_inp.weight", (design.experts, WIDTH), Type.F32, gain=2)
-        for name, shape in MATRICES.items():
+        for name, shape in design.matrices.items():
             if name == "ffn_gate" and design.layer_norm:
                 continue
             finer = number == LAYERS - 1 and name in ("attn_v", "ffn_down")
@@ -96,7 +102,7 @@ class Maker:
         writer.add_block_count(LAYERS)
         writer.add_context_length(512)
         writer.add_embedding_length(WIDTH)
-        writer.add_feed_forward_length(FEED_FORWARD)
+        writer.add_feed_forward_length(design.feed_forward)
         writer.add_head_count(HEADS)
         writer.add_head_count_kv(KV_HEADS)
         if design.layer_norm:
@@ -124,7 +130,7 @@ class Maker:
         self.writer.add_float32(gguf.Keys.Adapter.LORA_ALPHA, ADAPTER_RANK)
         for number in range(LAYERS):
             for name in ("attn_q", "attn_v", "ffn_down"):
-                (rows, columns), stem = MATRICES[name], f"blk.{number}.{name}.weight"
+                (rows, columns), stem = self.design.matrices[name], f"blk.{number}.{name}.weight"
                 self.matrix(f"{stem}.lora_a", (ADAPTER_RANK, columns), Type.F16)
                 self.matrix(f"{stem}.lora_b", (rows, ADAPTER_RANK), Type.F16, gain=0.7)
 

@@ -7,9 +7,16 @@ import time
 
 import pytest
 
-from .paths import SIMULATOR
+from .paths import BUILD, SIMULATOR
 from .waiting import DEADLINE, wait_until
 from .weights import GIB, MIB
+
+
+def real_gpu_name():
+    """None if the machine has no GPU of its own."""
+    answer = subprocess.run([BUILD / "tests/gpu-info"], capture_output=True, text=True, timeout=60)
+    facts = dict(line.split("=", 1) for line in answer.stdout.splitlines() if "=" in line)
+    return facts["name"] if facts.get("kind") == "real" else None
 
 
 class SimulatedCard:
