@@ -23,6 +23,7 @@ from harness.worker import Worker, WorkerDied
 
 from . import SKIPPED_STATUS
 from .jobs import end_orphans
+from .turn import Turn
 from .workloads import WORKLOADS, Missing, Options, StepFailed, engine_variables
 
 REPLICAS = 3
@@ -77,6 +78,8 @@ class Replicas:
         self.preload, self.folder = preload, folder
         folder.mkdir()
         variables = os.environ | engine_variables(arguments.scratch, arguments.simulated)
+        if arguments.simulated and WORKLOADS[arguments.workload].simulator_lacks:
+            variables["CUDA_VISIBLE_DEVICES"] = ""
         if preload:
             variables |= {
                 "LD_PRELOAD": str(LIBRARY),
@@ -257,10 +260,11 @@ def run_alone(start):
         print(f"  {step}: {lone.ask(step)[1]:.2f} s")
 
 
-def compare(start, workload):
+def compare(start, workload, turn):
     plain, shared = start("plain", REPLICAS, preload=False), start("shared", REPLICAS, preload=True)
     print(plain.await_prepared())
     shared.await_prepared()
+    turn.take()
     card, rounds = Card(), []
     for title, replicas in (("without", plain), ("with", shared)):
         print(f"{REPLICAS} replicas {title} the preload")
@@ -270,7 +274,7 @@ def compare(start, workload):
     return not wrong
 
 
-def run(arguments, folder, cleanup):
+def run(arguments, folder, cleanup, turn):
     workload, started = WORKLOADS[arguments.workload], []
 
     def start(name, count, preload):
@@ -288,7 +292,7 @@ def run(arguments, folder, cleanup):
                 f"not run: the simulator lacks {workload.simulator_lacks}; it ran once on the CPU"
             )
             return SKIPPED_STATUS
-        elif not compare(start, workload):
+        elif not compare(start, workload, turn):
             return 1
     except Missing as reason:
         print(f"not run: {reason}")
@@ -309,14 +313,18 @@ def main():
     parser.add_argument("--python", default=sys.executable, help="the replicas' Python")
     parser.add_argument("--simulated", action="store_true", help="small models, on the simulator")
     parser.add_argument("--warm-up", action="store_true", help="one replica, and no measuring")
+    parser.add_argument("--seconds", type=int, default=0, help="for imports, and for the rounds")
     arguments = parser.parse_args()
+    arguments.scratch.mkdir(parents=True, exist_ok=True)
+    # Held until the replicas have ended. Warm-ups share the machine, and never take their turn.
+    turn = Turn(arguments.scratch, arguments.workload, arguments.seconds)
     with contextlib.ExitStack() as cleanup:
         # Not under `scratch`, which may be too long a path for a socket.
         folder = tempfile.TemporaryDirectory(prefix="gpu-check-", ignore_cleanup_errors=True)
         cleanup.enter_context(folder)
         inherit_orphans()
         cleanup.callback(end_orphans)
-        return run(arguments, Path(folder.name), cleanup)
+        return run(arguments, Path(folder.name), cleanup, turn)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """The stages of the check, most telling first. Time that one leaves over goes to the next.
 
-A job that measures the card's memory or a time is in a stage of width 1.
+A job that measures the card's memory or a time is in a stage of width 1, or waits for its turn.
 """
 
 import os
@@ -63,6 +63,12 @@ class Machine:
         room = int(self.about["total_bytes"]) - int(self.about["used_bytes"])
         return max(1, min(WIDEST, 2 * len(os.sched_getaffinity(0)), room // MEMORY_PER_JOB))
 
+    @property
+    def is_large(self):
+        """Whether all engines' replicas can start at once. They still take turns: see turn.py."""
+        memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+        return memory >= 96 << 30 and len(os.sched_getaffinity(0)) >= 8
+
 
 def _listed(program):
     """The name and the traits of each thing that the program can run."""
@@ -79,13 +85,13 @@ def _basics(machine):
     ]
 
 
-def _engines(machine, warm_up):
+def _engines(machine, warm_up, limit=SECONDS):
     jobs = []
     for name, workload in WORKLOADS.items():
         command = [sys.executable, "-m", "gpu_check.compare", name, machine.scratch]
         command += ["--python", machine.engine_python or sys.executable]
         command += ["--simulated"] * machine.rehearsal + ["--warm-up"] * warm_up
-        job = Job("engines", name, command, 75)
+        job = Job("engines", name, [*command, f"--seconds={limit}"], SECONDS)
         if workload.packages and not machine.engine_python:
             job.skip = f"it needs {', '.join(workload.packages)}, and --python was not given"
         if warm_up:
@@ -160,10 +166,11 @@ def stages(machine, parts, seconds):
     # The warm-ups make the models and fill the compilers' caches, which takes no quiet card.
     unmeasured = [*_engines(machine, warm_up=True), _weight_slots(machine)]
     unmeasured += _facts(machine, alone=False) + _experiments(machine)
+    engines = _engines(machine, warm_up=False, limit=max(seconds, SECONDS) // 8)
     plan = [
         Stage(_basics(machine), ends_by=60),
         Stage(unmeasured, ends_by=170, width=machine.width),
-        Stage(_engines(machine, warm_up=False), ends_by=350),
+        Stage(engines, ends_by=350, width=len(engines) if machine.is_large else 1),
         Stage(_facts(machine, alone=True) + _experiments(machine, "alone"), ends_by=400),
         Stage(_experiments(machine, "unused-gpu"), ends_by=420, keeps_gpu_up=False),
         Stage(_scenarios(machine, "scenarios", SCENARIOS), ends_by=465),
