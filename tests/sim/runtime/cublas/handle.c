@@ -3,6 +3,7 @@
 
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "tests/sim/runtime/common/context.h"
@@ -109,7 +110,7 @@ static bool own_workspace_is_usable(struct handle *handle) {
     if (context_enter() != CUDA_SUCCESS ||
         DRIVER(cuStreamIsCapturing, handle->stream, &capture) != CUDA_SUCCESS || capture)
         return false;
-    pid_t thread = gettid(), nobody = 0;
+    pid_t thread = (pid_t)syscall(SYS_gettid), nobody = 0;
     if (atomic_compare_exchange_strong(&handle->owner_thread, &nobody, thread)) {
         handle->owner_stream = handle->stream;
         own_workspace_allocate(handle);
