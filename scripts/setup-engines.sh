@@ -66,6 +66,7 @@ setup_torch() {
     make_model llama-hf torch make_llama_hf.py
     make_model llama-hf-small torch make_llama_hf.py --layers 2 --vocabulary 8000
     download_smollm2
+    download_model bert-hf google-bert/bert-base-uncased
 }
 
 [ $# -gt 0 ] || set -- llama torch

@@ -7,7 +7,8 @@
 #define FRAME                                                                                      \
     ".version 8.0\n.target sm_80\n.address_size 64\n%s\n"                                          \
     ".visible .entry test(.param .u64 data) {\n"                                                   \
-    ".reg .pred %%p<8>; .reg .b16 %%h<8>; .reg .b32 %%r<16>, %%t; .reg .b64 %%d<8>, %%data, %%mine;\n"\
+    ".reg .pred %%p<8>; .reg .b16 %%h<8>; .reg .b32 %%r<16>, %%t; .reg .b64 %%d<8>, %%data, "      \
+    "%%mine;\n"                                                                                    \
     "ld.param.u64 %%data, [data];\n"                                                               \
     "mad.lo.u32 %%t, %%ctaid.x, %%ntid.x, %%tid.x;\n"                                              \
     "mad.wide.u32 %%mine, %%t, 4, %%data;\n"                                                       \

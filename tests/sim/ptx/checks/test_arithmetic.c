@@ -15,9 +15,9 @@ struct example {
 
 static const char *store_for(const char *code) {
     static const char *const registers[] = {" %p0,", " %h0,", " %r0,", " %d0,"};
-    static const char *const stores[] = {
-        "selp.u32 %r0, 1, 0, %p0; st.u32 [%data], %r0;", "st.u16 [%data], %h0;",
-        "st.u32 [%data], %r0;", "st.u64 [%data], %d0;"};
+    static const char *const stores[] = {"selp.u32 %r0, 1, 0, %p0; st.u32 [%data], %r0;",
+                                         "st.u16 [%data], %h0;", "st.u32 [%data], %r0;",
+                                         "st.u64 [%data], %d0;"};
     for (size_t i = 0; i < COUNT_OF(registers); i++) {
         if (strstr(code, registers[i]))
             return stores[i];

@@ -52,20 +52,23 @@ static const struct format F16 = {16, f16_nearest}, BF16 = {16, bf16_nearest}, F
                            S8 = {8, integer_of}, S32 = {32, integer_of};
 
 // The index counts a lane's elements through its registers.
-static void put(uint32_t (*registers)[LANES], int lane, int index, struct format format, int value) {
+static void put(uint32_t (*registers)[LANES], int lane, int index, struct format format,
+                int value) {
     int packed = 32 / format.bits;
     uint32_t bits = format.encode((float)value) & UINT32_MAX >> (32 - format.bits);
     registers[index / packed][lane] |= bits << index % packed * format.bits;
 }
 
-static void check_product(const char *instruction, int depth, struct format input, struct format sum) {
+static void check_product(const char *instruction, int depth, struct format input,
+                          struct format sum) {
     uint32_t registers[REGISTERS][LANES] = {0}, expected[4][LANES] = {0};
     int packed = 32 / input.bits;
     for (int lane = 0; lane < LANES; lane++) {
         int group = lane / 4, member = lane % 4;
         for (int i = 0; i < depth / 2; i++)
             put(registers, lane, i, input,
-                a_at(group + i / packed % 2 * 8, member * packed + i % packed + i / (2 * packed) * 4 * packed));
+                a_at(group + i / packed % 2 * 8,
+                     member * packed + i % packed + i / (2 * packed) * 4 * packed));
         for (int i = 0; i < depth / 4; i++)
             put(registers + FIRST_B, lane, i, input,
                 b_at(member * packed + i % packed + i / packed * 4 * packed, group));
@@ -93,8 +96,10 @@ TEST(each_shape_and_type_gives_the_product) {
     check_product(MMA("m16n8k8", "f32.tf32.tf32.f32") TWO_STEPS, 8, F32, F32);
     check_product(MMA("m16n8k32", "s32.s8.s8.s32") TWO_STEPS, 32, S8, S32);
     check_product(MMA("m16n8k16", "s32.s8.s8.s32") ONE_STEP, 16, S8, S32);
-    check_product(MMA("m16n8k16", "f16.f16.f16.f16") "{%r6, %r7}, {%r0, %r1, %r2, %r3}, {%r4, %r5}, {%r6, %r7};",
-                  16, F16, F16);
+    check_product(
+        MMA("m16n8k16",
+            "f16.f16.f16.f16") "{%r6, %r7}, {%r0, %r1, %r2, %r3}, {%r4, %r5}, {%r6, %r7};",
+        16, F16, F16);
 }
 
 TEST(matrices_are_loaded_by_rows_and_transposed) {
@@ -107,13 +112,14 @@ TEST(matrices_are_loaded_by_rows_and_transposed) {
         reversed[(7 - row) * 4 + lane % 4] = registers[0][lane];
     }
     // Lanes 0 to 7 point to its rows, and the next eight to them backwards. The rest point nowhere.
-    run_on_registers(".shared .align 16 .b8 tile[128]; mov.u32 %r10, tile;"
-                     "mad.lo.u32 %r11, %t, 4, %r10; st.shared.u32 [%r11], %r0; bar.warp.sync -1;"
-                     "sub.u32 %r12, 15, %t; min.s32 %r12, %r12, %t; mad.lo.u32 %r13, %r12, 16, %r10;"
-                     "ldmatrix.sync.aligned.m8n8.x2.shared.b16 {%r1, %r2}, [%r13];"
-                     "ldmatrix.sync.aligned.m8n8.x1.trans.shared.b16 {%r3}, [%r13];"
-                     "movmatrix.sync.aligned.m8n8.trans.b16 %r4, %r0;",
-                     registers);
+    run_on_registers(
+        ".shared .align 16 .b8 tile[128]; mov.u32 %r10, tile;"
+        "mad.lo.u32 %r11, %t, 4, %r10; st.shared.u32 [%r11], %r0; bar.warp.sync -1;"
+        "sub.u32 %r12, 15, %t; min.s32 %r12, %r12, %t; mad.lo.u32 %r13, %r12, 16, %r10;"
+        "ldmatrix.sync.aligned.m8n8.x2.shared.b16 {%r1, %r2}, [%r13];"
+        "ldmatrix.sync.aligned.m8n8.x1.trans.shared.b16 {%r3}, [%r13];"
+        "movmatrix.sync.aligned.m8n8.trans.b16 %r4, %r0;",
+        registers);
     assert_memory_equal(registers[1], registers[0], sizeof *registers);
     assert_memory_equal(registers[2], reversed, sizeof reversed);
     assert_memory_equal(registers[3], transposed, sizeof transposed);

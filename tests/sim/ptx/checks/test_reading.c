@@ -28,7 +28,8 @@ TEST(other_text_is_no_module) {
     struct ptx_module *module;
     assert_int_equal(ptx_module_read("\177ELF", &module), PTX_IS_NOT_PTX);
     assert_int_equal(ptx_module_read(".version 8.0 .entry k() { ret;", &module), PTX_IS_MALFORMED);
-    assert_int_equal(ptx_module_read(".version 8.0 .entry k(.param x) {}", &module), PTX_IS_MALFORMED);
+    assert_int_equal(ptx_module_read(".version 8.0 .entry k(.param x) {}", &module),
+                     PTX_IS_MALFORMED);
     assert_int_equal(ptx_module_read(".version 8.0 .entry k() {} .entry k() {}", &module),
                      PTX_IS_MALFORMED);
 }
@@ -57,10 +58,12 @@ TEST(a_refusal_names_what_is_wrong) {
     assert_non_null(strstr(REFUSAL("add.u32 %r0, 1;"), "with 2 operands"));
     assert_non_null(strstr(REFUSAL("add.u64 %r0, 1, 2;"), "cannot write to %r0"));
     assert_non_null(strstr(REFUSAL("add.u32 %r0, 1, 2"), "cannot be read at '}'"));
-    assert_non_null(strstr(refusal_of((struct test_kernel){".func f() { call f; }", "call f;", 1, 1, 0}),
-                           "recursion"));
-    assert_non_null(strstr(refusal_of((struct test_kernel){".extern .func free();", "call free;", 1, 1, 0}),
-                           "free is not implemented"));
+    assert_non_null(
+        strstr(refusal_of((struct test_kernel){".func f() { call f; }", "call f;", 1, 1, 0}),
+               "recursion"));
+    assert_non_null(
+        strstr(refusal_of((struct test_kernel){".extern .func free();", "call free;", 1, 1, 0}),
+               "free is not implemented"));
 }
 
 int main(void) {

@@ -47,7 +47,8 @@ TEST(a_shuffle_waits_for_lanes_on_a_path_that_comes_later_in_the_text) {
 
 TEST(shuffles_stay_in_their_segment) {
     EXPECT_R0(t % 8 < 3 ? t : t - 3, 32, "shfl.sync.up.b32 %r0, %t, 3, 0x1800, -1;");
-    EXPECT_R0(t % 8 < 5, 32, "shfl.sync.down.b32 %r1|%p0, %t, 3, 0x181f, -1; selp.u32 %r0, 1, 0, %p0;");
+    EXPECT_R0(t % 8 < 5, 32,
+              "shfl.sync.down.b32 %r1|%p0, %t, 3, 0x181f, -1; selp.u32 %r0, 1, 0, %p0;");
     EXPECT_R0(t / 16 * 16 + 2, 32, "shfl.sync.idx.b32 %r0, %t, 18, 0x101f, -1;");
 }
 
@@ -99,7 +100,10 @@ TEST(local_memory_is_the_threads_own_also_by_a_generic_address) {
 }
 
 TEST(a_module_has_its_tables_and_functions) {
-    EXPECT_R0(t < 2 ? 0 : t == 2 ? -3 : 0x7f, 4,
+    EXPECT_R0(t < 2    ? 0
+              : t == 2 ? -3
+                       : 0x7f,
+              4,
               "{ .param .b32 in; .param .b32 out; st.param.b32 [in], %t;"
               "call.uni (out), look_up, (in); ld.param.b32 %r0, [out]; }",
               .declarations = ".const .b8 table[5] = {1, 2, 253, 127};"
@@ -143,7 +147,8 @@ TEST(atomics_see_every_thread) {
                                             "retry: ld.u32 %r1, [%data+12]; add.u32 %r2, %r1, 1;"
                                             "atom.cas.b32 %r3, [%data+12], %r1, %r2;"
                                             "setp.ne.u32 %p0, %r3, %r1; @%p0 bra retry;",
-                                    .blocks = 2, .threads = 50},
+                                    .blocks = 2,
+                                    .threads = 50},
                data);
     assert_memory_equal(data, ((uint32_t[]){4950, 0x42480000, 100 % 7, 100}), sizeof data);
 }

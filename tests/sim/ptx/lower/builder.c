@@ -10,11 +10,12 @@
 enum {
     MAX_REGISTERS = 1 << 22,
     MAX_NAME = 64,
+    PRESET_KEY_SIZE = 2 + sizeof(uint64_t),
     MAX_SUBJECT = PTX_MESSAGE_SIZE / 2,
 };
 
 struct known_preset {
-    uint64_t key[2];
+    char key[PRESET_KEY_SIZE];
     reg target;
     UT_hash_handle hh;
 };
@@ -72,13 +73,15 @@ reg temporary(struct builder *builder, bool wide) {
 }
 
 reg preset(struct builder *builder, enum preset_kind kind, uint64_t value, bool wide) {
-    uint64_t key[2] = {(uint64_t)kind << 1 | wide, value};
+    char key[PRESET_KEY_SIZE] = {(char)kind, (char)wide};
+    memcpy(key + 2, &value, sizeof value);
     struct known_preset *known;
     HASH_FIND(hh, builder->known_presets, key, sizeof key, known);
     if (known)
         return known->target;
     known = scratch(builder, sizeof *known);
-    *known = (struct known_preset){{key[0], key[1]}, .target = registers_new(builder, wide, 1)};
+    memcpy(known->key, key, sizeof key);
+    known->target = registers_new(builder, wide, 1);
     HASH_ADD(hh, builder->known_presets, key, sizeof key, known);
     builder->registers[known->target].is_preset = true;
 

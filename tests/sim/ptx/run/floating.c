@@ -59,7 +59,7 @@ static inline float fused_for_half(float a, float b, float c) {
     float product = a * b, sum = product + c, part = sum - product;
     float error = (product - (sum - part)) + (c - part);
     uint32_t bits = bits_of(sum), towards_zero = (bits ^ bits_of(error)) >> 31;
-    return (error < 0) | (error > 0) ? float_of((bits - towards_zero) | 1) : sum;
+    return ((error < 0) | (error > 0)) ? float_of((bits - towards_zero) | 1) : sum;
 }
 
 // The same operation serves one half and a pair, since a lone half's upper bits mean nothing.
