@@ -10,9 +10,11 @@ static struct span bounded(const struct allocation *allocation, struct span span
     return span;
 }
 
-static void note_contents(struct allocation *allocation, uint32_t index, struct span span) {
-    if (span.size >= SMALLEST_BULK_FILL)
-        allocation_note_bulk_write(allocation, index, span.access == ACCESS_COPY);
+/* Out of line, so that a small copy saves no registers for it. */
+__attribute__((noinline)) static void note_bulk_write(struct allocation *allocation, uint32_t first,
+                                                      uint32_t last, bool is_copy) {
+    for (uint32_t index = first; index <= last; index++)
+        allocation_note_bulk_write(allocation, index, is_copy);
 }
 
 bool access_is_ready(struct span span) {
@@ -23,12 +25,13 @@ bool access_is_ready(struct span span) {
         return false;
     if (span.access == ACCESS_READ)
         return !allocation->absent_pages;
-    uint32_t last = page_index(allocation, span.address + span.size - 1);
-    for (uint32_t index = page_index(allocation, span.address); index <= last; index++) {
+    const uint32_t first = page_index(allocation, span.address);
+    const uint32_t last = page_index(allocation, span.address + span.size - 1);
+    for (uint32_t index = first; index <= last; index++)
         if (allocation->pages[index].state != PAGE_MUTABLE)
             return false;
-        note_contents(allocation, index, span);
-    }
+    if (span.size >= SMALLEST_BULK_FILL)
+        note_bulk_write(allocation, first, last, span.access == ACCESS_COPY);
     return true;
 }
 
@@ -52,7 +55,8 @@ CUresult access_prepare_for(struct span span, bool recorded, int64_t deadline) {
     for (uint32_t index = first; index < end && result == CUDA_SUCCESS; index++)
         if (page_is_writable(&allocation->pages[index])) {
             allocation_keep_private(allocation, index, REASON_REWRITTEN);
-            note_contents(allocation, index, span);
+            if (span.size >= SMALLEST_BULK_FILL)
+                allocation_note_bulk_write(allocation, index, span.access == ACCESS_COPY);
         }
     return result;
 }
