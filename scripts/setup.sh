@@ -5,6 +5,7 @@
 #   scripts/setup.sh lint    the same, and the tools of `make lint`
 #   scripts/setup.sh aarch64 the same, and the cross compiler and emulator of `make test-aarch64`
 #   scripts/setup.sh stress  the same, and the tools of `make fuzz` and `make coverage`
+#   scripts/setup.sh ptxas   the same, and the assembler of `make test-ptxas`
 #   scripts/setup.sh probe   installs nothing; fails if this machine cannot compile the project
 #
 # System packages come from apt. Everything from PyPI stays under build/.
@@ -14,6 +15,8 @@ cd "$(dirname "$0")/.."
 CUDA_PACKAGES="nvidia-cuda-runtime==13.0.96 nvidia-cuda-crt==13.0.88"
 NVML_PACKAGE="nvidia-nvml-dev==13.0.87"
 BINDINGS_PACKAGES="cuda-bindings==13.0.3 cuda-pathfinder==1.3.2"
+# CUDA 12, whose assembler still knows the oldest GPUs.
+PTXAS_PACKAGE="nvidia-cuda-nvcc-cu12==12.9.86"
 LINT_PACKAGES="ruff==0.15.22 mypy==1.19.1"
 # All pure Python. The last three are for Python 3.10, which the machine that build/python is
 # copied to may have even if this one does not.
@@ -128,14 +131,16 @@ provide_nvml() {
 lint=false
 aarch64=false
 stress=false
+ptxas=false
 probe=false
 case "$*" in
 "") ;;
 lint) lint=true ;;
 aarch64) aarch64=true ;;
 stress | proofs) stress=true ;;
+ptxas) ptxas=true ;;
 probe) probe=true ;;
-*) die "unknown argument '$*'. Usage: scripts/setup.sh [lint | aarch64 | stress | probe]" ;;
+*) die "unknown argument '$*'. Usage: scripts/setup.sh [lint | aarch64 | stress | ptxas | probe]" ;;
 esac
 
 need gcc has_command gcc
@@ -185,6 +190,9 @@ provide_cuda
 provide_nvml
 provide_python build/python "$TEST_PACKAGES"
 provide_python build/python-cuda "$BINDINGS_PACKAGES"
+if $ptxas; then
+    provide_python build/ptxas "$PTXAS_PACKAGE"
+fi
 if $lint; then
     provide_python build/python-lint "$LINT_PACKAGES"
 fi

@@ -5,7 +5,7 @@ COMMAND := $(BUILD)/bin/weightpool
 sources_in = $(wildcard $(foreach layer,$(1),shim/$(layer)/*.c shim/$(layer)/*/*.c))
 
 # An archive, so that each program takes only what it uses.
-COMMON_SOURCES := shim/settings.c $(call sources_in,base gpu rules arbiter trace client)
+COMMON_SOURCES := shim/settings.c $(call sources_in,base gpu rules digest arbiter trace client)
 LIBRARY_SOURCES := $(wildcard preload/*.c) $(call sources_in,sync space load guard settle member calls)
 COMMAND_SOURCES := $(call sources_in,cli keeper)
 # Linked in, since a preloaded server starts the keeper on machines that may have neither.
@@ -20,6 +20,8 @@ ifneq ($(findstring x86_64,$(shell $(CC) -dumpmachine)),)
 $(call objects,shim/base/digest_avx2.c): OBJECT_FLAGS += -mavx2
 $(call objects,shim/base/digest_avx512.c): OBJECT_FLAGS += -mavx512f
 endif
+
+$(call objects,shim/digest/kernel.c): shim/digest/kernel.ptx
 
 .PHONY: library command
 ## all: Build the library and the command (the default)

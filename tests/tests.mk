@@ -1,5 +1,5 @@
 # Everything that needs neither a GPU nor an engine. The suites have time limits, so they run in turn.
-TEST_SUITES := test-unit test-ptx test-sim test-conformance test-loader test-scenarios test-differential
+TEST_SUITES := test-unit test-ptx test-sim test-digest test-conformance test-loader test-scenarios test-differential
 # The central file of each promise in tests/scenarios.
 QUICK_SCENARIOS := one_copy/test_sharing writes/test_detach writes/test_guard invisible/test_doors \
 	memory/test_free_memory failures/test_fail_open keeper/test_keeper command/test_live_processes

@@ -20,6 +20,13 @@ static inline struct timespec clock_timespec(int64_t time) {
 }
 
 /* A signal may cut it short, so callers loop on a deadline. */
+/* The same clock, for measuring. */
+static inline double clock_seconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
+}
+
 static inline void clock_sleep(int64_t duration) {
     struct timespec span = clock_timespec(duration);
     nanosleep(&span, NULL);

@@ -21,6 +21,10 @@ struct digest digest_bytes(const void *bytes, size_t size, uint64_t seed) {
     return digest_portable(bytes, size, seed);
 }
 
+void digest_secret(uint64_t seed, unsigned char secret[DIGEST_SECRET_SIZE]) {
+    XXH3_generateSecret_fromSeed(secret, seed);
+}
+
 struct digest digest_extend(struct digest earlier, const void *bytes, size_t size) {
     struct digest both[] = {earlier, digest_bytes(bytes, size, 0)};
     return digest_bytes(both, sizeof both, 0);

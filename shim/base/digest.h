@@ -11,6 +11,10 @@ struct digest {
 
 struct digest digest_bytes(const void *bytes, size_t size, uint64_t seed);
 
+/* The secret that XXH3 derives from the seed, for an input of over 240 bytes. */
+#define DIGEST_SECRET_SIZE 192
+void digest_secret(uint64_t seed, unsigned char secret[DIGEST_SECRET_SIZE]);
+
 /* The digest of whatever `earlier` stands for, followed by these bytes. */
 struct digest digest_extend(struct digest earlier, const void *bytes, size_t size);
 

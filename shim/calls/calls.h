@@ -5,7 +5,7 @@
  * Everything here is thread-safe, and leaves errno alone. A stream is never NULL here: the hook
  * has put the legacy or the per-thread stream in its place.
  *
- * May call: base, settings, gpu, rules, arbiter, trace, client, sync, space, load, guard,
+ * May call: base, settings, gpu, rules, digest, arbiter, trace, client, sync, space, load, guard,
  * settle, member.
  *
  * Lock: called with none held. Each function takes what it needs. */

@@ -2,7 +2,7 @@
  * common. It reads the ledger and asks the keeper, and links nothing of the library's memory
  * layers.
  *
- * May call: base, settings, gpu, rules, arbiter, trace, client, keeper.
+ * May call: base, settings, gpu, rules, digest, arbiter, trace, client, keeper.
  *
  * Lock: none. */
 #ifndef WEIGHTPOOL_CLI_CLI_H

@@ -29,3 +29,12 @@ const char *driver_error_name(CUresult result) {
 bool driver_fail(struct failure *failure, const char *action, CUresult result) {
     return fail(failure, "cannot %s: %s", action, driver_error_name(result));
 }
+
+CUresult driver_finish_stream(CUstream stream, CUresult result) {
+    const CUresult waited = driver.cuStreamSynchronize(stream);
+    /* Callers unmap next, so the work must have run even if the wait failed for a passing reason.
+     */
+    if (waited != CUDA_SUCCESS)
+        driver.cuStreamSynchronize(stream);
+    return result != CUDA_SUCCESS ? result : waited;
+}

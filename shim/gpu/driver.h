@@ -64,6 +64,11 @@
     X(cuMemSetAccess)                                                                              \
     X(cuMemExportToShareableHandle)                                                                \
     X(cuMemImportFromShareableHandle)                                                              \
+    X(cuModuleLoadData)                                                                            \
+    X(cuModuleUnload)                                                                              \
+    X(cuModuleGetFunction)                                                                         \
+    X(cuModuleGetGlobal)                                                                           \
+    X(cuLaunchKernel)                                                                              \
     X(cuGraphGetNodes)                                                                             \
     X(cuGraphNodeGetType)                                                                          \
     X(cuGraphMemcpyNodeGetParams)                                                                  \
@@ -108,6 +113,9 @@ const char *driver_error_name(CUresult result);
 
 /* fail(), with "cannot `action`: CUDA_ERROR_...". */
 bool driver_fail(struct failure *failure, const char *action, CUresult result);
+
+/* Waits for the stream's work. Returns `result` if that is a failure. */
+CUresult driver_finish_stream(CUstream stream, CUresult result);
 
 /* Makes a context current until the end of the block. Declares `result`, which says if that worked.
  */

@@ -4,6 +4,6 @@
  * puts together pages that arrive in pieces, and matches deferred pages against the pool so that
  * their copy can be skipped. Any other write only gets its pages made private (access.h).
  *
- * May call: base, settings, gpu, rules, arbiter, trace, client, sync, space.
+ * May call: base, settings, gpu, rules, digest, arbiter, trace, client, sync, space.
  *
  * Lock: the memory lock, but for hashing, the host source and file/, which run without it. */

@@ -155,6 +155,9 @@
 #define PAGE_BUFFER_BUDGET (48 * MIB)
 #define FEWEST_PAGE_BUFFERS 2
 
+/* Two chunks of this size take turns: one is copied from the GPU while the other is digested. */
+#define READ_BACK_CHUNK (8 * MIB)
+
 /* Less is digested sooner than a thread wakes. */
 #define SMALLEST_PARALLEL_HASHING (2 * MIB)
 

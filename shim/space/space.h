@@ -9,6 +9,6 @@
  * Only this layer writes the fields of a page, an extent or an allocation. Higher layers read
  * them freely, and call a function here to change one.
  *
- * May call: base, settings, gpu, rules, arbiter, trace, client, sync.
+ * May call: base, settings, gpu, rules, digest, arbiter, trace, client, sync.
  *
  * Lock: the memory lock. A launch reads the atomic fields without it, from inside the gate. */

@@ -38,9 +38,9 @@ static void add(double seconds) {
 int cudaMemcpyAsync(void *to, const void *from, size_t size, int kind, void *stream) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, start);
-    const double began = clock_now();
+    const double began = clock_seconds();
     const int result = next(to, from, size, kind, stream);
     if (kind == HOST_TO_DEVICE)
-        add(clock_now() - began);
+        add(clock_seconds() - began);
     return result;
 }

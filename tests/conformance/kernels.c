@@ -1,7 +1,7 @@
 #include "tests/conformance/kernels.h"
 
+#include "shim/base/embed.h"
 #include "tests/support/clock.h"
-#include "tests/support/embed.h"
 #include "tests/support/gpu.h"
 #include "tests/support/require.h"
 
@@ -120,8 +120,8 @@ struct watch *watch_launch(CUdeviceptr address, double seconds, CUstream stream)
 }
 
 bool watch_await_start(struct watch *watch, CUstream stream, double seconds) {
-    double deadline = clock_now() + seconds;
-    while (!watch->started && clock_now() < deadline) {
+    double deadline = clock_seconds() + seconds;
+    while (!watch->started && clock_seconds() < deadline) {
         cuStreamQuery(stream); // a driver may hold work back until someone asks about it
         clock_pause();
     }
@@ -144,7 +144,7 @@ void cusim_kernel_pattern_compare(void **params) {
 void cusim_kernel_watch(void **params) {
     struct watch *watch = *(struct watch **)params[0];
     const volatile uint32_t *word = *(uint32_t **)params[1];
-    double deadline = clock_now() + (double)*(uint64_t *)params[2] / 1e9;
+    double deadline = clock_seconds() + (double)*(uint64_t *)params[2] / 1e9;
     uint32_t first = *word;
     watch->started = 1;
     do {
@@ -153,7 +153,7 @@ void cusim_kernel_watch(void **params) {
         if (watch->release)
             return;
         clock_pause();
-    } while (clock_now() < deadline);
+    } while (clock_seconds() < deadline);
     watch->expired = 1;
 }
 

@@ -1,7 +1,7 @@
 #include "tests/demo/network.h"
 
+#include "shim/base/embed.h"
 #include "tests/demo/layers.h"
-#include "tests/support/embed.h"
 #include "tests/support/gpu.h"
 #include "tests/support/require.h"
 

@@ -5,8 +5,7 @@
 #include <cuda.h>
 #include <stdbool.h>
 
-#define MIB ((size_t)1 << 20)
-#define GIB ((size_t)1 << 30)
+#include "shim/base/common.h"
 
 // Initialises the driver and makes no context. CUDA does not work in a child forked after this.
 CUdevice gpu_device(void);

@@ -131,6 +131,21 @@ static void examine_keeper(void) {
     session_close(&session);
 }
 
+static void examine_digests(int index, int64_t patience) {
+    const struct digest_trial trial = trial_digests(index, patience);
+    char speed[64] = "";
+    if (trial.bytes_per_second > 0)
+        snprintf(speed, sizeof speed, ", at %.1f GiB/s", trial.bytes_per_second / (double)GIB);
+    if (trial.on_gpu)
+        pass(SAY("GPU %d: weights are checked on the GPU%s", index, speed));
+    else
+        complain(false,
+                 SAY("GPU %d: weights are checked by reading them back%s: %s", index, speed,
+                     trial.failure.text),
+                 "the driver has to compile PTX: unset CUDA_DISABLE_PTX_JIT and CUDA_DISABLE_JIT, "
+                 "and see that libnvidia-ptxjitcompiler.so.1 can be loaded");
+}
+
 static void examine_gpu(int index, const struct surveyed_gpu *gpu, int64_t patience) {
     pass(SAY("GPU %d: %s, compute capability %d.%d, %s, %s", index, gpu->name, gpu->major,
              gpu->minor, text_gib(gpu->bytes).text, text_uuid(gpu->id.bytes).text));
@@ -145,6 +160,8 @@ static void examine_gpu(int index, const struct surveyed_gpu *gpu, int64_t patie
                  trial.result == CUDA_ERROR_OUT_OF_MEMORY
                      ? "the GPU is full: stop a process or run `weightpool evict`, and try again"
                      : steps[trial.step].remedy);
+    if (trial.step == STEP_PASSED)
+        examine_digests(index, patience);
 }
 
 static void examine_driver(int64_t patience) {
@@ -184,8 +201,9 @@ const struct cli_command doctor_command = {
     .summary = "check that weights can be shared here",
     .description =
         "Checks the library, the directory, the keeper, the driver and each GPU, and then\n"
-        "shares one page of each GPU between two processes of its own. Each failure comes\n"
-        "with its remedy. Run it as the server's user, in the server's container.\n",
+        "shares one page of each GPU between two processes of its own, and times the check\n"
+        "of weights. Each failure comes with its remedy. Run it as the server's user, in the\n"
+        "server's container.\n",
     .examples = "  weightpool doctor\n"
                 "  CUDA_VISIBLE_DEVICES=1 weightpool doctor --dir /run/weightpool\n",
     .options = options,

@@ -13,15 +13,20 @@
 
 #include "shim/arbiter/message.h"
 #include "shim/cli/cli.h"
+#include "shim/digest/kernel.h"
+#include "shim/digest/read_back.h"
 
 #define PATTERN 0xa7
 #define SAMPLE_SIZE 4096
+#define TIMED_PAGE (2 * MIB)
+#define MOST_TIMED_PAGES 64
 #define EXIT_PATIENCE (10 * SECOND)
 
 /* In memory that the children share with us, so that a crash leaves its last step behind. */
 struct work {
     struct survey survey;
     struct trial trial;
+    struct digest_trial digests;
     int gpu;
     int descriptor; /* of the exported memory, in whichever process looks */
 };
@@ -193,4 +198,42 @@ struct trial trial_run(int gpu, int64_t patience) {
         close(descriptor);
     }
     return work->trial;
+}
+
+/* On a small part of the free memory, since servers may be running. */
+static double time_digests(const struct digest_kernel *kernel) {
+    size_t free_bytes = 0;
+    CUdeviceptr addresses[MOST_TIMED_PAGES];
+    struct page_facts facts[MOST_TIMED_PAGES];
+    driver.cuMemGetInfo(&free_bytes, &(size_t){0});
+    const struct gpu_pages pages = {addresses, MIN(free_bytes / 8 / TIMED_PAGE, MOST_TIMED_PAGES),
+                                    TIMED_PAGE, digest_host_seed(), NULL};
+    if (!pages.count || driver.cuMemAlloc(addresses, pages.count * TIMED_PAGE) != CUDA_SUCCESS)
+        return 0;
+    for (size_t i = 1; i < pages.count; i++)
+        addresses[i] = addresses[0] + i * TIMED_PAGE;
+    const double start = clock_seconds();
+    const CUresult result = kernel->function ? digest_kernel_run(kernel, pages, facts)
+                                             : digest_by_reading_back(pages, facts);
+    return result == CUDA_SUCCESS ? (double)(pages.count * TIMED_PAGE) / (clock_seconds() - start)
+                                  : 0;
+}
+
+static void try_digests(void) {
+    struct vmm vmm;
+    struct digest_kernel kernel;
+    if (!prepare(&vmm, &(CUdeviceptr){0})) {
+        work->digests.failure = work->trial.failure;
+        return;
+    }
+    work->digests.on_gpu = digest_kernel_load(&kernel, NULL, &work->digests.failure);
+    work->digests.bytes_per_second = time_digests(&kernel);
+}
+
+struct digest_trial trial_digests(int gpu, int64_t patience) {
+    work->gpu = gpu;
+    work->descriptor = -1;
+    work->digests = (struct digest_trial){0};
+    trial_end_child(delegate(try_digests, patience, &work->digests.failure));
+    return work->digests;
 }

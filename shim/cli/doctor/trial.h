@@ -39,10 +39,17 @@ struct trial {
     struct failure failure;
 };
 
+struct digest_trial {
+    bool on_gpu;             /* or else by reading back */
+    struct failure failure;  /* of the kernel */
+    double bytes_per_second; /* 0 if it could not be measured */
+};
+
 /* The child stays until trial_end_child(), and keeps the GPUs up as a keeper does. */
 pid_t trial_survey(struct survey *survey, int64_t patience);
 void trial_end_child(pid_t child);
 
 struct trial trial_run(int gpu, int64_t patience);
+struct digest_trial trial_digests(int gpu, int64_t patience);
 
 #endif

@@ -3,8 +3,8 @@
 #ifndef WEIGHTPOOL_LOAD_FILE_RECALL_H
 #define WEIGHTPOOL_LOAD_FILE_RECALL_H
 
+#include "shim/digest/hashing.h"
 #include "shim/load/file/origin.h"
-#include "shim/load/hashing.h"
 
 /* Before the hashing begins: fills in the facts that the keeper has. Returns what to pass to
  * recall_teach(), which is zero unless the rest will be worth remembering. */

@@ -95,15 +95,15 @@ static void measure(const char *name, operation *run, size_t batch) {
     run(scene.stream);
     swallow(true);
     batch = &sink ? 1024 : batch;
-    for (double began = clock_now(), now = began;
+    for (double began = clock_seconds(), now = began;
          count < MOST_BATCHES &&
          now - began < (count < 20 ? RIVAL_PATIENCE_SECONDS : MEASURING_SECONDS);) {
         const long preempted = times_preempted();
         const size_t progress = rival.progress;
-        const double start = clock_now();
+        const double start = clock_seconds();
         for (size_t i = 0; i < batch; i++)
             run(scene.stream);
-        now = clock_now();
+        now = clock_seconds();
         if ((!rival.runs || rival.progress != progress) && times_preempted() == preempted)
             times[count++] = (now - start) * 1e9 / (double)batch;
         REQUIRE_CUDA(cuStreamSynchronize(scene.stream));

@@ -6,13 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-// The product has its own of these.
-#undef MIB
-#undef GIB
-#undef LENGTH
-#define clock_now product_clock_now
 #include "shim/client/requests.h"
-#undef clock_now
 
 #define TENSOR (11 * MIB + 4096)
 // Long enough for the last settle, which frees the buffers.

@@ -70,9 +70,9 @@ fold(const uint64_t *words, size_t count) {
 
 void job_read(char **arguments) {
     const struct model model = map_model(arguments[0], true);
-    const double start = clock_now();
+    const double start = clock_seconds();
     const uint64_t folded = fold((const void *)model.bytes, model.size / sizeof folded);
-    report("seconds", clock_now() - start);
+    report("seconds", clock_seconds() - start);
     report("parity", (double)(folded % 2)); // so that the loop is not optimised away
 }
 
@@ -87,9 +87,9 @@ void job_load(char **arguments) {
     const struct layout *layout = layout_of(arguments[1]);
     const struct model model = map_model(arguments[0], strcmp(arguments[2], "shared") == 0);
     gpu_open();
-    const double memory_before = own_memory(), start = clock_now();
+    const double memory_before = own_memory(), start = clock_seconds();
     const CUdeviceptr address = gpu_allocate(model.size);
-    const double allocated = clock_now();
+    const double allocated = clock_seconds();
     const size_t messages = sink_counts ? sink_counts().messages : 0;
     size_t uploads = 0;
     for (size_t offset = 0, next = 0; layout->sizes[0] && offset < model.size; uploads++) {
@@ -101,7 +101,7 @@ void job_load(char **arguments) {
         offset += size;
         next = layout->sizes[next + 1] ? next + 1 : 0;
     }
-    const double end = clock_now();
+    const double end = clock_seconds();
     report("seconds", end - start);
     report("upload_seconds", end - allocated);
     report("uploads", (double)uploads);

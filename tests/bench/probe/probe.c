@@ -1,6 +1,6 @@
 #include "tests/bench/probe/probe.h"
 
-#include "tests/support/embed.h"
+#include "shim/base/embed.h"
 #include "tests/support/pattern.h"
 
 #include <stdio.h>

@@ -7,11 +7,10 @@
 #include "tests/support/gpu.h"
 #include "tests/support/require.h"
 
-#define LENGTH(array) (sizeof(array) / sizeof *(array))
-
 // Each gets the arguments that follow its name in main.c.
 void job_calls(char **arguments);
 void job_stall(char **arguments);
+void job_digests(char **arguments);
 void job_write(char **arguments);
 void job_read(char **arguments);
 void job_load(char **arguments);

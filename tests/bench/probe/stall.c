@@ -37,11 +37,11 @@ void job_stall(char **arguments) {
     pthread_t watcher;
     REQUIRE(!WEIGHTPOOL_PRESENT() || pthread_create(&watcher, NULL, watch, &shareable) == 0);
     double longest = 0;
-    const double began = clock_now();
+    const double began = clock_seconds();
     for (bool first = true, settled = false; !settled; first = false) {
-        const double start = clock_now();
+        const double start = clock_seconds();
         REQUIRE_CUDA(cuLaunchKernel(function, 1, 1, 1, 1, 1, 1, 0, stream, parameters, NULL));
-        const double end = clock_now();
+        const double end = clock_seconds();
         if (!first && end - start > longest)
             longest = end - start;
         // The queue is empty, so a drain adds next to nothing.

@@ -12,11 +12,11 @@
 static double run_true(char *variable) {
     pid_t pid;
     int status;
-    const double start = clock_now();
+    const double start = clock_seconds();
     REQUIRE(posix_spawn(&pid, "/bin/true", NULL, NULL, (char *[]){"true", NULL},
                         (char *[]){variable, NULL}) == 0);
     REQUIRE(waitpid(pid, &status, 0) == pid && status == 0);
-    return clock_now() - start;
+    return clock_seconds() - start;
 }
 
 static void keep_least(double *least, double value) {

@@ -20,13 +20,13 @@ static struct timing import_all(const int *descriptors, size_t count) {
     vmm_handle handles[MOST_HANDLES];
     size_t size = GIB / count;
     CUdeviceptr address = vmm_reserve(GIB);
-    double start = clock_now();
+    double start = clock_seconds();
     for (size_t i = 0; i < count; i++)
         handles[i] = vmm_import(descriptors[i]);
-    double imported = clock_now();
+    double imported = clock_seconds();
     for (size_t i = 0; i < count; i++)
         vmm_map_at(address + i * size, size, handles[i], READ_ONLY);
-    struct timing timing = {.import = imported - start, .map = clock_now() - imported};
+    struct timing timing = {.import = imported - start, .map = clock_seconds() - imported};
 
     for (size_t i = 0; i < count; i++) {
         REQUIRE_CUDA(cuMemUnmap(address + i * size, size));
@@ -78,14 +78,14 @@ static void time_sharing(const struct child *importers, size_t count) {
     vmm_handle handles[MOST_HANDLES];
     int descriptors[MOST_HANDLES];
     size_t size = GIB / count;
-    double start = clock_now();
+    double start = clock_seconds();
     for (size_t i = 0; i < count; i++)
         handles[i] = vmm_create(size);
-    double created = clock_now();
+    double created = clock_seconds();
     for (size_t i = 0; i < count; i++)
         descriptors[i] = vmm_export(handles[i]);
     say("%zu x %zu MiB: create %.2f ms, export %.2f ms", count, size / MIB, (created - start) * 1e3,
-        (clock_now() - created) * 1e3);
+        (clock_seconds() - created) * 1e3);
 
     time_imports(importers, 1, descriptors, count);
     time_imports(importers, MOST_IMPORTERS, descriptors, count);
@@ -132,9 +132,9 @@ static void export_pattern(int channel, const void *unused) {
 void say_read_speed(const char *kind, CUdeviceptr address, size_t size) {
     double best = 0;
     for (int round = 0; round < READ_ROUNDS; round++) {
-        double start = clock_now();
+        double start = clock_seconds();
         REQUIRE(kernel_sees_pattern(address, size, 1));
-        double speed = (double)size / (clock_now() - start);
+        double speed = (double)size / (clock_seconds() - start);
         best = speed > best ? speed : best;
     }
     say("%s: %.1f GB/s", kind, best / 1e9);

@@ -2,7 +2,7 @@
 // twins: only hardware can answer.
 #include "tests/conformance/experiments/experiment.h"
 
-#include "tests/support/embed.h"
+#include "shim/base/embed.h"
 
 #include <cudaTypedefs.h>
 

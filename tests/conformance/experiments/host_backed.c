@@ -22,12 +22,12 @@ static CUdeviceptr map_behind_device_memory(const struct place *place) {
     CUdeviceptr address = vmm_reserve(2 * HALF);
     vmm_map_at(address, HALF, vmm_create(HALF), READ_WRITE);
     vmm_handle handle;
-    double start = clock_now();
+    double start = clock_seconds();
     if (!say_result("  create", create(&handle, place, false)) ||
         !say_result("  map", cuMemMap(address + HALF, HALF, 0, handle, 0)) ||
         !say_result("  set access", vmm_set_access(address + HALF, HALF, READ_WRITE)))
         return 0;
-    say("  those three took %.2f ms for %zu MiB", (clock_now() - start) * 1e3, HALF / MIB);
+    say("  those three took %.2f ms for %zu MiB", (clock_seconds() - start) * 1e3, HALF / MIB);
     return address;
 }
 

@@ -26,12 +26,12 @@ static CUmemAllocationProp product_properties(void) {
 static CUdeviceptr reserve_as_the_product_does(void) {
     CUdeviceptr address;
     size_t size = LARGEST_RESERVATION;
-    double start = clock_now();
+    double start = clock_seconds();
     while (cuMemAddressReserve(&address, size, vmm_page(), 0, 0) != CUDA_SUCCESS) {
         size /= 2;
         REQUIRE(size >= GIB);
     }
-    say("  reserved %zu GiB in %.2f ms", size / GIB, (clock_now() - start) * 1e3);
+    say("  reserved %zu GiB in %.2f ms", size / GIB, (clock_seconds() - start) * 1e3);
     return address + size - 2 * SHARED_SIZE;
 }
 

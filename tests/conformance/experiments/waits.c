@@ -30,10 +30,10 @@ static void interfere(int channel, const void *argument) {
     struct watch *watch = watch_launch(read, 1, stream);
     bool started = watch_await_start(watch, stream, 2);
 
-    double start = clock_now();
+    double start = clock_seconds();
     CUresult result =
         interference->call(interference->hits_the_kernels_memory ? read : other, size);
-    double elapsed = clock_now() - start;
+    double elapsed = clock_seconds() - start;
     bool waited = watch->expired;
     CUresult ending = cuStreamSynchronize(stream);
     say("%s, with a kernel of 1 s %s", interference->name, started ? "running" : "still queued");

@@ -22,11 +22,11 @@ void fact_register(struct fact *fact) {
 }
 
 long ballasts_await(size_t baseline, long count) {
-    double deadline = clock_now() + RELEASE_SECONDS;
+    double deadline = clock_seconds() + RELEASE_SECONDS;
     for (;;) {
         double ballasts = ((double)gpu_used_bytes() - (double)baseline) / (double)BALLAST;
         long nearest = (long)(ballasts < 0 ? ballasts - 0.5 : ballasts + 0.5);
-        if (nearest == count || clock_now() > deadline)
+        if (nearest == count || clock_seconds() > deadline)
             return nearest;
         clock_pause();
     }

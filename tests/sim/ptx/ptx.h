@@ -38,6 +38,10 @@ enum ptx_reading {
 struct ptx_module;
 enum ptx_reading ptx_module_read(const char *text, struct ptx_module **module);
 const struct ptx_entry *ptx_module_entries(const struct ptx_module *module);
+
+// The memory of a .global or .const variable that the module defines, or NULL.
+void *ptx_module_variable(const struct ptx_module *module, const char *name, size_t *size);
+
 void ptx_module_free(struct ptx_module *module);
 
 // NULL if the kernel, or a function that it calls, has anything that cannot be run, even on a path

@@ -73,7 +73,7 @@ void capacity_sweep(void) {
     } asked[HOST_MAX_PROCESSES];
     static uint64_t sweep;
     sweep++;
-    double start = clock_now();
+    double start = clock_seconds();
     for (uint32_t index = 0, end = host->blocks_end; index < end; index++) {
         uint64_t state = host->blocks[index].state;
         if (!state)
@@ -87,7 +87,7 @@ void capacity_sweep(void) {
         if (!asked[row].alive)
             row_review(index, state);
     }
-    double now = clock_now();
+    double now = clock_seconds();
     next_optional_sweep = now + 10 * (now - start);
 }
 
@@ -114,7 +114,8 @@ bool capacity_charge(unsigned gpu_index, uint64_t size, struct charge *charge) {
     // A new peak must not count the dead. With many blocks that gets a tenth of the time at most,
     // and the peak may then be too high.
     uint64_t wanted = gpu->used + size;
-    bool affordable = host->blocks_end <= ALWAYS_SWEPT_BLOCKS || clock_now() > next_optional_sweep;
+    bool affordable =
+        host->blocks_end <= ALWAYS_SWEPT_BLOCKS || clock_seconds() > next_optional_sweep;
     if (wanted > host_memory || (wanted > gpu->peak && affordable))
         capacity_sweep();
 

@@ -13,6 +13,7 @@ enum region_kind {
     REGION_MANAGED,
     REGION_PINNED,
     REGION_REGISTERED,
+    REGION_VARIABLE, // of a module
 };
 
 struct range {

@@ -41,7 +41,7 @@ static bool shared_reached(const struct host_event *shared, uint64_t count) {
 static void run_record(const struct work *work) {
     struct event *event = object_find(work->event.handle, OBJECT_EVENT);
     if (event && event->ticket == work->ticket)
-        event->time = clock_now();
+        event->time = clock_seconds();
     if (work->event.shared && work->event.shared->completed < work->event.shared_count)
         work->event.shared->completed = work->event.shared_count;
 }

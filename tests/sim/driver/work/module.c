@@ -124,6 +124,29 @@ API(cuModuleGetFunction, , 2000, IN_CONTEXT, (CUfunction *, function), (CUmodule
     return find_named(function, module, OBJECT_MODULE, name);
 }
 
+// Like a context, a module takes none of the card's capacity. Its variables last as long as that.
+API(cuModuleGetGlobal, _v2, 3020, IN_CONTEXT, (CUdeviceptr *, address), (size_t *, size),
+    (CUmodule, handle), (const char *, name)) {
+    VALID(name);
+    FIND(module, module, handle, OBJECT_MODULE);
+    struct context *context = module->object.owner;
+    struct range range = {0};
+    if (module->signatures)
+        range.start = (uintptr_t)ptx_module_variable(module->signatures->module, name, &range.size);
+    if (!range.start)
+        return CUDA_ERROR_NOT_FOUND;
+    if (!region_at(range.start))
+        region_add(&(struct region){.range = range,
+                                    .kind = REGION_VARIABLE,
+                                    .device = context->device,
+                                    .context = context});
+    if (address)
+        *address = range.start;
+    if (size)
+        *size = range.size;
+    return CUDA_SUCCESS;
+}
+
 API(cuModuleGetLoadingMode, , 11070, AFTER_INIT, (CUmoduleLoadingMode *, mode)) {
     VALID(mode);
     *mode = CU_MODULE_EAGER_LOADING;

@@ -1,6 +1,7 @@
 #include "tests/sim/driver/work/signature.h"
 
 #include "tests/sim/driver/core/switches.h"
+#include "tests/sim/driver/work/product_twins.h"
 
 #include <dlfcn.h>
 #include <string.h>
@@ -10,9 +11,9 @@
 
 CUresult signatures_read(const char *text, struct signature **signatures) {
     // Kernels are translated long after the caller has freed its text.
-    char *kept = switches.execute ? must_copy(text, strlen(text) + 1) : NULL;
+    char *kept = must_copy(text, strlen(text) + 1);
     struct ptx_module *module;
-    enum ptx_reading reading = ptx_module_read(kept ? kept : text, &module);
+    enum ptx_reading reading = ptx_module_read(kept, &module);
     if (reading != PTX_READ) {
         free(kept);
         return reading == PTX_IS_NOT_PTX ? CUDA_ERROR_INVALID_IMAGE : CUDA_ERROR_INVALID_PTX;
@@ -43,6 +44,8 @@ CUresult signature_seek_code(struct signature *signature) {
     if (signature->code_sought)
         return CUDA_SUCCESS;
     signature->twin = find_twin(signature->name);
+    if (!signature->twin && !switches.execute)
+        signature->twin = product_twin(signature->name);
     if (switches.execute && !signature->twin && !signature->translation) {
         char refusal[PTX_MESSAGE_SIZE];
         signature->translation = ptx_translate(signature->module, signature->name, refusal);

@@ -192,3 +192,11 @@ void *module_storage(const struct ptx_module *module, struct declaration *declar
     }
     return declaration->storage;
 }
+
+void *ptx_module_variable(const struct ptx_module *module, const char *name, size_t *size) {
+    struct declaration *declaration = module_find(module, (struct token){name, strlen(name)});
+    if (!declaration)
+        return NULL;
+    *size = declaration->variable.size;
+    return module_storage(module, declaration);
+}

@@ -1,6 +1,6 @@
 /* Examines a run of whole pages in host memory, on several threads. Needs no lock. */
-#ifndef WEIGHTPOOL_LOAD_HASHING_H
-#define WEIGHTPOOL_LOAD_HASHING_H
+#ifndef WEIGHTPOOL_DIGEST_HASHING_H
+#define WEIGHTPOOL_DIGEST_HASHING_H
 
 #include "shim/rules/page.h"
 

@@ -1,4 +1,4 @@
-#include "shim/load/hashing.h"
+#include "shim/digest/hashing.h"
 
 #include <pthread.h>
 #include <sched.h>
