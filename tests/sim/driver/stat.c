@@ -48,7 +48,11 @@ int main(int argc, char **argv) {
         fputs(i ? "," : "", stdout);
         print_gpu(i);
     }
-    fputs("],\"processes\":[", stdout);
+    struct host_gpu *own = &host->gpus[HOST_OWN_MEMORY];
+    if (reset_peak)
+        own->peak = own->used;
+    printf("],\"host_backed\":{\"used\":%" PRIu64 ",\"peak\":%" PRIu64 "},\"processes\":[",
+           own->used, own->peak);
     const char *separator = "\n";
     for (unsigned i = 0; i <= host->last_process && i < HOST_MAX_PROCESSES; i++) {
         if (!host->processes[i].serial)

@@ -2,12 +2,13 @@
 
 import ctypes
 import json
+import struct
 from pathlib import Path
 
 import pytest
 from harness import GIB, KIB, MIB, PAGE, Result, fails_with
 from harness.driver import invoke
-from sim_calls import READ, bare, code, create, export, map_new, properties
+from sim_calls import READ, bare, code, create, export, map_handle, map_new, properties
 
 
 def has_symbol(gpu, symbol):
@@ -126,3 +127,34 @@ def test_launches_are_logged_and_traffic_is_counted(host):
     counted = [row[key] for key in ("htod_bytes", "dtod_bytes", "dtoh_bytes", "launches", "faults")]
     assert counted == [MIB, 100, 10, 1, 0]
     assert row["calls"]["cuMemcpyHtoD"] == 1
+
+
+HOST, HOST_NUMA = 2, 3  # CUmemLocationType
+OFFERED = {HOST: 145, HOST_NUMA: 141}  # CUdevice_attribute
+
+
+def host_properties(place, handle_types=0):
+    return struct.pack("iiiiQQ", 1, handle_types, place, 0, 0, 0)
+
+
+@pytest.mark.parametrize("place", OFFERED)
+def test_a_host_backed_handle_holds_bytes_and_takes_nothing_of_the_card(host, place):
+    worker = bare(host)
+    assert worker.get("cuDeviceGetAttribute", OFFERED[place], 0)
+    address = worker.run(
+        map_handle, worker.get("cuMemCreate", PAGE, host_properties(place), 0), PAGE
+    )
+    worker.launch("store", address, 1, 7)
+    assert worker.checksum(address, 8) == 7
+    assert worker.get("cuPointerGetAttribute", 2, address) == 1  # its memory type is host
+    assert (host.used(), host.card.statistics()["host_backed"]["used"]) == (0, PAGE)
+    exportable = worker.run(code, "cuMemCreate", None, PAGE, host_properties(place, 1), 0)
+    assert (exportable == 0) == (place == HOST_NUMA)
+
+
+@pytest.mark.parametrize(("switch", "advertised"), [(0, False), (2, True)])
+def test_host_backed_handles_can_be_absent_or_fail(host, switch, advertised):
+    worker = bare(host, sim={"host_handles": switch})
+    for place, attribute in OFFERED.items():
+        assert worker.get("cuDeviceGetAttribute", attribute, 0) == advertised
+        assert worker.run(code, "cuMemCreate", None, PAGE, host_properties(place), 0)

@@ -7,6 +7,7 @@
 #include "tests/sim/driver/host/descriptor.h"
 #include "tests/sim/driver/host/host.h"
 
+#include <poll.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
@@ -100,10 +101,12 @@ static CUresult inject(const struct entry_point *entry, uint64_t count) {
     for (const struct injection *at = switches.injections; at; at = at->next) {
         if (at->counter != entry->counter || count < at->nth || (count > at->nth && !at->onwards))
             continue;
-        if (!at->signal)
+        if (at->delay)
+            poll(NULL, 0, (int)at->delay);
+        else if (at->signal)
+            raise(at->signal); // sent to this thread, so that it goes no further
+        else
             return at->result;
-        // Sent to this thread, so that it goes no further.
-        raise(at->signal);
     }
     return CUDA_SUCCESS;
 }

@@ -19,6 +19,12 @@ CUresult device_check_location(const CUmemLocation *location) {
     return device_check(location->id);
 }
 
+bool device_offers_host_handles(CUmemLocationType type) {
+    int since = type == CU_MEM_LOCATION_TYPE_HOST ? 13000 : 12080;
+    return !switches.no_vmm && switches.host_handles != HOST_HANDLES_ABSENT &&
+           switches.version >= since;
+}
+
 CUdevice device_of_gpu(unsigned gpu) {
     for (CUdevice device = 0; device < device_count; device++)
         if (devices[device].gpu == gpu)
@@ -200,6 +206,10 @@ static int attribute_value(CUdevice_attribute attribute, CUdevice device) {
     case ATTRIBUTE(VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED):
     case ATTRIBUTE(HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED):
         return !switches.no_vmm; // even where export then fails: attributes can lie
+    case ATTRIBUTE(HOST_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED):
+        return device_offers_host_handles(CU_MEM_LOCATION_TYPE_HOST);
+    case ATTRIBUTE(HOST_NUMA_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED):
+        return device_offers_host_handles(CU_MEM_LOCATION_TYPE_HOST_NUMA);
     case ATTRIBUTE(GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED):
     case ATTRIBUTE(GPU_DIRECT_RDMA_SUPPORTED):
     case ATTRIBUTE(DMA_BUF_SUPPORTED):

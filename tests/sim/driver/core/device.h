@@ -27,6 +27,7 @@ extern int device_count;
 
 CUresult device_check(CUdevice device);
 CUresult device_check_location(const CUmemLocation *location);
+bool device_offers_host_handles(CUmemLocationType type);
 
 // -1 if this process does not see it.
 CUdevice device_of_gpu(unsigned gpu);

@@ -6,6 +6,12 @@
 #include <unistd.h>
 #include <utlist.h>
 
+enum outcome {
+    OUTCOME_FAILURE,
+    OUTCOME_SIGNAL,
+    OUTCOME_DELAY
+};
+
 struct switches switches;
 
 static const struct entry_point *entry_named(const char *name) {
@@ -16,18 +22,21 @@ static const struct entry_point *entry_named(const char *name) {
     return NULL;
 }
 
-static bool parse_outcome(const char *text, bool is_signal, struct injection *injection) {
-    if (is_signal) {
+static bool parse_outcome(const char *text, enum outcome outcome, struct injection *injection) {
+    if (outcome == OUTCOME_SIGNAL) {
         injection->signal = !strcmp(text, "KILL") ? SIGKILL : !strcmp(text, "STOP") ? SIGSTOP : 0;
         return injection->signal != 0;
     }
     char *end;
     long code = strtol(text, &end, 10);
-    injection->result = (CUresult)code;
-    return !*end && code > 0 && code <= CUDA_ERROR_UNKNOWN;
+    if (outcome == OUTCOME_DELAY)
+        injection->delay = (uint64_t)code;
+    else
+        injection->result = (CUresult)code;
+    return !*end && code > 0 && (outcome == OUTCOME_DELAY || code <= CUDA_ERROR_UNKNOWN);
 }
 
-static bool parse_injection(char *text, bool is_signal, struct injection *injection) {
+static bool parse_injection(char *text, enum outcome outcome, struct injection *injection) {
     const struct entry_point *entry = entry_named(strsep(&text, ":"));
     if (!entry || !text || *text < '1' || *text > '9')
         return false;
@@ -35,7 +44,7 @@ static bool parse_injection(char *text, bool is_signal, struct injection *inject
     injection->nth = strtoull(text, &text, 10);
     injection->onwards = *text == '+';
     text += injection->onwards;
-    return *text == ':' && parse_outcome(text + 1, is_signal, injection);
+    return *text == ':' && parse_outcome(text + 1, outcome, injection);
 }
 
 static const char *text_kept(const char *variable) {
@@ -43,12 +52,13 @@ static const char *text_kept(const char *variable) {
     return text ? must_copy(text, strlen(text) + 1) : NULL;
 }
 
-static bool load_injections(const char *variable, bool is_signal) {
+static bool load_injections(const char *variable, enum outcome outcome) {
+    static const char *const forms[] = {"CODE", "KILL|STOP", "MILLISECONDS"};
     char *copy = (char *)text_kept(variable), *rest = copy;
     bool valid = true;
     while (valid && rest) {
         struct injection parsed = {0};
-        valid = parse_injection(strsep(&rest, ","), is_signal, &parsed);
+        valid = parse_injection(strsep(&rest, ","), outcome, &parsed);
         if (valid) {
             struct injection *injection = must_copy(&parsed, sizeof parsed);
             LL_APPEND(switches.injections, injection);
@@ -57,7 +67,7 @@ static bool load_injections(const char *variable, bool is_signal) {
     free(copy);
     if (!valid)
         complain("%s must list CALL:N[+]:%s for calls that the simulator has, not '%s'", variable,
-                 is_signal ? "KILL|STOP" : "CODE", setting_text(variable));
+                 forms[outcome], setting_text(variable));
     return valid;
 }
 
@@ -95,9 +105,13 @@ void switches_load(void) {
     switches.sparse = setting_flag("CUSIM_SPARSE");
     switches.persistence = setting_flag("CUSIM_PERSISTENCE");
     switches.execute = setting_flag("CUSIM_EXECUTE");
+    switches.vmm_needs_context = setting_flag("CUSIM_VMM_NEEDS_CONTEXT");
+    switches.host_handles = HOST_HANDLES_WORK;
     switches.launch_log = text_kept("CUSIM_LAUNCH_LOG");
-    switches.valid = version_valid &&
-                     setting_number("CUSIM_DECOMPRESSION", 0, 2, &switches.decompression) &&
-                     load_granularity() && load_future_variant() &&
-                     load_injections("CUSIM_SIGNAL", true) && load_injections("CUSIM_FAIL", false);
+    switches.valid =
+        version_valid && setting_number("CUSIM_DECOMPRESSION", 0, 2, &switches.decompression) &&
+        setting_number("CUSIM_HOST_HANDLES", 0, 2, &switches.host_handles) && load_granularity() &&
+        load_future_variant() && load_injections("CUSIM_SIGNAL", OUTCOME_SIGNAL) &&
+        load_injections("CUSIM_DELAY", OUTCOME_DELAY) &&
+        load_injections("CUSIM_FAIL", OUTCOME_FAILURE);
 }

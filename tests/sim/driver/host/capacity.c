@@ -17,6 +17,8 @@ enum {
     ALWAYS_SWEPT_BLOCKS = 1024,
 };
 
+#define HOST_BACKED_CAPACITY (UINT64_C(64) << 30)
+
 static double next_optional_sweep;
 
 static uint64_t self_as_owner(void) {
@@ -31,7 +33,7 @@ static void raise_to(_Atomic uint64_t *highest, uint64_t value) {
 
 static void row_free(uint32_t index, uint64_t state) {
     struct host_block *row = &host->blocks[index];
-    struct host_gpu *gpu = &host->gpus[row->gpu % HOST_MAX_GPUS];
+    struct host_gpu *gpu = &host->gpus[row->gpu % (HOST_OWN_MEMORY + 1)];
     uint64_t size = row->size;
     if (!atomic_compare_exchange_strong(&row->state, &state, 0))
         return;
@@ -109,14 +111,15 @@ static bool row_claim(uint64_t state, uint32_t *claimed) {
 
 bool capacity_charge(unsigned gpu_index, uint64_t size, struct charge *charge) {
     struct host_gpu *gpu = &host->gpus[gpu_index];
-    if (size > host_memory)
+    uint64_t capacity = gpu_index == HOST_OWN_MEMORY ? HOST_BACKED_CAPACITY : host_memory;
+    if (size > capacity)
         return false;
     // A new peak must not count the dead. With many blocks that gets a tenth of the time at most,
     // and the peak may then be too high.
     uint64_t wanted = gpu->used + size;
     bool affordable =
         host->blocks_end <= ALWAYS_SWEPT_BLOCKS || clock_seconds() > next_optional_sweep;
-    if (wanted > host_memory || (wanted > gpu->peak && affordable))
+    if (wanted > capacity || (wanted > gpu->peak && affordable))
         capacity_sweep();
 
     charge->serial = ++host->last_block;
@@ -128,7 +131,7 @@ bool capacity_charge(unsigned gpu_index, uint64_t size, struct charge *charge) {
     row->gpu = gpu_index;
     uint64_t used = gpu->used;
     do {
-        if (used + size > host_memory) {
+        if (used + size > capacity) {
             row_free(charge->index, state);
             return false;
         }

@@ -11,6 +11,7 @@
 
 enum {
     HOST_MAX_GPUS = 16,
+    HOST_OWN_MEMORY = HOST_MAX_GPUS, // the account of host-backed handles, after those of the GPUs
     HOST_MAX_PROCESSES = 4096,
     HOST_MAX_BLOCKS = 1 << 19, // a real host's limit on exported objects
     HOST_MAX_EVENTS = 1 << 16,
@@ -49,7 +50,7 @@ struct host {
     _Atomic uint64_t last_block;
     _Atomic uint32_t last_process, last_event;
     _Atomic uint32_t blocks_end, free_block_hint;
-    struct host_gpu gpus[HOST_MAX_GPUS];
+    struct host_gpu gpus[HOST_OWN_MEMORY + 1];
     char call_names[HOST_MAX_CALLS][HOST_CALL_NAME_SIZE];
     struct host_process processes[HOST_MAX_PROCESSES];
     struct host_event events[HOST_MAX_EVENTS];

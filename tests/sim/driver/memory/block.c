@@ -46,9 +46,9 @@ static bool noise_write(int file, size_t size, uint64_t serial) {
     return true;
 }
 
-CUresult block_create(CUdevice device, size_t size, struct block **created) {
+static CUresult create(unsigned account, CUdevice device, size_t size, struct block **created) {
     struct charge charge;
-    if (!capacity_charge(devices[device].gpu, size, &charge))
+    if (!capacity_charge(account, size, &charge))
         return CUDA_ERROR_OUT_OF_MEMORY;
     int file = descriptor_keep(memfd_create("cusim", MFD_CLOEXEC));
     driver_unlock();
@@ -72,6 +72,16 @@ CUresult block_create(CUdevice device, size_t size, struct block **created) {
     return CUDA_SUCCESS;
 }
 
+CUresult block_create(CUdevice device, size_t size, struct block **created) {
+    return create(devices[device].gpu, device, size, created);
+}
+
+CUresult block_create_on_host(CUmemLocationType place, size_t size, struct block **created) {
+    TRY(create(HOST_OWN_MEMORY, 0, size, created));
+    (*created)->host_place = place;
+    return CUDA_SUCCESS;
+}
+
 void block_release(struct block *block) {
     if (--block->references)
         return;
@@ -81,9 +91,10 @@ void block_release(struct block *block) {
 }
 
 static bool block_wrap(struct block *block) {
-    struct label label = {host->identity,      block->charge.serial,       block->size,
-                          block->charge.index, devices[block->device].gpu, block->rdma,
-                          block->decompresses};
+    uint16_t account = block->host_place ? HOST_OWN_MEMORY : devices[block->device].gpu;
+    struct label label = {
+        host->identity, block->charge.serial, block->size,        block->charge.index,
+        account,        block->rdma,          block->decompresses};
     struct sockaddr_un address = host_socket_address(BLOCK_SOCKET, label.serial);
     int wrapper = descriptor_keep(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0));
     if (wrapper < 0)
@@ -117,13 +128,15 @@ CUresult block_import(int descriptor, struct block **imported) {
     if (recv(descriptor, &label, sizeof label, PEEK | MSG_TRUNC) != sizeof label ||
         label.host != host->identity)
         return CUDA_ERROR_UNKNOWN;
-    CUdevice device = device_of_gpu(label.gpu);
+    bool on_host = label.gpu == HOST_OWN_MEMORY;
+    CUdevice device = on_host ? 0 : device_of_gpu(label.gpu);
     TRY(device_check(device));
     if (label.serial <= host->gpus[label.gpu].stale_until)
         return CUDA_ERROR_UNKNOWN;
     struct block block = {.references = 1,
                           .size = label.size,
                           .device = device,
+                          .host_place = on_host ? CU_MEM_LOCATION_TYPE_HOST_NUMA : 0,
                           .exportable = true,
                           .rdma = label.rdma,
                           .decompresses = label.decompresses,

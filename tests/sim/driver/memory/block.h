@@ -14,14 +14,16 @@ struct block {
     unsigned handles, references;
     size_t size;
     CUdevice device;
+    CUmemLocationType host_place; // if it is host memory, which no device is charged for
     bool exportable, rdma, decompresses;
     struct charge charge;
     bool owned, exported;
     int descriptor; // the memfd, and from the first export on, the socket
 };
 
-// Both give one reference. Creating lets go of the lock.
+// Each gives one reference. Creating lets go of the lock.
 CUresult block_create(CUdevice device, size_t size, struct block **block);
+CUresult block_create_on_host(CUmemLocationType place, size_t size, struct block **block);
 CUresult block_import(int descriptor, struct block **block);
 void block_release(struct block *block);
 

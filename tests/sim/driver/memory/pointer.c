@@ -48,7 +48,8 @@ static uint64_t attribute_value(const struct region *region, CUpointer_attribute
     case ATTRIBUTE(CONTEXT):
         return (uintptr_t)region->context;
     case ATTRIBUTE(MEMORY_TYPE):
-        return region_is_on_device(region) ? CU_MEMORYTYPE_DEVICE : CU_MEMORYTYPE_HOST;
+        return region_is_on_device(region) && !(block && block->host_place) ? CU_MEMORYTYPE_DEVICE
+                                                                            : CU_MEMORYTYPE_HOST;
     case ATTRIBUTE(DEVICE_POINTER):
         return is_out_of_reach(region) ? 0 : address;
     case ATTRIBUTE(HOST_POINTER):

@@ -13,6 +13,8 @@ enum {
 };
 
 static CUresult check_supported(void) {
+    if (switches.vmm_needs_context && !context_current())
+        return CUDA_ERROR_INVALID_CONTEXT;
     return switches.no_vmm ? CUDA_ERROR_NOT_SUPPORTED : CUDA_SUCCESS;
 }
 
@@ -31,10 +33,25 @@ static CUmemGenericAllocationHandle handle_give(struct block *block) {
     return (uintptr_t)block;
 }
 
+static bool is_host_place(CUmemLocationType type) {
+    return type == CU_MEM_LOCATION_TYPE_HOST || type == CU_MEM_LOCATION_TYPE_HOST_NUMA;
+}
+
+// The host has one NUMA node, and only memory that names it can be exported.
+static CUresult host_properties_check(const CUmemAllocationProp *properties) {
+    const CUmemLocation *place = &properties->location;
+    VALID(device_offers_host_handles(place->type));
+    VALID(place->type == CU_MEM_LOCATION_TYPE_HOST ? !properties->requestedHandleTypes
+                                                   : place->id == 0);
+    VALID(!properties->allocFlags.gpuDirectRDMACapable && !properties->allocFlags.usage);
+    return CUDA_SUCCESS;
+}
+
 static CUresult properties_check(const CUmemAllocationProp *properties) {
     TRY(check_supported());
     VALID(properties && properties->type == CU_MEM_ALLOCATION_TYPE_PINNED);
-    return device_check_location(&properties->location);
+    return is_host_place(properties->location.type) ? host_properties_check(properties)
+                                                    : device_check_location(&properties->location);
 }
 
 API(cuMemGetAllocationGranularity, , 10020, VMM, (size_t *, granularity),
@@ -58,7 +75,12 @@ API(cuMemCreate, , 10020, VMM, (CUmemGenericAllocationHandle *, handle), (size_t
     if (decompresses && properties->requestedHandleTypes && switches.decompression == 2)
         return CUDA_ERROR_NOT_SUPPORTED;
     struct block *block;
-    TRY(block_create(properties->location.id, size, &block));
+    if (!is_host_place(properties->location.type))
+        TRY(block_create(properties->location.id, size, &block));
+    else if (switches.host_handles == HOST_HANDLES_FAIL)
+        return CUDA_ERROR_INVALID_VALUE;
+    else
+        TRY(block_create_on_host(properties->location.type, size, &block));
     block->exportable = properties->requestedHandleTypes == DESCRIPTOR;
     block->rdma = properties->allocFlags.gpuDirectRDMACapable;
     block->decompresses = decompresses;
@@ -96,7 +118,8 @@ API(cuMemGetAllocationPropertiesFromHandle, , 10020, VMM, (CUmemAllocationProp *
     *properties = (CUmemAllocationProp){
         .type = CU_MEM_ALLOCATION_TYPE_PINNED,
         .requestedHandleTypes = block->exportable ? DESCRIPTOR : CU_MEM_HANDLE_TYPE_NONE,
-        .location = {CU_MEM_LOCATION_TYPE_DEVICE, block->device},
+        .location = {block->host_place ? block->host_place : CU_MEM_LOCATION_TYPE_DEVICE,
+                     block->device},
         .allocFlags.gpuDirectRDMACapable = block->rdma,
     };
     return CUDA_SUCCESS;
@@ -208,8 +231,9 @@ API(cuMemSetAccess, , 10020, VMM, (CUdeviceptr, address), (size_t, size),
     (const CUmemAccessDesc *, changes), (size_t, count)) {
     TRY(check_whole_mappings(address, size));
     TRY(rights_check(changes, count));
+    const struct block *first = region_at(address)->block;
     for (size_t i = 0; i < count; i++)
-        if (switches.no_peers && changes[i].location.id != region_at(address)->device)
+        if (switches.no_peers && !first->host_place && changes[i].location.id != first->device)
             return CUDA_ERROR_INVALID_DEVICE;
     for (size_t done = 0; done < size;) {
         struct region *region = region_at(address + done);
