@@ -180,7 +180,8 @@ struct usage_reply {
 };
 
 /* EVICT drops idle extents, longest idle first, until `bytes` are gone. Their descriptors are
- * closed before the reply. A zero `gpu` or `model` stands for all. */
+ * closed before the reply, unless that takes over a second. A zero `gpu` or `model` stands for all.
+ */
 struct evict_request {
     struct gpu_id gpu;
     struct digest model;

@@ -11,6 +11,7 @@
 
 #include "shim/base/thread.h"
 #include "shim/cli/cli.h"
+#include "shim/cli/min_free.h"
 #include "shim/gpu/driver.h"
 #include "shim/keeper/server.h"
 
@@ -20,12 +21,15 @@
 enum {
     OPTION_GROUP,
     OPTION_MAX_IDLE,
+    OPTION_MIN_FREE,
     OPTION_AUTO
 };
 
 static const struct cli_option options[] = {
     [OPTION_GROUP] = {"group", "GROUP", "serve every user in this group (a name or a number)"},
     [OPTION_MAX_IDLE] = {"max-idle", "SIZE", "keep at most this much idle memory on each GPU"},
+    [OPTION_MIN_FREE] = {"min-free", "SIZE",
+                         "evict idle memory to keep this much of each GPU free"},
     [OPTION_AUTO] = {"auto", NULL, NULL}, /* the library's */
     {0},
 };
@@ -130,16 +134,20 @@ static void announce(void) {
     notify_service_manager("READY=1");
     if (!thread_start("cuInit", keep_gpus_up, NULL))
         log_warn("cannot start the thread that keeps the GPUs up");
+    min_free_start();
 }
 
 static int keep(struct cli_arguments *arguments) {
     struct listener listener = {.path = settings.directory, .group = NO_GROUP, .socket = -1};
     struct server_options server = {.max_idle = UINT64_MAX, .announce = announce};
+    uint64_t min_free = 0;
     for (int option; (option = cli_next_option(arguments)) >= 0;) {
         if (option == OPTION_GROUP)
             listener.group = parse_group(arguments);
         else if (option == OPTION_MAX_IDLE)
             server.max_idle = cli_size(arguments);
+        else if (option == OPTION_MIN_FREE)
+            min_free = cli_size(arguments);
         else
             server.leaves_when_empty = true;
     }
@@ -148,6 +156,8 @@ static int keep(struct cli_arguments *arguments) {
     reset_process(server.leaves_when_empty);
 
     struct failure failure;
+    if (min_free && !min_free_prepare(min_free, &failure))
+        cli_die("%s", failure.text);
     enum lock_outcome outcome = stand_for_election(&listener, &failure);
     if (outcome == LOCK_BUSY && server.leaves_when_empty)
         return EXIT_SUCCESS;

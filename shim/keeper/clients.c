@@ -32,6 +32,8 @@ struct connection {
     struct client *client;
     struct grant last_grant; /* of the last reply, which the client may not have read */
     struct holder command;   /* holds nothing */
+    int64_t eviction_due;    /* when `evicted` is sent at the latest, or 0 */
+    struct evict_reply evicted;
 };
 
 /* Returns 0 if nothing has the token mapped for writing, else errno. */
@@ -59,6 +61,7 @@ static void take_back_unread(struct clients *clients, struct connection *connect
 static void disconnect(struct clients *clients, struct connection *connection) {
     if (connection->client)
         connection->client->connection = NULL;
+    clients->evictions -= connection->eviction_due != 0;
     epoll_ctl(clients->events, EPOLL_CTL_DEL, connection->socket, NULL);
     close(connection->socket);
     table_delete(&clients->connections, connection);
@@ -223,8 +226,32 @@ void clients_serve(struct clients *clients, int socket) {
     /* First, so that a duplicate's memory is free once the client has let go of it too. */
     if (request.message.descriptor >= 0)
         close(request.message.descriptor);
-    if (!deliver(clients, connection, &reply))
+    if (reply.header.kind == REQUEST_EVICT && reply.header.status == REPLY_OK &&
+        clients->pool->closing.count && !connection->eviction_due) {
+        connection->evicted = reply.body.evicted;
+        connection->eviction_due = clients->pool->now + LONGEST_EVICTION;
+        clients->evictions++;
+    } else if (!deliver(clients, connection, &reply)) {
         hang_up(clients, connection);
+    }
+}
+
+void clients_finish_evictions(struct clients *clients) {
+    for (struct connection *next = table_first(&clients->connections);
+         next && clients->evictions;) {
+        struct connection *connection = next;
+        next = table_next(connection);
+        if (!connection->eviction_due ||
+            (clients->pool->closing.count && clients->pool->now < connection->eviction_due))
+            continue;
+        connection->eviction_due = 0;
+        clients->evictions--;
+        struct message reply;
+        message_init(&reply, REQUEST_EVICT);
+        reply.body.evicted = connection->evicted;
+        if (!deliver(clients, connection, &reply))
+            hang_up(clients, connection);
+    }
 }
 
 void clients_tend(struct clients *clients) {

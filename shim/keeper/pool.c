@@ -1,7 +1,6 @@
 #include "shim/keeper/pool.h"
 
 #include <string.h>
-#include <unistd.h>
 #include <utlist.h>
 
 struct pool_gpu {
@@ -30,6 +29,7 @@ void pool_init(struct pool *pool, uint64_t max_idle) {
 
 void pool_finish(struct pool *pool) {
     pool_evict(pool, &(struct evict_request){.bytes = UINT64_MAX});
+    closing_finish(&pool->closing);
     notes_finish(&pool->notes);
 }
 
@@ -61,7 +61,7 @@ static void remove_extent(struct pool *pool, struct extent *extent) {
             table_delete(&pool->gpus, extent->gpu);
     }
     if (extent->descriptor >= 0)
-        close(extent->descriptor);
+        closing_add(&pool->closing, extent->descriptor);
     table_delete(&pool->extents, extent);
 }
 
@@ -221,11 +221,10 @@ void pool_expire(struct pool *pool) {
     if (pool->now < pool->next_expiry)
         return;
     pool->next_expiry = FOREVER;
-    int removed = 0;
-    for (struct extent *next = pool->idle; next && pool->next_expiry > pool->now;) {
+    for (struct extent *next = pool->idle; next;) {
         struct extent *extent = next;
         next = extent->newer;
-        if (extent->expiry <= pool->now && removed++ < MOST_EXPIRED_AT_ONCE)
+        if (extent->expiry <= pool->now)
             remove_extent(pool, extent);
         else
             pool->next_expiry = MIN(pool->next_expiry, extent->expiry);

@@ -3,6 +3,7 @@
 #ifndef WEIGHTPOOL_KEEPER_POOL_H
 #define WEIGHTPOOL_KEEPER_POOL_H
 
+#include "shim/keeper/closing.h"
 #include "shim/keeper/forecast.h"
 #include "shim/keeper/index.h"
 #include "shim/keeper/models.h"
@@ -27,6 +28,7 @@ struct pool {
     struct forecast forecast;
     struct models models;
     struct notes notes;
+    struct closing closing; /* its owner gives it turns */
 };
 
 void pool_init(struct pool *pool, uint64_t max_idle);
@@ -56,7 +58,7 @@ void pool_declare_ready(struct pool *pool, const struct holder *holder);
 
 struct evict_reply pool_evict(struct pool *pool, const struct evict_request *request);
 
-/* Removes extents whose linger time is over. If some are left, next_expiry is not in the future. */
+/* Removes extents whose linger time is over. */
 void pool_expire(struct pool *pool);
 
 struct usage_reply pool_usage(const struct pool *pool, const struct holder *holder,

@@ -111,6 +111,8 @@ static bool is_needed(const struct server *server) {
 static bool serve(struct server *server, struct failure *failure) {
     struct pool *pool = &server->pool;
     for (;;) {
+        closing_take_turn(&pool->closing);
+        clients_finish_evictions(&server->clients);
         clients_tend(&server->clients);
         pool_expire(pool);
         if (pool->now >= server->next_inspection) {
@@ -131,6 +133,8 @@ static bool serve(struct server *server, struct failure *failure) {
         struct epoll_event event;
         int64_t wake = MIN(MIN(server->next_inspection, server->clients.next_liveness_check),
                            pool->next_expiry);
+        if (pool->closing.count || server->clients.evictions)
+            wake = pool->now;
         int ready = epoll_wait(server->clients.events, &event, 1, (int)MAX(wake - pool->now, 0));
         pool->now = clock_now();
         if (ready < 0 && errno != EINTR)

@@ -150,6 +150,11 @@
 
 /* -- Host memory and threads -- */
 
+/* Under `ulimit -v` the arena takes at most this part of the addresses that are left. Rounded down
+ * to a power of two, the multiple still leaves room for gaps and for memory that is being freed. */
+#define ARENA_PART_OF_ADDRESSES 4
+#define ARENA_TIMES_GPU_MEMORY 4
+
 /* For pages that arrive in pieces. A copy can leave a page open at each end, so there are two at
  * least. */
 #define PAGE_BUFFER_BUDGET (48 * MIB)
@@ -227,8 +232,14 @@
 #define SHORTEST_LIVENESS_PAUSE 2
 #define LONGEST_LIVENESS_PAUSE 200
 
-/* A model's extents expire together, the driver frees each while it is closed, and requests have
- * a deadline. */
-#define MOST_EXPIRED_AT_ONCE 16
+/* A model's extents leave together, the driver frees each while it is closed, and requests have a
+ * deadline. */
+#define MOST_CLOSES_AT_ONCE 16
+
+/* The answer to an eviction waits for its descriptors to close, but stays within its deadline. */
+#define LONGEST_EVICTION (REQUEST_DEADLINE / 2)
+
+/* How often `keep --min-free` looks at the free memory of GPUs with idle extents. */
+#define MIN_FREE_INTERVAL 100
 
 #endif

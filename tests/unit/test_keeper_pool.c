@@ -82,19 +82,24 @@ static void an_extent_lingers_for_its_committers_time_and_is_then_closed(void **
     assert_true(exists(lasting));
 }
 
-static void a_large_model_expires_in_turns_with_requests(void **state) {
+static void a_large_model_is_closed_in_turns_with_requests(void **state) {
     (void)state;
-    uint64_t extents[MOST_EXPIRED_AT_ONCE + 1];
-    for (uint32_t page = 0; page < LENGTH(extents); page++)
-        extents[page] = commit(&anna, page, "a");
+    int descriptors[2 * MOST_CLOSES_AT_ONCE + 1];
+    for (uint32_t page = 0; page < LENGTH(descriptors); page++) {
+        const uint64_t id = commit(&anna, page, "a");
+        const struct extent *extent = table_find(&pool.extents, &id, sizeof id);
+        descriptors[page] = extent->descriptor;
+    }
     pool_drop_holder(&pool, &anna);
-    pass_time(LINGER);
-    assert_false(exists(extents[MOST_EXPIRED_AT_ONCE - 1]));
-    assert_true(exists(extents[MOST_EXPIRED_AT_ONCE]));
-    assert_true(pool.next_expiry <= pool.now);
-    pass_time(0);
-    assert_false(exists(extents[MOST_EXPIRED_AT_ONCE]));
-    assert_int_equal(pool.next_expiry, FOREVER);
+    pool_evict(&pool, &(struct evict_request){.bytes = UINT64_MAX});
+    assert_int_equal(table_count(&pool.extents), 0);
+    for (size_t turn = 1; turn <= 3; turn++) {
+        size_t closed = 0;
+        for (size_t i = 0; i < LENGTH(descriptors); i++)
+            closed += fcntl(descriptors[i], F_GETFD) < 0;
+        assert_int_equal(closed, MIN(turn * MOST_CLOSES_AT_ONCE, LENGTH(descriptors)));
+        closing_take_turn(&pool.closing);
+    }
 }
 
 static void a_new_user_stops_the_clock(void **state) {
@@ -259,7 +264,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         POOL_TEST(references_are_counted_one_by_one),
         POOL_TEST(an_extent_lingers_for_its_committers_time_and_is_then_closed),
-        POOL_TEST(a_large_model_expires_in_turns_with_requests),
+        POOL_TEST(a_large_model_is_closed_in_turns_with_requests),
         POOL_TEST(a_new_user_stops_the_clock),
         POOL_TEST(without_linger_it_goes_at_once),
         POOL_TEST(eviction_takes_the_longest_idle_and_never_a_held_one),

@@ -7,6 +7,8 @@
 
 #include "shim/cli/gpus/gpu.h"
 
+#define NVML_LIBRARY "libnvidia-ml.so.1"
+
 struct probe {
     const char *subject; /* "NVML" */
     pid_t child;

@@ -6,8 +6,6 @@
 
 #include "shim/cli/gpus/probe.h"
 
-#define NVML_LIBRARY "libnvidia-ml.so.1"
-
 #define NVML_REQUIRED_CALLS(X)                                                                     \
     X(nvmlInit_v2)                                                                                 \
     X(nvmlErrorString)                                                                             \
