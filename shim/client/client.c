@@ -19,6 +19,10 @@ static struct {
     struct kept_descriptor socket, token;
     struct digest id;
     struct failure loss;
+    /* The keeper has let a deadline pass. While that stands, `socket` holds a HELLO that it has yet
+     * to answer, and nobody waits for it. */
+    bool silent;
+    ino_t socket_file; /* of the keeper that was dialled last */
     _Atomic bool connected;
     _Atomic uint64_t keeper, seed;
 } client = {.mutex = PTHREAD_MUTEX_INITIALIZER};
@@ -59,7 +63,22 @@ static bool explain(int result, const struct message *reply, struct failure *fai
 }
 
 /* Sets errno to ECONNREFUSED if the keeper left meanwhile. */
-static bool greet(int socket, struct failure *failure) {
+static bool take_welcome(int result, const struct message *reply, struct failure *failure) {
+    client.silent = result == -ETIMEDOUT;
+    if (!result && reply->header.status == REPLY_OK) {
+        atomic_compare_exchange_strong(&client.seed, &(uint64_t){0}, reply->body.welcome.seed);
+        client.keeper = reply->body.welcome.keeper;
+        client.connected = true;
+        return true;
+    }
+    explain(result, reply, failure);
+    if (!client.silent)
+        descriptor_drop(&client.socket);
+    errno = result == -EPIPE || result == -ECONNRESET ? ECONNREFUSED : EPROTO;
+    return false;
+}
+
+static bool greet(struct failure *failure) {
     struct message message;
     message_init(&message, REQUEST_HELLO);
     message.body.hello.model = model_own()->key;
@@ -69,28 +88,37 @@ static bool greet(int socket, struct failure *failure) {
     message.body.hello.linger = settings.linger;
     memcpy(message.body.hello.label, model_own()->label, sizeof message.body.hello.label);
     message.descriptor = token(failure);
-    if (message.descriptor < 0)
-        return false;
-    int result = message_exchange(socket, &message, clock_now() + REQUEST_DEADLINE);
-    if (result || message.header.status != REPLY_OK) {
-        explain(result, &message, failure);
-        errno = result == -EPIPE || result == -ECONNRESET ? ECONNREFUSED : EPROTO;
+    if (message.descriptor < 0) {
+        descriptor_drop(&client.socket);
         return false;
     }
-    atomic_compare_exchange_strong(&client.seed, &(uint64_t){0}, message.body.welcome.seed);
-    client.keeper = message.body.welcome.keeper;
-    return true;
+    const int64_t deadline = clock_now() + (client.silent ? 0 : REQUEST_DEADLINE);
+    return take_welcome(message_exchange(client.socket.number, &message, deadline), &message,
+                        failure);
+}
+
+static bool look_for_welcome(struct failure *failure) {
+    struct message reply = {0};
+    const int result = message_receive(client.socket.number, &reply, TO_CLIENT);
+    return take_welcome(result == -EAGAIN ? -ETIMEDOUT : result, &reply, failure);
+}
+
+static ino_t socket_file_of(const struct directory *directory) {
+    struct stat status = {0};
+    fstatat(directory->descriptor, SOCKET_NAME, &status, AT_SYMLINK_NOFOLLOW);
+    return status.st_ino;
 }
 
 static bool dial(const struct directory *directory, struct failure *failure) {
-    if (!descriptor_keep(&client.socket, directory_connect(directory, failure)))
-        return false;
-    client.connected = greet(client.socket.number, failure);
-    int error = errno;
-    if (!client.connected)
-        descriptor_drop(&client.socket);
-    errno = error;
-    return client.connected;
+    /* A keeper that was stopped may have been replaced, with its directory. */
+    const ino_t socket_file = socket_file_of(directory);
+    const bool same_keeper = socket_file == client.socket_file;
+    client.socket_file = socket_file;
+    client.silent &= same_keeper;
+    if (client.silent && descriptor_of(&client.socket) >= 0)
+        return look_for_welcome(failure);
+    descriptor_drop(&client.socket);
+    return descriptor_keep(&client.socket, directory_connect(directory, failure)) && greet(failure);
 }
 
 static bool nobody_listens(void) {
@@ -182,6 +210,7 @@ static int exchange(struct message *message, uint64_t keeper) {
         /* A late reply must not be taken for the next request's. */
         explain(result, message, &client.loss);
         client.connected = false;
+        client.silent = result == -ETIMEDOUT;
         descriptor_drop(&client.socket);
     }
     return result;
@@ -194,6 +223,8 @@ static int exchange_or_reconnect(struct message *message, uint64_t *keeper) {
     if (result == -EPIPE && connect_locked(false, &ignored))
         result = exchange(message, *keeper);
     *keeper = client.keeper;
+    if (result == -ETIMEDOUT)
+        connect_locked(false, &ignored);
     return result;
 }
 

@@ -18,7 +18,8 @@ enum delivery {
     DELIVERY_UNKNOWN, /* it may have */
 };
 
-/* Connects, unless it is connected. With `start`, it starts a keeper if the settings allow. */
+/* Connects, unless it is connected. With `start`, it starts a keeper if the settings allow. A
+ * keeper that has missed a deadline is not waited for again until it has answered. */
 bool client_connect(bool start, struct failure *failure);
 
 bool client_is_connected(void);

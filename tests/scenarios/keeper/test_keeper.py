@@ -4,10 +4,11 @@ import os
 import resource
 import signal
 import socket
+import time
 from pathlib import Path
 
 import pytest
-from harness import DEADLINE, EXTENT, MIB, Weights, assert_stays, wait_until
+from harness import DEADLINE, EXTENT, MIB, Result, Weights, assert_stays, fails_with, wait_until
 from harness.process import descriptors, process_status
 
 WEIGHTS = Weights(EXTENT)
@@ -116,6 +117,59 @@ def test_max_idle_drops_the_oldest_idle_extents(host):
     newer.kill()
     host.wait_pool(pool_bytes=EXTENT, idle_bytes=EXTENT)
     assert host.replica(models[1]).counters().uploaded_bytes == 0
+
+
+def test_min_free_evicts_for_a_program_outside_the_pool(host):
+    host.configure(memory=4 * EXTENT)
+    host.start_keeper("--min-free", "100MiB")
+    older, newer = (Weights(EXTENT, seed) for seed in (1, 2))
+    for weights in older, newer:
+        host.leave_idle(weights)
+    outsider = host.worker(preload=False)
+    outsider.allocate(EXTENT)
+    host.wait_pool(idle_bytes=EXTENT)
+    server = host.replica(newer)
+    assert server.counters().uploaded_bytes == 0
+    outsider.allocate(2 * EXTENT)
+    assert_stays(lambda: host.pool()["pool_bytes"], 0.5)
+    server.verify(server.address, newer)
+
+
+def test_min_free_is_refused_without_nvml(host):
+    host.require_simulator("hides NVML")
+    refusal = host.cli("keep", "--min-free=1G", check=False, env={"LD_LIBRARY_PATH": None})
+    assert refusal.returncode == 1 and "NVML" in refusal.stderr
+
+
+def test_an_eviction_of_many_extents_is_answered_when_their_memory_is_back(host):
+    worker = host.worker()
+    addresses = [worker.load(Weights(4 * MIB, seed)) for seed in range(40)]
+    worker.commit()
+    for address in addresses:
+        worker.free(address)
+    host.wait_pool(idle_bytes=160 * MIB)
+    host.cli("evict")
+    host.wait_used(0, timeout=0)
+
+
+def query_and_fail_to_allocate(gpu):
+    start = time.monotonic()
+    for _ in range(6):
+        _, total = gpu.memory_info()
+        with fails_with(Result.OUT_OF_MEMORY):
+            gpu.allocate(total - 4 * MIB)
+    return time.monotonic() - start
+
+
+def test_a_stopped_keeper_is_waited_for_once(host):
+    """Each of these twelve calls asks the keeper, and a request has a deadline of 2 s."""
+    keeper, worker = host.start_keeper(), host.replica(WEIGHTS)
+    keeper.signal(signal.SIGSTOP)
+    assert worker.run(query_and_fail_to_allocate) < 6
+    keeper.signal(signal.SIGCONT)
+    other = Weights(EXTENT, seed=2)
+    worker.load(other)
+    worker.wait_shared(WEIGHTS.size + other.size)
 
 
 def test_a_keeper_that_does_not_answer_costs_a_bounded_wait(host):
