@@ -7,11 +7,13 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "shim/base/descriptor.h"
 #include "shim/rules/thresholds.h"
 
 #define COMMAND_CAPACITY (64 * KIB)
+#define MOST_FOUND_FILES 256
 
 /* A sum, so that the order of arguments and of folder entries does not matter. The device number is
  * left out because it differs between the mounts of two containers. */
@@ -72,6 +74,88 @@ struct digest model_key_of_path(const char *path) {
     return model.key;
 }
 
+/* The environment and the mappings also name libraries, logs and caches. */
+static bool is_weight_file(const char *path, struct stat *status) {
+    char magic[sizeof "GGUF"] = "";
+    if (stat(path, status) != 0 || !S_ISREG(status->st_mode) ||
+        (uint64_t)status->st_size < SMALLEST_MODEL_FILE)
+        return false;
+    return holds_weights(path) ||
+           (descriptor_read_file(path, magic, sizeof magic) && strcmp(magic, "GGUF") == 0);
+}
+
+/* Files that may come up twice. */
+struct found_files {
+    struct model model;
+    ino_t inodes[MOST_FOUND_FILES];
+    size_t count;
+};
+
+static void add_once(struct found_files *found, const char *path) {
+    struct stat status;
+    if (found->count == LENGTH(found->inodes) || !is_weight_file(path, &status))
+        return;
+    for (size_t i = 0; i < found->count; i++)
+        if (found->inodes[i] == status.st_ino)
+            return;
+    if (!found->count)
+        label_with_name(&found->model, path);
+    found->inodes[found->count++] = status.st_ino;
+    add_file(&found->model, &status);
+}
+
+static bool is_shells_own(const char *entry) {
+    static const char *const names[] = {"PWD=", "OLDPWD=", "HOME=", "TMPDIR="};
+    for (size_t i = 0; i < LENGTH(names); i++)
+        if (strncmp(entry, names[i], strlen(names[i])) == 0)
+            return true;
+    return false;
+}
+
+static void add_environment(struct found_files *files, struct model *folders) {
+    for (char **entry = environ; entry && *entry; entry++) {
+        const char *equals = strchr(*entry, '=');
+        struct stat status;
+        if (!equals || is_shells_own(*entry) || stat(equals + 1, &status) != 0)
+            continue;
+        if (S_ISDIR(status.st_mode))
+            add_path(folders, equals + 1);
+        else
+            add_once(files, equals + 1);
+    }
+}
+
+static void add_mappings(struct found_files *files) {
+    FILE *maps = fopen("/proc/self/maps", "re");
+    if (!maps)
+        return;
+    char *line = NULL;
+    for (size_t capacity = 0; getline(&line, &capacity, maps) > 0;) {
+        line[strcspn(line, "\n")] = '\0';
+        const char *path = strchr(line, '/');
+        if (path)
+            add_once(files, path);
+    }
+    free(line);
+    fclose(maps);
+}
+
+/* For a command line that names no model. A folder may be a cache of many, so it only tells equal
+ * command lines apart. */
+static struct model identify_by_surroundings(const char *command, size_t size) {
+    struct found_files files = {0};
+    struct model folders = {0};
+    add_environment(&files, &folders);
+    add_mappings(&files);
+    if (files.count)
+        return files.model;
+    struct model model = {.key = digest_bytes(command, size, 0)};
+    if (folders.file_bytes)
+        model.key = digest_extend(model.key, &folders.key, sizeof folders.key);
+    label_with_name(&model, command);
+    return model;
+}
+
 struct model model_identify(const char *label, const char *command, size_t size) {
     struct model model = {0};
     /* The first word is the program, which may well be a large file. */
@@ -90,8 +174,7 @@ struct model model_identify(const char *label, const char *command, size_t size)
         model.key = model_key_of_label(label);
         snprintf(model.label, sizeof model.label, "%s", label);
     } else if (!model.file_bytes) {
-        model.key = digest_bytes(command, size, 0);
-        label_with_name(&model, command);
+        model = identify_by_surroundings(command, size);
     }
     return model;
 }

@@ -9,11 +9,12 @@
 struct model {
     struct digest key;
     char label[LABEL_CAPACITY];
-    uint64_t file_bytes; /* of the model files that the command line names */
+    uint64_t file_bytes; /* of the files that identify it */
 };
 
 /* `command` is `size` bytes of arguments, each ended by a NUL. `label` is WEIGHTPOOL_MODEL, and
- * wins unless it is empty. */
+ * wins unless it is empty. If neither names a model, this process's environment and mappings count.
+ */
 struct model model_identify(const char *label, const char *command, size_t size);
 
 /* This process's model, and the start of its command line. Both are worked out at the first call.

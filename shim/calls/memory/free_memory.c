@@ -40,6 +40,8 @@ CUresult memory_get_info(CUresult (*query)(size_t *, size_t *), size_t *free_byt
     if (!device)
         return result;
     struct failure ignored;
+    /* Even without a pool, so that the first process looks at its mappings when replicas will. */
+    model_own();
     const bool joined = heartbeat_join(false, &ignored);
     bool stale = slow_path_reclaim(false, clock_now() + CALL_PATIENCE);
     /* The figure is read before looking for a writer. One that has taken memory by then either
