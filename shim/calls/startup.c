@@ -36,21 +36,33 @@ void memory_start(const char *missing) {
     memory_active = true;
 }
 
+/* One allocation that cannot be made private must not leave the others shared. */
 static CUresult pin_everything(void *argument, struct step step) {
     (void)argument;
     CUresult result = CUDA_SUCCESS;
-    for (struct allocation *next = arena.allocations; next && !result; next = next->next)
-        if (next->life == ALLOCATION_LIVE)
-            result = backing_pin(next, step.deadline);
+    for (struct allocation *next = arena.allocations; next; next = next->next) {
+        const CUresult pinned =
+            next->life == ALLOCATION_LIVE ? backing_pin(next, step.deadline) : CUDA_SUCCESS;
+        result = result == CUDA_SUCCESS ? pinned : result;
+    }
     return result;
 }
 
-static void stop_sharing(const struct failure *failure) {
+static void stop_sharing(const struct failure *cause) {
     if (!memory_active || !atomic_exchange(&process.sharing, false))
         return;
-    trouble_report(failure);
-    if (arena.size)
-        slow_path(NULL, pin_everything, NULL);
+    trouble_note(cause);
+    const CUresult result = arena.size ? slow_path(NULL, pin_everything, NULL) : CUDA_SUCCESS;
+    if (result == CUDA_SUCCESS) {
+        trouble_report(cause);
+        return;
+    }
+    struct failure failure;
+    fail(&failure,
+         "%.300s, and some weights could not be made private (%s), so a write to them will fault",
+         cause->text, driver_error_name(result));
+    trouble_note(&failure);
+    log_warn("%s; WEIGHTPOOL_MODE=off avoids this", failure.text);
 }
 
 void memory_disable_sharing(const char *name, int version) {

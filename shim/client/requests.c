@@ -25,11 +25,12 @@ static void add_items(struct message *message, const void *items, size_t count, 
     memcpy(&message->items, items, count * item_size);
 }
 
-bool request_ping(bool expecting, uint64_t *commit_requests) {
+bool request_ping(bool expecting, uint64_t *keeper, uint64_t *commit_requests) {
     struct message message;
     message_init(&message, REQUEST_PING);
     message.body.ping.expecting = expecting;
-    if (!ask(&message))
+    *keeper = 0;
+    if (client_request(&message, keeper) != DELIVERY_ANSWERED || message.header.status != REPLY_OK)
         return false;
     *commit_requests = message.body.pong.commit_requests;
     return true;

@@ -23,7 +23,7 @@ enum offer_outcome {
     OFFER_LOST,     /* it may, and others may come to map it */
 };
 
-bool request_ping(bool expecting, uint64_t *commit_requests);
+bool request_ping(bool expecting, uint64_t *keeper, uint64_t *commit_requests);
 
 uint64_t request_predict(struct gpu_id gpu, uint64_t allocation_size, uint64_t known);
 

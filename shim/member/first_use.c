@@ -20,7 +20,7 @@ bool first_use_probe_device(struct device *device) {
         struct failure *failure = &device->unsupported;
         if (device->support == SUPPORT_UNKNOWN) {
             bool works = vmm_init(&device->vmm, device->ordinal, failure) &&
-                         arena_prepare(device->vmm.granularity, failure) &&
+                         arena_prepare(device, failure) &&
                          vmm_probe(&device->vmm, arena.base, failure);
             if (works || !descriptors_are_scarce())
                 device->support = works ? SUPPORT_PRESENT : SUPPORT_ABSENT;
@@ -43,6 +43,11 @@ static bool elect(struct device *device, size_t size, struct failure *failure) {
     return succeeded;
 }
 
+static bool goes_on_without_keeper(const struct failure *failure) {
+    trouble_report_keeper(failure);
+    return !settings.strict;
+}
+
 CUresult first_use_prepare(struct device *device, size_t size) {
     struct failure failure;
     const bool joined = heartbeat_join(true, &failure);
@@ -59,10 +64,9 @@ CUresult first_use_prepare(struct device *device, size_t size) {
      * mode read, the election below waits for a keeper as it waits for the commit. */
     const bool first = !device->elected;
     if (!heartbeat_need_keeper(&failure) && (settings.mode != MODE_READ || !first) &&
-        (settings.strict || (first && !client_keeper())) &&
-        first_use_refuse(&failure) != RESULT_NOT_OURS)
+        (settings.strict || (first && !client_keeper())) && !goes_on_without_keeper(&failure))
         return CUDA_ERROR_NOT_PERMITTED;
-    if (first && !elect(device, size, &failure) && first_use_refuse(&failure) != RESULT_NOT_OURS)
+    if (first && !elect(device, size, &failure) && !goes_on_without_keeper(&failure))
         return CUDA_ERROR_NOT_PERMITTED;
     return CUDA_SUCCESS;
 }

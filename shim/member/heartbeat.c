@@ -8,6 +8,7 @@
 #include "shim/base/thread.h"
 #include "shim/client/requests.h"
 #include "shim/settle/background.h"
+#include "shim/settle/commit_requests.h"
 #include "shim/space/usage.h"
 #include "shim/sync/lock.h"
 #include "shim/sync/process.h"
@@ -58,8 +59,10 @@ static void describe(struct ledger_row *row, const struct directory *directory) 
     snprintf(row->command, sizeof row->command, "%s", model_own_command());
 
     /* Before the figures, so that they are at least as new as the commit that this reports. */
-    row->commits_done = client_is_connected() ? commit_requests.done : UINT64_MAX;
-    row->commit_failed = commit_requests.failed;
+    const struct commit_requests commits = commit_requests_read();
+    const bool current = client_is_connected() && commits.keeper == client_keeper();
+    row->commits_done = current ? commits.done : client_is_connected() ? 0 : UINT64_MAX;
+    row->commit_failed = current ? commits.failed : 0;
 
     LOCK_SCOPE;
     /* Waiters must not take a writer that is inside one long copy for a stalled one. */
@@ -123,31 +126,23 @@ static void reconnect(void) {
     if (clock_now() < next_try)
         return;
     if (client_connect(true, &failure)) {
-        trouble_note(NULL);
+        trouble_note_keeper(NULL);
         interval = SHORTEST_RECONNECT;
     } else {
-        trouble_note(&failure);
+        trouble_note_keeper(&failure);
         interval = MIN(interval + interval / 4, LONGEST_RECONNECT);
     }
     next_try = clock_now() + interval;
 }
 
-/* Learns of requests by `weightpool commit`. Those that a keeper counted before it first answered
- * this process were meant for others. */
+/* Learns of requests by `weightpool commit`. */
 static bool ping(void) {
     static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
-    static uint64_t counted_by;
-    uint64_t requests = 0;
+    uint64_t keeper = 0, requests = 0;
     MUTEX_SCOPE(&mutex);
-    const bool answered = request_ping(process.absent_pages > 0, &requests);
-    if (answered && counted_by != client_keeper()) {
-        counted_by = client_keeper();
-        commit_requests.wanted = 0;
-        commit_requests.done = requests;
-        commit_requests.failed = 0;
-    }
+    const bool answered = request_ping(process.absent_pages > 0, &keeper, &requests);
     if (answered)
-        commit_requests.wanted = requests;
+        commit_requests_note_count(keeper, requests);
     return answered;
 }
 
@@ -172,8 +167,10 @@ static void keep_keeper(void) {
         reconnect();
         return;
     }
-    if (loss_reported || keeper != known)
+    if (loss_reported || keeper != known) {
+        trouble_note_keeper(NULL);
         background_note_new_keeper();
+    }
     known_keeper = keeper;
     loss_reported = false;
     request_flush_releases();
@@ -215,7 +212,7 @@ bool heartbeat_need_keeper(struct failure *failure) {
     /* After the first try it is the thread's job, or a keeper that hangs would hold up every call.
      */
     if (needs_keeper) {
-        *failure = trouble_current();
+        *failure = trouble_with_keeper();
         if (!failure->text[0])
             *failure = client_last_loss();
         return client_is_connected();

@@ -7,14 +7,13 @@
 #include "shim/client/client.h"
 #include "shim/guard/kernel.h"
 #include "shim/rules/page.h"
+#include "shim/settle/commit_requests.h"
 #include "shim/settle/settle.h"
 #include "shim/settle/summary.h"
 #include "shim/space/release.h"
 #include "shim/sync/lock.h"
 #include "shim/sync/process.h"
 #include "shim/sync/trouble.h"
-
-struct commit_requests commit_requests;
 
 static _Atomic bool new_keeper;
 
@@ -89,12 +88,9 @@ static void give_up(CUresult result) {
 }
 
 static void serve_commit_request(void) {
-    const uint64_t wanted = commit_requests.wanted;
-    if (wanted <= commit_requests.done)
-        return;
-    if (settle_commit() != CUDA_SUCCESS)
-        commit_requests.failed = wanted;
-    commit_requests.done = wanted;
+    const struct commit_requests requests = commit_requests_read();
+    if (commit_is_wanted(requests))
+        commit_requests_note_served(requests, settle_commit() == CUDA_SUCCESS);
 }
 
 static void *run(void *unused) {

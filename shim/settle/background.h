@@ -4,9 +4,6 @@
 
 #include "shim/base/common.h"
 
-/* The keeper numbers the requests of `weightpool commit`. */
-extern struct commit_requests { _Atomic uint64_t wanted, done, failed; } commit_requests;
-
 /* Neither needs the lock. */
 bool background_start(void);
 

@@ -117,7 +117,7 @@ static CUresult publish(struct run run) {
         return abandon(run, report_error("export memory for the keeper", exported));
     if (outcome == OFFER_DECLINED) {
         if (offered && client_is_connected())
-            trouble_report(&(struct failure){"the keeper is out of memory or descriptors"});
+            trouble_report_keeper(&(struct failure){"the keeper is out of memory or descriptors"});
         return abandon(run, REASON_NO_KEEPER);
     }
     extent_note_committed(run.allocation, extent, found.reference);

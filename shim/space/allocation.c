@@ -4,15 +4,18 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
+#include <unistd.h>
 #include <utlist.h>
 
+#include "shim/base/descriptor.h"
 #include "shim/base/table.h"
 #include "shim/rules/page.h"
 #include "shim/space/page_buffer.h"
 #include "shim/sync/process.h"
 
 #define LARGEST_ARENA_SHIFT 41
-#define SMALLEST_ARENA_SHIFT 34
+#define SMALLEST_ARENA_SHIFT 28
 
 struct size_count {
     struct table_node node;
@@ -49,13 +52,31 @@ static bool reserve(unsigned size_shift, size_t page_size) {
     return true;
 }
 
-bool arena_prepare(size_t granularity, struct failure *failure) {
+/* Under `ulimit -v` the reservation takes addresses that the program may need for itself. */
+static uint64_t affordable_addresses(const struct device *device) {
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_AS, &limit) != 0 || limit.rlim_cur == RLIM_INFINITY)
+        return UINT64_MAX;
+    char pages_in_use[32];
+    descriptor_read_file("/proc/self/statm", pages_in_use, sizeof pages_in_use);
+    const uint64_t left =
+        excess(limit.rlim_cur, strtoull(pages_in_use, NULL, 10) * (uint64_t)getpagesize());
+    int gpus = 1;
+    driver.cuDeviceGetCount(&gpus);
+    return MIN(left / ARENA_PART_OF_ADDRESSES,
+               ARENA_TIMES_GPU_MEMORY * device->total_bytes * (uint64_t)gpus);
+}
+
+bool arena_prepare(const struct device *device, struct failure *failure) {
+    const size_t granularity = device->vmm.granularity;
     if (!granularity || !powerof2(granularity) ||
         granularity > (arena.size ? arena.page_size : CELL_SIZE))
         return fail(failure, "a VMM granularity of %zu bytes is not supported", granularity);
+    const uint64_t affordable = arena.size ? 0 : affordable_addresses(device);
     for (unsigned shift = LARGEST_ARENA_SHIFT; !arena.size && shift >= SMALLEST_ARENA_SHIFT;
          shift--)
-        reserve(shift, MAX(granularity, SMALLEST_PAGE));
+        if (UINT64_C(1) << shift <= affordable)
+            reserve(shift, MAX(granularity, SMALLEST_PAGE));
     return arena.size || fail(failure, "cannot reserve GPU addresses (is `ulimit -v` set?)");
 }
 

@@ -76,7 +76,7 @@ extern struct walk {
 } arena_walk;
 
 /* Reserves it at the first call. Fails for a device whose granules do not fit its pages. */
-bool arena_prepare(size_t granularity, struct failure *failure);
+bool arena_prepare(const struct device *device, struct failure *failure);
 
 /* These two need no lock. */
 static inline bool arena_contains(CUdeviceptr address) {

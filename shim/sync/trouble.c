@@ -11,32 +11,45 @@
 
 static struct {
     pthread_mutex_t mutex;
-    struct failure current, last_said;
+    struct failure current, keeper, last_said;
 } trouble = {.mutex = PTHREAD_MUTEX_INITIALIZER};
 
 void trouble_note(const struct failure *failure) {
     MUTEX_SCOPE(&trouble.mutex);
-    trouble.current = failure ? *failure : (struct failure){""};
+    trouble.current = *failure;
+}
+
+void trouble_note_keeper(const struct failure *failure) {
+    MUTEX_SCOPE(&trouble.mutex);
+    trouble.keeper = failure ? *failure : (struct failure){""};
 }
 
 /* Returns whether it differs from what was said last. */
-static bool note_and_compare(const struct failure *failure) {
+static bool note_and_compare(struct failure *place, const struct failure *failure) {
     MUTEX_SCOPE(&trouble.mutex);
     const bool differs = strcmp(failure->text, trouble.last_said.text) != 0;
-    trouble.current = trouble.last_said = *failure;
+    *place = trouble.last_said = *failure;
     return differs;
 }
 
-void trouble_report(const struct failure *failure) {
+static void report(struct failure *place, const struct failure *failure) {
     /* That makes all kinds of things fail, and the driver's errors do not name it. */
     static const struct failure scarcity = {
         "too many open files: the process is at its limit of descriptors (`ulimit -n`)"};
     if (descriptors_are_scarce())
         failure = &scarcity;
-    if (note_and_compare(failure))
+    if (note_and_compare(place, failure))
         log_warn("%s; %s", failure->text,
                  settings.strict ? "the call fails, because of WEIGHTPOOL_STRICT"
                                  : "memory stays private");
+}
+
+void trouble_report(const struct failure *failure) {
+    report(&trouble.current, failure);
+}
+
+void trouble_report_keeper(const struct failure *failure) {
+    report(&trouble.keeper, failure);
 }
 
 void trouble_report_result(const char *action, CUresult result) {
@@ -47,7 +60,12 @@ void trouble_report_result(const char *action, CUresult result) {
 
 struct failure trouble_current(void) {
     MUTEX_SCOPE(&trouble.mutex);
-    return trouble.current;
+    return trouble.current.text[0] ? trouble.current : trouble.keeper;
+}
+
+struct failure trouble_with_keeper(void) {
+    MUTEX_SCOPE(&trouble.mutex);
+    return trouble.keeper;
 }
 
 CUresult trouble_explain_fault(CUresult result) {

@@ -1,4 +1,7 @@
 /* Large allocations, which get addresses in the arena. */
+#include <errno.h>
+
+#include "shim/base/text.h"
 #include "shim/calls/memory/memory.h"
 #include "shim/calls/slow_path.h"
 #include "shim/member/first_use.h"
@@ -17,6 +20,7 @@ struct request {
     struct device *device;
     CUcontext context;
     CUdeviceptr address;
+    bool lacks_addresses;
 };
 
 /* Memory that is allocated during a capture is the graph's own, and no model. */
@@ -48,9 +52,12 @@ static CUresult create(void *argument, struct step step) {
         if (!pressure_relieve(&pressure, device, rounded, step.deadline))
             return CUDA_ERROR_OUT_OF_MEMORY;
 
+    errno = 0;
     struct allocation *allocation = allocation_create(device, request->context, request->size);
-    if (!allocation)
+    if (!allocation) {
+        request->lacks_addresses = errno != ENOMEM;
         return CUDA_ERROR_OPERATING_SYSTEM;
+    }
     allocation_set_origin(allocation, request->stream_pool, predicted || provisional);
     allocation_set_predicted(allocation, predicted);
     result =
@@ -92,7 +99,12 @@ static CUresult allocate(struct request *request, CUdeviceptr *address) {
     if (result == CUDA_ERROR_ILLEGAL_ADDRESS || result == CUDA_ERROR_LAUNCH_FAILED)
         return trouble_explain_fault(result);
     struct failure failure;
-    driver_fail(&failure, "allocate through VMM", result);
+    if (request->lacks_addresses)
+        fail(&failure,
+             "the %s of addresses that weightpool reserved are used up (is `ulimit -v` set?)",
+             text_gib(arena.size).text);
+    else
+        driver_fail(&failure, "allocate through VMM", result);
     return first_use_refuse(&failure);
 }
 

@@ -2,9 +2,11 @@
 
 import os
 import signal
+import subprocess
+import time
 
 import pytest
-from harness import EXTENT, MIB, Weights, wait_until
+from harness import EXTENT, MIB, Weights, assert_stays, wait_until
 from harness.steps import READER_STEPS, WEIGHTS, WRITER_STEPS, stop_at
 
 REST = [(EXTENT // 2, WEIGHTS.size - EXTENT // 2)]
@@ -121,3 +123,30 @@ def test_the_keeper_dies_as_it_starts(host):
 
 def set_variable(gpu, name, value):
     os.environ[name] = value
+
+
+def test_a_commit_that_outlasts_its_keeper_does_not_answer_for_the_next(host):
+    small = Weights(8 * MIB, seed=3)
+    keeper, worker = host.start_keeper(), host.worker(keeper="external")
+    worker.load(small)
+    flag = worker.spin(worker.stream())
+    first = host.start_cli("commit")
+    with pytest.raises(subprocess.TimeoutExpired):
+        first.wait(1)
+    keeper.kill()
+    host.start_keeper()
+    time.sleep(5)  # after which the first commit has given up
+    worker.poke(flag, 1)
+    host.cli("commit")
+    assert worker.counters().shared_bytes == small.size
+
+
+def test_a_new_keeper_ends_only_the_trouble_that_was_about_keepers(host):
+    worker = host.worker(sim={"fail": "cuMemExportToShareableHandle:2:999"})
+    worker.share(Weights(32 * MIB))
+    trouble = wait_until(lambda: host.row(worker)["trouble"], "its trouble to show")
+    assert "export" in trouble
+    host.keeper().kill()
+    host.wait_pool(pool_bytes=32 * MIB)
+    assert_stays(lambda: host.row(worker)["trouble"], 0.5)
+    assert host.row(worker)["trouble"] == trouble

@@ -1,7 +1,9 @@
 """Freeing, and what cuMemGetInfo says."""
 
+import mmap
+
 import pytest
-from harness import EXTENT, MIB, CudaError, Result, Weights, wait_until
+from harness import EXTENT, GIB, MIB, CudaError, Result, Weights, wait_until
 from harness.process import descriptors
 
 WEIGHTS = Weights(192 * MIB)
@@ -145,3 +147,38 @@ def test_a_query_waits_for_the_writer_so_that_the_answer_counts_its_weights(host
     worker.wait_line("waiting for process")
     writer.upload(address, WEIGHTS)
     assert query.result()[0] >= CARD - host.card.tolerance
+
+
+def map_file(gpu, path):
+    with open(path, "rb") as file:
+        gpu.kept.append(mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ))
+
+
+@pytest.mark.parametrize("named_by", ["a variable", "a variable's folder", "a mapping"])
+def test_equal_command_lines_are_told_apart_by_their_files(host, named_by):
+    host.configure(memory=CARD)
+    for name in "ab":
+        (host.root / name).mkdir()
+        with (host.root / name / "model.safetensors").open("wb") as file:
+            file.truncate(16 * MIB)
+
+    def server(name):
+        path = host.root / name / "model.safetensors"
+        value = {"a variable": path, "a variable's folder": path.parent}.get(named_by)
+        worker = host.worker(env={"MODEL": value})
+        if named_by == "a mapping":
+            worker.run(map_file, path)
+        return worker
+
+    first = server("a")
+    first.share(WEIGHTS)
+    assert_free(host, server("a"), CARD)
+    assert_free(host, server("b"), CARD - WEIGHTS.size)
+
+
+def test_under_a_limit_on_addresses_the_program_keeps_its_room(host):
+    host.configure(memory=80 * GIB)
+    worker = host.replica(WEIGHTS, prefix=["prlimit", f"--as={72 * GIB}"])
+    with (host.root / "model").open("wb") as file:
+        file.truncate(50 * GIB)
+    worker.run(map_file, host.root / "model")
