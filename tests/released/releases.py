@@ -1,0 +1,33 @@
+"""The first release's programs and today's, which released.mk builds side by side."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness import BUILD, COMMAND, LIBRARY
+
+
+@dataclass(frozen=True)
+class Release:
+    name: str
+    library: Path
+    command: Path
+
+    def cli(self, host, *arguments, **options):
+        return host.run(self.command, *arguments, preload=False, **options)
+
+    def json(self, host, *arguments):
+        return json.loads(self.cli(host, *arguments, "--json").stdout)
+
+    def keeper(self, host):
+        keeper = host.spawn(self.command, "keep", preload=False)
+        keeper.wait_line(r"\bready\b")
+        return keeper
+
+    def replica(self, host, weights, **settings):
+        return host.replica(weights, env={"LD_PRELOAD": self.library}, **settings)
+
+
+SOURCE = BUILD / "released"
+FIRST = Release("first", SOURCE / "build/lib/libweightpool.so", SOURCE / "build/bin/weightpool")
+TODAY = Release("today", LIBRARY, COMMAND)

@@ -1,0 +1,47 @@
+"""During an upgrade, libraries and keepers of both releases meet in one pool."""
+
+import itertools
+
+import pytest
+from harness import EXTENT, Weights, wait_until
+
+from .releases import FIRST, TODAY
+
+WEIGHTS = Weights(2 * EXTENT)
+MIXES = [mix for mix in itertools.product((FIRST, TODAY), repeat=3) if len(set(mix)) > 1]
+
+
+def wait_listed(host, release, workers):
+    def shared():
+        rows = release.json(host, "status")["processes"]
+        return {row["pid"]: sum(gpu["shared_bytes"] for gpu in row["gpus"]) for row in rows}
+
+    expected = {worker.pid: WEIGHTS.size for worker in workers}
+    wait_until(lambda: shared() == expected, lambda: f"{release.name}'s status: {shared()}")
+
+
+@pytest.mark.parametrize("mix", MIXES, ids=lambda mix: "-".join(r.name for r in mix))
+def test_a_keeper_a_loader_and_a_replica_of_either_release_hold_one_copy(host, mix):
+    keeper = mix[0].keeper(host)
+    workers = loader, replica = [release.replica(host, WEIGHTS, log="warn") for release in mix[1:]]
+    assert replica.counters().uploaded_bytes == 0
+    host.wait_one_copy(WEIGHTS, *((worker, worker.address) for worker in workers))
+    for release in (FIRST, TODAY):
+        wait_listed(host, release, workers)
+
+    for worker in workers:
+        worker.checksum(worker.address, WEIGHTS.size)
+    replica.launch("store", replica.address, 1, 7)
+    assert replica.read(replica.address, 8) == (7).to_bytes(8, "little")
+    loader.verify(loader.address, WEIGHTS)
+    assert [worker.lines() for worker in workers] == [[], []]
+    assert keeper.alive
+
+
+@pytest.mark.parametrize(("keeper", "command"), [(FIRST, TODAY), (TODAY, FIRST)])
+def test_the_other_releases_command_evicts(host, keeper, command):
+    keeper.keeper(host)
+    keeper.replica(host, WEIGHTS).kill()
+    host.wait_pool(idle_bytes=WEIGHTS.size)
+    command.cli(host, "evict")
+    host.wait_used(0)
