@@ -108,19 +108,6 @@ nvmlReturn_t nvmlDeviceGetHandleByIndex_v2(unsigned index, nvmlDevice_t *device)
     return NVML_SUCCESS;
 }
 
-nvmlReturn_t nvmlDeviceGetHandleByUUID(const char *uuid, nvmlDevice_t *device) {
-    ADMIT(NULL, device && uuid);
-    for (unsigned gpu = 0; gpu < host_gpu_count; gpu++) {
-        char text[UUID_TEXT_SIZE];
-        if (nvmlDeviceGetUUID(&devices[gpu], text, sizeof text) == NVML_SUCCESS &&
-            strcmp(text, uuid) == 0) {
-            *device = &devices[gpu];
-            return NVML_SUCCESS;
-        }
-    }
-    return NVML_ERROR_NOT_FOUND;
-}
-
 // The driver puts GPU n on bus n + 1.
 nvmlReturn_t nvmlDeviceGetHandleByPciBusId_v2(const char *address, nvmlDevice_t *device) {
     ADMIT(NULL, device && address && strchr(address, ':'));
