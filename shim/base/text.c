@@ -29,14 +29,20 @@ static bool is_control(uint32_t character) {
     return character < 0x20 || (character >= 0x7f && character < 0xa0);
 }
 
+/* Line and paragraph separators, and what overrides the direction of the text that follows. */
+static bool changes_layout(uint32_t character) {
+    return (character >= 0x2028 && character <= 0x202e) ||
+           (character >= 0x2066 && character <= 0x2069);
+}
+
 static size_t escape(char *out, size_t capacity, const char *text, bool json) {
     size_t used = 0;
     for (const unsigned char *next = (const unsigned char *)text; *next;) {
         uint32_t character = 0;
         size_t length = decode(next, &character);
         char piece[8] = "";
-        if (json && (!length || is_control(character)))
-            snprintf(piece, sizeof piece, "\\u%04x", length ? character & 0xff : 0xfffd);
+        if ((json && (!length || is_control(character))) || (length && changes_layout(character)))
+            snprintf(piece, sizeof piece, "\\u%04x", length ? character & 0xffff : 0xfffd);
         else if (json && (character == '"' || character == '\\'))
             snprintf(piece, sizeof piece, "\\%c", *next);
         else if (!length || is_control(character))

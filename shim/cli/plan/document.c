@@ -169,10 +169,8 @@ static bool check_rest_is_empty(yaml_parser_t *parser, struct plan_error *error)
     }
 }
 
-bool document_load(yaml_document_t *document, const void *bytes, size_t size,
-                   struct plan_error *error) {
-    if (size > MAX_DOCUMENT_SIZE)
-        return plan_fail(error, 0, NULL, "it is larger than 1 MiB");
+static bool load_yaml(yaml_document_t *document, const void *bytes, size_t size,
+                      struct plan_error *error) {
     if (!check_tokens(bytes, size, error))
         return false;
     yaml_parser_t parser;
@@ -183,4 +181,51 @@ bool document_load(yaml_document_t *document, const void *bytes, size_t size,
         yaml_document_delete(document);
     yaml_parser_delete(&parser);
     return valid;
+}
+
+static bool is_json(const char *bytes, size_t size) {
+    const size_t mark = size >= 3 && memcmp(bytes, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
+    json_t *value = size ? json_loadb(bytes + mark, size - mark, 0, NULL) : NULL;
+    json_decref(value);
+    return value != NULL;
+}
+
+static unsigned long escaped_unit(const char *escape) {
+    char digits[5] = "";
+    memcpy(digits, escape + 2, 4);
+    return strtoul(digits, NULL, 16);
+}
+
+/* JSON escapes an emoji as two surrogates, which libyaml refuses. In valid JSON every backslash
+ * starts an escape, and a high surrogate has its low one. Returns the new size, which is no larger.
+ */
+static size_t join_surrogates(char *out, const char *json, size_t size) {
+    const size_t escape_size = strlen("\\u0000");
+    size_t used = 0;
+    for (const char *next = json; next < json + size;) {
+        const unsigned long high = next[0] == '\\' && next[1] == 'u' ? escaped_unit(next) : 0;
+        if (high >= 0xd800 && high < 0xdc00) {
+            const unsigned long low = escaped_unit(next + escape_size);
+            used += (size_t)snprintf(out + used, 2 * escape_size, "\\U%08lx",
+                                     0x10000 + ((high & 0x3ff) << 10 | (low & 0x3ff)));
+            next += 2 * escape_size;
+            continue;
+        }
+        if (*next == '\\')
+            out[used++] = *next++;
+        out[used++] = *next++;
+    }
+    return used;
+}
+
+bool document_load(yaml_document_t *document, const void *bytes, size_t size,
+                   struct plan_error *error) {
+    if (size > MAX_DOCUMENT_SIZE)
+        return plan_fail(error, 0, NULL, "it is larger than 1 MiB");
+    if (!is_json(bytes, size))
+        return load_yaml(document, bytes, size, error);
+    char *yaml = cli_allocate(size);
+    const bool loaded = load_yaml(document, yaml, join_surrogates(yaml, bytes, size), error);
+    free(yaml);
+    return loaded;
 }

@@ -96,6 +96,15 @@ def test_the_json_says_the_same(host):
     assert (tokenizer["gpus"], tokenizer["more_replicas"]) == ([], None)
 
 
+@pytest.mark.parametrize(
+    "name", ["Base \U0001f469\u200d\U0001f3a8 \u2705", "\\ud83d\\udc69", "\\\U0010fffd"]
+)
+@pytest.mark.parametrize("start", ["", "\ufeff"], ids=["plain", "byte order mark"])
+def test_a_name_survives_the_escapes_of_a_json_writer(host, name, start):
+    plan = {"gpus": ["80GiB"], "stages": [{"name": name, "gpu": 0, "memory": 0.1}]}
+    assert report_of(host, start + json.dumps(plan, indent=1))["stages"][0]["name"] == name
+
+
 def test_a_plan_that_does_not_fit_names_the_gpu_the_total_and_the_limit(host):
     text = PLAN.replace("replicas: 3", "replicas: 4")
     process = run_plan(host, text, status=1)

@@ -45,6 +45,13 @@ def test_labels_and_command_lines_stay_text(host):
     host.cli("wait", "--model", HOSTILE)
 
 
+def test_a_label_cannot_turn_or_break_the_line(host):
+    label = "a\u202eb\u2028c\u2066\u05d0"
+    worker = host.replica(WEIGHTS, model=label)
+    assert host.wait_row(worker, state="ready")["model"] == label
+    assert "a\\u202eb\\u2028c\\u2066\u05d0" in host.cli("status").stdout
+
+
 def test_check_needs_a_keeper_and_no_trouble(host):
     assert "no keeper" in check(host).stderr
     host.start_keeper()
