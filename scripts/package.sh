@@ -32,6 +32,9 @@ copy_licences() {
     for library in libjansson-dev libyaml-dev libxxhash-dev uthash-dev "$@"; do
         cp "/usr/share/doc/$library/copyright" "$folder/${library%-dev}"
     done
+    # The demangler, from libsupc++.
+    cp "/usr/share/doc/gcc-$(gcc -dumpversion)-base/copyright" \
+        "$1/share/doc/weightpool/licences/libsupc++"
 }
 
 # fill FOLDER PREFIX

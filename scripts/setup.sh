@@ -49,6 +49,10 @@ has_fuzzer_runtime() {
         clang -fsanitize=fuzzer -x c - -o /dev/null
 }
 
+has_demangler() {
+    [ -e "$("$1" -print-file-name=libsupc++.a)" ]
+}
+
 # need PACKAGE PROBE...: a probe, not dpkg, decides, so a tool from elsewhere counts.
 need() {
     package=$1
@@ -147,6 +151,7 @@ need gcc has_command gcc
 need make has_command make
 need binutils has_command objdump
 need libc6-dev has_header stdio.h
+need g++ has_demangler "${CC:-cc}"
 need uthash-dev has_header uthash.h
 need libxxhash-dev has_header xxhash.h
 need libcmocka-dev has_header cmocka.h
@@ -174,11 +179,10 @@ fi
 if $stress; then
     need clang has_command clang
     need llvm has_command llvm-cov
-    need g++ has_command g++ # libFuzzer links the C++ library
     need libclang-rt-dev has_fuzzer_runtime
 fi
 if $aarch64; then
-    need gcc-aarch64-linux-gnu has_command aarch64-linux-gnu-gcc
+    need g++-aarch64-linux-gnu has_demangler aarch64-linux-gnu-gcc
     [ "$(uname -m)" = aarch64 ] ||
         need libc6-dev-arm64-cross test -e /usr/aarch64-linux-gnu/include/stdio.h
     need qemu-user has_command qemu-aarch64

@@ -10,6 +10,8 @@ LIBRARY_SOURCES := $(wildcard preload/*.c) $(call sources_in,sync space load gua
 COMMAND_SOURCES := $(call sources_in,cli keeper)
 # Linked in, since a preloaded server starts the keeper on machines that may have neither.
 COMMAND_LIBS := -l:libjansson.a -l:libyaml.a -lm
+# Only a static archive, of which the library takes one object that is plain C.
+DEMANGLER := -l:libsupc++.a
 COMMON_ARCHIVE := $(BUILD)/obj/libcommon.a
 HARDENING := -Wl,-z,relro,-z,now,-z,noexecstack
 
@@ -38,7 +40,7 @@ $(LIBRARY): $(call objects,$(LIBRARY_SOURCES)) $(COMMON_ARCHIVE)
 	@mkdir -p $(@D)
 	$(SAY) LD $@
 	$(CC) -shared -pthread $(CFLAGS) $(HARDENING) -Wl,-soname,$(@F),-Bsymbolic,-z,nodelete,-z,defs \
-		$(LDFLAGS) $^ -ldl -o $@.$$$$ && mv $@.$$$$ $@
+		$(LDFLAGS) $^ $(DEMANGLER) -Wl,--exclude-libs,libsupc++.a -ldl -o $@.$$$$ && mv $@.$$$$ $@
 
 $(COMMAND): $(call objects,$(COMMAND_SOURCES)) $(COMMON_ARCHIVE)
 	@mkdir -p $(@D)

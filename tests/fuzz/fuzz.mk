@@ -25,4 +25,4 @@ $(FUZZERS:%=fuzz-%): fuzz-%: fuzz-programs
 $(FUZZERS:%=$(BUILD)/bin/fuzz-%): $(BUILD)/bin/fuzz-%: $(BUILD)/obj/tests/fuzz/%.o \
 		$(BUILD)/obj/libproduct.a
 	@mkdir -p $(@D)
-	$(CC) -pthread $(CFLAGS) -fsanitize=fuzzer $(LDFLAGS) $^ $(COMMAND_LIBS) -ldl -o $@
+	$(CC) -pthread $(CFLAGS) -fsanitize=fuzzer $(LDFLAGS) $^ $(COMMAND_LIBS) $(DEMANGLER) -ldl -o $@

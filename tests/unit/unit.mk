@@ -15,4 +15,4 @@ $(UNIT_ARCHIVE): $(call objects,$(UNIT_SOURCES))
 
 $(UNIT_TESTS): $(BUILD)/%: $(BUILD)/obj/%.o $(UNIT_ARCHIVE)
 	@mkdir -p $(@D)
-	$(CC) -pthread $(CFLAGS) $(LDFLAGS) $^ $(COMMAND_LIBS) -lcmocka -ldl -o $@
+	$(CC) -pthread $(CFLAGS) $(LDFLAGS) $^ $(COMMAND_LIBS) $(DEMANGLER) -lcmocka -ldl -o $@

@@ -1,0 +1,34 @@
+/* Bits that any thread may read and change without a lock. */
+#ifndef WEIGHTPOOL_RULES_BITMAP_H
+#define WEIGHTPOOL_RULES_BITMAP_H
+
+#include <stdatomic.h>
+
+#include "shim/base/common.h"
+
+#define BITMAP_BITS 64
+#define NO_BIT SIZE_MAX
+
+typedef _Atomic uint64_t bitmap_word;
+
+static inline void bitmap_put(bitmap_word *bitmap, size_t bit, bool value) {
+    const uint64_t mask = UINT64_C(1) << bit % BITMAP_BITS;
+    if (value)
+        atomic_fetch_or(&bitmap[bit / BITMAP_BITS], mask);
+    else
+        atomic_fetch_and(&bitmap[bit / BITMAP_BITS], ~mask);
+}
+
+/* The highest bit that is set from `first` to `last`, both included, or NO_BIT. */
+static inline size_t bitmap_last(const bitmap_word *bitmap, size_t first, size_t last) {
+    size_t index = last / BITMAP_BITS;
+    uint64_t bits = bitmap[index] & UINT64_MAX >> (BITMAP_BITS - 1 - last % BITMAP_BITS);
+    while (!bits && index > first / BITMAP_BITS)
+        bits = bitmap[--index];
+    if (!bits)
+        return NO_BIT;
+    const size_t found = index * BITMAP_BITS + BITMAP_BITS - 1 - (size_t)__builtin_clzll(bits);
+    return found >= first ? found : NO_BIT;
+}
+
+#endif

@@ -1,0 +1,46 @@
+/* The live objects in a range of addresses. An object is a block that the program's own allocator
+ * has cut out of an allocation, such as a PyTorch tensor.
+ *
+ * Nothing here takes a lock or allocates. No object is smaller than a granule, so at most one
+ * starts in each. A granule has one word for that object, and one bit that says whether there is
+ * one, so that a search for the object around an address covers 64 MiB in a step. Offsets count
+ * from the start of the range. */
+#ifndef WEIGHTPOOL_RULES_OBJECTS_H
+#define WEIGHTPOOL_RULES_OBJECTS_H
+
+#include "shim/rules/bitmap.h"
+
+/* PyTorch keeps smaller tensors in 2 MiB allocations, which are left to the driver. */
+#define OBJECT_GRANULE MIB
+
+struct object_table {
+    _Atomic uint64_t *entries;
+    bitmap_word *starts;
+};
+
+/* A size of 0 means none. */
+struct object {
+    uint64_t offset, size;
+    bool on_weights; /* it was made on top of a freed object's weights, which are still there */
+};
+
+/* The zeroed bytes that a table over `range` bytes needs, and that table. */
+size_t objects_storage(uint64_t range);
+struct object_table objects_in(void *storage, uint64_t range);
+
+/* The object must overlap no live one, and be from a granule to 2 TiB in size. */
+void objects_add(struct object_table table, struct object object);
+
+/* Removes the object that starts in this offset's granule, if there is one. */
+void objects_remove(struct object_table table, uint64_t offset);
+
+/* The last object that starts from `floor` up to `offset`, which it need not reach. */
+struct object objects_last(struct object_table table, uint64_t floor, uint64_t offset);
+
+/* The object that holds `offset`. It starts at `floor` or above. */
+struct object objects_find(struct object_table table, uint64_t floor, uint64_t offset);
+
+/* Clears `on_weights`, unless another thread has replaced the object. */
+void objects_clear_mark(struct object_table table, struct object object);
+
+#endif

@@ -1,0 +1,136 @@
+/* The long names are those of llama.cpp's build 7880 and of PyTorch 2.10. */
+#include <string.h>
+
+#include "shim/rules/evidence.h"
+#include "shim/rules/words.h"
+#include "tests/unit/unit.h"
+
+#define MOST_WORDS 512
+#define READ(name, ...) read_name(name, (size_t[]){__VA_ARGS__, 0})
+
+static bool outputs_known;
+
+/* A letter for each word: c for const, r and w for a family's reads and writes, and otherwise a
+ * dot. A parameter whose size is a multiple of a word is aligned to one. */
+static const char *read_name(const char *name, const size_t *sizes) {
+    static char letters[MOST_WORDS + 1];
+    struct parameter_place places[MOST_WORDS] = {0};
+    uint8_t words[MOST_WORDS] = {0};
+    size_t count = 0, end = 0;
+    for (; sizes[count]; count++) {
+        places[count] =
+            (struct parameter_place){roundup(end, sizes[count] % WORD ? 4 : WORD), sizes[count]};
+        end = places[count].offset + sizes[count];
+    }
+    outputs_known = evidence_from_name(name, places, count, words);
+    memset(letters, 0, sizeof letters);
+    for (size_t i = 0; i < end / WORD; i++)
+        letters[i] = words[i] == EVIDENCE_CONST           ? 'c'
+                     : words[i] == EVIDENCE_FAMILY_READS  ? 'r'
+                     : words[i] == EVIDENCE_FAMILY_WRITES ? 'w'
+                                                          : '.';
+    return letters;
+}
+
+static void only_a_top_level_pointer_to_const_reads(void **state) {
+    (void)state;
+    assert_string_equal(READ("_Z1kPKfPf", 8, 8), "c.");
+    assert_string_equal(READ("_Z1kPPKfPKPf", 8, 8), ".c");      /* const float **, float *const * */
+    assert_string_equal(READ("_Z1k3BoxIPKfEm", 8, 8), "..");    /* Box<const float *>, size_t */
+    assert_string_equal(READ("_Z1kPFvPKfS0_ES0_", 8, 8), ".c"); /* a function pointer first */
+    assert_false(outputs_known);
+}
+
+static void a_name_that_says_nothing_or_does_not_fit_gives_no_evidence(void **state) {
+    (void)state;
+    const char *const names[] = {"", "f", "PKf", "triton_poi_0", "_Z", "_Z1kPK", "_Z1kv", "_Z1k"};
+    for (size_t i = 0; i < LENGTH(names); i++)
+        assert_string_equal(READ(names[i], 8), ".");
+    assert_string_equal(READ("_Z1kPKfS0_", 8), ".");
+    assert_string_equal(READ("_Z1kPKf", 8, 8), "..");
+    assert_string_equal(READ("_Z1kPKf", 16), "..");
+}
+
+static void a_name_of_any_length_or_depth_is_survived(void **state) {
+    (void)state;
+    static char name[100000] = "_Z1k";
+    for (size_t length = 200; length < sizeof name; length *= 2) {
+        memset(name + 4, 'i', length);
+        assert_string_equal(READ(name, 8), ".");
+        memset(name + 4, 'P', length - 1);
+        assert_string_equal(READ(name, 8), ".");
+    }
+}
+
+static void a_bias_that_llama_cpp_passes_twice_or_fuses_reads(void **state) {
+    (void)state;
+    assert_string_equal(
+        READ("_Z11k_bin_bcastIXadL_ZL6op_addffEEfffJPKfEEvPKT0_PKT1_PT2_iii5uint3SA_SA_SA_SA_"
+             "iiiiiiiiiDpT3_",
+             8, 8, 8, 4, 4, 4, 12, 12, 12, 12, 12, 4, 4, 4, 4, 4, 4, 4, 4, 4, 8),
+        "cc...............c");
+    assert_memory_equal(READ("_Z13mul_mat_vec_qIL9ggml_type8ELi1ELb1EEvPKvS2_PKi31ggml_cuda_mm_"
+                             "fusion_args_devicePfj5uint3jjjS7_jjjS7_jjj",
+                             8, 8, 8, 32, 8, 4, 12, 4, 4, 4, 12, 4, 4, 4, 12, 4, 4, 4),
+                        "cccrrrr..", 9);
+}
+
+static void the_first_operand_of_an_element_wise_kernel_writes(void **state) {
+    (void)state;
+    assert_string_equal(READ("_ZN2at6native29vectorized_elementwise_kernelILi4ENS0_15CUDAFunctor_"
+                             "addIN3c108BFloat16EEESt5arrayIPcLm3EEEEviT0_T1_",
+                             4, 4, 24),
+                        ".wrr");
+    assert_true(outputs_known);
+}
+
+static void a_strided_kernel_has_its_output_where_its_size_says_and_no_trusted_word(void **state) {
+    (void)state;
+    const char *name = "_ZN2at6native18elementwise_kernelILi128ELi4EZNS0_22gpu_kernel_impl_nocastI"
+                       "NS0_15CUDAFunctor_addIN3c108BFloat16EEEEEvRNS_18TensorIteratorBaseERKT_EUl"
+                       "iE_EEviT1_";
+    const struct { size_t size, output; } cases[] = {{528, 512}, {640, 616}, {744, 712}};
+    for (size_t i = 0; i < LENGTH(cases); i++) {
+        const char *letters = READ(name, 4, cases[i].size), *output = strpbrk(letters, "crw");
+        assert_int_equal((size_t)(output - letters) * WORD, cases[i].output);
+        assert_int_equal(*output, 'w');
+        assert_null(strpbrk(output + 1, "crw"));
+        assert_true(outputs_known);
+    }
+    assert_null(strpbrk(READ(name, 4, 200), "crw"));
+    assert_false(outputs_known);
+}
+
+static void a_foreach_kernel_is_never_trusted(void **state) {
+    (void)state;
+    const char *letters =
+        READ("_ZN2at6native55_GLOBAL__N__8fe9f384_22_ForeachBinaryOpList_cu_a911ec4325multi_tensor_"
+             "apply_kernelINS1_18TensorListMetadataILi2EEENS1_24BinaryOpListAlphaFunctorIN3c108BFlo"
+             "at16ELi2ELi2ELi0EEEJSt4plusIfEfEEEvT_T0_DpT1_",
+             3144, 1, 1, 4);
+    assert_true(strspn(letters, "w") >= 3144 / WORD);
+}
+
+static void the_description_of_a_const_tensor_reads(void **state) {
+    (void)state;
+    assert_string_equal(
+        READ("_ZN2at6native44_GLOBAL__N__7d18362d_11_Indexing_cu_89862edb21indexSelectSmallIndexIfl"
+             "jLi2ELi2ELin2EEEvNS_4cuda6detail10TensorInfoIT_T1_EENS5_IKS6_S7_EENS5_IKT0_S7_EEiiS7_"
+             "l",
+             16, 16, 16, 4, 4, 4, 8),
+        "..rrrr...");
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(only_a_top_level_pointer_to_const_reads),
+        cmocka_unit_test(a_name_that_says_nothing_or_does_not_fit_gives_no_evidence),
+        cmocka_unit_test(a_name_of_any_length_or_depth_is_survived),
+        cmocka_unit_test(a_bias_that_llama_cpp_passes_twice_or_fuses_reads),
+        cmocka_unit_test(the_first_operand_of_an_element_wise_kernel_writes),
+        cmocka_unit_test(a_strided_kernel_has_its_output_where_its_size_says_and_no_trusted_word),
+        cmocka_unit_test(a_foreach_kernel_is_never_trusted),
+        cmocka_unit_test(the_description_of_a_const_tensor_reads),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
