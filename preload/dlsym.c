@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "preload/binding.h"
+#include "preload/original.h"
 #include "shim/sync/process.h"
 #include "shim/trace/trace.h"
 
@@ -35,12 +36,22 @@ static int entry_of(const char *symbol) {
     return -1;
 }
 
+/* Our hook must not make PyTorch or cuBLAS seem to be there. */
+static bool is_only_our_hook(void *handle, const char *symbol) {
+    struct original *original = symbol ? original_in_cublas(symbol) : NULL;
+    if (!original && symbol)
+        original = original_in_pytorch(symbol);
+    return original && original_is_missing(original, handle);
+}
+
 /* A look-up comes last on every path, so that dlerror() tells of the program's and not of ours. */
 __attribute__((used)) struct decision dlsym_decide(void *handle, const char *symbol) {
     const struct decision pass_on = {.jump = next_dlsym()};
     const int id = binding_may_be_hooked(symbol) ? entry_of(symbol) : -1;
     if (id < 0)
-        return pass_on;
+        return is_only_our_hook(handle, symbol)
+                   ? (struct decision){.value = binding_lookup(RTLD_NEXT, symbol)}
+                   : pass_on;
     binding_establish();
     const bool searches = handle == RTLD_NEXT || handle == RTLD_DEFAULT;
     /* The global scope by its handle: for a library linked as we are, RTLD_DEFAULT starts here. */

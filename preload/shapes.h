@@ -78,8 +78,9 @@ static inline CUstream resolve_stream(CUstream stream, bool per_thread) {
     struct call call = {0};                                                                        \
     UNLESS(driver_call, before);                                                                   \
     if (UNLIKELY(result == CUDA_ERROR_OUT_OF_MEMORY) && !call.refused) {                           \
-        struct attempt attempt = {.in_gate = call.lane};                                           \
-        while (result == CUDA_ERROR_OUT_OF_MEMORY && attempt_make_room(&attempt))                  \
+        struct attempt attempt = {.in_gate = call.lane || call.in_trial};                          \
+        while (result == CUDA_ERROR_OUT_OF_MEMORY &&                                               \
+               (attempt_make_room(&attempt) || memory_abandon_trial(&call)))                       \
             result = (driver_call);                                                                \
     }                                                                                              \
     result = memory_finish_call(&call, result)

@@ -34,6 +34,7 @@ static const struct shape shapes[][2] = {
     [REQUEST_COMMIT] = {{0}, {BODY(pong)}},
     [REQUEST_LIST_GPUS] = {{BODY(list)}, {ITEM(gpus)}},
     [REQUEST_LIST_MODELS] = {{BODY(list)}, {ITEM(models)}},
+    [REQUEST_FORGET_SLOTS] = {{0}, {0}},
 };
 
 union control {

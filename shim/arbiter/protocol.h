@@ -51,6 +51,7 @@ enum request_kind {
     REQUEST_COMMIT,
     REQUEST_LIST_GPUS,
     REQUEST_LIST_MODELS,
+    REQUEST_FORGET_SLOTS,
 };
 
 enum reply_status {
@@ -195,9 +196,13 @@ struct evict_reply {
 /* READY has no body. On each GPU where the client holds references, its model now consists of those
  * extents. The model is ready until any extent of any of those GPUs leaves the pool. */
 
-/* TRUSTED asks for a kernel's trusted slots, and TRUST adds to them. Both have the kernel's
- * `struct digest`. The items, of the first's reply and the second's request, are uint16_t indices
- * of the 8-byte words of its arguments through which it only reads. */
+/* The keeper stores a set of slots under any `struct digest`. TRUSTED asks for that set, and TRUST
+ * adds to it. The items, of TRUSTED's reply and of TRUST's request, are uint16_t indices of the
+ * 8-byte words of a kernel's arguments. The first release keeps a kernel's readers under the
+ * kernel's own digest. Later ones keep readers and writers under two that guard/slot.c derives.
+ *
+ * FORGET_SLOTS has no body, and empties all sets. The first release's keeper does not know it, and
+ * answers REPLY_MALFORMED, so only a command sends it. */
 
 /* RECALL has the digests of file ranges as items, and the reply the digest of each one's contents,
  * or zero. REMEMBER has pairs of the two, and `count` is the number of pairs. */

@@ -6,7 +6,6 @@
 
 #include "shim/calls/slow_path.h"
 #include "shim/gpu/spans.h"
-#include "shim/guard/trial.h"
 #include "shim/settle/settle.h"
 #include "shim/space/backing.h"
 #include "shim/space/contents.h"
@@ -102,8 +101,6 @@ static CUresult mark(void *argument, struct step step) {
     result = backing_realise(allocation, first, end, FOR_WEIGHTS, step.deadline);
     if (result != CUDA_SUCCESS)
         return result;
-    /* The pages get new digests, which would hide that the kernels on trial wrote them. */
-    trial_dismiss(allocation);
     process.epoch++;
     allocation_mark_weights(allocation, first, end);
     activity_upload(&process.activity, span->size, clock_now());

@@ -34,14 +34,19 @@ void memory_launch_unseen(void);
 struct call {
     struct gate_lane *lane;
     struct upload *upload;
-    bool began_trial;
-    bool refused; /* by us, so the driver must not get it */
+    bool in_trial;    /* this thread holds the memory lock, and has closed the gate */
+    int cancel_state; /* from before the trial */
+    bool refused;     /* by us, so the driver must not get it */
 };
+
+/* The driver's launch has run out of memory, maybe for want of what a trial's copies take. Ends
+ * that trial, if there is one, and returns whether the launch should be made again without it. */
+bool memory_abandon_trial(struct call *call);
 
 CUresult memory_finish_call_slowly(struct call *call, CUresult result);
 
 static inline CUresult memory_finish_call(struct call *call, CUresult result) {
-    if (UNLIKELY(result != CUDA_SUCCESS || call->upload))
+    if (UNLIKELY(result != CUDA_SUCCESS || call->upload || call->in_trial))
         return memory_finish_call_slowly(call, result);
     if (call->lane)
         gate_leave(call->lane);

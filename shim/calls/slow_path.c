@@ -1,5 +1,6 @@
 #include "shim/calls/slow_path.h"
 
+#include <pthread.h>
 #include <stdatomic.h>
 
 #include "shim/settle/settle.h"
@@ -35,16 +36,21 @@ static void explain_giving_up(void) {
                  capture_any_open() ? "a stream capture is open" : "a kernel keeps running");
 }
 
-/* The gate is entered under the lock, so that nothing is remapped between the step and the call. */
+/* The gate is entered under the lock, so that nothing is remapped between the step and the call.
+ * A trial keeps the lock itself. */
 static CUresult run_locked(struct call *call, slow_step *run, void *argument, struct step step) {
-    DRIVER_LOCK_SCOPE;
+    memory_lock();
+    RELAXED_CAPTURE_SCOPE;
     const CUresult result = run(argument, step);
+    if (call && call->in_trial)
+        return result;
     if (result == CUDA_SUCCESS && call)
         call->lane = gate_enter();
+    memory_unlock();
     return result;
 }
 
-CUresult slow_path(struct call *call, slow_step *run, void *argument) {
+static CUresult run_until_done(struct call *call, slow_step *run, void *argument) {
     CALL_SCOPE;
     if (call && call->lane) {
         gate_leave(call->lane);
@@ -68,4 +74,11 @@ CUresult slow_path(struct call *call, slow_step *run, void *argument) {
             step.last = true;
         }
     }
+}
+
+CUresult slow_path(struct call *call, slow_step *run, void *argument) {
+    const CUresult result = run_until_done(call, run, argument);
+    if (call && call->in_trial)
+        pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &call->cancel_state);
+    return result;
 }

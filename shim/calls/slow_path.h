@@ -13,7 +13,8 @@ struct step {
 typedef CUresult slow_step(void *argument, struct step step);
 
 /* Called without the lock. If `call` is inside the gate, it leaves first. On success it is inside,
- * and has been since the step ran, so what the step arranged still holds. `call` may be NULL. */
+ * and has been since the step ran, so what the step arranged still holds. Or the step has begun a
+ * trial, and memory_finish_call() lets go of the lock. `call` may be NULL. */
 CUresult slow_path(struct call *call, slow_step *run, void *argument);
 
 /* Called without the lock: frees what this process holds and no longer needs. Returns whether

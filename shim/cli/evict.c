@@ -9,12 +9,14 @@
 
 enum {
     OPTION_GPU,
-    OPTION_MODEL
+    OPTION_MODEL,
+    OPTION_VERDICTS
 };
 
 static const struct cli_option options[] = {
     [OPTION_GPU] = {"gpu", "GPU", "only on this GPU: an index or a UUID"},
     [OPTION_MODEL] = {"model", "MODEL", "only this model: a label, or its file or folder"},
+    [OPTION_VERDICTS] = {"verdicts", NULL, "also forget which kernels read and which write"},
     {0},
 };
 
@@ -75,12 +77,27 @@ static void evict_selected(const struct session *session, struct gpu_id gpu,
                   in_use ? "; weights that live processes use stay" : "");
 }
 
+static void forget_verdicts(const struct session *session) {
+    struct message message;
+    struct failure failure;
+    message_init(&message, REQUEST_FORGET_SLOTS);
+    if (session_ask(session, &message, &failure))
+        cli_print("cleared the verdicts on kernels; running processes keep their own");
+    else if (message.header.status == REPLY_MALFORMED)
+        cli_die("this keeper is too old to clear verdicts; they go when it is restarted");
+    else
+        cli_die("%s", failure.text);
+}
+
 static int evict(struct cli_arguments *arguments) {
     struct model_selector selector = {0};
     struct gpu_id gpu = {0};
+    bool verdicts = false;
     for (int option; (option = cli_next_option(arguments)) >= 0;) {
         if (option == OPTION_GPU)
             gpu = gpu_selector_parse(arguments);
+        else if (option == OPTION_VERDICTS)
+            verdicts = true;
         else
             model_selector_parse(&selector, arguments);
     }
@@ -93,6 +110,8 @@ static int evict(struct cli_arguments *arguments) {
         evict_selected(&session, gpu, &selector);
     else
         cli_print("nothing to evict: %s", failure.text);
+    if (outcome == SESSION_OPEN && verdicts)
+        forget_verdicts(&session);
     session_close(&session);
     return EXIT_SUCCESS;
 }

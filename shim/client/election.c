@@ -308,3 +308,21 @@ void election_describe(struct election *election, const struct directory *direct
     }
     renew(&election->active, directory, active_byte(election));
 }
+
+static int64_t trial_byte(const struct election *election) {
+    return byte_for(election, "trial", sizeof "trial");
+}
+
+bool election_take_trial_turn(struct election *election) {
+    return take(&election->trial, trial_byte(election)) != LOCK_BUSY;
+}
+
+void election_end_trial_turn(struct election *election) {
+    give_up(&election->trial);
+}
+
+bool election_neighbour_has_trial(const struct election *election) {
+    MUTEX_SCOPE(&mutex);
+    return !election->trial.mapping &&
+           is_held(&(struct sighting){.byte = trial_byte(election)}, false);
+}

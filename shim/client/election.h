@@ -21,6 +21,7 @@ struct election {
     uint64_t first_size;
     _Atomic bool gave_up; /* on a writer, which is then not waited for again */
     struct lock writer[WRITER_LOCKS];
+    struct lock trial;  /* the turn to make copies for a trial */
     struct lock active; /* of the failover group */
 };
 
@@ -50,5 +51,10 @@ void election_stand_by(struct election *election, uint64_t size, uint64_t known)
 /* Takes its locks again if the lock file was replaced, and notes them in the ledger's row. */
 void election_describe(struct election *election, const struct directory *directory,
                        struct ledger_gpu *row);
+
+/* A GPU has one trial at a time. Taking the turn fails only if another process has it. */
+bool election_take_trial_turn(struct election *election);
+void election_end_trial_turn(struct election *election);
+bool election_neighbour_has_trial(const struct election *election);
 
 #endif

@@ -3,15 +3,22 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "shim/client/requests.h"
 #include "shim/guard/module.h"
-#include "shim/rules/verdict.h"
+#include "shim/rules/evidence.h"
+#include "shim/rules/signature.h"
 
 /* The driver allows 32,764 bytes. */
 #define LARGEST_ARGUMENTS (64 * KIB - 1)
 #define MOST_EXTRA_OPTIONS 16
 
+/* Of all parameters, also those without a word. Beyond the room here, only `count` grows. */
+struct places {
+    struct parameter_place items[MOST_NAMED_PARAMETERS];
+    size_t count;
+};
+
 struct handle_map kernels_by_handle;
+struct kernel *_Atomic kernels_known;
 
 static struct table kernels;
 static struct kernel opaque_kernel = {.opaque = true, .name = "an unknown kernel"};
@@ -57,15 +64,19 @@ static CUresult add_parameter(struct kernel *kernel, size_t index, size_t offset
 }
 
 /* There is no count before CUDA 13.2: the index is raised until the driver refuses it. */
-static CUresult read_layout(struct kernel *kernel, CUfunction function, bool from_library) {
+static CUresult read_layout(struct kernel *kernel, CUfunction function, bool from_library,
+                            struct places *places) {
     CUresult result = CUDA_SUCCESS;
     for (size_t index = 0; index < LARGEST_ARGUMENTS && result == CUDA_SUCCESS; index++) {
         size_t offset = 0, size = 0;
         result = from_library
                      ? driver.cuKernelGetParamInfo((CUkernel)function, index, &offset, &size)
                      : driver.cuFuncGetParamInfo(function, index, &offset, &size);
-        if (result == CUDA_SUCCESS)
-            result = add_parameter(kernel, index, offset, size);
+        if (result != CUDA_SUCCESS)
+            break;
+        if (places->count++ < LENGTH(places->items))
+            places->items[index] = (struct parameter_place){offset, size};
+        result = add_parameter(kernel, index, offset, size);
     }
     return result == CUDA_ERROR_INVALID_VALUE ? CUDA_SUCCESS : result;
 }
@@ -92,20 +103,40 @@ static bool read_identity(struct kernel *kernel, CUfunction function, bool from_
     return kernel->name;
 }
 
+/* NULL without memory. */
+static struct slot *slots_from_name(struct kernel *kernel, const struct places *places) {
+    struct slot *slots = calloc(kernel->word_count + 1U, sizeof *slots);
+    uint8_t *evidence = calloc(kernel->word_count + 1U, 1);
+    if (slots && evidence && places->count <= LENGTH(places->items)) {
+        kernel->outputs_known =
+            evidence_from_name(kernel->name, places->items, places->count, evidence);
+        for (uint16_t word = 0; word < kernel->word_count; word++)
+            slots[word].evidence = evidence[word];
+    } else if (!evidence) {
+        free(slots);
+        slots = NULL;
+    }
+    free(evidence);
+    return slots;
+}
+
 static struct kernel *describe(CUfunction function) {
     struct kernel draft = {0}, *kernel = NULL;
     const bool from_library = is_library_kernel(function);
-    const CUresult result = read_layout(&draft, function, from_library);
+    struct places places = {.count = 0};
+    const CUresult result = read_layout(&draft, function, from_library, &places);
     if (result == CUDA_SUCCESS && read_identity(&draft, function, from_library))
-        draft.slots = calloc(draft.word_count + 1U, sizeof *draft.slots);
+        draft.slots = slots_from_name(&draft, &places);
     if (draft.slots)
         kernel = table_obtain(&kernels, &draft.id, sizeof draft.id, sizeof draft);
     if (kernel && !kernel->slots) {
         draft.node = kernel->node;
+        draft.next_known = kernels_known;
         *kernel = draft;
+        kernels_known = kernel;
     } else {
         free(draft.parameters);
-        free((void *)draft.slots);
+        free(draft.slots);
         free(draft.name);
     }
     return result == CUDA_SUCCESS || result == CUDA_ERROR_OUT_OF_MEMORY ? kernel : &opaque_kernel;
@@ -129,36 +160,4 @@ struct kernel *kernel_of(CUfunction function) {
 
 void kernel_forget_handles(void) {
     handle_map_clear(&kernels_by_handle);
-}
-
-void kernel_fetch_trusted(struct kernel *kernel) {
-    uint16_t words[MAX_ITEMS];
-    size_t count = request_trusted_slots(kernel->id, words);
-    for (size_t i = 0; i < count; i++)
-        if (words[i] < kernel->word_count && kernel->slots[words[i]] != SLOT_DISTRUSTED)
-            kernel->slots[words[i]] = SLOT_TRUSTED;
-}
-
-void kernel_trust_slot(struct kernel *kernel, uint16_t word) {
-    if (kernel->slots[word] == SLOT_DISTRUSTED || kernel->slots[word] == SLOT_TRUSTED)
-        return;
-    kernel->slots[word] = SLOT_TRUSTED;
-    kernel->published_to = 0;
-    log_debug("trusting %s to only read through byte %zu of its arguments", kernel->name,
-              word * WORD);
-}
-
-void kernel_publish_trusted(void) {
-    const uint64_t keeper = client_keeper();
-    for (struct kernel *kernel = table_first(&kernels); kernel; kernel = table_next(kernel)) {
-        if (kernel->published_to == keeper)
-            continue;
-        uint16_t words[MAX_ITEMS];
-        size_t count = 0;
-        for (uint16_t word = 0; word < kernel->word_count && count < MAX_ITEMS; word++)
-            if (kernel->slots[word] == SLOT_TRUSTED)
-                words[count++] = word;
-        if (!count || request_trust_slots(kernel->id, words, count))
-            kernel->published_to = keeper;
-    }
 }

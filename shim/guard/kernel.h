@@ -16,29 +16,44 @@ struct parameter {
     uint16_t first_word, word_count;
 };
 
-/* One for each identity, and never freed. Only `slots` changes. */
+/* Which launches pass a slot without the lock, because an earlier one was trusted on weights. */
+enum reliance {
+    RELIED_NEVER,
+    RELIED_IN_CUBLAS, /* those for which the call says that it reads */
+    RELIED_ALWAYS,
+};
+
+/* One word of a kernel's arguments. slot.h changes it. */
+struct slot {
+    _Atomic uint8_t reliance, evidence;
+    _Atomic uint8_t traced; /* the evidence that the trace has */
+};
+
+/* One for each identity, and never freed. Only `slots` and the last two fields change. */
 struct kernel {
     struct table_node node;
     struct digest id;
     bool opaque; /* the driver does not tell its layout */
     uint16_t parameter_count, word_count;
     struct parameter *parameters; /* those that have a word */
-    _Atomic uint8_t *slots;       /* an enum slot_state for each word */
+    struct slot *slots;           /* one for each word */
     char *name;
-    uint64_t published_to; /* the keeper that has all its trusted slots */
+    bool outputs_known; /* so an address that comes twice is no sign of an update in place */
+    struct kernel *next_known;
+    bool consulted;                /* the pool has been asked about it */
+    _Atomic uint64_t published_to; /* the keeper that has all its verdicts */
 };
 
 extern struct handle_map kernels_by_handle;
+
+/* All of them. It grows at its head only, so it can be walked without the lock. */
+extern struct kernel *_Atomic kernels_known;
 
 /* NULL without memory. */
 struct kernel *kernel_of(CUfunction function);
 
 /* Handles may come to mean other kernels. */
 void kernel_forget_handles(void);
-
-void kernel_fetch_trusted(struct kernel *kernel);
-void kernel_trust_slot(struct kernel *kernel, uint16_t word);
-void kernel_publish_trusted(void);
 
 /* The packed form of a launch's arguments, or NULL. */
 const char *kernel_packed_arguments(void **extra, size_t *size);

@@ -1,261 +1,204 @@
 #include "shim/guard/trial.h"
 
-#include <stdatomic.h>
 #include <stdlib.h>
-#include <utlist.h>
 
-#include "shim/guard/kernel.h"
-#include "shim/rules/verdict.h"
-#include "shim/space/contents.h"
+#include "shim/guard/sample.h"
+#include "shim/guard/slot.h"
 #include "shim/space/extent.h"
+#include "shim/space/readback.h"
+#include "shim/sync/drain.h"
 #include "shim/sync/process.h"
+#include "shim/sync/trouble.h"
 
-struct trial {
-    struct suspect suspect;
-    enum standing standing;
-    uint32_t round, page;
-    struct trial *next;
-};
+/* Without targets there is none. */
+static struct trial {
+    struct targets targets;
+    struct witness *witnesses; /* one for each target */
+    struct samples samples;
+    struct extent *loans; /* the shared extents that copies stand in for */
+    bool spoilt;
+} trial;
 
-/* The trials of one allocation. Nobody tells the guard when that is destroyed, so the record
- * outlasts it until the next trial_forget_freed(). */
-struct trials {
-    struct table_node node;
-    uint64_t serial;
-    struct allocation *allocation;
-    uint32_t page_count;
-    uint32_t first_page; /* that has a trial, or NO_PAGE */
-    uint32_t strike_page;
-    int64_t struck_at;
-    struct trial *tolerated;
-    struct trial *by_page[]; /* the launches that pointed into each */
-};
+static struct device *turn;
 
-static struct table trials_by_serial;
-static _Atomic uint32_t spoilt_round;
-
-static struct trials *trials_of(const struct allocation *allocation) {
-    return table_find(&trials_by_serial, &allocation->serial, sizeof allocation->serial);
-}
-
-static struct trials *obtain_trials(struct allocation *allocation) {
-    struct trials *trials =
-        table_obtain(&trials_by_serial, &allocation->serial, sizeof allocation->serial,
-                     sizeof *trials + allocation->page_count * sizeof(struct trial *));
-    if (trials && !trials->allocation) {
-        trials->allocation = allocation;
-        trials->page_count = allocation->page_count;
-        trials->first_page = NO_PAGE;
+CUresult trial_take_turn(struct device *device, bool last, int64_t deadline) {
+    /* A holder that has outlasted one call may be stopped, and is not waited for again. */
+    static bool gave_up;
+    if (turn)
+        return CUDA_SUCCESS;
+    if (election_take_trial_turn(&device->election)) {
+        turn = device;
+        gave_up = false;
+        return CUDA_SUCCESS;
     }
-    return trials;
+    gave_up |= clock_now() >= deadline;
+    return last || gave_up ? CUDA_SUCCESS : RESULT_BUSY;
 }
 
-uint32_t trial_first_page(const struct allocation *allocation) {
-    const struct trials *trials = trials_of(allocation);
-    return trials ? trials->first_page : NO_PAGE;
+void trial_end_turn(void) {
+    if (turn && !trial.loans) {
+        election_end_trial_turn(&turn->election);
+        turn = NULL;
+    }
 }
 
-static _Atomic uint8_t *slot_of(const struct trial *trial) {
-    return &trial->suspect.kernel->slots[trial->suspect.word];
+static bool is_live(const struct target *target) {
+    return target->allocation->serial == target->serial &&
+           target->allocation->life == ALLOCATION_LIVE;
 }
 
-static bool is_due(const struct trial *trial) {
-    return trial->round != process.round;
+static void learn(const struct target *target, enum verdict verdict, bool alone) {
+    enum evidence evidence = EVIDENCE_TRIAL_READS;
+    if (verdict == VERDICT_NONE) {
+        if (is_live(target))
+            target_doubt(target, false);
+        return;
+    }
+    if (verdict != VERDICT_READS) {
+        evidence = verdict == VERDICT_WROTE && alone ? EVIDENCE_TRIAL_WRITES : EVIDENCE_SUSPECTED;
+        if (is_live(target))
+            target_keep_private(target);
+    }
+    slot_learn(target->kernel, target->word, evidence);
+    slot_trace(target->kernel, target->word);
 }
 
-static bool is_of(const struct trial *trial, struct suspect suspect) {
-    return trial->suspect.kernel == suspect.kernel && trial->suspect.word == suspect.word &&
-           trial->suspect.doubtful == suspect.doubtful;
+/* The worst first, since a graph can have one slot many times. */
+static void learn_all(bool alone) {
+    for (size_t i = 0; i < trial.targets.count && trial.spoilt; i++)
+        trial.witnesses[i].verdict = VERDICT_NONE;
+    for (int verdict = VERDICT_WROTE; verdict >= VERDICT_READS; verdict--)
+        for (size_t i = 0; i < trial.targets.count; i++)
+            if (trial.targets.items[i].treatment == TREAT_TRY &&
+                (int)trial.witnesses[i].verdict == verdict)
+                learn(&trial.targets.items[i], verdict, alone);
+    slots_publish();
 }
 
-bool trial_is_open(const struct allocation *allocation, uint32_t index, struct suspect suspect) {
-    const struct trials *trials = trials_of(allocation);
-    if (!trials)
-        return false;
-    for (const struct trial *trial = trials->by_page[index]; trial; trial = trial->next)
-        if (is_of(trial, suspect) && !is_due(trial))
+/* With `untouched` no kernel has run. Otherwise only a copy that was compared may be dropped. */
+static void return_loans(bool untouched) {
+    for (struct extent *loan = trial.loans, *next = NULL; loan; loan = next) {
+        next = loan->next_spent;
+        struct allocation *allocation = detach_lender(loan);
+        if (allocation &&
+            (untouched ||
+             samples_clear_pages(&trial.samples,
+                                 (struct detachment){allocation, loan->first, loan->end, NULL})))
+            detach_undo(allocation, loan);
+        else
+            extent_destroy(loan);
+    }
+    request_flush_releases();
+}
+
+static void finish(bool untouched) {
+    return_loans(untouched);
+    free(trial.targets.items);
+    free(trial.witnesses);
+    free(trial.samples.items);
+    trial = (struct trial){0};
+    readback_free_buffer();
+    trial_end_turn();
+}
+
+static void judge(bool alone) {
+    if (samples_compare(&trial.samples, trial.witnesses, trial.targets.count, alone) ==
+        CUDA_SUCCESS)
+        learn_all(alone);
+    finish(false);
+}
+
+CUresult trial_begin(struct targets targets, bool last, int64_t deadline) {
+    trial.witnesses = calloc(targets.count, sizeof *trial.witnesses);
+    if (!trial.witnesses)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    for (size_t i = 0; i < targets.count; i++) {
+        const struct target *target = &targets.items[i];
+        trial.witnesses[i] = (struct witness){.first = target->reach.first,
+                                              .end = target->reach.end,
+                                              .slot = &target->kernel->slots[target->word]};
+    }
+    const CUresult sampled = samples_take(&trial.samples, targets, trial.witnesses);
+    /* Without samples there is no verdict, but the kernel must still find its memory writable. */
+    trial.spoilt = sampled != CUDA_SUCCESS;
+    if (trial.spoilt)
+        trial.samples.count = 0;
+    const CUresult result = targets_detach(targets, true, &trial.loans, last, deadline);
+    if (result != CUDA_SUCCESS && !last) {
+        finish(true);
+        return result;
+    }
+    trial.targets = targets;
+    return CUDA_SUCCESS;
+}
+
+/* Nothing else was running, so a pointer that found no room for its copy is the likely cause. */
+static void blame_for_fault(void) {
+    for (const struct target *next = trial.targets.items;
+         next < trial.targets.items + trial.targets.count; next++)
+        if (next->treatment != TREAT_IGNORE && detach_next_bytes(target_pages(next))) {
+            slot_learn(next->kernel, next->word, EVIDENCE_FAULT);
+            slot_trace(next->kernel, next->word);
+        }
+}
+
+static void leave_to_settle(void) {
+    for (size_t i = 0; i < trial.targets.count; i++)
+        allocation_note_settle(trial.targets.items[i].allocation, SETTLE_SEES_CHANGE);
+    activity_trial(&process.activity, clock_now());
+}
+
+void trial_end(bool launched) {
+    const CUresult ran = launched ? drain_again() : CUDA_SUCCESS;
+    if (ran == CUDA_ERROR_ILLEGAL_ADDRESS)
+        blame_for_fault();
+    trouble_explain_fault(ran);
+    if (ran == RESULT_BUSY)
+        leave_to_settle();
+    else if (launched && ran == CUDA_SUCCESS)
+        judge(true);
+    else
+        finish(!launched);
+    drain_end();
+}
+
+bool trial_has_copies(void) {
+    return trial.loans;
+}
+
+bool trial_is_pending(const struct allocation *allocation) {
+    for (size_t i = 0; i < trial.targets.count; i++)
+        if (!allocation || trial.targets.items[i].serial == allocation->serial)
             return true;
-    for (const struct trial *trial = trials->tolerated; trial; trial = trial->next)
-        if (is_of(trial, suspect) && trial->page == index)
-            return strike_is_tolerated(trials->struck_at, clock_now());
     return false;
 }
 
-bool trial_open(struct allocation *allocation, uint32_t index, struct suspect suspect) {
-    if (trial_is_open(allocation, index, suspect))
-        return true;
-    struct trials *trials = obtain_trials(allocation);
-    if (!trials)
-        return false;
-    const struct page *page = &allocation->pages[index];
-    trials->first_page = MIN(trials->first_page, index);
-    activity_trial(&process.activity, clock_now());
-    struct trial *trial = malloc(sizeof *trial);
-    if (!trial)
-        return true;
-    *trial =
-        (struct trial){suspect, trial_standing(page, suspect.doubtful), process.round, index, NULL};
-    LL_PREPEND(trials->by_page[index], trial);
-    return true;
+void trial_judge_pending(void) {
+    if (trial.targets.count)
+        judge(false);
 }
 
-void trial_note_failed_launch(void) {
-    spoilt_round = process.round;
+static bool judge_if_at_rest(void) {
+    DRAIN_SCOPE(drained);
+    if (drained == CUDA_SUCCESS)
+        trial_judge_pending();
+    return drained == CUDA_SUCCESS;
 }
 
-static void keep_private(struct allocation *allocation, uint32_t first) {
-    for (uint32_t index = first; page_address(allocation, index) < allocation->weights_end; index++)
-        if (page_holds_weights(&allocation->pages[index]) &&
-            page_is_writable(&allocation->pages[index]))
-            allocation_keep_private(allocation, index, REASON_KERNEL_MAY_WRITE);
+static bool overlaps_pending(struct targets targets) {
+    for (const struct target *next = targets.items; next < targets.items + targets.count; next++)
+        for (size_t i = 0; next->treatment != TREAT_IGNORE && i < trial.targets.count; i++)
+            if (trial.targets.items[i].treatment == TREAT_TRY &&
+                next->reach.first < trial.witnesses[i].end &&
+                trial.witnesses[i].first < next->reach.end)
+                return true;
+    return false;
 }
 
-void trial_blame(struct allocation *allocation, uint32_t index) {
-    allocation_keep_private(allocation, index, REASON_KERNEL_WROTE);
-    const struct trials *trials = trials_of(allocation);
-    if (!trials)
+void trial_make_way(struct targets targets) {
+    if (!trial.targets.count || judge_if_at_rest() || trial.spoilt || !overlaps_pending(targets))
         return;
-    uint32_t nearest = index + 1;
-    while (nearest > trials->first_page && !trials->by_page[nearest - 1])
-        nearest--;
-    if (nearest-- <= trials->first_page)
-        return;
-    const uint32_t blamed_from = trial_blamed_from(&allocation->pages[nearest], nearest);
-    uint32_t reach = nearest;
-    for (uint32_t other = trials->first_page; other <= nearest; other++)
-        for (struct trial *trial = trials->by_page[other]; trial; trial = trial->next) {
-            trial->standing = TRIAL_VOID;
-            if (other < blamed_from)
-                continue;
-            reach = MIN(reach, other);
-            if (atomic_exchange(slot_of(trial), SLOT_DISTRUSTED) != SLOT_DISTRUSTED)
-                log_debug("%s may write through byte %zu of its arguments",
-                          trial->suspect.kernel->name, trial->suspect.word * WORD);
-        }
-    keep_private(allocation, reach);
-}
-
-static struct trial_facts facts_of(const struct trials *trials, const struct trial *trial) {
-    return (struct trial_facts){.slot = *slot_of(trial),
-                                .standing = trial->standing,
-                                .due = is_due(trial),
-                                .launch_failed = trial->round <= spoilt_round,
-                                .page_unchanged =
-                                    trials->allocation->pages[trial->page].state == PAGE_UPLOADED};
-}
-
-static void give_trust(const struct trials *trials) {
-    for (uint32_t index = trials->first_page; index < trials->page_count; index++)
-        for (const struct trial *trial = trials->by_page[index]; trial; trial = trial->next)
-            if (trial_earns_trust(facts_of(trials, trial)))
-                kernel_trust_slot(trial->suspect.kernel, trial->suspect.word);
-}
-
-static void free_all(struct trial **list) {
-    while (*list) {
-        struct trial *trial = *list;
-        *list = trial->next;
-        free(trial);
-    }
-}
-
-/* These trials ended without trust, so their kernels will cause new ones. The second time, their
- * reach stays private. Takes over the list, whose first page is `index`. */
-static void strike(struct trials *trials, uint32_t index, struct trial *struck) {
-    struct allocation *allocation = trials->allocation;
-    const int64_t now = clock_now();
-    bool still_shared = false;
-    if (strike_is_repeat(trials->struck_at, now)) {
-        const uint32_t first = MAX(index, trials->strike_page);
-        keep_private(allocation, first);
-        still_shared = page_address(allocation, first) < allocation->weights_end;
-    }
-    if (!strike_is_tolerated(trials->struck_at, now))
-        free_all(&trials->tolerated);
-    if (still_shared)
-        LL_CONCAT(trials->tolerated, struck);
-    else
-        free_all(&struck);
-    trials->strike_page = index;
-    trials->struck_at = now;
-}
-
-static struct trial *end_trial(struct trial **link) {
-    struct trial *trial = *link;
-    atomic_compare_exchange_strong(slot_of(trial), &(uint8_t){SLOT_ON_TRIAL}, SLOT_UNKNOWN);
-    *link = trial->next;
-    return trial;
-}
-
-static void dismiss(struct trials *trials) {
-    for (uint32_t index = trials->first_page; index < trials->page_count; index++)
-        while (trials->by_page[index])
-            free(end_trial(&trials->by_page[index]));
-    free_all(&trials->tolerated);
-    trials->first_page = NO_PAGE;
-}
-
-void trial_dismiss(const struct allocation *allocation) {
-    struct trials *trials = trials_of(allocation);
-    if (trials)
-        dismiss(trials);
-}
-
-void trial_forget_freed(void) {
-    static uint64_t destroyed_count;
-    if (destroyed_count == arena.destroyed_count)
-        return;
-    destroyed_count = arena.destroyed_count;
-    for (struct trials *trials = table_first(&trials_by_serial), *next = NULL; trials;
-         trials = next) {
-        next = table_next(trials);
-        if (trials->allocation->serial == trials->serial)
-            continue;
-        dismiss(trials);
-        table_delete(&trials_by_serial, trials);
-    }
-}
-
-static void close_due(struct trials *trials) {
-    struct allocation *allocation = trials->allocation;
-    struct trial *struck = NULL;
-    uint32_t first_struck = NO_PAGE, pending = NO_PAGE;
-    for (uint32_t index = trials->first_page; index < trials->page_count; index++)
-        for (struct trial **link = &trials->by_page[index]; *link;) {
-            const enum trial_outcome outcome = trial_outcome(facts_of(trials, *link));
-            if (outcome == TRIAL_GOES_ON) {
-                pending = MIN(pending, index);
-                link = &(*link)->next;
-                continue;
-            }
-            struct trial *trial = end_trial(link);
-            if (outcome == TRIAL_STRIKES) {
-                first_struck = MIN(first_struck, index);
-                LL_PREPEND(struck, trial);
-            } else {
-                free(trial);
-            }
-        }
-    if (struck)
-        strike(trials, first_struck, struck);
-    trials->first_page = pending;
-    if (pending != NO_PAGE && page_address(allocation, pending) >= allocation->weights_end)
-        dismiss(trials);
-    if (trials->first_page != NO_PAGE) {
-        allocation_note_settle(allocation, SETTLE_SEES_CHANGE);
-        activity_trial(&process.activity, clock_now());
-    }
-}
-
-void trial_judge_all(void) {
-    trial_forget_freed();
-    process.activity.first_trial = 0;
-    for (const struct trials *next = table_first(&trials_by_serial); next; next = table_next(next))
-        /* One that was freed meanwhile was not compared. */
-        if (next->allocation->settle.chosen && next->allocation->life == ALLOCATION_LIVE)
-            give_trust(next);
-    for (struct trials *next = table_first(&trials_by_serial); next; next = table_next(next))
-        if (next->first_page != NO_PAGE)
-            close_due(next);
-    kernel_publish_trusted();
+    /* A second launch could undo what the first wrote, so the first gets a moment to end. */
+    drain_await_idle();
+    trial.spoilt = !judge_if_at_rest();
 }

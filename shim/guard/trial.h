@@ -1,44 +1,39 @@
-/* A slot is one word of one kernel's arguments. A trial is a launch that passes a pointer to
- * weights in a slot that is not trusted. Those weights are made private first. The next settle
- * compares them with their upload, and trusts the slot if they are unchanged. */
+/* A trial is a launch that passes a pointer to weights in a slot of which nothing is known. The
+ * weights are made private, the kernel runs alone on the GPU, and they are compared. If nothing
+ * changed, the shared extents are mapped back and the slot is trusted, all before the launch
+ * returns. A kernel that does not end in time is judged when the GPU is next at rest.
+ *
+ * A process has one trial at a time. One that needs copies also holds its GPU's turn, so that the
+ * whole pool has one set of copies at a time, and neighbours know that memory is coming back. */
 #ifndef WEIGHTPOOL_GUARD_TRIAL_H
 #define WEIGHTPOOL_GUARD_TRIAL_H
 
-#include "shim/space/allocation.h"
+#include "shim/guard/target.h"
 
-struct suspect {
-    struct kernel *kernel;
-    uint16_t word;
-    /* The launch may be an in-place update by zero, or may not run, so unchanged weights say
-     * nothing. */
-    bool doubtful;
-};
+/* Called with a drained GPU and no earlier trial. On success it has taken over the targets and the
+ * closed gate, and the caller keeps the lock until it has launched and called trial_end(). */
+CUresult trial_begin(struct targets targets, bool last, int64_t deadline);
 
-/* Whether this slot has pointed into this page in this round already, or is tolerated there. */
-bool trial_is_open(const struct allocation *allocation, uint32_t index, struct suspect suspect);
+/* Opens the gate. `launched` is false if the driver refused the launch. */
+void trial_end(bool launched);
 
-/* Fails without host memory. */
-bool trial_open(struct allocation *allocation, uint32_t index, struct suspect suspect);
+/* Whether the running trial takes GPU memory. */
+bool trial_has_copies(void);
 
-/* A kernel that did not run changed nothing, so no trial of this round earns trust. Needs no lock.
- */
-void trial_note_failed_launch(void);
+/* Whether a trial is waiting for its kernel to end: any, or one that reaches this allocation. */
+bool trial_is_pending(const struct allocation *allocation);
 
-/* A private page no longer equals its upload. It becomes mutable, with the reach of the slots that
- * are blamed for it. */
-void trial_blame(struct allocation *allocation, uint32_t index);
+/* Judges that trial, if there is one. Needs a drained GPU. */
+void trial_judge_pending(void);
 
-/* Judges the trials of earlier rounds. A settle calls it when it has compared every page in their
- * reach. */
-void trial_judge_all(void);
+/* The same before another launch through untrusted slots. If the GPU does not come to rest, and
+ * that launch reaches the same memory, the trial proves nothing. */
+void trial_make_way(struct targets targets);
 
-/* Forgets an allocation's trials without a verdict. */
-void trial_dismiss(const struct allocation *allocation);
+/* Takes the turn of this GPU, or gives RESULT_BUSY. With `last` it goes on without. */
+CUresult trial_take_turn(struct device *device, bool last, int64_t deadline);
 
-/* The same for all allocations that have been destroyed. */
-void trial_forget_freed(void);
-
-/* The first page that a trial points into, or NO_PAGE. */
-uint32_t trial_first_page(const struct allocation *allocation);
+/* Unless a trial still needs it. */
+void trial_end_turn(void);
 
 #endif

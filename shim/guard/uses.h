@@ -1,20 +1,23 @@
-/* The ways in which a launch or a graph uses our memory, and what has to happen before it runs. */
+/* The ways in which a launch or a graph uses our memory. */
 #ifndef WEIGHTPOOL_GUARD_USES_H
 #define WEIGHTPOOL_GUARD_USES_H
 
 #include <stdatomic.h>
 
 #include "shim/gpu/spans.h"
-#include "shim/guard/kernel.h"
-#include "shim/guard/trial.h"
-#include "shim/rules/verdict.h"
+#include "shim/guard/contract.h"
+#include "shim/space/tensors.h"
 #include "shim/sync/process.h"
 
 /* A kernel's pointer, or without a kernel the span of a copy or fill. */
 struct use {
-    struct suspect suspect;
+    struct kernel *kernel;
+    uint16_t word;
+    enum claim claim;
+    bool twice;       /* the same launch has its address in another slot */
+    bool may_not_run; /* its node may be switched off */
     struct span span;
-    const void *node; /* of the graph, to replace it by */
+    const void *node; /* of the graph, to replace it by; NULL outside a graph */
 };
 
 /* All zero means none. */
@@ -32,16 +35,21 @@ void uses_remove(struct uses *uses, const void *node);
 
 void uses_finish(struct uses *uses);
 
-/* Backs what the launch may touch, and makes private what it may write. With `last`, it will not be
- * tried again, so a launch that finds no room goes ahead on shared pages. */
-CUresult uses_enforce(const struct uses *uses, bool last, bool *began_trial, int64_t deadline);
+/* Whether a pointer into an allocation with tensors reaches no weights, and nothing absent. */
+bool tensor_is_harmless(const struct allocation *allocation, CUdeviceptr address);
 
 /* Whether a pointer needs nothing done. Called inside the gate, without the lock. */
-static inline bool pointer_is_harmless(const struct kernel *kernel, uint16_t word,
-                                       CUdeviceptr address) {
+static inline bool pointer_is_harmless(CUdeviceptr address, bool trusted) {
     const struct allocation *allocation = allocation_at(address);
-    return !allocation || (!allocation->absent_pages && (address >= allocation->weights_end ||
-                                                         kernel->slots[word] == SLOT_TRUSTED));
+    if (!allocation ||
+        LIKELY(!allocation->absent_pages && (trusted || address >= allocation->weights_end)))
+        return true;
+    return tensors_are_known(allocation) && tensor_is_harmless(allocation, address);
+}
+
+/* Whether every launch has something to do first, whatever it points to. Needs no lock. */
+static inline bool uses_have_chores(void) {
+    return process.has_open_pages || tensors_need_protecting();
 }
 
 /* Called inside the gate by every launch, before it looks at anything else. */

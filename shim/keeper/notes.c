@@ -36,6 +36,10 @@ uint32_t notes_trusted(const struct notes *notes, struct digest kernel, uint16_t
     return count;
 }
 
+void notes_forget_slots(struct notes *notes) {
+    table_clear(&notes->kernels);
+}
+
 void notes_remember(struct notes *notes, struct file_fact fact) {
     struct fact *stored = obtain_within(&notes->facts, MAX_FILE_FACTS, fact.range, sizeof *stored);
     if (stored)

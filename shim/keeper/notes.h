@@ -23,6 +23,8 @@ bool notes_trust(struct notes *notes, struct digest kernel, const uint16_t *word
 /* Returns the number of words, which are in rising order. */
 uint32_t notes_trusted(const struct notes *notes, struct digest kernel, uint16_t words[MAX_ITEMS]);
 
+void notes_forget_slots(struct notes *notes);
+
 /* Without memory for it, the fact is forgotten at once. */
 void notes_remember(struct notes *notes, struct file_fact fact);
 

@@ -132,6 +132,9 @@ static bool answer_plainly(struct pool *pool, const struct request *request,
     case REQUEST_TRUSTED:
         reply->header.count = notes_trusted(&pool->notes, message->body.kernel, reply->items.words);
         return true;
+    case REQUEST_FORGET_SLOTS:
+        notes_forget_slots(&pool->notes);
+        return true;
     case REQUEST_RECALL:
         for (uint32_t i = 0; i < count; i++)
             reply->items.digests[i] = notes_recall(&pool->notes, message->items.digests[i]);

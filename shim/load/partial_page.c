@@ -120,7 +120,24 @@ static bool is_begun(const struct page *page) {
     return page_is_absent(page) && page->state != PAGE_BLANK;
 }
 
+static bool is_half_loaded(const struct allocation *allocation) {
+    bool begun = false, blank = false;
+    for (uint32_t index = 0; index < allocation->page_count && allocation->absent_pages; index++) {
+        begun |= is_begun(&allocation->pages[index]);
+        blank |= page_is_absent(&allocation->pages[index]) && !is_begun(&allocation->pages[index]);
+    }
+    return allocation->predicted && begun && blank;
+}
+
+/* A page that is backed in the middle of an upload keeps the rest of its extent from matching, so
+ * a load that launches keep interrupting ends as a second copy. Without room for that, the load is
+ * left alone, and only a launch that points into it gets it backed. */
 static CUresult flush(struct allocation *allocation, int64_t deadline) {
+    allocation_put_off_flush(allocation, is_half_loaded(allocation) &&
+                                             pages_bytes(allocation->absent_pages) >
+                                                 device_free_bytes(allocation->device));
+    if (allocation->flush_put_off)
+        return CUDA_SUCCESS;
     CUresult result = partial_pages_complete(allocation, 0, allocation->page_count, deadline);
     for (uint32_t index = 0; index < allocation->page_count && allocation->absent_pages && !result;
          index++)

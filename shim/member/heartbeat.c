@@ -7,6 +7,7 @@
 
 #include "shim/base/thread.h"
 #include "shim/client/requests.h"
+#include "shim/guard/slot.h"
 #include "shim/settle/background.h"
 #include "shim/settle/commit_requests.h"
 #include "shim/space/usage.h"
@@ -48,6 +49,7 @@ static void describe_gpu(struct device *device, const struct directory *director
                                .skipped_bytes = device->skipped_bytes};
     for (int reason = 0; reason < REASON_COUNT; reason++)
         row->unshared[reason] = usage->unshared[reason] + device->driver_bytes[reason];
+    row->knows_bounds = usage_separate_unused(device, row->unshared);
     election_describe(&device->election, directory, row);
 }
 
@@ -180,6 +182,7 @@ static void *beat(void *unused) {
     for (; !process.exiting; clock_sleep(HEARTBEAT_INTERVAL)) {
         keep_row();
         keep_keeper();
+        slots_refresh();
     }
     return unused;
 }

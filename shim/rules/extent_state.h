@@ -1,7 +1,7 @@
 /* The life of an extent.
  *
- *                attach
- *   HELD -----------------------------> SHARED
+ *               attach, and back by loan
+ *   HELD <----------------------------> SHARED
  *     |                                  ^  |
  *     | take                      commit |  | withdraw
  *     v         seal                     |  |
@@ -28,6 +28,7 @@ enum extent_event {
     EXTENT_GETS_UNSEAL,
     EXTENT_GETS_COMMIT,   /* the keeper has it, or may have */
     EXTENT_GETS_WITHDRAW, /* the keeper has confirmed that nobody else has it */
+    EXTENT_GETS_LOAN,     /* unmapped but kept, while a trial's copy stands in for it */
     EXTENT_EVENT_COUNT
 };
 

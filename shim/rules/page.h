@@ -40,14 +40,16 @@ struct page {
     struct extent *extent;           /* NULL while nothing backs it and no extent is held for it */
     struct page_buffer *page_buffer; /* while PARTIAL */
 
-    /* The pages of the uploads that touched it. */
-    uint32_t upload_first, upload_end;
-    uint32_t round; /* in which it became weights; its bytes may be queued until the next */
+    uint32_t round;      /* in which it became weights; its bytes may be queued until the next */
+    uint32_t doubted_in; /* the round in which a pointer that nothing can clear reached it, or 0 */
+    uint32_t
+        room_when_crowded; /* if a pointer into it found too little, as guard/target.c counts */
     _Atomic uint8_t state;
     uint8_t reason; /* why it is private, once UPLOADED or MUTABLE */
     bool constant;
     bool was_shared;
     bool excluded;
+    bool came_while_serving; /* and no commit has asked for it */
     /* Its contents came by bulk copies, so it may be rewritten weights, unlike a cache. */
     _Atomic bool copied;
 };

@@ -31,4 +31,6 @@ const struct reason_text reason_texts[REASON_COUNT] = {
     [REASON_OTHER_ALLOCATOR] = {"other_allocator", "is pitched memory or a CUDA array", 0},
     [REASON_TROUBLE] = {"trouble", "was left to the driver after trouble of weightpool's",
                         "run `weightpool doctor`"},
+    [REASON_UNUSED] = {"unused", "is in PyTorch's cache, and holds no tensor", 0},
+    [REASON_REUSED] = {"reused", "went to another tensor when its weights were freed", 0},
 };

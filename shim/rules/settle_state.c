@@ -53,7 +53,7 @@ bool settle_is_due(struct settle_facts facts, int64_t now) {
 bool settle_has_work(struct settle_facts facts, enum settle_kind kind, int64_t now) {
     const enum settle_state state = facts.status.state;
     if (!facts.holds_weights)
-        return kind == SETTLE_COMMIT && facts.rewritten;
+        return facts.on_trial || (kind == SETTLE_COMMIT && facts.rewritten);
     switch (kind) {
     case SETTLE_QUIET:
         return settle_is_due(facts, now);

@@ -80,18 +80,16 @@
 
 /* -- The guard -- */
 
-/* The first launches of a request come together, and one settle should judge them all. */
+/* What the guard leaves private, the next settle shares again. The first launches of a request come
+ * together, and one settle should serve them all. */
 #define SHORTEST_TRIAL QUIET_TIME
 
-/* Trials hold copies of weights, so uploads that never pause must not put them off for ever. */
+/* Those are copies of weights, so uploads that never pause must not put that off for ever. */
 #define LONGEST_TRIAL (5 * SECOND)
 
-/* A slot that can never be trusted would have its reach detached and shared again for ever. The
- * second time within this period, the reach stays private. */
-#define STRIKE_MEMORY (60 * SECOND)
-
-/* If there is no room for that, the kernel runs on shared pages without a trial for this long. */
-#define STRIKE_TOLERANCE (STRIKE_MEMORY - 10 * SECOND)
+/* A trial reads back twice what lies behind the weights in its reach, with the program held up. An
+ * arena can be most of the card, so beyond this much the trial proves nothing. */
+#define MOST_SPARE_BYTES_COMPARED GIB
 
 /* -- Waits inside a call of the program -- */
 

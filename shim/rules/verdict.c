@@ -1,37 +1,47 @@
 #include "shim/rules/verdict.h"
 
-enum standing trial_standing(const struct page *page, bool doubtful) {
-    /* Only a page whose contents are known can show a write, and zeros over zeros do not show. */
-    return page->state == PAGE_UPLOADED && !page->constant && !doubtful ? TRIAL_FAIR : TRIAL_BLIND;
+enum treatment verdict_treatment(struct pointer_facts facts) {
+    if (evidence_says_writes(facts.evidence) || facts.claim == CLAIM_WRITES)
+        return facts.aims_at_weights ? TREAT_WRITE : TREAT_DOUBT;
+    if (evidence_says_reads(facts.evidence) || facts.claim == CLAIM_READS)
+        return TREAT_TRUST;
+    const bool may_be_update = facts.twice && facts.claim == CLAIM_NONE;
+    return may_be_update || facts.may_not_run || !facts.shows_writes ? TREAT_DOUBT : TREAT_TRY;
 }
 
-uint32_t trial_reach(const struct page *page, uint32_t index, uint32_t end, uint64_t bytes,
-                     uint64_t free_bytes, uint64_t headroom) {
-    return bytes <= MIN(free_bytes / 2, headroom) ? end : MAX(index + 1, page->upload_end);
+static bool reaches(const struct witness *witness, struct change change) {
+    return witness->first < change.end && change.first < witness->end;
 }
 
-uint32_t trial_blamed_from(const struct page *page, uint32_t index) {
-    return page->upload_end ? page->upload_first : index;
+/* Pointers into the changed bytes are all equally near. */
+static uint64_t nearness(const struct witness *witness, struct change change) {
+    return MIN(witness->first, change.first);
 }
 
-bool trial_earns_trust(struct trial_facts facts) {
-    return facts.slot != SLOT_DISTRUSTED && facts.standing == TRIAL_FAIR && facts.due &&
-           !facts.launch_failed && facts.page_unchanged;
+void verdict_blame(struct witness *witnesses, size_t count, struct change change) {
+    const struct witness *nearest = NULL;
+    bool one_slot = true;
+    for (const struct witness *next = witnesses; next < witnesses + count; next++) {
+        if (!reaches(next, change))
+            continue;
+        one_slot &= !nearest || next->slot == nearest->slot;
+        if (!nearest || nearness(next, change) > nearness(nearest, change))
+            nearest = next;
+    }
+    for (struct witness *next = witnesses; next < witnesses + count; next++) {
+        enum verdict verdict = VERDICT_READS;
+        if (!nearest)
+            verdict = VERDICT_SUSPECTED;
+        else if (reaches(next, change) && nearness(next, change) == nearness(nearest, change))
+            verdict = one_slot ? VERDICT_WROTE : VERDICT_SUSPECTED;
+        else if (reaches(next, change) && change.in_weights)
+            verdict = VERDICT_NONE;
+        next->verdict = MAX(next->verdict, verdict);
+    }
 }
 
-enum trial_outcome trial_outcome(struct trial_facts facts) {
-    if (facts.slot == SLOT_TRUSTED)
-        return TRIAL_ENDS;
-    if (!facts.due)
-        return TRIAL_GOES_ON;
-    return facts.slot == SLOT_DISTRUSTED || facts.standing == TRIAL_BLIND ? TRIAL_STRIKES
-                                                                          : TRIAL_ENDS;
-}
-
-bool strike_is_repeat(int64_t struck_at, int64_t now) {
-    return struck_at && now - struck_at < STRIKE_MEMORY;
-}
-
-bool strike_is_tolerated(int64_t struck_at, int64_t now) {
-    return now - struck_at < STRIKE_TOLERANCE;
+void verdict_withhold(struct witness *witnesses, size_t count, struct change change) {
+    for (struct witness *next = witnesses; next < witnesses + count; next++)
+        if (reaches(next, change))
+            next->verdict = MAX(next->verdict, VERDICT_NONE);
 }

@@ -1,58 +1,66 @@
-/* The guard's decisions: what a trial makes private, and what it shows about its slot. */
+/* The guard's decisions: what a pointer to weights needs before its launch, and what a trial shows
+ * about it. */
 #ifndef WEIGHTPOOL_RULES_VERDICT_H
 #define WEIGHTPOOL_RULES_VERDICT_H
 
-#include "shim/rules/page.h"
+#include "shim/rules/evidence.h"
 
-enum slot_state {
-    SLOT_UNKNOWN,
-    SLOT_ON_TRIAL, /* the pool did not trust it when it was last asked */
-    SLOT_TRUSTED,
-    SLOT_DISTRUSTED, /* for good, whatever the pool says */
+/* What the cuBLAS call around a launch says of one of its pointers. Strongest last. */
+enum claim {
+    CLAIM_NONE,       /* there is no such call */
+    CLAIM_NO_OPERAND, /* it is no operand of the call, so it is not updated in place */
+    CLAIM_READS,
+    CLAIM_WRITES,
 };
 
-enum standing {
-    TRIAL_FAIR,  /* the slot is trusted if nothing changed */
-    TRIAL_BLIND, /* a write might not show, so it cannot earn trust */
-    TRIAL_VOID,  /* something in its reach changed, and another slot got the blame */
+struct pointer_facts {
+    enum evidence evidence; /* of its slot */
+    enum claim claim;
+    bool twice;           /* its address comes again, as in an in-place update, maybe by zero */
+    bool may_not_run;     /* its node of a graph may be switched off */
+    bool aims_at_weights; /* and does not only lie in front of some */
+    bool shows_writes;    /* a write could not be hidden by what is there already */
 };
 
-/* Of a new trial that points into this page. `doubtful` is its suspect's. */
-enum standing trial_standing(const struct page *page, bool doubtful);
-
-/* The end of the pages that a trial makes private, from the pointer's page `index` on: `end` if a
- * copy of their `bytes` is affordable, and otherwise the end of the upload that it points into. */
-uint32_t trial_reach(const struct page *page, uint32_t index, uint32_t end, uint64_t bytes,
-                     uint64_t free_bytes, uint64_t headroom);
-
-/* Weights have changed, and the nearest pointer before them is in the page `index`. Returns the
- * first page whose pointers share the blame: that of the same upload. Blaming all that could reach
- * the change would let one overwritten input condemn every slot that reads the weights before it.
- */
-uint32_t trial_blamed_from(const struct page *page, uint32_t index);
-
-/* One trial, when a settle has compared the pages in its reach. */
-struct trial_facts {
-    enum slot_state slot;
-    enum standing standing;
-    bool due;           /* it began before the settle's drain, so its kernel has ended */
-    bool launch_failed; /* some launch did, in its round or since */
-    bool page_unchanged;
+/* Most severe last. */
+enum treatment {
+    TREAT_TRUST,
+    TREAT_IGNORE, /* it reaches no weights */
+    TREAT_TRY,
+    TREAT_DOUBT, /* no trial could clear it */
+    TREAT_WRITE,
 };
 
-bool trial_earns_trust(struct trial_facts facts);
+/* For a pointer that reaches weights. */
+enum treatment verdict_treatment(struct pointer_facts facts);
 
-enum trial_outcome {
-    TRIAL_GOES_ON,
-    TRIAL_ENDS,
-    TRIAL_STRIKES, /* it ends, and the slot's next launch will be a trial again */
+/* Worst last. */
+enum verdict {
+    VERDICT_READS,
+    VERDICT_NONE,      /* part of its reach was not compared, or another changed it */
+    VERDICT_SUSPECTED, /* it is the nearest to a change that another slot could have made */
+    VERDICT_WROTE,
 };
 
-/* After trust has been given to all the slots that earned it. */
-enum trial_outcome trial_outcome(struct trial_facts facts);
+/* A pointer that is not trusted. Its verdict starts as VERDICT_READS. */
+struct witness {
+    uint64_t first, end; /* the addresses that it can reach */
+    const void *slot;    /* equal for pointers of one slot, of which a graph has many */
+    enum verdict verdict;
+};
 
-/* `struck_at` is the time of the allocation's last strike, or 0. */
-bool strike_is_repeat(int64_t struck_at, int64_t now);
-bool strike_is_tolerated(int64_t struck_at, int64_t now);
+/* Bytes that differ from before the launch, somewhere between these addresses. */
+struct change {
+    uint64_t first, end;
+    bool in_weights;
+};
+
+/* Blames a change on the nearest pointer below it that can reach it. Blaming all that can would let
+ * one output condemn every slot that reads the weights in front of it. A change that no
+ * pointer can reach puts them all under suspicion. */
+void verdict_blame(struct witness *witnesses, size_t count, struct change change);
+
+/* These bytes could not be compared, so no pointer that reaches them is cleared. */
+void verdict_withhold(struct witness *witnesses, size_t count, struct change change);
 
 #endif

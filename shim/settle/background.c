@@ -5,12 +5,13 @@
 
 #include "shim/base/thread.h"
 #include "shim/client/client.h"
-#include "shim/guard/kernel.h"
+#include "shim/guard/slot.h"
 #include "shim/rules/page.h"
 #include "shim/settle/commit_requests.h"
 #include "shim/settle/settle.h"
 #include "shim/settle/summary.h"
 #include "shim/space/release.h"
+#include "shim/space/request_data.h"
 #include "shim/sync/lock.h"
 #include "shim/sync/process.h"
 #include "shim/sync/trouble.h"
@@ -49,7 +50,7 @@ static void start_over(void) {
     for (struct allocation *next = arena.allocations; next; next = next->next)
         allocation_note_settle(next, SETTLE_MEETS_NEW_KEEPER);
     process.activity.wants_finish = true;
-    kernel_publish_trusted();
+    slots_publish();
 }
 
 /* Returns whether a settle is due. */
@@ -58,6 +59,7 @@ static bool plan(enum settle_kind *kind, bool *retired) {
     const int64_t now = clock_now();
     if (atomic_exchange(&new_keeper, false))
         start_over();
+    request_data_withdraw_unused();
     bool retry_due = false;
     enum due due = schedule_due(&process.activity, survey(now, &retry_due, retired), now);
     if (process.uploads_in_flight)

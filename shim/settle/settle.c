@@ -11,6 +11,7 @@
 #include "shim/space/backing.h"
 #include "shim/space/contents.h"
 #include "shim/space/readback.h"
+#include "shim/space/tensors.h"
 #include "shim/space/usage.h"
 #include "shim/sync/capture.h"
 #include "shim/sync/drain.h"
@@ -27,7 +28,7 @@ struct settle_facts settle_facts_of(const struct allocation *allocation) {
     return (struct settle_facts){.status = allocation->settle,
                                  .uploaded_at = allocation->uploaded_at,
                                  .holds_weights = allocation_holds_weights(allocation),
-                                 .on_trial = trial_first_page(allocation) != NO_PAGE};
+                                 .on_trial = trial_is_pending(allocation)};
 }
 
 static bool has_rewritten(const struct allocation *allocation) {
@@ -43,11 +44,12 @@ static bool choose(enum settle_kind kind) {
         kind == SETTLE_RETRY ? SETTLE_CHOOSES_TO_RETRY : SETTLE_CHOOSES;
     bool any = false;
     for (struct allocation *next = arena.allocations; next; next = next->next) {
-        if (!allocation_holds_weights(next)) {
-            trial_dismiss(next);
+        struct settle_facts facts = settle_facts_of(next);
+        if (!facts.holds_weights) {
+            /* If a kernel has cost it all its weights, the settle's line should say so. */
+            facts.on_trial |= process.activity.first_trial && facts.status.state == STATE_CHANGED;
             allocation_note_settle(next, SETTLE_CLEARS);
         }
-        struct settle_facts facts = settle_facts_of(next);
         facts.rewritten = kind == SETTLE_COMMIT && has_rewritten(next);
         if (next->life == ALLOCATION_LIVE && settle_has_work(facts, kind, clock_now())) {
             allocation_note_settle(next, chooses);
@@ -85,8 +87,7 @@ static CUresult walk(walk_step *step, int64_t deadline) {
 }
 
 static bool kernels_have_run(const struct allocation *allocation) {
-    return process.launched || allocation->launch_era != process.launch_era ||
-           trial_first_page(allocation) != NO_PAGE;
+    return process.launched || allocation->launch_era != process.launch_era;
 }
 
 static bool needs_look(const struct allocation *allocation, const struct page *page) {
@@ -111,7 +112,7 @@ static CUresult look(struct allocation *allocation, uint32_t *next, int64_t dead
     if (page->state == PAGE_CLAIMED)
         allocation_learn_in_settle(allocation, index, facts);
     else if (!digest_equal(facts.digest, page->digest) && page_is_writable(page))
-        trial_blame(allocation, index);
+        allocation_keep_private(allocation, index, REASON_KERNEL_WROTE);
     return CUDA_SUCCESS;
 }
 
@@ -129,9 +130,9 @@ static uint64_t burst_bytes(void) {
     uint64_t pages = 0;
     for (const struct allocation *next = arena.allocations; next; next = next->next)
         for (uint32_t index = 0; next->settle.chosen && index < next->page_count; index++)
-            pages += next->pages[index].state == PAGE_UPLOADED &&
-                     !page_is_absent(&next->pages[index]) &&
-                     next->pages[index].extent->state != EXTENT_SHARED;
+            pages +=
+                next->pages[index].state == PAGE_UPLOADED && !page_is_absent(&next->pages[index]) &&
+                next->pages[index].extent->state != EXTENT_SHARED && !page_is_unused(next, index);
     return pages * arena.page_size;
 }
 
@@ -139,6 +140,8 @@ static CUresult begin_round(void) {
     DRAIN_SCOPE(drained);
     if (drained != CUDA_SUCCESS)
         return drained;
+    trial_judge_pending();
+    process.activity.first_trial = 0;
     process.round++;
     process.epoch++;
     return CUDA_SUCCESS;
@@ -151,8 +154,6 @@ static CUresult look_and_share(enum settle_kind kind, int64_t deadline) {
     note_for_chosen(SETTLE_CLEARS);
 
     result = walk(look, deadline);
-    if (result == CUDA_SUCCESS)
-        trial_judge_all();
     if (result == CUDA_SUCCESS && kind == SETTLE_COMMIT) {
         for (struct allocation *next = arena.allocations; next; next = next->next)
             if (next->settle.chosen && !next->pinned)
@@ -209,6 +210,8 @@ static CUresult run(enum settle_kind kind, int64_t deadline) {
         if (result == CUDA_SUCCESS)
             summary_of_settle(start, kind != SETTLE_RETRY);
         note_for_chosen(SETTLE_ENDS);
+    } else if (trial_is_pending(NULL)) {
+        result = begin_round(); /* its memory is gone, but it may still hold the GPU's turn */
     } else if (kind != SETTLE_RETRY) {
         process.activity.first_trial = 0;
     }

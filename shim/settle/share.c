@@ -7,6 +7,7 @@
 #include "shim/space/contents.h"
 #include "shim/space/readback.h"
 #include "shim/space/remap.h"
+#include "shim/space/tensors.h"
 #include "shim/space/usage.h"
 #include "shim/sync/drain.h"
 #include "shim/sync/process.h"
@@ -242,16 +243,43 @@ static CUresult share_pages(struct allocation *allocation, uint32_t first, uint3
 static bool is_candidate(const struct allocation *allocation, uint32_t index) {
     const struct page *page = &allocation->pages[index];
     return page->state == PAGE_UPLOADED && !page_is_absent(page) &&
-           (page->extent->state != EXTENT_SHARED || extent_is_orphan(page->extent));
+           (page->extent->state == EXTENT_SHARED
+                ? extent_is_orphan(page->extent)
+                : page->reason != REASON_UNUSED && page->reason != REASON_PINNED);
+}
+
+/* Another device may address an excluded page's memory, and cutting its extent would replace it. */
+static bool has_excluded_page(const struct allocation *allocation, const struct extent *extent) {
+    for (uint32_t index = extent->first; index < extent->end; index++)
+        if (allocation->pages[index].excluded)
+            return true;
+    return false;
+}
+
+/* Gives their reason to the private weights of a cell that are not to be shared at present. */
+static void set_aside(struct allocation *allocation, uint32_t first, uint32_t end) {
+    for (uint32_t index = first; index < end; index++) {
+        const struct page *page = &allocation->pages[index];
+        if (page->state != PAGE_UPLOADED || page_is_absent(page) ||
+            page->extent->state == EXTENT_SHARED)
+            continue;
+        if (has_excluded_page(allocation, page->extent))
+            allocation_set_reason(allocation, index, index + 1, REASON_PINNED);
+        else if (page_is_unused(allocation, index))
+            allocation_set_reason(allocation, index, index + 1, REASON_UNUSED);
+        else if (page->reason == REASON_UNUSED)
+            allocation_set_reason(allocation, index, index + 1, REASON_PENDING);
+    }
 }
 
 CUresult share_cell(struct allocation *allocation, uint32_t first, struct share_terms terms,
                     int64_t deadline) {
     const uint32_t last = cell_end(allocation, first);
-    /* A kernel that is on trial may be writing beyond its pointer. The settle that judges it gets
-     * the whole cell, so that the pointer leaves no cut behind. */
-    if (trial_first_page(allocation) < last)
+    /* Its copies may yet be dropped for the shared extents. The settle that judges it comes back.
+     */
+    if (trial_is_pending(allocation))
         return CUDA_SUCCESS;
+    set_aside(allocation, first, last);
     CUresult result = CUDA_SUCCESS;
     for (uint32_t start = first, end = first; start < last && !result; start = ++end) {
         while (end < last && is_candidate(allocation, end))

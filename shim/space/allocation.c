@@ -34,7 +34,9 @@ static size_t largest_gap;
 
 static bool reserve(unsigned size_shift, size_t page_size) {
     const uint64_t size = UINT64_C(1) << size_shift;
-    const size_t table_size = size / page_size * sizeof *arena.owners;
+    const size_t owners_size = size / page_size * sizeof *arena.owners;
+    const size_t bitmap_size = size / page_size / NBBY;
+    const size_t table_size = owners_size + bitmap_size + objects_storage(size);
     void *table = mmap(NULL, table_size, PROT_READ | PROT_WRITE,
                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (table == MAP_FAILED)
@@ -44,6 +46,8 @@ static bool reserve(unsigned size_shift, size_t page_size) {
         return false;
     }
     arena.owners = table;
+    arena.weight_pages = (void *)((char *)table + owners_size);
+    arena.tensors = objects_in((char *)table + owners_size + bitmap_size, size);
     arena.size_shift = size_shift;
     arena.page_size = page_size;
     arena.page_shift = (unsigned)__builtin_ctzl(page_size);
@@ -110,13 +114,15 @@ static void set_owner(const struct allocation *allocation, struct allocation *ow
 
 /* Field by field, because launches may be reading the atomic ones of a recycled allocation. */
 static void initialise(struct allocation *allocation, CUdeviceptr base, size_t size) {
-    const size_t kept = offsetof(struct allocation, size);
+    const size_t kept = offsetof(struct allocation, pages);
     memset((char *)allocation + kept, 0, sizeof *allocation - kept);
     allocation->size = size;
     allocation->page_count = (uint32_t)howmany(size, arena.page_size);
     allocation->serial = ++last_serial;
 
     allocation->uploaded_at = clock_now();
+    allocation->bounds = BOUNDS_UNKNOWN;
+    allocation->has_new_tensors = false;
     allocation->base = base;
     allocation->weights_end = base;
     allocation->absent_pages = allocation->page_count;
@@ -152,10 +158,20 @@ void allocation_set_origin(struct allocation *allocation, CUmemoryPool stream_po
     allocation->provisional = provisional;
 }
 
+/* The next allocation at these addresses must start without them. */
+static void forget_tensors_and_weights(const struct allocation *allocation) {
+    const uint64_t first = allocation->base - arena.base, last = first + allocation->size - 1;
+    for (struct object tensor; (tensor = objects_last(arena.tensors, first, last)).size;)
+        objects_remove(arena.tensors, tensor.offset);
+    for (uint32_t index = 0; index < page_index(allocation, allocation->weights_end); index++)
+        bitmap_put(arena.weight_pages, (first >> arena.page_shift) + index, false);
+}
+
 void allocation_destroy(struct allocation *allocation) {
     if (arena_walk.allocation == allocation)
         arena_walk = (struct walk){.allocation = allocation->next};
     set_owner(allocation, NULL);
+    forget_tensors_and_weights(allocation);
     allocation_set_predicted(allocation, false);
     allocation_note_mapped(allocation, allocation->absent_pages);
     for (uint32_t index = 0; index < allocation->page_count; index++)
@@ -163,7 +179,6 @@ void allocation_destroy(struct allocation *allocation) {
     free(allocation->pages);
     allocation->serial = 0;
     arena.allocated_bytes -= allocation->size;
-    arena.destroyed_count++;
 
     struct allocation *before = allocation == arena.allocations ? NULL : allocation->prev;
     if (allocation->next)

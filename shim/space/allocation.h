@@ -4,6 +4,7 @@
 
 #include <stdatomic.h>
 
+#include "shim/rules/objects.h"
 #include "shim/rules/settle_state.h"
 #include "shim/sync/device.h"
 
@@ -15,14 +16,22 @@ enum allocation_life {
     ALLOCATION_RETIRED, /* freed, and destroyed once the GPU is done with it */
 };
 
+enum bounds {
+    BOUNDS_UNKNOWN,
+    BOUNDS_TENSORS, /* the program's allocator reports all that it cuts out of it */
+    BOUNDS_LOST,    /* it reported something that could not be recorded */
+};
+
 /* Recycled and never freed: a launch follows any word that looks like one of our addresses, without
  * the lock, and may find an allocation that another thread is freeing. */
 struct allocation {
     _Atomic CUdeviceptr base;
     _Atomic CUdeviceptr weights_end; /* no page from here on holds weights */
     _Atomic uint32_t absent_pages;   /* that are not mapped */
-    size_t size;
-    uint32_t page_count;
+    _Atomic uint32_t page_count;
+    _Atomic size_t size;
+    _Atomic uint8_t bounds;       /* an enum bounds */
+    _Atomic bool has_new_tensors; /* on top of weights */
     struct page *pages;
     uint64_t serial; /* 0 once destroyed */
 
@@ -36,9 +45,10 @@ struct allocation {
      * number. If the pool has two of 1 GiB, a process defers its first two of that size and backs
      * the third. */
     bool predicted;
-    bool provisional; /* the memory limit has not been applied to it */
-    bool pinned;      /* others address it, so it stays private and is never remapped */
-    bool marked;      /* the program has called some of it weights */
+    bool provisional;   /* the memory limit has not been applied to it */
+    bool pinned;        /* others address it, so it stays private and is never remapped */
+    bool marked;        /* the program has called some of it weights */
+    bool flush_put_off; /* a launch has left its open pages alone, for want of room */
     bool sync_memops;
     bool exported;   /* for IPC */
     unsigned opened; /* how often, if it is another process's memory */
@@ -61,9 +71,10 @@ struct arena {
     size_t page_size;
     uint32_t cell_pages;
     struct allocation *_Atomic *owners; /* of each page */
+    bitmap_word *weight_pages;          /* those that hold weights */
+    struct object_table tensors;
     struct allocation *allocations;
     uint64_t allocated_bytes;
-    uint64_t destroyed_count;
 };
 
 extern struct arena arena;

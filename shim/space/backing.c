@@ -144,6 +144,9 @@ static size_t uncounted_bytes(const struct allocation *allocation, uint32_t firs
 
 CUresult backing_realise(struct allocation *allocation, uint32_t first, uint32_t end,
                          enum purpose purpose, int64_t deadline) {
+    /* The absent pages of an IPC open are about to get the exporter's memory. */
+    if (allocation->life == ALLOCATION_BUSY && allocation->absent_pages)
+        return CUDA_ERROR_INVALID_VALUE;
     const size_t charge = purpose == FOR_USE && allocation->absent_pages
                               ? uncounted_bytes(allocation, first, end)
                               : 0;

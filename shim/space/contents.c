@@ -31,8 +31,14 @@ static bool change_state(struct allocation *allocation, uint32_t index, enum pag
         page->round = process.round;
         process.epoch++;
     }
-    if (page_holds_weights(page) != held_weights)
+    if (page_holds_weights(page) != held_weights) {
+        page->doubted_in = 0;
+        page->came_while_serving = !process.loading && (process.launch_era || process.launched);
+        bitmap_put(arena.weight_pages,
+                   (page_address(allocation, index) - arena.base) >> arena.page_shift,
+                   !held_weights);
         find_weights_end(allocation, index);
+    }
     return page_holds_weights(page);
 }
 
@@ -64,6 +70,7 @@ void allocation_claim_rewritten(struct allocation *allocation) {
             change_state(allocation, index, PAGE_GETS_CLAIM);
             page->round = 0; /* its copies ran before this round's drain */
         }
+        page->came_while_serving = false;
     }
 }
 
@@ -103,17 +110,24 @@ void allocation_note_upload(struct allocation *allocation, size_t bytes) {
     process.launch_era += atomic_exchange(&process.launched, false);
     if (!allocation->uploaded_bytes)
         allocation->launch_era = process.launch_era;
+    if (allocation->flush_put_off)
+        process.has_open_pages = true;
     allocation->uploaded_bytes += bytes;
     allocation->uploaded_at = clock_now();
     activity_upload(&process.activity, bytes, allocation->uploaded_at);
     process.progress++;
 }
 
-void allocation_note_upload_bounds(struct allocation *allocation, uint32_t index, uint32_t first,
-                                   uint32_t end) {
-    struct page *page = &allocation->pages[index];
-    page->upload_first = page->upload_end ? MIN(page->upload_first, first) : first;
-    page->upload_end = MAX(page->upload_end, end);
+void allocation_put_off_flush(struct allocation *allocation, bool put_off) {
+    allocation->flush_put_off = put_off;
+}
+
+void allocation_note_doubt(struct allocation *allocation, uint32_t index) {
+    allocation->pages[index].doubted_in = process.round;
+}
+
+void allocation_note_crowded(struct allocation *allocation, uint32_t index, uint32_t room) {
+    allocation->pages[index].room_when_crowded = room;
 }
 
 void allocation_note_upload_end(struct allocation *allocation) {

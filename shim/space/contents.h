@@ -14,7 +14,8 @@ void allocation_learn(struct allocation *allocation, uint32_t index, struct page
 void allocation_learn_in_settle(struct allocation *allocation, uint32_t index,
                                 struct page_facts facts);
 
-/* For a commit: takes the pages that bulk copies rewrote for weights, in the running settle. */
+/* For a commit: takes the pages that bulk copies rewrote for weights, in the running settle.
+ * None of its pages counts as request data after that. */
 void allocation_claim_rewritten(struct allocation *allocation);
 
 /* The page must be backed and private. A page that is mutable already keeps its reason. */
@@ -36,9 +37,12 @@ struct page_buffer *allocation_obtain_page_buffer(struct allocation *allocation,
 /* This many bytes of the allocation got their first contents. */
 void allocation_note_upload(struct allocation *allocation, size_t bytes);
 
-/* An upload of the pages from `first` up to `end` touched this one. */
-void allocation_note_upload_bounds(struct allocation *allocation, uint32_t index, uint32_t first,
-                                   uint32_t end);
+/* While it is put off, each upload has the next launch look at the allocation again. */
+void allocation_put_off_flush(struct allocation *allocation, bool put_off);
+
+/* The guard's notes on a page. rules/page.h describes them. */
+void allocation_note_doubt(struct allocation *allocation, uint32_t index);
+void allocation_note_crowded(struct allocation *allocation, uint32_t index, uint32_t room);
 
 /* The driver's copy has returned. The quiet time counts from the end of a long one. */
 void allocation_note_upload_end(struct allocation *allocation);

@@ -66,13 +66,18 @@ static uint32_t withdraw_some(struct detachment detachment, uint32_t index) {
         if (withdrawn[i]) {
             extent_apply(extents[i], EXTENT_GETS_WITHDRAW);
             extents[i]->reference = (struct reference){0};
+            process.usage_version++;
         }
     return count == MAX_ITEMS ? index : detachment.end;
 }
 
-void detach_in_place(struct detachment detachment) {
+void detach_withdraw(struct detachment detachment) {
     for (uint32_t index = detachment.first; index < detachment.end;)
         index = withdraw_some(detachment, index);
+}
+
+void detach_in_place(struct detachment detachment) {
+    detach_withdraw(detachment);
     bool any = false;
     for (struct extent *extent = read_only_from(detachment, detachment.first); extent;
          extent = read_only_from(detachment, extent->end))
@@ -81,22 +86,60 @@ void detach_in_place(struct detachment detachment) {
             note_detached(detachment, extent, true);
             any = true;
         }
-    /* The trial will most likely commit these extents again in a second. Acting as the writer makes
+    /* A settle will most likely commit these extents again in a second. Acting as the writer makes
      * a new replica wait for that, and not upload a second copy. */
     if (any && detachment.kernel)
         election_resume(&detachment.allocation->device->election);
 }
 
-CUresult detach_by_copy(struct detachment detachment, int64_t deadline) {
-    CUresult result = CUDA_SUCCESS;
+size_t detach_next_bytes(struct detachment detachment) {
     const struct extent *extent = read_only_from(detachment, detachment.first);
-    while (extent && result == CUDA_SUCCESS) {
-        const uint32_t first = extent->first, end = extent->end;
-        result = remap_to_copy(detachment.allocation, first, end, deadline);
-        if (result == CUDA_SUCCESS)
-            note_detached(detachment, detachment.allocation->pages[first].extent, false);
-        extent = read_only_from(detachment, end);
+    return extent ? extent_bytes(extent) : 0;
+}
+
+CUresult detach_next_by_copy(struct detachment detachment, struct extent **loans,
+                             int64_t deadline) {
+    struct allocation *allocation = detachment.allocation;
+    struct extent *extent = read_only_from(detachment, detachment.first);
+    struct exchange exchange;
+    CUresult result =
+        remap_prepare_copy(&exchange, allocation, extent->first, extent->end, deadline);
+    if (result == CUDA_SUCCESS)
+        result = remap_apply(&exchange);
+    if (result == CUDA_SUCCESS)
+        note_detached(detachment, extent, false);
+    if (result == CUDA_SUCCESS && loans && extent->state == EXTENT_SHARED) {
+        exchange.spent = NULL;
+        extent_apply(extent, EXTENT_GETS_LOAN);
+        extent->lent_at = page_address(allocation, extent->first);
+        extent->lender = allocation->serial;
+        extent->next_spent = *loans;
+        *loans = extent;
     }
+    remap_finish(&exchange);
+    return result;
+}
+
+struct allocation *detach_lender(const struct extent *loan) {
+    struct allocation *allocation = allocation_at(loan->lent_at);
+    if (!allocation || allocation->serial != loan->lender || allocation->life != ALLOCATION_LIVE)
+        return NULL;
+    const struct extent *copy = allocation->pages[loan->first].extent;
+    return copy->state == EXTENT_PRIVATE && copy->first == loan->first && copy->end == loan->end
+               ? allocation
+               : NULL;
+}
+
+void detach_undo(struct allocation *allocation, struct extent *loan) {
+    struct exchange exchange = remap_prepare_attach(allocation, loan);
+    remap_apply(&exchange);
+    remap_finish(&exchange);
+}
+
+static CUresult detach_by_copy(struct detachment detachment, int64_t deadline) {
+    CUresult result = CUDA_SUCCESS;
+    while (result == CUDA_SUCCESS && detach_next_bytes(detachment))
+        result = detach_next_by_copy(detachment, NULL, deadline);
     request_flush_releases();
     return result;
 }

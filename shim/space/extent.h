@@ -17,6 +17,9 @@ struct extent {
     /* While held: the pool's digests, and how many pages have matched them. */
     struct digest *expected;
     uint32_t matched;
+    /* While a trial's copy stands in for it: its address, and its allocation's serial. */
+    CUdeviceptr lent_at;
+    uint64_t lender;
     struct extent *next_spent;
 };
 

@@ -46,9 +46,12 @@ bool pressure_relieve(struct pressure *pressure, const struct device *device, si
         pressure->evicted_at = clock_now();
         return true;
     }
-    const bool death_may_help =
-        now - pressure->started < DEATH_NOTICE_LAG || pool.since_death < DEATH_LAG;
-    if (since_eviction >= EVICTION_LAG && (late || !death_may_help))
+    if (election_neighbour_has_trial(&device->election))
+        pressure->trial_seen_at = now;
+    const bool waiting_may_help =
+        now - MAX(pressure->started, pressure->trial_seen_at) < DEATH_NOTICE_LAG ||
+        pool.since_death < DEATH_LAG;
+    if (since_eviction >= EVICTION_LAG && (late || !waiting_may_help))
         return false;
     clock_sleep(ROOM_RETRY_INTERVAL);
     return true;

@@ -1,5 +1,6 @@
 #include "shim/space/readback.h"
 
+#include <string.h>
 #include <sys/mman.h>
 
 #include "shim/client/client.h"
@@ -8,8 +9,8 @@
 /* Pageable, because freeing pinned memory would wait for the program's kernels. */
 static char *buffer;
 
-CUresult readback_examine(const struct allocation *allocation, uint32_t first, uint32_t end,
-                          struct page_facts *facts) {
+static CUresult read_back(const struct allocation *allocation, struct own_stream *own,
+                          CUdeviceptr address, size_t size) {
     if (!buffer) {
         void *bytes =
             mmap(NULL, arena.page_size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -17,20 +18,39 @@ CUresult readback_examine(const struct allocation *allocation, uint32_t first, u
             return CUDA_ERROR_OUT_OF_MEMORY;
         buffer = bytes;
     }
+    CUresult result = own_stream_open(own, allocation->device);
+    if (result == CUDA_SUCCESS)
+        result = driver.cuMemcpyDtoHAsync(buffer, address, size, own->stream);
+    process.progress++;
+    return own_stream_wait(own, result);
+}
+
+CUresult readback_examine(const struct allocation *allocation, uint32_t first, uint32_t end,
+                          struct page_facts *facts) {
     OWN_STREAM_SCOPE(own);
-    CUresult result = own_stream_open(&own, allocation->device);
-    if (result != CUDA_SUCCESS)
-        return result;
+    CUresult result = CUDA_SUCCESS;
     for (uint32_t index = first; index < end && result == CUDA_SUCCESS; index++) {
-        result = driver.cuMemcpyDtoHAsync(buffer, page_address(allocation, index), arena.page_size,
-                                          own.stream);
-        if (result == CUDA_SUCCESS)
-            result = driver.cuStreamSynchronize(own.stream);
+        result = read_back(allocation, &own, page_address(allocation, index), arena.page_size);
         if (result == CUDA_SUCCESS)
             facts[index - first] = page_examine(buffer, arena.page_size, client_seed());
     }
-    process.progress++;
-    return own_stream_wait(&own, result);
+    return result;
+}
+
+CUresult readback_digest_part(const struct allocation *allocation, CUdeviceptr address, size_t size,
+                              struct digest *digest) {
+    OWN_STREAM_SCOPE(own);
+    const CUresult result = read_back(allocation, &own, address, size);
+    if (result == CUDA_SUCCESS)
+        *digest = digest_bytes(buffer, size, client_seed());
+    return result;
+}
+
+bool readback_equals(const struct allocation *allocation, CUdeviceptr address, const void *bytes,
+                     size_t size) {
+    OWN_STREAM_SCOPE(own);
+    return read_back(allocation, &own, address, size) == CUDA_SUCCESS &&
+           memcmp(buffer, bytes, size) == 0;
 }
 
 void readback_free_buffer(void) {

@@ -1,12 +1,14 @@
 #include "shim/space/release.h"
 
 #include "shim/space/extent.h"
+#include "shim/space/request_data.h"
 #include "shim/sync/drain.h"
 #include "shim/sync/process.h"
 #include "shim/sync/trouble.h"
 #include "shim/trace/trace.h"
 
 void release_now(struct allocation *allocation) {
+    request_data_withdraw_freed(allocation);
     for (uint32_t index = 0; index < allocation->page_count; index++)
         if (allocation->pages[index].extent)
             extent_remove(allocation, allocation->pages[index].extent);

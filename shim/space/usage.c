@@ -2,6 +2,7 @@
 
 #include "shim/base/text.h"
 #include "shim/space/extent.h"
+#include "shim/space/tensors.h"
 #include "shim/sync/process.h"
 
 static struct usage usages[MAX_DEVICES];
@@ -76,4 +77,22 @@ CUresult usage_refuse(struct device *device, uint64_t bytes) {
                  text_gib(bytes).text, device->ordinal, text_gib(device->limit).text);
     device->limit_explained = true;
     return CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+bool usage_separate_unused(const struct device *device, uint64_t *unshared) {
+    bool any_tensors = false, all_bounded = true;
+    for (const struct allocation *next = arena.allocations; next; next = next->next) {
+        if (next->device != device || next->life != ALLOCATION_LIVE || next->opened)
+            continue;
+        const bool bounded = tensors_are_known(next);
+        any_tensors |= bounded;
+        all_bounded &= bounded || !allocation_holds_weights(next);
+        for (uint32_t index = 0; bounded && index < next->page_count; index++)
+            if (!page_is_absent(&next->pages[index]) &&
+                next->pages[index].extent->state != EXTENT_SHARED && page_is_unused(next, index)) {
+                unshared[page_reason(&next->pages[index])] -= arena.page_size;
+                unshared[REASON_UNUSED] += arena.page_size;
+            }
+    }
+    return any_tensors && all_bounded;
 }

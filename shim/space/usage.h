@@ -31,4 +31,9 @@ uint64_t usage_headroom(const struct device *device, enum counting counting);
 /* Gives out-of-memory, and says the first time that the limit is the cause. */
 CUresult usage_refuse(struct device *device, uint64_t bytes);
 
+/* Tensors come and go without the lock, so usage_of() knows nothing of them. In a copy of its
+ * `unshared`, this moves the pages that no tensor uses now to REASON_UNUSED. Returns whether the
+ * bounds of tensors are known for all of the GPU's weights. */
+bool usage_separate_unused(const struct device *device, uint64_t *unshared);
+
 #endif

@@ -67,7 +67,13 @@ int64_t drain_stuck_since(void) {
     return helper.working ? helper.working_since : FOREVER;
 }
 
-CUresult drain_scope_begin(void) {
+static CUresult adapt_allowance(CUresult result) {
+    allowance = result == RESULT_BUSY ? MIN(2 * allowance, LONGEST_DRAIN)
+                                      : MAX(allowance - allowance / 8, SHORTEST_DRAIN);
+    return result;
+}
+
+CUresult drain_begin(void) {
     /* While the work that outlasted the last drain still runs, closing the gate would only stall.
      */
     if (capture_any_open() || drain_stuck_since() != FOREVER)
@@ -76,9 +82,15 @@ CUresult drain_scope_begin(void) {
     CUresult result = gate_close(deadline) ? synchronize_all(deadline) : RESULT_BUSY;
     if (result != CUDA_SUCCESS)
         gate_open();
-    allowance = result == RESULT_BUSY ? MIN(2 * allowance, LONGEST_DRAIN)
-                                      : MAX(allowance - allowance / 8, SHORTEST_DRAIN);
-    return result;
+    return adapt_allowance(result);
+}
+
+CUresult drain_again(void) {
+    return adapt_allowance(synchronize_all(clock_now() + allowance));
+}
+
+void drain_end(void) {
+    gate_open();
 }
 
 void drain_scope_end(const CUresult *drained) {

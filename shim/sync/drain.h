@@ -8,10 +8,16 @@
  * stays at rest until the end of the block. The wait has a limit of its own, LONGEST_DRAIN,
  * because a kernel may be waiting for a launch that the gate holds back. The result is then
  * RESULT_BUSY, as it is during a capture. */
-#define DRAIN_SCOPE(result) SCOPED(drain_scope_end) const CUresult result = drain_scope_begin()
+#define DRAIN_SCOPE(result) SCOPED(drain_scope_end) const CUresult result = drain_begin()
 
-CUresult drain_scope_begin(void);
 void drain_scope_end(const CUresult *drained);
+
+/* For the one drain that is no block: a trial spans the driver's launch. */
+CUresult drain_begin(void);
+void drain_end(void);
+
+/* Inside a drain, waits for what its own thread has queued. The gate stays closed in any case. */
+CUresult drain_again(void);
 
 /* A drain with nothing in it. Returns whether all that was queued has run. */
 bool drain_once(void);

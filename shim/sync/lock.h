@@ -26,7 +26,7 @@
  * cancelled, which would leave a lock held. Then errno is as it was. */
 #define CALL_SCOPE SCOPED(call_scope_end) const struct call_scope call_scope = call_scope_begin()
 
-/* For the one holder that is no block: a context's end spans two functions. */
+/* For holders that are no block: a context's end and a trial each span a call of the driver. */
 void memory_lock(void);
 void memory_unlock(void);
 

@@ -7,6 +7,7 @@
 #include "shim/base/descriptor.h"
 #include "shim/base/thread.h"
 #include "shim/settings.h"
+#include "shim/sync/lock.h"
 #include "shim/sync/process.h"
 
 static struct {
@@ -68,12 +69,22 @@ struct failure trouble_with_keeper(void) {
     return trouble.keeper;
 }
 
+void (*_Atomic trouble_fault_handler)(char *clause, size_t capacity);
+
+static void explain_fault(void) {
+    CALL_SCOPE;
+    char clause[512] = "";
+    if (trouble_fault_handler)
+        trouble_fault_handler(clause, sizeof clause);
+    log_warn("a kernel met an illegal address; it may have written to shared weights, which "
+             "are read-only, where the guard could not help; %sWEIGHTPOOL_MODE=off avoids that%s",
+             settings.guard ? "" : "WEIGHTPOOL_GUARD=on or ", clause);
+}
+
 CUresult trouble_explain_fault(CUresult result) {
     static _Atomic bool explained;
     if (result == CUDA_ERROR_ILLEGAL_ADDRESS && (process.has_shared || process.absent_pages) &&
         !atomic_exchange(&explained, true))
-        log_warn("a kernel met an illegal address; it may have written to shared weights, which "
-                 "are read-only, where the guard could not help; %sWEIGHTPOOL_MODE=off avoids that",
-                 settings.guard ? "" : "WEIGHTPOOL_GUARD=on or ");
+        explain_fault();
     return result;
 }

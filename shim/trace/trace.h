@@ -14,6 +14,7 @@
  *   commit    gpu, address, size
  *   attach    gpu, address, size
  *   detach    gpu, address, size, kernel (or null), in_place
+ *   slot      kernel, offset, verdict ("reads", "writes"), reason
  *   settle    gpu, shared_bytes, private_bytes, mappings, duration (microseconds), unshared
  *   wait      gpu, for ("writer", "commit", "active"), writer (a pid or 0), duration
  *

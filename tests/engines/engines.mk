@@ -1,9 +1,10 @@
 # Real engines and their models. The script does nothing when they are installed already.
 TORCH_TWINS := $(BUILD)/tests/engines/libtorch-twins.so
+NO_BOUNDS := $(BUILD)/tests/engines/libno-bounds.so
 
 .PHONY: demo-llama test-engines engine-llama engine-torch
 ## test-engines: Install llama.cpp and PyTorch, and test them on the simulator
-test-engines: all sim scenario-programs $(TORCH_TWINS) engine-llama engine-torch
+test-engines: all sim scenario-programs $(TORCH_TWINS) $(NO_BOUNDS) engine-llama engine-torch
 	$(PYTEST) tests/engines $(PYTEST_FLAGS)
 
 ## demo-llama: Serve SmolLM2 from three llama-servers that hold one copy of it
@@ -14,5 +15,7 @@ engine-llama engine-torch: engine-%:
 	ENGINES_DIR=$(BUILD)/engines scripts/setup-engines.sh $*
 
 $(TORCH_TWINS): $(call objects,tests/engines/torch_twins.c)
+$(NO_BOUNDS): $(call objects,tests/engines/no_bounds.c)
+$(TORCH_TWINS) $(NO_BOUNDS):
 	@mkdir -p $(@D)
 	$(CC) -shared $(LDFLAGS) $^ -lm -o $@

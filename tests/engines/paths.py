@@ -5,6 +5,7 @@ from harness import BUILD
 LLAMA_SERVER = BUILD / "engines/llama/bin/llama-server"
 TORCH_PYTHON = BUILD / "engines/torch/bin/python"
 TORCH_TWINS = BUILD / "tests/engines/libtorch-twins.so"
+NO_BOUNDS = BUILD / "tests/engines/libno-bounds.so"
 
 MODELS = BUILD / "engines/models"
 GGUF = MODELS / "llama.gguf"

@@ -1,6 +1,6 @@
 """llama-servers compute on one copy of the weights exactly what a lone server does without us.
 
-Each case is served once. Its outputs and its memory have separate tests, so that an expected
+Each case is served once. Its outputs and its memory have separate tests, so that a
 failure of sharing never hides a wrong output.
 """
 
@@ -39,14 +39,7 @@ JOBS = {
     "lora": small("q8_0", "--lora", MODELS / "small-lora.gguf"),
     "partial_offload": small("q8_0", "--n-gpu-layers", 3),
 }
-LOSES_SHARING = ("qwen2", "layernorm", "experts")
-PEAKS_TOO_HIGH = tuple(JOBS)
-
-
-def cases(failing=(), reason=""):
-    expected = pytest.mark.xfail(reason=reason, raises=AssertionError, strict=True)
-    values = [pytest.param(name, marks=[expected] * (name in failing)) for name in JOBS]
-    return pytest.mark.parametrize("case", values)
+each_case = pytest.mark.parametrize("case", JOBS)
 
 
 @pytest.fixture(scope="module")
@@ -79,7 +72,7 @@ def memory(run):
     return f"{len(run.answers)} took {run.loaded >> 20} and then {run.served >> 20} MiB{peak}"
 
 
-@cases()
+@each_case
 def test_a_lone_server_is_close_to_the_cpu(case, lone, real_gpu, record_property):
     run = lone(case)
     assert run.all_layers_on_gpu == (case != "partial_offload")
@@ -99,7 +92,7 @@ def test_smollm2_knows_the_capital_of_france(lone):
     assert lone("smollm2").answers[0][0].text.startswith(" Paris")
 
 
-@cases()
+@each_case
 def test_each_replica_gives_the_lone_servers_tokens_and_probabilities(
     case, lone, replicas, record_property
 ):
@@ -114,14 +107,15 @@ def test_each_replica_gives_the_lone_servers_tokens_and_probabilities(
         assert answers == alone.answers[0]
 
 
-@cases(LOSES_SHARING, "the guard gives up on weights that a kernel only reads")
+@each_case
 def test_one_copy_is_left_after_serving(case, lone, replicas):
     run = replicas(case)
+    assert run.trials == 0
     assert run.shared >= run.weights - PAGE
     assert run.served <= one_copy(run, lone(case).served)
 
 
-@cases(PEAKS_TOO_HIGH, "the guard copies the weights to try a new kernel")
+@each_case
 def test_serving_never_takes_a_second_copy(case, lone, replicas, real_gpu):
     if real_gpu:
         pytest.skip("needs the simulator: the card's peak")

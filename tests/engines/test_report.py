@@ -7,7 +7,6 @@ from harness import MIB, wait_until
 from harness.waiting import PATIENCE, TEST_LIMIT
 
 from .paths import LLAMA_HF, TRAINED_HF
-from .shortfalls import MISREADS_CUBLAS
 
 pytestmark = pytest.mark.timeout(TEST_LIMIT)
 
@@ -50,9 +49,7 @@ def test_the_prediction_for_llama_server(host, flags, record_property):
     compare(host, " ".join(["llama-server", *flags]), start, record_property)
 
 
-@pytest.mark.parametrize(
-    "model", [pytest.param(LLAMA_HF, marks=MISREADS_CUBLAS), TRAINED_HF], ids=["llama", "trained"]
-)
+@pytest.mark.parametrize("model", [LLAMA_HF, TRAINED_HF], ids=["llama", "trained"])
 def test_the_prediction_for_pytorch(host, model, record_property):
     def start(**settings):
         worker = host.torch_worker(model, **settings)

@@ -5,7 +5,6 @@ from harness import wait_until
 from harness.waiting import TEST_LIMIT
 
 from .paths import SMALL_HF
-from .shortfalls import MISREADS_CUBLAS
 
 pytestmark = pytest.mark.timeout(TEST_LIMIT)
 
@@ -20,7 +19,6 @@ def test_a_weight_sent_to_another_process_is_seen_and_changed_there(host):
     neighbour.verify_parameters()
 
 
-@MISREADS_CUBLAS
 def test_data_loader_workers_fork_and_exit(host):
     worker = host.torch_worker(SMALL_HF)
     worker.do("model.load", "to")
@@ -34,7 +32,6 @@ def test_data_loader_workers_fork_and_exit(host):
     assert [row["pid"] for row in host.status()["processes"]] == [worker.pid]
 
 
-@MISREADS_CUBLAS
 @pytest.mark.parametrize("mode", ["global", "thread_local"])
 def test_a_graph_is_captured_and_replayed_while_a_settle_is_due(host, mode):
     workers = [host.torch_worker(SMALL_HF) for _ in ("the writer", "a replica")]

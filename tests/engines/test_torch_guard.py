@@ -7,7 +7,6 @@ from harness import wait_until
 from harness.waiting import TEST_LIMIT
 
 from .paths import SMALL_HF
-from .shortfalls import MISREADS_CUBLAS
 
 pytestmark = pytest.mark.timeout(TEST_LIMIT)
 
@@ -34,7 +33,6 @@ def test_a_new_reading_kernel_costs_one_trial_for_the_whole_pool(host):
     first.verify_parameters()
 
 
-@MISREADS_CUBLAS
 @pytest.mark.parametrize("cache", ["dynamic", "static"])
 def test_requests_in_the_steady_state_cause_no_detach_or_settle(host, cache):
     neighbour, worker = host.torch_replicas(2, SMALL_HF)

@@ -1,6 +1,6 @@
 """Two transformers workers compute on one copy exactly what a lone worker does without us.
 
-Each model is served once. Its outputs and its memory have separate tests, so that an expected
+Each model is served once. Its outputs and its memory have separate tests, so that a
 failure of sharing never hides a wrong output.
 """
 
@@ -15,9 +15,6 @@ from .paths import BERT_HF, TRAINED_HF
 
 pytestmark = pytest.mark.timeout(TEST_LIMIT)
 
-TRIES_BY_COPYING = pytest.mark.xfail(
-    reason="the guard copies the weights to try each new kernel", raises=AssertionError, strict=True
-)
 LONG = "Rivers run to the sea, and the sea gives its water back to the clouds. " * 3
 MODELS = {
     "smollm2": SimpleNamespace(
@@ -125,13 +122,11 @@ def test_each_worker_gives_the_lone_workers_logits_bit_for_bit(case, record_prop
     assert shared.answers == 2 * [alone.answers]
 
 
-@TRIES_BY_COPYING
 def test_one_copy_is_left_after_serving(case):
     assert case.shared.share == case.shared.loaded_share
     assert case.shared.served <= 2 * case.alone.served - case.shared.saved + case.slack
 
 
-@TRIES_BY_COPYING
 def test_serving_takes_at_most_one_tensors_extents_more(case):
     if case.shared.peak is None:
         pytest.skip("needs the simulator: the card's peak")

@@ -43,7 +43,7 @@ static void take_digests(struct input *input, struct message *message, struct pl
 }
 
 static void take_request(struct input *input, struct message *message) {
-    message_init(message, REQUEST_PING + take_byte(input) % (REQUEST_LIST_MODELS - REQUEST_HELLO));
+    message_init(message, REQUEST_PING + take_byte(input) % (REQUEST_FORGET_SLOTS - REQUEST_HELLO));
     const struct place place = take_place(input);
     const uint8_t number = take_byte(input);
     switch (message->header.kind) {

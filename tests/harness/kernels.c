@@ -58,3 +58,29 @@ TWIN(spin) {
     while (!atomic_load((_Atomic uint64_t *)pointer(params, 0)))
         clock_pause();
 }
+
+TWIN(store_at) {
+    pointer(params, 0)[word(params, 1)] = word(params, 2);
+}
+
+TWIN(copy_strided) {
+    uint64_t *const *operands = (uint64_t *const *)params[1] + 76;
+    *(volatile uint64_t *)operands[0] = *operands[1];
+}
+
+TWIN(clear_when) {
+    cusim_kernel_spin(params);
+    if (*pointer(params, 0) != 1)
+        *pointer(params, 1) = 0;
+}
+
+// The same kernels under the C++ names of tests/scenarios/writes/engine.py.
+#define ALSO_NAMED(twin, name)                                                                     \
+    void twin##_in_cpp(void **params) __asm__("cusim_kernel_" name)                                \
+        __attribute__((alias("cusim_kernel_" #twin)))
+
+ALSO_NAMED(checksum, "_Z8checksumPKmmPm");
+ALSO_NAMED(store, "_Z5storePKmmm");
+ALSO_NAMED(add_arrays, "_Z10add_arraysPKmS0_m");
+ALSO_NAMED(add_value, "_Z25multi_tensor_apply_kernelIiEvPKmmm");
+ALSO_NAMED(copy_strided, "_ZN2at6native18elementwise_kernelIZNS0_15gpu_kernel_implEvEUliE_EEviT_");

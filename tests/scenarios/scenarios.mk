@@ -10,7 +10,7 @@ test-scenarios: all sim scenario-programs
 	$(PYTEST) tests/scenarios --numprocesses $(SCENARIO_JOBS) --dist worksteal $(PYTEST_FLAGS)
 
 scenario-programs: $(addprefix $(SCENARIO_BUILD)/,libharness.so load api runtime-static \
-	runtime-shared)
+	runtime-shared hooked/libc10.so hooked/user-12.so hooked/user-13.so)
 
 $(SCENARIO_BUILD)/libharness.so: $(call objects,tests/harness/kernels.c tests/support/pattern.c)
 	@mkdir -p $(@D)
@@ -30,3 +30,16 @@ $(SCENARIO_BUILD)/runtime-shared: $(call objects,tests/scenarios/programs/runtim
 	@mkdir -p $(@D)
 	cp -f $(CUDA_ROOT)/lib64/libcudart.so.13 $(@D)
 	$(CC) $(LDFLAGS) $< $(@D)/libcudart.so.13 -Wl,--disable-new-dtags,-rpath,'$$ORIGIN' -ldl -o $@
+
+HOOKED_OBJECT := $(call objects,tests/scenarios/programs/hooked.c)
+$(SCENARIO_BUILD)/hooked/libc10.so: $(HOOKED_OBJECT)
+	@mkdir -p $(@D)
+	$(CC) -shared $(LDFLAGS) $< -Wl,-soname,$(@F) -ldl -o $@
+
+$(SCENARIO_BUILD)/hooked/user-%.so: $(call objects,tests/scenarios/programs/hooked_user.c) \
+		$(HOOKED_OBJECT)
+	@mkdir -p $(@D)
+	$(CC) -shared $(LDFLAGS) $(HOOKED_OBJECT) -Wl,-soname,libcublas.so.$*,--default-symver -ldl \
+		-o $(@D)/libcublas.so.$*
+	$(CC) -shared $(LDFLAGS) $< $(@D)/libcublas.so.$* \
+		-Wl,--disable-new-dtags,-rpath,'$$ORIGIN' -o $@

@@ -20,20 +20,21 @@ static void a_shared_extent_becomes_writable_only_after_it_is_withdrawn(void **s
     assert_int_equal(extent_after(EXTENT_SEALED, EXTENT_GETS_UNSEAL), EXTENT_PRIVATE);
 }
 
-static void a_held_extent_is_mapped_once(void **state) {
+static void only_a_loan_makes_a_mapped_extent_held_again(void **state) {
     (void)state;
     assert_int_equal(extent_after(EXTENT_HELD, EXTENT_GETS_ATTACH), EXTENT_SHARED);
     assert_int_equal(extent_after(EXTENT_HELD, EXTENT_GETS_TAKE), EXTENT_PRIVATE);
     for (enum extent_state before = 0; before < EXTENT_STATE_COUNT; before++)
         for (enum extent_event event = 0; event < EXTENT_EVENT_COUNT; event++)
-            assert_int_not_equal(extent_after(before, event), EXTENT_HELD);
+            assert_int_equal(extent_after(before, event) == EXTENT_HELD,
+                             before == EXTENT_SHARED && event == EXTENT_GETS_LOAN);
 }
 
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(an_upload_is_sealed_before_it_is_committed),
         cmocka_unit_test(a_shared_extent_becomes_writable_only_after_it_is_withdrawn),
-        cmocka_unit_test(a_held_extent_is_mapped_once),
+        cmocka_unit_test(only_a_loan_makes_a_mapped_extent_held_again),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

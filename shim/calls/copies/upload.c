@@ -8,9 +8,12 @@
 #include "shim/load/file/recall.h"
 #include "shim/load/match.h"
 #include "shim/load/partial_page.h"
+#include "shim/load/rewrite.h"
 #include "shim/space/backing.h"
 #include "shim/space/contents.h"
 #include "shim/space/detach.h"
+#include "shim/space/readback.h"
+#include "shim/space/tensors.h"
 #include "shim/sync/lock.h"
 #include "shim/sync/process.h"
 #include "shim/trace/trace.h"
@@ -23,8 +26,9 @@ struct upload {
     uint32_t first, end; /* the pages that it touches */
     uint32_t next, stop; /* those of them that are being absorbed */
     bool meets_deferred;
+    bool meets_weights;   /* which it may only be writing again */
     bool opens_last_page; /* it is the first to write there, and leaves some of it unwritten */
-    /* The whole pages that were blank when it began lie in this run. */
+    /* The whole pages that were blank or weights when it began lie in this run. */
     uint32_t hashed_first;
     struct hashing hashing;
     struct origin origin;
@@ -48,7 +52,7 @@ static bool is_gone(const struct upload *upload) {
     return upload->allocation->serial != upload->serial;
 }
 
-/* NULL if nothing in it is a first write, or if it cannot be one. */
+/* NULL if nothing in it can be a first write, or the same weights again. */
 static struct upload *plan(struct host_copy copy) {
     struct allocation *allocation = allocation_at(copy.to);
     if (!allocation || allocation->life != ALLOCATION_LIVE ||
@@ -61,14 +65,17 @@ static struct upload *plan(struct host_copy copy) {
                            .first = page_index(allocation, copy.to),
                            .end = page_index(allocation, copy.to + copy.size - 1) + 1,
                            .hashing = {.page_size = arena.page_size, .seed = client_seed()}};
-    bool any_first = false;
+    bool any = false;
     for (uint32_t index = draft.first; index < draft.end; index++) {
         struct piece piece = piece_in(&draft, index);
-        if (!partial_page_accepts(allocation, index, piece))
+        const bool again = rewrite_is_worth_comparing(&allocation->pages[index]);
+        if (!again && !partial_page_accepts(allocation, index, piece))
             continue;
-        any_first = true;
+        any = true;
+        draft.meets_weights |= again;
         draft.meets_deferred |= page_is_absent(&allocation->pages[index]);
-        if (piece.size == arena.page_size && allocation->pages[index].state == PAGE_BLANK) {
+        if (piece.size == arena.page_size &&
+            (again || allocation->pages[index].state == PAGE_BLANK)) {
             if (!draft.hashing.count)
                 draft.hashed_first = index;
             draft.hashing.count = index + 1 - draft.hashed_first;
@@ -78,7 +85,7 @@ static struct upload *plan(struct host_copy copy) {
         allocation->pages[draft.end - 1].state == PAGE_BLANK &&
         piece_in(&draft, draft.end - 1).size < page_payload(allocation, draft.end - 1);
     struct upload *upload =
-        any_first ? calloc(1, sizeof *upload + draft.hashing.count * sizeof *upload->facts) : NULL;
+        any ? calloc(1, sizeof *upload + draft.hashing.count * sizeof *upload->facts) : NULL;
     if (!upload)
         return NULL;
     *upload = draft;
@@ -96,28 +103,30 @@ static CUresult take_page(struct upload *upload, uint32_t index, bool final, boo
     struct page *page = &allocation->pages[index];
     const struct piece piece = piece_in(upload, index);
     CUresult result = CUDA_SUCCESS;
+    const struct page_facts *facts =
+        is_hashed(upload, index) ? &upload->facts[index - upload->hashed_first] : NULL;
+    if (final && rewrite_is_worth_comparing(page) &&
+        (*absorbed = rewrite_skip(allocation, index, piece, source_of(upload, index), facts)))
+        return CUDA_SUCCESS;
     if (!partial_page_accepts(allocation, index, piece))
         return access_prepare(
             (struct span){page_address(allocation, index) + piece.offset, piece.size, ACCESS_COPY},
             deadline);
-    if (!is_hashed(upload, index) || page->state != PAGE_BLANK) {
+    if (!facts || page->state != PAGE_BLANK) {
         result = partial_page_record(allocation, index, piece, source_of(upload, index), absorbed,
                                      deadline);
     } else {
         if (page_is_absent(page))
-            result = match_page(allocation, index, upload->facts[index - upload->hashed_first],
-                                absorbed, deadline);
+            result = match_page(allocation, index, *facts, absorbed, deadline);
         if (result == CUDA_SUCCESS && !*absorbed) {
             allocation_apply(allocation, index, PAGE_GETS_UPLOAD);
             if (final)
-                allocation_learn(allocation, index, upload->facts[index - upload->hashed_first]);
+                allocation_learn(allocation, index, *facts);
             allocation->device->uploaded_bytes += piece.size;
         }
     }
-    if (result == CUDA_SUCCESS) {
-        allocation_note_upload_bounds(allocation, index, upload->first, upload->end);
+    if (result == CUDA_SUCCESS)
         allocation_note_upload(allocation, piece.size);
-    }
     return result;
 }
 
@@ -147,6 +156,8 @@ static CUresult absorb_cell(void *argument, struct step step) {
         upload->next += result == CUDA_SUCCESS;
     }
     request_flush_releases();
+    if (upload->meets_weights)
+        readback_free_buffer();
     return own_stream_wait(&own, result);
 }
 
@@ -172,6 +183,8 @@ static CUresult absorb(struct upload *upload) {
     recall_teach(upload->origin, &upload->hashing);
     if (result == CUDA_SUCCESS)
         result = absorb_pages(upload, first, end);
+    if (result == CUDA_SUCCESS && upload->meets_weights)
+        tensors_note_rewrite(upload->allocation, upload->copy.to + upload->copy.size);
     return result == CUDA_SUCCESS ? RESULT_DONE : result;
 }
 
@@ -229,7 +242,8 @@ static CUresult upload_slowly(struct call *call, struct host_copy copy) {
     process.uploads_in_flight++;
     /* Here, so that the mode is not exchanged again for each cell. */
     RELAXED_CAPTURE_SCOPE;
-    const bool absorbs = upload->meets_deferred && host_source_await_final(copy);
+    const bool absorbs =
+        (upload->meets_deferred || upload->meets_weights) && host_source_await_final(copy);
     upload->origin = recall_facts(&upload->hashing);
     CUresult result = absorbs ? absorb(upload) : slow_path(call, make_way, upload);
 

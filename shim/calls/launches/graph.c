@@ -5,7 +5,7 @@
 #include "shim/calls/launches/launches.h"
 #include "shim/calls/objects/objects.h"
 #include "shim/calls/slow_path.h"
-#include "shim/guard/uses.h"
+#include "shim/guard/enforce.h"
 #include "shim/sync/capture.h"
 #include "shim/sync/lock.h"
 
@@ -110,7 +110,7 @@ static struct graph *record_of(CUgraphExec executable) {
 /* A use that may not happen must not earn its slot trust. */
 static void doubt_all(struct graph *record) {
     for (size_t i = 0; i < record->uses.count; i++)
-        record->uses.items[i].suspect.doubtful = true;
+        record->uses.items[i].may_not_run = true;
 }
 
 static void forget(CUgraphExec executable) {
@@ -170,9 +170,11 @@ void memory_graph_destroying(CUgraphExec executable) {
 static CUresult prepare(void *argument, struct step step) {
     const struct graph_launch *launch = argument;
     struct graph *record = record_of(launch->executable);
-    CUresult result = uses_enforce(record ? &record->uses : &(struct uses){.opaque = true},
-                                   step.last, &launch->call->began_trial, step.deadline);
-    if (record && result == CUDA_SUCCESS)
+    enum enforcement outcome;
+    const CUresult result = enforce_uses(record ? &record->uses : &(struct uses){.opaque = true},
+                                         step.last, &outcome, step.deadline);
+    launch->call->in_trial = outcome == ENFORCED_BY_TRIAL;
+    if (record && result == CUDA_SUCCESS && outcome == ENFORCED_FOR_GOOD)
         record->epoch = process.epoch;
     return result;
 }
@@ -183,7 +185,7 @@ CUresult memory_before_graph_launch(struct call *call, CUgraphExec graph, CUstre
     call->lane = gate_enter();
     uses_note_launch();
     const struct graph *record = handle_map_get(&graphs, graph);
-    if (LIKELY(record && record->epoch == process.epoch && !process.has_open_pages) ||
+    if (LIKELY(record && record->epoch == process.epoch && !uses_have_chores()) ||
         capture_records(stream))
         return CUDA_SUCCESS;
     return slow_path(call, prepare, &(struct graph_launch){call, graph});

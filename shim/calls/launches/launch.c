@@ -1,7 +1,7 @@
 /* Kernel launches. In the steady state they take no lock, and make no system call or allocation. */
 #include "shim/calls/launches/launches.h"
 #include "shim/calls/slow_path.h"
-#include "shim/guard/uses.h"
+#include "shim/guard/enforce.h"
 #include "shim/sync/capture.h"
 
 struct launch {
@@ -11,8 +11,31 @@ struct launch {
     unsigned other_count;
 };
 
-static inline bool is_harmless(void *kernel, uint16_t word, CUdeviceptr address) {
-    return pointer_is_harmless(kernel, word, address);
+static inline bool is_harmless(void *argument, uint16_t word, CUdeviceptr address) {
+    const struct kernel *kernel = argument;
+    return pointer_is_harmless(address, kernel->slots[word].reliance == RELIED_ALWAYS);
+}
+
+static bool is_harmless_in_cublas(void *argument, uint16_t word, CUdeviceptr address) {
+    const struct kernel *kernel = argument;
+    const enum reliance reliance = kernel->slots[word].reliance;
+    const enum claim claim =
+        reliance == RELIED_NEVER ? CLAIM_NONE : contract_claim(contract_in_force, address);
+    return pointer_is_harmless(
+        address, claim == CLAIM_READS || (claim == CLAIM_NO_OPERAND && reliance == RELIED_ALWAYS));
+}
+
+static bool keep_claim(void *kernel, uint16_t word, CUdeviceptr address) {
+    return contract_keep_claim(kernel, word, address);
+}
+
+static CUresult keep_claims(void *argument, struct step step) {
+    (void)step;
+    const struct node_work *work = argument;
+    struct kernel *kernel = kernel_of(work->function);
+    return kernel && kernel_scan(kernel, work->parameters, work->extra, keep_claim, kernel)
+               ? CUDA_SUCCESS
+               : CUDA_ERROR_OUT_OF_MEMORY;
 }
 
 static CUresult prepare(void *argument, struct step step) {
@@ -24,7 +47,9 @@ static CUresult prepare(void *argument, struct step step) {
                  &(struct node_work){.function = launch->others[i].function,
                                      .parameters = launch->others[i].kernelParams},
                  NULL);
-    CUresult result = uses_enforce(&uses, step.last, &launch->call->began_trial, step.deadline);
+    enum enforcement outcome;
+    const CUresult result = enforce_uses(&uses, step.last, &outcome, step.deadline);
+    launch->call->in_trial = outcome == ENFORCED_BY_TRIAL;
     uses_finish(&uses);
     return result;
 }
@@ -33,12 +58,18 @@ static CUresult prepare(void *argument, struct step step) {
 __attribute__((noinline)) static CUresult launch_slowly(struct call *call, CUfunction function,
                                                         void **parameters, void **extra,
                                                         CUstream stream) {
-    /* A launch that is only recorded is dealt with when its graph is launched. */
-    if (capture_records(stream))
-        return CUDA_SUCCESS;
     struct launch launch = {
         .call = call, .work = {.function = function, .parameters = parameters, .extra = extra}};
+    /* A launch that is only recorded is dealt with when its graph is launched. */
+    if (capture_records(stream))
+        return contract_in_force ? slow_path(call, keep_claims, &launch.work) : CUDA_SUCCESS;
     return slow_path(call, prepare, &launch);
+}
+
+__attribute__((noinline)) static bool is_ready_in_cublas(struct kernel *kernel, void **parameters,
+                                                         void **extra, CUstream stream) {
+    return !capture_records(stream) &&
+           kernel_scan(kernel, parameters, extra, is_harmless_in_cublas, kernel);
 }
 
 CUresult memory_before_launch(struct call *call, CUfunction function, void **parameters,
@@ -48,8 +79,9 @@ CUresult memory_before_launch(struct call *call, CUfunction function, void **par
     call->lane = gate_enter();
     uses_note_launch();
     struct kernel *kernel = handle_map_get(&kernels_by_handle, function);
-    if (LIKELY(kernel && !process.has_open_pages) &&
+    if (LIKELY(kernel && !uses_have_chores()) &&
         (UNLIKELY(kernel->opaque) ? !process.absent_pages
+         : contract_in_force      ? is_ready_in_cublas(kernel, parameters, extra, stream)
                                   : kernel_scan(kernel, parameters, extra, is_harmless, kernel)))
         return CUDA_SUCCESS;
     return launch_slowly(call, function, parameters, extra, stream);

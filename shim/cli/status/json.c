@@ -24,8 +24,9 @@ static json_t *pool_json(const struct snapshot *snapshot, const struct gpu_listi
 }
 
 static json_t *process_gpu_json(const struct ledger_gpu *gpu) {
-    json_t *object = json_pack("{ss sb}", "uuid", text_uuid(gpu->id.bytes).text, "writer",
-                               ledger_is_writer(gpu));
+    json_t *object =
+        json_pack("{ss sb ss}", "uuid", text_uuid(gpu->id.bytes).text, "writer",
+                  ledger_is_writer(gpu), "bounds", gpu->knows_bounds ? "tensors" : "unknown");
     cli_json_set_count(object, "shared_bytes", gpu->shared_bytes);
     cli_json_set_count(object, "private_bytes", gpu->private_bytes);
     cli_json_set_count(object, "deferred_bytes", gpu->deferred_bytes);

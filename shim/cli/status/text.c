@@ -27,6 +27,9 @@ static void print_process(const struct ledger_row *row, const struct ledger_gpu 
     cli_print("      command: %s", row->command);
     if (row->trouble[0])
         cli_print("      trouble: %s", row->trouble);
+    if (gpu->shared_bytes && !gpu->knows_bounds)
+        cli_print(
+            "      bounds: unknown, so a kernel that may write costs the rest of its allocation");
     for (int reason = 0; reason < REASON_COUNT; reason++)
         if (gpu->unshared[reason])
             cli_print_reason("      ", reason, gpu->unshared[reason], gpu->shared_bytes);

@@ -67,9 +67,14 @@ def load(session, how):
     return sum(parameter.nbytes for parameter in session.model.parameters())
 
 
-def unload(session):
+def drop(session):
+    """PyTorch keeps the memory in its cache."""
     session.model = None
     gc.collect()
+
+
+def unload(session):
+    drop(session)
     torch.cuda.empty_cache()
 
 

@@ -36,3 +36,7 @@ def read_with_new_kernel(session):
     """A reduction over a weight, which no forward pass does."""
     session.model.get_output_embeddings().weight.max()
     torch.cuda.synchronize()
+
+
+def launch_anything(session):
+    torch.ones(1, device="cuda")

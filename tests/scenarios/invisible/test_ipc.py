@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import signal
 
 import pytest
 from harness import EXTENT, MIB, Result, wait_until
@@ -224,3 +225,21 @@ def test_another_user_may_not_open(host):
     importer.run(change_user, 1002)
     assert importer.run(open_handle, handle) == f"error {INVALID_HANDLE}"
     assert importer.lines("IPC handle.*same user")
+
+
+def test_a_stale_word_does_not_back_the_range_that_an_open_is_about_to_map(host):
+    exporter, importer = host.worker(), host.worker()
+    handle = exporter.run(export, exporter.load(SMALL))
+    importer.allocate(SMALL.size)
+    stale, cell = importer.allocate(SMALL.size), importer.allocate_pinned(8)
+    importer.free(stale)
+    importer.launch("store", cell, 1, stale)
+    exporter.signal(signal.SIGSTOP)
+    exporter.wait_stopped()
+    opening = importer.on("opener").start.run(open_handle, handle)
+    assert not opening.done(timeout=0.5)
+    importer.launch("store", cell, 1, stale)
+    exporter.signal(signal.SIGCONT)
+    assert opening.result() == stale, "the test needs the open to reuse those addresses"
+    importer.verify(stale, SMALL)
+    host.wait_used(2 * SMALL.size)

@@ -97,6 +97,17 @@ def test_an_excluded_range_can_be_written_through_a_stored_pointer(host, when):
     neighbour.verify(neighbour.address, WEIGHTS)
 
 
+def test_no_settle_moves_an_excluded_range_to_other_memory(host):
+    """A device that writes by DMA holds the physical memory, and not the address."""
+    host.require_simulator("counts the driver's calls")
+    worker = host.worker()
+    address = worker.load(WEIGHTS)
+    assert worker.exclude(address + PAGE, PAGE) == 0
+    assert worker.commit() == WEIGHTS.size - EXTENT
+    assert "cuMemcpyDtoDAsync" not in host.driver_statistics(worker)["calls"]
+    worker.verify(address, WEIGHTS)
+
+
 def test_an_exclusion_ends_with_its_allocation(host):
     worker = host.replica(WEIGHTS)
     assert worker.exclude(worker.address, WEIGHTS.size) == 0

@@ -5,18 +5,11 @@ import itertools
 import pytest
 from harness import EXTENT, MIB, PAGE, CudaError, Result, Weights, fails_with
 from harness.paths import KERNELS
-from harness.weights import spans
+
+from .engine import cost
 
 WEIGHTS = Weights(2 * EXTENT)
 WORDS = WEIGHTS.size // 8
-
-
-@pytest.fixture
-def neighbour(host):
-    """A replica whose bytes must outlast the test."""
-    replica = host.replica(WEIGHTS)
-    yield replica
-    replica.verify(replica.address, WEIGHTS)
 
 
 def read_all(worker):
@@ -29,11 +22,6 @@ def run_and_settle(worker, *launch, **how):
         worker.synchronize()
 
     worker.wait_settle(run)
-
-
-def cost(worker):
-    counters = worker.counters()
-    return counters.trials, counters.detaches
 
 
 def test_a_new_reading_kernel_costs_one_trial_for_the_whole_pool(host, neighbour):
@@ -161,17 +149,6 @@ def test_a_pointer_reaches_from_where_it_points_to_the_end_of_its_allocation(hos
     worker.launch("store", worker.address + start, (weights.size - start) // 8, 0)
     assert worker.counters().shared_bytes == EXTENT + other.size
     worker.verify(worker.address, weights.filled(start, weights.size - start, 0))
-    neighbour.verify(neighbour.address, weights)
-
-
-def test_a_reach_of_over_half_the_free_memory_shrinks_to_one_upload(host):
-    weights = Weights(4 * EXTENT)
-    host.configure(memory=2 * weights.size)
-    neighbour, worker = host.replica(weights), host.worker()
-    address = worker.share(weights, spans(0, weights.size, 48 * MIB))
-    worker.launch("store", address + 48 * MIB, 48 * MIB // 8, 0)
-    assert cost(worker) == (1, 2), "the second upload lies in two extents"
-    worker.verify(address, weights.filled(48 * MIB, 48 * MIB, 0))
     neighbour.verify(neighbour.address, weights)
 
 

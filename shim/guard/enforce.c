@@ -1,0 +1,216 @@
+#include "shim/guard/enforce.h"
+
+#include <stdlib.h>
+
+#include "shim/guard/slot.h"
+#include "shim/guard/trial.h"
+#include "shim/load/access.h"
+#include "shim/load/partial_page.h"
+#include "shim/space/backing.h"
+#include "shim/sync/drain.h"
+
+static CUresult realise_everything(int64_t deadline) {
+    CUresult result = CUDA_SUCCESS;
+    for (struct allocation *next = arena.allocations; next && process.absent_pages && !result;
+         next = next->next)
+        if (next->life == ALLOCATION_LIVE)
+            result = backing_realise_all(next, deadline);
+    return result;
+}
+
+/* Has no allocation if the word is stale. That of an IPC open must not be backed by us. */
+static struct target target_of(const struct use *use) {
+    const CUdeviceptr address = use->span.address;
+    struct allocation *allocation = use->kernel ? allocation_at(address) : NULL;
+    if (!allocation || allocation->life == ALLOCATION_BUSY)
+        return (struct target){0};
+    const struct reach reach = reach_of(allocation, address, use->node != NULL);
+    if (reach.first >= reach.end)
+        return (struct target){0};
+    return (struct target){use->kernel, use->word, allocation,  allocation->serial,
+                           address,     reach,     TREAT_IGNORE};
+}
+
+static CUresult prepare_memory(const struct use *use, int64_t deadline) {
+    if (!use->kernel)
+        return access_prepare(use->span, deadline);
+    struct allocation *allocation = target_of(use).allocation;
+    if (!allocation || !allocation->absent_pages)
+        return CUDA_SUCCESS;
+    const CUresult result = partial_pages_complete(allocation, 0, allocation->page_count, deadline);
+    return result ? result : backing_realise_all(allocation, deadline);
+}
+
+static CUresult prepare_all_memory(const struct uses *uses, bool last, int64_t deadline) {
+    CUresult result = partial_pages_flush(deadline);
+    /* Without room for all of it, what the launch points to is what matters. */
+    if (result == CUDA_ERROR_OUT_OF_MEMORY && last && !uses->opaque) {
+        result = CUDA_SUCCESS;
+        process.has_open_pages = false;
+    }
+    if (result == CUDA_SUCCESS && uses->opaque)
+        result = realise_everything(deadline);
+    if (result == CUDA_SUCCESS)
+        result = tensors_protect_new(last, deadline);
+    for (size_t i = 0; i < uses->count && result == CUDA_SUCCESS; i++)
+        result = prepare_memory(&uses->items[i], deadline);
+    return result;
+}
+
+static bool reaches_weights(const struct target *target) {
+    return target->address < target->allocation->weights_end && reach_holds_weights(target->reach);
+}
+
+static enum treatment weigh(const struct use *use, const struct target *target) {
+    const struct slot *slot = &use->kernel->slots[use->word];
+    return verdict_treatment((struct pointer_facts){
+        .evidence = slot->evidence,
+        .claim = use->claim,
+        .twice = use->twice && !use->kernel->outputs_known,
+        .may_not_run = use->may_not_run,
+        .aims_at_weights =
+            target->reach.bounded ||
+            page_holds_weights(&target->allocation->pages[target_pages(target).first]),
+        .shows_writes = target_shows_writes(target)});
+}
+
+/* `asked` is the kernel that the pool was last asked about for this launch. */
+static enum treatment decide(const struct use *use, const struct target *target,
+                             const struct kernel **asked) {
+    struct kernel *kernel = use->kernel;
+    if (!reaches_weights(target))
+        return TREAT_IGNORE;
+    enum treatment treatment = weigh(use, target);
+    const bool first_trust =
+        treatment == TREAT_TRUST && kernel->slots[use->word].reliance == RELIED_NEVER;
+    if (*asked != kernel && (!kernel->consulted || first_trust || treatment == TREAT_TRY)) {
+        slots_consult_pool(kernel);
+        *asked = kernel;
+        treatment = weigh(use, target);
+    }
+    const enum evidence evidence = kernel->slots[use->word].evidence;
+    if (treatment == TREAT_TRUST)
+        slot_rely(kernel, use->word,
+                  evidence_says_reads(evidence) ? RELIED_ALWAYS : RELIED_IN_CUBLAS);
+    else if (evidence_says_writes(evidence))
+        slot_trace(kernel, use->word);
+    return treatment;
+}
+
+static int by_reach(const void *left, const void *right) {
+    const CUdeviceptr a = ((const struct target *)left)->reach.first;
+    const CUdeviceptr b = ((const struct target *)right)->reach.first;
+    return (a > b) - (a < b);
+}
+
+/* Lists the pointers that are not trusted. Those that reach no weights can still explain a change.
+ * Returns the most severe treatment. */
+static enum treatment list_targets(const struct uses *uses, struct targets *targets) {
+    enum treatment worst = TREAT_IGNORE;
+    const struct kernel *asked = NULL;
+    targets->count = 0;
+    for (const struct use *use = uses->items; use < uses->items + uses->count; use++) {
+        struct target target = target_of(use);
+        if (!target.allocation || (target.treatment = decide(use, &target, &asked)) == TREAT_TRUST)
+            continue;
+        worst = MAX(worst, target.treatment);
+        targets->items[targets->count++] = target;
+    }
+    qsort(targets->items, targets->count, sizeof *targets->items, by_reach);
+    return worst;
+}
+
+/* The GPU of the first such target that has read-only pages, or NULL. */
+static struct device *device_to_detach_on(struct targets targets, bool tried) {
+    for (const struct target *next = targets.items; next < targets.items + targets.count; next++)
+        if ((tried ? next->treatment == TREAT_TRY : next->treatment > TREAT_TRY) &&
+            detach_next_bytes(target_pages(next)) && (tried || !target_lacks_room(next)))
+            return next->allocation->device;
+    return NULL;
+}
+
+static CUresult detach_writers(struct targets targets, bool last, int64_t deadline) {
+    struct device *device = device_to_detach_on(targets, false);
+    const CUresult result = device ? trial_take_turn(device, last, deadline) : CUDA_SUCCESS;
+    if (!device || result != CUDA_SUCCESS)
+        return result;
+    DRAIN_SCOPE(drained);
+    return drained == CUDA_SUCCESS ? targets_detach(targets, false, NULL, last, deadline) : drained;
+}
+
+static CUresult prepare_writers(struct targets targets, bool last, int64_t deadline) {
+    const CUresult result = detach_writers(targets, last, deadline);
+    if (result != CUDA_SUCCESS && !last)
+        return result;
+    struct target *end = targets.items + targets.count;
+    for (struct target *next = targets.items; next < end; next++)
+        if (next->treatment == TREAT_WRITE)
+            target_keep_private(next);
+        else if (next->treatment == TREAT_DOUBT)
+            target_doubt(next, next->reach.bounded);
+    /* What they write to is no longer weights, so there is less to try. */
+    for (struct target *next = targets.items; next < end; next++)
+        if (next->treatment == TREAT_TRY && !reaches_weights(next))
+            next->treatment = TREAT_IGNORE;
+    return CUDA_SUCCESS;
+}
+
+/* Sets *began if the trial has taken over the targets. */
+static CUresult begin_trial(struct targets targets, bool last, bool *began, int64_t deadline) {
+    bool any = false;
+    for (size_t i = 0; i < targets.count; i++)
+        any |= targets.items[i].treatment == TREAT_TRY;
+    struct device *device = device_to_detach_on(targets, true);
+    CUresult result = device ? trial_take_turn(device, last, deadline) : CUDA_SUCCESS;
+    if (!any || result != CUDA_SUCCESS)
+        return result;
+    result = trial_is_pending(NULL) ? RESULT_BUSY : drain_begin();
+    /* Memory that is writable needs no trial. And most kernels only read, and succeed anyway. */
+    if (result != CUDA_SUCCESS)
+        return device && !last ? result : CUDA_SUCCESS;
+    result = trial_begin(targets, last, deadline);
+    *began = result == CUDA_SUCCESS;
+    if (!*began)
+        drain_end();
+    return result;
+}
+
+static CUresult guard_pointers(const struct uses *uses, bool last, enum enforcement *outcome,
+                               int64_t deadline) {
+    struct targets targets = {.items = malloc(uses->count * sizeof *targets.items)};
+    if (!targets.items)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    enum treatment worst = list_targets(uses, &targets);
+    if (worst != TREAT_IGNORE && trial_is_pending(NULL)) {
+        trial_make_way(targets);
+        worst = list_targets(uses, &targets);
+    }
+    const uint64_t detaches = process.detaches;
+    bool began = false;
+    CUresult result = prepare_writers(targets, last, deadline);
+    if (result == CUDA_SUCCESS)
+        result = begin_trial(targets, last, &began, deadline);
+    if (process.detaches != detaches) {
+        process.trials++;
+        activity_trial(&process.activity, clock_now());
+    }
+    if (began) {
+        *outcome = ENFORCED_BY_TRIAL;
+        return CUDA_SUCCESS;
+    }
+    *outcome = worst == TREAT_IGNORE ? ENFORCED_FOR_GOOD : ENFORCED_FOR_NOW;
+    free(targets.items);
+    trial_end_turn();
+    return result;
+}
+
+CUresult enforce_uses(const struct uses *uses, bool last, enum enforcement *outcome,
+                      int64_t deadline) {
+    *outcome = ENFORCED_FOR_GOOD;
+    CUresult result =
+        uses->starved ? CUDA_ERROR_OUT_OF_MEMORY : prepare_all_memory(uses, last, deadline);
+    if (result == CUDA_SUCCESS && uses->count)
+        result = guard_pointers(uses, last, outcome, deadline);
+    uses_note_launch();
+    return result;
+}

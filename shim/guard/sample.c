@@ -1,0 +1,132 @@
+#include "shim/guard/sample.h"
+
+#include <stdlib.h>
+
+#include "shim/space/contents.h"
+#include "shim/space/extent.h"
+#include "shim/space/readback.h"
+
+static struct page *page_at(const struct allocation *allocation, CUdeviceptr address) {
+    return &allocation->pages[page_index(allocation, address)];
+}
+
+static CUresult take_one(struct samples *samples, struct allocation *allocation,
+                         CUdeviceptr address, uint32_t size) {
+    if (samples->count == samples->capacity) {
+        const size_t capacity = MAX(64, 2 * samples->capacity);
+        struct sample *grown = realloc(samples->items, capacity * sizeof *grown);
+        if (!grown)
+            return CUDA_ERROR_OUT_OF_MEMORY;
+        samples->items = grown;
+        samples->capacity = capacity;
+    }
+    const struct page *page = page_at(allocation, address);
+    struct sample *sample = &samples->items[samples->count++];
+    *sample = (struct sample){allocation, allocation->serial,       address,
+                              size,       page_holds_weights(page), .digest = page->digest};
+    /* A writable page may no longer equal its upload, which would not be this kernel's doing. */
+    return page_is_writable(page) ? readback_digest_part(allocation, address, size, &sample->digest)
+                                  : CUDA_SUCCESS;
+}
+
+/* Without bounds, spare rows behind the weights cannot be told from other buffers. They end where
+ * the launch has another pointer, since any change from there on would be blamed on that one. */
+static CUdeviceptr end_of_spare(struct targets targets, const struct target *target) {
+    for (const struct target *next = target; next < targets.items + targets.count; next++)
+        if (next->allocation == target->allocation &&
+            next->address >= target->allocation->weights_end)
+            return next->address;
+    return target->reach.end;
+}
+
+/* A copy replaces a whole extent, and is dropped only if none of it has changed. */
+static struct reach widened(const struct allocation *allocation, struct reach reach) {
+    const struct page *first = page_at(allocation, reach.first);
+    const struct page *last = page_at(allocation, reach.end - 1);
+    if (page_is_read_only(first))
+        reach.first = page_address(allocation, first->extent->first);
+    if (page_is_read_only(last))
+        reach.end = page_address(allocation, last->extent->end);
+    return reach;
+}
+
+CUresult samples_take(struct samples *samples, struct targets targets, struct witness *witnesses) {
+    CUresult result = CUDA_SUCCESS;
+    CUdeviceptr next = 0;
+    for (size_t i = 0; i < targets.count && result == CUDA_SUCCESS; i++) {
+        const struct target *target = &targets.items[i];
+        if (target->treatment != TREAT_TRY)
+            continue;
+        struct allocation *allocation = target->allocation;
+        struct reach reach = target->reach;
+        if (!reach.bounded)
+            reach.end = end_of_spare(targets, target);
+        if (excess(reach.end, allocation->weights_end) > MOST_SPARE_BYTES_COMPARED) {
+            reach.end = allocation->weights_end;
+            witnesses[i].verdict = VERDICT_NONE;
+        }
+        reach = widened(allocation, reach);
+        for (next = MAX(next, reach.first); next < reach.end && result == CUDA_SUCCESS;) {
+            const CUdeviceptr end =
+                MIN(reach.end, page_address(allocation, page_index(allocation, next) + 1));
+            result = take_one(samples, allocation, next, (uint32_t)(end - next));
+            next = end;
+        }
+    }
+    return result;
+}
+
+static bool is_gone(const struct sample *sample) {
+    return sample->allocation->serial != sample->serial ||
+           sample->allocation->life != ALLOCATION_LIVE ||
+           page_holds_weights(page_at(sample->allocation, sample->address)) != sample->in_weights;
+}
+
+CUresult samples_compare(const struct samples *samples, struct witness *witnesses, size_t count,
+                         bool alone) {
+    for (struct sample *next = samples->items; next < samples->items + samples->count; next++) {
+        const struct change change = {next->address, next->address + next->size, next->in_weights};
+        if (is_gone(next)) {
+            verdict_withhold(witnesses, count, change);
+            continue;
+        }
+        struct digest digest = next->digest;
+        if (page_is_writable(page_at(next->allocation, next->address))) {
+            const CUresult result =
+                readback_digest_part(next->allocation, next->address, next->size, &digest);
+            if (result != CUDA_SUCCESS)
+                return result;
+        }
+        next->unchanged = digest_equal(digest, next->digest);
+        if (next->unchanged)
+            continue;
+        /* Any launch may write to memory that holds no weights. */
+        if (alone || next->in_weights)
+            verdict_blame(witnesses, count, change);
+        else
+            verdict_withhold(witnesses, count, change);
+        if (next->in_weights)
+            allocation_keep_private(next->allocation, page_index(next->allocation, next->address),
+                                    REASON_KERNEL_WROTE);
+    }
+    return CUDA_SUCCESS;
+}
+
+static int by_address(const void *key, const void *item) {
+    const CUdeviceptr address = *(const CUdeviceptr *)key;
+    const struct sample *sample = item;
+    return (address > sample->address) - (address < sample->address);
+}
+
+bool samples_clear_pages(const struct samples *samples, struct detachment pages) {
+    for (uint32_t index = pages.first; index < pages.end; index++) {
+        const CUdeviceptr address = page_address(pages.allocation, index);
+        const struct sample *sample =
+            bsearch(&address, samples->items, samples->count, sizeof *sample, by_address);
+        const struct page *page = &pages.allocation->pages[index];
+        if (!sample || !sample->unchanged || sample->size != arena.page_size ||
+            page->state != PAGE_UPLOADED || !digest_equal(page->digest, sample->digest))
+            return false;
+    }
+    return true;
+}

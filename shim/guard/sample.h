@@ -1,0 +1,36 @@
+/* What a trial's memory held before its launch, as a digest for each page or part of a page. */
+#ifndef WEIGHTPOOL_GUARD_SAMPLE_H
+#define WEIGHTPOOL_GUARD_SAMPLE_H
+
+#include "shim/guard/target.h"
+
+struct sample {
+    struct allocation *allocation;
+    uint64_t serial;
+    CUdeviceptr address;
+    uint32_t size;
+    bool in_weights;
+    bool unchanged; /* as samples_compare() has found */
+    struct digest digest;
+};
+
+/* In rising order of address. All zero means none. */
+struct samples {
+    struct sample *items;
+    size_t count, capacity;
+};
+
+/* Before anything is detached, and with a drained GPU. Covers the reach of the targets that are to
+ * be tried, and all of each read-only extent in it. witnesses[i] stands for target i, and loses its
+ * verdict if that reach is too large to cover. */
+CUresult samples_take(struct samples *samples, struct targets targets, struct witness *witnesses);
+
+/* With a drained GPU: blames each change on the witnesses, and keeps changed weights private. With
+ * `alone`, nothing but the trial's launch has run since the samples were taken. */
+CUresult samples_compare(const struct samples *samples, struct witness *witnesses, size_t count,
+                         bool alone);
+
+/* Whether all of these pages were compared, and still are the weights that they were. */
+bool samples_clear_pages(const struct samples *samples, struct detachment pages);
+
+#endif

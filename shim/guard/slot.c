@@ -1,0 +1,153 @@
+#include "shim/guard/slot.h"
+
+#include "shim/base/text.h"
+#include "shim/client/requests.h"
+#include "shim/sync/lock.h"
+#include "shim/sync/process.h"
+#include "shim/sync/trouble.h"
+#include "shim/trace/trace.h"
+
+#define MOST_NAMED_SLOTS 3
+
+static _Atomic bool relies_on_trials;
+
+/* The keeper stores a set of words for any digest. Each kernel has two, under digests of their own,
+ * so every keeper serves them, and the older kind of trust is never mixed in. */
+static struct digest set_of(const struct kernel *kernel, bool writers) {
+    return digest_extend(kernel->id, writers ? "w" : "r", 1);
+}
+
+/* A file fact that stands for no file. It changes whenever a set of writers is published. */
+static struct digest bulletin(void) {
+    return digest_bytes("writers", sizeof "writers", 0);
+}
+
+static void trace_as(const struct kernel *kernel, uint16_t word, bool writes, const char *reason) {
+    log_debug("%s %s through byte %zu of its arguments (%s)", kernel->name,
+              writes ? "may write" : "only reads", word * WORD, reason);
+    if (!trace_enabled)
+        return;
+    char name[2048];
+    text_json(name, sizeof name, kernel->name);
+    trace_write("slot", "\"kernel\":\"%s\",\"offset\":%zu,\"verdict\":\"%s\",\"reason\":\"%s\"",
+                name, word * WORD, writes ? "writes" : "reads", reason);
+}
+
+void slot_trace(struct kernel *kernel, uint16_t word) {
+    struct slot *slot = &kernel->slots[word];
+    const enum evidence evidence = slot->evidence;
+    if (atomic_exchange(&slot->traced, evidence) != evidence)
+        trace_as(kernel, word, evidence_says_writes(evidence), evidence_names[evidence]);
+}
+
+static bool rests_on_trial(const struct slot *slot) {
+    return slot->evidence == EVIDENCE_POOL_READS || slot->evidence == EVIDENCE_TRIAL_READS;
+}
+
+void slot_learn(struct kernel *kernel, uint16_t word, enum evidence evidence) {
+    struct slot *slot = &kernel->slots[word];
+    if (evidence <= slot->evidence)
+        return;
+    slot->evidence = evidence;
+    if (evidence != EVIDENCE_POOL_READS && evidence != EVIDENCE_POOL_WRITES)
+        kernel->published_to = 0;
+    if (rests_on_trial(slot))
+        relies_on_trials = true;
+    if (!evidence_says_writes(evidence))
+        return;
+    if (atomic_exchange(&slot->reliance, RELIED_NEVER) != RELIED_NEVER || slot->traced)
+        slot_trace(kernel, word);
+    process.epoch++;
+}
+
+static bool any_has_faulted(void) {
+    for (const struct kernel *kernel = kernels_known; kernel; kernel = kernel->next_known)
+        for (uint16_t word = 0; word < kernel->word_count; word++)
+            if (kernel->slots[word].evidence == EVIDENCE_FAULT)
+                return true;
+    return false;
+}
+
+/* A fault does not say which kernel wrote, unless it came in a trial. The caller may or may not
+ * hold the lock, so this touches only atomic fields. */
+static void distrust_after_fault(char *clause, size_t capacity) {
+    const bool culprit_known = any_has_faulted();
+    size_t count = 0;
+    for (struct kernel *kernel = kernels_known; kernel; kernel = kernel->next_known)
+        for (uint16_t word = 0; word < kernel->word_count; word++) {
+            if (!culprit_known && kernel->slots[word].reliance != RELIED_NEVER)
+                slot_learn(kernel, word, EVIDENCE_FAULT);
+            if (kernel->slots[word].evidence == EVIDENCE_FAULT && count++ < MOST_NAMED_SLOTS)
+                text_append(clause, capacity, "%s%.100s (byte %zu)",
+                            count == 1 ? "; the pool stops trusting " : ", ", kernel->name,
+                            word * WORD);
+        }
+    if (count > MOST_NAMED_SLOTS)
+        text_append(clause, capacity, " and %zu more", count - MOST_NAMED_SLOTS);
+    if (count)
+        text_append(clause, capacity, ", until `weightpool evict --verdicts`");
+    slots_publish();
+}
+
+void slot_rely(struct kernel *kernel, uint16_t word, enum reliance reliance) {
+    struct slot *slot = &kernel->slots[word];
+    if (reliance <= slot->reliance)
+        return;
+    slot->reliance = reliance;
+    if (reliance == RELIED_ALWAYS)
+        slot_trace(kernel, word);
+    else
+        trace_as(kernel, word, false, "cublas");
+}
+
+void slots_consult_pool(struct kernel *kernel) {
+    uint16_t words[MAX_ITEMS];
+    trouble_fault_handler = distrust_after_fault;
+    kernel->consulted = true;
+    for (int writers = 0; writers < 2; writers++) {
+        const size_t count = request_trusted_slots(set_of(kernel, writers), words);
+        for (size_t i = 0; i < count; i++) {
+            const struct slot *slot =
+                words[i] < kernel->word_count ? &kernel->slots[words[i]] : NULL;
+            /* A neighbour's fault may have any cause. It must not make a running server copy its
+             * whole model, where a name or cuBLAS has vouched for the slot so far. */
+            if (slot && (slot->reliance == RELIED_NEVER || rests_on_trial(slot)))
+                slot_learn(kernel, words[i], writers ? EVIDENCE_POOL_WRITES : EVIDENCE_POOL_READS);
+        }
+    }
+}
+
+static bool publish_set(const struct kernel *kernel, bool writers, bool *any) {
+    uint16_t words[MAX_ITEMS];
+    size_t count = 0;
+    for (uint16_t word = 0; word < kernel->word_count && count < MAX_ITEMS; word++)
+        if (writers ? kernel->slots[word].evidence >= EVIDENCE_POOL_WRITES
+                    : rests_on_trial(&kernel->slots[word]))
+            words[count++] = word;
+    *any |= writers && count;
+    return !count || request_trust_slots(set_of(kernel, writers), words, count);
+}
+
+void slots_publish(void) {
+    const uint64_t keeper = client_keeper();
+    bool any_writers = false;
+    for (struct kernel *kernel = kernels_known; kernel; kernel = kernel->next_known)
+        if (kernel->published_to != keeper && publish_set(kernel, true, &any_writers) &&
+            publish_set(kernel, false, &any_writers))
+            kernel->published_to = keeper;
+    if (any_writers)
+        request_remember(&(struct file_fact){bulletin(), digest_unique()}, 1);
+}
+
+void slots_refresh(void) {
+    static struct digest seen;
+    struct digest current = bulletin();
+    if (!relies_on_trials || !request_recall(&current, 1) || digest_equal(current, seen))
+        return;
+    seen = current;
+    for (struct kernel *kernel = kernels_known; kernel; kernel = kernel->next_known) {
+        LOCK_SCOPE;
+        if (kernel->consulted)
+            slots_consult_pool(kernel);
+    }
+}

@@ -1,0 +1,132 @@
+#include "shim/guard/target.h"
+
+#include "shim/space/contents.h"
+#include "shim/space/extent.h"
+#include "shim/space/usage.h"
+#include "shim/sync/process.h"
+
+struct detachment target_pages(const struct target *target) {
+    struct allocation *allocation = target->allocation;
+    const uint32_t first = page_index(allocation, target->reach.first);
+    const CUdeviceptr end = MIN(target->reach.end, allocation->weights_end);
+    return (struct detachment){
+        allocation, first, end > target->reach.first ? page_index(allocation, end - 1) + 1 : first,
+        target->kernel->name};
+}
+
+static bool is_varied_weights(const struct page *page) {
+    return page_holds_weights(page) && !(page->state == PAGE_UPLOADED && page->constant);
+}
+
+bool target_shows_writes(const struct target *target) {
+    const struct allocation *allocation = target->allocation;
+    const struct detachment pages = target_pages(target);
+    if (!target->reach.bounded)
+        return is_varied_weights(&allocation->pages[pages.first]);
+    /* Any tensor may start or end in the gap that a page of weights is allowed to have. */
+    uint64_t bytes = 0;
+    for (uint32_t index = pages.first; index < pages.end && bytes < 2 * SMALLEST_HOLE; index++)
+        if (is_varied_weights(&allocation->pages[index]))
+            bytes += MIN(target->reach.end, page_address(allocation, index + 1)) -
+                     MAX(target->reach.first, page_address(allocation, index));
+    return bytes >= 2 * SMALLEST_HOLE;
+}
+
+/* In pages, and one more, so that it is never 0. */
+static uint32_t room_mark(const struct device *device) {
+    const uint64_t room = device_free_bytes(device),
+                   limit = usage_headroom(device, COUNT_UNWRITTEN);
+    return (uint32_t)(MIN(room, limit) >> arena.page_shift) + 1;
+}
+
+bool target_lacks_room(const struct target *target) {
+    const uint32_t mark = target->allocation->pages[target_pages(target).first].room_when_crowded;
+    return mark && room_mark(target->allocation->device) <= mark;
+}
+
+static bool fits(const struct device *device, size_t bytes) {
+    return bytes <= usage_headroom(device, COUNT_UNWRITTEN) && device_has_room(device, bytes);
+}
+
+static bool is_meant(const struct target *target, bool tried) {
+    return tried ? target->treatment == TREAT_TRY : target->treatment > TREAT_TRY;
+}
+
+/* Reaches overlap, and an extent is copied once. */
+static bool all_fit(struct targets targets, bool tried) {
+    size_t bytes[MAX_DEVICES] = {0};
+    const struct allocation *counted = NULL;
+    uint32_t counted_end = 0;
+    for (const struct target *next = targets.items; next < targets.items + targets.count; next++) {
+        struct detachment pages = target_pages(next);
+        if (next->allocation == counted)
+            pages.first = MAX(pages.first, counted_end);
+        if (!is_meant(next, tried) || pages.first >= pages.end)
+            continue;
+        bytes[next->allocation->device->ordinal] += detach_bytes(pages);
+        counted = next->allocation;
+        counted_end = counted->pages[pages.end - 1].extent->end;
+    }
+    for (const struct device *device = devices; device; device = device->next)
+        if (bytes[device->ordinal] && !fits(device, bytes[device->ordinal]))
+            return false;
+    return true;
+}
+
+/* One extent for each target in turn, so that a long reach cannot take the room of a short one. */
+static CUresult copy_what_fits(struct targets targets, bool tried, struct extent **loans,
+                               int64_t deadline) {
+    for (bool copied = true; copied;) {
+        copied = false;
+        for (const struct target *next = targets.items; next < targets.items + targets.count;
+             next++) {
+            const struct detachment pages = target_pages(next);
+            const size_t bytes = is_meant(next, tried) ? detach_next_bytes(pages) : 0;
+            if (!bytes || !fits(next->allocation->device, bytes))
+                continue;
+            const CUresult result = detach_next_by_copy(pages, loans, deadline);
+            if (result != CUDA_SUCCESS)
+                return result;
+            copied = true;
+        }
+    }
+    return CUDA_SUCCESS;
+}
+
+CUresult targets_detach(struct targets targets, bool tried, struct extent **loans, bool last,
+                        int64_t deadline) {
+    const struct target *end = targets.items + targets.count;
+    for (const struct target *next = targets.items; next < end; next++)
+        if (is_meant(next, tried))
+            detach_in_place(target_pages(next));
+    if (!last && !all_fit(targets, tried))
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    const CUresult result = copy_what_fits(targets, tried, loans, deadline);
+    request_flush_releases();
+    for (const struct target *next = targets.items; next < end && !tried && !result; next++) {
+        const struct detachment pages = target_pages(next);
+        if (is_meant(next, tried) && detach_next_bytes(pages))
+            allocation_note_crowded(next->allocation, pages.first,
+                                    room_mark(next->allocation->device));
+    }
+    return result;
+}
+
+void target_keep_private(const struct target *target) {
+    const struct detachment pages = target_pages(target);
+    /* A reach that did not fit has all the free memory of the card, and should not keep it. */
+    target_doubt(target, !detach_next_bytes(pages));
+}
+
+void target_doubt(const struct target *target, bool once_is_enough) {
+    const struct detachment pages = target_pages(target);
+    for (uint32_t index = pages.first; index < pages.end; index++) {
+        const struct page *page = &pages.allocation->pages[index];
+        if (!page_holds_weights(page) || !page_is_writable(page))
+            continue;
+        if (once_is_enough || (page->doubted_in && page->doubted_in != process.round))
+            allocation_keep_private(pages.allocation, index, REASON_KERNEL_MAY_WRITE);
+        else
+            allocation_note_doubt(pages.allocation, index);
+    }
+}

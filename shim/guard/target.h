@@ -1,0 +1,49 @@
+/* The memory that a launch's untrusted pointers can reach, and how it is made writable. */
+#ifndef WEIGHTPOOL_GUARD_TARGET_H
+#define WEIGHTPOOL_GUARD_TARGET_H
+
+#include "shim/guard/kernel.h"
+#include "shim/rules/verdict.h"
+#include "shim/space/detach.h"
+#include "shim/space/tensors.h"
+
+struct target {
+    struct kernel *kernel;
+    uint16_t word;
+    struct allocation *allocation;
+    uint64_t serial; /* of the allocation */
+    CUdeviceptr address;
+    struct reach reach;
+    enum treatment treatment;
+};
+
+/* In rising order of their reach. */
+struct targets {
+    struct target *items;
+    size_t count;
+};
+
+/* The pages of its reach, up to the last that holds weights. */
+struct detachment target_pages(const struct target *target);
+
+/* Whether a write through it would show: it aims at weights, and not at one repeated value or at
+ * an earlier result, which the same bytes may overwrite. */
+bool target_shows_writes(const struct target *target);
+
+/* Whether it is left on shared pages: it has found no room, and there is no more now. */
+bool target_lacks_room(const struct target *target);
+
+/* Detaches what the targets that are to be tried can reach, or with `tried` false those that may
+ * write. Needs a drained GPU. Without room for all of it, that gives out-of-memory, or with `last`
+ * detaches what fits, nearest to each pointer first. `loans` is as for detach_next_by_copy(). */
+CUresult targets_detach(struct targets targets, bool tried, struct extent **loans, bool last,
+                        int64_t deadline);
+
+/* After that: its writable weights stay private, since it is known to write. */
+void target_keep_private(const struct target *target);
+
+/* Or since nothing can clear it. Where that would cost the rest of an allocation, the next settle
+ * may still share them, once: many kernels run only while a model is set up. */
+void target_doubt(const struct target *target, bool once_is_enough);
+
+#endif

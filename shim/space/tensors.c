@@ -1,0 +1,129 @@
+#include "shim/space/tensors.h"
+
+#include "shim/space/backing.h"
+#include "shim/space/contents.h"
+
+struct tensor_counts tensor_counts;
+
+static uint64_t offset_of(CUdeviceptr address) {
+    return address - arena.base;
+}
+
+static struct reach reach_of_tensor(struct object tensor) {
+    const CUdeviceptr first = arena.base + tensor.offset;
+    return (struct reach){first, first + tensor.size, true};
+}
+
+static struct object last_tensor(const struct allocation *allocation, CUdeviceptr address) {
+    return objects_last(arena.tensors, offset_of(allocation->base), offset_of(address));
+}
+
+bool reach_holds_weights(struct reach reach) {
+    return reach.first < reach.end &&
+           bitmap_last(arena.weight_pages, offset_of(reach.first) >> arena.page_shift,
+                       offset_of(reach.end - 1) >> arena.page_shift) != NO_BIT;
+}
+
+void tensors_note(CUdeviceptr address, int64_t size) {
+    struct allocation *allocation = allocation_at(address);
+    if (!allocation)
+        return;
+    const uint64_t bytes = size < 0 ? -(uint64_t)size : (uint64_t)size;
+    /* One tensor that cannot be recorded would make its pointers look stale. */
+    if (UNLIKELY(bytes < OBJECT_GRANULE || !allocation_holds(allocation, address, bytes))) {
+        allocation->bounds = BOUNDS_LOST;
+        return;
+    }
+    const bool on_weights = address < allocation->weights_end &&
+                            reach_holds_weights((struct reach){address, address + bytes, true});
+    if (size < 0) {
+        objects_remove(arena.tensors, offset_of(address));
+        if (UNLIKELY(on_weights))
+            tensor_counts.freed++;
+        return;
+    }
+    objects_add(arena.tensors, (struct object){offset_of(address), bytes, on_weights});
+    if (UNLIKELY(allocation->bounds == BOUNDS_UNKNOWN))
+        allocation->bounds = BOUNDS_TENSORS;
+    if (UNLIKELY(on_weights)) {
+        allocation->has_new_tensors = true;
+        tensor_counts.landed++;
+    }
+}
+
+static CUdeviceptr next_tensor_after(const struct allocation *allocation, CUdeviceptr address) {
+    CUdeviceptr next = allocation->base + allocation->size;
+    for (struct object tensor;
+         (tensor = objects_last(arena.tensors, offset_of(address), offset_of(next - 1))).size;)
+        next = arena.base + tensor.offset;
+    return next;
+}
+
+struct reach reach_of(const struct allocation *allocation, CUdeviceptr address, bool in_graph) {
+    if (!tensors_are_known(allocation))
+        return (struct reach){address, page_address(allocation, allocation->page_count), false};
+    const struct object tensor =
+        objects_find(arena.tensors, offset_of(allocation->base), offset_of(address));
+    if (tensor.size || !in_graph)
+        return reach_of_tensor(tensor);
+    return (struct reach){address, next_tensor_after(allocation, address), true};
+}
+
+bool page_is_unused(const struct allocation *allocation, uint32_t index) {
+    return tensors_are_known(allocation) &&
+           reach_of_tensor(last_tensor(allocation, page_address(allocation, index + 1) - 1)).end <=
+               page_address(allocation, index);
+}
+
+static CUresult protect_tensor(struct allocation *allocation, struct object tensor,
+                               int64_t deadline) {
+    const struct reach reach = reach_of_tensor(tensor);
+    const uint32_t first = page_index(allocation, reach.first);
+    const uint32_t end = page_index(allocation, reach.end - 1) + 1;
+    const CUresult result =
+        reach_holds_weights(reach)
+            ? backing_make_mutable(allocation, first, end, REASON_REUSED, deadline)
+            : CUDA_SUCCESS;
+    if (result != CUDA_SUCCESS)
+        return result;
+    /* Not even a commit takes these pages for weights, unless a copy writes them again. */
+    for (uint32_t index = first; index < end; index++)
+        if (allocation->pages[index].reason == REASON_REUSED)
+            allocation_note_bulk_write(allocation, index, false);
+    objects_clear_mark(arena.tensors, tensor);
+    return CUDA_SUCCESS;
+}
+
+static CUresult protect_all(struct allocation *allocation, int64_t deadline) {
+    CUresult result = CUDA_SUCCESS;
+    for (struct object tensor = last_tensor(allocation, allocation->base + allocation->size - 1);
+         tensor.size && result == CUDA_SUCCESS;
+         tensor = last_tensor(allocation, arena.base + tensor.offset - 1))
+        if (tensor.on_weights)
+            result = protect_tensor(allocation, tensor, deadline);
+    return result;
+}
+
+CUresult tensors_protect_new(bool last, int64_t deadline) {
+    const uint64_t landed = tensor_counts.landed;
+    for (struct allocation *next = arena.allocations; next && landed != tensor_counts.protected;
+         next = next->next) {
+        if (next->life != ALLOCATION_LIVE || !atomic_exchange(&next->has_new_tensors, false))
+            continue;
+        const CUresult result = protect_all(next, deadline);
+        if (result != CUDA_SUCCESS)
+            next->has_new_tensors = true;
+        if (result != CUDA_SUCCESS && !last)
+            return result;
+    }
+    /* Only now, or another thread's launch would go ahead while the pages are still shared. */
+    tensor_counts.protected = landed;
+    return CUDA_SUCCESS;
+}
+
+void tensors_note_rewrite(const struct allocation *allocation, CUdeviceptr end) {
+    const struct object tensor = last_tensor(allocation, end - 1);
+    /* PyTorch does not split off the rest of a block if that is a granule or less. */
+    if (tensor.on_weights && reach_of_tensor(tensor).end - end <= OBJECT_GRANULE)
+        objects_clear_mark(arena.tensors, tensor);
+}

@@ -1,0 +1,149 @@
+"""Where the program's allocator reports its tensors, a pointer reaches one tensor and no more."""
+
+import pytest
+from harness import EXTENT, MIB, PAGE, Weights, wait_until
+from harness.weights import spans
+
+from .engine import cost, free_tensors, load_tensors, make_tensors
+
+WEIGHTS = Weights(3 * EXTENT)
+# Neither they nor the hole before them end where a page does.
+HOLE, SIZE = (0, 7 * MIB), 37 * MIB
+TENSORS = spans(HOLE[1], WEIGHTS.size, SIZE)
+SHARED = WEIGHTS.size - 8 * MIB
+
+
+def replica(host):
+    worker = host.worker()
+    worker.address = worker.run(load_tensors, WEIGHTS, TENSORS)
+    assert worker.commit() == SHARED
+    return worker
+
+
+@pytest.fixture
+def worker(host):
+    neighbour = replica(host)
+    yield replica(host)
+    neighbour.verify(neighbour.address, WEIGHTS, TENSORS)
+
+
+def test_activations_in_front_of_the_weights_cost_nothing(host, worker):
+    for request in range(3):
+        worker.run(make_tensors, worker.address, [HOLE])
+        worker.launch("store", worker.address, HOLE[1] // 8, request)
+        worker.run(free_tensors, worker.address, [HOLE])
+        worker.memory_info()  # settles
+    assert cost(worker) == (0, 0)
+    worker.verify(worker.address, WEIGHTS, TENSORS)
+
+
+def test_a_trial_copies_only_the_extents_of_one_tensor(host, worker):
+    host.reset_peak()
+    worker.checksum(worker.address + TENSORS[2][0], SIZE)
+    assert (worker.counters().shared_bytes, cost(worker)) == (SHARED, (1, 1))
+    assert host.gpu_statistics()["peak"] <= host.used() + EXTENT
+
+
+def test_a_tensor_that_shares_a_page_with_activations_can_prove_its_reader(host, worker):
+    worker.run(make_tensors, worker.address, [HOLE])
+    worker.launch("add_arrays", worker.address + HOLE[1] - 8, worker.address + TENSORS[0][0], 1)
+    worker.launch("add_arrays", worker.address, worker.address + TENSORS[3][0], 1)
+    assert (worker.counters().shared_bytes, cost(worker)) == (SHARED, (1, 1))
+
+
+def test_a_kernel_may_write_below_its_pointer_inside_its_tensor(host, worker):
+    offset = TENSORS[1][0]
+    worker.launch("store_at", worker.address + offset + 32 * MIB, -4 * MIB % 2**64, 0)
+    worker.verify(worker.address, WEIGHTS.filled(offset, 8, 0), TENSORS)
+
+
+@pytest.mark.parametrize("how", ["a write", "doubt"])
+def test_it_costs_that_tensor_and_not_the_rest_of_the_allocation(host, worker, how):
+    at = worker.address + TENSORS[2][0]
+    if how == "doubt":
+        worker.launch("add_arrays", at, at, 0)
+    else:
+        worker.launch("store", at, 1, 0)
+    worker.wait_shared(SHARED - 38 * MIB)
+
+
+def test_a_word_that_points_into_no_tensor_is_stale(host, worker):
+    worker.run(free_tensors, worker.address, TENSORS[:1])
+    for stale in (0, TENSORS[0][0]):
+        worker.launch("store", worker.allocate_pinned(8), 1, worker.address + stale)
+    assert cost(worker) == (0, 0)
+
+
+def test_a_graph_may_write_where_a_tensor_was_freed_after_the_capture(host, worker):
+    stream, offset = worker.stream(), TENSORS[1][0]
+    worker.begin_capture(stream)
+    worker.launch("store", worker.address + offset, SIZE // 8, 0, stream=stream)
+    graph = worker.instantiate(worker.end_capture(stream))
+    worker.run(free_tensors, worker.address, TENSORS[1:2])
+    worker.replay(graph)
+    worker.verify(worker.address, WEIGHTS.filled(offset, SIZE, 0), TENSORS)
+
+
+def test_a_new_tensor_on_freed_weights_is_private_before_any_launch(host, worker):
+    cell, offset = worker.allocate_pinned(8), TENSORS[2][0]
+    worker.poke(cell, worker.address + offset)
+    worker.launch("store_indirect", cell, 0, 0)
+    worker.run(free_tensors, worker.address, TENSORS[2:3])
+    worker.run(make_tensors, worker.address, [(offset, 4 * MIB)])
+    worker.launch("store_indirect", cell, 4 * MIB // 8, 0)
+    worker.verify(worker.address, WEIGHTS.filled(offset, 4 * MIB, 0), TENSORS)
+
+
+@pytest.mark.parametrize("again", ["the model", "its state"])
+def test_loading_the_same_weights_again_is_no_write(host, worker, again):
+    if again == "the model":
+        worker.run(free_tensors, worker.address, TENSORS)
+        # transformers first takes one block of the model's size, and drops it.
+        for change in (make_tensors, free_tensors):
+            worker.run(change, worker.address, [(0, WEIGHTS.size)])
+        worker.run(load_tensors, WEIGHTS, TENSORS, worker.address)
+    else:
+        worker.upload(worker.address, WEIGHTS, TENSORS)
+    worker.launch("store", worker.allocate_pinned(8), 1, 0)
+    assert (worker.counters().shared_bytes, cost(worker)) == (SHARED, (0, 0))
+    worker.verify(worker.address, WEIGHTS, TENSORS)
+
+
+@pytest.mark.parametrize("offset", [TENSORS[1][0] + 8 * MIB, TENSORS[2][0]], ids=["whole", "part"])
+def test_one_other_bit_in_a_page_is_a_write(host, worker, offset):
+    changed = WEIGHTS.flipped(offset)
+    worker.upload(worker.address, changed, TENSORS)
+    worker.verify(worker.address, changed, TENSORS)
+    worker.wait_shared(SHARED - PAGE)
+
+
+def test_a_tensor_that_is_freed_before_the_settle_is_no_weights(host):
+    worker = host.worker()
+    address = worker.run(load_tensors, WEIGHTS, spans(0, WEIGHTS.size, EXTENT))
+    worker.run(free_tensors, address, [(0, EXTENT)])
+    assert worker.commit() == 2 * EXTENT
+    wait_until(lambda: host.row(worker)["gpus"][0]["unshared"] == {"unused": EXTENT}, "the reason")
+
+
+def test_status_says_whether_bounds_are_known(host):
+    known, unknown = replica(host), host.replica(Weights(32 * MIB, seed=2))
+    for worker, bounds in ((known, "tensors"), (unknown, "unknown")):
+        assert host.wait_row(worker, state="ready")["gpus"][0]["bounds"] == bounds
+    assert host.cli("status").stdout.count("bounds: unknown") == 1
+
+
+@pytest.mark.parametrize("freed", ["by the driver", "as a tensor"])
+def test_request_data_does_not_linger_in_the_pool(host, freed):
+    model, whole = Weights(32 * MIB), [(0, 48 * MIB)]
+    worker = host.replica(model)
+    for seed in (2, 3):
+        assert worker.checksum(worker.address, model.size) == model.checksum()
+        batch = Weights(48 * MIB, seed)
+        address = worker.run(load_tensors, batch, whole)
+        worker.wait_shared(model.size + batch.size)
+        worker.run(free_tensors, address, whole)
+        if freed == "by the driver":
+            worker.free(address)
+        host.wait_pool(pool_bytes=model.size)
+    worker.free(worker.address)
+    host.wait_pool(idle_bytes=model.size)
