@@ -17,6 +17,11 @@ CALLS = [
     ("allocate_few_live", "small allocate and free, few live", 30),
     ("allocate", "small allocate and free, 10,000 live", 30),
 ]
+# These need the sink in PyTorch's place.
+TENSOR_CALLS = [
+    ("tensor", "PyTorch's report of a tensor", 30),
+    ("launch_tensors", "launch, 4 pointers, 2 of them tensors in front of weights", 20),
+]
 
 
 def calls_with(options, *preloads):
@@ -32,7 +37,7 @@ def hooks(options):
     )
     bare, ours = times["bare"], times["ours"]
     table = Table("The hooks alone, in front of a driver call that does nothing")
-    for name, what, limit in CALLS:
+    for name, what, limit in CALLS + TENSOR_CALLS:
         table.added(what, bare.get(name), ours.get(name), "ns", limit, digits=1)
     for name in ("locks", "allocations", "system_calls"):
         what = f"{name.replace('_', ' ')} in 30,000 launches"

@@ -87,3 +87,8 @@ CUresult cuMemFree_v2(CUdeviceptr address) {
     SWALLOW(cuMemFree_v2, address);
 }
 // NOLINTEND(readability-inconsistent-declaration-parameter-name)
+
+void sink_report_tensor(uint64_t address, int64_t size) {
+    (void)address;
+    (void)size;
+}

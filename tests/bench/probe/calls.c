@@ -1,6 +1,7 @@
 // The time of the calls that a server makes all day, in nanoseconds.
 #include "tests/bench/probe/probe.h"
 #include "tests/bench/sink.h"
+#include "tests/support/pattern.h"
 
 #include <linux/filter.h>
 #include <linux/seccomp.h>
@@ -75,6 +76,13 @@ static void allocate_and_free(CUstream stream) {
     CUdeviceptr address;
     must(cuMemAlloc(&address, 512));
     must(cuMemFree(address));
+}
+
+static void make_and_free_tensor(CUstream stream) {
+    (void)stream;
+    static bool live;
+    live = !live;
+    sink_report_tensor(scene.cache, (live ? 8 : -8) * (int64_t)MIB);
 }
 
 static void swallow(bool on) {
@@ -231,6 +239,21 @@ static void add_own_pool(void) {
     REQUIRE_CUDA(cuMemCreate(&handle, 2 * MIB, &properties, 0));
 }
 
+// Last, since it changes what the guard knows. The launch's outputs then lie in front of weights,
+// as PyTorch's activations do, so each needs a look at its tensor.
+static void measure_tensors(void) {
+    measure("tensor", make_and_free_tensor, 0);
+    const CUdeviceptr block = gpu_allocate(WEIGHTS);
+    for (size_t offset = 0; offset < WEIGHTS; offset += 8 * MIB)
+        sink_report_tensor(block + offset, 8 * MIB);
+    void *bytes = gpu_allocate_pinned(8 * MIB);
+    pattern_fill(bytes, 2, 0, 8 * MIB);
+    REQUIRE_CUDA(cuMemcpyHtoD(block + WEIGHTS - 8 * MIB, bytes, 8 * MIB));
+    scene.pointers[2] = block;
+    scene.pointers[3] = block + 20 * MIB;
+    measure("launch_tensors", launch, 0);
+}
+
 void job_calls(char **arguments) {
     (void)arguments;
     set_scene();
@@ -248,6 +271,8 @@ void job_calls(char **arguments) {
     measure("copy_within", copy_within, 256);
     // Otherwise this was not the steady state of a process that shares.
     REQUIRE(!WEIGHTPOOL_PRESENT() || (counters().shared_bytes == WEIGHTS && !counters().detaches));
-    if (&sink)
+    if (&sink) {
         report_side_effects();
+        measure_tensors();
+    }
 }
