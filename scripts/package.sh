@@ -49,9 +49,11 @@ fill_gpu_bundle() {
     mkdir -p "$1/build"
     tar --create --exclude=__pycache__ --exclude='*.[ch]' --exclude='*.mk' LICENSE pytest.ini \
         docs/real-gpu.md scripts/check-gpu.sh scripts/demo.py tests/conftest.py tests/gpu_check \
-        tests/harness tests/scenarios build/python/ --dereference | tar --extract --directory "$1"
+        tests/bench tests/engines tests/harness tests/scenarios build/python/ --dereference |
+        tar --extract --directory "$1"
     (cd "$build" && cp -R --parents bin lib sim tests/lib tests/scenarios tests/conformance \
-        tests/experiments tests/launch-census tests/demo-replica tests/gpu-info "$1/build")
+        tests/experiments tests/launch-census tests/demo-replica tests/gpu-info tests/bench/probe \
+        "$1/build")
     cp tests/gpu_check/Makefile.bundle "$1/Makefile"
     git describe --always --dirty >"$1/COMMIT" 2>/dev/null || echo "$version" >"$1/COMMIT"
     copy_licences "$1/licences" libcmocka-dev

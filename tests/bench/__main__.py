@@ -12,7 +12,7 @@ from engines.paths import GGUF, LLAMA_HF, LLAMA_SERVER
 from harness import EXTENT, MIB
 from harness.card import real_gpu_name
 
-from . import calls, engine_loads, loads, settling
+from . import calls, digests, engine_loads, loads, settling
 from .probes import PATIENCE, PROBE
 
 
@@ -31,6 +31,7 @@ PARTS = {
     "calls": calls.calls,
     "start": calls.start,
     "loads": loads.loads,
+    "digests": digests.digests,
     "stalls": settling.stalls,
     "memory": settling.memory,
     "failover": failover,

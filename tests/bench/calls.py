@@ -11,6 +11,7 @@ CALLS = [
     ("launch_2_threads", "launch, 4 pointers, 2 threads", 20),
     ("launch_4_kib", "launch, 4 KiB of arguments", 150),
     ("replay", "graph replay, 1,000 nodes", 20),
+    ("pointer", "cuPointerGetAttribute on weights", 30),
     ("copy_to_small", "256 bytes from the host to a small allocation", 30),
     ("copy_to_large", "256 bytes from the host to a large allocation", 30),
     ("copy_within", "256 bytes from shared weights", 30),

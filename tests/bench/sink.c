@@ -77,6 +77,10 @@ CUresult cuMemcpyDtoDAsync_v2(CUdeviceptr to, CUdeviceptr from, size_t size, CUs
     SWALLOW(cuMemcpyDtoDAsync_v2, to, from, size, stream);
 }
 
+CUresult cuPointerGetAttribute(void *data, CUpointer_attribute attribute, CUdeviceptr address) {
+    SWALLOW(cuPointerGetAttribute, data, attribute, address);
+}
+
 CUresult cuMemAlloc_v2(CUdeviceptr *address, size_t size) {
     if (sink.swallows)
         *address = (CUdeviceptr)&sink;

@@ -16,7 +16,7 @@ from .jobs import Job, Stage
 from .workloads import WORKLOADS
 
 SECONDS = 480
-PARTS = ("basics", "engines", "facts", "experiments", "scenarios", "more-scenarios")
+PARTS = ("basics", "engines", "facts", "experiments", "speeds", "scenarios", "more-scenarios")
 MEMORY_PER_JOB = 3 << 30
 WIDEST = 12
 FAILED_TEST = re.compile(r"^(?:FAILED|ERROR) (tests/\S+?::\w+)", re.MULTILINE)
@@ -131,6 +131,14 @@ def _weight_slots(machine):
     return job
 
 
+def _speeds(machine):
+    """The digest kernel's speed, and the time and the stalls of a settle."""
+    command = [sys.executable, "-m", "bench", "--only=digests", "--only=stalls", "--rounds=1"]
+    command += ["--simulate", "--mib=128"] if machine.rehearsal else ["--mib=2048"]
+    path = f"{ROOT / 'tests'}:{ROOT / 'build/python'}"
+    return [Job("speeds", "digests and stalls", command, 50, variables={"PYTHONPATH": path})]
+
+
 def _why_no_scenarios(machine):
     if machine.about["mps"] == "on":
         return "some fault on purpose, which under MPS stops other processes"
@@ -171,6 +179,7 @@ def stages(machine, parts, seconds):
         Stage(_basics(machine), ends_by=60),
         Stage(unmeasured, ends_by=170, width=machine.width),
         Stage(engines, ends_by=350, width=len(engines) if machine.is_large else 1),
+        Stage(_speeds(machine), ends_by=380),
         Stage(_facts(machine, alone=True) + _experiments(machine, "alone"), ends_by=400),
         Stage(_experiments(machine, "unused-gpu"), ends_by=420, keeps_gpu_up=False),
         Stage(_scenarios(machine, "scenarios", SCENARIOS), ends_by=465),

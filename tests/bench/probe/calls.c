@@ -71,6 +71,12 @@ static void copy_within(CUstream stream) {
     must(cuMemcpyDtoDAsync(scene.cache, scene.pointers[0], 256, stream));
 }
 
+static void ask_about_pointer(CUstream stream) {
+    (void)stream;
+    CUdeviceptr answer;
+    must(cuPointerGetAttribute(&answer, CU_POINTER_ATTRIBUTE_DEVICE_POINTER, scene.pointers[0]));
+}
+
 static void allocate_and_free(CUstream stream) {
     (void)stream;
     CUdeviceptr address;
@@ -262,6 +268,7 @@ void job_calls(char **arguments) {
     measure_with_rival();
     measure("launch_4_kib", launch_large, 256);
     measure("replay", replay, 2);
+    measure("pointer", ask_about_pointer, 256);
     measure("allocate_few_live", allocate_and_free, 64);
     for (int i = 0; i < MANY_LIVE; i++)
         gpu_allocate(512);

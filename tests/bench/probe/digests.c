@@ -1,4 +1,5 @@
-// The speed of digests on the GPU and by reading back, beside that of a copy on the GPU.
+// The speed of digests on the GPU and by reading back, beside that of a copy on the GPU, and of
+// a whole settle.
 #include "tests/bench/probe/probe.h"
 
 #include "shim/digest/kernel.h"
@@ -47,4 +48,21 @@ void job_digests(char **arguments) {
     free(addresses);
     free(on_gpu);
     free(on_host);
+}
+
+// A first load, with a kernel before its settle, as an engine's warm-up is.
+void job_settle(char **arguments) {
+    const size_t size = parse_mib(arguments[0]);
+    gpu_open();
+    CUfunction warm_up = kernel("four_pointers");
+    const double began = clock_seconds();
+    CUdeviceptr weights = load_noise(size), nothing = 0;
+    report("uploads", clock_seconds() - began);
+    void *parameters[] = {&nothing, &nothing, &nothing, &nothing};
+    REQUIRE_CUDA(cuLaunchKernel(warm_up, 1, 1, 1, 1, 1, 1, 0, NULL, parameters, NULL));
+    const double start = clock_seconds();
+    REQUIRE(WEIGHTPOOL_COMMIT() >= 0);
+    report("settle", clock_seconds() - start);
+    REQUIRE(counters().shared_bytes == size);
+    REQUIRE_CUDA(cuMemFree(weights));
 }

@@ -11,6 +11,7 @@ static const struct {
     {"calls", "", 0, job_calls},
     {"stall", "MIB WRITTEN_MIB", 2, job_stall},
     {"digests", "MIB", 1, job_digests},
+    {"settle", "MIB", 1, job_settle},
     {"write", "FILE MIB", 2, job_write},
     {"read", "FILE", 1, job_read},
     {"load", "FILE none|whole|large|small shared|private exit|stay", 4, job_load},

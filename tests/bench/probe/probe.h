@@ -11,6 +11,7 @@
 void job_calls(char **arguments);
 void job_stall(char **arguments);
 void job_digests(char **arguments);
+void job_settle(char **arguments);
 void job_write(char **arguments);
 void job_read(char **arguments);
 void job_load(char **arguments);
