@@ -32,7 +32,7 @@ $(STRESS_BUILD)/libweightpool.so: $(FAULTS) $(call objects,$(LIBRARY_SOURCES)) $
 	@mkdir -p $(@D)
 	ln -sf ../../bin/weightpool $(@D)/weightpool
 	$(CC) -shared -pthread $(CFLAGS) -Wl,-soname,$(@F),-Bsymbolic,-z,now,-z,nodelete $(LDFLAGS) $^ \
-		$(WRAP_FAULTS) -ldl -o $@
+		$(WRAP_FAULTS) $(DEMANGLER) -ldl -o $@
 
 $(STRESS_BUILD)/faulty-keeper: $(FAULTS) $(call objects,$(COMMAND_SOURCES)) $(COMMON_ARCHIVE)
 	@mkdir -p $(@D)
