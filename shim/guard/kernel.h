@@ -21,6 +21,7 @@ enum reliance {
     RELIED_NEVER,
     RELIED_IN_CUBLAS, /* those for which the call says that it reads */
     RELIED_ALWAYS,
+    RELIED_BEYOND_ANY, /* which no slot reaches, for a pointer that is known to write */
 };
 
 /* One word of a kernel's arguments. slot.h changes it. */

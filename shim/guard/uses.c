@@ -66,8 +66,3 @@ void uses_finish(struct uses *uses) {
     free(uses->items);
     *uses = (struct uses){0};
 }
-
-bool tensor_is_harmless(const struct allocation *allocation, CUdeviceptr address) {
-    const struct reach reach = reach_of(allocation, address, false);
-    return reach.first == reach.end || (!allocation->absent_pages && !reach_holds_weights(reach));
-}

@@ -35,14 +35,16 @@ void uses_remove(struct uses *uses, const void *node);
 
 void uses_finish(struct uses *uses);
 
-/* Whether a pointer into an allocation with tensors reaches no weights, and nothing absent. */
-bool tensor_is_harmless(const struct allocation *allocation, CUdeviceptr address);
-
-/* Whether a pointer needs nothing done. Called inside the gate, without the lock. */
-static inline bool pointer_is_harmless(CUdeviceptr address, bool trusted) {
-    const struct allocation *allocation = allocation_at(address);
+/* Whether a pointer into the arena needs nothing done, given how far this launch may rely on its
+ * slot. Called inside the gate, without the lock. */
+__attribute__((always_inline)) static inline bool pointer_is_harmless(CUdeviceptr address,
+                                                                      const struct kernel *kernel,
+                                                                      uint16_t word,
+                                                                      enum reliance needed) {
+    const struct allocation *allocation = arena_owner(address);
     if (!allocation ||
-        LIKELY(!allocation->absent_pages && (trusted || address >= allocation->weights_end)))
+        LIKELY(!allocation->absent_pages &&
+               (address >= allocation->weights_end || kernel->slots[word].reliance >= needed)))
         return true;
     return tensors_are_known(allocation) && tensor_is_harmless(allocation, address);
 }

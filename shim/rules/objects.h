@@ -13,6 +13,10 @@
 /* PyTorch keeps smaller tensors in 2 MiB allocations, which are left to the driver. */
 #define OBJECT_GRANULE MIB
 
+/* An entry is size, mark and offset in the granule, from the top down. */
+#define OBJECT_MARK OBJECT_GRANULE
+#define OBJECT_SIZE_UNIT (2 * OBJECT_MARK)
+
 struct object_table {
     _Atomic uint64_t *entries;
     bitmap_word *starts;
@@ -35,10 +39,28 @@ void objects_add(struct object_table table, struct object object);
 void objects_remove(struct object_table table, uint64_t offset);
 
 /* The last object that starts from `floor` up to `offset`, which it need not reach. */
-struct object objects_last(struct object_table table, uint64_t floor, uint64_t offset);
+__attribute__((always_inline)) static inline struct object
+objects_last(struct object_table table, uint64_t floor, uint64_t offset) {
+    const size_t first = floor / OBJECT_GRANULE;
+    /* The object of the offset's own granule may start after it. */
+    for (size_t end = offset / OBJECT_GRANULE + 1; end > first;) {
+        end = bitmap_last(table.starts, first, end - 1);
+        if (end == NO_BIT)
+            break;
+        const uint64_t entry = table.entries[end];
+        const uint64_t start = end * OBJECT_GRANULE + entry % OBJECT_GRANULE;
+        if (LIKELY(start >= floor && start <= offset))
+            return (struct object){start, entry / OBJECT_SIZE_UNIT, entry & OBJECT_MARK};
+    }
+    return (struct object){0};
+}
 
 /* The object that holds `offset`. It starts at `floor` or above. */
-struct object objects_find(struct object_table table, uint64_t floor, uint64_t offset);
+__attribute__((always_inline)) static inline struct object
+objects_find(struct object_table table, uint64_t floor, uint64_t offset) {
+    const struct object object = objects_last(table, floor, offset);
+    return offset - object.offset < object.size ? object : (struct object){0};
+}
 
 /* Clears `on_weights`, unless another thread has replaced the object. */
 void objects_clear_mark(struct object_table table, struct object object);

@@ -89,17 +89,20 @@ extern struct walk {
 /* Reserves it at the first call. Fails for a device whose granules do not fit its pages. */
 bool arena_prepare(const struct device *device, struct failure *failure);
 
-/* These two need no lock. */
+/* These three need no lock. */
 static inline bool arena_contains(CUdeviceptr address) {
     uint64_t size = atomic_load_explicit(&arena.size, memory_order_acquire);
     return size && address - arena.base < size;
 }
 
-static inline struct allocation *allocation_at(CUdeviceptr address) {
-    if (!arena_contains(address))
-        return NULL;
+/* The address must be in the arena. */
+static inline struct allocation *arena_owner(CUdeviceptr address) {
     return atomic_load_explicit(&arena.owners[(address - arena.base) >> arena.page_shift],
                                 memory_order_acquire);
+}
+
+static inline struct allocation *allocation_at(CUdeviceptr address) {
+    return arena_contains(address) ? arena_owner(address) : NULL;
 }
 
 static inline size_t pages_bytes(uint32_t count) {

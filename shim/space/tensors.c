@@ -69,6 +69,15 @@ struct reach reach_of(const struct allocation *allocation, CUdeviceptr address, 
     return (struct reach){address, next_tensor_after(allocation, address), true};
 }
 
+/* Launches call this, so it leaves no call of its own. */
+__attribute__((flatten)) bool tensor_is_harmless(const struct allocation *allocation,
+                                                 CUdeviceptr address) {
+    const struct object tensor =
+        objects_find(arena.tensors, offset_of(allocation->base), offset_of(address));
+    return !tensor.size ||
+           (!allocation->absent_pages && !reach_holds_weights(reach_of_tensor(tensor)));
+}
+
 bool page_is_unused(const struct allocation *allocation, uint32_t index) {
     return tensors_are_known(allocation) &&
            reach_of_tensor(last_tensor(allocation, page_address(allocation, index + 1) - 1)).end <=

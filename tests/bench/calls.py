@@ -21,7 +21,7 @@ CALLS = [
 # These need the sink in PyTorch's place.
 TENSOR_CALLS = [
     ("tensor", "PyTorch's report of a tensor", 30),
-    ("launch_tensors", "launch, 4 pointers, 2 of them tensors in front of weights", 20),
+    ("launch_tensors", "launch, 4 pointers, 2 in front of weights", 20),
 ]
 
 

@@ -11,18 +11,17 @@ struct launch {
     unsigned other_count;
 };
 
-static inline bool is_harmless(void *argument, uint16_t word, CUdeviceptr address) {
-    const struct kernel *kernel = argument;
-    return pointer_is_harmless(address, kernel->slots[word].reliance == RELIED_ALWAYS);
+__attribute__((always_inline)) static inline bool is_harmless(void *kernel, uint16_t word,
+                                                              CUdeviceptr address) {
+    return pointer_is_harmless(address, kernel, word, RELIED_ALWAYS);
 }
 
-static bool is_harmless_in_cublas(void *argument, uint16_t word, CUdeviceptr address) {
-    const struct kernel *kernel = argument;
-    const enum reliance reliance = kernel->slots[word].reliance;
-    const enum claim claim =
-        reliance == RELIED_NEVER ? CLAIM_NONE : contract_claim(contract_in_force, address);
-    return pointer_is_harmless(
-        address, claim == CLAIM_READS || (claim == CLAIM_NO_OPERAND && reliance == RELIED_ALWAYS));
+static bool is_harmless_in_cublas(void *kernel, uint16_t word, CUdeviceptr address) {
+    static const enum reliance needed[] = {[CLAIM_NO_OPERAND] = RELIED_ALWAYS,
+                                           [CLAIM_READS] = RELIED_IN_CUBLAS,
+                                           [CLAIM_WRITES] = RELIED_BEYOND_ANY};
+    return pointer_is_harmless(address, kernel, word,
+                               needed[contract_claim(contract_in_force, address)]);
 }
 
 static bool keep_claim(void *kernel, uint16_t word, CUdeviceptr address) {
