@@ -10,6 +10,7 @@
 #include "shim/gpu/spans.h"
 #include "shim/space/peer_access.h"
 #include "shim/sync/capture.h"
+#include "shim/sync/drain.h"
 #include "shim/sync/process.h"
 #include "shim/sync/trouble.h"
 

@@ -70,11 +70,7 @@ enum ledger_outcome ledger_write(struct ledger_seat *seat, const struct director
 
 /* Whether any row from `index` on has an owner. */
 static bool any_live_from(int lock_file, int64_t index) {
-    struct flock range = {.l_type = F_WRLCK,
-                          .l_whence = SEEK_SET,
-                          .l_start = LOCK_ROW(index),
-                          .l_len = LEDGER_ROWS - index};
-    return fcntl(lock_file, F_OFD_GETLK, &range) == 0 && range.l_type != F_UNLCK;
+    return lock_any_is_busy(lock_file, LOCK_ROW(index), LEDGER_ROWS - index);
 }
 
 size_t ledger_visit(const struct directory *directory,

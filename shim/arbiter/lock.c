@@ -112,7 +112,12 @@ bool lock_is_current(const struct lock *lock, const struct directory *directory)
            status.st_dev == lock->device && status.st_ino == lock->inode;
 }
 
-bool lock_is_busy(int lock_file, int64_t byte) {
-    struct flock range = range_of(byte);
+bool lock_any_is_busy(int lock_file, int64_t first, int64_t count) {
+    struct flock range = range_of(first);
+    range.l_len = count;
     return fcntl(lock_file, F_OFD_GETLK, &range) == 0 && range.l_type != F_UNLCK;
+}
+
+bool lock_is_busy(int lock_file, int64_t byte) {
+    return lock_any_is_busy(lock_file, byte, 1);
 }

@@ -48,4 +48,7 @@ bool lock_is_current(const struct lock *lock, const struct directory *directory)
 /* Whether anybody, this process included, holds that byte of the open lock file. */
 bool lock_is_busy(int lock_file, int64_t byte);
 
+/* The same for any of `count` bytes. */
+bool lock_any_is_busy(int lock_file, int64_t first, int64_t count);
+
 #endif

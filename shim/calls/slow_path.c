@@ -7,25 +7,38 @@
 #include "shim/space/release.h"
 #include "shim/sync/capture.h"
 #include "shim/sync/drain.h"
+#include "shim/sync/fence.h"
 #include "shim/sync/lock.h"
 
 bool slow_path_reclaim(bool patient, int64_t deadline) {
     if (!arena.size)
         return false;
     /* The driver's pool would reuse such memory in stream order, without waiting. */
-
     for (bool waiting = true; waiting; clock_sleep(waiting ? CALL_RETRY_INTERVAL : 0)) {
         DRIVER_LOCK_SCOPE;
         waiting = release_reap() && patient && clock_now() < deadline;
     }
-    settle(SETTLE_ON_DEMAND, deadline);
+    if (patient)
+        settle(SETTLE_ON_DEMAND, deadline);
+    else
+        settle_unless_busy(deadline);
     return true;
 }
 
 /* Work that has held up an earlier call for as long is not waited for again. */
 static bool worth_waiting(int64_t deadline) {
     return !capture_open_on_this_thread() &&
-           clock_now() < MIN(deadline, drain_stuck_since() + CALL_PATIENCE);
+           clock_now() < MIN(deadline, fence_running_since() + CALL_PATIENCE);
+}
+
+static void await_lull(int64_t deadline) {
+    DRIVER_LOCK_SCOPE;
+    /* What is in the way may also be a neighbour's trial. */
+    if (fence_running_since() == FOREVER) {
+        UNLOCKED_SCOPE;
+        clock_sleep(CALL_RETRY_INTERVAL);
+    }
+    drain_await_lull(MIN(deadline, fence_running_since() + CALL_PATIENCE));
 }
 
 static void explain_giving_up(void) {
@@ -44,8 +57,10 @@ static CUresult run_locked(struct call *call, slow_step *run, void *argument, st
     const CUresult result = run(argument, step);
     if (call && call->in_trial)
         return result;
-    if (result == CUDA_SUCCESS && call)
+    if (result == CUDA_SUCCESS && call) {
         call->lane = gate_enter();
+        call->lane->came_slowly = true;
+    }
     memory_unlock();
     return result;
 }
@@ -56,9 +71,14 @@ static CUresult run_until_done(struct call *call, slow_step *run, void *argument
         gate_leave(call->lane);
         call->lane = NULL;
     }
+    bool was_busy = false;
     for (struct step step = {.deadline = clock_now() + CALL_PATIENCE};;) {
         const CUresult result = run_locked(call, run, argument, step);
-
+        if (result == RESULT_BUSY && worth_waiting(step.deadline)) {
+            was_busy = true;
+            await_lull(step.deadline);
+            continue;
+        }
         if (step.last || (result != RESULT_BUSY && result != CUDA_ERROR_OUT_OF_MEMORY)) {
             if (call)
                 call->refused = result != CUDA_SUCCESS;
@@ -66,13 +86,12 @@ static CUresult run_until_done(struct call *call, slow_step *run, void *argument
                 explain_giving_up();
             return result == RESULT_BUSY ? RESULT_GAVE_UP : result;
         }
-        if (result == RESULT_BUSY) {
-            step.last = !worth_waiting(step.deadline);
-            clock_sleep(step.last ? 0 : CALL_RETRY_INTERVAL);
-        } else {
+        if (result == CUDA_ERROR_OUT_OF_MEMORY) {
             slow_path_reclaim(true, step.deadline);
-            step.last = true;
+            if (was_busy)
+                await_lull(step.deadline);
         }
+        step.last = true;
     }
 }
 

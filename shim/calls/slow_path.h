@@ -18,7 +18,8 @@ typedef CUresult slow_step(void *argument, struct step step);
 CUresult slow_path(struct call *call, slow_step *run, void *argument);
 
 /* Called without the lock: frees what this process holds and no longer needs. Returns whether
- * there can have been any. With `patient` it waits for stream-ordered frees, until the deadline. */
+ * there can have been any. With `patient` it waits for frees that are under way, until the
+ * deadline. */
 bool slow_path_reclaim(bool patient, int64_t deadline);
 
 #endif

@@ -326,3 +326,38 @@ bool election_neighbour_has_trial(const struct election *election) {
     return !election->trial.mapping &&
            is_held(&(struct sighting){.byte = trial_byte(election)}, false);
 }
+
+/* The first of a byte for each process. */
+static int64_t transient_bytes(const struct election *election) {
+    return byte_for(election, "transient", sizeof "transient") / LEDGER_ROWS * LEDGER_ROWS;
+}
+
+void election_announce_transient(struct election *election) {
+    struct directory directory;
+    struct failure ignored;
+    int64_t byte = transient_bytes(election);
+    if (!directory_open(&directory, settings.directory, false, &ignored))
+        return;
+    MUTEX_SCOPE(&mutex);
+    lock_take_any(&election->transient, &directory, &byte, byte + LEDGER_ROWS - 1, &ignored);
+    directory_close(&directory);
+}
+
+void election_retract_transient(struct election *election) {
+    give_up(&election->transient);
+}
+
+bool election_neighbour_has_transient(const struct election *election) {
+    struct directory directory;
+    struct failure ignored;
+    MUTEX_SCOPE(&mutex);
+    if (election->transient.mapping ||
+        !directory_open(&directory, settings.directory, false, &ignored))
+        return false;
+    const int file = directory_open_file(&directory, LOCK_NAME, O_RDONLY, &ignored);
+    const bool any = file >= 0 && lock_any_is_busy(file, transient_bytes(election), LEDGER_ROWS);
+    if (file >= 0)
+        close(file);
+    directory_close(&directory);
+    return any;
+}

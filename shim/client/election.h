@@ -21,7 +21,8 @@ struct election {
     uint64_t first_size;
     _Atomic bool gave_up; /* on a writer, which is then not waited for again */
     struct lock writer[WRITER_LOCKS];
-    struct lock trial;  /* the turn to make copies for a trial */
+    struct lock trial; /* the turn to make copies for a trial */
+    struct lock transient;
     struct lock active; /* of the failover group */
 };
 
@@ -47,6 +48,13 @@ bool election_claim_active(struct election *election);
 /* Parks until this process is the active one, or until the pool has more than `known` allocations
  * of this size. */
 void election_stand_by(struct election *election, uint64_t size, uint64_t known);
+
+/* Tells the GPU's other processes that this one holds memory that will come back. */
+void election_announce_transient(struct election *election);
+void election_retract_transient(struct election *election);
+
+/* False while this process has some itself, so that two never wait for each other. */
+bool election_neighbour_has_transient(const struct election *election);
 
 /* Takes its locks again if the lock file was replaced, and notes them in the ledger's row. */
 void election_describe(struct election *election, const struct directory *directory,

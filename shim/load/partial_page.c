@@ -150,8 +150,10 @@ CUresult partial_pages_flush(int64_t deadline) {
     CUresult result = CUDA_SUCCESS;
     for (struct allocation *next = arena.allocations; next && process.has_open_pages && !result;
          next = next->next)
-        if (next->life == ALLOCATION_LIVE)
+        if (next->life == ALLOCATION_LIVE) {
+            DEVICE_SCOPE(next->device);
             result = flush(next, deadline);
+        }
     if (result == CUDA_SUCCESS)
         process.has_open_pages = false;
     return result;

@@ -11,6 +11,7 @@
 #include "shim/settle/background.h"
 #include "shim/settle/commit_requests.h"
 #include "shim/space/usage.h"
+#include "shim/sync/gate.h"
 #include "shim/sync/lock.h"
 #include "shim/sync/process.h"
 #include "shim/sync/trouble.h"
@@ -67,8 +68,9 @@ static void describe(struct ledger_row *row, const struct directory *directory) 
     row->commit_failed = current ? commits.failed : 0;
 
     LOCK_SCOPE;
-    /* Waiters must not take a writer that is inside one long copy for a stalled one. */
-    process.progress += process.uploads_in_flight > 0;
+    /* Waiters must not take a writer that is inside one long call for a stalled one. */
+    process.progress +=
+        process.uploads_in_flight > 0 || (process.loading && gate_holds_slow_call());
     row->progress = process.progress;
     row->settles = process.settles;
     row->detaches = process.detaches;
@@ -92,9 +94,13 @@ static void report_accident(const char *what) {
 }
 
 static void publish(const struct directory *directory) {
-    struct ledger_row row;
+    static struct ledger_row row;
     struct failure failure;
-    describe(&row, directory);
+    /* The driver may compile a kernel under the lock. The old figures stand meanwhile. */
+    if (joined && memory_lock_is_stuck(clock_now() + HEARTBEAT_INTERVAL))
+        row.progress = ++process.progress;
+    else
+        describe(&row, directory);
     enum ledger_outcome outcome = LEDGER_FAILED;
     if (lock_is_current(&seat.lock, directory)) {
         outcome = ledger_write(&seat, directory, &row, &failure);

@@ -75,6 +75,12 @@
 #define COMMIT_PATIENCE (5 * SECOND)
 #define COMMIT_INTERVAL 10
 
+/* One closing of the gate seals this much, which takes a few milliseconds. */
+#define SEALED_AT_ONCE (4 * GIB)
+
+/* This much is digested before the program's threads get the memory lock again. */
+#define DIGESTED_AT_ONCE (64 * MIB)
+
 /* A settle stops after its current step, and exit must not hang if that step does. */
 #define EXIT_PATIENCE_SECONDS 5
 
@@ -101,6 +107,14 @@
  * server with long queues would never be drained. */
 #define SHORTEST_DRAIN (SECOND / 4)
 #define LONGEST_DRAIN (2 * SECOND)
+
+/* Waiting for the GPU on its own account, the library may hold up a thread for one part in this
+ * many. Beyond a first STALL_CREDIT, it pauses after a failed drain until that holds again. */
+#define STALL_SHARE 64
+#define STALL_CREDIT LONGEST_DRAIN
+
+/* A thread whose synchronise has returned waits this long at most for the gate to close. */
+#define LONGEST_LULL 50
 
 /* For the threads that the last closing held up to get through before the next. */
 #define GATE_COURTESY 10

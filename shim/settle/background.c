@@ -96,7 +96,7 @@ static void serve_commit_request(void) {
 }
 
 static void *run(void *unused) {
-    int64_t rest_until = 0, busy_since = 0;
+    int64_t rest_until = 0;
     for (int failures = 0; !process.exiting; clock_sleep(SETTLE_TICK)) {
         serve_commit_request();
         enum settle_kind kind = SETTLE_QUIET;
@@ -109,9 +109,6 @@ static void *run(void *unused) {
         if (!due)
             continue;
         CUresult result = settle(kind, clock_now() + CALL_PATIENCE);
-        busy_since = result != RESULT_BUSY ? 0 : busy_since ? busy_since : clock_now();
-        if (busy_since && clock_now() - busy_since >= WRITER_BUSY_LIMIT)
-            settle_end_load();
         failures = result == CUDA_SUCCESS || result == RESULT_BUSY ? 0 : failures + 1;
         if (failures >= MOST_SETTLE_FAILURES && !process.exiting) {
             give_up(result);

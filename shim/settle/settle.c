@@ -6,6 +6,8 @@
 #include "shim/guard/trial.h"
 #include "shim/load/partial_page.h"
 #include "shim/rules/sharing.h"
+#include "shim/settle/batch.h"
+#include "shim/settle/rest.h"
 #include "shim/settle/share.h"
 #include "shim/settle/summary.h"
 #include "shim/space/backing.h"
@@ -14,7 +16,6 @@
 #include "shim/space/tensors.h"
 #include "shim/space/usage.h"
 #include "shim/sync/capture.h"
-#include "shim/sync/drain.h"
 #include "shim/sync/lock.h"
 #include "shim/sync/process.h"
 
@@ -95,35 +96,30 @@ static bool needs_look(const struct allocation *allocation, const struct page *p
            page_needs_read_back(page, process.round, kernels_have_run(allocation));
 }
 
-/* Reads one page back while it is still writable. A page that a kernel keeps writing is found here,
- * and so is never sealed under that kernel. */
+/* Digests some pages while they are still writable. A page that a kernel keeps writing is found
+ * here, and so is never sealed under that kernel. */
 static CUresult look(struct allocation *allocation, uint32_t *next, int64_t deadline) {
     (void)deadline;
-    while (*next < allocation->page_count && !needs_look(allocation, &allocation->pages[*next]))
-        ++*next;
-    if (*next == allocation->page_count)
-        return CUDA_SUCCESS;
-    const uint32_t index = (*next)++;
-    struct page *page = &allocation->pages[index];
-    struct page_facts facts;
-    CUresult result = readback_examine(allocation, index, index + 1, &facts);
-    if (result != CUDA_SUCCESS)
-        return result;
-    if (page->state == PAGE_CLAIMED)
-        allocation_learn_in_settle(allocation, index, facts);
-    else if (!digest_equal(facts.digest, page->digest) && page_is_writable(page))
-        allocation_keep_private(allocation, index, REASON_KERNEL_WROTE);
-    return CUDA_SUCCESS;
+    CUdeviceptr addresses[MAX_ITEMS];
+    struct page_facts facts[MAX_ITEMS];
+    uint32_t count = 0;
+    for (; *next < allocation->page_count && count < readback_batch_pages(); ++*next)
+        if (needs_look(allocation, &allocation->pages[*next]))
+            addresses[count++] = page_address(allocation, *next);
+    const CUresult result = readback_digest(allocation->device, addresses, count, facts);
+    for (uint32_t i = 0; i < count && result == CUDA_SUCCESS; i++) {
+        const uint32_t index = page_index(allocation, addresses[i]);
+        const struct page *page = &allocation->pages[index];
+        if (page->state == PAGE_CLAIMED)
+            allocation_learn_in_settle(allocation, index, facts[i]);
+        else if (!digest_equal(facts[i].digest, page->digest) && page_is_writable(page))
+            allocation_keep_private(allocation, index, REASON_KERNEL_WROTE);
+    }
+    return result;
 }
 
 static CUresult share(struct allocation *allocation, uint32_t *next, int64_t deadline) {
-    const uint32_t first = *next;
-    *next = cell_end(allocation, first);
-    struct share_terms own = terms;
-    own.worth_committing = terms.worth_committing || allocation->marked ||
-                           pages_belong_to_model(allocation->pages, allocation->page_count,
-                                                 process.loading && process.has_shared);
-    return share_cell(allocation, first, own, deadline);
+    return share_next_run(allocation, next, &terms, deadline);
 }
 
 static uint64_t burst_bytes(void) {
@@ -137,9 +133,10 @@ static uint64_t burst_bytes(void) {
 }
 
 static CUresult begin_round(void) {
-    DRAIN_SCOPE(drained);
-    if (drained != CUDA_SUCCESS)
-        return drained;
+    /* Nothing is done yet, so the background thread had better look again what is due. */
+    REST_SCOPE(rested, rest_may_wait_on() ? QUIET_TIME : FOREVER);
+    if (rested != CUDA_SUCCESS)
+        return rested;
     trial_judge_pending();
     process.activity.first_trial = 0;
     process.round++;
@@ -161,9 +158,10 @@ static CUresult look_and_share(enum settle_kind kind, int64_t deadline) {
         result = walk(look, deadline);
     }
     terms.load_is_over = kind != SETTLE_QUIET && kind != SETTLE_ON_DEMAND;
+    terms.last_added = 0;
     terms.worth_committing = kind == SETTLE_COMMIT || burst_is_model(burst_bytes());
     if (result == CUDA_SUCCESS)
-        result = walk(share, deadline);
+        result = batch_finish(walk(share, deadline));
     if (result != CUDA_SUCCESS)
         note_for_chosen(SETTLE_SEES_CHANGE);
     readback_free_buffer();
@@ -196,8 +194,10 @@ static CUresult run(enum settle_kind kind, int64_t deadline) {
     const bool wanted_finish = process.activity.wants_finish;
     for (struct allocation *next = arena.allocations; next && process.has_open_pages;
          next = next->next)
-        if (next->life == ALLOCATION_LIVE)
+        if (next->life == ALLOCATION_LIVE) {
+            DEVICE_SCOPE(next->device);
             partial_pages_complete(next, 0, next->page_count, deadline);
+        }
     if (kind == SETTLE_FINISH) {
         partial_pages_flush(deadline);
         process.activity.wants_finish = false;
@@ -233,14 +233,39 @@ static CUresult run(enum settle_kind kind, int64_t deadline) {
     return result;
 }
 
-CUresult settle(enum settle_kind kind, int64_t deadline) {
-    if (!arena.size)
-        return CUDA_SUCCESS;
-    MUTEX_SCOPE(&settling);
+static CUresult run_alone(enum settle_kind kind, struct rest_terms rest, int64_t deadline) {
     if (process.exiting)
         return CUDA_ERROR_DEINITIALIZED;
     DRIVER_LOCK_SCOPE;
-    return run(kind, deadline);
+    rest_set_terms(rest);
+    const CUresult result = run(kind, deadline);
+    rest_waited = 0;
+    return result;
+}
+
+CUresult settle(enum settle_kind kind, int64_t deadline) {
+    if (!arena.size)
+        return CUDA_SUCCESS;
+    const bool awaited = kind == SETTLE_COMMIT || kind == SETTLE_ON_DEMAND;
+    rest_rivals += awaited;
+    MUTEX_SCOPE(&settling);
+    rest_rivals -= awaited;
+    const struct rest_terms rest = {.each = kind == SETTLE_COMMIT ? COMMIT_PATIENCE : FOREVER,
+                                    .in_all = kind == SETTLE_ON_DEMAND ? LONGEST_DRAIN : FOREVER,
+                                    .in_background = !awaited};
+    return run_alone(kind, rest, deadline);
+}
+
+void settle_unless_busy(int64_t deadline) {
+    /* Without kernels, only the program's last uploads can be in the way. */
+    const int64_t patience = process.launched ? SHORTEST_DRAIN : LONGEST_DRAIN;
+    while (pthread_mutex_trylock(&settling) != 0) {
+        if (rest_waited >= patience)
+            return;
+        clock_sleep(1);
+    }
+    run_alone(SETTLE_ON_DEMAND, (struct rest_terms){.each = FOREVER, .in_all = patience}, deadline);
+    pthread_mutex_unlock(&settling);
 }
 
 CUresult settle_commit(void) {

@@ -1,7 +1,7 @@
 /* Turns private uploaded pages into shared ones. A settle (this file) reads pages back, has the
  * guard judge its trials, and then commits each run of pages or attaches the pool's copy
- * (share.h). A background thread starts one when uploads pause, and summary.h says what came of
- * it.
+ * (share.h, batch.h). It closes the gate only when the GPU is idle (rest.h). A background thread
+ * starts one when uploads pause, and summary.h says what came of it.
  *
  * May call: base, settings, gpu, rules, arbiter, trace, client, sync, space, load, guard.
  *
@@ -14,6 +14,9 @@
 
 /* Called without the lock. One runs at a time, and others wait for it. */
 CUresult settle(enum settle_kind kind, int64_t deadline);
+
+/* SETTLE_ON_DEMAND for a mere question, which does not wait for a GPU that is serving. */
+void settle_unless_busy(int64_t deadline);
 
 /* SETTLE_COMMIT, tried for a few seconds while the GPU is busy. */
 CUresult settle_commit(void);

@@ -1,4 +1,4 @@
-/* Turns uploaded pages into extents of the pool. */
+/* Finds the runs of uploaded pages that are to become extents of the pool, for batch.h. */
 #ifndef WEIGHTPOOL_SETTLE_SHARE_H
 #define WEIGHTPOOL_SETTLE_SHARE_H
 
@@ -8,11 +8,12 @@
 struct share_terms {
     bool worth_committing;
     bool load_is_over;
+    uint64_t last_added; /* the serial of the allocation that last had a run to share, or 0 */
 };
 
-/* Shares what can be shared of the cell that starts at `first`, and gives the rest a reason. Fails
- * only if the GPU cannot be drained. */
-CUresult share_cell(struct allocation *allocation, uint32_t first, struct share_terms terms,
-                    int64_t deadline);
+/* Deals with the next run from the page *next on, and advances *next. Or it advances the batch,
+ * which lets go of the lock. Fails only if the GPU does not come to rest. */
+CUresult share_next_run(struct allocation *allocation, uint32_t *next, struct share_terms *terms,
+                        int64_t deadline);
 
 #endif

@@ -39,7 +39,9 @@ struct allocation {
     CUcontext context;
     CUmemoryPool stream_pool; /* if it stands in for a stream-ordered allocation */
     enum allocation_life life;
+    /* Once it is retired, the GPU is done with it after this event, or else after this fence. */
     CUevent freed_after;
+    uint64_t freed_before_fence;
 
     /* The pool has some number of allocations of this size, and this one counts against that
      * number. If the pool has two of 1 GiB, a process defers its first two of that size and backs

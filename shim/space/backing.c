@@ -128,7 +128,15 @@ CUresult backing_attach(struct allocation *allocation, struct extent *held) {
 static CUresult realise_held(struct allocation *allocation, struct extent *held, int64_t deadline) {
     if (held->matched == held->end - held->first && !backing_attach(allocation, held))
         return CUDA_SUCCESS;
-    CUresult result = realise_run(allocation, held->first, held->end, deadline);
+    struct extent *copy = NULL;
+    CUresult result = extent_create(allocation, held->first, held->end, &copy, deadline);
+    if (result == CUDA_SUCCESS) {
+        device_begin_transient(allocation->device);
+        if ((result = put_in_place(allocation, copy)) != CUDA_SUCCESS)
+            extent_destroy(copy);
+        request_flush_releases();
+        device_end_transient(allocation->device);
+    }
     return result == CUDA_ERROR_OUT_OF_MEMORY && take_from_pool(held)
                ? put_in_place(allocation, held)
                : result;
@@ -152,6 +160,9 @@ CUresult backing_realise(struct allocation *allocation, uint32_t first, uint32_t
                               : 0;
     if (charge && charge > usage_headroom(allocation->device, COUNT_UNWRITTEN))
         return usage_refuse(allocation->device, charge);
+    if (!allocation->absent_pages)
+        return CUDA_SUCCESS;
+    DEVICE_SCOPE(allocation->device);
     CUresult result = CUDA_SUCCESS;
     for (uint32_t index = first; index < end && allocation->absent_pages && !result;) {
         struct extent *extent = allocation->pages[index].extent;

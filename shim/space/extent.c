@@ -8,6 +8,8 @@
 #include "shim/sync/process.h"
 #include "shim/trace/trace.h"
 
+static uint64_t last_stamp;
+
 struct extent *extent_from(const struct allocation *allocation, uint32_t index, uint32_t end) {
     for (; index < end; index++)
         if (allocation->pages[index].extent)
@@ -86,6 +88,7 @@ void extent_destroy(struct extent *extent) {
 void extent_install(struct allocation *allocation, struct extent *extent, bool present) {
     for (uint32_t index = extent->first; index < extent->end; index++)
         allocation->pages[index].extent = present ? extent : NULL;
+    extent->stamp = ++last_stamp;
     process.usage_version++;
 }
 
@@ -111,6 +114,7 @@ void extent_apply(struct extent *extent, enum extent_event event) {
                  event);
     else
         extent->state = after;
+    extent->stamp = ++last_stamp;
 }
 
 /* `event` names it in the trace. */

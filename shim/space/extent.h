@@ -13,6 +13,7 @@ struct extent {
     uint32_t first, end;
     vmm_handle handle;
     bool imported;
+    uint64_t stamp; /* unique, and new whenever it is installed or changes state */
     struct reference reference;
     /* While held: the pool's digests, and how many pages have matched them. */
     struct digest *expected;

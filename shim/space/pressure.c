@@ -46,10 +46,11 @@ bool pressure_relieve(struct pressure *pressure, const struct device *device, si
         pressure->evicted_at = clock_now();
         return true;
     }
-    if (election_neighbour_has_trial(&device->election))
-        pressure->trial_seen_at = now;
+    if (election_neighbour_has_trial(&device->election) ||
+        election_neighbour_has_transient(&device->election))
+        pressure->transient_seen_at = now;
     const bool waiting_may_help =
-        now - MAX(pressure->started, pressure->trial_seen_at) < DEATH_NOTICE_LAG ||
+        now - MAX(pressure->started, pressure->transient_seen_at) < DEATH_NOTICE_LAG ||
         pool.since_death < DEATH_LAG;
     if (since_eviction >= EVICTION_LAG && (late || !waiting_may_help))
         return false;

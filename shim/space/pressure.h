@@ -8,7 +8,7 @@
 /* The course of one failing call. It starts as all zero. */
 struct pressure {
     int64_t started, evicted_at;
-    int64_t trial_seen_at; /* of a neighbour, whose copies will soon be free */
+    int64_t transient_seen_at; /* a neighbour's, which will soon be free */
 };
 
 /* After out-of-memory: whether the call is worth making again. `bytes` is 0 if nobody knows.

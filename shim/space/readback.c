@@ -9,8 +9,8 @@
 /* Pageable, because freeing pinned memory would wait for the program's kernels. */
 static char *buffer;
 
-static CUresult read_back(const struct allocation *allocation, struct own_stream *own,
-                          CUdeviceptr address, size_t size) {
+static CUresult read_back(const struct device *device, struct own_stream *own, CUdeviceptr address,
+                          size_t size) {
     if (!buffer) {
         void *bytes =
             mmap(NULL, arena.page_size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -18,21 +18,21 @@ static CUresult read_back(const struct allocation *allocation, struct own_stream
             return CUDA_ERROR_OUT_OF_MEMORY;
         buffer = bytes;
     }
-    CUresult result = own_stream_open(own, allocation->device);
+    CUresult result = own_stream_open(own, device);
     if (result == CUDA_SUCCESS)
         result = driver.cuMemcpyDtoHAsync(buffer, address, size, own->stream);
     process.progress++;
     return own_stream_wait(own, result);
 }
 
-CUresult readback_examine(const struct allocation *allocation, uint32_t first, uint32_t end,
-                          struct page_facts *facts) {
+CUresult readback_digest(const struct device *device, const CUdeviceptr *addresses, size_t count,
+                         struct page_facts *facts) {
     OWN_STREAM_SCOPE(own);
     CUresult result = CUDA_SUCCESS;
-    for (uint32_t index = first; index < end && result == CUDA_SUCCESS; index++) {
-        result = read_back(allocation, &own, page_address(allocation, index), arena.page_size);
+    for (size_t i = 0; i < count && result == CUDA_SUCCESS; i++) {
+        result = read_back(device, &own, addresses[i], arena.page_size);
         if (result == CUDA_SUCCESS)
-            facts[index - first] = page_examine(buffer, arena.page_size, client_seed());
+            facts[i] = page_examine(buffer, arena.page_size, client_seed());
     }
     return result;
 }
@@ -40,7 +40,7 @@ CUresult readback_examine(const struct allocation *allocation, uint32_t first, u
 CUresult readback_digest_part(const struct allocation *allocation, CUdeviceptr address, size_t size,
                               struct digest *digest) {
     OWN_STREAM_SCOPE(own);
-    const CUresult result = read_back(allocation, &own, address, size);
+    const CUresult result = read_back(allocation->device, &own, address, size);
     if (result == CUDA_SUCCESS)
         *digest = digest_bytes(buffer, size, client_seed());
     return result;
@@ -49,7 +49,7 @@ CUresult readback_digest_part(const struct allocation *allocation, CUdeviceptr a
 bool readback_equals(const struct allocation *allocation, CUdeviceptr address, const void *bytes,
                      size_t size) {
     OWN_STREAM_SCOPE(own);
-    return read_back(allocation, &own, address, size) == CUDA_SUCCESS &&
+    return read_back(allocation->device, &own, address, size) == CUDA_SUCCESS &&
            memcmp(buffer, bytes, size) == 0;
 }
 

@@ -2,12 +2,16 @@
 
 #include "shim/space/extent.h"
 #include "shim/space/request_data.h"
-#include "shim/sync/drain.h"
+#include "shim/sync/capture.h"
+#include "shim/sync/fence.h"
 #include "shim/sync/process.h"
 #include "shim/sync/trouble.h"
 #include "shim/trace/trace.h"
 
 void release_now(struct allocation *allocation) {
+    struct device *device = allocation->device;
+    const bool was_retired = allocation->life == ALLOCATION_RETIRED;
+    DEVICE_SCOPE(device);
     request_data_withdraw_freed(allocation);
     for (uint32_t index = 0; index < allocation->page_count; index++)
         if (allocation->pages[index].extent)
@@ -20,23 +24,36 @@ void release_now(struct allocation *allocation) {
 
     allocation_destroy(allocation);
     request_flush_releases();
+    if (was_retired)
+        device_end_transient(device);
+}
+
+/* Returns whether waiting can bring a fence to pass. */
+static bool try_fence(void) {
+    CUresult result = fence_await_recent() ? fence_begin() : RESULT_BUSY;
+    if (result == CUDA_SUCCESS)
+        result = fence_await(clock_now() + SHORTEST_DRAIN);
+    return result == RESULT_BUSY && !capture_open_on_this_thread() &&
+           clock_now() < fence_running_since() + CALL_PATIENCE;
 }
 
 bool release_reap(void) {
-    bool tried = false, idle = false, coming = false;
+    bool tried = false, coming = false;
     for (struct allocation *allocation = arena.allocations, *next = NULL; allocation;
          allocation = next) {
         next = allocation->next;
         if (allocation->life != ALLOCATION_RETIRED)
             continue;
-        if (!allocation->freed_after && !tried) {
-            tried = true;
-            idle = drain_once();
+        CUresult state = CUDA_ERROR_NOT_READY;
+        if (!allocation->freed_after) {
+            if (!tried && !fence_has_passed(allocation->freed_before_fence)) {
+                tried = true;
+                coming |= try_fence();
+            }
+            state = fence_has_passed(allocation->freed_before_fence) ? CUDA_SUCCESS : RESULT_BUSY;
+        } else if (!context_is_ending(allocation->context)) {
+            state = driver.cuEventQuery(allocation->freed_after);
         }
-        const CUresult state = allocation->freed_after
-                                   ? driver.cuEventQuery(allocation->freed_after)
-                               : idle ? CUDA_SUCCESS
-                                      : CUDA_ERROR_UNKNOWN;
         coming |= state == CUDA_ERROR_NOT_READY;
         if (state == CUDA_SUCCESS)
             release_now(allocation);
@@ -44,8 +61,23 @@ bool release_reap(void) {
     return coming;
 }
 
-static void retire(struct allocation *allocation, enum allocation_life life) {
+uint64_t release_pending_bytes(const struct device *device) {
+    uint64_t bytes = 0;
+    for (const struct allocation *next = arena.allocations; next; next = next->next)
+        if (next->life == ALLOCATION_RETIRED && next->device == device)
+            bytes += pages_bytes(next->page_count - next->absent_pages);
+    return bytes;
+}
+
+static void set_life(struct allocation *allocation, enum allocation_life life) {
     allocation->life = life;
+    allocation->freed_before_fence = fence_next();
+    if (life == ALLOCATION_RETIRED)
+        device_begin_transient(allocation->device);
+}
+
+static void retire(struct allocation *allocation, enum allocation_life life) {
+    set_life(allocation, life);
     allocation_set_predicted(allocation, false);
     activity_free(&process.activity, allocation->uploaded_bytes, allocation->uploaded_at,
                   clock_now());
@@ -57,7 +89,7 @@ void release_later(struct allocation *allocation) {
     retire(allocation, ALLOCATION_RETIRED);
 }
 
-/* Without an event it is reaped after a drain, which is only later than the stream asks for. */
+/* Without an event it is reaped after a fence, which is only later than the stream asks for. */
 void release_in_order(struct allocation *allocation, CUstream stream) {
     release_later(allocation);
     CUevent event = NULL;
@@ -85,7 +117,7 @@ CUresult release_when_idle(struct allocation *allocation) {
     } else if (allocation->serial == serial) {
         /* A peer's kernel may be using it, or be waiting for this thread, so that wait has a limit.
          */
-        allocation->life = ALLOCATION_RETIRED;
+        set_life(allocation, ALLOCATION_RETIRED);
         release_reap();
     }
     return result == RESULT_BUSY ? CUDA_SUCCESS : trouble_explain_fault(result);

@@ -11,14 +11,17 @@ void release_now(struct allocation *allocation);
  * meanwhile. During a capture it only retires the allocation. */
 CUresult release_when_idle(struct allocation *allocation);
 
-/* These two return at once. release_reap() releases it after a drain, or when the stream has come
+/* These two return at once. release_reap() releases it after a fence, or when the stream has come
  * this far. */
 void release_later(struct allocation *allocation);
 void release_in_order(struct allocation *allocation, CUstream stream);
 
-/* Releases the retired allocations that the GPU is done with. Returns whether a stream has yet to
- * reach the free of another. */
+/* Releases the retired allocations that the GPU is done with. Returns whether waiting can bring
+ * back others. */
 bool release_reap(void);
+
+/* What the retired allocations of this GPU still hold. */
+uint64_t release_pending_bytes(const struct device *device);
 
 /* A context has ended, and its allocations go with it. */
 void release_context(CUcontext context);

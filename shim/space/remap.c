@@ -33,11 +33,9 @@ CUresult remap_prepare_copy(struct exchange *exchange, struct allocation *alloca
         CUresult result = extent_create(allocation, cuts[i], cuts[i + 1], &extent, deadline);
         if (result != CUDA_SUCCESS)
             return result;
+        if (!exchange->copies_on)
+            device_begin_transient(exchange->copies_on = allocation->device);
         exchange->fresh[exchange->count++] = extent;
-        result = extent_map(allocation, extent, arena.base + exchange->scratch_bytes, true);
-        if (result != CUDA_SUCCESS)
-            return result;
-        exchange->scratch_bytes += extent_bytes(extent);
     }
     return CUDA_SUCCESS;
 }
@@ -52,6 +50,22 @@ static CUresult copy_to_scratch(const struct device *device, CUdeviceptr from, s
     if (result != CUDA_SUCCESS)
         return result;
     return own_stream_wait(&own, driver.cuMemcpyDtoDAsync(arena.base, from, size, own.stream));
+}
+
+static CUresult fill_fresh(const struct exchange *exchange) {
+    const struct allocation *allocation = exchange->allocation;
+    size_t mapped = 0;
+    CUresult result = CUDA_SUCCESS;
+    for (size_t i = 0; i < exchange->count && result == CUDA_SUCCESS; i++) {
+        result = extent_map(allocation, exchange->fresh[i], arena.base + mapped, true);
+        mapped += result == CUDA_SUCCESS ? extent_bytes(exchange->fresh[i]) : 0;
+    }
+    if (result == CUDA_SUCCESS)
+        result = copy_to_scratch(allocation->device,
+                                 page_address(allocation, exchange->fresh[0]->first), mapped);
+    if (mapped)
+        vmm_unmap(arena.base, mapped);
+    return result;
 }
 
 static CUresult swap_mappings(const struct exchange *exchange, uint32_t first, uint32_t end) {
@@ -74,10 +88,7 @@ CUresult remap_apply(struct exchange *exchange) {
     struct allocation *allocation = exchange->allocation;
     const uint32_t first = exchange->fresh[0]->first,
                    end = exchange->fresh[exchange->count - 1]->end;
-    CUresult result = CUDA_SUCCESS;
-    if (exchange->scratch_bytes)
-        result = copy_to_scratch(allocation->device, page_address(allocation, first),
-                                 exchange->scratch_bytes);
+    CUresult result = exchange->copies_on ? fill_fresh(exchange) : CUDA_SUCCESS;
     if (result == CUDA_SUCCESS)
         result = swap_mappings(exchange, first, end);
     if (result != CUDA_SUCCESS)
@@ -94,14 +105,17 @@ CUresult remap_apply(struct exchange *exchange) {
 }
 
 void remap_finish(struct exchange *exchange) {
-    if (exchange->scratch_bytes)
-        vmm_unmap(arena.base, exchange->scratch_bytes);
     while (exchange->count)
         extent_destroy(exchange->fresh[--exchange->count]);
     for (struct extent *spent = exchange->spent, *next = NULL; spent; spent = next) {
         next = spent->next_spent;
         extent_destroy(spent);
     }
+    if (exchange->copies_on) {
+        request_flush_releases();
+        device_end_transient(exchange->copies_on);
+    }
+    *exchange = (struct exchange){0};
 }
 
 CUresult remap_to_copy(struct allocation *allocation, uint32_t first, uint32_t end,

@@ -11,13 +11,13 @@ struct exchange {
     struct allocation *allocation;
     struct extent *fresh[3]; /* adjacent, and they cover whole old extents */
     size_t count;
-    size_t scratch_bytes; /* of them that are mapped at the scratch address */
-    struct extent *spent; /* the old extents, once they are replaced */
+    struct device *copies_on; /* if they are new memory, and not the pool's */
+    struct extent *spent;     /* the old extents, once they are replaced */
 };
 
 /* Needs no drain. Makes a new private extent for these mapped pages of one cell. What the old
  * extents have on either side gets one too, since a handle cannot be cut. remap_finish() must
- * follow, even if it fails, and before the lock is let go. */
+ * follow, even if it fails. After letting go of the lock, check the old extents' stamps. */
 CUresult remap_prepare_copy(struct exchange *exchange, struct allocation *allocation,
                             uint32_t first, uint32_t end, int64_t deadline);
 

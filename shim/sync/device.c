@@ -16,6 +16,7 @@ struct context {
     struct device *device;
     CUstream stream; /* made at first need, and destroyed with the context */
     _Atomic unsigned waiters;
+    unsigned endings; /* calls in the driver that may destroy it */
 };
 
 struct device *_Atomic devices;
@@ -23,6 +24,9 @@ struct device *_Atomic devices;
 /* A place without a handle is free. */
 static struct context contexts[MAX_CONTEXTS];
 static size_t context_count;
+static unsigned endings;
+
+_Atomic uint64_t context_endings_begun;
 
 static void trace_device(const struct device *device) {
     struct vmm vmm = {0};
@@ -111,6 +115,7 @@ bool context_add(CUcontext handle, struct device *device) {
     context->handle = handle;
     context->device = device;
     context->stream = NULL;
+    context->endings = 0;
     return true;
 }
 
@@ -122,10 +127,43 @@ void context_remove(CUcontext handle) {
     }
 }
 
+void context_begin_ending(CUcontext handle) {
+    struct context *context = find_context(handle);
+    endings++;
+    context_endings_begun++;
+    if (context)
+        context->endings++;
+}
+
+void context_finish_ending(CUcontext handle) {
+    struct context *context = find_context(handle);
+    endings--;
+    if (context && context->endings)
+        context->endings--;
+}
+
+bool context_is_ending(CUcontext handle) {
+    const struct context *context = handle ? find_context(handle) : NULL;
+    return context && context->endings;
+}
+
+bool context_any_ending(void) {
+    return endings > 0;
+}
+
+/* Most releases of a primary context are not its last. A thread that is using it knows that. */
+static bool is_usable(const struct context *context) {
+    CUcontext current = NULL;
+    return !context->endings ||
+           (driver.cuCtxGetCurrent(&current) == CUDA_SUCCESS && current == context->handle);
+}
+
 CUresult context_synchronize_unlocked(CUcontext handle) {
     struct context *context = find_context(handle);
     if (!context)
         return CUDA_SUCCESS;
+    if (!is_usable(context))
+        return RESULT_BUSY;
     context->waiters++;
     UNLOCKED_SCOPE;
     const CUresult result = capture_safe_synchronize(handle);
@@ -136,6 +174,7 @@ CUresult context_synchronize_unlocked(CUcontext handle) {
 void context_await_unused(CUcontext handle) {
     const struct context *context = handle ? find_context(handle) : NULL;
     const int64_t deadline = clock_now() + DESTROY_PATIENCE;
+    UNLOCKED_SCOPE;
     while (context && context->waiters && clock_now() < deadline)
         clock_sleep(1);
 }
@@ -150,13 +189,31 @@ size_t context_list(const struct device *device, CUcontext list[MAX_CONTEXTS]) {
 
 static struct context *context_on(const struct device *device) {
     for (size_t i = 0; i < context_count; i++)
-        if (contexts[i].device == device)
+        if (contexts[i].device == device && is_usable(&contexts[i]))
             return &contexts[i];
     return NULL;
 }
 
 bool device_has_context(const struct device *device) {
-    return context_on(device) != NULL;
+    for (size_t i = 0; i < context_count; i++)
+        if (contexts[i].device == device)
+            return true;
+    return false;
+}
+
+CUresult device_scope_begin(const struct device *device) {
+    const struct context *context = context_on(device);
+    return context ? driver.cuCtxPushCurrent(context->handle) : CUDA_ERROR_INVALID_CONTEXT;
+}
+
+void device_begin_transient(struct device *device) {
+    if (device->transients++ == 0)
+        election_announce_transient(&device->election);
+}
+
+void device_end_transient(struct device *device) {
+    if (--device->transients == 0)
+        election_retract_transient(&device->election);
 }
 
 uint64_t device_free_bytes(const struct device *device) {
@@ -178,7 +235,7 @@ bool device_has_room(const struct device *device, uint64_t bytes) {
 CUresult own_stream_open(struct own_stream *own, const struct device *device) {
     struct context *context = context_on(device);
     if (!context)
-        return CUDA_ERROR_INVALID_CONTEXT;
+        return device_has_context(device) ? RESULT_BUSY : CUDA_ERROR_INVALID_CONTEXT;
     if (own->pushed != CUDA_SUCCESS)
         own->pushed = driver.cuCtxPushCurrent(context->handle);
     CUresult result = own->pushed;

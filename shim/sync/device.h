@@ -32,6 +32,7 @@ struct device {
     struct election election;
 
     _Atomic(CUcontext) primary;
+    unsigned transients;
     uint64_t uploaded_bytes, skipped_bytes;
     /* Memory that the driver allocated itself: large allocations by reason, and all that the limit
      * counts. */
@@ -65,17 +66,40 @@ struct device *device_current(CUcontext *context);
 bool context_add(CUcontext context, struct device *device);
 void context_remove(CUcontext context);
 
+/* Around a call that may destroy it, and that runs without the lock because it waits for kernels.
+ * Meanwhile we leave the context alone, so nothing can be drained. */
+void context_begin_ending(CUcontext context);
+void context_finish_ending(CUcontext context);
+bool context_is_ending(CUcontext context);
+bool context_any_ending(void);
+
+/* A list of contexts is good while this stands. Needs no lock. */
+extern _Atomic uint64_t context_endings_begun;
+
 /* capture_safe_synchronize(), without the lock meanwhile. It succeeds for a context that is gone.
  */
 CUresult context_synchronize_unlocked(CUcontext context);
 
-/* Gives such a call a moment to leave the driver, before the context is destroyed under it. */
+/* Gives such a call a moment to leave the driver, before the context is destroyed under it.
+ * Lets go of the lock meanwhile. */
 void context_await_unused(CUcontext context);
 
 /* Lists the device's contexts, or with NULL all. Returns how many. */
 size_t context_list(const struct device *device, CUcontext list[MAX_CONTEXTS]);
 
 bool device_has_context(const struct device *device);
+
+/* Makes one of its contexts current until the end of the block, if it has one. Our own threads have
+ * none, and nothing promises that mapping works without. The lock must be held throughout. */
+#define DEVICE_SCOPE(device)                                                                       \
+    SCOPED(context_scope_end) const CUresult device_scope = device_scope_begin(device)
+
+CUresult device_scope_begin(const struct device *device);
+
+/* Around the time in which this process holds memory that it will give back by itself: a copy, or
+ * an allocation that was freed. A neighbour that runs out of memory waits for that. They nest. */
+void device_begin_transient(struct device *device);
+void device_end_transient(struct device *device);
 
 /* The driver's own figure, or 0. */
 uint64_t device_free_bytes(const struct device *device);
@@ -94,7 +118,7 @@ struct own_stream {
 #define OWN_STREAM_SCOPE(name)                                                                     \
     SCOPED(own_stream_end) struct own_stream name = {.pushed = CUDA_ERROR_INVALID_CONTEXT}
 
-/* May be called again, for the same device. */
+/* May be called again, for the same device. RESULT_BUSY while its only context may be ending. */
 CUresult own_stream_open(struct own_stream *own, const struct device *device);
 
 /* Waits for its work, if it was opened. Returns `result` if that is a failure. */

@@ -3,90 +3,102 @@
 #include <pthread.h>
 
 #include "shim/base/thread.h"
-#include "shim/sync/capture.h"
-#include "shim/sync/device.h"
+#include "shim/rules/thresholds.h"
+#include "shim/sync/fence.h"
 #include "shim/sync/gate.h"
-
-/* A synchronise cannot be interrupted, so it runs on a thread that can be left behind. */
-static struct {
-    pthread_mutex_t mutex;
-    pthread_cond_t changed;
-    bool started, working, wanted;
-    int64_t working_since;
-    CUcontext contexts[MAX_CONTEXTS];
-    size_t count;
-    CUresult result;
-} helper = {.mutex = PTHREAD_MUTEX_INITIALIZER};
+#include "shim/sync/lock.h"
 
 static int64_t allowance = SHORTEST_DRAIN;
+static _Atomic int64_t backs_off_until;
 
-static void *synchronize_on_request(void *unused) {
-    pthread_mutex_lock(&helper.mutex);
-    for (;;) {
-        while (!helper.working)
-            pthread_cond_wait(&helper.changed, &helper.mutex);
-        CUresult result = CUDA_SUCCESS;
-        for (size_t i = 0; i < helper.count && helper.wanted && result == CUDA_SUCCESS; i++) {
-            pthread_mutex_unlock(&helper.mutex);
-            result = capture_safe_synchronize(helper.contexts[i]);
-            pthread_mutex_lock(&helper.mutex);
-        }
-        helper.result = result;
-        helper.working = false;
-        pthread_cond_broadcast(&helper.changed);
-    }
-    return unused;
+/* Somebody will close the gate as soon as the running fence has passed. */
+static struct {
+    pthread_mutex_t mutex;
+    pthread_cond_t taken;
+    bool prepared;
+    _Atomic int64_t wanted_until;
+    uint64_t closings;
+} lull = {.mutex = PTHREAD_MUTEX_INITIALIZER};
+
+static void want_lull(int64_t until) {
+    MUTEX_SCOPE(&lull.mutex);
+    if (!lull.prepared)
+        condition_init(&lull.taken);
+    lull.prepared = true;
+    lull.wanted_until = until;
 }
 
-static bool await_helper(int64_t deadline) {
-    while (helper.working && condition_wait(&helper.changed, &helper.mutex, deadline)) {
-    }
-    return !helper.working;
+static void note_closing(void) {
+    MUTEX_SCOPE(&lull.mutex);
+    lull.wanted_until = 0;
+    lull.closings++;
+    if (lull.prepared)
+        pthread_cond_broadcast(&lull.taken);
 }
 
-static CUresult synchronize_all(int64_t deadline) {
-    CUresult result = CUDA_ERROR_OPERATING_SYSTEM;
-    MUTEX_SCOPE(&helper.mutex);
-    if (!helper.started) {
-        condition_init(&helper.changed);
-        helper.started = thread_start("weightpool-sync", synchronize_on_request, NULL);
-    }
-    if (helper.started) {
-        helper.count = context_list(NULL, helper.contexts);
-        helper.working = helper.wanted = true;
-        helper.working_since = clock_now();
-        pthread_cond_broadcast(&helper.changed);
-        result = await_helper(deadline) ? helper.result : RESULT_BUSY;
-        helper.wanted = false;
-    }
+static void hold_still(int64_t deadline) {
+    CALL_SCOPE;
+    MUTEX_SCOPE(&lull.mutex);
+    for (const uint64_t closings = lull.closings; lull.wanted_until && lull.closings == closings;)
+        if (!condition_wait(&lull.taken, &lull.mutex, deadline))
+            return;
+}
+
+CUresult drain_after_synchronize(CUresult result) {
+    static THREAD_LOCAL int64_t last;
+    const int64_t now = clock_now(), pause = MIN((now - last) / STALL_SHARE, LONGEST_LULL);
+    last = now;
+    if (UNLIKELY(now < lull.wanted_until) && pause && result == CUDA_SUCCESS)
+        hold_still(now + pause);
     return result;
 }
 
-int64_t drain_stuck_since(void) {
-    MUTEX_SCOPE(&helper.mutex);
-    return helper.working ? helper.working_since : FOREVER;
+bool drain_await_lull(int64_t deadline) {
+    const bool begun = fence_running_since() != FOREVER || fence_begin() != RESULT_BUSY;
+    UNLOCKED_SCOPE;
+    if (!begun) {
+        clock_sleep(CALL_RETRY_INTERVAL);
+        return false;
+    }
+    want_lull(deadline + LONGEST_LULL);
+    const bool passed = fence_await(deadline) != RESULT_BUSY;
+    if (passed)
+        want_lull(clock_now() + LONGEST_LULL);
+    return passed;
 }
 
-static CUresult adapt_allowance(CUresult result) {
+static CUresult synchronize_all(int64_t deadline) {
+    const CUresult result = fence_begin();
+    return result == CUDA_SUCCESS ? fence_await(deadline) : result;
+}
+
+static CUresult account(CUresult result, int64_t start) {
+    const int64_t now = clock_now();
+    if (result == RESULT_BUSY)
+        backs_off_until =
+            MAX(backs_off_until, now - STALL_SHARE * STALL_CREDIT) + STALL_SHARE * (now - start);
     allowance = result == RESULT_BUSY ? MIN(2 * allowance, LONGEST_DRAIN)
                                       : MAX(allowance - allowance / 8, SHORTEST_DRAIN);
     return result;
 }
 
 CUresult drain_begin(void) {
-    /* While the work that outlasted the last drain still runs, closing the gate would only stall.
+    /* While the work that outlasted the last fence still runs, closing the gate would only stall.
      */
-    if (capture_any_open() || drain_stuck_since() != FOREVER)
+    if (!fence_await_recent() || !fence_is_possible())
         return RESULT_BUSY;
-    const int64_t deadline = clock_now() + allowance;
-    CUresult result = gate_close(deadline) ? synchronize_all(deadline) : RESULT_BUSY;
+    const int64_t start = clock_now(), deadline = start + allowance;
+    const bool closed = gate_close(deadline);
+    note_closing();
+    const CUresult result = closed ? synchronize_all(deadline) : RESULT_BUSY;
     if (result != CUDA_SUCCESS)
         gate_open();
-    return adapt_allowance(result);
+    return account(result, start);
 }
 
 CUresult drain_again(void) {
-    return adapt_allowance(synchronize_all(clock_now() + allowance));
+    const int64_t start = clock_now();
+    return account(synchronize_all(start + allowance), start);
 }
 
 void drain_end(void) {
@@ -103,7 +115,10 @@ bool drain_once(void) {
     return drained == CUDA_SUCCESS;
 }
 
+bool drain_backs_off(void) {
+    return clock_now() < backs_off_until;
+}
+
 void drain_await_idle(void) {
-    MUTEX_SCOPE(&helper.mutex);
-    await_helper(clock_now() + LONGEST_DRAIN);
+    fence_await(clock_now() + LONGEST_DRAIN);
 }

@@ -7,7 +7,7 @@
 /* Closes the gate and waits for all queued work. Declares `result`: with CUDA_SUCCESS, the GPU
  * stays at rest until the end of the block. The wait has a limit of its own, LONGEST_DRAIN,
  * because a kernel may be waiting for a launch that the gate holds back. The result is then
- * RESULT_BUSY, as it is during a capture. */
+ * RESULT_BUSY, as it is during a capture or the end of a context. */
 #define DRAIN_SCOPE(result) SCOPED(drain_scope_end) const CUresult result = drain_begin()
 
 void drain_scope_end(const CUresult *drained);
@@ -22,10 +22,19 @@ CUresult drain_again(void);
 /* A drain with nothing in it. Returns whether all that was queued has run. */
 bool drain_once(void);
 
-/* Since when an abandoned drain has been waiting for work that does not end, or FOREVER. */
-int64_t drain_stuck_since(void);
+/* Waits, with the gate open and without the lock, for the moment when the work that is queued now
+ * has run. A drain that follows at once holds up nobody for long. Returns whether it came. */
+bool drain_await_lull(int64_t deadline);
 
-/* Gives an abandoned drain a moment to leave the driver, before a context is destroyed under it. */
+/* After each synchronise of the program, with no lock. That may be such a moment, so while one is
+ * wanted, the thread waits briefly before it submits more. Returns `result`. */
+CUresult drain_after_synchronize(CUresult result);
+
+/* Whether failed drains have lately held the program up for more than their share of its time. A
+ * drain that nobody asked for should then wait. */
+bool drain_backs_off(void);
+
+/* Gives the work that outlasted a drain a moment to end. */
 void drain_await_idle(void);
 
 #endif

@@ -58,6 +58,16 @@ static bool await_zero(_Atomic unsigned *counter, int64_t deadline) {
     return true;
 }
 
+bool gate_holds_slow_call(void) {
+    bool any = false;
+    for (struct gate_lane *lane = lanes; lane < lanes + LANES; lane++)
+        if (lane->came_slowly && lane->inside)
+            any = true;
+        else if (lane->came_slowly)
+            lane->came_slowly = false;
+    return any;
+}
+
 bool gate_close(int64_t deadline) {
     /* Those whom the last closing held up pass first, or a run of closings would be one long one.
      */

@@ -14,6 +14,7 @@
 struct gate_lane {
     _Alignas(128) _Atomic uint32_t inside;
     bool has_one_thread;
+    _Atomic bool came_slowly; /* its last call may be a first launch, which compiles the kernel */
 };
 
 extern _Atomic bool gate_closed;
@@ -40,6 +41,9 @@ static inline void gate_leave(struct gate_lane *lane) {
     else
         atomic_fetch_sub_explicit(&lane->inside, 1, memory_order_release);
 }
+
+/* Whether a call that came through the slow path has been inside since. Needs no lock. */
+bool gate_holds_slow_call(void);
 
 /* Returns once nobody is inside. At the deadline it opens again and fails. */
 bool gate_close(int64_t deadline);

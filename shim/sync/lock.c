@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <pthread.h>
 
+#include "shim/base/clock.h"
 #include "shim/base/thread.h"
 
 static struct {
@@ -28,6 +29,19 @@ void memory_unlock(void) {
 void memory_lock_yield(void) {
     memory_unlock();
     memory_lock();
+}
+
+/* The holder's ticket and one, or 0. */
+static uint64_t holder(void) {
+    MUTEX_SCOPE(&lock.mutex);
+    return lock.next_ticket == lock.serving ? 0 : lock.serving + 1;
+}
+
+bool memory_lock_is_stuck(int64_t deadline) {
+    for (const uint64_t first = holder(); first && holder() == first; clock_sleep(1))
+        if (clock_now() >= deadline)
+            return true;
+    return false;
 }
 
 bool lock_scope_begin(void) {

@@ -26,12 +26,15 @@
  * cancelled, which would leave a lock held. Then errno is as it was. */
 #define CALL_SCOPE SCOPED(call_scope_end) const struct call_scope call_scope = call_scope_begin()
 
-/* For holders that are no block: a context's end and a trial each span a call of the driver. */
+/* For the one holder that is no block: a trial spans a call of the driver. */
 void memory_lock(void);
 void memory_unlock(void);
 
 /* Lets in the threads that are waiting for the lock. */
 void memory_lock_yield(void);
+
+/* Whether one holder keeps it until the deadline, as in a long call of the driver. */
+bool memory_lock_is_stuck(int64_t deadline);
 
 /* The rest serves the macros. */
 

@@ -21,8 +21,8 @@
  *    9  connection        client/client.c      one request at a time
  *   10  election          client/election.c    the writer's and the active process's file locks
  *
- * The rest are innermost, and none of the above is taken under them: the mutexes of the drain's
- * helper, the hashing threads, the captures, the commit requests, the trouble, the trace, and
+ * The rest are innermost, and none of the above is taken under them: the mutexes of the fence, the
+ * lull, the hashing threads, the captures, the commit requests, the trouble, the trace, and
  * arbiter/lock.c.
  *
  * Two things are outside the order. descriptor_hold_forks() is a read lock whose only writer,

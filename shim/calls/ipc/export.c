@@ -46,15 +46,13 @@ static struct ipc_handle handle_of(const struct allocation *allocation) {
         .secret = digest_extend(server.key, &allocation->serial, sizeof allocation->serial)};
 }
 
-static const struct extent *find_extent(const struct message *request) {
+static const struct allocation *find_allocation(const struct message *request) {
     for (const struct allocation *next = arena.allocations; next; next = next->next) {
         if (!next->exported || next->life != ALLOCATION_LIVE)
             continue;
         const struct ipc_handle handle = handle_of(next);
         if (memcmp(&handle, &request->items, sizeof handle) == 0)
-            return request->body.find.anchor < next->page_count
-                       ? next->pages[request->body.find.anchor].extent
-                       : NULL;
+            return request->body.find.anchor < next->page_count ? next : NULL;
     }
     return NULL;
 }
@@ -63,7 +61,10 @@ static const struct extent *find_extent(const struct message *request) {
 static void replace_with_reply(struct message *message) {
     DRIVER_LOCK_SCOPE;
     descriptor_hold_forks();
-    const struct extent *extent = find_extent(message);
+    const struct allocation *allocation = find_allocation(message);
+    const struct extent *extent =
+        allocation ? allocation->pages[message->body.find.anchor].extent : NULL;
+    DEVICE_SCOPE(allocation ? allocation->device : devices);
     message_init(message, REQUEST_FIND);
     int descriptor = -1;
     if (extent && vmm_export(extent->handle, &descriptor) == CUDA_SUCCESS) {

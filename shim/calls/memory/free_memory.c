@@ -5,6 +5,7 @@
 #include "shim/calls/slow_path.h"
 #include "shim/client/requests.h"
 #include "shim/member/heartbeat.h"
+#include "shim/space/release.h"
 #include "shim/space/usage.h"
 #include "shim/sync/lock.h"
 #include "shim/sync/process.h"
@@ -17,7 +18,7 @@ static uint64_t report(struct device *device, size_t free_bytes, bool connected)
     const struct free_memory_facts facts = {
         .free = free_bytes,
         .total = device->total_bytes,
-        .idle = pool.idle_bytes,
+        .idle = pool.idle_bytes + release_pending_bytes(device),
         .own_model = pool.own_model_bytes,
         .starting = process.loading && process.sharing && device->support != SUPPORT_ABSENT,
         .unbacked = usage->unbacked_bytes,

@@ -7,12 +7,17 @@
 #include "shim/space/peer_access.h"
 #include "shim/space/release.h"
 #include "shim/sync/capture.h"
-#include "shim/sync/drain.h"
+#include "shim/sync/fence.h"
 #include "shim/sync/lock.h"
 
 void memory_context_created(CUcontext context, CUdevice ordinal, bool primary) {
     CALL_SCOPE;
     DRIVER_LOCK_SCOPE;
+    /* The handle of one that has just ended may be given out again before we have forgotten it. */
+    while (context_is_ending(context)) {
+        UNLOCKED_SCOPE;
+        clock_sleep(1);
+    }
     struct device *device = device_get(ordinal);
     if (device && primary)
         device->primary = context;
@@ -47,15 +52,19 @@ CUdevice memory_green_device(CUgreenCtx green) {
                                                                                           : ordinal;
 }
 
-/* The lock is held across the driver's call, or a settle could be using the context as it ends. */
 struct ending memory_context_ending(CUcontext context, CUdevice device) {
     struct ending ending = {.context = context, .device = device, .primary = device >= 0};
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &ending.cancel_state);
     CALL_SCOPE;
-    memory_lock();
+    LOCK_SCOPE;
     if (ending.primary)
         ending.context = primary_of(device);
-    drain_await_idle();
+    if (!ending.context)
+        return ending;
+    context_begin_ending(ending.context);
+    /* Its kernels' handles may be given out again as soon as it has gone. */
+    kernel_forget_handles();
+    fence_await_leaving(ending.context);
     context_await_unused(ending.context);
     return ending;
 }
@@ -77,13 +86,13 @@ static void forget(CUcontext context) {
 }
 
 CUresult memory_context_ended(struct ending ending, bool certain, CUresult result) {
-    if (result == CUDA_SUCCESS && ending.context) {
+    if (ending.context) {
         CALL_SCOPE;
-        RELAXED_CAPTURE_SCOPE;
-        if (certain || has_ended(ending))
+        DRIVER_LOCK_SCOPE;
+        context_finish_ending(ending.context);
+        if (result == CUDA_SUCCESS && (certain || has_ended(ending)))
             forget(ending.context);
     }
-    memory_unlock();
     pthread_setcancelstate(ending.cancel_state, NULL);
     return result;
 }

@@ -1,0 +1,356 @@
+#include "shim/settle/batch.h"
+
+#include <stdlib.h>
+#include <unistd.h>
+#include <utlist.h>
+
+#include "shim/guard/trial.h"
+#include "shim/settle/rest.h"
+#include "shim/space/contents.h"
+#include "shim/space/readback.h"
+#include "shim/space/remap.h"
+#include "shim/space/usage.h"
+#include "shim/sync/lock.h"
+#include "shim/sync/process.h"
+#include "shim/sync/trouble.h"
+
+enum stage {
+    STAGE_SEAL,
+    STAGE_DIGEST,
+    STAGE_ATTACH,
+    STAGE_UNSEAL,
+    STAGE_DONE
+};
+
+struct item {
+    struct run run;
+    struct device *device;
+    uint64_t serial, stamps[2]; /* of its allocation, and of the extents at its ends */
+    enum stage stage;
+    struct exchange exchange;
+    struct item *prev, *next;
+    bool changed[]; /* the pages that differed from their digest when they were sealed */
+};
+
+static struct item *items;
+/* Of the items that were added since the last closing. */
+static uint64_t added_bytes, copied_bytes;
+
+bool page_is_candidate(const struct allocation *allocation, uint32_t index) {
+    const struct page *page = &allocation->pages[index];
+    return page->state == PAGE_UPLOADED && !page_is_absent(page) &&
+           (page->extent->state == EXTENT_SHARED
+                ? extent_is_orphan(page->extent)
+                : page->reason != REASON_UNUSED && page->reason != REASON_PINNED);
+}
+
+void run_leave_private(struct run run, enum reason reason) {
+    allocation_set_reason(run.allocation, run.first, run.end, reason);
+    const bool may_pass = reason != REASON_SMALL && reason != REASON_NO_MATCH;
+    allocation_note_settle(run.allocation, may_pass ? SETTLE_STALLS : SETTLE_LEAVES_OVER);
+}
+
+static struct extent *first_extent(struct run run) {
+    return run.allocation->pages[run.first].extent;
+}
+
+static struct extent *last_extent(struct run run) {
+    return run.allocation->pages[run.end - 1].extent;
+}
+
+static void enter_stage(struct item *item, enum stage stage) {
+    item->stage = stage;
+    item->stamps[0] = first_extent(item->run)->stamp;
+    item->stamps[1] = last_extent(item->run)->stamp;
+}
+
+static bool is_live(const struct item *item) {
+    const struct allocation *allocation = item->run.allocation;
+    return allocation->serial == item->serial && allocation->life == ALLOCATION_LIVE;
+}
+
+static bool is_untouched(const struct item *item) {
+    const struct run run = item->run;
+    if (!is_live(item) || trial_is_pending(run.allocation) ||
+        first_extent(run)->stamp != item->stamps[0] || last_extent(run)->stamp != item->stamps[1])
+        return false;
+    for (uint32_t index = first_extent(run)->first; index < last_extent(run)->end; index++)
+        if (run.allocation->pages[index].excluded ||
+            (index >= run.first && index < run.end && !page_is_candidate(run.allocation, index)))
+            return false;
+    return true;
+}
+
+static void settle_again(struct allocation *allocation) {
+    allocation_note_settle(allocation, SETTLE_SEES_CHANGE);
+    process.activity.wants_finish = true;
+}
+
+/* Drops the item if the program has touched it. */
+static bool goes_on(struct item *item) {
+    if (item->stage != STAGE_DONE && !is_untouched(item)) {
+        if (is_live(item))
+            settle_again(item->run.allocation);
+        item->stage = STAGE_DONE;
+    }
+    return item->stage != STAGE_DONE;
+}
+
+static enum reason report_error(const char *action, CUresult result) {
+    if (result == CUDA_ERROR_OUT_OF_MEMORY)
+        return REASON_NO_ROOM;
+    if (result == RESULT_BUSY)
+        return REASON_PENDING;
+    trouble_report_result(action, result);
+    return REASON_DRIVER_ERROR;
+}
+
+static void abandon(struct item *item, enum reason reason) {
+    run_leave_private(item->run, reason);
+    enter_stage(item, first_extent(item->run)->state == EXTENT_SEALED ? STAGE_UNSEAL : STAGE_DONE);
+}
+
+/* -- Adding -- */
+
+static bool needs_copy(struct run run) {
+    const struct extent *extent = first_extent(run);
+    return extent->first != run.first || extent->end != run.end ||
+           (!run.in_pool && (extent->state == EXTENT_SHARED || !extent_can_be_exported(extent)));
+}
+
+/* A copy replaces all of the extents that it cuts. */
+static bool is_about_to_be_replaced(struct run run) {
+    const struct item *last = items ? items->prev : NULL;
+    return last && last->exchange.copies_on && last->serial == run.allocation->serial &&
+           last->exchange.fresh[last->exchange.count - 1]->end > run.first;
+}
+
+bool batch_add(struct run run, int64_t deadline) {
+    struct device *device = run.allocation->device;
+    DEVICE_SCOPE(device);
+    const size_t bytes = pages_bytes(run.end - run.first);
+    const size_t copied =
+        needs_copy(run) ? pages_bytes(last_extent(run)->end - first_extent(run)->first) : 0;
+    /* What lies beside the weights is private memory, and exists twice for a moment. */
+    const bool fits = !copied || (copied - bytes <= usage_headroom(device, COUNT_UNWRITTEN) &&
+                                  device_has_room(device, copied));
+    if (items && (!fits || added_bytes + bytes > SEALED_AT_ONCE ||
+                  copied_bytes + copied > CELL_SIZE || is_about_to_be_replaced(run)))
+        return false;
+    struct item *item = fits ? calloc(1, sizeof *item + (run.end - run.first)) : NULL;
+    if (!item) {
+        run_leave_private(run, REASON_NO_ROOM);
+        return true;
+    }
+    *item = (struct item){.run = run, .device = device, .serial = run.allocation->serial};
+    /* One that is sealed already may be so only in part, after a failure of the driver. */
+    enter_stage(item,
+                copied || first_extent(run)->state != EXTENT_SHARED ? STAGE_SEAL : STAGE_DIGEST);
+    const CUresult result =
+        copied ? remap_prepare_copy(&item->exchange, run.allocation, run.first, run.end, deadline)
+               : CUDA_SUCCESS;
+    if (result != CUDA_SUCCESS) {
+        remap_finish(&item->exchange);
+        abandon(item, report_error("make weights read-only", result));
+    }
+    added_bytes += bytes;
+    copied_bytes += copied;
+    DL_APPEND(items, item);
+    return true;
+}
+
+/* -- With the gate closed -- */
+
+static void seal(struct item *item) {
+    CUresult result = item->exchange.count ? remap_apply(&item->exchange) : CUDA_SUCCESS;
+    if (result == CUDA_SUCCESS)
+        result = remap_seal(item->run.allocation, first_extent(item->run));
+    if (result == CUDA_SUCCESS)
+        enter_stage(item, STAGE_DIGEST);
+    else
+        abandon(item, report_error("make weights read-only", result));
+}
+
+static void attach(struct item *item) {
+    const CUresult result = remap_apply(&item->exchange);
+    if (result == CUDA_SUCCESS)
+        item->stage = STAGE_DONE;
+    else
+        abandon(item, report_error("map the pool's memory", result));
+}
+
+/* If something wrote between the look and the seal, the other pages get another turn. */
+static void unseal(struct item *item) {
+    const struct run run = item->run;
+    item->stage = STAGE_DONE;
+    if (remap_unseal(run.allocation, first_extent(run)) != CUDA_SUCCESS)
+        return;
+    bool any = false;
+    for (uint32_t index = run.first; index < run.end; index++)
+        any |= item->changed[index - run.first];
+    if (!any)
+        return;
+    allocation_set_reason(run.allocation, run.first, run.end, REASON_PENDING);
+    for (uint32_t index = run.first; index < run.end; index++)
+        if (item->changed[index - run.first])
+            allocation_keep_private(run.allocation, index, REASON_KERNEL_WROTE);
+    settle_again(run.allocation);
+}
+
+static bool needs_closing(const struct item *item) {
+    return item->stage != STAGE_DIGEST && item->stage != STAGE_DONE;
+}
+
+static CUresult remap_all(int64_t patience) {
+    static void (*const remaps[])(struct item *) = {
+        [STAGE_SEAL] = seal, [STAGE_ATTACH] = attach, [STAGE_UNSEAL] = unseal};
+    bool any = false;
+    for (const struct item *item = items; item; item = item->next)
+        any |= needs_closing(item);
+    if (!any)
+        return CUDA_SUCCESS;
+    REST_SCOPE(rested, patience);
+    for (struct item *item = items; item && rested == CUDA_SUCCESS; item = item->next)
+        if (goes_on(item) && needs_closing(item)) {
+            DEVICE_SCOPE(item->device);
+            remaps[item->stage](item);
+        }
+    return rested;
+}
+
+/* -- With the gate open -- */
+
+static void finish_exchange(struct item *item) {
+    if (!item->exchange.allocation)
+        return;
+    DEVICE_SCOPE(item->device);
+    remap_finish(&item->exchange);
+}
+
+static void publish(struct item *item, const struct digest *digests) {
+    const struct run run = item->run;
+    struct extent *extent = first_extent(run), *held = NULL;
+    const struct offer_request request = {allocation_place(run.allocation, run.first, run.end),
+                                          run.allocation->serial};
+    struct found found = {0};
+    int descriptor = -1;
+    DEVICE_SCOPE(item->device);
+    descriptor_hold_forks();
+    const bool offered = extent->state == EXTENT_SEALED && settings.mode != MODE_READ;
+    CUresult exported = offered ? vmm_export(extent->handle, &descriptor) : CUDA_SUCCESS;
+    enum offer_outcome outcome =
+        request_offer(&request, digests, exported ? -1 : descriptor, &found);
+    if (offered && exported == CUDA_SUCCESS)
+        close(descriptor);
+    CUresult imported = outcome == OFFER_DUPLICATE ? extent_import(&found, &held) : CUDA_SUCCESS;
+    descriptor_allow_forks();
+
+    if (held) {
+        item->exchange = remap_prepare_attach(run.allocation, held);
+        item->stage = STAGE_ATTACH;
+    } else if (outcome == OFFER_DUPLICATE) {
+        abandon(item, report_error("import memory from the keeper", imported));
+    } else if (outcome == OFFER_DECLINED && exported != CUDA_SUCCESS) {
+        abandon(item, report_error("export memory for the keeper", exported));
+    } else if (outcome == OFFER_DECLINED) {
+        if (offered && client_is_connected())
+            trouble_report_keeper(&(struct failure){"the keeper is out of memory or descriptors"});
+        abandon(item, REASON_NO_KEEPER);
+    } else {
+        extent_note_committed(run.allocation, extent, found.reference);
+        item->stage = STAGE_DONE;
+        if (outcome == OFFER_LOST)
+            run_leave_private(run, REASON_NO_KEEPER);
+    }
+}
+
+/* These are the digests that count: they were taken when nothing could change the pages. */
+static void compare_and_publish(struct item *item, const struct page_facts *facts) {
+    const struct run run = item->run;
+    struct digest digests[MAX_ITEMS];
+    bool any = false;
+    for (uint32_t i = 0; i < run.end - run.first; i++) {
+        digests[i] = run.allocation->pages[run.first + i].digest;
+        any |= item->changed[i] = !digest_equal(facts[i].digest, digests[i]);
+    }
+    if (any)
+        abandon(item, REASON_KERNEL_WROTE);
+    else
+        publish(item, digests);
+}
+
+/* Takes as many items of one GPU as are digested at once. Returns the next. */
+static struct item *digest_some(struct item *first) {
+    CUdeviceptr addresses[MAX_ITEMS];
+    struct page_facts facts[MAX_ITEMS];
+    uint32_t count = 0;
+    struct item *stop = first;
+    for (; stop && stop->device == first->device; stop = stop->next) {
+        const struct run run = stop->run;
+        if (stop->stage != STAGE_DIGEST || !goes_on(stop))
+            continue;
+        if (count + (run.end - run.first) > readback_batch_pages())
+            break;
+        for (uint32_t index = run.first; index < run.end; index++)
+            addresses[count++] = page_address(run.allocation, index);
+    }
+    const CUresult result = readback_digest(first->device, addresses, count, facts);
+    count = 0;
+    for (struct item *item = first; item != stop; item = item->next) {
+        if (item->stage != STAGE_DIGEST)
+            continue;
+        if (result == CUDA_SUCCESS)
+            compare_and_publish(item, facts + count);
+        else
+            abandon(item, report_error("make weights read-only", result));
+        count += item->run.end - item->run.first;
+    }
+    return stop;
+}
+
+static void remove_items(bool all) {
+    for (struct item *item = items, *next = NULL; item; item = next) {
+        next = item->next;
+        if (!all && item->stage != STAGE_DONE)
+            continue;
+        finish_exchange(item);
+        /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): a lone head is its own `prev` */
+        DL_DELETE(items, item);
+        free(item);
+    }
+    added_bytes = copied_bytes = 0;
+    request_flush_releases();
+}
+
+/* A neighbour may be waiting for their memory, and does so for CALL_PATIENCE. */
+static void drop_copies(void) {
+    for (struct item *item = items; item; item = item->next)
+        if (item->exchange.copies_on) {
+            if (goes_on(item))
+                abandon(item, REASON_PENDING);
+            finish_exchange(item);
+        }
+}
+
+CUresult batch_advance(void) {
+    CUresult result = remap_all(copied_bytes ? CALL_PATIENCE / 2 : FOREVER);
+    if (result == RESULT_BUSY && rest_may_wait_on()) {
+        drop_copies();
+        result = remap_all(FOREVER);
+    }
+    if (result != CUDA_SUCCESS)
+        return result;
+    for (struct item *item = items; item; item = item->next)
+        finish_exchange(item);
+    for (struct item *item = items; item && !process.exiting; memory_lock_yield())
+        item = digest_some(item);
+    remove_items(false);
+    return process.exiting ? CUDA_ERROR_DEINITIALIZED : CUDA_SUCCESS;
+}
+
+CUresult batch_finish(CUresult result) {
+    while (items && result == CUDA_SUCCESS)
+        result = batch_advance();
+    remove_items(true);
+    return result;
+}

@@ -1,0 +1,36 @@
+/* Turns runs of pages into extents of the pool, many in each closing of the gate.
+ *
+ *   closing n:    seal, after a copy if the run is not one extent
+ *   gate open:    digest what nothing can change any more, and offer it to the keeper
+ *   closing n+1:  attach the pool's copy if it has one, or unseal after a failure
+ *
+ * The lock is let go in between. A run that the program has touched meanwhile is dropped, and waits
+ * for the next settle. */
+#ifndef WEIGHTPOOL_SETTLE_BATCH_H
+#define WEIGHTPOOL_SETTLE_BATCH_H
+
+#include "shim/space/allocation.h"
+
+/* Pages of one cell that are to become one extent. */
+struct run {
+    struct allocation *allocation;
+    uint32_t first, end;
+    bool in_pool;
+};
+
+/* Whether a page is uploaded, mapped, and neither the pool's nor set aside. */
+bool page_is_candidate(const struct allocation *allocation, uint32_t index);
+
+void run_leave_private(struct run run, enum reason reason);
+
+/* Adds the run, or leaves it private. Fails if batch_advance() has to come first. */
+bool batch_add(struct run run, int64_t deadline);
+
+/* One closing and what follows it. Fails only if the GPU does not come to rest. */
+CUresult batch_advance(void);
+
+/* Advances until the batch is empty, or after a failure drops it. Returns `result` if that is one.
+ */
+CUresult batch_finish(CUresult result);
+
+#endif

@@ -1,0 +1,78 @@
+#include "shim/settle/rest.h"
+
+#include "shim/settle/commit_requests.h"
+#include "shim/settle/settle.h"
+#include "shim/space/release.h"
+#include "shim/sync/capture.h"
+#include "shim/sync/drain.h"
+#include "shim/sync/gate.h"
+#include "shim/sync/lock.h"
+#include "shim/sync/process.h"
+
+_Atomic int64_t rest_waited;
+_Atomic int rest_rivals;
+
+static struct rest_terms terms;
+/* The first and the last moment of the present run of waits. */
+static int64_t busy_since, busy_until;
+
+void rest_set_terms(struct rest_terms new_terms) {
+    terms = new_terms;
+    rest_waited = 0;
+}
+
+static bool must_stop(void) {
+    return process.exiting || capture_open_on_this_thread() ||
+           (terms.in_background && (rest_rivals || commit_is_wanted(commit_requests_read())));
+}
+
+bool rest_may_wait_on(void) {
+    return terms.in_background && !must_stop();
+}
+
+static void note_busy(int64_t now) {
+    static bool said;
+    /* A first launch that compiles its kernel is part of the load. */
+    if (now - busy_until > LONGEST_DRAIN + QUIET_TIME || gate_holds_slow_call())
+        busy_since = now;
+    busy_until = now;
+    if (now - busy_since < WRITER_BUSY_LIMIT)
+        return;
+    settle_end_load();
+    if (!said)
+        log_info("weights stay private for now: sharing them needs a moment in which %s",
+                 capture_any_open() ? "no stream capture is open"
+                                    : "the GPU has no work of this process");
+    said = true;
+}
+
+static CUresult try_for_a_tick(int64_t deadline) {
+    const int64_t until = MIN(clock_now() + SETTLE_TICK, deadline);
+    if (!terms.in_background || !drain_backs_off())
+        return drain_await_lull(until) ? drain_begin() : RESULT_BUSY;
+    UNLOCKED_SCOPE;
+    clock_sleep(SETTLE_TICK);
+    return RESULT_BUSY;
+}
+
+CUresult rest_scope_begin(int64_t patience) {
+    const int64_t start = clock_now(), waited = rest_waited;
+    const int64_t deadline = start + MIN(MIN(patience, terms.each), terms.in_all - waited);
+    for (;;) {
+        const CUresult result = try_for_a_tick(deadline);
+        const int64_t now = clock_now();
+        rest_waited = waited + now - start;
+        if (result != RESULT_BUSY) {
+            busy_until = 0;
+            return result;
+        }
+        note_busy(now);
+        if (now >= deadline || must_stop())
+            return RESULT_BUSY;
+        release_reap();
+    }
+}
+
+void rest_scope_end(const CUresult *rested) {
+    drain_scope_end(rested);
+}

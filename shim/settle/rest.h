@@ -1,0 +1,30 @@
+/* How a settle brings the GPU to rest. It holds up a server that asked for nothing, so it waits
+ * with the gate open for a moment when the GPU is idle, and closes the gate only then. */
+#ifndef WEIGHTPOOL_SETTLE_REST_H
+#define WEIGHTPOOL_SETTLE_REST_H
+
+#include "shim/gpu/driver.h"
+
+struct rest_terms {
+    int64_t each, in_all; /* the longest waits */
+    bool in_background;   /* it backs off, and gives way to a settle that somebody waits for */
+};
+
+/* How long the running settle has waited so far, and how many threads wait to run one. */
+extern _Atomic int64_t rest_waited;
+extern _Atomic int rest_rivals;
+
+/* When a settle begins. */
+void rest_set_terms(struct rest_terms terms);
+
+/* Like DRAIN_SCOPE, but it lets go of the lock first, for up to `patience`. */
+#define REST_SCOPE(result, patience)                                                               \
+    SCOPED(rest_scope_end) const CUresult result = rest_scope_begin(patience)
+
+CUresult rest_scope_begin(int64_t patience);
+void rest_scope_end(const CUresult *rested);
+
+/* Whether a settle whose patience has run out may still wait for something else. */
+bool rest_may_wait_on(void);
+
+#endif
