@@ -83,6 +83,15 @@ static bool parse_memory_limit(const char *text, struct settings *into) {
     return true;
 }
 
+static bool parse_host_memory(const char *text, struct settings *into) {
+    uint64_t bytes = 1;
+    if (!(value_size(text, &bytes) && !bytes) &&
+        value_choice(text, (const char *const[]){"0%", "off"}, 2) < 0)
+        return value_amount(text, &into->host_memory);
+    into->host_memory = (struct amount){0};
+    return true;
+}
+
 static bool parse_failover(const char *text, struct settings *into) {
     return value_trim(text, into->failover, sizeof into->failover);
 }
@@ -115,6 +124,8 @@ const struct setting setting_table[] = {
     {"WEIGHTPOOL_VERIFY", "verify", "content or file", parse_verify},
     {"WEIGHTPOOL_MEMORY_LIMIT", "memory-limit", "an amount such as 24GiB, 0.4 or 40%",
      parse_memory_limit},
+    {"WEIGHTPOOL_HOST_MEMORY", "host-memory", "an amount such as 16GiB or 50%, or 0",
+     parse_host_memory},
     {"WEIGHTPOOL_FAILOVER", "failover", "a group name of at most 255 bytes", parse_failover},
     {"WEIGHTPOOL_TRACE", "trace", "the path of a file", parse_trace},
     {0},
@@ -139,6 +150,7 @@ void settings_defaults(struct settings *into) {
                               .timeout = SECOND * 60 * 10,
                               .linger = SECOND * 60 * 5,
                               .guard = true,
+                              .host_memory = {.fraction = 0.5},
                               .log = LOG_INFO};
     struct stat status;
     if (stat(SYSTEM_DIRECTORY, &status) != 0)

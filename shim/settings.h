@@ -28,6 +28,7 @@ struct settings {
     bool guard;
     bool trust_files;
     struct amount memory_limit;
+    struct amount host_memory; /* a share is of what the host has available */
     char failover[LABEL_CAPACITY];
     enum log_level log;
     char trace[PATH_MAX]; /* absolute */

@@ -16,7 +16,7 @@
 #define LEDGER_ROW_SIZE 8192
 #define LEDGER_ROWS 4096
 #define LEDGER_GPUS 16
-#define LEDGER_REASONS 23
+#define LEDGER_REASONS 22
 
 enum process_state {
     PROCESS_STARTING,
@@ -37,6 +37,7 @@ struct ledger_gpu {
     uint64_t shared_bytes, private_bytes, deferred_bytes, mappings, uploaded_bytes, skipped_bytes;
     /* By enum reason. They add up to private_bytes, plus large allocations left to the driver. */
     uint64_t unshared[LEDGER_REASONS];
+    uint64_t host_bytes;   /* the part of private_bytes that host memory stands in for */
     uint64_t knows_bounds; /* of the tensors in its weights; older libraries leave 0 here */
 };
 

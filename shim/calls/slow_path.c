@@ -4,6 +4,7 @@
 #include <stdatomic.h>
 
 #include "shim/settle/settle.h"
+#include "shim/space/host_memory.h"
 #include "shim/space/release.h"
 #include "shim/sync/capture.h"
 #include "shim/sync/drain.h"
@@ -54,6 +55,7 @@ static void explain_giving_up(void) {
 static CUresult run_locked(struct call *call, slow_step *run, void *argument, struct step step) {
     memory_lock();
     RELAXED_CAPTURE_SCOPE;
+    NEED_SCOPE(step.last ? NEED_LAST_TRY : NEED_FIRST_TRY);
     const CUresult result = run(argument, step);
     if (call && call->in_trial)
         return result;

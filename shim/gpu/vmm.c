@@ -74,6 +74,21 @@ CUresult vmm_create(const struct vmm *vmm, size_t size, vmm_handle *handle) {
     return driver.cuMemCreate(handle, size, &vmm->properties, 0);
 }
 
+CUresult vmm_create_on_host(const struct vmm *vmm, size_t size, vmm_handle *handle) {
+    CUmemAllocationProp properties = {.type = CU_MEM_ALLOCATION_TYPE_PINNED,
+                                      .location = {.type = CU_MEM_LOCATION_TYPE_HOST}};
+    if (has(vmm->device, CU_DEVICE_ATTRIBUTE_HOST_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED))
+        return driver.cuMemCreate(handle, size, &properties, 0);
+    /* Only where the other is not offered: naming a node has crashed drivers on uneven hosts. */
+    if (!has(vmm->device, CU_DEVICE_ATTRIBUTE_HOST_NUMA_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED))
+        return CUDA_ERROR_NOT_SUPPORTED;
+    int node = 0;
+    driver.cuDeviceGetAttribute(&node, CU_DEVICE_ATTRIBUTE_HOST_NUMA_ID, vmm->device);
+    properties.location =
+        (CUmemLocation){.type = CU_MEM_LOCATION_TYPE_HOST_NUMA, .id = MAX(node, 0)};
+    return driver.cuMemCreate(handle, size, &properties, 0);
+}
+
 CUresult vmm_export(vmm_handle handle, int *descriptor) {
     CUresult result = driver.cuMemExportToShareableHandle(
         descriptor, handle, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0);

@@ -25,6 +25,9 @@ bool vmm_probe(struct vmm *vmm, CUdeviceptr address, struct failure *failure);
 
 CUresult vmm_create(const struct vmm *vmm, size_t size, vmm_handle *handle);
 
+/* Pinned host memory, which is mapped like any other and cannot be exported. */
+CUresult vmm_create_on_host(const struct vmm *vmm, size_t size, vmm_handle *handle);
+
 /* The descriptor is close-on-exec, and the caller's to close. */
 CUresult vmm_export(vmm_handle handle, int *descriptor);
 

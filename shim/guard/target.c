@@ -2,6 +2,7 @@
 
 #include "shim/space/contents.h"
 #include "shim/space/extent.h"
+#include "shim/space/host_memory.h"
 #include "shim/space/usage.h"
 #include "shim/sync/process.h"
 
@@ -45,7 +46,9 @@ bool target_lacks_room(const struct target *target) {
 }
 
 static bool fits(const struct device *device, size_t bytes) {
-    return bytes <= usage_headroom(device, COUNT_UNWRITTEN) && device_has_room(device, bytes);
+    return bytes <= usage_headroom(device, COUNT_UNWRITTEN) &&
+           (device_has_room(device, bytes) ||
+            (host_memory_is_due() && host_memory_has_room(device, bytes)));
 }
 
 static bool is_meant(const struct target *target, bool tried) {

@@ -5,6 +5,8 @@
 #include "shim/load/match.h"
 #include "shim/space/backing.h"
 #include "shim/space/contents.h"
+#include "shim/space/host_memory.h"
+#include "shim/space/usage.h"
 #include "shim/sync/process.h"
 
 static struct page *page_of(const struct page_buffer *page_buffer) {
@@ -129,10 +131,34 @@ static bool is_half_loaded(const struct allocation *allocation) {
     return allocation->predicted && begun && blank;
 }
 
+/* Deferred for its size alone, in a process that has loaded its model. A kernel may reach it
+ * through a pointer that the guard cannot see. */
+static bool may_be_a_buffer(const struct allocation *allocation) {
+    return allocation->predicted && allocation->absent_pages && !allocation->uploaded_bytes &&
+           !process.loading;
+}
+
+/* If it is a model after all, a settle merges it, so it must not fill the card meanwhile. Without
+ * any memory it stays deferred, and only a launch that points into it fails. */
+static CUresult back_at_once(struct allocation *allocation, int64_t deadline) {
+    const size_t bytes = pages_bytes(allocation->absent_pages);
+    if (bytes > usage_headroom(allocation->device, COUNT_UNWRITTEN))
+        return CUDA_SUCCESS;
+    if (!device_has_room(allocation->device, bytes)) {
+        if (!host_memory_is_owed() || !host_memory_has_room(allocation->device, bytes))
+            return CUDA_SUCCESS;
+        allocation_overdraw(allocation, bytes);
+    }
+    const CUresult result = backing_realise_all(allocation, deadline);
+    return result == CUDA_ERROR_OUT_OF_MEMORY && host_memory_is_due() ? CUDA_SUCCESS : result;
+}
+
 /* A page that is backed in the middle of an upload keeps the rest of its extent from matching, so
  * a load that launches keep interrupting ends as a second copy. Without room for that, the load is
  * left alone, and only a launch that points into it gets it backed. */
 static CUresult flush(struct allocation *allocation, int64_t deadline) {
+    if (may_be_a_buffer(allocation))
+        return back_at_once(allocation, deadline);
     allocation_put_off_flush(allocation, is_half_loaded(allocation) &&
                                              pages_bytes(allocation->absent_pages) >
                                                  device_free_bytes(allocation->device));

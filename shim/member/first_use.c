@@ -3,7 +3,8 @@
 #include "shim/base/thread.h"
 #include "shim/client/client.h"
 #include "shim/member/heartbeat.h"
-#include "shim/space/allocation.h"
+#include "shim/space/extent.h"
+#include "shim/space/page_buffer.h"
 #include "shim/space/peer_access.h"
 #include "shim/sync/lock.h"
 #include "shim/sync/process.h"
@@ -82,4 +83,45 @@ void first_use_stand_by(struct device *device, size_t size, bool can_match) {
         return;
     election_stand_by(&device->election, size,
                       can_match ? predicted_count(device, size) : UINT64_MAX);
+}
+
+/* A page with only small gaps is compared with the pool later, but no more of it is to come. */
+static bool has_arrived(const struct allocation *allocation, uint32_t index) {
+    const struct page *page = &allocation->pages[index];
+    return page->state == PAGE_UPLOADED ||
+           (page->page_buffer &&
+            pieces_are_whole(&page->page_buffer->pieces, page_payload(allocation, index)));
+}
+
+static bool has_its_model(const struct device *device, uint64_t unheld_bytes) {
+    if (unheld_bytes > PAGE_BUFFER_BUDGET)
+        return false;
+    for (const struct allocation *next = arena.allocations; next; next = next->next)
+        for (uint32_t index = 0;
+             next->device == device && next->absent_pages && index < next->page_count; index++) {
+            const struct extent *extent = next->pages[index].extent;
+            if (extent && extent->state == EXTENT_HELD && !has_arrived(next, index))
+                return false;
+            if (!extent && has_arrived(next, index))
+                unheld_bytes = excess(unheld_bytes, arena.page_size);
+        }
+    return !unheld_bytes;
+}
+
+static bool is_loaded(const struct device *uploaded_to) {
+    LOCK_SCOPE;
+    for (const struct device *device = devices; device; device = device->next) {
+        if (!device_has_context(device))
+            continue;
+        const struct usage_reply pool = request_usage(device->id);
+        if ((device == uploaded_to && !pool.model_ready) ||
+            !has_its_model(device, pool.own_model_bytes))
+            return false;
+    }
+    return true;
+}
+
+void first_use_stand_by_if_loaded(struct device *device) {
+    if (settings.failover[0] && !election_claim_active(&device->election) && is_loaded(device))
+        election_stand_by(&device->election, 0, UINT64_MAX);
 }

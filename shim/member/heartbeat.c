@@ -5,6 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "shim/base/text.h"
 #include "shim/base/thread.h"
 #include "shim/client/requests.h"
 #include "shim/guard/slot.h"
@@ -45,6 +46,7 @@ static void describe_gpu(struct device *device, const struct directory *director
                                .shared_bytes = usage->shared_bytes,
                                .private_bytes = usage->private_bytes,
                                .deferred_bytes = usage->deferred_bytes,
+                               .host_bytes = device->host_bytes,
                                .mappings = usage->mappings,
                                .uploaded_bytes = device->uploaded_bytes,
                                .skipped_bytes = device->skipped_bytes};
@@ -81,6 +83,12 @@ static void describe(struct ledger_row *row, const struct directory *directory) 
     const struct usage total = usage_total();
     snprintf(row->trouble, sizeof row->trouble, "%s", trouble_current().text);
     row->state = state_of(&total, row->trouble[0]);
+    /* As trouble, so that the health checks of older releases fail too. */
+    for (const struct device *device = devices; device && !row->trouble[0]; device = device->next)
+        if (device->host_bytes)
+            snprintf(row->trouble, sizeof row->trouble,
+                     "%s is in host memory, which is slow, because GPU %d is full",
+                     text_gib(device->host_bytes).text, device->ordinal);
 }
 
 static void report_accident(const char *what) {

@@ -17,6 +17,9 @@ struct free_memory_facts {
     uint64_t model_files; /* that the command line names */
 };
 
+/* What counts as free only because the process is expected to attach it. */
+uint64_t free_memory_credit(struct free_memory_facts facts);
+
 uint64_t free_memory_report(struct free_memory_facts facts);
 
 #endif

@@ -95,6 +95,21 @@ static void serve_commit_request(void) {
         commit_requests_note_served(requests, settle_commit() == CUDA_SUCCESS);
 }
 
+static bool any_on_host(void) {
+    LOCK_SCOPE;
+    for (const struct device *device = devices; device; device = device->next)
+        if (device->host_bytes)
+            return true;
+    return false;
+}
+
+/* For a tick at most, since other work may fall due. */
+static void move_back(void) {
+    for (const int64_t end = clock_now() + SETTLE_TICK;
+         any_on_host() && settle_move_back() && clock_now() < end;) {
+    }
+}
+
 static void *run(void *unused) {
     int64_t rest_until = 0;
     for (int failures = 0; !process.exiting; clock_sleep(SETTLE_TICK)) {
@@ -106,8 +121,10 @@ static void *run(void *unused) {
             DRIVER_LOCK_SCOPE;
             release_reap();
         }
-        if (!due)
+        if (!due) {
+            move_back();
             continue;
+        }
         CUresult result = settle(kind, clock_now() + CALL_PATIENCE);
         failures = result == CUDA_SUCCESS || result == RESULT_BUSY ? 0 : failures + 1;
         if (failures >= MOST_SETTLE_FAILURES && !process.exiting) {

@@ -74,11 +74,11 @@ static bool is_untouched(const struct item *item) {
     if (!is_live(item) || trial_is_pending(run.allocation) ||
         first_extent(run)->stamp != item->stamps[0] || last_extent(run)->stamp != item->stamps[1])
         return false;
-    for (uint32_t index = first_extent(run)->first; index < last_extent(run)->end; index++)
-        if (run.allocation->pages[index].excluded ||
-            (index >= run.first && index < run.end && !page_is_candidate(run.allocation, index)))
+    for (uint32_t index = run.first; index < run.end; index++)
+        if (!page_is_candidate(run.allocation, index))
             return false;
-    return true;
+    return !extent_has_excluded_page(run.allocation, first_extent(run)) &&
+           !extent_has_excluded_page(run.allocation, last_extent(run));
 }
 
 static void settle_again(struct allocation *allocation) {
@@ -118,6 +118,13 @@ static bool needs_copy(struct run run) {
            (!run.in_pool && (extent->state == EXTENT_SHARED || !extent_can_be_exported(extent)));
 }
 
+static bool is_on_host(struct run run) {
+    for (uint32_t index = run.first; index < run.end; index++)
+        if (run.allocation->pages[index].extent->stands_in_on)
+            return true;
+    return false;
+}
+
 /* A copy replaces all of the extents that it cuts. */
 static bool is_about_to_be_replaced(struct run run) {
     const struct item *last = items ? items->prev : NULL;
@@ -127,6 +134,12 @@ static bool is_about_to_be_replaced(struct run run) {
 
 bool batch_add(struct run run, int64_t deadline) {
     struct device *device = run.allocation->device;
+    /* Moving it back brings on the next settle. */
+    if (!run.in_pool && is_on_host(run)) {
+        allocation_set_reason(run.allocation, run.first, run.end, REASON_NO_ROOM);
+        allocation_note_settle(run.allocation, SETTLE_LEAVES_OVER);
+        return true;
+    }
     DEVICE_SCOPE(device);
     const size_t bytes = pages_bytes(run.end - run.first);
     const size_t copied =

@@ -5,6 +5,7 @@
 #include "shim/space/release.h"
 #include "shim/sync/capture.h"
 #include "shim/sync/drain.h"
+#include "shim/sync/fence.h"
 #include "shim/sync/gate.h"
 #include "shim/sync/lock.h"
 #include "shim/sync/process.h"
@@ -47,12 +48,15 @@ static void note_busy(int64_t now) {
 }
 
 static CUresult try_for_a_tick(int64_t deadline) {
-    const int64_t until = MIN(clock_now() + SETTLE_TICK, deadline);
-    if (!terms.in_background || !drain_backs_off())
-        return drain_await_lull(until) ? drain_begin() : RESULT_BUSY;
-    UNLOCKED_SCOPE;
-    clock_sleep(SETTLE_TICK);
-    return RESULT_BUSY;
+    /* While it backs off, it takes only a GPU that is idle already. */
+    const bool backs_off = terms.in_background && drain_backs_off();
+    if (gate_holds_slow_call() || (backs_off && fence_running_since() != FOREVER)) {
+        UNLOCKED_SCOPE;
+        clock_sleep(backs_off ? SETTLE_TICK : CALL_RETRY_INTERVAL);
+        return RESULT_BUSY;
+    }
+    const int64_t until = clock_now() + (backs_off ? CALL_RETRY_INTERVAL : SETTLE_TICK);
+    return drain_await_lull(MIN(until, deadline)) ? drain_begin() : RESULT_BUSY;
 }
 
 CUresult rest_scope_begin(int64_t patience) {

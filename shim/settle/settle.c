@@ -7,6 +7,7 @@
 #include "shim/load/partial_page.h"
 #include "shim/rules/sharing.h"
 #include "shim/settle/batch.h"
+#include "shim/settle/move_back.h"
 #include "shim/settle/rest.h"
 #include "shim/settle/share.h"
 #include "shim/settle/summary.h"
@@ -16,6 +17,8 @@
 #include "shim/space/tensors.h"
 #include "shim/space/usage.h"
 #include "shim/sync/capture.h"
+#include "shim/sync/drain.h"
+#include "shim/sync/fence.h"
 #include "shim/sync/lock.h"
 #include "shim/sync/process.h"
 
@@ -178,6 +181,8 @@ static void back_the_unwritten(int64_t deadline) {
             pages_bytes(next->absent_pages) <=
                 MIN(device_free_bytes(next->device), usage_headroom(next->device, COUNT_UNWRITTEN)))
             backing_realise_all(next, deadline);
+        if (next->absent_pages && next->predicted)
+            process.has_open_pages = true; /* the next launch may take host memory for it */
         if (!next->absent_pages && !allocation_holds_weights(next))
             allocation_set_predicted(next, false);
     }
@@ -258,7 +263,10 @@ CUresult settle(enum settle_kind kind, int64_t deadline) {
 
 void settle_unless_busy(int64_t deadline) {
     /* Without kernels, only the program's last uploads can be in the way. */
-    const int64_t patience = process.launched ? SHORTEST_DRAIN : LONGEST_DRAIN;
+    const int64_t patience =
+        process.launched || process.launch_era ? SHORTEST_DRAIN : LONGEST_DRAIN;
+    if (clock_now() - fence_running_since() >= patience)
+        return;
     while (pthread_mutex_trylock(&settling) != 0) {
         if (rest_waited >= patience)
             return;
@@ -266,6 +274,17 @@ void settle_unless_busy(int64_t deadline) {
     }
     run_alone(SETTLE_ON_DEMAND, (struct rest_terms){.each = FOREVER, .in_all = patience}, deadline);
     pthread_mutex_unlock(&settling);
+}
+
+bool settle_move_back(void) {
+    MUTEX_SCOPE(&settling);
+    if (process.exiting || drain_backs_off())
+        return false;
+    DRIVER_LOCK_SCOPE;
+    rest_set_terms((struct rest_terms){.each = FOREVER, .in_all = FOREVER, .in_background = true});
+    const bool moved = move_back_one();
+    rest_waited = 0;
+    return moved;
 }
 
 CUresult settle_commit(void) {

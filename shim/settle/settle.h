@@ -18,6 +18,9 @@ CUresult settle(enum settle_kind kind, int64_t deadline);
 /* SETTLE_ON_DEMAND for a mere question, which does not wait for a GPU that is serving. */
 void settle_unless_busy(int64_t deadline);
 
+/* move_back_one(), in its turn among settles. Called without the lock. */
+bool settle_move_back(void);
+
 /* SETTLE_COMMIT, tried for a few seconds while the GPU is busy. */
 CUresult settle_commit(void);
 

@@ -80,14 +80,6 @@ static bool cut_as_the_pool_does(struct run *run) {
     return true;
 }
 
-/* Another device may address an excluded page's memory, and cutting its extent would replace it. */
-static bool has_excluded_page(const struct allocation *allocation, const struct extent *extent) {
-    for (uint32_t index = extent->first; index < extent->end; index++)
-        if (allocation->pages[index].excluded)
-            return true;
-    return false;
-}
-
 /* Gives their reason to the private weights of a cell that are not to be shared at present. */
 static void set_aside(struct allocation *allocation, uint32_t first, uint32_t end) {
     for (uint32_t index = first; index < end; index++) {
@@ -95,7 +87,7 @@ static void set_aside(struct allocation *allocation, uint32_t first, uint32_t en
         if (page->state != PAGE_UPLOADED || page_is_absent(page) ||
             page->extent->state == EXTENT_SHARED)
             continue;
-        if (has_excluded_page(allocation, page->extent))
+        if (extent_has_excluded_page(allocation, page->extent))
             allocation_set_reason(allocation, index, index + 1, REASON_PINNED);
         else if (page_is_unused(allocation, index))
             allocation_set_reason(allocation, index, index + 1, REASON_UNUSED);

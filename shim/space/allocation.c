@@ -158,6 +158,11 @@ void allocation_set_origin(struct allocation *allocation, CUmemoryPool stream_po
     allocation->provisional = provisional;
 }
 
+void allocation_overdraw(struct allocation *allocation, uint64_t bytes) {
+    allocation->overdrawn = true;
+    allocation->host_first_bytes = bytes;
+}
+
 /* The next allocation at these addresses must start without them. */
 static void forget_tensors_and_weights(const struct allocation *allocation) {
     const uint64_t first = allocation->base - arena.base, last = first + allocation->size - 1;

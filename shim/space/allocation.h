@@ -51,6 +51,10 @@ struct allocation {
     bool pinned;        /* others address it, so it stays private and is never remapped */
     bool marked;        /* the program has called some of it weights */
     bool flush_put_off; /* a launch has left its open pages alone, for want of room */
+    /* It was promised, and does not fit. This much of it goes to the host before any takes the GPU,
+     * which leaves free there what the program and its neighbours count on. */
+    uint64_t host_first_bytes;
+    bool overdrawn;
     bool sync_memops;
     bool exported;   /* for IPC */
     unsigned opened; /* how often, if it is another process's memory */
@@ -144,6 +148,9 @@ struct allocation *allocation_create(struct device *device, CUcontext context, s
 /* Notes where a new one came from, before it is given to the program. */
 void allocation_set_origin(struct allocation *allocation, CUmemoryPool stream_pool,
                            bool provisional);
+
+/* Sets `overdrawn` and `host_first_bytes`. */
+void allocation_overdraw(struct allocation *allocation, uint64_t bytes);
 
 /* Its extents must be gone. */
 void allocation_destroy(struct allocation *allocation);

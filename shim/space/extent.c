@@ -4,6 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "shim/space/host_memory.h"
 #include "shim/space/pressure.h"
 #include "shim/sync/process.h"
 #include "shim/trace/trace.h"
@@ -17,18 +18,54 @@ struct extent *extent_from(const struct allocation *allocation, uint32_t index, 
     return NULL;
 }
 
-CUresult extent_create(const struct allocation *allocation, uint32_t first, uint32_t end,
+bool extent_has_excluded_page(const struct allocation *allocation, const struct extent *extent) {
+    for (uint32_t index = extent->first; index < extent->end; index++)
+        if (allocation->pages[index].excluded)
+            return true;
+    return false;
+}
+
+static CUresult create_on_gpu(const struct device *device, struct extent *extent,
+                              int64_t deadline) {
+    struct pressure pressure = {0};
+    CUresult result = CUDA_SUCCESS;
+    do {
+        result = vmm_create(&device->vmm, extent_bytes(extent), &extent->handle);
+    } while (result == CUDA_ERROR_OUT_OF_MEMORY &&
+             pressure_relieve(&pressure, device, extent_bytes(extent), deadline));
+    return result;
+}
+
+static CUresult create_on_host(struct allocation *allocation, struct extent *extent) {
+    const CUresult result =
+        host_memory_create(allocation->device, extent_bytes(extent), &extent->handle);
+    if (result == CUDA_SUCCESS) {
+        extent->stands_in_on = allocation->device;
+        allocation->host_first_bytes = excess(allocation->host_first_bytes, extent_bytes(extent));
+    }
+    return result;
+}
+
+static CUresult create_handle(struct allocation *allocation, struct extent *extent,
+                              int64_t deadline) {
+    if (!host_memory_is_owed())
+        return create_on_gpu(allocation->device, extent, deadline);
+    if (allocation->host_first_bytes && allocation->absent_pages &&
+        create_on_host(allocation, extent) == CUDA_SUCCESS)
+        return CUDA_SUCCESS;
+    const bool due = host_memory_is_due();
+    const bool waits = !due || !allocation->device->host_bytes;
+    const CUresult result = create_on_gpu(allocation->device, extent, waits ? deadline : 0);
+    return result == CUDA_ERROR_OUT_OF_MEMORY && due ? create_on_host(allocation, extent) : result;
+}
+
+CUresult extent_create(struct allocation *allocation, uint32_t first, uint32_t end,
                        struct extent **out, int64_t deadline) {
     struct extent *extent = malloc(sizeof *extent);
     if (!extent)
         return CUDA_ERROR_OUT_OF_MEMORY;
     *extent = (struct extent){.state = EXTENT_PRIVATE, .first = first, .end = end};
-    struct pressure pressure = {0};
-    CUresult result = CUDA_SUCCESS;
-    do {
-        result = vmm_create(&allocation->device->vmm, extent_bytes(extent), &extent->handle);
-    } while (result == CUDA_ERROR_OUT_OF_MEMORY &&
-             pressure_relieve(&pressure, allocation->device, extent_bytes(extent), deadline));
+    const CUresult result = create_handle(allocation, extent, deadline);
     if (result == CUDA_SUCCESS)
         *out = extent;
     else
@@ -68,7 +105,7 @@ bool extent_expect(struct extent *extent, const struct digest *digests) {
 
 bool extent_can_be_exported(const struct extent *extent) {
     if (!extent->imported)
-        return true;
+        return !extent->stands_in_on;
     int descriptor = -1;
     descriptor_hold_forks();
     bool exported = vmm_export(extent->handle, &descriptor) == CUDA_SUCCESS;
@@ -80,6 +117,8 @@ bool extent_can_be_exported(const struct extent *extent) {
 
 void extent_destroy(struct extent *extent) {
     driver.cuMemRelease(extent->handle);
+    if (extent->stands_in_on)
+        host_memory_note_released(extent->stands_in_on, extent_bytes(extent));
     request_release(extent->reference);
     free(extent->expected);
     free(extent);
@@ -134,6 +173,7 @@ static void note_shared(struct allocation *allocation, struct extent *extent, co
 
 void extent_note_attached(struct allocation *allocation, struct extent *extent) {
     extent_apply(extent, EXTENT_GETS_ATTACH);
+    allocation->device->attached_bytes += extent_bytes(extent);
     note_shared(allocation, extent, "attach");
 }
 

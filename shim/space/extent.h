@@ -13,7 +13,8 @@ struct extent {
     uint32_t first, end;
     vmm_handle handle;
     bool imported;
-    uint64_t stamp; /* unique, and new whenever it is installed or changes state */
+    struct device *stands_in_on; /* if it is host memory */
+    uint64_t stamp;              /* unique, and new whenever it is installed or changes state */
     struct reference reference;
     /* While held: the pool's digests, and how many pages have matched them. */
     struct digest *expected;
@@ -49,8 +50,12 @@ static inline bool extent_is_orphan(const struct extent *extent) {
 /* The first extent that has a page from `index` up to `end`, or NULL. */
 struct extent *extent_from(const struct allocation *allocation, uint32_t index, uint32_t end);
 
-/* A private extent that is not mapped yet. Evicts idle extents if it must. */
-CUresult extent_create(const struct allocation *allocation, uint32_t first, uint32_t end,
+/* Another device may address an excluded page's memory, so such an extent is never replaced. */
+bool extent_has_excluded_page(const struct allocation *allocation, const struct extent *extent);
+
+/* A private extent that is not mapped yet. Evicts idle extents if it must, and takes host memory
+ * if host_memory.h says so. */
+CUresult extent_create(struct allocation *allocation, uint32_t first, uint32_t end,
                        struct extent **out, int64_t deadline);
 
 /* A held extent. Takes over the descriptor and the reference, even if it fails. */
@@ -59,7 +64,7 @@ CUresult extent_import(const struct found *found, struct extent **out);
 /* Gives a held extent a copy of the pool's digests for it. */
 bool extent_expect(struct extent *extent, const struct digest *digests);
 
-/* Drivers need not export a handle that they imported. */
+/* Drivers need not export a handle that they imported, and host memory is never exported. */
 bool extent_can_be_exported(const struct extent *extent);
 
 /* It must not be mapped. */

@@ -2,6 +2,7 @@
 
 #include "shim/space/backing.h"
 #include "shim/space/contents.h"
+#include "shim/space/host_memory.h"
 #include "shim/space/remap.h"
 #include "shim/sync/drain.h"
 
@@ -23,6 +24,7 @@ static CUresult replace_unexportable(struct allocation *allocation, int64_t dead
 CUresult pinning_prepare(struct allocation *allocation, int64_t deadline) {
     if (allocation->opened || allocation->exported)
         return CUDA_SUCCESS;
+    NEED_SCOPE(NEED_CAN_FAIL);
     CUresult result = allocation->pinned ? CUDA_SUCCESS : backing_pin(allocation, deadline);
     return result == CUDA_SUCCESS ? replace_unexportable(allocation, deadline) : result;
 }
@@ -35,6 +37,7 @@ CUresult pinning_export(struct allocation *allocation, int64_t deadline) {
 
 CUresult pinning_exclude(struct allocation *allocation, uint32_t first, uint32_t end,
                          int64_t deadline) {
+    NEED_SCOPE(NEED_CAN_FAIL);
     const CUresult result = backing_make_mutable(allocation, first, end, REASON_PINNED, deadline);
     if (result != CUDA_SUCCESS)
         return result;

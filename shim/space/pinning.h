@@ -1,4 +1,5 @@
-/* Memory that another device or process addresses directly, where no hook sees it. */
+/* Memory that another device or process addresses directly, where no hook sees it. Host memory
+ * cannot stand in for that, so a full card gives out-of-memory. */
 #ifndef WEIGHTPOOL_SPACE_PINNING_H
 #define WEIGHTPOOL_SPACE_PINNING_H
 

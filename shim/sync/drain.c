@@ -9,6 +9,7 @@
 #include "shim/sync/lock.h"
 
 static int64_t allowance = SHORTEST_DRAIN;
+static uint64_t holdups_before; /* the last closing */
 static _Atomic int64_t backs_off_until;
 
 /* Somebody will close the gate as soon as the running fence has passed. */
@@ -74,7 +75,7 @@ static CUresult synchronize_all(int64_t deadline) {
 
 static CUresult account(CUresult result, int64_t start) {
     const int64_t now = clock_now();
-    if (result == RESULT_BUSY)
+    if (result == RESULT_BUSY && gate_holdups != holdups_before)
         backs_off_until =
             MAX(backs_off_until, now - STALL_SHARE * STALL_CREDIT) + STALL_SHARE * (now - start);
     allowance = result == RESULT_BUSY ? MIN(2 * allowance, LONGEST_DRAIN)
@@ -88,6 +89,7 @@ CUresult drain_begin(void) {
     if (!fence_await_recent() || !fence_is_possible())
         return RESULT_BUSY;
     const int64_t start = clock_now(), deadline = start + allowance;
+    holdups_before = gate_holdups;
     const bool closed = gate_close(deadline);
     note_closing();
     const CUresult result = closed ? synchronize_all(deadline) : RESULT_BUSY;

@@ -13,6 +13,7 @@
 #define LANES 128
 
 _Atomic bool gate_closed;
+_Atomic uint64_t gate_holdups;
 THREAD_LOCAL struct gate_lane *gate_own_lane;
 
 static struct gate_lane lanes[LANES];
@@ -38,6 +39,7 @@ static void await_opening(void) {
 void gate_wait(struct gate_lane *lane) {
     CALL_SCOPE;
     waiters++;
+    gate_holdups++;
     do {
         gate_leave(lane);
         await_opening();
@@ -59,13 +61,10 @@ static bool await_zero(_Atomic unsigned *counter, int64_t deadline) {
 }
 
 bool gate_holds_slow_call(void) {
-    bool any = false;
-    for (struct gate_lane *lane = lanes; lane < lanes + LANES; lane++)
-        if (lane->came_slowly && lane->inside)
-            any = true;
-        else if (lane->came_slowly)
-            lane->came_slowly = false;
-    return any;
+    for (const struct gate_lane *lane = lanes; lane < lanes + LANES; lane++)
+        if (lane->came_slowly)
+            return true;
+    return false;
 }
 
 bool gate_close(int64_t deadline) {

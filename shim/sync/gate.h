@@ -14,10 +14,11 @@
 struct gate_lane {
     _Alignas(128) _Atomic uint32_t inside;
     bool has_one_thread;
-    _Atomic bool came_slowly; /* its last call may be a first launch, which compiles the kernel */
+    _Atomic bool came_slowly; /* the call inside may be a first launch, which compiles the kernel */
 };
 
 extern _Atomic bool gate_closed;
+extern _Atomic uint64_t gate_holdups; /* how often a thread has had to wait */
 extern THREAD_LOCAL struct gate_lane *gate_own_lane;
 
 struct gate_lane *gate_choose_lane(void);
@@ -33,6 +34,7 @@ static inline struct gate_lane *gate_enter(void) {
 }
 
 static inline void gate_leave(struct gate_lane *lane) {
+    atomic_store_explicit(&lane->came_slowly, false, memory_order_relaxed);
     /* A plain store takes a fraction of the time of an atomic subtraction. */
     if (LIKELY(lane->has_one_thread))
         atomic_store_explicit(&lane->inside,
@@ -42,7 +44,7 @@ static inline void gate_leave(struct gate_lane *lane) {
         atomic_fetch_sub_explicit(&lane->inside, 1, memory_order_release);
 }
 
-/* Whether a call that came through the slow path has been inside since. Needs no lock. */
+/* Whether a call that came through the slow path is inside. Needs no lock. */
 bool gate_holds_slow_call(void);
 
 /* Returns once nobody is inside. At the deadline it opens again and fails. */

@@ -22,7 +22,8 @@ struct process {
 
     struct activity activity;
     uint64_t usage_version; /* grows when anything changes that space/usage.h adds up */
-    uint64_t launch_era;    /* grows when an upload follows a launch, and so clears `launched` */
+    _Atomic uint64_t
+        launch_era; /* grows when an upload follows a launch, and so clears `launched` */
     uint64_t settles, detaches, trials;
 };
 

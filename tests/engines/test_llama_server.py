@@ -3,7 +3,7 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from harness import EXTENT, GIB, MIB, wait_until
+from harness import EXTENT, GIB, MIB, PAGE, wait_until
 from harness.waiting import PATIENCE, TEST_LIMIT
 
 from .paths import GGUF, LLAMA_SERVER, OTHER_GGUF
@@ -97,6 +97,20 @@ def test_weights_outlive_a_killed_server_until_another_model_needs_the_room(host
     other.complete(16)
     wait_sharing_all(host, other)
     assert weights_uploaded(host, other) > 0.99
+
+
+def test_a_replica_whose_fit_chooses_another_layout_serves_and_says_what_would_have_shared(host):
+    host.configure(memory=(GGUF.stat().st_size + KEPT_FREE + 2 * OWN_BUFFERS) // PAGE * PAGE)
+    first = host.llama_server().wait_healthy()
+    wait_sharing_all(host, first)
+    outsider = host.worker(preload=False, sim={"sparse": 1})
+    outsider.allocate(outsider.memory_info()[0] - 800 * MIB)
+    second = host.llama_server().wait_healthy()
+    assert not second.all_layers_on_gpu
+    for server in second, first:
+        server.complete(600)
+    assert len(second.lines("would have shared")) == 1
+    assert host.row(second)["gpus"][0]["host_bytes"] > 0
 
 
 def test_a_long_prompt_leaves_one_copy(host, record_property):

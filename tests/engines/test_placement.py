@@ -9,7 +9,7 @@ import pytest
 from harness import COMMAND, MIB, wait_until
 from harness.waiting import PATIENCE, TEST_LIMIT
 
-from .paths import GGUF, LLAMA_HF
+from .paths import GGUF, LLAMA_HF, TRAINED_HF
 from .web import request
 
 pytestmark = pytest.mark.timeout(TEST_LIMIT)
@@ -107,6 +107,18 @@ def test_a_standby_takes_over_without_uploading_weights(host):
     assert host.wait_settled(standby)["skipped_bytes"] >= 0.99 * weights
     if not host.real_gpu:
         assert host.driver_statistics(standby)["htod_bytes"] <= 0.01 * weights
+
+
+def test_a_pytorch_standby_without_a_warm_up_parks_before_its_load_returns(host):
+    (active,) = host.torch_replicas(1, TRAINED_HF, failover="chat")
+    standby = host.torch_worker(TRAINED_HF, failover="chat")
+    load = standby.begin("model.load", "to")
+    standby.wait_line("parked as a standby", PATIENCE)
+    assert not load.done(1)
+    active.kill()
+    load.result(PATIENCE)
+    standby.verify_parameters()
+    standby.do("model.forward")
 
 
 def test_sigterm_stops_a_parked_server(host):

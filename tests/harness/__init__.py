@@ -17,6 +17,7 @@ In the test's process:
     wire.py      speaks to a keeper directly
 In the worker:
     gpu.py       what a worker can be asked to do
+    busy.py      keeps its GPU busy
     driver.py    the driver API through ctypes
     serve.py     its main loop
 In both:

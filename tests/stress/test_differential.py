@@ -45,12 +45,12 @@ def explain(steps, page, failure):
 
 
 @pytest.mark.timeout(SOAK_SECONDS + SHORTEN_SECONDS + 600)
-@pytest.mark.parametrize("card", ["roomy", "full"])
+@pytest.mark.parametrize("card", ["roomy", "full", "exact"])
 @pytest.mark.parametrize("page", [64 * KIB, 2 * MIB], ids=["64KiB", "2MiB"])
 def test_random_programs_read_what_they_read_without_the_preload(page, card):
     totals = Counter()
     for seed in seeds():
-        steps = generate(seed, page, full=card == "full")
+        steps = generate(seed, page, card)
         try:
             totals.update(compare(steps, page), programs=1, steps=len(steps))
         except AssertionError as failure:
@@ -59,4 +59,5 @@ def test_random_programs_read_what_they_read_without_the_preload(page, card):
     print(dict(totals))
     if totals["programs"] >= len(QUICK_SEEDS):
         expected = [*COUNTED, "kills", "keeper_kills", "loans", *["refusals"] * (card == "full")]
+        expected = COUNTED if card == "exact" else expected
         assert all(totals[name] for name in expected), f"the programs proved too little: {totals}"

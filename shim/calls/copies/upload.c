@@ -9,6 +9,7 @@
 #include "shim/load/match.h"
 #include "shim/load/partial_page.h"
 #include "shim/load/rewrite.h"
+#include "shim/member/first_use.h"
 #include "shim/space/backing.h"
 #include "shim/space/contents.h"
 #include "shim/space/detach.h"
@@ -21,6 +22,7 @@
 struct upload {
     struct host_copy copy;
     struct allocation *allocation;
+    struct device *device;
     uint64_t serial;
     size_t offset;
     uint32_t first, end; /* the pages that it touches */
@@ -60,6 +62,7 @@ static struct upload *plan(struct host_copy copy) {
         return NULL;
     struct upload draft = {.copy = copy,
                            .allocation = allocation,
+                           .device = allocation->device,
                            .serial = allocation->serial,
                            .offset = copy.to - allocation->base,
                            .first = page_index(allocation, copy.to),
@@ -251,8 +254,11 @@ static CUresult upload_slowly(struct call *call, struct host_copy copy) {
         hashing_begin(&upload->hashing);
         call->upload = upload;
     } else {
+        struct device *matched_on = absorbs && upload->meets_deferred ? upload->device : NULL;
         free(upload);
         process.uploads_in_flight--;
+        if (result == RESULT_DONE && matched_on)
+            first_use_stand_by_if_loaded(matched_on);
     }
     return result;
 }

@@ -6,6 +6,7 @@
 #include "shim/calls/slow_path.h"
 #include "shim/member/first_use.h"
 #include "shim/space/backing.h"
+#include "shim/space/host_memory.h"
 #include "shim/space/release.h"
 #include "shim/space/usage.h"
 #include "shim/sync/capture.h"
@@ -30,6 +31,39 @@ static bool is_predicted(const struct request *request) {
            request_predict(request->device->id, request->size, known) > known;
 }
 
+/* Checked as a whole, so that nothing is evicted for an allocation that cannot succeed. */
+static bool await_room(const struct device *device, size_t bytes, int64_t deadline) {
+    for (struct pressure pressure = {0}; !device_has_room(device, bytes);)
+        if (!pressure_relieve(&pressure, device, bytes, deadline))
+            return false;
+    return true;
+}
+
+static void explain_credit(const struct device *device, size_t bytes) {
+    static bool explained;
+    if (!explained)
+        log_warn(
+            "%s of the model %s on GPU %d counted as free, but this allocation of %s matches "
+            "none of it and does not fit; the layout of the running server would have shared it "
+            "(llama.cpp: --fit off), and another model needs another WEIGHTPOOL_MODEL",
+            text_gib(credit_left(device)).text, model_own()->label, device->ordinal,
+            text_gib(bytes).text);
+    explained = true;
+}
+
+/* How much of an allocation that does not fit goes to the host, or 0 if it fails. It is owed what
+ * was counted as free, and what the program has freed and we still hold. */
+static uint64_t overdraft(const struct device *device, size_t bytes) {
+    const uint64_t credit = credit_left(device);
+    const uint64_t owed = MIN(credit + release_pending_bytes(device), bytes);
+    if (!owed || !device_has_room(device, bytes - owed))
+        return 0;
+    if (credit)
+        explain_credit(device, bytes);
+    const uint64_t room = device_free_bytes(device) + request_usage(device->id).idle_bytes;
+    return host_memory_has_room(device, excess(bytes, room)) ? owed : 0;
+}
+
 static CUresult create(void *argument, struct step step) {
     struct request *request = argument;
     struct device *device = request->device;
@@ -46,11 +80,15 @@ static CUresult create(void *argument, struct step step) {
     const bool provisional = !predicted && rounded > usage_headroom(device, COUNT_UNWRITTEN);
     if (provisional && !process.loading)
         return step.last ? usage_refuse(device, rounded) : CUDA_ERROR_OUT_OF_MEMORY;
-    /* Checked as a whole, so that nothing is evicted for an allocation that cannot succeed. */
-    for (struct pressure pressure = {0};
-         !predicted && rounded > free_bytes && !device_has_room(device, rounded);)
-        if (!pressure_relieve(&pressure, device, rounded, step.deadline))
+    uint64_t on_host = 0;
+    if (predicted && rounded > free_bytes && credit_left(device) &&
+        !device_has_room(device, rounded))
+        on_host = credit_left(device); /* if its bytes turn out to differ */
+    if (!predicted && rounded > free_bytes && !await_room(device, rounded, step.deadline)) {
+        on_host = step.last ? overdraft(device, rounded) : 0;
+        if (!on_host)
             return CUDA_ERROR_OUT_OF_MEMORY;
+    }
 
     errno = 0;
     struct allocation *allocation = allocation_create(device, request->context, request->size);
@@ -60,6 +98,9 @@ static CUresult create(void *argument, struct step step) {
     }
     allocation_set_origin(allocation, request->stream_pool, predicted || provisional);
     allocation_set_predicted(allocation, predicted);
+    if (on_host)
+        allocation_overdraw(allocation, on_host);
+    NEED_SCOPE(on_host ? NEED_LAST_TRY : NEED_CAN_FAIL);
     result =
         allocation->provisional ? CUDA_SUCCESS : backing_realise_all(allocation, step.deadline);
     if (result != CUDA_SUCCESS) {
@@ -67,6 +108,9 @@ static CUresult create(void *argument, struct step step) {
         return result;
     }
     request->address = allocation->base;
+    /* In a process that serves, a size is weak evidence, so the next launch looks at it. */
+    if (predicted && !process.loading)
+        process.has_open_pages = true;
     activity_allocate(&process.activity, arena.allocated_bytes, allocation->provisional,
                       process.loading, clock_now());
     TRACE("alloc", "\"gpu\":%d,\"address\":%llu,\"size\":%zu,\"kind\":\"%s\",\"backing\":\"%s\"",

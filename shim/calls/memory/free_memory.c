@@ -5,6 +5,7 @@
 #include "shim/calls/slow_path.h"
 #include "shim/client/requests.h"
 #include "shim/member/heartbeat.h"
+#include "shim/space/host_memory.h"
 #include "shim/space/release.h"
 #include "shim/space/usage.h"
 #include "shim/sync/lock.h"
@@ -27,6 +28,7 @@ static uint64_t report(struct device *device, size_t free_bytes, bool connected)
         .headroom = usage_headroom(device, COUNT_UNWRITTEN),
         .model_files = device->limit ? model_own()->file_bytes : 0,
     };
+    credit_note_given(device, free_memory_credit(facts));
     return free_memory_report(facts);
 }
 

@@ -30,6 +30,7 @@ static json_t *process_gpu_json(const struct ledger_gpu *gpu) {
     cli_json_set_count(object, "shared_bytes", gpu->shared_bytes);
     cli_json_set_count(object, "private_bytes", gpu->private_bytes);
     cli_json_set_count(object, "deferred_bytes", gpu->deferred_bytes);
+    cli_json_set_count(object, "host_bytes", gpu->host_bytes);
     cli_json_set_count(object, "mappings", gpu->mappings);
     cli_json_set_count(object, "uploaded_bytes", gpu->uploaded_bytes);
     cli_json_set_count(object, "skipped_bytes", gpu->skipped_bytes);

@@ -45,6 +45,8 @@ static const struct metric process_gpu_metrics[] = {
      offsetof(struct ledger_gpu, private_bytes)},
     {"process_deferred_bytes", "Memory that is allocated and not backed yet.",
      offsetof(struct ledger_gpu, deferred_bytes)},
+    {"process_host_bytes", "Private memory that is in host memory, because the GPU is full.",
+     offsetof(struct ledger_gpu, host_bytes)},
     {"process_uploaded_bytes_total", "Bytes that were copied to the GPU.",
      offsetof(struct ledger_gpu, uploaded_bytes)},
     {"process_skipped_bytes_total", "Bytes that the pool made it needless to copy.",

@@ -25,6 +25,8 @@ static void print_process(const struct ledger_row *row, const struct ledger_gpu 
               text_gib(gpu->deferred_bytes).text, row->label,
               ledger_is_writer(gpu) ? " (writer)" : "");
     cli_print("      command: %s", row->command);
+    if (gpu->host_bytes)
+        cli_print("      in host memory: %s", text_gib(gpu->host_bytes).text);
     if (row->trouble[0])
         cli_print("      trouble: %s", row->trouble);
     if (gpu->shared_bytes && !gpu->knows_bounds)

@@ -55,7 +55,7 @@ def test_an_extent_whose_seal_failed_is_read_only_once_it_is_committed(host):
 def test_a_slot_that_can_be_neither_proven_nor_given_a_copy_comes_to_rest(host):
     host.configure(memory=WEIGHTS.size + 16 * MIB)
     host.replica(WEIGHTS)
-    worker = host.replica(WEIGHTS)
+    worker = host.replica(WEIGHTS, host_memory=0)
 
     def launch():
         for address in (worker.address, worker.address + EXTENT):

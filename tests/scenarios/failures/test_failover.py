@@ -6,6 +6,7 @@ import signal
 
 import pytest
 from harness import MIB, QUIET, Weights, wait_until
+from harness.weights import spans
 
 WEIGHTS = Weights(128 * MIB)
 CACHE = 96 * MIB
@@ -59,10 +60,26 @@ def test_a_standby_has_the_weights_and_no_cache(host):
     assert not first.lines("never be parked") + second.lines("never be parked")
 
 
-def test_a_member_that_makes_no_allocation_to_be_parked_at_says_so(host):
+@pytest.mark.parametrize("gap", [0, 512], ids=["whole", "the last page has a gap"])
+def test_a_member_with_no_cache_is_parked_before_its_load_returns(host, gap):
+    """As a PyTorch server without a warm-up, which would look ready and hang in a request."""
+    pieces = spans(0, WEIGHTS.size - gap, 5 * MIB)
+    first, second = host.workers(2, failover="chat")
+    first.share(WEIGHTS, pieces)
+    load = second.start.load(WEIGHTS, pieces)
+    host.wait_row(second, state="standby")
+    assert not load.done()
+    first.kill()
+    address = load.result()
+    second.wait_shared(WEIGHTS.size)
+    second.verify(address, WEIGHTS, pieces)
+    assert second.counters().uploaded_bytes == 0
+
+
+def test_a_member_with_other_weights_and_no_cache_says_that_it_is_not_parked(host):
     active(host)
     second = host.worker(failover="chat")
-    second.load(WEIGHTS)
+    second.load(WEIGHTS.flipped(0))
     assert "group chat" in second.wait_line("may never be parked")
 
 
@@ -171,7 +188,6 @@ def test_small_allocations_do_not_park(host):
 @pytest.mark.parametrize("call", ["cuMemAllocAsync", "cuMemAllocManaged"])
 def test_a_cache_from_another_allocator_parks_too(host, call):
     first, second = active(host), host.worker(failover="chat")
-    second.load(WEIGHTS)
     cache = second.start.get(call, CACHE, int(call == "cuMemAllocManaged"))
     host.wait_row(second, state="standby")
     assert not cache.done()

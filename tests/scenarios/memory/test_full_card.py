@@ -118,7 +118,7 @@ def test_a_detach_evicts_idle_extents(host):
 
 def test_weights_in_use_are_never_evicted(host):
     host.configure(memory=CARD)
-    server, worker = host.replica(WEIGHTS), host.worker(model="another")
+    server, worker = host.replica(WEIGHTS), host.worker(model="another", host_memory=0)
     with fails_with(Result.OUT_OF_MEMORY):
         worker.load(OTHER)
     server.verify(server.address, WEIGHTS)

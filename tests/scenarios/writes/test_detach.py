@@ -57,9 +57,9 @@ def test_a_reader_that_has_matched_half_an_extent_counts_as_a_user(host):
     second.verify(address, WEIGHTS)
 
 
-def test_with_no_room_the_write_fails_and_changes_nothing(host):
+def test_with_no_room_anywhere_the_write_fails_and_changes_nothing(host):
     host.configure(memory=WEIGHTS.size + 16 * MIB)
-    neighbour, worker = host.replica(WEIGHTS), host.replica(WEIGHTS)
+    neighbour, worker = host.replica(WEIGHTS), host.replica(WEIGHTS, host_memory=0)
     with pytest.raises(CudaError) as failure:
         worker.fill(worker.address, EXTENT, 9)
     assert failure.value.code == Result.OUT_OF_MEMORY

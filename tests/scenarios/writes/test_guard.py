@@ -156,7 +156,7 @@ def test_with_no_room_a_reader_runs_on_shared_memory_and_is_proven_by_that(host)
     host.configure(memory=4 * WEIGHTS.size)
     neighbour, worker, hog = (
         host.replica(WEIGHTS),
-        host.replica(WEIGHTS),
+        host.replica(WEIGHTS, host_memory=0),
         host.worker(preload=False),
     )
     hog.allocate(hog.memory_info()[0] - 16 * MIB)
@@ -171,7 +171,7 @@ def test_with_no_room_a_reader_runs_on_shared_memory_and_is_proven_by_that(host)
 
 def test_with_no_room_a_writer_stops_and_is_not_proven(host):
     host.configure(memory=WEIGHTS.size + 16 * MIB)
-    neighbour, worker = host.replica(WEIGHTS), host.replica(WEIGHTS)
+    neighbour, worker = host.replica(WEIGHTS), host.replica(WEIGHTS, host_memory=0)
     with pytest.raises(CudaError):
         worker.launch("store", worker.address, 1, 0)
         worker.synchronize()

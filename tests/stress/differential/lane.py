@@ -14,7 +14,7 @@ from harness import MIB, CudaError, Result
 from harness.weights import spans
 
 from .ranges import Ranges
-from .work import MIX, Mix, Store, call, native
+from .work import MIX, call, native
 
 STAGING = 20 * MIB
 REFUSED = "out of memory"
@@ -47,7 +47,6 @@ class Lane:
         self.staging, self.staged = gpu.get("cuMemHostAlloc", STAGING, 0), 0
         self.recording = None
         self.preloaded = hasattr(ctypes.CDLL(None), "weightpool_commit")
-        self.crowded = False
         with _modules:
             native()
             gpu.function("store")
@@ -81,11 +80,6 @@ class Lane:
             buffer.stream = stream
         return stream
 
-    def spare_the_guard(self, work):
-        """With no room to detach, the guard launches anyway, and a kernel that writes faults."""
-        if self.crowded and isinstance(work, Store | Mix):
-            self.exclude(work.target, work.offset, work.size)
-
     # Steps
 
     def allocate(self, name, size, ordered):
@@ -110,7 +104,6 @@ class Lane:
             return
         if self.staged + work.staging_bytes() > STAGING:
             self.finish()
-        self.spare_the_guard(work)
         work.submit(self, self.follow(work.buffers(), stream))
         work.define(self)
 
@@ -136,8 +129,6 @@ class Lane:
         executable, names, works = self.graphs.get(name, (None, {None}, ()))
         if not self.has(names):
             return
-        for work in works:
-            self.spare_the_guard(work)
         self.gpu.call("cuGraphLaunch", executable, self.follow(names, stream))
         for work in works:
             work.define(self)
@@ -203,7 +194,6 @@ class Lane:
         address = self.gpu.get("cuIpcOpenMemHandle_v2", handle, LAZY_PEER_ACCESS)
         self.buffers[work.target] = Buffer(address, size, defined=defined)
         seen = self.read(work.target, 0, size, 0)
-        self.crowded = False  # lent memory is never shared
         self.submit(work, 1)
         self.finish()
         self.gpu.call("cuIpcCloseMemHandle", address)
@@ -223,7 +213,6 @@ def perform(gpu, action, arguments, crowded, refused):
     if not hasattr(_thread, "lane"):
         _thread.lane = Lane(gpu)
     lane = _thread.lane
-    lane.crowded = crowded
     try:
         if not refused:
             return getattr(lane, action)(*arguments)

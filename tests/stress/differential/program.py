@@ -15,7 +15,6 @@ from .work import Copy, Fill, Mix, Rows, Store, Upload
 
 PROCESSES, LANES = 3, 2
 LARGEST_COPY = 8 * MIB
-MOST_BUFFERS = 3  # of a lane
 
 
 class Step(NamedTuple):
@@ -37,11 +36,16 @@ class Model(NamedTuple):
     tensors: list  # (offset, size)
 
 
-def generate(seed, page, full):
-    return _Generator(seed, page, full).program()
+def generate(seed, page, card):
+    """`card` is "roomy", "full" at times because of an outsider, or "exact"."""
+    if card == "exact":
+        return _ExactGenerator(seed, page).program()
+    return _Generator(seed, page, card == "full").program()
 
 
 class _Generator:
+    most_buffers = 3  # of a lane
+
     def __init__(self, seed, page, full):
         self.random = random.Random(f"{seed} {page} {full}")
         self.page, self.full = page, full
@@ -146,12 +150,15 @@ class _Generator:
 
     # What a lane does
 
+    def is_ordered(self):
+        return self.chance(0.1)
+
     def allocate(self, model):
-        if len(self.buffers[self.lane]) >= MOST_BUFFERS:
+        if len(self.buffers[self.lane]) >= self.most_buffers:
             self.free()
         name = next(self.names)
         self.buffers[self.lane][name] = model
-        self.step("allocate", name, model.size, self.chance(0.1))
+        self.step("allocate", name, model.size, self.is_ordered())
         return name
 
     def scratch(self):
@@ -269,3 +276,41 @@ class _Generator:
                     self.event("join")
             (self.weighted(actions) if self.buffers[self.lane] else self.load)()
         return self.steps
+
+
+class _ExactGenerator(_Generator):
+    """Each lane has one buffer, all of one size, and the card holds exactly those.
+
+    So a lane frees before it allocates, and without the preload no byte is to spare.
+    """
+
+    most_buffers = 1
+
+    def __init__(self, seed, page):
+        super().__init__(seed, page, full=False)
+        first = self.models[0]
+        self.models = [first._replace(seed=first.seed + offset) for offset in (0, 0, 1, 2, 3)]
+
+    def is_ordered(self):
+        return False  # a pool keeps what is freed
+
+    def scratch(self):
+        self.allocate(Model(self.models[0].size, 0, []))
+
+    def free(self):
+        super().free()
+        if not self.swapping:
+            self.load()
+
+    def allocate(self, model):
+        self.swapping = True
+        name = super().allocate(model)
+        self.swapping = False
+        return name
+
+    def program(self):
+        pages = -(-self.models[0].size // self.page)
+        self.event("fit_card", PROCESSES * LANES * pages * self.page)
+        for self.lane in self.buffers:  # noqa: B020
+            self.load()
+        return super().program()

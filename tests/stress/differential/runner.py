@@ -1,13 +1,14 @@
 """Runs a program with the preload, then without, and compares what the two runs read.
 
-The second run has a roomy card, and leaves out the steps that the first was refused for lack of
-memory or lost to a kill.
+The second run has no outsider on its card, and leaves out the steps that the first was refused for
+lack of memory beside one, or lost to a kill. Any other failure of a call is an error.
 """
 
 import time
 from collections import Counter
 
 from harness import MIB, QUIET, CudaError, Result
+from harness.busy import work_in_steps
 from harness.host import Host
 
 from .lane import REFUSED, perform
@@ -35,12 +36,14 @@ class Run:
         self.results, self.counts = {}, Counter()
         self.workers, self.lanes, self.pending = {}, set(), []
         self.neighbour, self.ballast, self.crowded = None, [], False
-        self.number = 0
+        self.number, self.busy = 0, False
 
     def worker(self, process):
         if process not in self.workers:
             mode = "write" if process == 2 else "auto"
             self.workers[process] = self.host.worker(preload=not self.leader, mode=mode)
+            if self.busy:
+                self.workers[process].run(work_in_steps, 0.02)
         return self.workers[process]
 
     def start(self, step, part=None):
@@ -98,6 +101,11 @@ class Run:
         self.host.wait_used(0)
 
     # Steps without a lane
+
+    def fit_card(self, size):
+        """The first step of a program that fills the card, with a busy thread in each process."""
+        self.host.configure(memory=size)
+        self.busy = True
 
     def join(self):
         self.collect(list(self.pending))

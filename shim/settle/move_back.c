@@ -1,0 +1,67 @@
+#include "shim/settle/move_back.h"
+
+#include "shim/guard/trial.h"
+#include "shim/settle/rest.h"
+#include "shim/space/remap.h"
+#include "shim/sync/process.h"
+
+/* Weights that no settle has seen may be in the pool, and then need no room at all. */
+static bool may_move(const struct allocation *allocation) {
+    return allocation->life == ALLOCATION_LIVE && allocation->device->host_bytes &&
+           !trial_is_pending(allocation) &&
+           (!allocation_holds_weights(allocation) || allocation->settle.state < STATE_POSTPONED) &&
+           !(allocation->overdrawn && process.activity.wants_finish);
+}
+
+/* An overdrawn allocation has left memory free on purpose, so it waits for room for everything. */
+static const struct extent *movable_extent(const struct allocation *allocation) {
+    const struct device *device = allocation->device;
+    for (const struct extent *extent = extent_from(allocation, 0, allocation->page_count); extent;
+         extent = extent_from(allocation, extent->end, allocation->page_count))
+        if (extent->stands_in_on && !extent_has_excluded_page(allocation, extent))
+            return device_has_room(device, allocation->overdrawn ? device->host_bytes
+                                                                 : extent_bytes(extent))
+                       ? extent
+                       : NULL;
+    return NULL;
+}
+
+static CUresult prepare(struct exchange *exchange, struct allocation *allocation,
+                        const struct extent *extent) {
+    DEVICE_SCOPE(allocation->device);
+    return remap_prepare_copy(exchange, allocation, extent->first, extent->end, clock_now());
+}
+
+static bool apply_at_rest(struct exchange *exchange, uint32_t first) {
+    struct allocation *allocation = exchange->allocation;
+    const uint64_t serial = allocation->serial, stamp = allocation->pages[first].extent->stamp;
+    REST_SCOPE(rested, CALL_PATIENCE / 2);
+    if (rested != CUDA_SUCCESS || allocation->serial != serial || !may_move(allocation) ||
+        allocation->pages[first].extent->stamp != stamp ||
+        extent_has_excluded_page(allocation, allocation->pages[first].extent))
+        return false;
+    DEVICE_SCOPE(allocation->device);
+    if (remap_apply(exchange) != CUDA_SUCCESS)
+        return false;
+    /* So that the weights in it are committed. */
+    allocation_note_settle(allocation, SETTLE_STALLS);
+    return true;
+}
+
+bool move_back_one(void) {
+    struct allocation *allocation = arena.allocations;
+    const struct extent *extent = NULL;
+    while (allocation && !(may_move(allocation) && (extent = movable_extent(allocation))))
+        allocation = allocation->next;
+    if (!allocation)
+        return false;
+    const struct device *device = allocation->device;
+    struct exchange exchange;
+    const bool moved = prepare(&exchange, allocation, extent) == CUDA_SUCCESS &&
+                       apply_at_rest(&exchange, extent->first);
+    DEVICE_SCOPE(device);
+    remap_finish(&exchange);
+    if (moved && !device->host_bytes)
+        log_info("GPU %d has room again, and nothing is left in host memory", device->ordinal);
+    return moved;
+}
