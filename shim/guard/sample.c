@@ -24,9 +24,52 @@ static CUresult take_one(struct samples *samples, struct allocation *allocation,
     struct sample *sample = &samples->items[samples->count++];
     *sample = (struct sample){allocation, allocation->serial,       address,
                               size,       page_holds_weights(page), .digest = page->digest};
-    /* A writable page may no longer equal its upload, which would not be this kernel's doing. */
-    return page_is_writable(page) ? readback_digest_part(allocation, address, size, &sample->digest)
-                                  : CUDA_SUCCESS;
+    return CUDA_SUCCESS;
+}
+
+static bool is_gone(const struct sample *sample) {
+    return sample->allocation->serial != sample->serial ||
+           sample->allocation->life != ALLOCATION_LIVE ||
+           page_holds_weights(page_at(sample->allocation, sample->address)) != sample->in_weights;
+}
+
+/* Nothing can change a read-only page. */
+static bool needs_a_look(const struct sample *sample) {
+    return !is_gone(sample) && page_is_writable(page_at(sample->allocation, sample->address));
+}
+
+/* Looks at the sample, and at as many after it as make one batch. Moves *next past them. */
+static CUresult look_at_next(struct sample **next, const struct sample *end) {
+    struct sample *first = *next;
+    if (first->size < arena.page_size) {
+        ++*next;
+        return readback_digest_part(first->allocation, first->address, first->size, &first->latest);
+    }
+    CUdeviceptr addresses[MAX_ITEMS] = {0};
+    struct page_facts facts[MAX_ITEMS];
+    size_t count = 0;
+    for (; *next < end && count < MAX_ITEMS && (*next)->allocation == first->allocation &&
+           (*next)->size == arena.page_size && needs_a_look(*next);
+         ++*next)
+        addresses[count++] = (*next)->address;
+    const CUresult result = readback_digest(first->allocation->device, addresses, count, facts);
+    for (size_t i = 0; i < count && result == CUDA_SUCCESS; i++)
+        first[i].latest = facts[i].digest;
+    return result;
+}
+
+static CUresult look_at_all(const struct samples *samples) {
+    CUresult result = CUDA_SUCCESS;
+    const struct sample *end = samples->items + samples->count;
+    for (struct sample *next = samples->items; next < end && result == CUDA_SUCCESS;) {
+        if (needs_a_look(next)) {
+            result = look_at_next(&next, end);
+        } else {
+            next->latest = next->digest;
+            next++;
+        }
+    }
+    return result;
 }
 
 /* Without bounds, spare rows behind the weights cannot be told from other buffers. They end where
@@ -73,31 +116,26 @@ CUresult samples_take(struct samples *samples, struct targets targets, struct wi
             next = end;
         }
     }
+    /* A writable page may no longer equal its upload, which would not be this kernel's doing. */
+    if (result == CUDA_SUCCESS)
+        result = look_at_all(samples);
+    for (size_t i = 0; i < samples->count; i++)
+        samples->items[i].digest = samples->items[i].latest;
     return result;
-}
-
-static bool is_gone(const struct sample *sample) {
-    return sample->allocation->serial != sample->serial ||
-           sample->allocation->life != ALLOCATION_LIVE ||
-           page_holds_weights(page_at(sample->allocation, sample->address)) != sample->in_weights;
 }
 
 CUresult samples_compare(const struct samples *samples, struct witness *witnesses, size_t count,
                          bool alone) {
+    const CUresult result = look_at_all(samples);
+    if (result != CUDA_SUCCESS)
+        return result;
     for (struct sample *next = samples->items; next < samples->items + samples->count; next++) {
         const struct change change = {next->address, next->address + next->size, next->in_weights};
         if (is_gone(next)) {
             verdict_withhold(witnesses, count, change);
             continue;
         }
-        struct digest digest = next->digest;
-        if (page_is_writable(page_at(next->allocation, next->address))) {
-            const CUresult result =
-                readback_digest_part(next->allocation, next->address, next->size, &digest);
-            if (result != CUDA_SUCCESS)
-                return result;
-        }
-        next->unchanged = digest_equal(digest, next->digest);
+        next->unchanged = digest_equal(next->latest, next->digest);
         if (next->unchanged)
             continue;
         /* Any launch may write to memory that holds no weights. */

@@ -12,6 +12,7 @@ struct sample {
     bool in_weights;
     bool unchanged; /* as samples_compare() has found */
     struct digest digest;
+    struct digest latest; /* at the last look */
 };
 
 /* In rising order of address. All zero means none. */

@@ -302,7 +302,7 @@ static struct item *digest_some(struct item *first) {
         const struct run run = stop->run;
         if (stop->stage != STAGE_DIGEST || !goes_on(stop))
             continue;
-        if (count + (run.end - run.first) > readback_batch_pages())
+        if (count + (run.end - run.first) > readback_batch_pages(first->device))
             break;
         for (uint32_t index = run.first; index < run.end; index++)
             addresses[count++] = page_address(run.allocation, index);

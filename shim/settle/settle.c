@@ -106,7 +106,8 @@ static CUresult look(struct allocation *allocation, uint32_t *next, int64_t dead
     CUdeviceptr addresses[MAX_ITEMS];
     struct page_facts facts[MAX_ITEMS];
     uint32_t count = 0;
-    for (; *next < allocation->page_count && count < readback_batch_pages(); ++*next)
+    for (; *next < allocation->page_count && count < readback_batch_pages(allocation->device);
+         ++*next)
         if (needs_look(allocation, &allocation->pages[*next]))
             addresses[count++] = page_address(allocation, *next);
     const CUresult result = readback_digest(allocation->device, addresses, count, facts);

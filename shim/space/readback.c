@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 
 #include "shim/client/client.h"
+#include "shim/digest/read_back.h"
 #include "shim/sync/process.h"
 
 /* Pageable, because freeing pinned memory would wait for the program's kernels. */
@@ -28,13 +29,16 @@ static CUresult read_back(const struct device *device, struct own_stream *own, C
 CUresult readback_digest(const struct device *device, const CUdeviceptr *addresses, size_t count,
                          struct page_facts *facts) {
     OWN_STREAM_SCOPE(own);
-    CUresult result = CUDA_SUCCESS;
-    for (size_t i = 0; i < count && result == CUDA_SUCCESS; i++) {
-        result = read_back(device, &own, addresses[i], arena.page_size);
-        if (result == CUDA_SUCCESS)
-            facts[i] = page_examine(buffer, arena.page_size, client_seed());
-    }
-    return result;
+    const CUresult result = count ? own_stream_open(&own, device) : CUDA_SUCCESS;
+    if (!count || result != CUDA_SUCCESS)
+        return result;
+    process.progress++;
+    const struct gpu_pages pages = {addresses, count, arena.page_size, client_seed(), own.stream};
+    const struct digest_kernel *kernel = device_digest_kernel(device);
+    /* A launch can fail where a copy does not, as for want of memory. */
+    if (kernel && digest_kernel_run(kernel, pages, facts) == CUDA_SUCCESS)
+        return CUDA_SUCCESS;
+    return digest_by_reading_back(pages, facts);
 }
 
 CUresult readback_digest_part(const struct allocation *allocation, CUdeviceptr address, size_t size,

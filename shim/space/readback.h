@@ -5,17 +5,19 @@
 #include "shim/rules/page.h"
 #include "shim/space/allocation.h"
 
-/* Examines the whole, mapped pages at these addresses. The gate is open. The lock is what keeps the
- * pages mapped and the context alive, so callers give it at most readback_batch_pages(). */
+/* Examines the whole, mapped pages at these addresses, on the GPU if it has the digest kernel. The
+ * lock is what keeps the pages mapped and the context alive, so a settle gives it at most
+ * readback_batch_pages(). */
 CUresult readback_digest(const struct device *device, const CUdeviceptr *addresses, size_t count,
                          struct page_facts *facts);
 
 /* At least a cell's, and at most MAX_ITEMS. */
-static inline uint32_t readback_batch_pages(void) {
-    return (uint32_t)MIN(DIGESTED_AT_ONCE >> arena.page_shift, MAX_ITEMS);
+static inline uint32_t readback_batch_pages(const struct device *device) {
+    const uint64_t bytes = device_digest_kernel(device) ? DIGESTED_AT_ONCE : READ_BACK_AT_ONCE;
+    return (uint32_t)MIN(bytes >> arena.page_shift, MAX_ITEMS);
 }
 
-/* These two take mapped bytes of one page. A whole page's digest is the one that it is known by. */
+/* These two read back a mapped part of one page. */
 CUresult readback_digest_part(const struct allocation *allocation, CUdeviceptr address, size_t size,
                               struct digest *digest);
 bool readback_equals(const struct allocation *allocation, CUdeviceptr address, const void *bytes,

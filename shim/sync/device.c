@@ -15,6 +15,8 @@ struct context {
     CUcontext handle;
     struct device *device;
     CUstream stream; /* made at first need, and destroyed with the context */
+    struct digest_kernel digest_kernel;
+    bool digest_kernel_tried;
     _Atomic unsigned waiters;
     unsigned endings; /* calls in the driver that may destroy it */
 };
@@ -115,6 +117,8 @@ bool context_add(CUcontext handle, struct device *device) {
     context->handle = handle;
     context->device = device;
     context->stream = NULL;
+    context->digest_kernel = (struct digest_kernel){0};
+    context->digest_kernel_tried = false;
     context->endings = 0;
     return true;
 }
@@ -248,12 +252,37 @@ CUresult own_stream_open(struct own_stream *own, const struct device *device) {
 }
 
 CUresult own_stream_wait(const struct own_stream *own, CUresult result) {
-    if (!own->stream)
-        return result;
-    const CUresult waited = driver.cuStreamSynchronize(own->stream);
-    /* Callers unmap next, so the work must have run even if the wait failed for a passing reason.
-     */
-    if (waited != CUDA_SUCCESS)
-        driver.cuStreamSynchronize(own->stream);
-    return result != CUDA_SUCCESS ? result : waited;
+    return own->stream ? driver_finish_stream(own->stream, result) : result;
+}
+
+static bool load_unlocked(struct digest_kernel *kernel, CUstream stream, struct failure *failure) {
+    UNLOCKED_SCOPE;
+    return digest_kernel_load(kernel, stream, failure);
+}
+
+void device_load_digest_kernel(const struct device *device) {
+    struct context *context = context_on(device);
+    CUcontext current = NULL;
+    /* Only the thread's own context is sure to outlast the time without the lock. */
+    if (!context || context->digest_kernel_tried || capture_any_open() ||
+        driver.cuCtxGetCurrent(&current) != CUDA_SUCCESS ||
+        lasting_form(current, device->ordinal) != context->handle)
+        return;
+    RELAXED_CAPTURE_SCOPE;
+    OWN_STREAM_SCOPE(own);
+    if (own_stream_open(&own, device) != CUDA_SUCCESS)
+        return;
+    context->digest_kernel_tried = true;
+    struct digest_kernel kernel;
+    struct failure failure;
+    if (load_unlocked(&kernel, own.stream, &failure))
+        context->digest_kernel = kernel;
+    else
+        log_info("weights on GPU %d are checked by reading them back, which is slower: %s",
+                 device->ordinal, failure.text);
+}
+
+const struct digest_kernel *device_digest_kernel(const struct device *device) {
+    const struct context *context = context_on(device);
+    return context && context->digest_kernel.function ? &context->digest_kernel : NULL;
 }

@@ -5,6 +5,7 @@
 #include <pthread.h>
 
 #include "shim/client/election.h"
+#include "shim/digest/kernel.h"
 #include "shim/gpu/vmm.h"
 
 #define MAX_CONTEXTS 256
@@ -126,6 +127,14 @@ CUresult own_stream_open(struct own_stream *own, const struct device *device);
 
 /* Waits for its work, if it was opened. Returns `result` if that is a failure. */
 CUresult own_stream_wait(const struct own_stream *own, CUresult result);
+
+/* Loads it once for the context of own_stream_open(), and lets go of the lock meanwhile. The driver
+ * may wait for running kernels then, so this belongs in a call that the program expects to block.
+ */
+void device_load_digest_kernel(const struct device *device);
+
+/* That kernel, or NULL if pages have to be read back. */
+const struct digest_kernel *device_digest_kernel(const struct device *device);
 
 static inline void own_stream_end(const struct own_stream *own) {
     context_scope_end(&own->pushed);

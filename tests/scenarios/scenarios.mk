@@ -10,9 +10,11 @@ test-scenarios: all sim scenario-programs
 	$(PYTEST) tests/scenarios --numprocesses $(SCENARIO_JOBS) --dist worksteal $(PYTEST_FLAGS)
 
 scenario-programs: $(addprefix $(SCENARIO_BUILD)/,libharness.so load api runtime-static \
-	runtime-shared hooked/libc10.so hooked/user-12.so hooked/user-13.so)
+	runtime-shared libwrong-digest.so hooked/libc10.so hooked/user-12.so hooked/user-13.so)
 
 $(SCENARIO_BUILD)/libharness.so: $(call objects,tests/harness/kernels.c tests/support/pattern.c)
+$(SCENARIO_BUILD)/libwrong-digest.so: $(call objects,tests/scenarios/programs/wrong_digest.c)
+$(SCENARIO_BUILD)/libharness.so $(SCENARIO_BUILD)/libwrong-digest.so:
 	@mkdir -p $(@D)
 	$(CC) -shared $(LDFLAGS) $^ -o $@
 

@@ -127,10 +127,16 @@ static bool find_device(struct request *request) {
     return request->device && request->size <= request->device->total_bytes;
 }
 
+static void prepare_digests(const struct device *device) {
+    LOCK_SCOPE;
+    device_load_digest_kernel(device);
+}
+
 static CUresult allocate(struct request *request, CUdeviceptr *address) {
     CUresult result = first_use_prepare(request->device, request->size);
     if (result != CUDA_SUCCESS)
         return result;
+    prepare_digests(request->device);
     first_use_stand_by(request->device, request->size, true);
     result = slow_path(NULL, create, request);
     if (result == CUDA_SUCCESS)
