@@ -119,6 +119,10 @@ static void initialise(struct allocation *allocation, CUdeviceptr base, size_t s
     allocation->size = size;
     allocation->page_count = (uint32_t)howmany(size, arena.page_size);
     allocation->serial = ++last_serial;
+    allocation->stream_pool = NULL;
+    allocation->life = ALLOCATION_LIVE;
+    allocation->opened = 0;
+    allocation->sync_memops = false;
 
     allocation->uploaded_at = clock_now();
     allocation->bounds = BOUNDS_UNKNOWN;

@@ -32,13 +32,16 @@ struct allocation {
     _Atomic size_t size;
     _Atomic uint8_t bounds;       /* an enum bounds */
     _Atomic bool has_new_tensors; /* on top of weights */
-    struct page *pages;
-    uint64_t serial; /* 0 once destroyed */
+    _Atomic uint64_t serial;      /* 0 once destroyed */
+    struct device *_Atomic device;
+    _Atomic(CUcontext) context;
+    _Atomic(CUmemoryPool) stream_pool; /* if it stands in for a stream-ordered allocation */
+    _Atomic enum allocation_life life;
+    _Atomic unsigned opened; /* how often, if it is another process's memory */
+    _Atomic bool sync_memops;
 
-    struct device *device;
-    CUcontext context;
-    CUmemoryPool stream_pool; /* if it stands in for a stream-ordered allocation */
-    enum allocation_life life;
+    /* The rest needs the lock. */
+    struct page *pages;
     /* Once it is retired, the GPU is done with it after this event, or else after this fence. */
     CUevent freed_after;
     uint64_t freed_before_fence;
@@ -55,9 +58,7 @@ struct allocation {
      * which leaves free there what the program and its neighbours count on. */
     uint64_t host_first_bytes;
     bool overdrawn;
-    bool sync_memops;
-    bool exported;   /* for IPC */
-    unsigned opened; /* how often, if it is another process's memory */
+    bool exported; /* for IPC */
     struct digest ipc_secret;
 
     struct settle_status settle;

@@ -26,21 +26,22 @@ bool memory_owns(CUdeviceptr address) {
     return arena_contains(address);
 }
 
+/* Without the lock, since Triton asks about every tensor of every launch. A record is recycled
+ * under a new serial, and owns its addresses only once it is whole. */
 static bool identify(CUdeviceptr address, struct identity *identity) {
-    CALL_SCOPE;
-    LOCK_SCOPE;
     const struct allocation *found = allocation_at(address);
-    bool known = found && found->life == ALLOCATION_LIVE && allocation_holds(found, address, 1);
-    if (known)
-        *identity = (struct identity){.base = found->base,
-                                      .size = found->size,
-                                      .serial = found->serial,
-                                      .device = found->device,
-                                      .context = found->context,
-                                      .stream_pool = found->stream_pool,
-                                      .sync_memops = found->sync_memops,
-                                      .opened = found->opened};
-    return known;
+    const uint64_t serial = found ? found->serial : 0;
+    if (!serial || allocation_at(address) != found || found->life != ALLOCATION_LIVE)
+        return false;
+    *identity = (struct identity){.base = found->base,
+                                  .size = found->size,
+                                  .serial = serial,
+                                  .device = found->device,
+                                  .context = found->context,
+                                  .stream_pool = found->stream_pool,
+                                  .sync_memops = found->sync_memops,
+                                  .opened = found->opened};
+    return found->serial == serial && address - identity->base < identity->size;
 }
 
 CUresult memory_address_range(CUdeviceptr *base, size_t *size, CUdeviceptr address) {
