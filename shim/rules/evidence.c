@@ -19,8 +19,11 @@ enum role {
     ALL_READ,
     ALL_WRITE,
     FIRST_WRITES_REST_READ,
+    FIRST_UNKNOWN_REST_READ,
     STRIDED_OPERANDS, /* see strided_output() */
-    NEVER_IN_PLACE,   /* no word is known, but an address that comes twice is no update */
+    SMALL_STRIDED_OPERANDS,
+    REDUCTION,      /* see mark_reduction() */
+    NEVER_IN_PLACE, /* no word is known, but an address that comes twice is no update */
 };
 
 /* The patterns are fnmatch()'s, over the demangled signature. The first row that fits decides. */
@@ -34,12 +37,23 @@ static const struct family {
     {"void at::native::*elementwise_kernel<*", "std::array<char[*], *>", FIRST_WRITES_REST_READ},
     {"void at::native::*elementwise_kernel<*", "at::detail::Array<char[*], *>",
      FIRST_WRITES_REST_READ},
+    {"void at::native::elementwise_kernel<*", "*::gpu_kernel_impl*<at::native::*Functor*",
+     SMALL_STRIDED_OPERANDS},
+    {"void at::native::elementwise_kernel<*", "*::gpu_kernel_impl*<at::native::*_kernel_cuda(*",
+     SMALL_STRIDED_OPERANDS},
     {"void at::native::elementwise_kernel<*", "*at::native::gpu_kernel_impl*", STRIDED_OPERANDS},
-    {"void at::native::reduce_kernel<*", "at::native::ReduceOp<*", NEVER_IN_PLACE},
+    /* Indexing, gathering and scattering pass their target once, among many stale words. */
+    {"void at::native::index_elementwise_kernel<*", "*{lambda(*", NEVER_IN_PLACE},
+    {"void at::native::_scatter_gather_elementwise_kernel<*", "*{lambda(*", NEVER_IN_PLACE},
+    {"void at::native::reduce_kernel<*", "at::native::ReduceOp<*", REDUCTION},
+    /* A concatenation's inputs and sizes, in arrays that are mostly left uninitialised. */
+    {"void at::native::*CatArrayBatchedCopy*", "*::CatArrInputTensorMetadata<*", ALL_READ},
+    {"void at::native::*CatArrayBatchedCopy*", "*::TensorSizeStride<*", ALL_READ},
     /* An address, and then sizes and strides that are mostly left uninitialised. */
     {"void at::native::*", "at::cuda::detail::TensorInfo<* const, *>", ALL_READ},
     {"void at::native::*indexFunc*Index<*", "at::cuda::detail::TensorInfo<*",
      FIRST_WRITES_REST_READ},
+    {"void at::*", "at::cuda::detail::TensorInfo<*", FIRST_UNKNOWN_REST_READ},
     /* The bias and gate that llama.cpp fuses into a matrix product. */
     {"*", "ggml_cuda_mm_fusion_args_device", ALL_READ},
 };
@@ -73,9 +87,27 @@ static void mark(uint8_t *words, size_t offset, size_t size, enum evidence evide
         words[word] = evidence;
 }
 
+/* Most of the sizes and strides are uninitialised. They are trusted only where the functor is known
+ * to be small, since a large one would pass for another operand's strides. */
+static bool mark_strided(struct parameter_place place, bool small_functor, uint8_t *words) {
+    const size_t output = strided_output(place.size), first_size = 2 * WORD;
+    if (output && small_functor)
+        mark(words, place.offset + first_size, output - first_size, EVIDENCE_FAMILY_READS);
+    if (output)
+        mark(words, place.offset + output, WORD, EVIDENCE_FAMILY_WRITES);
+    return output != 0;
+}
+
+/* A reduction's struct has its operation first and its addresses last. Between them lie sizes and
+ * strides, mostly uninitialised. */
+static void mark_reduction(struct parameter_place place, uint8_t *words) {
+    const size_t operation = 64, addresses = 80;
+    mark(words, place.offset + operation, excess(place.size, operation + addresses),
+         EVIDENCE_FAMILY_READS);
+}
+
 /* Returns whether that accounts for the kernel's updates in place. */
 static bool apply(enum role role, struct parameter_place place, uint8_t *words) {
-    const size_t output = role == STRIDED_OPERANDS ? strided_output(place.size) : 0;
     switch (role) {
     case ALL_READ:
         mark(words, place.offset, place.size, EVIDENCE_FAMILY_READS);
@@ -87,11 +119,15 @@ static bool apply(enum role role, struct parameter_place place, uint8_t *words) 
         mark(words, place.offset, place.size, EVIDENCE_FAMILY_READS);
         mark(words, place.offset, MIN(place.size, WORD), EVIDENCE_FAMILY_WRITES);
         return true;
+    case FIRST_UNKNOWN_REST_READ:
+        mark(words, place.offset + WORD, excess(place.size, WORD), EVIDENCE_FAMILY_READS);
+        return false;
     case STRIDED_OPERANDS:
-        /* The compiler chooses a closure's layout, so no word of it is trusted without a trial. */
-        if (output)
-            mark(words, place.offset + output, WORD, EVIDENCE_FAMILY_WRITES);
-        return output != 0;
+    case SMALL_STRIDED_OPERANDS:
+        return mark_strided(place, role == SMALL_STRIDED_OPERANDS, words);
+    case REDUCTION:
+        mark_reduction(place, words);
+        return true;
     case NEVER_IN_PLACE:
         return true;
     }

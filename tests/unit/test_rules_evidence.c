@@ -84,21 +84,37 @@ static void the_first_operand_of_an_element_wise_kernel_writes(void **state) {
     assert_true(outputs_known);
 }
 
-static void a_strided_kernel_has_its_output_where_its_size_says_and_no_trusted_word(void **state) {
+static void a_strided_kernel_has_its_output_where_its_size_says(void **state) {
     (void)state;
     const char *name = "_ZN2at6native18elementwise_kernelILi128ELi4EZNS0_22gpu_kernel_impl_nocastI"
                        "NS0_15CUDAFunctor_addIN3c108BFloat16EEEEEvRNS_18TensorIteratorBaseERKT_EUl"
                        "iE_EEviT1_";
     const struct { size_t size, output; } cases[] = {{528, 512}, {640, 616}, {744, 712}};
     for (size_t i = 0; i < LENGTH(cases); i++) {
-        const char *letters = READ(name, 4, cases[i].size), *output = strpbrk(letters, "crw");
+        const char *letters = READ(name, 4, cases[i].size), *output = strchr(letters, 'w');
         assert_int_equal((size_t)(output - letters) * WORD, cases[i].output);
-        assert_int_equal(*output, 'w');
+        assert_int_equal(strspn(letters + 3, "r"), output - letters - 3);
         assert_null(strpbrk(output + 1, "crw"));
         assert_true(outputs_known);
     }
     assert_null(strpbrk(READ(name, 4, 200), "crw"));
     assert_false(outputs_known);
+}
+
+static void the_uninitialised_parts_of_a_reduction_and_a_concatenation_read(void **state) {
+    (void)state;
+    const char *letters = READ("_ZN2at6native13reduce_kernelILi512ELi1ENS0_8ReduceOpIfNS0_7MeanOpsI"
+                               "ffffEEjfLi4ELi4EEEEEvT1_",
+                               1056);
+    assert_int_equal(letters[264 / WORD], 'r');
+    assert_string_equal(letters + 992 / WORD, "........"); /* its source, outputs and buffers */
+    assert_true(outputs_known);
+    assert_string_equal(
+        READ("_ZN2at6native40_GLOBAL__N__a3f5660c_8_Shape_cu_49f7391c30CatArrayBatchedCopy_"
+             "vectorizedINS1_10OpaqueTypeILj2EEEjLi1ELi128ELi1ELi16ELi8EEEvPcNS1_"
+             "25CatArrInputTensorMetadataIT_T0_XT2_EXT3_EEENS1_16TensorSizeStrideIS8_Lj4EEEiS8_",
+             8, 24, 16, 4, 4),
+        ".rrrrr.");
 }
 
 static void a_foreach_kernel_is_never_trusted(void **state) {
@@ -118,7 +134,7 @@ static void the_description_of_a_const_tensor_reads(void **state) {
              "jLi2ELi2ELin2EEEvNS_4cuda6detail10TensorInfoIT_T1_EENS5_IKS6_S7_EENS5_IKT0_S7_EEiiS7_"
              "l",
              16, 16, 16, 4, 4, 4, 8),
-        "..rrrr...");
+        ".rrrrr...");
 }
 
 int main(void) {
@@ -128,7 +144,8 @@ int main(void) {
         cmocka_unit_test(a_name_of_any_length_or_depth_is_survived),
         cmocka_unit_test(a_bias_that_llama_cpp_passes_twice_or_fuses_reads),
         cmocka_unit_test(the_first_operand_of_an_element_wise_kernel_writes),
-        cmocka_unit_test(a_strided_kernel_has_its_output_where_its_size_says_and_no_trusted_word),
+        cmocka_unit_test(a_strided_kernel_has_its_output_where_its_size_says),
+        cmocka_unit_test(the_uninitialised_parts_of_a_reduction_and_a_concatenation_read),
         cmocka_unit_test(a_foreach_kernel_is_never_trusted),
         cmocka_unit_test(the_description_of_a_const_tensor_reads),
     };
