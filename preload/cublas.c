@@ -36,7 +36,7 @@ static struct original originals[] = {
             original_for(&originals[HOOK_##symbol], __builtin_return_address(0));                  \
         if (UNLIKELY(!next))                                                                       \
             return BLAS_NOT_INITIALIZED;                                                           \
-        const struct contract contract = terms, *outer = contract_in_force;                        \
+        const struct contract contract = (terms), *outer = contract_in_force;                      \
         contract_in_force = outer ? outer : &contract;                                             \
         const int status = next arguments;                                                         \
         contract_in_force = outer;                                                                 \

@@ -45,3 +45,13 @@ def test_the_other_releases_command_evicts(host, keeper, command):
     host.wait_pool(idle_bytes=WEIGHTS.size)
     command.cli(host, "evict")
     host.wait_used(0)
+
+
+def test_the_first_releases_keeper_carries_verdicts_and_says_that_it_cannot_clear_them(host):
+    FIRST.keeper(host)
+    workers = [TODAY.replica(host, WEIGHTS) for _ in range(2)]
+    for worker in workers:
+        assert worker.checksum(worker.address, WEIGHTS.size) == WEIGHTS.checksum()
+    assert [worker.counters().trials for worker in workers] == [1, 0]
+    evict = TODAY.cli(host, "evict", "--verdicts", check=False)
+    assert evict.returncode == 1 and "too old" in evict.stderr

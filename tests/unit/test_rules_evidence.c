@@ -13,6 +13,10 @@ static bool outputs_known;
 /* A letter for each word: c for const, r and w for a family's reads and writes, and otherwise a
  * dot. A parameter whose size is a multiple of a word is aligned to one. */
 static const char *read_name(const char *name, const size_t *sizes) {
+    static const char letter_of[EVIDENCE_COUNT] = {[EVIDENCE_NONE] = '.',
+                                                   [EVIDENCE_CONST] = 'c',
+                                                   [EVIDENCE_FAMILY_READS] = 'r',
+                                                   [EVIDENCE_FAMILY_WRITES] = 'w'};
     static char letters[MOST_WORDS + 1];
     struct parameter_place places[MOST_WORDS] = {0};
     uint8_t words[MOST_WORDS] = {0};
@@ -25,10 +29,7 @@ static const char *read_name(const char *name, const size_t *sizes) {
     outputs_known = evidence_from_name(name, places, count, words);
     memset(letters, 0, sizeof letters);
     for (size_t i = 0; i < end / WORD; i++)
-        letters[i] = words[i] == EVIDENCE_CONST           ? 'c'
-                     : words[i] == EVIDENCE_FAMILY_READS  ? 'r'
-                     : words[i] == EVIDENCE_FAMILY_WRITES ? 'w'
-                                                          : '.';
+        letters[i] = letter_of[words[i]];
     return letters;
 }
 
