@@ -75,6 +75,9 @@
 #define COMMIT_PATIENCE (5 * SECOND)
 #define COMMIT_INTERVAL 10
 
+/* A GPU that keeps cuMemGetInfo waiting for longer is serving, and is settled in the background. */
+#define QUESTION_PATIENCE 100
+
 /* One closing of the gate seals this much, which takes a few milliseconds. */
 #define SEALED_AT_ONCE (4 * GIB)
 

@@ -265,7 +265,7 @@ CUresult settle(enum settle_kind kind, int64_t deadline) {
 void settle_unless_busy(int64_t deadline) {
     /* Without kernels, only the program's last uploads can be in the way. */
     const int64_t patience =
-        process.launched || process.launch_era ? SHORTEST_DRAIN : LONGEST_DRAIN;
+        process.launched || process.launch_era ? QUESTION_PATIENCE : LONGEST_DRAIN;
     if (clock_now() - fence_running_since() >= patience)
         return;
     while (pthread_mutex_trylock(&settling) != 0) {
