@@ -44,7 +44,7 @@ def test_the_keeper_keeps_the_gpu_up_and_makes_no_context(host):
 
 def test_a_keeper_without_a_driver_serves_too(host):
     host.require_simulator("hides the driver")
-    host.start_keeper(env={"LD_LIBRARY_PATH": None})
+    host.start_keeper(env={"LD_LIBRARY_PATH": host.root})
     first, second = (host.replica(WEIGHTS, keeper="external") for _ in range(2))
     host.wait_one_copy(WEIGHTS, (first, first.address), (second, second.address))
 
@@ -136,7 +136,7 @@ def test_min_free_evicts_for_a_program_outside_the_pool(host):
 
 
 def test_min_free_is_refused_without_nvml(host):
-    host.require_simulator("hides NVML")
+    (host.root / "libnvidia-ml.so.1").write_text("no library")
     refusal = host.cli("keep", "--min-free=1G", check=False, env={"LD_LIBRARY_PATH": None})
     assert refusal.returncode == 1 and "NVML" in refusal.stderr
 
