@@ -26,12 +26,6 @@ bool slow_path_reclaim(bool patient, int64_t deadline) {
     return true;
 }
 
-/* Work that has held up an earlier call for as long is not waited for again. */
-static bool worth_waiting(int64_t deadline) {
-    return !capture_open_on_this_thread() &&
-           clock_now() < MIN(deadline, fence_running_since() + CALL_PATIENCE);
-}
-
 static void await_lull(int64_t deadline) {
     DRIVER_LOCK_SCOPE;
     /* What is in the way may also be a neighbour's trial. */
@@ -75,8 +69,10 @@ static CUresult run_until_done(struct call *call, slow_step *run, void *argument
     }
     bool was_busy = false;
     for (struct step step = {.deadline = clock_now() + CALL_PATIENCE};;) {
+        /* Before the step too, since a step that still hopes does not settle for less. */
+        const bool hopeful = drain_is_worth_waiting(step.deadline);
         const CUresult result = run_locked(call, run, argument, step);
-        if (result == RESULT_BUSY && worth_waiting(step.deadline)) {
+        if (result == RESULT_BUSY && (hopeful || drain_is_worth_waiting(step.deadline))) {
             was_busy = true;
             await_lull(step.deadline);
             continue;

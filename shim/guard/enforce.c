@@ -61,13 +61,19 @@ static bool reaches_weights(const struct target *target) {
     return target->address < target->allocation->weights_end && reach_holds_weights(target->reach);
 }
 
+/* A trial holds back other threads across the launch. One that blocks could wait for theirs. */
+static bool launches_block(void) {
+    const char *setting = getenv("CUDA_LAUNCH_BLOCKING");
+    return setting && strtol(setting, NULL, 10) != 0;
+}
+
 static enum treatment weigh(const struct use *use, const struct target *target) {
     const struct slot *slot = &use->kernel->slots[use->word];
     return verdict_treatment((struct pointer_facts){
         .evidence = slot->evidence,
         .claim = use->claim,
         .twice = use->twice && !use->kernel->outputs_known,
-        .may_not_run = use->may_not_run,
+        .cannot_be_tried = use->may_not_run || launches_block(),
         .aims_at_weights =
             target->reach.bounded ||
             page_holds_weights(&target->allocation->pages[target_pages(target).first]),
@@ -140,7 +146,7 @@ static CUresult detach_writers(struct targets targets, bool last, int64_t deadli
 
 static CUresult prepare_writers(struct targets targets, bool last, int64_t deadline) {
     const CUresult result = detach_writers(targets, last, deadline);
-    if (result != CUDA_SUCCESS && !last)
+    if (launch_tries_again(result, last, deadline))
         return result;
     struct target *end = targets.items + targets.count;
     for (struct target *next = targets.items; next < end; next++)
@@ -167,7 +173,7 @@ static CUresult begin_trial(struct targets targets, bool last, bool *began, int6
     result = trial_is_pending(NULL) ? RESULT_BUSY : drain_begin();
     /* Memory that is writable needs no trial. And most kernels only read, and succeed anyway. */
     if (result != CUDA_SUCCESS)
-        return device && !last ? result : CUDA_SUCCESS;
+        return device && launch_tries_again(result, last, deadline) ? result : CUDA_SUCCESS;
     result = trial_begin(targets, last, deadline);
     *began = result == CUDA_SUCCESS;
     if (!*began)

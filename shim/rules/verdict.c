@@ -6,7 +6,7 @@ enum treatment verdict_treatment(struct pointer_facts facts) {
     if (evidence_says_reads(facts.evidence) || facts.claim == CLAIM_READS)
         return TREAT_TRUST;
     const bool may_be_update = facts.twice && facts.claim == CLAIM_NONE;
-    return may_be_update || facts.may_not_run || !facts.shows_writes ? TREAT_DOUBT : TREAT_TRY;
+    return may_be_update || facts.cannot_be_tried || !facts.shows_writes ? TREAT_DOUBT : TREAT_TRY;
 }
 
 static bool reaches(const struct witness *witness, struct change change) {

@@ -17,7 +17,7 @@ struct pointer_facts {
     enum evidence evidence; /* of its slot */
     enum claim claim;
     bool twice;           /* its address comes again, as in an in-place update, maybe by zero */
-    bool may_not_run;     /* its node of a graph may be switched off */
+    bool cannot_be_tried; /* as in a node of a graph that may be switched off */
     bool aims_at_weights; /* and does not only lie in front of some */
     bool shows_writes;    /* a write could not be hidden by what is there already */
 };

@@ -2,6 +2,7 @@
 
 #include "shim/space/backing.h"
 #include "shim/space/contents.h"
+#include "shim/sync/drain.h"
 
 struct tensor_counts tensor_counts;
 
@@ -115,6 +116,7 @@ static CUresult protect_all(struct allocation *allocation, int64_t deadline) {
 
 CUresult tensors_protect_new(bool last, int64_t deadline) {
     const uint64_t landed = tensor_counts.landed;
+    bool busy = false;
     for (struct allocation *next = arena.allocations; next && landed != tensor_counts.protected;
          next = next->next) {
         if (next->life != ALLOCATION_LIVE || !atomic_exchange(&next->has_new_tensors, false))
@@ -122,17 +124,23 @@ CUresult tensors_protect_new(bool last, int64_t deadline) {
         const CUresult result = protect_all(next, deadline);
         if (result != CUDA_SUCCESS)
             next->has_new_tensors = true;
-        if (result != CUDA_SUCCESS && !last)
+        if (launch_tries_again(result, last, deadline))
             return result;
+        busy |= result == RESULT_BUSY;
     }
     /* Only now, or another thread's launch would go ahead while the pages are still shared. */
-    tensor_counts.protected = landed;
+    if (!busy)
+        tensor_counts.protected = landed;
     return CUDA_SUCCESS;
 }
 
-void tensors_note_rewrite(const struct allocation *allocation, CUdeviceptr end) {
-    const struct object tensor = last_tensor(allocation, end - 1);
+void tensors_note_rewrite(const struct allocation *allocation, CUdeviceptr first, size_t size) {
+    /* What this thread has uploaded without a gap. */
+    static THREAD_LOCAL struct reach run;
+    run = (struct reach){.first = first == run.end ? run.first : first, .end = first + size};
+    const struct object tensor = last_tensor(allocation, run.end - 1);
+    const struct reach reach = reach_of_tensor(tensor);
     /* PyTorch does not split off the rest of a block if that is a granule or less. */
-    if (tensor.on_weights && reach_of_tensor(tensor).end - end <= OBJECT_GRANULE)
+    if (tensor.on_weights && run.first <= reach.first && reach.end - run.end <= OBJECT_GRANULE)
         objects_clear_mark(arena.tensors, tensor);
 }

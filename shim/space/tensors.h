@@ -44,6 +44,6 @@ CUresult tensors_protect_new(bool last, int64_t deadline);
 
 /* An upload that was compared with the weights has ended here. If that is a new tensor's end, the
  * tensor has got its contents, and the pages that still hold weights are its own. */
-void tensors_note_rewrite(const struct allocation *allocation, CUdeviceptr end);
+void tensors_note_rewrite(const struct allocation *allocation, CUdeviceptr first, size_t size);
 
 #endif

@@ -4,6 +4,7 @@
 
 #include "shim/base/thread.h"
 #include "shim/rules/thresholds.h"
+#include "shim/sync/capture.h"
 #include "shim/sync/fence.h"
 #include "shim/sync/gate.h"
 #include "shim/sync/lock.h"
@@ -123,4 +124,9 @@ bool drain_backs_off(void) {
 
 void drain_await_idle(void) {
     fence_await(clock_now() + LONGEST_DRAIN);
+}
+
+bool drain_is_worth_waiting(int64_t deadline) {
+    return !capture_open_on_this_thread() &&
+           clock_now() < MIN(deadline, fence_running_since() + CALL_PATIENCE);
 }

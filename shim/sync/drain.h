@@ -34,6 +34,17 @@ CUresult drain_after_synchronize(CUresult result);
  * drain that nobody asked for should then wait. */
 bool drain_backs_off(void);
 
+/* Whether a call of the program should try again after RESULT_BUSY. Work that has held up an
+ * earlier call for as long is not waited for again. Needs no lock. */
+bool drain_is_worth_waiting(int64_t deadline);
+
+/* Whether a launch should try again after this result, or else go ahead on pages that may still be
+ * read-only. Its `last` try is the last for want of memory, and may yet wait for the GPU. */
+static inline bool launch_tries_again(CUresult result, bool last, int64_t deadline) {
+    return result != CUDA_SUCCESS &&
+           (!last || (result == RESULT_BUSY && drain_is_worth_waiting(deadline)));
+}
+
 /* Gives the work that outlasted a drain a moment to end. */
 void drain_await_idle(void);
 

@@ -25,7 +25,7 @@ static void a_pointer_is_tried_only_if_unchanged_weights_would_clear_it(void **s
     assert_int_equal(TREATMENT(ON_WEIGHTS), TREAT_TRY);
     assert_int_equal(TREATMENT(.twice = true, ON_WEIGHTS), TREAT_DOUBT);
     assert_int_equal(TREATMENT(.claim = CLAIM_NO_OPERAND, .twice = true, ON_WEIGHTS), TREAT_TRY);
-    assert_int_equal(TREATMENT(.may_not_run = true, ON_WEIGHTS), TREAT_DOUBT);
+    assert_int_equal(TREATMENT(.cannot_be_tried = true, ON_WEIGHTS), TREAT_DOUBT);
     assert_int_equal(TREATMENT(.aims_at_weights = true), TREAT_DOUBT);
 }
 

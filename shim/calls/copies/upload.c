@@ -187,7 +187,7 @@ static CUresult absorb(struct upload *upload) {
     if (result == CUDA_SUCCESS)
         result = absorb_pages(upload, first, end);
     if (result == CUDA_SUCCESS && upload->meets_weights)
-        tensors_note_rewrite(upload->allocation, upload->copy.to + upload->copy.size);
+        tensors_note_rewrite(upload->allocation, upload->copy.to, upload->copy.size);
     return result == CUDA_SUCCESS ? RESULT_DONE : result;
 }
 

@@ -50,6 +50,27 @@ def test_a_write_to_shared_weights_runs_on_a_full_card_and_moves_back(host, writ
     neighbour.verify(neighbour.address, WEIGHTS)
 
 
+def test_a_writer_on_a_full_card_waits_for_work_that_began_after_its_first_try(host):
+    # The first try asks for free memory while it holds back other threads.
+    neighbour, worker, _ = crowded_pair(host, sim={"delay": "cuMemGetInfo:1+:200"})
+    stream = worker.stream()
+    worker.poke(worker.spin(stream), 1)
+    worker.synchronize()
+
+    def asked():
+        return host.driver_statistics(worker)["calls"]["cuMemGetInfo"]
+
+    before = asked()
+    write = worker.on("writer").start.launch("store", worker.address, 1, 7)
+    wait_until(lambda: asked() > before, "the first try")
+    flag = worker.spin(stream)
+    assert not write.done(3)
+    worker.poke(flag, 1)
+    write.result()
+    worker.verify(worker.address, WEIGHTS.patched(0, WORD))
+    neighbour.verify(neighbour.address, WEIGHTS)
+
+
 def memory_type(gpu, address):
     return gpu.get("cuPointerGetAttribute", 2, address) & 0xFFFFFFFF
 

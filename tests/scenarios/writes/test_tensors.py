@@ -11,6 +11,7 @@ WEIGHTS = Weights(3 * EXTENT)
 HOLE, SIZE = (0, 7 * MIB), 37 * MIB
 TENSORS = spans(HOLE[1], WEIGHTS.size, SIZE)
 SHARED = WEIGHTS.size - 8 * MIB
+RELAXED = 2  # CUstreamCaptureMode
 
 
 def replica(host):
@@ -84,12 +85,20 @@ def test_a_graph_may_write_where_a_tensor_was_freed_after_the_capture(host, work
     worker.verify(worker.address, WEIGHTS.filled(offset, SIZE, 0), TENSORS)
 
 
-def test_a_new_tensor_on_freed_weights_is_private_before_any_launch(host, worker):
+@pytest.mark.parametrize("before", ["nothing", "an upload of its end", "a launch beside a capture"])
+def test_a_new_tensor_on_freed_weights_is_private_before_any_launch(host, worker, before):
     cell, offset = worker.allocate_pinned(8), TENSORS[2][0]
     worker.poke(cell, worker.address + offset)
     worker.launch("store_indirect", cell, 0, 0)
     worker.run(free_tensors, worker.address, TENSORS[2:3])
     worker.run(make_tensors, worker.address, [(offset, 4 * MIB)])
+    if before == "an upload of its end":
+        worker.upload(worker.address, WEIGHTS, [(offset + 3 * MIB, MIB)])
+    elif before == "a launch beside a capture":
+        captured, other = worker.stream(), worker.stream()
+        worker.begin_capture(captured, RELAXED)
+        worker.launch("store_indirect", cell, 0, 0, stream=other)
+        worker.end_capture(captured)
     worker.launch("store_indirect", cell, 4 * MIB // 8, 0)
     worker.verify(worker.address, WEIGHTS.filled(offset, 4 * MIB, 0), TENSORS)
 

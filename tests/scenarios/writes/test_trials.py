@@ -175,3 +175,12 @@ def test_evict_clears_verdicts_when_asked(host, neighbour):
         assert worker.checksum(worker.address, WEIGHTS.size) == WEIGHTS.checksum()
         assert worker.counters().trials == trials
         worker.kill()
+
+
+def test_where_launches_block_an_unknown_kernel_gets_a_copy_and_no_trial(host, neighbour):
+    trace = host.root / "trace.jsonl"
+    worker = host.replica(WEIGHTS, trace=trace, env={"CUDA_LAUNCH_BLOCKING": 1})
+    worker.checksum(worker.address, WEIGHTS.size)
+    assert worker.counters().detaches > 0
+    assert slots_in(trace) == []
+    worker.verify(worker.address, WEIGHTS)
