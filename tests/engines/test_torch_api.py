@@ -41,7 +41,7 @@ def test_weights_that_kernels_made_are_shared_once_marked(host):
 
 def test_the_commit_command_shares_weights_that_were_loaded_twice(host):
     (worker,) = host.torch_replicas(1, SMALL_HF)
-    worker.do("model.reload_state")
+    worker.do("model.reload_state", via_zeros=True)
     assert worker.share() < 0.1
     host.cli("commit")
     wait_until(lambda: worker.share() > 0.9, "the weights to be shared again")

@@ -78,8 +78,10 @@ def unload(session):
     torch.cuda.empty_cache()
 
 
-def reload_state(session):
+def reload_state(session, via_zeros=False):
     """Uploads the parameters a second time, to where they are."""
+    if via_zeros:
+        session.model.load_state_dict({k: torch.zeros_like(v) for k, v in checkpoint().items()})
     session.model.load_state_dict(checkpoint())
 
 
