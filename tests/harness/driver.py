@@ -5,6 +5,9 @@ import ctypes
 import enum
 import struct
 
+# The preload tests its digest kernel with this many launches, at the first large allocation.
+OWN_LAUNCHES = 2
+
 
 class Result(enum.IntEnum):
     SUCCESS = 0

@@ -6,6 +6,7 @@ import time
 import pytest
 from harness import EXTENT, MIB, Weights, wait_until
 from harness.busy import work_in_steps
+from harness.driver import OWN_LAUNCHES
 
 WEIGHTS = Weights(EXTENT)
 THREAD_LOCAL = 1  # CUstreamCaptureMode
@@ -152,9 +153,9 @@ def test_the_librarys_own_threads_call_the_driver_in_a_context(host):
     host.wait_used(EXTENT + 12 * MIB)
 
 
-@pytest.mark.parametrize("call", ["cuLaunchKernel", "cuFuncGetParamInfo"])
+@pytest.mark.parametrize("call", [f"cuLaunchKernel:{OWN_LAUNCHES + 1}", "cuFuncGetParamInfo:1"])
 def test_a_writer_whose_first_launch_compiles_for_long_is_waited_for(host, call):
-    writer, waiter = host.worker(sim={"delay": f"{call}:1:12000"}), host.worker()
+    writer, waiter = host.worker(sim={"delay": f"{call}:12000"}), host.worker()
     address = writer.load(WEIGHTS)
     launch = writer.start.checksum(writer.allocate_pinned(8), 8)
     load = waiter.start.load(WEIGHTS)

@@ -5,7 +5,7 @@ import struct
 
 import pytest
 from harness import GIB, MIB, Result
-from harness.driver import words
+from harness.driver import OWN_LAUNCHES, words
 
 from .compare import SMALL, STATES, attempt, attribute, code, output, same
 
@@ -273,8 +273,9 @@ def twice_each(gpu):
 def test_an_error_of_the_driver_reaches_the_program_and_changes_nothing(host):
     names = """cuMemcpyHtoD cuMemsetD32 cuMemcpyDtoD cuLaunchKernel cuMemAllocManaged
         cuMemAllocPitch cuStreamBeginCapture cuStreamEndCapture cuDevicePrimaryCtxReset""".split()
-    failures = {"fail": ",".join(f"{name}:1:999" for name in names)}
     for preload in (False, True):
+        first = dict.fromkeys(names, 1) | {"cuLaunchKernel": 1 + preload * OWN_LAUNCHES}
+        failures = {"fail": ",".join(f"{name}:{nth}:999" for name, nth in first.items())}
         worker = host.worker(preload=preload, sim=failures)
         seen, address = worker.run(twice_each)
         assert seen == [(name, Result.UNKNOWN, Result.SUCCESS) for name, _, _ in seen]
