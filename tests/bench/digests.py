@@ -46,4 +46,5 @@ def digests(options):
     if options.real_gpu:
         table.absent("read back by a first load", "needs the simulator")
     else:
-        table.amount("read back by a first load", None, 100 * large["read_back"] / size, "%", 0.1, 4)
+        percent = 100 * large["read_back"] / size
+        table.amount("read back by a first load", None, percent, "%", 0.1, digits=4)
