@@ -59,7 +59,11 @@ def test_status_has_its_fields_and_metrics(host):
     assert_kept(host, "status", varying=("seconds",))
     assert_kept(host, "gpus")
     old, new = (
-        set(re.findall(r"^\w+(?:\{.*\})?", r.cli(host, "status", "--prometheus").stdout, re.MULTILINE))
+        set(
+            re.findall(
+                r"^\w+(?:\{.*\})?", r.cli(host, "status", "--prometheus").stdout, re.MULTILINE
+            )
+        )
         for r in (FIRST, TODAY)
     )
     assert old and old <= new
