@@ -56,20 +56,19 @@ static void describe_gpu(struct device *device, const struct directory *director
     election_describe(&device->election, directory, row);
 }
 
-static void describe(struct ledger_row *row, const struct directory *directory) {
+/* Needs the lock. */
+static void describe(struct ledger_row *row, const struct directory *directory,
+                     struct commit_requests commits) {
     memset(row, 0, sizeof *row);
     row->pid = getpid();
     row->model = model_own()->key;
     snprintf(row->label, sizeof row->label, "%s", model_own()->label);
     snprintf(row->command, sizeof row->command, "%s", model_own_command());
 
-    /* Before the figures, so that they are at least as new as the commit that this reports. */
-    const struct commit_requests commits = commit_requests_read();
     const bool current = client_is_connected() && commits.keeper == client_keeper();
     row->commits_done = current ? commits.done : client_is_connected() ? 0 : UINT64_MAX;
     row->commit_failed = current ? commits.failed : 0;
 
-    LOCK_SCOPE;
     /* Waiters must not take a writer that is inside one long call for a stalled one. */
     process.progress +=
         process.uploads_in_flight > 0 || (process.loading && gate_holds_slow_call());
@@ -91,6 +90,15 @@ static void describe(struct ledger_row *row, const struct directory *directory) 
                      text_gib(device->host_bytes).text, device->ordinal);
 }
 
+/* The old figures stand. But they may be from before the election, and waiters know their writer by
+ * its locks. */
+static void describe_busy(struct ledger_row *row, const struct directory *directory) {
+    row->progress = ++process.progress;
+    struct device *device = devices;
+    for (uint32_t i = 0; device && i < row->gpu_count; i++, device = device->next)
+        election_describe(&device->election, directory, &row->gpus[i]);
+}
+
 static void report_accident(const char *what) {
     static int64_t last;
     /* A shortage of descriptors ends by itself. trouble_report() names it if it costs sharing. */
@@ -104,11 +112,18 @@ static void report_accident(const char *what) {
 static void publish(const struct directory *directory) {
     static struct ledger_row row;
     struct failure failure;
-    /* The driver may compile a kernel under the lock. The old figures stand meanwhile. */
-    if (joined && memory_lock_is_stuck(clock_now() + HEARTBEAT_INTERVAL))
-        row.progress = ++process.progress;
-    else
-        describe(&row, directory);
+    /* Before the figures, so that they are at least as new as the commit that this reports. */
+    const struct commit_requests commits = commit_requests_read();
+    /* The driver may compile a kernel under the lock. */
+    const bool is_first_row = !joined;
+    if (is_first_row)
+        memory_lock();
+    if (is_first_row || memory_lock_within(HEARTBEAT_INTERVAL)) {
+        describe(&row, directory, commits);
+        memory_unlock();
+    } else {
+        describe_busy(&row, directory);
+    }
     enum ledger_outcome outcome = LEDGER_FAILED;
     if (lock_is_current(&seat.lock, directory)) {
         outcome = ledger_write(&seat, directory, &row, &failure);

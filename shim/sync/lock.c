@@ -10,6 +10,7 @@ static struct {
     pthread_mutex_t mutex;
     pthread_cond_t turn;
     uint64_t next_ticket, serving;
+    uint64_t abandoned; /* a ticket whose holder has stopped waiting, or 0 */
 } lock = {.mutex = PTHREAD_MUTEX_INITIALIZER, .turn = PTHREAD_COND_INITIALIZER};
 
 static THREAD_LOCAL bool relaxed_by_us;
@@ -22,7 +23,10 @@ void memory_lock(void) {
 
 void memory_unlock(void) {
     MUTEX_SCOPE(&lock.mutex);
-    lock.serving++;
+    if (++lock.serving == lock.abandoned) {
+        lock.serving++;
+        lock.abandoned = 0;
+    }
     pthread_cond_broadcast(&lock.turn);
 }
 
@@ -31,17 +35,19 @@ void memory_lock_yield(void) {
     memory_lock();
 }
 
-/* The holder's ticket and one, or 0. */
-static uint64_t holder(void) {
+bool memory_lock_within(int64_t patience) {
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    const struct timespec deadline =
+        clock_timespec(now.tv_sec * SECOND + now.tv_nsec / 1000000 + patience);
     MUTEX_SCOPE(&lock.mutex);
-    return lock.next_ticket == lock.serving ? 0 : lock.serving + 1;
-}
-
-bool memory_lock_is_stuck(int64_t deadline) {
-    for (const uint64_t first = holder(); first && holder() == first; clock_sleep(1))
-        if (clock_now() >= deadline)
-            return true;
-    return false;
+    const uint64_t ticket = lock.abandoned ? lock.abandoned : lock.next_ticket++;
+    lock.abandoned = 0;
+    while (ticket != lock.serving && !pthread_cond_timedwait(&lock.turn, &lock.mutex, &deadline)) {
+    }
+    if (ticket != lock.serving)
+        lock.abandoned = ticket;
+    return !lock.abandoned;
 }
 
 bool lock_scope_begin(void) {

@@ -33,8 +33,9 @@ void memory_unlock(void);
 /* Lets in the threads that are waiting for the lock. */
 void memory_lock_yield(void);
 
-/* Whether one holder keeps it until the deadline, as in a long call of the driver. */
-bool memory_lock_is_stuck(int64_t deadline);
+/* Takes it, unless that needs longer. Its next call may keep its place in the queue, of which there
+ * is one, so only the heartbeat calls this. */
+bool memory_lock_within(int64_t patience);
 
 /* The rest serves the macros. */
 
