@@ -33,8 +33,7 @@ copy_licences() {
         cp "/usr/share/doc/$library/copyright" "$folder/${library%-dev}"
     done
     # The demangler, from libsupc++.
-    cp "/usr/share/doc/gcc-$(gcc -dumpversion)-base/copyright" \
-        "$1/share/doc/weightpool/licences/libsupc++"
+    cp "/usr/share/doc/gcc-$(gcc -dumpversion)-base/copyright" "$folder/libsupc++"
 }
 
 # fill FOLDER PREFIX
