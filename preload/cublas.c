@@ -56,8 +56,7 @@ int cublasSetWorkspace_v2(void *handle, void *workspace, size_t size) {
 }
 
 struct original *original_in_cublas(const char *symbol) {
-    for (size_t i = 0; strncmp(symbol, "cublas", strlen("cublas")) == 0 && i < LENGTH(originals);
-         i++)
+    for (size_t i = 0; i < LENGTH(originals); i++)
         if (strcmp(originals[i].symbol, symbol) == 0)
             return &originals[i];
     return NULL;

@@ -36,10 +36,19 @@ static int entry_of(const char *symbol) {
     return -1;
 }
 
+/* Not strncmp: a sanitizer's runtime looks that up through us before its own can be called. */
+static bool begins_with(const char *symbol, const char *prefix) {
+    for (; symbol && *prefix && *symbol == *prefix; prefix++)
+        symbol++;
+    return !*prefix;
+}
+
 /* Our hook must not make PyTorch or cuBLAS seem to be there. */
 static bool is_only_our_hook(void *handle, const char *symbol) {
-    struct original *original = symbol ? original_in_cublas(symbol) : NULL;
-    if (!original && symbol)
+    struct original *original = NULL;
+    if (begins_with(symbol, "cublas"))
+        original = original_in_cublas(symbol);
+    else if (begins_with(symbol, "_ZN3c10"))
         original = original_in_pytorch(symbol);
     return original && original_is_missing(original, handle);
 }
