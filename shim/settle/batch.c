@@ -294,7 +294,7 @@ static void compare_and_publish(struct item *item, const struct page_facts *fact
 
 /* Takes as many items of one GPU as are digested at once. Returns the next. */
 static struct item *digest_some(struct item *first) {
-    CUdeviceptr addresses[MAX_ITEMS];
+    CUdeviceptr addresses[MAX_ITEMS] = {0};
     struct page_facts facts[MAX_ITEMS];
     uint32_t count = 0;
     struct item *stop = first;
