@@ -47,7 +47,7 @@ bool target_lacks_room(const struct target *target) {
 
 static bool fits(const struct device *device, size_t bytes) {
     return bytes <= usage_headroom(device, COUNT_UNWRITTEN) &&
-           (device_has_room(device, bytes) ||
+           (device_may_have_room(device, bytes) ||
             (host_memory_is_due() && host_memory_has_room(device, bytes)));
 }
 

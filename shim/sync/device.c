@@ -220,20 +220,31 @@ void device_end_transient(struct device *device) {
         election_retract_transient(&device->election);
 }
 
-uint64_t device_free_bytes(const struct device *device) {
+static uint64_t free_bytes_or(const struct device *device, uint64_t if_unanswered) {
     const struct context *context = context_on(device);
     if (!context)
         return 0;
     size_t free_bytes = 0;
     CONTEXT_SCOPE(pushed, context->handle);
-    if (pushed == CUDA_SUCCESS)
-        driver.cuMemGetInfo(&free_bytes, &(size_t){0});
-    return free_bytes;
+    return pushed == CUDA_SUCCESS && driver.cuMemGetInfo(&free_bytes, &(size_t){0}) == CUDA_SUCCESS
+               ? free_bytes
+               : if_unanswered;
+}
+
+uint64_t device_free_bytes(const struct device *device) {
+    return free_bytes_or(device, 0);
+}
+
+static bool is_idle_in_pool(const struct device *device, uint64_t missing) {
+    return !missing || missing <= request_usage(device->id).idle_bytes;
 }
 
 bool device_has_room(const struct device *device, uint64_t bytes) {
-    const uint64_t missing = excess(bytes, device_free_bytes(device));
-    return !missing || missing <= request_usage(device->id).idle_bytes;
+    return is_idle_in_pool(device, excess(bytes, device_free_bytes(device)));
+}
+
+bool device_may_have_room(const struct device *device, uint64_t bytes) {
+    return is_idle_in_pool(device, excess(bytes, free_bytes_or(device, bytes)));
 }
 
 CUresult own_stream_open(struct own_stream *own, const struct device *device) {

@@ -110,6 +110,8 @@ uint64_t device_free_bytes(const struct device *device);
 
 /* Whether that much is free, or idle in the pool. */
 bool device_has_room(const struct device *device, uint64_t bytes);
+/* The same, but true if the driver does not say: for a copy that a kernel may fault without. */
+bool device_may_have_room(const struct device *device, uint64_t bytes);
 
 /* A stream of our own, which waits for none of the program's. */
 struct own_stream {

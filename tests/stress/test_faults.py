@@ -15,7 +15,7 @@ FAULTY_LIBRARY = BUILD / "tests/stress/libweightpool.so"
 # Memory cannot come back if the driver refuses to take it.
 GIVING_BACK = ("cuMemRelease", "cuMemUnmap")
 # While these keep failing, the guard has no room or no layout, and a kernel that writes faults.
-BLINDING = ("cuMemCreate", "cuMemSetAccess", "cuMemGetInfo", "cuFuncGetParamInfo")
+BLINDING = ("cuMemCreate", "cuMemSetAccess", "cuFuncGetParamInfo")
 
 # A writer detaches in place. The others detach by copy, and the last finds that its third page
 # differs from the pool's after two have matched.
