@@ -43,7 +43,7 @@ place 644 docs/weightpool.1 share/man/man1/weightpool.1
 place 644 scripts/packaging/weightpool.bash share/bash-completion/completions/weightpool
 place 644 scripts/deploy/weightpool.service lib/systemd/system/weightpool.service
 place 644 scripts/packaging/sysusers.conf lib/sysusers.d/weightpool.conf
-for file in LICENSE README.md docs/*.md; do
+for file in LICENSE README.md docs/*.md docs/dev/*.md; do
     [ ! -e "$file" ] || place 644 "$file" "share/doc/weightpool/$file"
 done
 for file in scripts/deploy/*; do
@@ -51,7 +51,7 @@ for file in scripts/deploy/*; do
 done
 
 if [ "$action" = uninstall ]; then
-    for folder in /docs /deploy ""; do
+    for folder in /docs/dev /docs /deploy ""; do
         folder=$destination/share/doc/weightpool$folder
         [ ! -d "$folder" ] || rmdir --ignore-fail-on-non-empty -- "$folder"
     done

@@ -1,4 +1,4 @@
-"""Tests of weightpool with unmodified engines. docs/engines-on-the-simulator.md is their guide.
+"""Tests with unmodified engines. docs/dev/engines-on-the-simulator.md is their guide.
 
 In the test's process:
     host.py        the harness's Host, which here also starts engines

@@ -1,4 +1,4 @@
-# Evidence for the promises. docs/stress-tests.md says what each target shows.
+# Evidence for the promises. docs/dev/stress-tests.md says what each target shows.
 STRESS_BUILD := $(BUILD)/tests/stress
 SOAK_SECONDS ?= 900
 STRESS_PYTEST = $(PYTEST) --numprocesses $(SCENARIO_JOBS) --dist worksteal
