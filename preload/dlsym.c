@@ -43,14 +43,22 @@ static bool begins_with(const char *symbol, const char *prefix) {
     return !*prefix;
 }
 
-/* Our hook must not make PyTorch or cuBLAS seem to be there. */
-static bool is_only_our_hook(void *handle, const char *symbol) {
+/* For a symbol that is not the driver's. Our hook must not make its library seem to be there. */
+static struct decision decide_for_library(void *handle, const char *symbol) {
+    const bool of_nvml = begins_with(symbol, "nvmlDeviceGetMemoryInfo");
     struct original *original = NULL;
     if (begins_with(symbol, "cublas"))
         original = original_in_cublas(symbol);
     else if (begins_with(symbol, "_ZN3c10"))
         original = original_in_pytorch(symbol);
-    return original && original_is_missing(original, handle);
+    else if (of_nvml)
+        original = original_in_nvml(symbol);
+    if (original && original_is_missing(original, handle))
+        return (struct decision){.value = binding_lookup(RTLD_NEXT, symbol)};
+    if (of_nvml && handle != RTLD_NEXT && handle != RTLD_DEFAULT)
+        return (struct decision){
+            .value = original_replace_in_nvml(symbol, next_dlsym()(handle, symbol))};
+    return (struct decision){.jump = next_dlsym()};
 }
 
 /* A look-up comes last on every path, so that dlerror() tells of the program's and not of ours. */
@@ -58,9 +66,7 @@ __attribute__((used)) struct decision dlsym_decide(void *handle, const char *sym
     const struct decision pass_on = {.jump = next_dlsym()};
     const int id = binding_may_be_hooked(symbol) ? entry_of(symbol) : -1;
     if (id < 0)
-        return is_only_our_hook(handle, symbol)
-                   ? (struct decision){.value = binding_lookup(RTLD_NEXT, symbol)}
-                   : pass_on;
+        return decide_for_library(handle, symbol);
     binding_establish();
     const bool searches = handle == RTLD_NEXT || handle == RTLD_DEFAULT;
     /* The global scope by its handle: for a library linked as we are, RTLD_DEFAULT starts here. */

@@ -23,8 +23,12 @@ static inline void *original_for(struct original *original, const void *caller) 
 /* Whether dlsym() would find our hook through this handle, with nothing behind it. */
 bool original_is_missing(struct original *original, void *handle);
 
-/* Our hook of that name in PyTorch or in cuBLAS, or NULL. */
+/* Our hook of that name in PyTorch, cuBLAS or NVML, or NULL. */
 struct original *original_in_pytorch(const char *symbol);
 struct original *original_in_cublas(const char *symbol);
+struct original *original_in_nvml(const char *symbol);
+
+/* Our hook if dlsym() has found NVML's own function of that name. Otherwise `found`. */
+void *original_replace_in_nvml(const char *symbol, void *found);
 
 #endif

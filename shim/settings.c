@@ -176,6 +176,15 @@ static void warn_of_unknown_names(void) {
     }
 }
 
+void settings_peek(struct settings *into) {
+    settings_defaults(into);
+    for (const struct setting *setting = setting_table; setting->variable; setting++) {
+        const char *text = secure_getenv(setting->variable);
+        if (text)
+            setting_apply(setting, text, into, &(struct failure){""});
+    }
+}
+
 void settings_load(void) {
     settings_defaults(&settings);
     for (const struct setting *setting = setting_table; setting->variable; setting++) {

@@ -60,6 +60,9 @@ void settings_defaults(struct settings *into);
 bool setting_apply(const struct setting *setting, const char *text, struct settings *into,
                    struct failure *failure);
 
+/* What the environment says now, without a word about bad values. */
+void settings_peek(struct settings *into);
+
 /* Reads the environment. A bad value or an unknown name warns, and the default stands. */
 void settings_load(void);
 

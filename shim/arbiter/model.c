@@ -179,6 +179,14 @@ struct model model_identify(const char *label, const char *command, size_t size)
     return model;
 }
 
+struct model model_peek(const char *label) {
+    char *words = malloc(COMMAND_CAPACITY);
+    size_t size = words ? descriptor_read_file("/proc/self/cmdline", words, COMMAND_CAPACITY) : 0;
+    const struct model model = model_identify(label, size ? words : "unknown", size);
+    free(words);
+    return model;
+}
+
 static struct model own;
 static char own_command[512];
 

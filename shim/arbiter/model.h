@@ -22,6 +22,9 @@ struct model model_identify(const char *label, const char *command, size_t size)
 const struct model *model_own(void);
 const char *model_own_command(void);
 
+/* What model_own() would say if it were first called now, with this label. */
+struct model model_peek(const char *label);
+
 /* The key of the processes that were given this label. */
 struct digest model_key_of_label(const char *label);
 

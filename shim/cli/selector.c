@@ -1,6 +1,5 @@
 #include "shim/cli/selector.h"
 
-#include <ctype.h>
 #include <string.h>
 
 #include "shim/arbiter/model.h"
@@ -20,28 +19,6 @@ bool model_selector_matches(const struct model_selector *selector, struct digest
                             const char *label) {
     return !selector->text[0] || strcmp(selector->text, label) == 0 ||
            (digest_known(selector->path_key) && digest_equal(selector->path_key, key));
-}
-
-bool gpu_id_parse(const char *text, struct gpu_id *gpu) {
-    static const char digits[] = "0123456789abcdef";
-    if (strncasecmp(text, "GPU-", 4) == 0 || strncasecmp(text, "MIG-", 4) == 0)
-        text += 4;
-    *gpu = (struct gpu_id){0};
-    size_t count = 0;
-    for (; *text; text++) {
-        if (*text == '-')
-            continue;
-        const char *digit = strchr(digits, tolower((unsigned char)*text));
-        if (!digit || count == 2 * sizeof gpu->bytes)
-            return false;
-        gpu->bytes[count / 2] = (uint8_t)(gpu->bytes[count / 2] << 4 | (digit - digits));
-        count++;
-    }
-    return count == 2 * sizeof gpu->bytes;
-}
-
-bool gpu_id_equal(struct gpu_id a, struct gpu_id b) {
-    return memcmp(&a, &b, sizeof a) == 0;
 }
 
 static struct gpu_id gpu_at_index(int index) {

@@ -2,6 +2,7 @@
 #ifndef WEIGHTPOOL_CLI_SELECTOR_H
 #define WEIGHTPOOL_CLI_SELECTOR_H
 
+#include "shim/arbiter/gpu_id.h"
 #include "shim/cli/cli.h"
 
 /* All zero selects every model. */
@@ -22,9 +23,5 @@ bool model_selector_matches(const struct model_selector *selector, struct digest
 /* The GPU that the option just found names: by its UUID, or by its index as CUDA counts in this
  * environment. Exits if there is none. */
 struct gpu_id gpu_selector_parse(const struct cli_arguments *arguments);
-
-bool gpu_id_parse(const char *text, struct gpu_id *gpu);
-
-bool gpu_id_equal(struct gpu_id a, struct gpu_id b);
 
 #endif

@@ -218,6 +218,9 @@
 /* The keeper never blocks, so one that takes longer is stopped or stuck. */
 #define REQUEST_DEADLINE (2 * SECOND)
 
+/* For an NVML query, which is polled. Ollama gives a whole discovery process 3 s. */
+#define VISIT_DEADLINE (SECOND / 2)
+
 /* Enough for a keeper to start on a loaded host. */
 #define KEEPER_START_DEADLINE (5 * SECOND)
 

@@ -10,7 +10,8 @@ test-scenarios: all sim scenario-programs
 	$(PYTEST) tests/scenarios --numprocesses $(SCENARIO_JOBS) --dist worksteal $(PYTEST_FLAGS)
 
 scenario-programs: $(addprefix $(SCENARIO_BUILD)/,libharness.so load api runtime-static \
-	runtime-shared libwrong-digest.so hooked/libc10.so hooked/user-12.so hooked/user-13.so)
+	runtime-shared libwrong-digest.so hooked/libc10.so hooked/user-12.so hooked/user-13.so \
+	nvml-linked nvml-loaded libnvml-layer.so)
 
 $(SCENARIO_BUILD)/libharness.so: $(call objects,tests/harness/kernels.c tests/support/pattern.c)
 $(SCENARIO_BUILD)/libwrong-digest.so: $(call objects,tests/scenarios/programs/wrong_digest.c)
@@ -45,3 +46,13 @@ $(SCENARIO_BUILD)/hooked/user-%.so: $(call objects,tests/scenarios/programs/hook
 		-o $(@D)/libcublas.so.$*
 	$(CC) -shared $(LDFLAGS) $< $(@D)/libcublas.so.$* \
 		-Wl,--disable-new-dtags,-rpath,'$$ORIGIN' -o $@
+
+$(SCENARIO_BUILD)/nvml-linked: $(BUILD)/sim/libnvidia-ml.so.1
+$(SCENARIO_BUILD)/nvml-linked $(SCENARIO_BUILD)/nvml-loaded: \
+		$(call objects,tests/scenarios/programs/nvml.c)
+	@mkdir -p $(@D)
+	$(CC) $(LDFLAGS) -Wl,--no-as-needed $^ -ldl -o $@
+
+$(SCENARIO_BUILD)/libnvml-layer.so: $(call objects,tests/scenarios/programs/nvml_layer.c)
+	@mkdir -p $(@D)
+	$(CC) -shared $(LDFLAGS) $^ -ldl -o $@

@@ -1,9 +1,11 @@
-/* What cuMemGetInfo says. Engines size their caches from it, and decide from it whether a model
- * fits, so it has to show what the process can really get. The total stays true. */
+/* What cuMemGetInfo and NVML say. Engines size their caches from it, and decide from it whether a
+ * model fits, so it has to show what the process can really get. The total stays true. */
 #include "shim/rules/free_memory.h"
+#include "shim/arbiter/gpu_id.h"
 #include "shim/calls/memory/memory.h"
 #include "shim/calls/slow_path.h"
 #include "shim/client/requests.h"
+#include "shim/client/visit.h"
 #include "shim/member/heartbeat.h"
 #include "shim/space/host_memory.h"
 #include "shim/space/release.h"
@@ -61,4 +63,42 @@ CUresult memory_get_info(CUresult (*query)(size_t *, size_t *), size_t *free_byt
     }
     *free_bytes = report(device, *free_bytes, joined && client_connect(false, &ignored));
     return result;
+}
+
+/* As report(), for a process that has nothing on that GPU. It may go on to fork, change its
+ * environment and map its model, so nothing is kept. */
+static uint64_t report_to_outsider(struct gpu_id gpu, uint64_t free_bytes, uint64_t total_bytes) {
+    struct settings own;
+    settings_peek(&own);
+    if (own.mode == MODE_OFF || own.mode == MODE_TRACE)
+        return free_bytes;
+    const struct model model = model_peek(own.model);
+    const struct usage_reply pool = visit_usage(own.directory, model.key, gpu);
+    const uint64_t limit = amount_bytes(own.memory_limit, total_bytes);
+    return free_memory_report((struct free_memory_facts){
+        .free = free_bytes,
+        .total = total_bytes,
+        .idle = pool.idle_bytes,
+        .own_model = pool.own_model_bytes,
+        .starting = process.loading,
+        .headroom = limit ? limit : UINT64_MAX,
+        .model_files = model.file_bytes,
+    });
+}
+
+static bool has_allocated(const struct device *device) {
+    LOCK_SCOPE;
+    return device->elected || device->driver_bytes_charged;
+}
+
+uint64_t memory_free_for_nvml(const char *uuid, uint64_t free_bytes, uint64_t total_bytes) {
+    CALL_SCOPE;
+    struct gpu_id gpu;
+    if (!gpu_id_parse(uuid, &gpu))
+        return free_bytes;
+    for (struct device *device = devices; device && memory_active; device = device->next)
+        if (gpu_id_equal(device->id, gpu) && settings.mode != MODE_TRACE &&
+            (has_allocated(device) || client_is_connected()))
+            return report(device, free_bytes, client_connect(false, &(struct failure){""}));
+    return report_to_outsider(gpu, free_bytes, total_bytes);
 }

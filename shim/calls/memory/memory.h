@@ -64,6 +64,9 @@ void driver_memory_unmapped(CUdeviceptr address, size_t size);
 /* cuMemGetInfo, with `query` as the driver's. */
 CUresult memory_get_info(CUresult (*query)(size_t *, size_t *), size_t *free_bytes, size_t *total);
 
+/* The same figure for NVML, from the card's true ones. The process need not have used CUDA. */
+uint64_t memory_free_for_nvml(const char *uuid, uint64_t free_bytes, uint64_t total_bytes);
+
 /* Questions about pointers. Each may give RESULT_NOT_OURS. */
 
 bool memory_owns(CUdeviceptr address);

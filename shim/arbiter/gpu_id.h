@@ -1,0 +1,12 @@
+/* GPUs are known by their UUIDs. */
+#ifndef WEIGHTPOOL_ARBITER_GPU_ID_H
+#define WEIGHTPOOL_ARBITER_GPU_ID_H
+
+#include "shim/arbiter/protocol.h"
+
+/* A whole UUID, with or without "GPU-" or "MIG-". */
+bool gpu_id_parse(const char *text, struct gpu_id *gpu);
+
+bool gpu_id_equal(struct gpu_id a, struct gpu_id b);
+
+#endif
