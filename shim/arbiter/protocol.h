@@ -76,8 +76,9 @@ struct gpu_id {
     uint8_t bytes[16];
 };
 
-/* Pages of an allocation, inside one cell. Extents match only where all of gpu, allocation_size,
- * page_size and the page's index are equal. */
+/* Pages of an allocation, inside one cell. Extents match where gpu, page_size and the digests are
+ * equal. The size and the pages' indices are hints, but the first release's keeper needs those to
+ * be equal too. */
 struct place {
     struct gpu_id gpu;
     uint64_t allocation_size;
@@ -127,7 +128,8 @@ struct predict_reply {
 
 /* FIND, with a digest for each page of `window`: an extent that lies inside the window, covers the
  * pages need_first to need_end, and equals each known digest that it covers. The page `anchor` is
- * one of the needed ones, and its digest is known. The longest such extent is best. */
+ * one of the needed ones, and its digest is known. One from the same place is best, and then the
+ * longest. */
 struct find_request {
     struct place window;
     uint32_t need_first, need_end;
@@ -150,7 +152,7 @@ enum cover_mark {
     COVER_MORE
 };
 
-/* OFFER, with its digests. If an extent of the same place and digests exists, the reply is
+/* OFFER, with its digests. If an extent with the same digests exists, the reply is
  * REPLY_DUPLICATE with a new reference and that extent's descriptor. Otherwise the descriptor that
  * came with the request becomes an extent, with one reference. Without one: REPLY_ABSENT. */
 struct offer_request {

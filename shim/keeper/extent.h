@@ -8,14 +8,14 @@
 struct extent_page {
     struct digest digest;
     struct extent *extent;
-    struct extent_page *prev, *next; /* the same page of other extents, where it is equal */
+    struct extent_page *prev, *next; /* the pool's other pages with these bytes */
 };
 
 struct extent {
     /* pool.c */
     struct table_node node;
     uint64_t id;
-    struct place place;
+    struct place place; /* where it was committed */
     int descriptor;
     struct pool_gpu *gpu;
     uint64_t references;
@@ -23,11 +23,12 @@ struct extent {
     struct extent *older, *newer;               /* while idle, in the whole pool */
     struct extent *older_on_gpu, *newer_on_gpu; /* likewise, on its GPU */
     /* forecast.c */
-    struct origin *origin;
+    struct source *sources;
     /* models.c */
     struct membership *memberships;
     /* index.c */
     struct span *span;
+    struct extent *prev_in_span, *next_in_span;
     struct extent_page pages[];
 };
 

@@ -1,5 +1,8 @@
 #include "shim/keeper/forecast.h"
 
+#include <stdlib.h>
+#include <utlist.h>
+
 struct size_class {
     struct table_node node;
     struct size_key {
@@ -19,6 +22,12 @@ struct origin {
     uint64_t extents;
 };
 
+/* An extent has one for each size of allocation that it was offered from. */
+struct source {
+    struct origin *origin;
+    struct source *next;
+};
+
 struct expectation {
     struct table_node node;
     struct size_key key;
@@ -30,33 +39,51 @@ static void drop_if_unused(struct forecast *forecast, struct size_class *size) {
         table_delete(&forecast->sizes, size);
 }
 
-bool forecast_add(struct forecast *forecast, struct extent *extent, struct digest client,
-                  uint64_t origin) {
-    struct size_key size_key = {extent->place.gpu, extent->place.allocation_size};
+static struct origin *obtain_origin(struct forecast *forecast, const struct offer_request *offer,
+                                    struct digest client) {
+    struct size_key size_key = {offer->place.gpu, offer->place.allocation_size};
     struct size_class *size =
         table_obtain(&forecast->sizes, &size_key, sizeof size_key, sizeof *size);
     if (!size)
-        return false;
-    struct origin_key key = {size, client, origin};
-    extent->origin = table_obtain(&forecast->origins, &key, sizeof key, sizeof *extent->origin);
-    if (!extent->origin) {
+        return NULL;
+    struct origin_key key = {size, client, offer->origin};
+    struct origin *origin = table_obtain(&forecast->origins, &key, sizeof key, sizeof *origin);
+    if (!origin)
         drop_if_unused(forecast, size);
+    return origin;
+}
+
+bool forecast_add(struct forecast *forecast, struct extent *extent, struct digest client,
+                  const struct offer_request *offer) {
+    for (const struct source *known = extent->sources; known; known = known->next)
+        if (known->origin->key.size->key.size == offer->place.allocation_size)
+            return true;
+    struct source *source = malloc(sizeof *source);
+    struct origin *origin = source ? obtain_origin(forecast, offer, client) : NULL;
+    if (!origin) {
+        free(source);
         return false;
     }
-    if (extent->origin->extents++ == 0)
-        size->allocations++;
+    if (origin->extents++ == 0)
+        origin->key.size->allocations++;
+    source->origin = origin;
+    LL_PREPEND(extent->sources, source);
     return true;
 }
 
 void forecast_remove(struct forecast *forecast, struct extent *extent) {
-    struct origin *origin = extent->origin;
-    extent->origin = NULL;
-    if (--origin->extents)
-        return;
-    struct size_class *size = origin->key.size;
-    table_delete(&forecast->origins, origin);
-    size->allocations--;
-    drop_if_unused(forecast, size);
+    while (extent->sources) {
+        struct source *source = extent->sources;
+        struct origin *origin = source->origin;
+        extent->sources = source->next;
+        free(source);
+        if (--origin->extents)
+            continue;
+        struct size_class *size = origin->key.size;
+        table_delete(&forecast->origins, origin);
+        size->allocations--;
+        drop_if_unused(forecast, size);
+    }
 }
 
 uint64_t forecast_allocations(const struct forecast *forecast, struct gpu_id gpu, uint64_t size) {
@@ -86,7 +113,11 @@ void forecast_end_expectations(struct forecast *forecast, struct table *expectat
 }
 
 bool forecast_others_expect(const struct table *own_expectations, const struct extent *extent) {
-    const struct size_class *size = extent->origin->key.size;
-    uint64_t own = table_find(own_expectations, &size->key, sizeof size->key) != NULL;
-    return size->expecting_clients > own;
+    for (const struct source *source = extent->sources; source; source = source->next) {
+        const struct size_class *size = source->origin->key.size;
+        const uint64_t own = table_find(own_expectations, &size->key, sizeof size->key) != NULL;
+        if (size->expecting_clients > own)
+            return true;
+    }
+    return false;
 }

@@ -9,9 +9,10 @@ struct forecast {
     struct table sizes, origins;
 };
 
-/* Counts the extent towards the allocation that it came from. Fails only if memory runs out. */
+/* Counts the extent towards the allocation that it is offered from, unless it counts towards one of
+ * that size already. Fails only if memory runs out. */
 bool forecast_add(struct forecast *forecast, struct extent *extent, struct digest client,
-                  uint64_t origin);
+                  const struct offer_request *offer);
 
 void forecast_remove(struct forecast *forecast, struct extent *extent);
 

@@ -7,7 +7,8 @@
 /* A run of pages that at least one extent has as its place. */
 struct span {
     uint32_t first, end;
-    uint64_t extents;
+    uint64_t length; /* of `extents` */
+    struct extent *extents;
     struct cell *cell;
     struct span *prev, *next;
 };
@@ -22,16 +23,30 @@ struct cell {
     struct span *spans; /* longest first */
 };
 
-/* The extents of one span that agree in one page. */
+/* The pages of one GPU that have the same bytes. */
 struct posting {
     struct table_node node;
     struct posting_key {
-        const struct span *span;
-        uint64_t offset;
+        struct gpu_id gpu;
+        uint64_t page_size;
         struct digest digest;
     } key;
     uint64_t length;
     struct extent_page *pages;
+};
+
+/* What is asked for: an extent that lies inside `window`, covers the pages from `need_first` up to
+ * `need_end`, and equals each known one of the window's digests that it covers. */
+struct query {
+    struct place window;
+    const struct digest *digests;
+    uint32_t need_first, need_end;
+};
+
+/* An extent, and the page of the window at which it starts. */
+struct match {
+    struct extent *extent;
+    uint32_t first;
 };
 
 bool place_is_valid(const struct place *place) {
@@ -59,9 +74,9 @@ static struct span *find_span(struct span *spans, const struct place *place) {
     return spans;
 }
 
-static struct posting *find_posting(const struct index *index, const struct span *span,
-                                    uint32_t offset, struct digest digest) {
-    struct posting_key key = {span, offset, digest};
+static struct posting *find_posting(const struct index *index, const struct place *place,
+                                    struct digest digest) {
+    struct posting_key key = {place->gpu, place->page_size, digest};
     return table_find(&index->postings, &key, sizeof key);
 }
 
@@ -91,13 +106,15 @@ static void remove_first_pages(struct index *index, struct extent *extent, uint3
     struct span *span = extent->span;
     for (uint32_t offset = 0; offset < count; offset++) {
         struct extent_page *page = &extent->pages[offset];
-        struct posting *posting = find_posting(index, span, offset, page->digest);
+        struct posting *posting = find_posting(index, &extent->place, page->digest);
         DL_DELETE(posting->pages, page);
         if (--posting->length == 0)
             table_delete(&index->postings, posting);
     }
     extent->span = NULL;
-    if (--span->extents)
+    /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): a lone head is its own `prev` */
+    DL_DELETE2(span->extents, extent, prev_in_span, next_in_span);
+    if (--span->length)
         return;
     struct cell *cell = span->cell;
     DL_DELETE(cell->spans, span);
@@ -110,9 +127,10 @@ bool index_add(struct index *index, struct extent *extent, const struct digest *
     extent->span = obtain_span(index, &extent->place);
     if (!extent->span)
         return false;
-    extent->span->extents++;
+    extent->span->length++;
+    DL_APPEND2(extent->span->extents, extent, prev_in_span, next_in_span);
     for (uint32_t offset = 0; offset < place_pages(&extent->place); offset++) {
-        struct posting_key key = {extent->span, offset, digests[offset]};
+        struct posting_key key = {extent->place.gpu, extent->place.page_size, digests[offset]};
         struct posting *posting = table_obtain(&index->postings, &key, sizeof key, sizeof *posting);
         if (!posting) {
             remove_first_pages(index, extent, offset);
@@ -138,32 +156,90 @@ static bool agrees(const struct extent *extent, const struct digest *digests) {
     return true;
 }
 
-/* An extent of the span that equals every known digest. The search goes by the rarest page, since
- * thousands of tensors may have a page of zeros in common. */
-static struct extent *match(const struct index *index, const struct span *span,
-                            const struct digest *digests) {
+static const struct digest *digests_from(const struct query *query, uint32_t page) {
+    return query->digests + (page - query->window.first);
+}
+
+static bool fits(const struct query *query, uint32_t first, uint32_t end) {
+    return query->window.first <= first && first <= query->need_first && query->need_end <= end &&
+           end <= query->window.end;
+}
+
+/* The known page from `first` up to `end` that the fewest extents have, since thousands may have a
+ * page of zeros in common. NULL if the pool lacks one of them. */
+static const struct posting *rarest_page(const struct index *index, const struct query *query,
+                                         uint32_t first, uint32_t end, uint32_t *page) {
     const struct posting *rarest = NULL;
-    for (uint32_t offset = 0; offset < span->end - span->first; offset++) {
-        if (!digest_known(digests[offset]))
+    for (uint32_t next = first; next < end && (!rarest || rarest->length > 1); next++) {
+        const struct digest digest = *digests_from(query, next);
+        if (!digest_known(digest))
             continue;
-        const struct posting *posting = find_posting(index, span, offset, digests[offset]);
+        const struct posting *posting = find_posting(index, &query->window, digest);
         if (!posting)
             return NULL;
-        if (!rarest || posting->length < rarest->length)
+        if (!rarest || posting->length < rarest->length) {
             rarest = posting;
-        if (rarest->length == 1)
-            break;
+            *page = next;
+        }
     }
-    for (const struct extent_page *page = rarest ? rarest->pages : NULL; page; page = page->next)
-        if (agrees(page->extent, digests))
+    return rarest;
+}
+
+/* Goes through the span's extents or through those with the rarest page, whichever are fewer. */
+static struct extent *match_in_span(const struct index *index, const struct query *query,
+                                    const struct span *span) {
+    const struct digest *digests = digests_from(query, span->first);
+    const struct posting *rarest =
+        rarest_page(index, query, span->first, span->end, &(uint32_t){0});
+    if (!rarest)
+        return NULL;
+    if (span->length < rarest->length) {
+        struct extent *extent = span->extents;
+        while (extent && !agrees(extent, digests))
+            extent = extent->next_in_span;
+        return extent;
+    }
+    for (const struct extent_page *page = rarest->pages; page; page = page->next)
+        if (page->extent->span == span && agrees(page->extent, digests))
             return page->extent;
     return NULL;
 }
 
+static struct match match_in_place(const struct index *index, const struct query *query) {
+    for (const struct span *span = spans_around(index, &query->window); span; span = span->next) {
+        struct extent *extent =
+            fits(query, span->first, span->end) ? match_in_span(index, query, span) : NULL;
+        if (extent)
+            return (struct match){extent, span->first};
+    }
+    return (struct match){0};
+}
+
+static struct match match_anywhere(const struct index *index, const struct query *query) {
+    uint32_t at = 0;
+    const struct posting *rarest =
+        rarest_page(index, query, query->need_first, query->need_end, &at);
+    struct match best = {0};
+    const struct extent_page *page = rarest ? rarest->pages : NULL;
+    for (int tried = 0; page && tried < MOST_CANDIDATES; page = page->next, tried++) {
+        const uint32_t before = (uint32_t)(page - page->extent->pages), first = at - before;
+        const uint32_t count = place_pages(&page->extent->place);
+        if (before <= at && fits(query, first, first + count) &&
+            (!best.extent || count > place_pages(&best.extent->place)) &&
+            agrees(page->extent, digests_from(query, first)))
+            best = (struct match){page->extent, first};
+    }
+    return best;
+}
+
+static struct match match(const struct index *index, const struct query *query) {
+    const struct match in_place = match_in_place(index, query);
+    return in_place.extent ? in_place : match_anywhere(index, query);
+}
+
 struct extent *index_find_equal(const struct index *index, const struct place *place,
                                 const struct digest *digests) {
-    const struct span *span = find_span(spans_around(index, place), place);
-    return span ? match(index, span, digests) : NULL;
+    return match(index, &(struct query){*place, digests, place->first, place->end}).extent;
 }
 
 static void narrow_to_edge(struct find_reply *reply, uint64_t anchor, uint32_t edge) {
@@ -176,16 +252,15 @@ static void narrow_to_edge(struct find_reply *reply, uint64_t anchor, uint32_t e
 struct extent *index_find(const struct index *index, const struct find_request *request,
                           const struct digest *digests, struct find_reply *reply) {
     const struct place *window = &request->window;
+    const struct match found =
+        match(index, &(struct query){*window, digests, request->need_first, request->need_end});
+    if (found.extent) {
+        *reply = (struct find_reply){found.extent->id, found.first,
+                                     found.first + place_pages(&found.extent->place)};
+        return found.extent;
+    }
     *reply = (struct find_reply){.first = window->first, .end = window->end};
     for (const struct span *span = spans_around(index, window); span; span = span->next) {
-        bool fits = window->first <= span->first && span->first <= request->need_first &&
-                    request->need_end <= span->end && span->end <= window->end;
-        struct extent *extent =
-            fits ? match(index, span, digests + (span->first - window->first)) : NULL;
-        if (extent) {
-            *reply = (struct find_reply){extent->id, span->first, span->end};
-            return extent;
-        }
         narrow_to_edge(reply, request->anchor, span->first);
         narrow_to_edge(reply, request->anchor, span->end);
     }
@@ -194,22 +269,21 @@ struct extent *index_find(const struct index *index, const struct find_request *
 
 void index_cover(const struct index *index, const struct place *place, const struct digest *digests,
                  uint8_t *marks) {
-    const struct span *spans = spans_around(index, place);
     memset(marks, COVER_NONE, place_pages(place));
     uint32_t known_end = place->first;
     for (uint32_t page = place->first; page < place->end;) {
         known_end = MAX(known_end, page);
         while (known_end < place->end && digest_known(digests[known_end - place->first]))
             known_end++;
-        uint32_t offset = page - place->first;
-        const struct span *span = spans;
-        while (span && (span->first != page || span->end > known_end ||
-                        !match(index, span, digests + offset)))
-            span = span->next;
-        if (span) {
-            memset(marks + offset, COVER_MORE, span->end - page);
+        const uint32_t offset = page - place->first;
+        struct query query = {*place, digests + offset, page, page + 1};
+        query.window.first = page;
+        query.window.end = known_end;
+        const struct extent *extent = page < known_end ? match(index, &query).extent : NULL;
+        if (extent) {
+            memset(marks + offset, COVER_MORE, place_pages(&extent->place));
             marks[offset] = COVER_START;
         }
-        page = span ? span->end : page + 1;
+        page += extent ? place_pages(&extent->place) : 1;
     }
 }

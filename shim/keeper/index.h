@@ -1,5 +1,5 @@
-/* Finds extents by place and contents. The cost of a look-up follows the number of different ways
- * in which one cell has been cut, not the number of extents. */
+/* Finds extents by their contents, wherever they were committed. One from the same place is
+ * preferred, since a page that many extents have in common says little about its neighbours. */
 #ifndef WEIGHTPOOL_KEEPER_INDEX_H
 #define WEIGHTPOOL_KEEPER_INDEX_H
 
@@ -19,7 +19,7 @@ bool index_add(struct index *index, struct extent *extent, const struct digest *
 
 void index_remove(struct index *index, struct extent *extent);
 
-/* The extent with exactly this place and these digests, which are all known. Or NULL. */
+/* An extent with exactly these digests, which are all known. Or NULL. */
 struct extent *index_find_equal(const struct index *index, const struct place *place,
                                 const struct digest *digests);
 

@@ -50,8 +50,7 @@ static void end_idling(struct pool *pool, struct extent *extent) {
 /* Takes an idle extent apart, however far pool_commit() had got with it. */
 static void remove_extent(struct pool *pool, struct extent *extent) {
     models_remove(&pool->models, extent);
-    if (extent->origin)
-        forecast_remove(&pool->forecast, extent);
+    forecast_remove(&pool->forecast, extent);
     if (extent->span)
         index_remove(&pool->index, extent);
     if (extent->gpu) {
@@ -89,7 +88,7 @@ struct extent *pool_commit(struct pool *pool, struct holder *holder,
     /* It is idle only until it is held below, which must not bring on a search for expired ones. */
     extent->linger = FOREVER;
     if (!place_on_gpu(pool, extent) || !index_add(&pool->index, extent, digests) ||
-        !forecast_add(&pool->forecast, extent, holder->hello.client, offer->origin) ||
+        !forecast_add(&pool->forecast, extent, holder->hello.client, offer) ||
         !pool_hold(pool, holder, extent)) {
         remove_extent(pool, extent);
         return NULL;

@@ -80,6 +80,8 @@ static enum reply_status offer(struct pool *pool, struct request *request, struc
     if (extent) {
         if (!pool_hold(pool, request->holder, extent))
             return REPLY_EXHAUSTED;
+        /* If this fails, the next allocation of that size is merged later, and not deferred. */
+        forecast_add(&pool->forecast, extent, request->holder->hello.client, &message->body.offer);
         reply->body.offered.extent = extent->id;
         reply->descriptor = extent->descriptor;
         return REPLY_DUPLICATE;

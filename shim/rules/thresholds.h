@@ -256,6 +256,10 @@
  * deadline. */
 #define MOST_CLOSES_AT_ONCE 16
 
+/* A page that more extents than this have in common, such as one of zeros, tells nothing about its
+ * neighbours, and a request must not take long. */
+#define MOST_CANDIDATES 256
+
 /* The answer to an eviction waits for its descriptors to close, but stays within its deadline. */
 #define LONGEST_EVICTION (REQUEST_DEADLINE / 2)
 

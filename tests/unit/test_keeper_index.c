@@ -21,22 +21,66 @@ static void the_second_of_two_equal_offers_gets_the_first(void **state) {
     assert_int_equal(table_count(&pool.extents), 1);
 }
 
-static void every_part_of_a_place_and_every_page_must_be_equal(void **state) {
+static void the_gpu_the_page_size_and_every_page_must_be_equal(void **state) {
     (void)state;
     commit(&anna, 0, "ab");
-    struct place others[] = {pages(1, 3), pages(32, 34), pages(0, 2), pages(0, 2), pages(0, 2)};
-    others[2].gpu = gpu_b;
-    others[3].allocation_size++;
-    others[4].page_size *= 2;
+    struct place others[] = {pages(0, 2), pages(0, 2)};
+    others[0].gpu = gpu_b;
+    others[1].page_size *= 2;
     for (size_t i = 0; i < LENGTH(others); i++) {
         begin_offer(&bea, others[i], "ab");
         assert_int_equal(ask(), REPLY_ABSENT);
     }
-    const char *const contents[] = {"ax", "xb", "ba"};
+    const char *const contents[] = {"ax", "xb", "ba", "a", "b", "abx", "xab"};
     for (size_t i = 0; i < LENGTH(contents); i++) {
-        begin_offer(&bea, pages(0, 2), contents[i]);
+        begin_offer(&bea, pages(0, (uint32_t)strlen(contents[i])), contents[i]);
         assert_int_equal(ask(), REPLY_ABSENT);
     }
+}
+
+static void equal_pages_match_at_any_index_of_any_allocation(void **state) {
+    (void)state;
+    const uint64_t extent = commit(&anna, 0, "abc");
+    assert_int_equal(attach(&bea, 37, "abc"), extent);
+    begin_find(&bea, 40, "x??b???", 43)->body.find.window.allocation_size++;
+    assert_int_equal(ask(), REPLY_OK);
+    assert_int_equal(reply.body.found.extent, extent);
+    assert_int_equal(reply.body.found.first, 42);
+    assert_int_equal(reply.body.found.end, 45);
+}
+
+static void a_shifted_extent_must_fit_the_window(void **state) {
+    (void)state;
+    commit(&anna, 8, "abc");
+    const char *const windows[] = {"b???", "??b", "xb?", "?bx"};
+    for (size_t i = 0; i < LENGTH(windows); i++) {
+        begin_find(&bea, 0, windows[i], (uint32_t)strcspn(windows[i], "b"));
+        assert_int_equal(ask(), REPLY_ABSENT);
+    }
+}
+
+static void a_common_page_finds_the_extent_of_its_own_place(void **state) {
+    (void)state;
+    commit(&anna, 0, "zabc");
+    const uint64_t same_place = commit(&anna, 8, "zd");
+    commit(&anna, 16, "zefg");
+    begin_find(&bea, 8, "z?????", 8);
+    assert_int_equal(ask(), REPLY_OK);
+    assert_int_equal(reply.body.found.extent, same_place);
+}
+
+static void an_extent_is_forecast_for_each_size_that_it_was_offered_from(void **state) {
+    (void)state;
+    commit(&anna, 0, "ab");
+    struct place larger = pages(0, 2);
+    larger.allocation_size++;
+    struct holder *const holders[] = {&bea, &arno};
+    for (size_t i = 0; i < LENGTH(holders); i++) {
+        begin_offer(holders[i], larger, "ab");
+        assert_int_equal(ask(), REPLY_DUPLICATE);
+    }
+    assert_int_equal(forecast_allocations(&pool.forecast, gpu_a, larger.allocation_size), 1);
+    assert_int_equal(forecast_allocations(&pool.forecast, gpu_a, larger.allocation_size - 1), 1);
 }
 
 static void find_gives_the_longest_extent_with_its_digests(void **state) {
@@ -102,6 +146,7 @@ static void cover_lays_whole_matches_from_the_left(void **state) {
     assert_cover("axcdef", "[.[==.");
     assert_cover("a?cdef", "[.[==.");
     assert_cover("ab", "[.");
+    assert_cover("xxabcefcde", "..[==[=[==");
     assert_int_equal(usage(&bea, gpu_a).referenced_bytes, 0);
 }
 
@@ -147,7 +192,11 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         POOL_TEST(an_offer_without_memory_only_asks),
         POOL_TEST(the_second_of_two_equal_offers_gets_the_first),
-        POOL_TEST(every_part_of_a_place_and_every_page_must_be_equal),
+        POOL_TEST(the_gpu_the_page_size_and_every_page_must_be_equal),
+        POOL_TEST(equal_pages_match_at_any_index_of_any_allocation),
+        POOL_TEST(a_shifted_extent_must_fit_the_window),
+        POOL_TEST(a_common_page_finds_the_extent_of_its_own_place),
+        POOL_TEST(an_extent_is_forecast_for_each_size_that_it_was_offered_from),
         POOL_TEST(find_gives_the_longest_extent_with_its_digests),
         POOL_TEST(find_obeys_the_window_the_need_and_each_known_page),
         POOL_TEST(a_miss_names_the_nearest_edges),

@@ -86,7 +86,7 @@ static void a_large_model_is_closed_in_turns_with_requests(void **state) {
     (void)state;
     int descriptors[2 * MOST_CLOSES_AT_ONCE + 1];
     for (uint32_t page = 0; page < LENGTH(descriptors); page++) {
-        const uint64_t id = commit(&anna, page, "a");
+        const uint64_t id = commit(&anna, page, (char[]){(char)('A' + page), 0});
         const struct extent *extent = table_find(&pool.extents, &id, sizeof id);
         descriptors[page] = extent->descriptor;
     }
