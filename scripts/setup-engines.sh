@@ -22,8 +22,25 @@ install_engine() {
     echo "setup-engines: installing $* from conda-forge into $prefix"
     rm -rf "$prefix"
     # The override lets the solver choose CUDA builds on a machine with no driver.
-    CONDA_OVERRIDE_CUDA=12.9 micromamba create --yes --quiet --prefix "$prefix" \
+    case $1 in
+    *cuda_13*) cuda=13.0 ;;
+    *) cuda=12.9 ;;
+    esac
+    CONDA_OVERRIDE_CUDA=$cuda micromamba create --yes --quiet --prefix "$prefix" \
         --override-channels --channel conda-forge "$@"
+    echo "$*" >"$prefix/.packages"
+}
+
+# install_wheels NAME PACKAGE... The same, for an engine that its makers publish on PyPI.
+install_wheels() {
+    install_engine uv uv python=3.12
+    prefix=$engines/$1
+    shift
+    [ "$(cat "$prefix/.packages" 2>/dev/null)" != "$*" ] || return 0
+    echo "setup-engines: installing $* from PyPI into $prefix"
+    rm -rf "$prefix"
+    "$engines/uv/bin/uv" venv --quiet --python "$engines/uv/bin/python" "$prefix"
+    "$engines/uv/bin/uv" pip install --quiet --no-cache --python "$prefix/bin/python" "$@"
     echo "$*" >"$prefix/.packages"
 }
 
@@ -50,8 +67,12 @@ download_smollm2() {
     download_model real-hf HuggingFaceTB/SmolLM2-135M-Instruct
 }
 
-setup_llama() {
+install_llama() {
     install_engine llama 'llama.cpp=7880=cuda129*' python gguf
+}
+
+setup_llama() {
+    install_llama
     make_model llama.gguf llama make_gguf.py --seed 1
     make_model llama-other.gguf llama make_gguf.py --seed 2
     download_smollm2
@@ -69,11 +90,27 @@ setup_torch() {
     download_model bert-hf google-bert/bert-base-uncased
 }
 
+setup_ollama() {
+    install_engine ollama 'ollama=0.17.0=cuda_130*'
+    install_llama # for its GGUF writer
+    make_model llama-8.gguf llama make_gguf.py --seed 3 --layers 8
+    make_model llama-8-other.gguf llama make_gguf.py --seed 4 --layers 8
+}
+
+setup_onnx() {
+    install_wheels onnx onnxruntime-gpu==1.32.0 onnx nvidia-curand
+}
+
+setup_vllm() {
+    install_wheels vllm vllm==0.35.0
+    download_smollm2
+}
+
 [ $# -gt 0 ] || set -- llama torch
 for engine; do
     case $engine in
-    llama | torch) ;;
-    *) fail "unknown engine '$engine'; usage: $0 [llama|torch]..." ;;
+    llama | torch | ollama | onnx | vllm) ;;
+    *) fail "unknown engine '$engine'; usage: $0 [llama|torch|ollama|onnx|vllm]..." ;;
     esac
 done
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-pytest.register_assert_rewrite("engines.host", "engines.llama", "engines.pytorch")
+pytest.register_assert_rewrite("engines.host", "engines.llama", "engines.ollama", "engines.pytorch")
 
 from .host import EngineHost  # noqa: E402
 

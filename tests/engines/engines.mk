@@ -2,16 +2,19 @@
 TORCH_TWINS := $(BUILD)/tests/engines/libtorch-twins.so
 NO_BOUNDS := $(BUILD)/tests/engines/libno-bounds.so
 
-.PHONY: demo-llama test-engines engine-llama engine-torch
-## test-engines: Install llama.cpp and PyTorch, and test them on the simulator
-test-engines: all sim scenario-programs $(TORCH_TWINS) $(NO_BOUNDS) engine-llama engine-torch
+ENGINES := $(addprefix engine-,llama torch ollama onnx vllm)
+
+.PHONY: demo-llama test-engines $(ENGINES)
+## test-engines: Install llama.cpp, PyTorch, Ollama and ONNX Runtime, and test them on the simulator
+test-engines: all sim scenario-programs $(TORCH_TWINS) $(NO_BOUNDS) engine-llama engine-torch \
+		engine-ollama
 	$(PYTEST) tests/engines $(PYTEST_FLAGS)
 
 ## demo-llama: Serve SmolLM2 from three llama-servers that hold one copy of it
 demo-llama: all sim scenario-programs $(BUILD)/tests/gpu-info engine-llama
 	BUILD=$(BUILD) PYTHONPATH=tests:$(BUILD)/python python3 -m engines.demo $(DEMO_FLAGS)
 
-engine-llama engine-torch: engine-%:
+$(ENGINES): engine-%:
 	ENGINES_DIR=$(BUILD)/engines scripts/setup-engines.sh $*
 
 $(TORCH_TWINS): $(call objects,tests/engines/torch_twins.c)

@@ -5,7 +5,8 @@ from harness.host import Host
 from harness.waiting import PATIENCE
 
 from .llama import LlamaServer
-from .paths import GGUF, LLAMA_SERVER, TORCH_PYTHON, TORCH_TWINS
+from .ollama import OllamaDaemon
+from .paths import GGUF, LLAMA_SERVER, OLLAMA, TORCH_PYTHON, TORCH_TWINS
 from .pytorch import TorchWorker
 
 # An engine must not take its behaviour from the shell that runs the tests.
@@ -17,6 +18,7 @@ TORCH_VARIABLES = {
     "HF_HUB_DISABLE_PROGRESS_BARS": 1,
     "OMP_NUM_THREADS": 1,
 }
+CUDA_13 = {"CUSIM_RUNTIME": 13}
 
 
 class EngineHost(Host):
@@ -35,6 +37,22 @@ class EngineHost(Host):
         server = self._start_engine(LlamaServer, "llama-server", command, **options)
         server.address = address
         return server
+
+    def ollama(self, *, own_runner=False, **options):
+        """Starts a daemon. With `own_runner` it runs models itself, and not through llama.cpp."""
+        store = self.root / "ollama-models"
+        variables = CUDA_13 | {
+            "HOME": self.root,
+            "OLLAMA_HOST": "127.0.0.1:0",
+            "OLLAMA_MODELS": store,
+            "OLLAMA_NO_CLOUD": 1,
+            "OLLAMA_DEBUG": 1,
+            "OLLAMA_NEW_ENGINE": int(own_runner),
+        }
+        command = [OLLAMA, "serve"]
+        daemon = self._start_engine(OllamaDaemon, "ollama", command, env=variables, **options)
+        daemon.store = store
+        return daemon
 
     def torch_worker(self, model, *, env=None, log_launches=False, **options):
         """Starts PyTorch with the model's folder on its command line. It loads nothing yet."""

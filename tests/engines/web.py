@@ -1,4 +1,4 @@
-"""HTTP and JSON over a Unix socket, so that no test needs a free port."""
+"""HTTP and JSON over a Unix socket, or a port on loopback for a server that cannot use one."""
 
 import contextlib
 import http.client
@@ -10,10 +10,11 @@ from harness.waiting import PATIENCE
 
 def request(address, path, body=None):
     """Returns the status and the decoded answer. With a body the request is a POST."""
+    is_port = isinstance(address, int)
     with contextlib.closing(http.client.HTTPConnection("localhost")) as connection:
-        connection.sock = socket.socket(socket.AF_UNIX)
+        connection.sock = socket.socket(socket.AF_INET if is_port else socket.AF_UNIX)
         connection.sock.settimeout(PATIENCE)
-        connection.sock.connect(str(address))
+        connection.sock.connect(("127.0.0.1", address) if is_port else str(address))
         if body is None:
             connection.request("GET", path)
         else:

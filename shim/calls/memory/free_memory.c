@@ -1,10 +1,15 @@
 /* What cuMemGetInfo and NVML say. Engines size their caches from it, and decide from it whether a
  * model fits, so it has to show what the process can really get. The total stays true. */
 #include "shim/rules/free_memory.h"
+
+#include <errno.h>
+#include <string.h>
+
 #include "shim/arbiter/gpu_id.h"
 #include "shim/calls/memory/memory.h"
 #include "shim/calls/slow_path.h"
 #include "shim/client/requests.h"
+#include "shim/client/sibling.h"
 #include "shim/client/visit.h"
 #include "shim/member/heartbeat.h"
 #include "shim/space/host_memory.h"
@@ -65,6 +70,13 @@ CUresult memory_get_info(CUresult (*query)(size_t *, size_t *), size_t *free_byt
     return result;
 }
 
+/* Ollama asks from a process of its own. Its daemon never runs a model twice, and after an unload
+ * it waits until the figure has risen by that runner's weights. */
+static bool asks_for_daemon_with_model(const struct settings *own, struct digest model) {
+    return strcmp(program_invocation_short_name, "ollama") == 0 &&
+           sibling_has_model(own->directory, model);
+}
+
 /* As report(), for a process that has nothing on that GPU. It may go on to fork, change its
  * environment and map its model, so nothing is kept. */
 static uint64_t report_to_outsider(struct gpu_id gpu, uint64_t free_bytes, uint64_t total_bytes) {
@@ -80,7 +92,7 @@ static uint64_t report_to_outsider(struct gpu_id gpu, uint64_t free_bytes, uint6
         .total = total_bytes,
         .idle = pool.idle_bytes,
         .own_model = pool.own_model_bytes,
-        .starting = process.loading,
+        .starting = process.loading && !asks_for_daemon_with_model(&own, model.key),
         .headroom = limit ? limit : UINT64_MAX,
         .model_files = model.file_bytes,
     });
