@@ -80,9 +80,10 @@ static inline CUstream resolve_stream(CUstream stream, bool per_thread) {
     UNLESS(driver_call, before);                                                                   \
     if (UNLIKELY(result == CUDA_ERROR_OUT_OF_MEMORY) && !call.refused) {                           \
         struct attempt attempt = {.in_gate = call.lane || call.in_trial};                          \
-        while (result == CUDA_ERROR_OUT_OF_MEMORY &&                                               \
-               (attempt_make_room(&attempt) || memory_abandon_trial(&call)))                       \
-            result = (driver_call);                                                                \
+        while (result == CUDA_ERROR_OUT_OF_MEMORY && !call.refused &&                              \
+               memory_make_room_for_launch(&call, &attempt)) {                                     \
+            UNLESS(driver_call, call.lane ? CUDA_SUCCESS : (before));                              \
+        }                                                                                          \
     }                                                                                              \
     result = memory_finish_call(&call, result)
 

@@ -30,6 +30,7 @@ def host(request):
     option = request.config.getoption
     with Host(option("--real-gpu"), option("--shared-gpu")) as machine:
         yield machine
+        assert not machine.internal_errors()
 
 
 @pytest.hookimpl(wrapper=True)

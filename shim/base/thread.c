@@ -3,6 +3,14 @@
 #include <signal.h>
 
 #include "shim/base/clock.h"
+#include "shim/base/log.h"
+
+THREAD_LOCAL bool thread_holds_up_others;
+
+void thread_expect_nobody_waits(const char *action) {
+    if (thread_holds_up_others)
+        log_warn("internal error: the program's threads are held up while we %s", action);
+}
 
 bool thread_start(const char *name, void *(*body)(void *), void *argument) {
     sigset_t all, saved;

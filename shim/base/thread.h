@@ -9,6 +9,12 @@
 /* Starts a detached thread with every signal blocked. `name` has at most 15 characters. */
 bool thread_start(const char *name, void *(*body)(void *), void *argument);
 
+/* Set while this thread keeps the program's others from submitting work. */
+extern THREAD_LOCAL bool thread_holds_up_others;
+
+/* Before something that can take long. Doing it while others are held up is a bug, and is said. */
+void thread_expect_nobody_waits(const char *action);
+
 /* Makes a condition whose deadlines are clock_now() times. */
 void condition_init(pthread_cond_t *condition);
 

@@ -37,11 +37,14 @@ struct call {
     bool in_trial;    /* this thread holds the memory lock, and has closed the gate */
     int cancel_state; /* from before the trial */
     bool refused;     /* by us, so the driver must not get it */
+    bool needs_card;  /* the launch ran out of memory beside its trial's copies */
 };
 
-/* The driver's launch has run out of memory, maybe for want of what a trial's copies take. Ends
- * that trial, if there is one, and returns whether the launch should be made again without it. */
-bool memory_abandon_trial(struct call *call);
+struct attempt;
+
+/* The driver's launch has run out of memory. Returns whether to make it again. If that has ended a
+ * trial and left the gate, memory_before_*() comes first. */
+bool memory_make_room_for_launch(struct call *call, struct attempt *attempt);
 
 CUresult memory_finish_call_slowly(struct call *call, CUresult result);
 

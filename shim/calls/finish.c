@@ -3,6 +3,7 @@
 
 #include "shim/calls/calls.h"
 #include "shim/calls/copies/upload.h"
+#include "shim/calls/memory/memory.h"
 #include "shim/guard/trial.h"
 #include "shim/sync/lock.h"
 #include "shim/sync/trouble.h"
@@ -19,11 +20,20 @@ static void end_trial(struct call *call, bool launched) {
     pthread_setcancelstate(call->cancel_state, NULL);
 }
 
-bool memory_abandon_trial(struct call *call) {
-    if (!call->in_trial || !trial_has_copies())
-        return false;
+bool memory_make_room_for_launch(struct call *call, struct attempt *attempt) {
+    if (!call->in_trial)
+        return attempt_make_room(attempt);
+    const bool had_copies = trial_has_copies();
     end_trial(call, false);
-    return true;
+    /* Not even host memory could stand in for the copies. Most kernels only read, and succeed. */
+    if (had_copies && call->needs_card)
+        return true;
+    gate_leave(call->lane);
+    call->lane = NULL;
+    if (attempt_make_room(attempt))
+        return true;
+    call->needs_card = had_copies;
+    return had_copies;
 }
 
 CUresult memory_finish_call_slowly(struct call *call, CUresult result) {

@@ -3,6 +3,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
+#include "shim/guard/trial.h"
 #include "shim/settle/settle.h"
 #include "shim/space/host_memory.h"
 #include "shim/space/release.h"
@@ -36,8 +37,10 @@ static void await_lull(int64_t deadline) {
     drain_await_lull(MIN(deadline, fence_running_since() + CALL_PATIENCE));
 }
 
-static void explain_giving_up(void) {
+static void give_up(void) {
     static _Atomic bool explained;
+    DRIVER_LOCK_SCOPE;
+    trial_end_tries();
     if (!atomic_exchange(&explained, true))
         log_warn("a write to shared weights failed: they cannot be made private while %s; "
                  "weightpool_exclude() or WEIGHTPOOL_MODE=off avoids this",
@@ -49,10 +52,13 @@ static void explain_giving_up(void) {
 static CUresult run_locked(struct call *call, slow_step *run, void *argument, struct step step) {
     memory_lock();
     RELAXED_CAPTURE_SCOPE;
-    NEED_SCOPE(step.last ? NEED_LAST_TRY : NEED_FIRST_TRY);
+    const enum need need = step.last ? NEED_LAST_TRY : NEED_FIRST_TRY;
+    NEED_SCOPE(call && call->needs_card ? NEED_OFF_THE_CARD : need);
     const CUresult result = run(argument, step);
     if (call && call->in_trial)
         return result;
+    if (result != RESULT_BUSY)
+        trial_end_tries();
     if (result == CUDA_SUCCESS && call) {
         call->lane = gate_enter();
         call->lane->came_slowly = true;
@@ -81,7 +87,7 @@ static CUresult run_until_done(struct call *call, slow_step *run, void *argument
             if (call)
                 call->refused = result != CUDA_SUCCESS;
             if (result == RESULT_BUSY)
-                explain_giving_up();
+                give_up();
             return result == RESULT_BUSY ? RESULT_GAVE_UP : result;
         }
         if (result == CUDA_ERROR_OUT_OF_MEMORY) {

@@ -231,6 +231,7 @@ static int exchange_or_reconnect(struct message *message, uint64_t *keeper) {
 enum delivery client_request(struct message *message, uint64_t *keeper) {
     if (!client.connected)
         return DELIVERY_REFUSED;
+    thread_expect_nobody_waits("ask the keeper");
     const int result = exchange_or_reconnect(message, keeper);
 
     if (result == -EMFILE) {

@@ -7,6 +7,7 @@
 #include "shim/load/access.h"
 #include "shim/load/partial_page.h"
 #include "shim/space/backing.h"
+#include "shim/sync/capture.h"
 #include "shim/sync/drain.h"
 
 static CUresult realise_everything(int64_t deadline) {
@@ -130,18 +131,20 @@ static enum treatment list_targets(const struct uses *uses, struct targets *targ
 static struct device *device_to_detach_on(struct targets targets, bool tried) {
     for (const struct target *next = targets.items; next < targets.items + targets.count; next++)
         if ((tried ? next->treatment == TREAT_TRY : next->treatment > TREAT_TRY) &&
-            detach_next_bytes(target_pages(next)) && (tried || !target_lacks_room(next)))
+            detach_is_due(target_pages(next)) && (tried || !target_lacks_room(next)))
             return next->allocation->device;
     return NULL;
 }
 
 static CUresult detach_writers(struct targets targets, bool last, int64_t deadline) {
     struct device *device = device_to_detach_on(targets, false);
-    const CUresult result = device ? trial_take_turn(device, last, deadline) : CUDA_SUCCESS;
-    if (!device || result != CUDA_SUCCESS)
+    if (!device)
+        return CUDA_SUCCESS;
+    const CUresult result = trial_take_turn(device, last, deadline);
+    if (result != CUDA_SUCCESS)
         return result;
-    DRAIN_SCOPE(drained);
-    return drained == CUDA_SUCCESS ? targets_detach(targets, false, NULL, last, deadline) : drained;
+    return capture_open_on_this_thread() ? RESULT_BUSY
+                                         : targets_detach_writers(targets, last, deadline);
 }
 
 static CUresult prepare_writers(struct targets targets, bool last, int64_t deadline) {
@@ -170,15 +173,12 @@ static CUresult begin_trial(struct targets targets, bool last, bool *began, int6
     CUresult result = device ? trial_take_turn(device, last, deadline) : CUDA_SUCCESS;
     if (!any || result != CUDA_SUCCESS)
         return result;
-    result = trial_is_pending(NULL) ? RESULT_BUSY : drain_begin();
-    /* Memory that is writable needs no trial. And most kernels only read, and succeed anyway. */
-    if (result != CUDA_SUCCESS)
-        return device && launch_tries_again(result, last, deadline) ? result : CUDA_SUCCESS;
-    result = trial_begin(targets, last, deadline);
+    result = trial_is_pending(NULL) || capture_open_on_this_thread()
+                 ? RESULT_BUSY
+                 : trial_begin(targets, last, deadline);
     *began = result == CUDA_SUCCESS;
-    if (!*began)
-        drain_end();
-    return result;
+    /* Memory that is writable needs no trial. And most kernels only read, and succeed anyway. */
+    return device && launch_tries_again(result, last, deadline) ? result : CUDA_SUCCESS;
 }
 
 static CUresult guard_pointers(const struct uses *uses, bool last, enum enforcement *outcome,

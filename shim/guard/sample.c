@@ -10,8 +10,8 @@ static struct page *page_at(const struct allocation *allocation, CUdeviceptr add
     return &allocation->pages[page_index(allocation, address)];
 }
 
-static CUresult take_one(struct samples *samples, struct allocation *allocation,
-                         CUdeviceptr address, uint32_t size) {
+static CUresult add_one(struct samples *samples, struct allocation *allocation, CUdeviceptr address,
+                        uint32_t size) {
     if (samples->count == samples->capacity) {
         const size_t capacity = MAX(64, 2 * samples->capacity);
         struct sample *grown = realloc(samples->items, capacity * sizeof *grown);
@@ -93,7 +93,7 @@ static struct reach widened(const struct allocation *allocation, struct reach re
     return reach;
 }
 
-CUresult samples_take(struct samples *samples, struct targets targets, struct witness *witnesses) {
+CUresult samples_plan(struct samples *samples, struct targets targets, struct witness *witnesses) {
     CUresult result = CUDA_SUCCESS;
     CUdeviceptr next = 0;
     for (size_t i = 0; i < targets.count && result == CUDA_SUCCESS; i++) {
@@ -112,13 +112,16 @@ CUresult samples_take(struct samples *samples, struct targets targets, struct wi
         for (next = MAX(next, reach.first); next < reach.end && result == CUDA_SUCCESS;) {
             const CUdeviceptr end =
                 MIN(reach.end, page_address(allocation, page_index(allocation, next) + 1));
-            result = take_one(samples, allocation, next, (uint32_t)(end - next));
+            result = add_one(samples, allocation, next, (uint32_t)(end - next));
             next = end;
         }
     }
+    return result;
+}
+
+CUresult samples_take(struct samples *samples) {
     /* A writable page may no longer equal its upload, which would not be this kernel's doing. */
-    if (result == CUDA_SUCCESS)
-        result = look_at_all(samples);
+    const CUresult result = look_at_all(samples);
     for (size_t i = 0; i < samples->count; i++)
         samples->items[i].digest = samples->items[i].latest;
     return result;

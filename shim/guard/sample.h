@@ -21,10 +21,13 @@ struct samples {
     size_t count, capacity;
 };
 
-/* Before anything is detached, and with a drained GPU. Covers the reach of the targets that are to
- * be tried, and all of each read-only extent in it. witnesses[i] stands for target i, and loses its
- * verdict if that reach is too large to cover. */
-CUresult samples_take(struct samples *samples, struct targets targets, struct witness *witnesses);
+/* Before anything is detached. Covers the reach of the targets that are to be tried, and all of
+ * each read-only extent in it. witnesses[i] stands for target i, and loses its verdict if that
+ * reach is too large to cover. */
+CUresult samples_plan(struct samples *samples, struct targets targets, struct witness *witnesses);
+
+/* After that, with a drained GPU. */
+CUresult samples_take(struct samples *samples);
 
 /* With a drained GPU: blames each change on the witnesses, and keeps changed weights private. With
  * `alone`, nothing but the trial's launch has run since the samples were taken. */

@@ -4,6 +4,7 @@
 #include "shim/space/extent.h"
 #include "shim/space/host_memory.h"
 #include "shim/space/usage.h"
+#include "shim/sync/drain.h"
 #include "shim/sync/process.h"
 
 struct detachment target_pages(const struct target *target) {
@@ -46,7 +47,7 @@ bool target_lacks_room(const struct target *target) {
 }
 
 static bool fits(const struct device *device, size_t bytes) {
-    return bytes <= usage_headroom(device, COUNT_UNWRITTEN) &&
+    return bytes <= detach_headroom(device) &&
            (device_may_have_room(device, bytes) ||
             (host_memory_is_due() && host_memory_has_room(device, bytes)));
 }
@@ -77,8 +78,7 @@ static bool all_fit(struct targets targets, bool tried) {
 }
 
 /* One extent for each target in turn, so that a long reach cannot take the room of a short one. */
-static CUresult copy_what_fits(struct targets targets, bool tried, struct extent **loans,
-                               int64_t deadline) {
+static CUresult copy_what_fits(struct targets targets, bool tried, int64_t deadline) {
     for (bool copied = true; copied;) {
         copied = false;
         for (const struct target *next = targets.items; next < targets.items + targets.count;
@@ -87,7 +87,7 @@ static CUresult copy_what_fits(struct targets targets, bool tried, struct extent
             const size_t bytes = is_meant(next, tried) ? detach_next_bytes(pages) : 0;
             if (!bytes || !fits(next->allocation->device, bytes))
                 continue;
-            const CUresult result = detach_next_by_copy(pages, loans, deadline);
+            const CUresult result = detach_prepare_next(pages, deadline);
             if (result != CUDA_SUCCESS)
                 return result;
             copied = true;
@@ -96,29 +96,55 @@ static CUresult copy_what_fits(struct targets targets, bool tried, struct extent
     return CUDA_SUCCESS;
 }
 
-CUresult targets_detach(struct targets targets, bool tried, struct extent **loans, bool last,
-                        int64_t deadline) {
-    const struct target *end = targets.items + targets.count;
-    for (const struct target *next = targets.items; next < end; next++)
+CUresult targets_prepare(struct targets targets, bool tried, bool last, int64_t deadline) {
+    for (const struct target *next = targets.items; next < targets.items + targets.count; next++)
         if (is_meant(next, tried))
-            detach_in_place(target_pages(next));
-    if (!last && !all_fit(targets, tried))
-        return CUDA_ERROR_OUT_OF_MEMORY;
-    const CUresult result = copy_what_fits(targets, tried, loans, deadline);
-    request_flush_releases();
-    for (const struct target *next = targets.items; next < end && !tried && !result; next++) {
-        const struct detachment pages = target_pages(next);
-        if (is_meant(next, tried) && detach_next_bytes(pages))
-            allocation_note_crowded(next->allocation, pages.first,
-                                    room_mark(next->allocation->device));
+            detach_prepare_in_place(target_pages(next));
+    return last || all_fit(targets, tried) ? copy_what_fits(targets, tried, deadline)
+                                           : CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+CUresult targets_apply(struct targets targets, bool tried, struct extent **loans) {
+    CUresult result = CUDA_SUCCESS;
+    for (size_t i = 0; i < targets.count && result == CUDA_SUCCESS; i++)
+        if (is_meant(&targets.items[i], tried))
+            result = detach_apply(target_pages(&targets.items[i]), loans);
+    return result;
+}
+
+static bool any_writer_is_prepared(struct targets targets) {
+    for (const struct target *next = targets.items; next < targets.items + targets.count; next++)
+        if (is_meant(next, false) && detach_is_prepared(target_pages(next)))
+            return true;
+    return false;
+}
+
+static CUresult apply_at_rest(struct targets targets) {
+    DRAIN_SCOPE(drained);
+    return drained == CUDA_SUCCESS ? targets_apply(targets, false, NULL) : drained;
+}
+
+CUresult targets_detach_writers(struct targets targets, bool last, int64_t deadline) {
+    CUresult result = CUDA_SUCCESS;
+    /* What one round gives up may make room for the next. */
+    while (((result = targets_prepare(targets, false, last, deadline)) == CUDA_SUCCESS || last) &&
+           any_writer_is_prepared(targets)) {
+        result = apply_at_rest(targets);
+        detach_tidy();
+        if (result != CUDA_SUCCESS)
+            return result;
     }
+    for (const struct target *next = targets.items; next < targets.items + targets.count; next++)
+        if (!result && is_meant(next, false) && detach_is_due(target_pages(next)))
+            allocation_note_crowded(next->allocation, target_pages(next).first,
+                                    room_mark(next->allocation->device));
     return result;
 }
 
 void target_keep_private(const struct target *target) {
     const struct detachment pages = target_pages(target);
     /* A reach that did not fit has all the free memory of the card, and should not keep it. */
-    target_doubt(target, !detach_next_bytes(pages));
+    target_doubt(target, !detach_is_due(pages));
 }
 
 void target_doubt(const struct target *target, bool once_is_enough) {

@@ -33,11 +33,16 @@ bool target_shows_writes(const struct target *target);
 /* Whether it is left on shared pages: it has found no room, and there is no more now. */
 bool target_lacks_room(const struct target *target);
 
-/* Detaches what the targets that are to be tried can reach, or with `tried` false those that may
- * write. Needs a drained GPU. Without room for all of it, that gives out-of-memory, or with `last`
- * detaches what fits, nearest to each pointer first. `loans` is as for detach_next_by_copy(). */
-CUresult targets_detach(struct targets targets, bool tried, struct extent **loans, bool last,
-                        int64_t deadline);
+/* Prepares to detach what the targets that are to be tried can reach, or with `tried` false those
+ * that may write. Without room for all of it, that gives out-of-memory, or with `last` prepares
+ * what fits, nearest to each pointer first. */
+CUresult targets_prepare(struct targets targets, bool tried, bool last, int64_t deadline);
+
+/* Detaches what is prepared. Needs a drained GPU. `loans` is as for detach_apply(). */
+CUresult targets_apply(struct targets targets, bool tried, struct extent **loans);
+
+/* All the steps, and the drain, for those that may write. */
+CUresult targets_detach_writers(struct targets targets, bool last, int64_t deadline);
 
 /* After that: its writable weights stay private, since it is known to write. */
 void target_keep_private(const struct target *target);

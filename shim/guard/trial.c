@@ -20,6 +20,7 @@ static struct trial {
 } trial;
 
 static struct device *turn;
+static bool has_news; /* for the pool */
 
 CUresult trial_take_turn(struct device *device, bool last, int64_t deadline) {
     /* A holder that has outlasted one call may be stopped, and is not waited for again. */
@@ -36,10 +37,15 @@ CUresult trial_take_turn(struct device *device, bool last, int64_t deadline) {
 }
 
 void trial_end_turn(void) {
-    if (turn && !trial.loans) {
+    if (turn && !trial.loans && !detach_has_spares()) {
         election_end_trial_turn(&turn->election);
         turn = NULL;
     }
+}
+
+void trial_end_tries(void) {
+    detach_drop_spares();
+    trial_end_turn();
 }
 
 static bool is_live(const struct target *target) {
@@ -72,7 +78,7 @@ static void learn_all(bool alone) {
             if (trial.targets.items[i].treatment == TREAT_TRY &&
                 (int)trial.witnesses[i].verdict == verdict)
                 learn(&trial.targets.items[i], verdict, alone);
-    slots_publish();
+    has_news = true;
 }
 
 /* With `untouched` no kernel has run. Otherwise only a copy that was compared may be dropped. */
@@ -86,9 +92,8 @@ static void return_loans(bool untouched) {
                                  (struct detachment){allocation, loan->first, loan->end, NULL})))
             detach_undo(allocation, loan);
         else
-            extent_destroy(loan);
+            detach_spend(loan);
     }
-    request_flush_releases();
 }
 
 static void finish(bool untouched) {
@@ -97,6 +102,13 @@ static void finish(bool untouched) {
     free(trial.witnesses);
     free(trial.samples.items);
     trial = (struct trial){0};
+}
+
+void trial_tidy(void) {
+    if (has_news)
+        slots_publish();
+    has_news = false;
+    detach_tidy();
     readback_free_buffer();
     trial_end_turn();
 }
@@ -108,7 +120,7 @@ static void judge(bool alone) {
     finish(false);
 }
 
-CUresult trial_begin(struct targets targets, bool last, int64_t deadline) {
+static CUresult prepare(struct targets targets, bool last, int64_t deadline) {
     trial.witnesses = calloc(targets.count, sizeof *trial.witnesses);
     if (!trial.witnesses)
         return CUDA_ERROR_OUT_OF_MEMORY;
@@ -118,25 +130,45 @@ CUresult trial_begin(struct targets targets, bool last, int64_t deadline) {
                                               .end = target->reach.end,
                                               .slot = &target->kernel->slots[target->word]};
     }
-    const CUresult sampled = samples_take(&trial.samples, targets, trial.witnesses);
     /* Without samples there is no verdict, but the kernel must still find its memory writable. */
-    trial.spoilt = sampled != CUDA_SUCCESS;
+    trial.spoilt = samples_plan(&trial.samples, targets, trial.witnesses) != CUDA_SUCCESS;
+    const CUresult result = targets_prepare(targets, true, last, deadline);
+    return last ? CUDA_SUCCESS : result;
+}
+
+static CUresult close_gate_and_detach(struct targets targets, bool last, int64_t deadline) {
+    CUresult result = drain_begin();
+    if (result != CUDA_SUCCESS)
+        return result;
+    trial.spoilt = trial.spoilt || samples_take(&trial.samples) != CUDA_SUCCESS;
     if (trial.spoilt)
         trial.samples.count = 0;
-    const CUresult result = targets_detach(targets, true, &trial.loans, last, deadline);
-    if (result != CUDA_SUCCESS && !last) {
+    result = targets_apply(targets, true, &trial.loans);
+    if (!launch_tries_again(result, last, deadline))
+        return CUDA_SUCCESS;
+    finish(true);
+    drain_end();
+    return result;
+}
+
+CUresult trial_begin(struct targets targets, bool last, int64_t deadline) {
+    CUresult result = prepare(targets, last, deadline);
+    if (result == CUDA_SUCCESS)
+        result = close_gate_and_detach(targets, last, deadline);
+    if (result == CUDA_SUCCESS) {
+        trial.targets = targets;
+    } else {
         finish(true);
-        return result;
+        trial_tidy();
     }
-    trial.targets = targets;
-    return CUDA_SUCCESS;
+    return result;
 }
 
 /* Nothing else was running, so a pointer that found no room for its copy is the likely cause. */
 static void blame_for_fault(void) {
     for (const struct target *next = trial.targets.items;
          next < trial.targets.items + trial.targets.count; next++)
-        if (next->treatment != TREAT_IGNORE && detach_next_bytes(target_pages(next))) {
+        if (next->treatment != TREAT_IGNORE && detach_is_due(target_pages(next))) {
             slot_learn(next->kernel, next->word, EVIDENCE_FAULT);
             slot_trace(next->kernel, next->word);
         }
@@ -152,7 +184,6 @@ void trial_end(bool launched) {
     const CUresult ran = launched ? drain_again() : CUDA_SUCCESS;
     if (ran == CUDA_ERROR_ILLEGAL_ADDRESS)
         blame_for_fault();
-    trouble_explain_fault(ran);
     if (ran == RESULT_BUSY)
         leave_to_settle();
     else if (launched && ran == CUDA_SUCCESS)
@@ -160,6 +191,9 @@ void trial_end(bool launched) {
     else
         finish(!launched);
     drain_end();
+    trouble_explain_fault(ran);
+    trial_tidy();
+    trial_end_tries();
 }
 
 bool trial_has_copies(void) {
@@ -179,10 +213,12 @@ void trial_judge_pending(void) {
 }
 
 static bool judge_if_at_rest(void) {
-    DRAIN_SCOPE(drained);
-    if (drained == CUDA_SUCCESS)
-        trial_judge_pending();
-    return drained == CUDA_SUCCESS;
+    if (drain_begin() != CUDA_SUCCESS)
+        return false;
+    trial_judge_pending();
+    drain_end();
+    trial_tidy();
+    return true;
 }
 
 static bool overlaps_pending(struct targets targets) {

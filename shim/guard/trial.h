@@ -10,8 +10,8 @@
 
 #include "shim/guard/target.h"
 
-/* Called with a drained GPU and no earlier trial. On success it has taken over the targets and the
- * closed gate, and the caller keeps the lock until it has launched and called trial_end(). */
+/* Called with no earlier trial. On success it has taken over the targets and closed the gate, and
+ * the caller keeps the lock until it has launched and called trial_end(). */
 CUresult trial_begin(struct targets targets, bool last, int64_t deadline);
 
 /* Opens the gate. `launched` is false if the driver refused the launch. */
@@ -26,6 +26,9 @@ bool trial_is_pending(const struct allocation *allocation);
 /* Judges that trial, if there is one. Needs a drained GPU. */
 void trial_judge_pending(void);
 
+/* After that drain: tells the pool, and releases the copies. */
+void trial_tidy(void);
+
 /* The same before another launch through untrusted slots. If the GPU does not come to rest, and
  * that launch reaches the same memory, the trial proves nothing. */
 void trial_make_way(struct targets targets);
@@ -33,7 +36,10 @@ void trial_make_way(struct targets targets);
 /* Takes the turn of this GPU, or gives RESULT_BUSY. With `last` it goes on without. */
 CUresult trial_take_turn(struct device *device, bool last, int64_t deadline);
 
-/* Unless a trial still needs it. */
+/* Unless a trial still needs it, or copies wait for the next try. */
 void trial_end_turn(void);
+
+/* The call will not try again, so those copies go, and the turn with them. */
+void trial_end_tries(void);
 
 #endif

@@ -81,8 +81,8 @@
 /* One closing of the gate seals this much, which takes a few milliseconds. */
 #define SEALED_AT_ONCE (4 * GIB)
 
-/* This much is digested before the program's threads get the memory lock again: enough pages to
- * fill a large GPU, or what takes the bus a few milliseconds. */
+/* A drain or a free may have to wait while this much is digested: enough pages to fill a large GPU,
+ * or what takes the bus a few milliseconds. */
 #define DIGESTED_AT_ONCE (512 * MIB)
 #define READ_BACK_AT_ONCE (64 * MIB)
 

@@ -307,16 +307,19 @@ static struct item *digest_some(struct item *first) {
         for (uint32_t index = run.first; index < run.end; index++)
             addresses[count++] = page_address(run.allocation, index);
     }
-    const CUresult result = readback_digest(first->device, addresses, count, facts);
+    const CUresult result = readback_digest_unlocked(first->device, addresses, count, facts);
     count = 0;
     for (struct item *item = first; item != stop; item = item->next) {
         if (item->stage != STAGE_DIGEST)
             continue;
+        const struct page_facts *its_facts = facts + count;
+        count += item->run.end - item->run.first;
+        if (!goes_on(item))
+            continue;
         if (result == CUDA_SUCCESS)
-            compare_and_publish(item, facts + count);
+            compare_and_publish(item, its_facts);
         else
             abandon(item, report_error("make weights read-only", result));
-        count += item->run.end - item->run.first;
     }
     return stop;
 }

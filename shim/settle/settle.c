@@ -110,10 +110,13 @@ static CUresult look(struct allocation *allocation, uint32_t *next, int64_t dead
          ++*next)
         if (needs_look(allocation, &allocation->pages[*next]))
             addresses[count++] = page_address(allocation, *next);
-    const CUresult result = readback_digest(allocation->device, addresses, count, facts);
-    for (uint32_t i = 0; i < count && result == CUDA_SUCCESS; i++) {
+    const uint64_t serial = allocation->serial;
+    const CUresult result = readback_digest_unlocked(allocation->device, addresses, count, facts);
+    for (uint32_t i = 0; i < count && result == CUDA_SUCCESS && allocation->serial == serial; i++) {
         const uint32_t index = page_index(allocation, addresses[i]);
         const struct page *page = &allocation->pages[index];
+        if (!needs_look(allocation, page))
+            continue;
         if (page->state == PAGE_CLAIMED)
             allocation_learn_in_settle(allocation, index, facts[i]);
         else if (!digest_equal(facts[i].digest, page->digest) && page_is_writable(page))
@@ -136,7 +139,7 @@ static uint64_t burst_bytes(void) {
     return pages * arena.page_size;
 }
 
-static CUresult begin_round(void) {
+static CUresult begin_round_at_rest(void) {
     /* Nothing is done yet, so the background thread had better look again what is due. */
     REST_SCOPE(rested, rest_may_wait_on() ? QUIET_TIME : FOREVER);
     if (rested != CUDA_SUCCESS)
@@ -146,6 +149,12 @@ static CUresult begin_round(void) {
     process.round++;
     process.epoch++;
     return CUDA_SUCCESS;
+}
+
+static CUresult begin_round(void) {
+    const CUresult result = begin_round_at_rest();
+    trial_tidy();
+    return result;
 }
 
 static CUresult look_and_share(enum settle_kind kind, int64_t deadline) {

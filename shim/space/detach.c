@@ -1,13 +1,23 @@
 #include "shim/space/detach.h"
 
 #include <stdio.h>
+#include <utlist.h>
 
 #include "shim/base/text.h"
 #include "shim/space/remap.h"
 #include "shim/space/usage.h"
+#include "shim/sync/capture.h"
 #include "shim/sync/drain.h"
 #include "shim/sync/process.h"
 #include "shim/trace/trace.h"
+
+static struct extent *spent;
+static THREAD_LOCAL bool made_spares;
+/* For each GPU: whether its neighbours were told of spares, and their size at most. */
+static struct {
+    bool announced;
+    uint64_t bytes;
+} spares[MAX_DEVICES];
 
 static struct extent *read_only_from(struct detachment detachment, uint32_t index) {
     for (; index < detachment.end; index++)
@@ -16,12 +26,36 @@ static struct extent *read_only_from(struct detachment detachment, uint32_t inde
     return NULL;
 }
 
+bool detach_is_due(struct detachment detachment) {
+    return read_only_from(detachment, detachment.first);
+}
+
+static bool goes_in_place(const struct extent *extent) {
+    return extent->state == EXTENT_SEALED && !extent->stays_sealed;
+}
+
+static struct extent *next_from(struct detachment detachment, uint32_t index, bool prepared) {
+    struct extent *extent = read_only_from(detachment, index);
+    while (extent && (goes_in_place(extent) || extent->spare) != prepared)
+        extent = read_only_from(detachment, extent->end);
+    return extent;
+}
+
 size_t detach_bytes(struct detachment detachment) {
     size_t bytes = 0;
-    for (const struct extent *extent = read_only_from(detachment, detachment.first); extent;
-         extent = read_only_from(detachment, extent->end))
+    for (const struct extent *extent = next_from(detachment, detachment.first, false); extent;
+         extent = next_from(detachment, extent->end, false))
         bytes += extent_bytes(extent);
     return bytes;
+}
+
+size_t detach_next_bytes(struct detachment detachment) {
+    const struct extent *extent = next_from(detachment, detachment.first, false);
+    return extent ? extent_bytes(extent) : 0;
+}
+
+bool detach_is_prepared(struct detachment detachment) {
+    return next_from(detachment, detachment.first, true);
 }
 
 static void note_detached(struct detachment detachment, const struct extent *extent,
@@ -76,48 +110,138 @@ void detach_withdraw(struct detachment detachment) {
         index = withdraw_some(detachment, index);
 }
 
-void detach_in_place(struct detachment detachment) {
+void detach_prepare_in_place(struct detachment detachment) {
     detach_withdraw(detachment);
-    bool any = false;
-    for (struct extent *extent = read_only_from(detachment, detachment.first); extent;
-         extent = read_only_from(detachment, extent->end))
-        if (extent->state == EXTENT_SEALED &&
-            remap_unseal(detachment.allocation, extent) == CUDA_SUCCESS) {
-            note_detached(detachment, extent, true);
-            any = true;
-        }
-    /* A settle will most likely commit these extents again in a second. Acting as the writer makes
-     * a new replica wait for that, and not upload a second copy. */
-    if (any && detachment.kernel)
-        election_resume(&detachment.allocation->device->election);
-}
-
-size_t detach_next_bytes(struct detachment detachment) {
     const struct extent *extent = read_only_from(detachment, detachment.first);
-    return extent ? extent_bytes(extent) : 0;
+    while (extent && !goes_in_place(extent))
+        extent = read_only_from(detachment, extent->end);
+    if (!extent)
+        return;
+    /* If the drain never comes, a settle gives them back to the pool. */
+    allocation_note_settle(detachment.allocation, SETTLE_SEES_CHANGE);
+    if (!detachment.kernel) {
+        activity_change(&process.activity, clock_now());
+        return;
+    }
+    activity_trial(&process.activity, clock_now());
+    /* It most likely will in any case, in a second. Acting as the writer makes a new replica wait
+     * for that, and not upload a second copy. */
+    election_resume(&detachment.allocation->device->election);
 }
 
-CUresult detach_next_by_copy(struct detachment detachment, struct extent **loans,
-                             int64_t deadline) {
+CUresult detach_prepare_next(struct detachment detachment, int64_t deadline) {
     struct allocation *allocation = detachment.allocation;
-    struct extent *extent = read_only_from(detachment, detachment.first);
-    struct exchange exchange;
-    CUresult result =
-        remap_prepare_copy(&exchange, allocation, extent->first, extent->end, deadline);
+    struct device *device = allocation->device;
+    struct extent *extent = next_from(detachment, detachment.first, false), *spare = NULL;
+    CUresult result = extent_create(allocation, extent->first, extent->end, &spare, deadline);
+    if (result != CUDA_SUCCESS)
+        return result;
+    made_spares = true;
+    if (!spares[device->ordinal].announced)
+        device_begin_transient(device);
+    spares[device->ordinal].announced = true;
+    if ((result = remap_fill(allocation, spare)) != CUDA_SUCCESS) {
+        extent_destroy(spare);
+        return result;
+    }
+    spare->stamp = extent->stamp;
+    extent->spare = spare;
+    spares[device->ordinal].bytes += extent_bytes(spare);
+    return CUDA_SUCCESS;
+}
+
+uint64_t detach_headroom(const struct device *device) {
+    return excess(usage_headroom(device, COUNT_UNWRITTEN), spares[device->ordinal].bytes);
+}
+
+void detach_spend(struct extent *extent) {
+    LL_PREPEND2(spent, extent, next_spent);
+}
+
+/* On success the old extent is the caller's. Otherwise the new one is spent. */
+static CUresult replace(struct allocation *allocation, struct extent *fresh, bool is_filled) {
+    struct exchange exchange = remap_prepare_attach(allocation, fresh);
+    CUresult result = is_filled ? CUDA_SUCCESS : remap_fill(allocation, fresh);
     if (result == CUDA_SUCCESS)
         result = remap_apply(&exchange);
-    if (result == CUDA_SUCCESS)
-        note_detached(detachment, extent, false);
-    if (result == CUDA_SUCCESS && loans && extent->state == EXTENT_SHARED) {
-        exchange.spent = NULL;
-        extent_apply(extent, EXTENT_GETS_LOAN);
-        extent->lent_at = page_address(allocation, extent->first);
-        extent->lender = allocation->serial;
-        extent->next_spent = *loans;
-        *loans = extent;
-    }
-    remap_finish(&exchange);
+    if (result != CUDA_SUCCESS)
+        detach_spend(fresh);
     return result;
+}
+
+static CUresult apply_spare(struct detachment detachment, struct extent *extent,
+                            struct extent **loans) {
+    struct allocation *allocation = detachment.allocation;
+    struct extent *spare = extent->spare;
+    extent->spare = NULL;
+    spares[allocation->device->ordinal].bytes -= extent_bytes(spare);
+    /* After a failure of the driver, a sealed extent may be writable in part. */
+    const CUresult result =
+        replace(allocation, spare, extent->state == EXTENT_SHARED && extent->stamp == spare->stamp);
+    if (result != CUDA_SUCCESS)
+        return result;
+    note_detached(detachment, extent, false);
+    if (!loans || extent->state != EXTENT_SHARED) {
+        detach_spend(extent);
+        return CUDA_SUCCESS;
+    }
+    extent_apply(extent, EXTENT_GETS_LOAN);
+    extent->lent_at = page_address(allocation, extent->first);
+    extent->lender = allocation->serial;
+    LL_PREPEND2(*loans, extent, next_spent);
+    return CUDA_SUCCESS;
+}
+
+static CUresult apply_in_place(struct detachment detachment, struct extent *extent) {
+    extent->stays_sealed = remap_unseal(detachment.allocation, extent) != CUDA_SUCCESS;
+    if (extent->stays_sealed)
+        return RESULT_BUSY;
+    note_detached(detachment, extent, true);
+    return CUDA_SUCCESS;
+}
+
+CUresult detach_apply(struct detachment detachment, struct extent **loans) {
+    CUresult result = CUDA_SUCCESS;
+    struct extent *extent = NULL;
+    for (uint32_t index = detachment.first;
+         result == CUDA_SUCCESS && (extent = next_from(detachment, index, true));
+         index = extent->end)
+        result = goes_in_place(extent) ? apply_in_place(detachment, extent)
+                                       : apply_spare(detachment, extent, loans);
+    return result;
+}
+
+void detach_tidy(void) {
+    for (struct extent *next = NULL; spent; spent = next) {
+        next = spent->next_spent;
+        extent_destroy(spent);
+    }
+    request_flush_releases();
+}
+
+bool detach_has_spares(void) {
+    return made_spares;
+}
+
+void detach_drop_spares(void) {
+    if (!made_spares)
+        return;
+    made_spares = false;
+    for (const struct allocation *next = arena.allocations; next; next = next->next) {
+        const uint32_t end = spares[next->device->ordinal].bytes ? next->page_count : 0;
+        for (struct extent *extent = extent_from(next, 0, end); extent;
+             extent = extent_from(next, extent->end, end)) {
+            if (extent->spare)
+                extent_destroy(extent->spare);
+            extent->spare = NULL;
+        }
+    }
+    for (struct device *device = devices; device; device = device->next) {
+        if (spares[device->ordinal].announced)
+            device_end_transient(device);
+        spares[device->ordinal].announced = false;
+        spares[device->ordinal].bytes = 0;
+    }
 }
 
 struct allocation *detach_lender(const struct extent *loan) {
@@ -131,30 +255,44 @@ struct allocation *detach_lender(const struct extent *loan) {
 }
 
 void detach_undo(struct allocation *allocation, struct extent *loan) {
-    struct exchange exchange = remap_prepare_attach(allocation, loan);
-    remap_apply(&exchange);
-    remap_finish(&exchange);
+    struct extent *copy = allocation->pages[loan->first].extent;
+    if (replace(allocation, loan, true) == CUDA_SUCCESS)
+        detach_spend(copy);
 }
 
-static CUresult detach_by_copy(struct detachment detachment, int64_t deadline) {
-    CUresult result = CUDA_SUCCESS;
-    while (result == CUDA_SUCCESS && detach_next_bytes(detachment))
-        result = detach_next_by_copy(detachment, NULL, deadline);
-    request_flush_releases();
-    return result;
+static CUresult prepare_copies(struct detachment detachment, int64_t deadline) {
+    struct device *device = detachment.allocation->device;
+    const size_t bytes = detach_bytes(detachment);
+    if (bytes > detach_headroom(device))
+        return usage_refuse(device, bytes);
+    for (const struct extent *extent = NULL;
+         (extent = next_from(detachment, detachment.first, false));) {
+        const CUresult result = detach_prepare_next(detachment, deadline);
+        /* Nobody else may have an orphan, and then giving it up makes room for the next copy. */
+        if (result != CUDA_SUCCESS ||
+            (extent_is_orphan(extent) && !device_has_room(device, detach_bytes(detachment))))
+            return result;
+    }
+    return CUDA_SUCCESS;
+}
+
+static CUresult apply_at_rest(struct detachment detachment) {
+    DRAIN_SCOPE(drained);
+    return drained == CUDA_SUCCESS ? detach_apply(detachment, NULL) : drained;
 }
 
 CUresult detach_for_write(struct allocation *allocation, uint32_t first, uint32_t end,
                           int64_t deadline) {
     const struct detachment detachment = {allocation, first, end, NULL};
-    if (!read_only_from(detachment, first))
-        return CUDA_SUCCESS;
-    DRAIN_SCOPE(drained);
-    if (drained != CUDA_SUCCESS)
-        return drained;
-    detach_in_place(detachment);
-    const size_t bytes = detach_bytes(detachment);
-    return bytes > usage_headroom(allocation->device, COUNT_UNWRITTEN)
-               ? usage_refuse(allocation->device, bytes)
-               : detach_by_copy(detachment, deadline);
+    CUresult result = CUDA_SUCCESS;
+    while (result == CUDA_SUCCESS && detach_is_due(detachment)) {
+        if (capture_open_on_this_thread())
+            return RESULT_BUSY;
+        detach_prepare_in_place(detachment);
+        result = prepare_copies(detachment, deadline);
+        if (result == CUDA_SUCCESS)
+            result = apply_at_rest(detachment);
+        detach_tidy();
+    }
+    return result;
 }

@@ -1,4 +1,6 @@
-/* Makes read-only extents private and writable at the same address. */
+/* Makes read-only extents private and writable at the same address, in three steps. Preparing asks
+ * the keeper and makes the copies, which needs no drain, since nothing can change their source.
+ * Applying only remaps. Tidying releases what was replaced, once the gate is open again. */
 #ifndef WEIGHTPOOL_SPACE_DETACH_H
 #define WEIGHTPOOL_SPACE_DETACH_H
 
@@ -11,21 +13,43 @@ struct detachment {
     const char *kernel; /* that may write, or NULL for a write that is certain */
 };
 
-/* The size of the read-only extents. */
-size_t detach_bytes(struct detachment detachment);
+/* Whether any of them is read-only. */
+bool detach_is_due(struct detachment detachment);
 
-/* Those that this process alone uses, at no cost in memory. Needs a drained GPU. */
-void detach_in_place(struct detachment detachment);
-
-/* The first step of that, which needs no drain: they leave the pool, and stay sealed. */
+/* Those that this process alone uses leave the pool, and stay sealed. */
 void detach_withdraw(struct detachment detachment);
 
-/* The size of the first read-only extent, or 0. */
+/* The same, so that they can be made writable at no cost in memory. */
+void detach_prepare_in_place(struct detachment detachment);
+
+/* After that: the size of those that still need a copy, and of the first of them, or 0. */
+size_t detach_bytes(struct detachment detachment);
 size_t detach_next_bytes(struct detachment detachment);
 
-/* Replaces that one by a copy. Needs a drained GPU. With `loans`, a shared extent is not given up,
- * but held on that list, for detach_undo() or extent_destroy(). */
-CUresult detach_next_by_copy(struct detachment detachment, struct extent **loans, int64_t deadline);
+/* Makes a spare for that first one. Spares outlast a drain that fails, until they are dropped. */
+CUresult detach_prepare_next(struct detachment detachment, int64_t deadline);
+
+/* What the memory limit leaves for more spares. */
+uint64_t detach_headroom(const struct device *device);
+
+/* Whether applying has anything to do. */
+bool detach_is_prepared(struct detachment detachment);
+
+/* Makes writable what is prepared. Needs a drained GPU. With `loans`, a shared extent is not given
+ * up, but held on that list, for detach_undo() or detach_spend(). RESULT_BUSY means that one needs
+ * a copy after all. */
+CUresult detach_apply(struct detachment detachment, struct extent **loans);
+
+/* Leaves an extent that is not mapped to the next detach_tidy(). */
+void detach_spend(struct extent *extent);
+
+void detach_tidy(void);
+
+/* Whether this thread has made spares since it last dropped them. Needs no lock. */
+bool detach_has_spares(void);
+
+/* When a call will not try again. */
+void detach_drop_spares(void);
 
 /* The allocation in which a copy still stands exactly in the place of this loan, or NULL. */
 struct allocation *detach_lender(const struct extent *loan);
@@ -34,7 +58,7 @@ struct allocation *detach_lender(const struct extent *loan);
  * drained GPU. If the driver fails, the copy stays. */
 void detach_undo(struct allocation *allocation, struct extent *loan);
 
-/* Drains, and detaches all of them: in place where it can, and otherwise by copy. */
+/* All the steps, and the drain, for all of them: in place where it can, and otherwise by copy. */
 CUresult detach_for_write(struct allocation *allocation, uint32_t first, uint32_t end,
                           int64_t deadline);
 

@@ -4,6 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "shim/base/thread.h"
 #include "shim/space/host_memory.h"
 #include "shim/space/pressure.h"
 #include "shim/sync/process.h"
@@ -50,7 +51,7 @@ static CUresult create_handle(struct allocation *allocation, struct extent *exte
                               int64_t deadline) {
     if (!host_memory_is_owed())
         return create_on_gpu(allocation->device, extent, deadline);
-    if (allocation->host_first_bytes && allocation->absent_pages &&
+    if ((host_memory_comes_first() || (allocation->host_first_bytes && allocation->absent_pages)) &&
         create_on_host(allocation, extent) == CUDA_SUCCESS)
         return CUDA_SUCCESS;
     const bool due = host_memory_is_due();
@@ -61,6 +62,7 @@ static CUresult create_handle(struct allocation *allocation, struct extent *exte
 
 CUresult extent_create(struct allocation *allocation, uint32_t first, uint32_t end,
                        struct extent **out, int64_t deadline) {
+    thread_expect_nobody_waits("allocate");
     struct extent *extent = malloc(sizeof *extent);
     if (!extent)
         return CUDA_ERROR_OUT_OF_MEMORY;
@@ -115,13 +117,20 @@ bool extent_can_be_exported(const struct extent *extent) {
     return exported;
 }
 
-void extent_destroy(struct extent *extent) {
+static void destroy_one(struct extent *extent) {
+    thread_expect_nobody_waits("release memory");
     driver.cuMemRelease(extent->handle);
     if (extent->stands_in_on)
         host_memory_note_released(extent->stands_in_on, extent_bytes(extent));
     request_release(extent->reference);
     free(extent->expected);
     free(extent);
+}
+
+void extent_destroy(struct extent *extent) {
+    if (extent->spare)
+        destroy_one(extent->spare);
+    destroy_one(extent);
 }
 
 void extent_install(struct allocation *allocation, struct extent *extent, bool present) {

@@ -22,6 +22,10 @@ struct extent {
     /* While a trial's copy stands in for it: its address, and its allocation's serial. */
     CUdeviceptr lent_at;
     uint64_t lender;
+    /* While it is being detached: the copy that will take its place, and whether it needs one
+     * because the driver would not make it writable. */
+    struct extent *spare;
+    bool stays_sealed;
     struct extent *next_spent;
 };
 

@@ -22,7 +22,11 @@ bool host_memory_is_owed(void) {
 }
 
 bool host_memory_is_due(void) {
-    return current_need == NEED_LAST_TRY || (current_need == NEED_FIRST_TRY && bytes_in_use);
+    return current_need >= NEED_LAST_TRY || (current_need == NEED_FIRST_TRY && bytes_in_use);
+}
+
+bool host_memory_comes_first(void) {
+    return current_need == NEED_OFF_THE_CARD;
 }
 
 static bool allows(uint64_t bytes, struct failure *failure) {

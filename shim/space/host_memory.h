@@ -12,6 +12,7 @@ enum need {
     NEED_CAN_FAIL,  /* a settle, an export, or an allocation that nobody promised */
     NEED_FIRST_TRY, /* a promise, for which room may yet be made */
     NEED_LAST_TRY,
+    NEED_OFF_THE_CARD, /* a promise, in a call that needs the room that is left there */
 };
 
 /* Sets it until the end of the block. */
@@ -25,6 +26,9 @@ bool host_memory_is_owed(void);
 
 /* Whether it is time for the last resort. Once some is in use, nobody waits for room again. */
 bool host_memory_is_due(void);
+
+/* Whether it comes before the card. */
+bool host_memory_comes_first(void);
 
 /* Whether the settings and the driver allow that much more. Says why not, once. */
 bool host_memory_has_room(const struct device *device, uint64_t bytes);

@@ -4,7 +4,6 @@
 #include "shim/space/contents.h"
 #include "shim/space/host_memory.h"
 #include "shim/space/remap.h"
-#include "shim/sync/drain.h"
 
 static CUresult replace_unexportable(struct allocation *allocation, int64_t deadline) {
     CUresult result = CUDA_SUCCESS;
@@ -12,11 +11,8 @@ static CUresult replace_unexportable(struct allocation *allocation, int64_t dead
         const struct extent *extent = allocation->pages[index].extent;
         const uint32_t first = index;
         index = extent->end;
-        if (extent_can_be_exported(extent))
-            continue;
-        DRAIN_SCOPE(drained);
-        result =
-            drained == CUDA_SUCCESS ? remap_to_copy(allocation, first, index, deadline) : drained;
+        if (!extent_can_be_exported(extent))
+            result = remap_to_copy(allocation, first, index, deadline);
     }
     return result;
 }

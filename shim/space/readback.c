@@ -3,12 +3,22 @@
 #include <string.h>
 #include <sys/mman.h>
 
+#include "shim/base/thread.h"
 #include "shim/client/client.h"
 #include "shim/digest/read_back.h"
+#include "shim/sync/gate.h"
+#include "shim/sync/lock.h"
 #include "shim/sync/process.h"
 
 /* Pageable, because freeing pinned memory would wait for the program's kernels. */
 static char *buffer;
+
+/* The mutex is held while pages are digested. The pages are those of the thread without the lock.
+ */
+static struct {
+    pthread_mutex_t mutex;
+    struct gpu_pages pages;
+} unlocked = {.mutex = PTHREAD_MUTEX_INITIALIZER};
 
 static CUresult read_back(const struct device *device, struct own_stream *own, CUdeviceptr address,
                           size_t size) {
@@ -26,19 +36,55 @@ static CUresult read_back(const struct device *device, struct own_stream *own, C
     return own_stream_wait(own, result);
 }
 
+static CUresult digest(const struct digest_kernel *kernel, struct gpu_pages pages,
+                       struct page_facts *facts) {
+    process.progress++;
+    /* A launch can fail where a copy does not, as for want of memory. */
+    if (kernel && digest_kernel_run(kernel, pages, facts) == CUDA_SUCCESS)
+        return CUDA_SUCCESS;
+    return digest_by_reading_back(pages, facts);
+}
+
 CUresult readback_digest(const struct device *device, const CUdeviceptr *addresses, size_t count,
                          struct page_facts *facts) {
     OWN_STREAM_SCOPE(own);
     const CUresult result = count ? own_stream_open(&own, device) : CUDA_SUCCESS;
     if (!count || result != CUDA_SUCCESS)
         return result;
-    process.progress++;
+    const struct gpu_pages pages = {addresses, count, arena.page_size, client_seed(), own.stream};
+    /* The kernel has one place for its results. */
+    MUTEX_SCOPE(&unlocked.mutex);
+    return digest(device_digest_kernel(device), pages, facts);
+}
+
+CUresult readback_digest_unlocked(const struct device *device, const CUdeviceptr *addresses,
+                                  size_t count, struct page_facts *facts) {
+    OWN_STREAM_SCOPE(own);
+    CUresult result = count ? own_stream_open(&own, device) : CUDA_SUCCESS;
+    if (!count || result != CUDA_SUCCESS)
+        return result;
     const struct gpu_pages pages = {addresses, count, arena.page_size, client_seed(), own.stream};
     const struct digest_kernel *kernel = device_digest_kernel(device);
-    /* A launch can fail where a copy does not, as for want of memory. */
-    if (kernel && digest_kernel_run(kernel, pages, facts) == CUDA_SUCCESS)
-        return CUDA_SUCCESS;
-    return digest_by_reading_back(pages, facts);
+    struct gate_lane *lane = gate_enter();
+    _Atomic unsigned *users = context_add_user(device);
+    pthread_mutex_lock(&unlocked.mutex);
+    unlocked.pages = pages;
+    memory_unlock();
+    result = digest(kernel, pages, facts);
+    pthread_mutex_unlock(&unlocked.mutex);
+    --*users;
+    gate_leave(lane);
+    memory_lock();
+    unlocked.pages.count = 0;
+    return result;
+}
+
+void readback_await(const struct allocation *allocation) {
+    for (size_t i = 0; i < unlocked.pages.count; i++)
+        if (arena_owner(unlocked.pages.addresses[i]) == allocation) {
+            MUTEX_SCOPE(&unlocked.mutex);
+            return;
+        }
 }
 
 CUresult readback_digest_part(const struct allocation *allocation, CUdeviceptr address, size_t size,

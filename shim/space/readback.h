@@ -5,11 +5,18 @@
 #include "shim/rules/page.h"
 #include "shim/space/allocation.h"
 
-/* Examines the whole, mapped pages at these addresses, on the GPU if it has the digest kernel. The
- * lock is what keeps the pages mapped and the context alive, so a settle gives it at most
- * readback_batch_pages(). */
+/* Examines the whole, mapped pages at these addresses, on the GPU if it has the digest kernel. */
 CUresult readback_digest(const struct device *device, const CUdeviceptr *addresses, size_t count,
                          struct page_facts *facts);
+
+/* The same for one thread at a time, which lets go of the lock meanwhile, so the pages may have
+ * changed or gone when it returns. Drains and frees wait for it, so it takes at most
+ * readback_batch_pages(). */
+CUresult readback_digest_unlocked(const struct device *device, const CUdeviceptr *addresses,
+                                  size_t count, struct page_facts *facts);
+
+/* Before memory is unmapped without a drain: waits until that thread is not reading it. */
+void readback_await(const struct allocation *allocation);
 
 /* At least a cell's, and at most MAX_ITEMS. */
 static inline uint32_t readback_batch_pages(const struct device *device) {

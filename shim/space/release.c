@@ -1,6 +1,7 @@
 #include "shim/space/release.h"
 
 #include "shim/space/extent.h"
+#include "shim/space/readback.h"
 #include "shim/space/request_data.h"
 #include "shim/sync/capture.h"
 #include "shim/sync/fence.h"
@@ -12,6 +13,7 @@ void release_now(struct allocation *allocation) {
     struct device *device = allocation->device;
     const bool was_retired = allocation->life == ALLOCATION_RETIRED;
     DEVICE_SCOPE(device);
+    readback_await(allocation);
     request_data_withdraw_freed(allocation);
     for (uint32_t index = 0; index < allocation->page_count; index++)
         if (allocation->pages[index].extent)

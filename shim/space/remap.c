@@ -2,6 +2,7 @@
 
 #include <utlist.h>
 
+#include "shim/sync/drain.h"
 #include "shim/sync/process.h"
 
 /* The old handles are still ours, so a hole is only ever a failure of the driver to map them. */
@@ -68,6 +69,10 @@ static CUresult fill_fresh(const struct exchange *exchange) {
     return result;
 }
 
+CUresult remap_fill(struct allocation *allocation, struct extent *fresh) {
+    return fill_fresh(&(struct exchange){.allocation = allocation, .fresh = {fresh}, .count = 1});
+}
+
 static CUresult swap_mappings(const struct exchange *exchange, uint32_t first, uint32_t end) {
     const struct allocation *allocation = exchange->allocation;
     CUresult result = vmm_unmap(page_address(allocation, first), pages_bytes(end - first));
@@ -122,8 +127,10 @@ CUresult remap_to_copy(struct allocation *allocation, uint32_t first, uint32_t e
                        int64_t deadline) {
     struct exchange exchange;
     CUresult result = remap_prepare_copy(&exchange, allocation, first, end, deadline);
-    if (result == CUDA_SUCCESS)
-        result = remap_apply(&exchange);
+    if (result == CUDA_SUCCESS) {
+        DRAIN_SCOPE(drained);
+        result = drained == CUDA_SUCCESS ? remap_apply(&exchange) : drained;
+    }
     remap_finish(&exchange);
     return result;
 }

@@ -5,8 +5,8 @@
 
 #include "shim/space/extent.h"
 
-/* Creating and releasing memory takes far longer than copying it, and needs no drain. So a settle,
- * which holds up a server that asked for nothing, does those outside the drain. */
+/* Creating and releasing memory takes far longer than copying it, and needs no drain, so both are
+ * done with the gate open. */
 struct exchange {
     struct allocation *allocation;
     struct extent *fresh[3]; /* adjacent, and they cover whole old extents */
@@ -21,7 +21,11 @@ struct exchange {
 CUresult remap_prepare_copy(struct exchange *exchange, struct allocation *allocation,
                             uint32_t first, uint32_t end, int64_t deadline);
 
-/* Needs no drain. Takes over a held extent with the pages and bytes of a mapped one. */
+/* Copies what its pages hold into a private extent that is not mapped. That needs no drain if they
+ * are read-only. */
+CUresult remap_fill(struct allocation *allocation, struct extent *fresh);
+
+/* Needs no drain. Takes over a held or filled extent with the pages and bytes of a mapped one. */
 struct exchange remap_prepare_attach(struct allocation *allocation, struct extent *held);
 
 /* Puts the new extents in the place of the old. */
@@ -30,7 +34,7 @@ CUresult remap_apply(struct exchange *exchange);
 /* Needs no drain. Destroys the old extents, or the new ones if they were not applied. */
 void remap_finish(struct exchange *exchange);
 
-/* All three steps of a copy. */
+/* All three steps of a copy, and the drain. */
 CUresult remap_to_copy(struct allocation *allocation, uint32_t first, uint32_t end,
                        int64_t deadline);
 

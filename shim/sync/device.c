@@ -262,6 +262,12 @@ CUresult own_stream_open(struct own_stream *own, const struct device *device) {
     return result;
 }
 
+_Atomic unsigned *context_add_user(const struct device *device) {
+    struct context *context = context_on(device);
+    context->waiters++;
+    return &context->waiters;
+}
+
 CUresult own_stream_wait(const struct own_stream *own, CUresult result) {
     return own->stream ? driver_finish_stream(own->stream, result) : result;
 }

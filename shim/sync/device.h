@@ -127,6 +127,10 @@ struct own_stream {
 /* May be called again, for the same device. RESULT_BUSY while its only context may be ending. */
 CUresult own_stream_open(struct own_stream *own, const struct device *device);
 
+/* Counts one more thread that uses that context without the lock, and for which its end waits. The
+ * thread lowers the count again. */
+_Atomic unsigned *context_add_user(const struct device *device);
+
 /* Waits for its work, if it was opened. Returns `result` if that is a failure. */
 CUresult own_stream_wait(const struct own_stream *own, CUresult result);
 

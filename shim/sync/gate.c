@@ -71,7 +71,7 @@ bool gate_close(int64_t deadline) {
     /* Those whom the last closing held up pass first, or a run of closings would be one long one.
      */
     await_zero(&waiters, clock_now() + GATE_COURTESY);
-    gate_closed = true;
+    gate_closed = thread_holds_up_others = true;
     for (struct gate_lane *lane = lanes; lane < lanes + LANES; lane++)
         if (!await_zero(&lane->inside, deadline)) {
             gate_open();
@@ -82,6 +82,6 @@ bool gate_close(int64_t deadline) {
 
 void gate_open(void) {
     MUTEX_SCOPE(&mutex);
-    gate_closed = false;
+    gate_closed = thread_holds_up_others = false;
     pthread_cond_broadcast(&opened);
 }

@@ -64,6 +64,10 @@ class Host:
             descendant.close()
         shutil.rmtree(self.root, ignore_errors=True)
 
+    def internal_errors(self):
+        """The lines in which the product says that it has broken one of its own rules."""
+        return [line for process in self._processes for line in process.lines("internal error")]
+
     def transcripts(self):
         """(title, stderr) of the last processes that said anything."""
         return [

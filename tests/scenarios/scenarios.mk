@@ -11,13 +11,18 @@ test-scenarios: all sim scenario-programs
 
 scenario-programs: $(addprefix $(SCENARIO_BUILD)/,libharness.so load api runtime-static \
 	runtime-shared libwrong-digest.so hooked/libc10.so hooked/user-12.so hooked/user-13.so \
-	nvml-linked nvml-loaded libnvml-layer.so)
+	nvml-linked nvml-loaded libnvml-layer.so libhungry-launch.so)
 
 $(SCENARIO_BUILD)/libharness.so: $(call objects,tests/harness/kernels.c tests/support/pattern.c)
 $(SCENARIO_BUILD)/libwrong-digest.so: $(call objects,tests/scenarios/programs/wrong_digest.c)
 $(SCENARIO_BUILD)/libharness.so $(SCENARIO_BUILD)/libwrong-digest.so:
 	@mkdir -p $(@D)
 	$(CC) -shared $(LDFLAGS) $^ -o $@
+
+$(SCENARIO_BUILD)/libhungry-launch.so: $(call objects,tests/scenarios/programs/hungry_launch.c) \
+		| $(BUILD)/sim/libcuda.so.1
+	@mkdir -p $(@D)
+	$(CC) -shared $(LDFLAGS) $^ $(BUILD)/sim/libcuda.so.1 -ldl -o $@
 
 $(SCENARIO_BUILD)/load $(SCENARIO_BUILD)/api: $(SCENARIO_BUILD)/%: \
 		$(call objects,tests/scenarios/programs/%.c tests/support/pattern.c tests/support/gpu.c \

@@ -12,14 +12,15 @@ def test_a_write_does_not_remap_under_a_running_kernel(host, users):
 
     def remaps():
         calls = host.driver_statistics(worker)["calls"]
-        return [calls.get(name) for name in ("cuMemUnmap", "cuMemSetAccess")]
+        return [calls.get(name, 0) for name in ("cuMemCreate", "cuMemUnmap", "cuMemSetAccess")]
 
-    before = remaps()
+    # A copy is made beforehand, at another address, and once however often the drain is tried.
+    prepared = [count + users - 1 for count in remaps()]
     flag = worker.spin(worker.stream())
     write = worker.on("writer").start.write(worker.address, b"new")
     assert not write.done(timeout=1)
-    assert remaps() == before
+    assert remaps() == prepared
     worker.poke(flag, 1)
     write.result()
-    assert remaps() != before
+    assert remaps() == [prepared[0], prepared[1] + users - 1, prepared[2] + 1]
     worker.verify(worker.address, WEIGHTS.patched(0, b"new"))

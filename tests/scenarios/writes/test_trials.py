@@ -1,7 +1,7 @@
 """A trial is judged at once, takes its turn on the GPU, and can be overruled."""
 
 import pytest
-from harness import EXTENT, MIB, CudaError, Result, Weights, fails_with, wait_until
+from harness import EXTENT, LIBRARY, MIB, PROGRAMS, CudaError, Result, Weights, fails_with, wait_until
 from harness.paths import KERNELS
 from harness.weights import spans
 
@@ -117,6 +117,31 @@ def test_a_kernel_that_does_not_end_in_time_is_judged_later(host, neighbour, wri
     other.verify(other.address, CLEARED if writes else WEIGHTS)
     assert other.counters().detaches == writes
     host.wait_used((1 + 2 * writes) * WEIGHTS.size)
+
+
+def test_a_first_launch_that_needs_the_room_of_its_copy_is_still_guarded(host):
+    host.configure(memory=2 * WEIGHTS.size + 16 * MIB)
+    neighbour = host.replica(WEIGHTS)
+    hungry = f"{LIBRARY}:{PROGRAMS / 'libhungry-launch.so'}"
+    worker = host.replica(WEIGHTS, env={"LD_PRELOAD": hungry})
+    worker.launch("store", worker.address, 1, 0)
+    worker.verify(worker.address, CLEARED)
+    assert len(worker.lines("host memory stands in")) == 1
+    neighbour.verify(neighbour.address, WEIGHTS)
+
+
+def test_a_writer_that_found_no_room_gets_its_copy_when_there_is_some(host):
+    host.configure(memory=2 * WEIGHTS.size + 16 * MIB)
+    neighbour, worker = host.replica(WEIGHTS), host.replica(WEIGHTS, host_memory=0)
+    worker.launch("store", worker.load(Weights(4 * MIB, seed=9)), 1, 0)
+    hog = host.worker(preload=False)
+    taken = hog.allocate(WEIGHTS.size)
+    worker.launch("store", worker.address, 0, 0)
+    assert worker.counters().shared_bytes == WEIGHTS.size
+    hog.free(taken)
+    worker.launch("store", worker.address, 1, 0)
+    worker.verify(worker.address, CLEARED)
+    neighbour.verify(neighbour.address, WEIGHTS)
 
 
 def test_a_write_below_the_pointer_is_not_lost_when_the_trial_ends(host, neighbour):
