@@ -19,6 +19,8 @@ typedef CUresult (*CUgraphRecaptureCallback)(void);
 
 NEWER_CALL(cuMulticastBindAddr, 13010, CUmemGenericAllocationHandle, CUdevice, size_t, CUdeviceptr,
            size_t, unsigned long long);
+NEWER_CALL(cuMulticastBindMem, 13010, CUmemGenericAllocationHandle, CUdevice, size_t,
+           CUmemGenericAllocationHandle, size_t, size_t, unsigned long long);
 NEWER_STREAM_CALL(cuStreamBeginCaptureToCig, 13010, CUstream, struct CUstreamCigCaptureParams_st *);
 NEWER_STREAM_CALL(cuMemcpyWithAttributesAsync, 13020, CUdeviceptr, CUdeviceptr, size_t,
                   CUmemcpyAttributes *, CUstream);
@@ -28,6 +30,8 @@ NEWER_STREAM_CALL(cuStreamBeginRecaptureToGraph, 13030, CUstream, CUstreamCaptur
                   CUgraphRecaptureCallback, void *);
 NEWER_CALL(cuLogicalEndpointBindAddr, 13030, cuuint32_t, CUdevice, cuuint64_t, void *, cuuint64_t,
            unsigned long long);
+NEWER_CALL(cuLogicalEndpointBindMem, 13030, cuuint32_t, CUdevice, cuuint64_t,
+           CUmemGenericAllocationHandle, cuuint64_t, cuuint64_t, unsigned long long);
 NEWER_CALL(cuGraphAddNode, 13040, CUgraphNode *, CUgraph, const CUgraphNode *,
            const CUgraphEdgeData *, size_t, CUgraphNodeParams *);
 NEWER_CALL(cuGraphNodeSetParams, 13040, CUgraphNode, CUgraphNodeParams *);

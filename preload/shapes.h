@@ -5,6 +5,7 @@
 
 #include "shim/calls/copies/copies.h"
 #include "shim/calls/launches/launches.h"
+#include "shim/calls/mappings/mappings.h"
 #include "shim/calls/memory/memory.h"
 #include "shim/calls/objects/objects.h"
 #include "shim/gpu/spans.h"
@@ -24,6 +25,10 @@ static inline CUstream resolve_stream(CUstream stream, bool per_thread) {
 #define INSTEAD(driver_call, ours)                                                                 \
     if ((result = (ours)) == RESULT_NOT_OURS)                                                      \
     result = (driver_call)
+
+#define INSTEAD_OR_NOTE(driver_call, ours, on_drivers_success)                                     \
+    if ((result = (ours)) == RESULT_NOT_OURS && (result = (driver_call)) == CUDA_SUCCESS)          \
+    (on_drivers_success)
 
 /* The driver gets it unless `check` fails. */
 #define UNLESS(driver_call, check)                                                                 \
@@ -121,13 +126,15 @@ static inline CUstream resolve_stream(CUstream stream, bool per_thread) {
     }
 
 /* cuMemCreate names its place, which need not be a GPU. */
-#define ALLOCATE_AT(driver_call, properties, size, key)                                            \
-    struct attempt attempt = {.bytes = (size)};                                                    \
-    if ((properties) && (properties)->location.type == CU_MEM_LOCATION_TYPE_DEVICE &&              \
-        attempt_set_device(&attempt, (properties)->location.id)->device) {                         \
-        DRIVER_ALLOCATES(driver_call, DRIVER_VMM, key, NULL);                                      \
-    } else                                                                                         \
-        result = (driver_call)
+#define ALLOCATE_AT(driver_call, ours, properties, size, key)                                      \
+    if ((result = (ours)) == RESULT_NOT_OURS) {                                                    \
+        struct attempt attempt = {.bytes = (size)};                                                \
+        if ((properties) && (properties)->location.type == CU_MEM_LOCATION_TYPE_DEVICE &&          \
+            attempt_set_device(&attempt, (properties)->location.id)->device) {                     \
+            DRIVER_ALLOCATES(driver_call, DRIVER_VMM, key, NULL);                                  \
+        } else                                                                                     \
+            result = (driver_call);                                                                \
+    }
 
 #define FREE(driver_call, ours, kind, key)                                                         \
     if ((result = (ours)) == RESULT_NOT_OURS) {                                                    \

@@ -112,7 +112,10 @@ CUresult samples_plan(struct samples *samples, struct targets targets, struct wi
         for (next = MAX(next, reach.first); next < reach.end && result == CUDA_SUCCESS;) {
             const CUdeviceptr end =
                 MIN(reach.end, page_address(allocation, page_index(allocation, next) + 1));
-            result = add_one(samples, allocation, next, (uint32_t)(end - next));
+            if (page_at(allocation, next)->hole == HOLE_DRIVERS)
+                verdict_withhold(witnesses, targets.count, (struct change){next, end, false});
+            if (!page_is_hole(page_at(allocation, next)))
+                result = add_one(samples, allocation, next, (uint32_t)(end - next));
             next = end;
         }
     }

@@ -21,18 +21,19 @@ static struct find_request describe(const struct allocation *allocation, uint32_
                                     struct digest digest, struct digest *digests) {
     const struct extent *held = allocation->pages[index].extent;
     uint32_t first = index, end = index + 1;
-    while (first > cell_start(index) && is_open(&allocation->pages[first - 1], held))
+    while (first > cell_start(allocation, index) && is_open(&allocation->pages[first - 1], held))
         first--;
     while (end < cell_end(allocation, index) && is_open(&allocation->pages[end], held))
         end++;
-    struct find_request request = {allocation_place(allocation, first, end), index, index + 1,
-                                   index};
+    const uint32_t start = part_at(allocation, index).first, anchor = index - start;
+    struct find_request request = {allocation_place(allocation, first, end), anchor, anchor + 1,
+                                   anchor};
     for (uint32_t other = first; other < end; other++) {
         const struct page *page = &allocation->pages[other];
         digests[other - first] = page->state == PAGE_UPLOADED ? page->digest : (struct digest){0};
         if (page->state == PAGE_UPLOADED) {
-            request.need_first = MIN(request.need_first, other);
-            request.need_end = MAX(request.need_end, other + 1);
+            request.need_first = MIN(request.need_first, other - start);
+            request.need_end = MAX(request.need_end, other - start + 1);
         }
     }
     digests[index - first] = digest;
@@ -46,8 +47,10 @@ static struct extent *hold_match(const struct allocation *allocation, uint32_t i
     struct find_request request = describe(allocation, index, digest, digests);
     struct extent *extent = NULL;
     descriptor_hold_forks();
-    CUresult result =
-        request_find(&request, digests, found) ? extent_import(found, &extent) : CUDA_SUCCESS;
+    const bool in_pool = request_find(&request, digests, found);
+    found->first += part_at(allocation, index).first;
+    found->end += part_at(allocation, index).first;
+    CUresult result = in_pool ? extent_import(found, &extent) : CUDA_SUCCESS;
     descriptor_allow_forks();
     if (result != CUDA_SUCCESS)
         trouble_report_result("import memory from the keeper", result);

@@ -35,10 +35,19 @@ enum page_event {
     PAGE_EVENT_COUNT
 };
 
+/* In a reservation of the program, a page may have no memory of ours. It is then mutable and
+ * excluded, and has a private extent without a handle, so that all leave it to the driver. */
+enum hole {
+    HOLE_NONE,
+    HOLE_EMPTY,
+    HOLE_DRIVERS, /* the program has mapped a handle of the driver there */
+};
+
 struct page {
     struct digest digest;
     struct extent *extent;           /* NULL while nothing backs it and no extent is held for it */
     struct page_buffer *page_buffer; /* while PARTIAL */
+    struct part *part;               /* in a reservation of the program */
 
     uint32_t round;      /* in which it became weights; its bytes may be queued until the next */
     uint32_t doubted_in; /* the round in which a pointer that nothing can clear reached it, or 0 */
@@ -49,6 +58,7 @@ struct page {
     bool constant;
     bool was_shared;
     bool excluded;
+    uint8_t hole;            /* an enum hole */
     bool came_while_serving; /* and no commit has asked for it */
     /* Its contents came by bulk copies, so it may be rewritten weights, unlike a cache. */
     _Atomic bool copied;
@@ -59,6 +69,10 @@ struct page_facts {
     struct digest digest;
     bool constant;
 };
+
+static inline bool page_is_hole(const struct page *page) {
+    return page->hole != HOLE_NONE;
+}
 
 enum page_state page_after(enum page_state state, enum page_event event);
 

@@ -172,6 +172,9 @@
 #define ARENA_PART_OF_ADDRESSES 4
 #define ARENA_TIMES_GPU_MEMORY 4
 
+/* PyTorch reserves 9/8 of the card twice for each stream. The rest is kept for allocations. */
+#define RESERVED_PART_OF_ARENA 2
+
 /* For pages that arrive in pieces. A copy can leave a page open at each end, so there are two at
  * least. */
 #define PAGE_BUFFER_BUDGET (48 * MIB)

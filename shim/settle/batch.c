@@ -244,7 +244,7 @@ static void publish(struct item *item, const struct digest *digests) {
     const struct run run = item->run;
     struct extent *extent = first_extent(run), *held = NULL;
     const struct offer_request request = {allocation_place(run.allocation, run.first, run.end),
-                                          run.allocation->serial};
+                                          part_at(run.allocation, run.first).serial};
     struct found found = {0};
     int descriptor = -1;
     DEVICE_SCOPE(item->device);
@@ -255,6 +255,8 @@ static void publish(struct item *item, const struct digest *digests) {
         request_offer(&request, digests, exported ? -1 : descriptor, &found);
     if (offered && exported == CUDA_SUCCESS)
         close(descriptor);
+    found.first = run.first;
+    found.end = run.end;
     CUresult imported = outcome == OFFER_DUPLICATE ? extent_import(&found, &held) : CUDA_SUCCESS;
     descriptor_allow_forks();
 

@@ -23,7 +23,7 @@ static bool is_worth_committing(const struct allocation *allocation, struct shar
 }
 
 static struct run_facts facts_of(struct run run, struct share_terms terms) {
-    const uint32_t cell = cell_start(run.first);
+    const uint32_t cell = cell_start(run.allocation, run.first);
     return (struct run_facts){.in_pool = run.in_pool,
                               .constant = is_constant(run),
                               .may_commit = settings.mode != MODE_READ,

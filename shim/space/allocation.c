@@ -85,8 +85,10 @@ bool arena_prepare(const struct device *device, struct failure *failure) {
 }
 
 static CUdeviceptr free_after(const struct allocation *allocation) {
-    return allocation ? page_address(allocation, allocation->page_count + 1)
-                      : arena.base + CELL_SIZE;
+    if (!allocation)
+        return arena.base + CELL_SIZE;
+    return allocation->base + MAX(pages_bytes(allocation->page_count), allocation->reserved) +
+           arena.page_size;
 }
 
 /* Finds the allocation after which `span` bytes are free, which is NULL at the very start. */
@@ -118,7 +120,8 @@ static void initialise(struct allocation *allocation, CUdeviceptr base, size_t s
     memset((char *)allocation + kept, 0, sizeof *allocation - kept);
     allocation->size = size;
     allocation->page_count = (uint32_t)howmany(size, arena.page_size);
-    allocation->serial = ++last_serial;
+    allocation->serial = allocation->first_serial = allocation_new_serial();
+    allocation->reserved = 0;
     allocation->stream_pool = NULL;
     allocation->life = ALLOCATION_LIVE;
     allocation->opened = 0;
@@ -154,6 +157,29 @@ struct allocation *allocation_create(struct device *device, CUcontext context, s
     process.epoch++;
     process.usage_version++;
     return allocation;
+}
+
+uint64_t allocation_new_serial(void) {
+    return ++last_serial;
+}
+
+void allocation_make_reservation(struct allocation *allocation) {
+    set_owner(allocation, NULL);
+    allocation_note_mapped(allocation, allocation->page_count);
+    arena.allocated_bytes -= allocation->size;
+    allocation->reserved = allocation->size;
+    allocation->size = 0;
+    allocation->page_count = 0;
+}
+
+void allocation_grow(struct allocation *allocation, uint32_t page_count) {
+    const size_t first = (allocation->base - arena.base) >> arena.page_shift;
+    const uint32_t before = allocation->page_count;
+    allocation->page_count = page_count;
+    allocation->size = pages_bytes(page_count);
+    for (uint32_t i = before; i < page_count; i++)
+        atomic_store_explicit(&arena.owners[first + i], allocation, memory_order_release);
+    arena.allocated_bytes += pages_bytes(page_count - before);
 }
 
 void allocation_set_origin(struct allocation *allocation, CUmemoryPool stream_pool,
@@ -208,7 +234,9 @@ void allocation_note_mapped(struct allocation *allocation, uint32_t pages) {
 }
 
 struct place allocation_place(const struct allocation *allocation, uint32_t first, uint32_t end) {
-    return (struct place){allocation->device->id, allocation->size, arena.page_size, first, end};
+    const struct part part = part_at(allocation, first);
+    return (struct place){allocation->device->id, part.size, arena.page_size, first - part.first,
+                          end - part.first};
 }
 
 uint64_t allocation_predicted_count(const struct device *device, size_t size) {
@@ -217,16 +245,26 @@ uint64_t allocation_predicted_count(const struct device *device, size_t size) {
     return entry ? entry->count : 0;
 }
 
-void allocation_set_predicted(struct allocation *allocation, bool predicted) {
-    if (allocation->predicted == predicted)
-        return;
-    const uint64_t key[] = {(uint64_t)allocation->device->ordinal, allocation->size};
+/* Returns whether it was counted. */
+static bool count_prediction(const struct device *device, size_t size, bool predicted) {
+    const uint64_t key[] = {(uint64_t)device->ordinal, size};
     struct size_count *entry = table_obtain(&predictions, key, sizeof key, sizeof *entry);
     if (!entry)
-        return;
-    allocation->predicted = predicted;
+        return false;
     if (predicted)
         entry->count++;
     else if (--entry->count == 0)
         table_delete(&predictions, entry);
+    return true;
+}
+
+void allocation_set_predicted(struct allocation *allocation, bool predicted) {
+    if (allocation->predicted != predicted &&
+        (allocation->reserved || count_prediction(allocation->device, allocation->size, predicted)))
+        allocation->predicted = predicted;
+}
+
+void part_set_predicted(const struct device *device, struct part *part, bool predicted) {
+    if (part->predicted != predicted && count_prediction(device, part->size, predicted))
+        part->predicted = predicted;
 }

@@ -5,6 +5,7 @@
 #include <stdatomic.h>
 
 #include "shim/rules/objects.h"
+#include "shim/rules/page.h"
 #include "shim/rules/settle_state.h"
 #include "shim/sync/device.h"
 
@@ -22,6 +23,14 @@ enum bounds {
     BOUNDS_LOST,    /* it reported something that could not be recorded */
 };
 
+/* The pages of one mapping in a reservation of the program, or else all of an allocation. No extent
+ * leaves its part, and the pool takes each part for an allocation. */
+struct part {
+    uint32_t first, end;
+    uint64_t size, serial;
+    bool predicted; /* as an allocation is */
+};
+
 /* Recycled and never freed: a launch follows any word that looks like one of our addresses, without
  * the lock, and may find an allocation that another thread is freeing. */
 struct allocation {
@@ -32,7 +41,8 @@ struct allocation {
     _Atomic size_t size;
     _Atomic uint8_t bounds;       /* an enum bounds */
     _Atomic bool has_new_tensors; /* on top of weights */
-    _Atomic uint64_t serial;      /* 0 once destroyed */
+    _Atomic uint64_t serial;      /* 0 once destroyed, and new when it loses a part */
+    _Atomic size_t reserved;      /* the size of the program's reservation, if it is one */
     struct device *_Atomic device;
     _Atomic(CUcontext) context;
     _Atomic(CUmemoryPool) stream_pool; /* if it stands in for a stream-ordered allocation */
@@ -42,6 +52,8 @@ struct allocation {
 
     /* The rest needs the lock. */
     struct page *pages;
+    struct reserved_page *reserved_pages;
+    uint64_t first_serial;
     /* Once it is retired, the GPU is done with it after this event, or else after this fence. */
     CUevent freed_after;
     uint64_t freed_before_fence;
@@ -129,12 +141,19 @@ static inline uint32_t page_payload(const struct allocation *allocation, uint32_
     return (uint32_t)MIN(arena.page_size, allocation->size - pages_bytes(index));
 }
 
-static inline uint32_t cell_start(uint32_t index) {
-    return index & ~(arena.cell_pages - 1);
+static inline struct part part_at(const struct allocation *allocation, uint32_t index) {
+    const struct part *part = allocation->pages[index].part;
+    return part ? *part
+                : (struct part){0, allocation->page_count, allocation->size, allocation->serial,
+                                allocation->predicted};
+}
+
+static inline uint32_t cell_start(const struct allocation *allocation, uint32_t index) {
+    return index - ((index - part_at(allocation, index).first) & (arena.cell_pages - 1));
 }
 
 static inline uint32_t cell_end(const struct allocation *allocation, uint32_t index) {
-    return MIN(cell_start(index) + arena.cell_pages, allocation->page_count);
+    return MIN(cell_start(allocation, index) + arena.cell_pages, part_at(allocation, index).end);
 }
 
 static inline bool allocation_holds(const struct allocation *allocation, CUdeviceptr address,
@@ -145,6 +164,14 @@ static inline bool allocation_holds(const struct allocation *allocation, CUdevic
 
 /* All its pages are blank and absent. NULL without addresses or host memory. */
 struct allocation *allocation_create(struct device *device, CUcontext context, size_t size);
+
+/* Makes a new one a reservation, which keeps its addresses and has no pages yet. */
+void allocation_make_reservation(struct allocation *allocation);
+
+/* Gives a reservation that many pages, whose records are ready. */
+void allocation_grow(struct allocation *allocation, uint32_t page_count);
+
+uint64_t allocation_new_serial(void);
 
 /* Notes where a new one came from, before it is given to the program. */
 void allocation_set_origin(struct allocation *allocation, CUmemoryPool stream_pool,
@@ -165,10 +192,14 @@ static inline bool allocation_holds_weights(const struct allocation *allocation)
 
 void allocation_note_mapped(struct allocation *allocation, uint32_t pages);
 
+/* Its pages count from the start of their part. */
 struct place allocation_place(const struct allocation *allocation, uint32_t first, uint32_t end);
 
 /* How many live allocations of this size and device count against the pool's. */
 uint64_t allocation_predicted_count(const struct device *device, size_t size);
 void allocation_set_predicted(struct allocation *allocation, bool predicted);
+
+/* A reservation counts by its parts, each from the creation of its handle. */
+void part_set_predicted(const struct device *device, struct part *part, bool predicted);
 
 #endif

@@ -175,6 +175,8 @@ static void note_shared(struct allocation *allocation, struct extent *extent, co
         allocation->pages[index].reason = REASON_PENDING;
     }
     allocation_set_predicted(allocation, true);
+    if (allocation->reserved)
+        part_set_predicted(allocation->device, allocation->pages[extent->first].part, true);
     process.has_shared = true;
     process.usage_version++;
     TRACE(event, "\"gpu\":%d,\"address\":%llu,\"size\":%zu", allocation->device->ordinal,

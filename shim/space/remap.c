@@ -6,7 +6,7 @@
 #include "shim/sync/process.h"
 
 /* The old handles are still ours, so a hole is only ever a failure of the driver to map them. */
-static void restore(const struct allocation *allocation, uint32_t first, uint32_t end) {
+void remap_restore(const struct allocation *allocation, uint32_t first, uint32_t end) {
     for (uint32_t index = first; index < end; index = allocation->pages[index].extent->end) {
         const struct extent *extent = allocation->pages[index].extent;
         CUresult result = CUDA_ERROR_UNKNOWN;
@@ -84,7 +84,7 @@ static CUresult swap_mappings(const struct exchange *exchange, uint32_t first, u
             continue;
         if (i > 0)
             vmm_unmap(page_address(allocation, first), pages_bytes(fresh->first - first));
-        restore(allocation, first, end);
+        remap_restore(allocation, first, end);
     }
     return result;
 }

@@ -38,6 +38,9 @@ void remap_finish(struct exchange *exchange);
 CUresult remap_to_copy(struct allocation *allocation, uint32_t first, uint32_t end,
                        int64_t deadline);
 
+/* Maps these pages' extents again, after a failure has left them unmapped. */
+void remap_restore(const struct allocation *allocation, uint32_t first, uint32_t end);
+
 /* PRIVATE to SEALED. On failure it is sealed only if it could not be made writable again. */
 CUresult remap_seal(struct allocation *allocation, struct extent *extent);
 

@@ -9,6 +9,8 @@ static struct usage usages[MAX_DEVICES];
 static uint64_t counted_version;
 
 static void count_page(struct usage *usage, const struct page *page, uint32_t index) {
+    if (page_is_hole(page))
+        return;
     if (page_is_absent(page)) {
         usage->deferred_bytes += arena.page_size;
         usage->unbacked_bytes += page->extent ? 0 : arena.page_size;
@@ -88,7 +90,7 @@ bool usage_separate_unused(const struct device *device, uint64_t *unshared) {
         any_tensors |= bounded;
         all_bounded &= bounded || !allocation_holds_weights(next);
         for (uint32_t index = 0; bounded && index < next->page_count; index++)
-            if (!page_is_absent(&next->pages[index]) &&
+            if (!page_is_absent(&next->pages[index]) && !page_is_hole(&next->pages[index]) &&
                 next->pages[index].extent->state != EXTENT_SHARED && page_is_unused(next, index)) {
                 unshared[page_reason(&next->pages[index])] -= arena.page_size;
                 unshared[REASON_UNUSED] += arena.page_size;

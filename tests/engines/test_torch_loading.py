@@ -89,8 +89,8 @@ def test_a_model_from_the_meta_device_shares_parameters_and_not_zeroed_buffers(
 
 @pytest.mark.parametrize(
     ("how", "allocator", "hint"),
-    [("to", "expandable_segments:True", "expandable_segments"), ("kernels", None, "mark_weights")],
-    ids=["expandable segments", "weights made by kernels"],
+    [("kernels", None, "mark_weights")],
+    ids=["weights made by kernels"],
 )
 def test_where_nothing_can_be_shared_one_line_says_what_would_help(host, how, allocator, hint):
     worker = host.torch_worker(SMALL_HF, env={"PYTORCH_CUDA_ALLOC_CONF": allocator})

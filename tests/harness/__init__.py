@@ -18,6 +18,7 @@ In the test's process:
 In the worker:
     gpu.py       what a worker can be asked to do
     busy.py      keeps its GPU busy
+    mappings.py  memory that it maps itself
     driver.py    the driver API through ctypes
     serve.py     its main loop
 In both:

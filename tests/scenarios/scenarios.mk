@@ -9,13 +9,14 @@ SCENARIO_JOBS ?= 4
 test-scenarios: all sim scenario-programs
 	$(PYTEST) tests/scenarios --numprocesses $(SCENARIO_JOBS) --dist worksteal $(PYTEST_FLAGS)
 
-scenario-programs: $(addprefix $(SCENARIO_BUILD)/,libharness.so load api runtime-static \
+scenario-programs: $(addprefix $(SCENARIO_BUILD)/,libharness.so libcaller.so load api runtime-static \
 	runtime-shared libwrong-digest.so hooked/libc10.so hooked/user-12.so hooked/user-13.so \
 	nvml-linked nvml-loaded libnvml-layer.so libhungry-launch.so)
 
 $(SCENARIO_BUILD)/libharness.so: $(call objects,tests/harness/kernels.c tests/support/pattern.c)
 $(SCENARIO_BUILD)/libwrong-digest.so: $(call objects,tests/scenarios/programs/wrong_digest.c)
-$(SCENARIO_BUILD)/libharness.so $(SCENARIO_BUILD)/libwrong-digest.so:
+$(SCENARIO_BUILD)/libcaller.so: $(call objects,tests/scenarios/programs/caller.c)
+$(addprefix $(SCENARIO_BUILD)/,libharness.so libwrong-digest.so libcaller.so):
 	@mkdir -p $(@D)
 	$(CC) -shared $(LDFLAGS) $^ -o $@
 

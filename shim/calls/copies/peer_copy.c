@@ -26,7 +26,7 @@ static struct side locate(CUmemorytype type, CUdeviceptr address) {
     if (type != CU_MEMORYTYPE_DEVICE && type != CU_MEMORYTYPE_UNIFIED)
         return side;
     const struct allocation *allocation = allocation_at(address);
-    if (allocation)
+    if (allocation && !page_is_hole(&allocation->pages[page_index(allocation, address)]))
         return (struct side){allocation->device->ordinal, allocation->context, allocation->device};
     unsigned found = 0;
     CUpointer_attribute attributes[] = {CU_POINTER_ATTRIBUTE_MEMORY_TYPE,

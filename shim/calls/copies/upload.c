@@ -51,7 +51,7 @@ static bool is_hashed(const struct upload *upload, uint32_t index) {
 }
 
 static bool is_gone(const struct upload *upload) {
-    return upload->allocation->serial != upload->serial;
+    return upload->allocation->first_serial != upload->serial || !upload->allocation->serial;
 }
 
 /* NULL if nothing in it can be a first write, or the same weights again. */
@@ -63,7 +63,7 @@ static struct upload *plan(struct host_copy copy) {
     struct upload draft = {.copy = copy,
                            .allocation = allocation,
                            .device = allocation->device,
-                           .serial = allocation->serial,
+                           .serial = allocation->first_serial,
                            .offset = copy.to - allocation->base,
                            .first = page_index(allocation, copy.to),
                            .end = page_index(allocation, copy.to + copy.size - 1) + 1,

@@ -159,7 +159,8 @@ static CUresult prepare(void *argument, struct step step) {
     struct export *export = argument;
     struct allocation *allocation = allocation_at(export->address);
     if (!allocation || allocation->life != ALLOCATION_LIVE || allocation->stream_pool ||
-        allocation->opened || !allocation_holds(allocation, export->address, 1))
+        allocation->opened || allocation->reserved ||
+        !allocation_holds(allocation, export->address, 1))
         return CUDA_ERROR_INVALID_VALUE;
     if (!start_server())
         return CUDA_ERROR_OPERATING_SYSTEM;

@@ -201,9 +201,24 @@ CUresult driver_memory_freed(struct driver_memory *driver_memory, CUresult resul
     return result;
 }
 
+void driver_memory_add_handle(struct device *device, uint64_t handle, size_t size) {
+    struct driver_memory *memory = malloc(sizeof *memory);
+    if (!memory)
+        return;
+    *memory = (struct driver_memory){DRIVER_VMM, device, NULL, handle, size, 1};
+    device->driver_bytes_charged += size;
+    device->driver_bytes[REASON_OWN_MAPPINGS] += size;
+    list(KEY_HANDLE, handle, memory, 1);
+    release(memory);
+}
+
+void driver_memory_drop_handle(uint64_t handle) {
+    struct listing *listing = find(KEY_HANDLE, handle);
+    if (listing && --listing->count == 0)
+        release(unlist(listing));
+}
+
 void driver_memory_retained(uint64_t handle) {
-    CALL_SCOPE;
-    LOCK_SCOPE;
     struct listing *listing = find(KEY_HANDLE, handle);
     if (listing)
         listing->count++;
@@ -211,15 +226,11 @@ void driver_memory_retained(uint64_t handle) {
 
 /* A mapping of somebody else's memory is noted too, to step over it when a range is unmapped. */
 void driver_memory_mapped(CUdeviceptr address, size_t size, uint64_t handle) {
-    CALL_SCOPE;
-    LOCK_SCOPE;
     const struct listing *target = find(KEY_HANDLE, handle);
     list(KEY_MAPPING, address, target ? target->memory : NULL, size);
 }
 
 void driver_memory_unmapped(CUdeviceptr address, size_t size) {
-    CALL_SCOPE;
-    LOCK_SCOPE;
     struct listing *mapping = NULL;
     for (CUdeviceptr next = address;
          next - address < size && (mapping = find(KEY_MAPPING, next));) {

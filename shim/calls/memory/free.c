@@ -22,7 +22,7 @@ CUresult memory_free(CUdeviceptr address, CUstream stream) {
     struct allocation *allocation = allocation_at(address);
     CUresult result = CUDA_SUCCESS;
     if (!allocation || allocation->base != address || allocation->life != ALLOCATION_LIVE ||
-        allocation->opened)
+        allocation->opened || allocation->reserved)
         result = CUDA_ERROR_INVALID_VALUE;
     else if (stream)
         release_in_order(allocation, stream);

@@ -56,11 +56,6 @@ CUresult driver_memory_allocated(struct attempt *attempt, enum driver_memory_kin
 struct driver_memory *driver_memory_freeing(enum driver_memory_kind kind, uint64_t key);
 CUresult driver_memory_freed(struct driver_memory *driver_memory, CUresult result);
 
-/* The program's own VMM memory lasts while it is mapped, even after its handle is released. */
-void driver_memory_retained(uint64_t handle);
-void driver_memory_mapped(CUdeviceptr address, size_t size, uint64_t handle);
-void driver_memory_unmapped(CUdeviceptr address, size_t size);
-
 /* cuMemGetInfo, with `query` as the driver's. */
 CUresult memory_get_info(CUresult (*query)(size_t *, size_t *), size_t *free_bytes, size_t *total);
 
@@ -78,7 +73,7 @@ CUresult memory_set_attribute(const void *value, CUpointer_attribute attribute,
                               CUdeviceptr address);
 
 /* Another device is about to address it. Succeeds for memory that is not ours. */
-CUresult memory_pin(CUdeviceptr address);
+CUresult memory_pin(CUdeviceptr address, size_t size);
 
 CUresult memory_ipc_export(CUipcMemHandle *handle, CUdeviceptr address);
 CUresult memory_ipc_open(CUdeviceptr *address, CUipcMemHandle handle, unsigned flags);

@@ -2,6 +2,7 @@
  * would describe single mappings or the whole reservation, and a deferred page not at all. */
 #include <string.h>
 
+#include "shim/calls/mappings/mappings.h"
 #include "shim/calls/memory/memory.h"
 #include "shim/calls/objects/objects.h"
 #include "shim/calls/slow_path.h"
@@ -51,6 +52,8 @@ CUresult memory_address_range(CUdeviceptr *base, size_t *size, CUdeviceptr addre
     const CUresult has_context = driver.cuCtxGetDevice(&(CUdevice){0});
     if (has_context != CUDA_SUCCESS)
         return has_context;
+    if (mappings_contain(address))
+        return mappings_address_range(base, size, address);
     if (!identify(address, &identity))
         return CUDA_ERROR_NOT_FOUND;
     if (base)
@@ -82,7 +85,7 @@ static void synchronise_memory_operations(CUcontext context) {
 
 /* A library sets it before it registers the memory for DMA, which no hook sees. */
 static CUresult set_sync_memops(CUdeviceptr address, bool enabled) {
-    CUresult result = enabled ? memory_pin(address) : CUDA_SUCCESS;
+    CUresult result = enabled ? memory_pin(address, 0) : CUDA_SUCCESS;
     if (result != CUDA_SUCCESS)
         return result;
     CALL_SCOPE;
@@ -166,6 +169,8 @@ CUresult memory_attribute(void *data, CUpointer_attribute attribute, CUdeviceptr
     struct identity identity;
     if (!arena_contains(address))
         return RESULT_NOT_OURS;
+    if (mappings_contain(address))
+        return mappings_attribute(data, attribute, address);
     return data && identify(address, &identity) ? answer(data, attribute, address, &identity)
                                                 : CUDA_ERROR_INVALID_VALUE;
 }
@@ -176,6 +181,8 @@ CUresult memory_attributes(unsigned count, CUpointer_attribute *attributes, void
     struct identity identity;
     if (!arena_contains(address) || !attributes || !data || !count)
         return RESULT_NOT_OURS;
+    if (mappings_contain(address))
+        return mappings_attributes(count, attributes, data, address);
     if (!identify(address, &identity))
         return driver.cuPointerGetAttributes(count, attributes, data, 0);
     CUresult result = CUDA_SUCCESS;
@@ -196,6 +203,11 @@ CUresult memory_set_attribute(const void *value, CUpointer_attribute attribute,
     struct identity identity;
     if (!arena_contains(address))
         return RESULT_NOT_OURS;
+    /* The driver refuses it for a mapping, but DMA may follow all the same. */
+    if (mappings_contain(address)) {
+        const CUresult pinned = mappings_pin(address, 0);
+        return pinned ? pinned : RESULT_NOT_OURS;
+    }
     if (!value || attribute != CU_POINTER_ATTRIBUTE_SYNC_MEMOPS || !identify(address, &identity))
         return CUDA_ERROR_INVALID_VALUE;
     return set_sync_memops(address, *(const unsigned char *)value);
@@ -208,6 +220,8 @@ static CUresult pin(void *argument, struct step step) {
                : CUDA_ERROR_INVALID_VALUE;
 }
 
-CUresult memory_pin(CUdeviceptr address) {
+CUresult memory_pin(CUdeviceptr address, size_t size) {
+    if (mappings_contain(address))
+        return mappings_pin(address, size);
     return arena_contains(address) ? slow_path(NULL, pin, &address) : CUDA_SUCCESS;
 }

@@ -140,13 +140,12 @@ def test_caches_and_repeated_inputs_cost_nothing_in_the_steady_state(host):
 
 
 def load_into_own_mapping(gpu):
-    """PyTorch's expandable segments."""
+    """The handle comes before its addresses, so the driver keeps both."""
     pinned, device, read_write = 1, 1, 3
     properties = struct.pack("IIIIQQ", pinned, 0, device, 0, 0, 0)
+    handle = gpu.get("cuMemCreate", WEIGHTS.size, properties, 0)
     address = gpu.get("cuMemAddressReserve", WEIGHTS.size, 2 * MIB, 0, 0)
-    gpu.cuda.cuMemMap(
-        address, WEIGHTS.size, 0, gpu.get("cuMemCreate", WEIGHTS.size, properties, 0), 0
-    )
+    gpu.cuda.cuMemMap(address, WEIGHTS.size, 0, handle, 0)
     gpu.cuda.cuMemSetAccess(address, WEIGHTS.size, struct.pack("III", device, 0, read_write), 1)
     gpu.upload(address, WEIGHTS)
     return address, WEIGHTS

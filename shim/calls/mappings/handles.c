@@ -1,0 +1,212 @@
+/* The calls that make, hold and ask about the program's own handles. */
+#include <inttypes.h>
+
+#include "shim/calls/mappings/choice.h"
+#include "shim/calls/mappings/mappings.h"
+#include "shim/calls/mappings/stand_in.h"
+#include "shim/calls/memory/driver_memory.h"
+#include "shim/calls/slow_path.h"
+#include "shim/member/first_use.h"
+#include "shim/space/usage.h"
+#include "shim/sync/capture.h"
+#include "shim/sync/lock.h"
+#include "shim/sync/process.h"
+#include "shim/trace/trace.h"
+
+struct request {
+    size_t size;
+    const CUmemAllocationProp *properties;
+    struct device *device;
+    vmm_handle name;
+};
+
+/* For a handle that the driver is not asked to make: whether it would. PyTorch finds out by trying
+ * which kind of handle can be exported here. */
+static CUresult check_properties(const struct device *device,
+                                 const CUmemAllocationProp *properties) {
+    const CUmemAllocationProp *ours = &device->vmm.properties;
+    if (!(properties->requestedHandleTypes & ~ours->requestedHandleTypes) &&
+        properties->allocFlags.gpuDirectRDMACapable <= ours->allocFlags.gpuDirectRDMACapable)
+        return CUDA_SUCCESS;
+    vmm_handle probe = 0;
+    const CUresult result = driver.cuMemCreate(&probe, device->vmm.granularity, properties, 0);
+    if (result == CUDA_SUCCESS)
+        driver.cuMemRelease(probe);
+    return result;
+}
+
+/* It is deferred for the reasons that an allocation is: see calls/memory/allocate.c. */
+static CUresult create(void *argument, struct step step) {
+    struct request *request = argument;
+    struct device *device = request->device;
+    const uint64_t known = allocation_predicted_count(device, request->size);
+    const bool predicted =
+        !capture_any_open() && request_predict(device->id, request->size, known) > known;
+    const bool deferred = predicted || request->size > usage_headroom(device, COUNT_UNWRITTEN);
+    if (deferred && !predicted && !process.loading)
+        return step.last ? usage_refuse(device, request->size) : CUDA_ERROR_OUT_OF_MEMORY;
+    /* This finds a context that has faulted. */
+    CUresult result = deferred ? driver.cuMemGetInfo(&(size_t){0}, &(size_t){0}) : CUDA_SUCCESS;
+    if (result == CUDA_SUCCESS && deferred)
+        result = check_properties(device, request->properties);
+    struct stand_in *stand_in = NULL;
+    if (result == CUDA_SUCCESS)
+        result = stand_in_create(device, request->size, request->properties, deferred, &stand_in,
+                                 step.deadline);
+    if (result != CUDA_SUCCESS)
+        return result;
+    part_set_predicted(device, &stand_in->part, predicted);
+    request->name = stand_in->name;
+    TRACE("alloc", "\"gpu\":%d,\"address\":%llu,\"size\":%zu,\"kind\":\"vmm\",\"backing\":\"%s\"",
+          device->ordinal, request->name, request->size, deferred ? "deferred" : "private");
+    return CUDA_SUCCESS;
+}
+
+/* The driver gives the error for a request that is wrong in itself. */
+static bool find_device(struct request *request) {
+    LOCK_SCOPE;
+    struct device *device = request->device = device_current(&(CUcontext){NULL});
+    return device && device->ordinal == request->properties->location.id &&
+           request->size <= device->total_bytes && request->size % arena.page_size == 0 &&
+           reservation_any_fits(request->size);
+}
+
+static void prepare_digests(const struct device *device) {
+    LOCK_SCOPE;
+    device_load_digest_kernel(device);
+}
+
+CUresult mappings_create(vmm_handle *handle, size_t size, const CUmemAllocationProp *properties,
+                         unsigned long long flags, const void *caller) {
+    choice_handle_came_first = true;
+    CALL_SCOPE;
+    struct request request = {size, properties, NULL, 0};
+    if (!arena.size || !handle || flags || !choice_understands(properties) ||
+        !choice_considers(size, caller) || !find_device(&request))
+        return RESULT_NOT_OURS;
+    CUresult result = first_use_prepare(request.device, size);
+    if (result != CUDA_SUCCESS)
+        return result;
+    prepare_digests(request.device);
+    first_use_stand_by(request.device, size, true);
+    result = slow_path(NULL, create, &request);
+    if (result == CUDA_SUCCESS)
+        *handle = request.name;
+    choice_handle_came_first = result == CUDA_SUCCESS;
+    return result;
+}
+
+/* NULL if the program does not hold it. */
+static struct stand_in *held(vmm_handle name) {
+    struct stand_in *stand_in = stand_in_find(name);
+    return stand_in && stand_in->references ? stand_in : NULL;
+}
+
+CUresult mappings_release(vmm_handle handle) {
+    choice_handle_came_first = false;
+    if (!stand_in_is_name(handle))
+        return RESULT_NOT_OURS;
+    CALL_SCOPE;
+    DRIVER_LOCK_SCOPE;
+    struct stand_in *stand_in = held(handle);
+    if (!stand_in)
+        return CUDA_ERROR_INVALID_VALUE;
+    TRACE("free", "\"address\":%llu", handle);
+    stand_in_release(stand_in);
+    return CUDA_SUCCESS;
+}
+
+static void note_retained(vmm_handle *handle) {
+    struct stand_in *stand_in = stand_in_find(*handle);
+    if (!stand_in) {
+        driver_memory_retained(*handle);
+        return;
+    }
+    driver.cuMemRelease(*handle);
+    stand_in->references++;
+    *handle = stand_in->name;
+}
+
+void mappings_retained(vmm_handle *handle) {
+    CALL_SCOPE;
+    DRIVER_LOCK_SCOPE;
+    note_retained(handle);
+}
+
+CUresult mappings_retain(vmm_handle *handle, CUdeviceptr address) {
+    if (!arena_contains(address))
+        return RESULT_NOT_OURS;
+    CALL_SCOPE;
+    LOCK_SCOPE;
+    /* Our own allocations must pass for cuMemAlloc's, which this call refuses. */
+    const struct allocation *reservation = allocation_at(address);
+    if (!reservation || !reservation->reserved)
+        return CUDA_ERROR_INVALID_VALUE;
+    struct stand_in *stand_in =
+        reservation->reserved_pages[page_index(reservation, address)].mapped;
+    if (!stand_in)
+        return RESULT_NOT_OURS;
+    if (!handle || stand_in->state == STAND_IN_LEFT)
+        return CUDA_ERROR_INVALID_VALUE;
+    stand_in->references++;
+    *handle = stand_in->name;
+    return CUDA_SUCCESS;
+}
+
+CUresult mappings_properties(CUmemAllocationProp *properties, vmm_handle handle) {
+    if (!stand_in_is_name(handle))
+        return RESULT_NOT_OURS;
+    CALL_SCOPE;
+    LOCK_SCOPE;
+    const struct stand_in *stand_in = held(handle);
+    if (!stand_in || !properties)
+        return CUDA_ERROR_INVALID_VALUE;
+    *properties = stand_in->properties;
+    return CUDA_SUCCESS;
+}
+
+struct unveiling {
+    vmm_handle handle;
+    const CUmemAllocationHandleType *exported_as; /* or NULL */
+};
+
+/* The handle that we have may allow more than the program's would, so one like that is asked. */
+static CUresult refusal_of_export(const struct stand_in *stand_in, CUmemAllocationHandleType type) {
+    vmm_handle probe = 0;
+    if (driver.cuMemCreate(&probe, arena.page_size, &stand_in->properties, 0))
+        return CUDA_ERROR_INVALID_VALUE;
+    const CUresult result =
+        driver.cuMemExportToShareableHandle(&(CUmemFabricHandle){{0}}, probe, type, 0);
+    driver.cuMemRelease(probe);
+    return result == CUDA_SUCCESS ? CUDA_ERROR_INVALID_VALUE : result;
+}
+
+static CUresult unveil(void *argument, struct step step) {
+    struct unveiling *unveiling = argument;
+    struct stand_in *stand_in = held(unveiling->handle);
+    if (!stand_in)
+        return CUDA_ERROR_INVALID_VALUE;
+    const CUmemAllocationHandleType *type = unveiling->exported_as;
+    if (type && !(*type & stand_in->properties.requestedHandleTypes))
+        return refusal_of_export(stand_in, *type);
+    const CUresult result = stand_in_make_real(stand_in, step.deadline);
+    if (result == CUDA_SUCCESS)
+        unveiling->handle = stand_in->real;
+    return result;
+}
+
+static CUresult unveil_name(vmm_handle *handle, const CUmemAllocationHandleType *exported_as) {
+    struct unveiling unveiling = {*handle, exported_as};
+    const CUresult result =
+        stand_in_is_name(*handle) ? slow_path(NULL, unveil, &unveiling) : CUDA_SUCCESS;
+    *handle = unveiling.handle;
+    return result;
+}
+
+CUresult mappings_unveil(vmm_handle *handle) {
+    return unveil_name(handle, NULL);
+}
+
+CUresult mappings_unveil_for_export(vmm_handle *handle, CUmemAllocationHandleType type) {
+    return unveil_name(handle, &type);
+}

@@ -1,0 +1,57 @@
+/* What preload/entries/mappings.def calls: the program's own virtual memory management.
+ *
+ * A reservation that may come to hold weights gets addresses in the arena, and the handles that may
+ * be mapped there are stand-ins (stand_in.h). The driver has all others. Each function that returns
+ * a result may give RESULT_NOT_OURS. */
+#ifndef WEIGHTPOOL_CALLS_MAPPINGS_MAPPINGS_H
+#define WEIGHTPOOL_CALLS_MAPPINGS_MAPPINGS_H
+
+#include "shim/gpu/vmm.h"
+
+/* Handles. `caller` is an address in the calling code. */
+
+CUresult mappings_create(vmm_handle *handle, size_t size, const CUmemAllocationProp *properties,
+                         unsigned long long flags, const void *caller);
+CUresult mappings_release(vmm_handle handle);
+CUresult mappings_retain(vmm_handle *handle, CUdeviceptr address);
+CUresult mappings_properties(CUmemAllocationProp *properties, vmm_handle handle);
+
+/* After the driver has retained a handle. Puts the stand-in that it belongs to in its place. */
+void mappings_retained(vmm_handle *handle);
+
+/* Before a call that needs the driver's handle. These put that in the place of a stand-in, and
+ * never give RESULT_NOT_OURS. */
+CUresult mappings_unveil(vmm_handle *handle);
+CUresult mappings_unveil_for_export(vmm_handle *handle, CUmemAllocationHandleType type);
+
+/* Addresses */
+
+CUresult mappings_reserve(CUdeviceptr *address, size_t size, size_t alignment, CUdeviceptr hint,
+                          unsigned long long flags, const void *caller);
+CUresult mappings_free_addresses(CUdeviceptr address, size_t size);
+CUresult mappings_map(CUdeviceptr address, size_t size, size_t offset, vmm_handle handle,
+                      unsigned long long flags);
+CUresult mappings_unmap(CUdeviceptr address, size_t size);
+CUresult mappings_set_access(CUdeviceptr address, size_t size, const CUmemAccessDesc *access,
+                             size_t count);
+CUresult mappings_get_access(unsigned long long *flags, const CUmemLocation *location,
+                             CUdeviceptr address);
+
+/* After the driver has mapped or unmapped a range. */
+void mappings_mapped(CUdeviceptr address, size_t size, vmm_handle handle);
+void mappings_unmapped(CUdeviceptr address, size_t size);
+
+/* For calls/memory/pointer.c. The rest needs an address for which this is true. */
+
+bool mappings_contain(CUdeviceptr address);
+
+CUresult mappings_address_range(CUdeviceptr *base, size_t *size, CUdeviceptr address);
+CUresult mappings_attribute(void *data, CUpointer_attribute attribute, CUdeviceptr address);
+CUresult mappings_attributes(unsigned count, CUpointer_attribute *attributes, void **data,
+                             CUdeviceptr address);
+
+/* Another device is about to address this range, or with a size of 0 all that the address reaches.
+ * Leaves its mappings to the driver for good. */
+CUresult mappings_pin(CUdeviceptr address, size_t size);
+
+#endif

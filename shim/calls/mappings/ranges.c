@@ -1,0 +1,317 @@
+/* The calls that reserve addresses, map the program's own handles there and give access to them. */
+#include "shim/calls/mappings/choice.h"
+#include "shim/calls/mappings/mappings.h"
+#include "shim/calls/mappings/stand_in.h"
+#include "shim/calls/memory/driver_memory.h"
+#include "shim/calls/slow_path.h"
+#include "shim/member/first_use.h"
+#include "shim/space/tensors.h"
+#include "shim/sync/lock.h"
+#include "shim/sync/process.h"
+#include "shim/trace/trace.h"
+
+/* The arguments of one call. */
+struct range_call {
+    CUdeviceptr address;
+    size_t size, offset;
+    vmm_handle handle;
+    unsigned long long flags;
+    const CUmemAccessDesc *access;
+    size_t access_count;
+};
+
+static struct device *current_device(void) {
+    LOCK_SCOPE;
+    return device_current(&(CUcontext){NULL});
+}
+
+CUresult mappings_reserve(CUdeviceptr *address, size_t size, size_t alignment, CUdeviceptr hint,
+                          unsigned long long flags, const void *caller) {
+    CALL_SCOPE;
+    if (!address || hint || flags || !powerof2(alignment) || choice_handle_came_first ||
+        !choice_considers(size, caller))
+        return RESULT_NOT_OURS;
+    struct device *device = current_device();
+    if (!device || !first_use_probe_device(device) || device->vmm.granularity != arena.page_size ||
+        size % arena.page_size || alignment > arena.page_size)
+        return RESULT_NOT_OURS;
+    LOCK_SCOPE;
+    const struct allocation *reservation = reservation_create(device, size);
+    if (!reservation)
+        return RESULT_NOT_OURS;
+    *address = reservation->base;
+    return CUDA_SUCCESS;
+}
+
+/* The driver sees only the arena, so we keep a range inside its reservation. Our own allocations
+ * have none: they must pass for cuMemAlloc's, which these calls refuse. */
+static struct allocation *reservation_of(CUdeviceptr address, size_t size) {
+    struct allocation *reservation = reservation_around(address);
+    return reservation && size && size <= reservation->base + reservation->reserved - address
+               ? reservation
+               : NULL;
+}
+
+/* The stand-in that the program has mapped at this address of the reservation, or NULL. */
+static struct stand_in *mapped_at(const struct allocation *reservation, CUdeviceptr address) {
+    return reservation->reserved_pages[page_index(reservation, address)].mapped;
+}
+
+static uint32_t end_of(const struct allocation *reservation, const struct range_call *call) {
+    return page_index(reservation, call->address + call->size - 1) + 1;
+}
+
+/* Stand-ins that were unmapped and not released still have their contents in these pages. Fails if
+ * any other is there. */
+static CUresult vacate(struct allocation *reservation, const struct range_call *call,
+                       int64_t deadline) {
+    const uint32_t end = MIN(end_of(reservation, call), reservation->page_count);
+    for (uint32_t index = page_index(reservation, call->address); index < end; index++) {
+        const struct stand_in *stand_in = reservation->reserved_pages[index].mapped;
+        if (stand_in && stand_in->state != STAND_IN_LEFT)
+            return CUDA_ERROR_INVALID_VALUE;
+    }
+    return stand_ins_make_real(reservation, call->address, call->size, deadline);
+}
+
+static CUresult free_addresses(void *argument, struct step step) {
+    const struct range_call *call = argument;
+    struct allocation *reservation = reservation_of(call->address, call->size);
+    if (!reservation || call->size != reservation->reserved)
+        return CUDA_ERROR_INVALID_VALUE;
+    const CUresult result = vacate(reservation, call, step.deadline);
+    if (result != CUDA_SUCCESS)
+        return result;
+    if (!reservation_is_empty(reservation, 0, reservation->page_count))
+        return CUDA_ERROR_INVALID_VALUE;
+    reservation_destroy(reservation);
+    return CUDA_SUCCESS;
+}
+
+CUresult mappings_free_addresses(CUdeviceptr address, size_t size) {
+    return arena_contains(address)
+               ? slow_path(NULL, free_addresses, &(struct range_call){address, .size = size})
+               : RESULT_NOT_OURS;
+}
+
+static void trace_map(CUdeviceptr address, size_t size) {
+    CUdevice device = -1;
+    if (trace_enabled)
+        driver.cuCtxGetDevice(&device);
+    TRACE("map", "\"gpu\":%d,\"address\":%llu,\"size\":%zu", device, address, size);
+}
+
+static void trace_unmap(CUdeviceptr address, size_t size) {
+    TRACE("unmap", "\"address\":%llu,\"size\":%zu", address, size);
+}
+
+void mappings_mapped(CUdeviceptr address, size_t size, vmm_handle handle) {
+    CALL_SCOPE;
+    trace_map(address, size);
+    LOCK_SCOPE;
+    driver_memory_mapped(address, size, handle);
+}
+
+void mappings_unmapped(CUdeviceptr address, size_t size) {
+    CALL_SCOPE;
+    trace_unmap(address, size);
+    LOCK_SCOPE;
+    driver_memory_unmapped(address, size);
+}
+
+static bool is_first_mapping(const struct stand_in *stand_in, const struct allocation *reservation,
+                             const struct range_call *call) {
+    return stand_in && reservation && stand_in->state == STAND_IN_LOOSE && !call->offset &&
+           !call->flags && call->size == stand_in->part.size &&
+           call->address % arena.page_size == 0 &&
+           reservation_is_empty(reservation, page_index(reservation, call->address),
+                                end_of(reservation, call));
+}
+
+static CUresult map_for_driver(struct allocation *reservation, const struct range_call *call,
+                               vmm_handle handle) {
+    const CUresult result =
+        driver.cuMemMap(call->address, call->size, call->offset, handle, call->flags);
+    if (result == CUDA_SUCCESS)
+        driver_memory_mapped(call->address, call->size, handle);
+    if (result == CUDA_SUCCESS && reservation)
+        reservation_note(reservation, page_index(reservation, call->address),
+                         end_of(reservation, call), NULL, HOLE_DRIVERS);
+    return result;
+}
+
+static CUresult map(void *argument, struct step step) {
+    const struct range_call *call = argument;
+    struct stand_in *stand_in = stand_in_is_name(call->handle) ? stand_in_find(call->handle) : NULL;
+    struct allocation *reservation = reservation_of(call->address, call->size);
+    if ((arena_contains(call->address) && !reservation) ||
+        (stand_in_is_name(call->handle) && !(stand_in && stand_in->references)))
+        return CUDA_ERROR_INVALID_VALUE;
+    CUresult result = reservation ? vacate(reservation, call, step.deadline) : CUDA_SUCCESS;
+    if (result == CUDA_SUCCESS && is_first_mapping(stand_in, reservation, call)) {
+        stand_in_map(stand_in, reservation, page_index(reservation, call->address));
+        return CUDA_SUCCESS;
+    }
+    if (result == CUDA_SUCCESS && stand_in)
+        result = stand_in_make_real(stand_in, step.deadline);
+    return result ? result
+                  : map_for_driver(reservation, call, stand_in ? stand_in->real : call->handle);
+}
+
+CUresult mappings_map(CUdeviceptr address, size_t size, size_t offset, vmm_handle handle,
+                      unsigned long long flags) {
+    choice_handle_came_first = false;
+    if (!arena_contains(address) && !stand_in_is_name(handle))
+        return RESULT_NOT_OURS;
+    const CUresult result =
+        slow_path(NULL, map, &(struct range_call){address, size, offset, handle, .flags = flags});
+    if (result == CUDA_SUCCESS)
+        trace_map(address, size);
+    return result;
+}
+
+/* A range is cut into stretches: one stand-in's share of it, or all that lies between two. */
+struct stretch {
+    CUdeviceptr address;
+    size_t size;
+    struct stand_in *stand_in;
+};
+
+/* Moves on to the next, or from all zero to the first. Returns whether there is one. */
+static bool next_stretch(const struct allocation *reservation, const struct range_call *call,
+                         struct stretch *stretch) {
+    const CUdeviceptr start = stretch->size ? stretch->address + stretch->size : call->address;
+    const CUdeviceptr stop = call->address + call->size;
+    if (start >= stop)
+        return false;
+    struct stand_in *stand_in = mapped_at(reservation, start);
+    CUdeviceptr end = start;
+    while (end < stop && mapped_at(reservation, end) == stand_in)
+        end = page_address(reservation, page_index(reservation, end) + 1);
+    *stretch = (struct stretch){start, MIN(end, stop) - start, stand_in};
+    return true;
+}
+
+static bool is_whole_mapping(struct stretch stretch) {
+    return stretch.size == stretch.stand_in->part.size && stretch.stand_in->state != STAND_IN_LEFT;
+}
+
+static bool has_gap(const struct allocation *reservation, const struct range_call *call) {
+    const uint32_t end = end_of(reservation, call);
+    for (uint32_t index = page_index(reservation, call->address); index < end; index++) {
+        const struct stand_in *stand_in = reservation->reserved_pages[index].mapped;
+        if (stand_in ? stand_in->state == STAND_IN_LEFT
+                     : reservation_is_empty(reservation, index, index + 1))
+            return true;
+    }
+    return false;
+}
+
+static CUresult unmap(const struct range_call *call) {
+    struct allocation *reservation = reservation_of(call->address, call->size);
+    if (!reservation || has_gap(reservation, call))
+        return CUDA_ERROR_INVALID_VALUE;
+    for (struct stretch next = {0}; next_stretch(reservation, call, &next);)
+        if (next.stand_in && !is_whole_mapping(next))
+            return CUDA_ERROR_INVALID_VALUE;
+    /* The driver's first, since only those can fail. */
+    for (struct stretch next = {0}; next_stretch(reservation, call, &next);) {
+        if (next.stand_in)
+            continue;
+        const CUresult result = driver.cuMemUnmap(next.address, next.size);
+        if (result != CUDA_SUCCESS)
+            return result;
+        driver_memory_unmapped(next.address, next.size);
+        reservation_note(reservation, page_index(reservation, next.address),
+                         page_index(reservation, next.address + next.size - 1) + 1, NULL,
+                         HOLE_EMPTY);
+    }
+    for (struct stretch next = {0}; next_stretch(reservation, call, &next);)
+        if (next.stand_in)
+            stand_in_unmap(next.stand_in);
+    trace_unmap(call->address, call->size);
+    return CUDA_SUCCESS;
+}
+
+CUresult mappings_unmap(CUdeviceptr address, size_t size) {
+    if (!arena_contains(address))
+        return RESULT_NOT_OURS;
+    CALL_SCOPE;
+    DRIVER_LOCK_SCOPE;
+    return unmap(&(struct range_call){address, .size = size});
+}
+
+/* The GPUs that the call names, or 0 if it asks for anything but what our extents have: reading and
+ * writing, by their GPU and its peers. */
+static uint64_t granted_gpus(const struct stand_in *stand_in, const struct range_call *call) {
+    uint64_t gpus = 0;
+    for (const CUmemAccessDesc *next = call->access; next < call->access + call->access_count;
+         next++) {
+        if (next->location.type != CU_MEM_LOCATION_TYPE_DEVICE ||
+            next->flags != CU_MEM_ACCESS_FLAGS_PROT_READWRITE ||
+            !device_is_open_to(stand_in->device, next->location.id))
+            return 0;
+        gpus |= UINT64_C(1) << next->location.id;
+    }
+    return gpus;
+}
+
+/* What the driver protects stays as it is, so shared pages stay read-only. Gives RESULT_NOT_OURS if
+ * the stand-in cannot have this access. */
+static CUresult grant(struct stretch stretch, const struct range_call *call, int64_t deadline) {
+    struct stand_in *stand_in = stretch.stand_in;
+    const uint64_t own = UINT64_C(1) << stand_in->device->ordinal;
+    const uint64_t gpus = is_whole_mapping(stretch) ? granted_gpus(stand_in, call) : 0;
+    if (!gpus)
+        return RESULT_NOT_OURS;
+    if (stand_in->state == STAND_IN_MAPPED) {
+        if (!(gpus & own) || !process.sharing ||
+            !reservation_accepts(stand_in->reservation, stand_in->device))
+            return RESULT_NOT_OURS;
+        const CUresult result = stand_in_back(stand_in, deadline);
+        if (result != CUDA_SUCCESS)
+            return result == CUDA_ERROR_OUT_OF_MEMORY ? result : RESULT_NOT_OURS;
+    }
+    stand_in->peers |= gpus & ~own;
+    return CUDA_SUCCESS;
+}
+
+static CUresult set_access(void *argument, struct step step) {
+    const struct range_call *call = argument;
+    struct allocation *reservation = reservation_of(call->address, call->size);
+    if (!reservation || !call->access || !call->access_count || has_gap(reservation, call))
+        return CUDA_ERROR_INVALID_VALUE;
+    CUresult result = CUDA_SUCCESS;
+    for (struct stretch next = {0}; !result && next_stretch(reservation, call, &next);)
+        if (next.stand_in && (result = grant(next, call, step.deadline)) == RESULT_NOT_OURS)
+            result = stand_in_make_real(next.stand_in, step.deadline);
+    for (struct stretch next = {0}; !result && next_stretch(reservation, call, &next);)
+        if (!next.stand_in)
+            result =
+                driver.cuMemSetAccess(next.address, next.size, call->access, call->access_count);
+    return result;
+}
+
+CUresult mappings_set_access(CUdeviceptr address, size_t size, const CUmemAccessDesc *access,
+                             size_t count) {
+    struct range_call call = {address, size, .access = access, .access_count = count};
+    return arena_contains(address) ? slow_path(NULL, set_access, &call) : RESULT_NOT_OURS;
+}
+
+static CUresult pin(void *argument, struct step step) {
+    const struct range_call *call = argument;
+    struct allocation *reservation = reservation_around(call->address);
+    if (!reservation)
+        return CUDA_ERROR_INVALID_VALUE;
+    struct reach reach = {call->address, call->address + call->size, true};
+    if (!call->size)
+        reach = reach_of(reservation, call->address, true);
+    return stand_ins_make_real(
+        reservation, reach.first,
+        MIN(reach.end - reach.first, reservation->base + reservation->reserved - reach.first),
+        step.deadline);
+}
+
+CUresult mappings_pin(CUdeviceptr address, size_t size) {
+    return slow_path(NULL, pin, &(struct range_call){address, .size = size});
+}

@@ -1,0 +1,231 @@
+#include "shim/calls/mappings/stand_in.h"
+
+#include <stdlib.h>
+
+#include "shim/base/table.h"
+#include "shim/calls/memory/driver_memory.h"
+#include "shim/load/partial_page.h"
+#include "shim/space/backing.h"
+#include "shim/space/host_memory.h"
+#include "shim/space/pressure.h"
+
+/* The driver's handles are addresses or small numbers, and have none of these bits. */
+#define NAME_TAG UINT64_C(0x7770)
+#define NAME_TAG_SHIFT 48
+
+struct listing {
+    struct table_node node;
+    vmm_handle key;
+    struct stand_in *stand_in;
+};
+
+static struct table listings;
+static struct stand_in *recycled;
+
+bool stand_in_is_name(vmm_handle handle) {
+    return handle >> NAME_TAG_SHIFT == NAME_TAG;
+}
+
+struct stand_in *stand_in_find(vmm_handle handle) {
+    const struct listing *listing = table_find(&listings, &handle, sizeof handle);
+    return listing ? listing->stand_in : NULL;
+}
+
+static bool list(vmm_handle key, struct stand_in *stand_in) {
+    struct listing *listing = table_obtain(&listings, &key, sizeof key, sizeof *listing);
+    if (listing)
+        listing->stand_in = stand_in;
+    return listing;
+}
+
+static void unlist(vmm_handle key) {
+    struct listing *listing = table_find(&listings, &key, sizeof key);
+    if (listing)
+        table_delete(&listings, listing);
+}
+
+static CUresult create_real(struct stand_in *stand_in, int64_t deadline) {
+    const size_t size = stand_in->part.size;
+    struct pressure pressure = {0};
+    vmm_handle real = 0;
+    CUresult result = CUDA_SUCCESS;
+    do {
+        result = driver.cuMemCreate(&real, size, &stand_in->properties, 0);
+    } while (result == CUDA_ERROR_OUT_OF_MEMORY &&
+             pressure_relieve(&pressure, stand_in->device, size, deadline));
+    if (result == CUDA_SUCCESS) {
+        stand_in->real = real;
+        driver_memory_add_handle(stand_in->device, real, size);
+    }
+    return result;
+}
+
+static void release_real(struct stand_in *stand_in) {
+    if (!stand_in->real)
+        return;
+    driver_memory_drop_handle(stand_in->real);
+    driver.cuMemRelease(stand_in->real);
+    stand_in->real = 0;
+}
+
+static void destroy(struct stand_in *stand_in) {
+    DEVICE_SCOPE(stand_in->device);
+    unlist(stand_in->name);
+    unlist(stand_in->real);
+    release_real(stand_in);
+    part_set_predicted(stand_in->device, &stand_in->part, false);
+    stand_in->next_recycled = recycled;
+    recycled = stand_in;
+}
+
+CUresult stand_in_create(struct device *device, size_t size, const CUmemAllocationProp *properties,
+                         bool deferred, struct stand_in **out, int64_t deadline) {
+    struct stand_in *stand_in = recycled ? recycled : calloc(1, sizeof *stand_in);
+    if (!stand_in)
+        return RESULT_NOT_OURS;
+    recycled = stand_in->next_recycled;
+    stand_in->state = STAND_IN_LOOSE;
+    stand_in->peers = 0;
+    stand_in->name = NAME_TAG << NAME_TAG_SHIFT | allocation_new_serial();
+    stand_in->references = 1;
+    stand_in->deferred = deferred;
+    stand_in->device = device;
+    stand_in->properties = *properties;
+    stand_in->part = (struct part){.size = size};
+    CUresult result = list(stand_in->name, stand_in) ? CUDA_SUCCESS : RESULT_NOT_OURS;
+    if (result == CUDA_SUCCESS && !deferred)
+        result = create_real(stand_in, deadline);
+    if (result == CUDA_SUCCESS)
+        *out = stand_in;
+    else
+        destroy(stand_in);
+    return result;
+}
+
+static void note_on_pages(const struct stand_in *stand_in, struct stand_in *mapped,
+                          enum hole hole) {
+    reservation_note(stand_in->reservation, stand_in->part.first, stand_in->part.end, mapped, hole);
+}
+
+void stand_in_release(struct stand_in *stand_in) {
+    if (--stand_in->references || stand_in->state == STAND_IN_MAPPED ||
+        stand_in->state == STAND_IN_BACKED)
+        return;
+    if (stand_in->state == STAND_IN_LEFT) {
+        reservation_remove_part(stand_in->reservation, &stand_in->part);
+        note_on_pages(stand_in, NULL, HOLE_EMPTY);
+    }
+    destroy(stand_in);
+}
+
+void stand_in_map(struct stand_in *stand_in, struct allocation *reservation, uint32_t first) {
+    stand_in->reservation = reservation;
+    stand_in->part.first = first;
+    stand_in->part.end = first + (uint32_t)(stand_in->part.size >> arena.page_shift);
+    stand_in->state = STAND_IN_MAPPED;
+    note_on_pages(stand_in, stand_in, HOLE_EMPTY);
+}
+
+CUresult stand_in_back(struct stand_in *stand_in, int64_t deadline) {
+    struct allocation *reservation = stand_in->reservation;
+    DEVICE_SCOPE(stand_in->device);
+    /* Extents must be fit for the pool and no larger than a cell, so they take the handle's room.
+     */
+    release_real(stand_in);
+    reservation_add_part(reservation, stand_in->device, &stand_in->part, stand_in->deferred);
+    const CUresult result = stand_in->deferred
+                                ? CUDA_SUCCESS
+                                : backing_realise(reservation, stand_in->part.first,
+                                                  stand_in->part.end, FOR_WEIGHTS, deadline);
+    if (result == CUDA_SUCCESS)
+        stand_in->state = STAND_IN_BACKED;
+    else
+        reservation_remove_part(reservation, &stand_in->part);
+    return result;
+}
+
+void stand_in_unmap(struct stand_in *stand_in) {
+    if (stand_in->state == STAND_IN_MAPPED)
+        note_on_pages(stand_in, NULL, HOLE_EMPTY);
+    stand_in->state = stand_in->state == STAND_IN_MAPPED ? STAND_IN_LOOSE : STAND_IN_LEFT;
+    stand_in->peers = 0;
+    stand_in->references++;
+    stand_in_release(stand_in);
+}
+
+/* An extent's own handle will do if it can do all that the program asked for. That needs neither a
+ * copy nor a drain, which matters for a tensor that is sent while kernels run. */
+static bool take_extent(struct stand_in *stand_in) {
+    const struct vmm *vmm = &stand_in->device->vmm;
+    if ((stand_in->properties.requestedHandleTypes & ~vmm->properties.requestedHandleTypes) ||
+        !reservation_give_away(stand_in->reservation, &stand_in->part, &stand_in->real))
+        return false;
+    driver_memory_add_handle(stand_in->device, stand_in->real, stand_in->part.size);
+    for (CUdevice peer = 0; peer < MAX_DEVICES; peer++)
+        if ((vmm->peers & ~stand_in->peers) >> peer & 1)
+            vmm_grant(peer, stand_in_address(stand_in), stand_in->part.size,
+                      CU_MEM_ACCESS_FLAGS_PROT_NONE);
+    return true;
+}
+
+static CUresult replace_part(struct stand_in *stand_in, int64_t deadline) {
+    NEED_SCOPE(NEED_CAN_FAIL);
+    const struct part *part = &stand_in->part;
+    CUresult result =
+        partial_pages_complete(stand_in->reservation, part->first, part->end, deadline);
+    if (result == CUDA_SUCCESS)
+        result = backing_realise(stand_in->reservation, part->first, part->end, FOR_USE, deadline);
+    if (result != CUDA_SUCCESS || take_extent(stand_in))
+        return result;
+    result = create_real(stand_in, deadline);
+    if (result == CUDA_SUCCESS)
+        result = reservation_replace_part(stand_in->reservation, part, stand_in->real,
+                                          stand_in->peers, stand_in->state == STAND_IN_BACKED);
+    if (result != CUDA_SUCCESS)
+        release_real(stand_in);
+    return result;
+}
+
+static CUresult provide_real(struct stand_in *stand_in, int64_t deadline) {
+    if (stand_in->state == STAND_IN_BACKED || stand_in->state == STAND_IN_LEFT)
+        return replace_part(stand_in, deadline);
+    const CUresult result = stand_in->real ? CUDA_SUCCESS : create_real(stand_in, deadline);
+    return result == CUDA_SUCCESS && stand_in->state == STAND_IN_MAPPED
+               ? driver.cuMemMap(stand_in_address(stand_in), stand_in->part.size, 0, stand_in->real,
+                                 0)
+               : result;
+}
+
+CUresult stand_in_make_real(struct stand_in *stand_in, int64_t deadline) {
+    if (stand_in->state == STAND_IN_REAL)
+        return CUDA_SUCCESS;
+    DEVICE_SCOPE(stand_in->device);
+    const CUresult result = provide_real(stand_in, deadline);
+    if (result != CUDA_SUCCESS)
+        return result;
+    if (stand_in->state == STAND_IN_LEFT) {
+        vmm_unmap(stand_in_address(stand_in), stand_in->part.size);
+        note_on_pages(stand_in, NULL, HOLE_EMPTY);
+    } else if (stand_in->state != STAND_IN_LOOSE) {
+        driver_memory_mapped(stand_in_address(stand_in), stand_in->part.size, stand_in->real);
+        note_on_pages(stand_in, NULL, HOLE_DRIVERS);
+    }
+    stand_in->state = STAND_IN_REAL;
+    part_set_predicted(stand_in->device, &stand_in->part, false);
+    /* Without memory for this, a later retain only gives the driver's name for the same handle. */
+    list(stand_in->real, stand_in);
+    if (!stand_in->references)
+        destroy(stand_in);
+    return CUDA_SUCCESS;
+}
+
+CUresult stand_ins_make_real(struct allocation *reservation, CUdeviceptr address, size_t size,
+                             int64_t deadline) {
+    CUresult result = CUDA_SUCCESS;
+    const uint32_t end =
+        size ? MIN(page_index(reservation, address + size - 1) + 1, reservation->page_count) : 0;
+    for (uint32_t index = page_index(reservation, address); index < end && !result; index++)
+        if (reservation->reserved_pages[index].mapped)
+            result = stand_in_make_real(reservation->reserved_pages[index].mapped, deadline);
+    return result;
+}

@@ -1,0 +1,242 @@
+#include "shim/space/reserved/reservation.h"
+
+#include <stdlib.h>
+
+#include "shim/space/contents.h"
+#include "shim/space/readback.h"
+#include "shim/space/remap.h"
+#include "shim/space/request_data.h"
+#include "shim/sync/drain.h"
+#include "shim/sync/process.h"
+
+static uint64_t reserved_bytes;
+
+struct allocation *reservation_create(struct device *device, size_t size) {
+    if (size > arena.size / RESERVED_PART_OF_ARENA - reserved_bytes)
+        return NULL;
+    struct reserved_page *pages = calloc(size >> arena.page_shift, sizeof *pages);
+    struct allocation *reservation = pages ? allocation_create(device, NULL, size) : NULL;
+    if (!reservation) {
+        free(pages);
+        return NULL;
+    }
+    reservation->reserved_pages = pages;
+    allocation_make_reservation(reservation);
+    reserved_bytes += size;
+    return reservation;
+}
+
+void reservation_destroy(struct allocation *reservation) {
+    struct reserved_page *pages = reservation->reserved_pages;
+    reserved_bytes -= reservation->reserved;
+    allocation_destroy(reservation);
+    free(pages);
+}
+
+struct allocation *reservation_around(CUdeviceptr address) {
+    struct allocation *found = allocation_at(address);
+    if (found)
+        return found->reserved ? found : NULL;
+    for (found = arena.allocations; found && address - found->base >= found->reserved;)
+        found = found->next;
+    return found;
+}
+
+static bool is_empty(const struct allocation *reservation, uint32_t index) {
+    return reservation->pages[index].hole == HOLE_EMPTY &&
+           !reservation->reserved_pages[index].mapped;
+}
+
+bool reservation_any_fits(size_t size) {
+    for (const struct allocation *next = arena.allocations; next; next = next->next) {
+        if (next->reserved < size)
+            continue;
+        size_t gap = next->reserved - next->size;
+        for (uint32_t index = next->page_count; index > 0 && gap < size; index--)
+            gap = is_empty(next, index - 1) ? gap + arena.page_size : 0;
+        if (gap >= size)
+            return true;
+    }
+    return false;
+}
+
+bool reservation_is_empty(const struct allocation *reservation, uint32_t first, uint32_t end) {
+    for (uint32_t index = first; index < MIN(end, reservation->page_count); index++)
+        if (!is_empty(reservation, index))
+            return false;
+    return true;
+}
+
+/* A copy may be reading `state` and `copied`, without the lock. */
+static void clear_page(struct page *page, enum page_state state) {
+    page->digest = (struct digest){0};
+    page->round = page->doubted_in = page->room_when_crowded = 0;
+    page->reason = REASON_PINNED;
+    page->constant = page->was_shared = page->came_while_serving = false;
+    page->copied = false;
+    page->state = state;
+}
+
+static void make_hole(struct allocation *reservation, uint32_t index) {
+    struct page *page = &reservation->pages[index];
+    struct reserved_page *records = &reservation->reserved_pages[index];
+    records->hole_extent =
+        (struct extent){.state = EXTENT_PRIVATE, .first = index, .end = index + 1};
+    records->hole_part = (struct part){.first = index, .end = index + 1};
+    clear_page(page, PAGE_MUTABLE);
+    page->extent = &records->hole_extent;
+    page->part = &records->hole_part;
+    page->excluded = true;
+    page->hole = HOLE_EMPTY;
+}
+
+void reservation_note(struct allocation *reservation, uint32_t first, uint32_t end,
+                      struct stand_in *stand_in, enum hole hole) {
+    for (uint32_t index = reservation->page_count; index < end; index++)
+        make_hole(reservation, index);
+    for (uint32_t index = first; index < end; index++) {
+        reservation->pages[index].hole = hole;
+        reservation->reserved_pages[index].mapped = stand_in;
+    }
+    if (end > reservation->page_count)
+        allocation_grow(reservation, end);
+}
+
+bool reservation_accepts(const struct allocation *reservation, const struct device *device) {
+    for (uint32_t index = 0; reservation->device != device && index < reservation->page_count;
+         index++)
+        if (!page_is_hole(&reservation->pages[index]))
+            return false;
+    return !reservation->pinned;
+}
+
+void reservation_add_part(struct allocation *reservation, struct device *device, struct part *part,
+                          bool deferred) {
+    reservation->device = device;
+    reservation->absent_pages += part->end - part->first;
+    process.absent_pages += part->end - part->first;
+    for (uint32_t index = part->first; index < part->end; index++) {
+        struct page *page = &reservation->pages[index];
+        clear_page(page, PAGE_BLANK);
+        page->extent = NULL;
+        page->part = part;
+        page->excluded = false;
+        page->hole = HOLE_NONE;
+    }
+    part->serial = allocation_new_serial();
+    reservation->provisional |= deferred;
+    if (part->predicted)
+        allocation_set_predicted(reservation, true);
+    /* In a process that serves, a size is weak evidence, so the next launch looks at it. */
+    if (part->predicted && !process.loading) {
+        reservation->uploaded_bytes = 0;
+        process.has_open_pages = true;
+    }
+    activity_allocate(&process.activity, arena.allocated_bytes, deferred, process.loading,
+                      clock_now());
+    process.epoch++;
+    process.usage_version++;
+}
+
+/* Its extents are gone. The new serial stops all that was begun on them without the lock. */
+static void leave_holes(struct allocation *reservation, const struct part *part) {
+    for (uint32_t index = part->first; index < part->end; index++) {
+        allocation_apply(reservation, index, PAGE_GETS_WRITE);
+        make_hole(reservation, index);
+    }
+    reservation->serial = allocation_new_serial();
+    if (reservation->settle.chosen)
+        allocation_note_settle(reservation, SETTLE_SEES_CHANGE);
+    process.activity.wants_finish |= reservation->settle.chosen;
+    process.usage_version++;
+}
+
+static void drop_extents(struct allocation *reservation, const struct part *part, bool unmap) {
+    uint32_t absent = 0;
+    for (uint32_t index = part->first; index < part->end; index++)
+        absent += page_is_absent(&reservation->pages[index]);
+    for (struct extent *extent = NULL; (extent = extent_from(reservation, part->first, part->end));)
+        if (unmap) {
+            extent_remove(reservation, extent);
+        } else {
+            extent_install(reservation, extent, false);
+            extent_destroy(extent);
+        }
+    allocation_note_mapped(reservation, absent);
+    leave_holes(reservation, part);
+    request_flush_releases();
+}
+
+void reservation_remove_part(struct allocation *reservation, const struct part *part) {
+    DEVICE_SCOPE(reservation->device);
+    readback_await(reservation);
+    request_data_withdraw_freed(reservation);
+    activity_free(&process.activity, MIN(part->size, reservation->uploaded_bytes),
+                  reservation->uploaded_at, clock_now());
+    drop_extents(reservation, part, true);
+}
+
+bool reservation_give_away(struct allocation *reservation, const struct part *part,
+                           vmm_handle *handle) {
+    struct extent *extent = reservation->pages[part->first].extent;
+    if (!extent || extent->end != part->end || extent->state != EXTENT_PRIVATE ||
+        extent->imported || extent->stands_in_on)
+        return false;
+    readback_await(reservation);
+    *handle = extent->handle;
+    free(extent);
+    leave_holes(reservation, part);
+    return true;
+}
+
+/* The scratch cell may be too small, so the handle gets addresses of its own for a moment. */
+static CUresult copy_into(const struct device *device, vmm_handle handle, CUdeviceptr from,
+                          size_t size) {
+    OWN_STREAM_SCOPE(own);
+    CUdeviceptr to = 0;
+    CUresult result = own_stream_open(&own, device);
+    if (result == CUDA_SUCCESS)
+        result = driver.cuMemAddressReserve(&to, size, arena.page_size, 0, 0);
+    if (result != CUDA_SUCCESS)
+        return result;
+    result = vmm_map(&(struct vmm){.device = device->ordinal}, to, size, handle, true);
+    if (result == CUDA_SUCCESS) {
+        result = own_stream_wait(&own, driver.cuMemcpyDtoDAsync(to, from, size, own.stream));
+        vmm_unmap(to, size);
+    }
+    driver.cuMemAddressFree(to, size);
+    return result;
+}
+
+static CUresult swap_in(const struct allocation *reservation, const struct part *part,
+                        vmm_handle handle, uint64_t peers) {
+    const struct device *device = reservation->device;
+    const CUdeviceptr address = page_address(reservation, part->first);
+    CUresult result = copy_into(device, handle, address, part->size);
+    if (result == CUDA_SUCCESS)
+        result = vmm_unmap(address, part->size);
+    if (result != CUDA_SUCCESS)
+        return result;
+    result = vmm_map(&(struct vmm){.device = device->ordinal, .peers = peers}, address, part->size,
+                     handle, true);
+    if (result != CUDA_SUCCESS)
+        remap_restore(reservation, part->first, part->end);
+    return result;
+}
+
+static CUresult drain_and_swap_in(const struct allocation *reservation, const struct part *part,
+                                  vmm_handle handle, uint64_t peers) {
+    DRAIN_SCOPE(drained);
+    return drained == CUDA_SUCCESS ? swap_in(reservation, part, handle, peers) : drained;
+}
+
+CUresult reservation_replace_part(struct allocation *reservation, const struct part *part,
+                                  vmm_handle handle, uint64_t peers, bool in_use) {
+    DEVICE_SCOPE(reservation->device);
+    readback_await(reservation);
+    const CUresult result = in_use ? drain_and_swap_in(reservation, part, handle, peers)
+                                   : swap_in(reservation, part, handle, peers);
+    if (result == CUDA_SUCCESS)
+        drop_extents(reservation, part, false);
+    return result;
+}
