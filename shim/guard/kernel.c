@@ -60,6 +60,12 @@ static CUresult add_parameter(struct kernel *kernel, size_t index, size_t offset
         (struct parameter){(uint16_t)index, (uint16_t)(first * WORD - offset), (uint16_t)first,
                            (uint16_t)(end - first)};
     kernel->word_count = (uint16_t)MAX(kernel->word_count, end);
+    kernel->has_few_words &= end <= FEW_WORDS;
+    for (size_t word = first; word < end && kernel->has_few_words; word++) {
+        kernel->watched |= UINT32_C(1) << word;
+        kernel->places[word] =
+            (struct word_place){(uint16_t)index, (uint16_t)(word * WORD - offset)};
+    }
     return CUDA_SUCCESS;
 }
 
@@ -121,7 +127,7 @@ static struct slot *slots_from_name(struct kernel *kernel, const struct places *
 }
 
 static struct kernel *describe(CUfunction function) {
-    struct kernel draft = {0}, *kernel = NULL;
+    struct kernel draft = {.has_few_words = true}, *kernel = NULL;
     const bool from_library = is_library_kernel(function);
     struct places places = {.count = 0};
     const CUresult result = read_layout(&draft, function, from_library, &places);

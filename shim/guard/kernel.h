@@ -16,6 +16,13 @@ struct parameter {
     uint16_t first_word, word_count;
 };
 
+/* Up to this many, taking the words one by one is faster than a vector scan. */
+#define FEW_WORDS 32
+
+struct word_place {
+    uint16_t parameter, offset;
+};
+
 /* Which launches pass a slot without the lock, because an earlier one was trusted on weights. */
 enum reliance {
     RELIED_NEVER,
@@ -30,11 +37,16 @@ struct slot {
     _Atomic uint8_t traced; /* the evidence that the trace has */
 };
 
-/* One for each identity, and never freed. Only `slots` and the last two fields change. */
+/* One for each identity, and never freed. Only `watched`, `slots` and the last two fields change.
+ */
 struct kernel {
     struct table_node node;
     struct digest id;
     bool opaque; /* the driver does not tell its layout */
+    /* If it has FEW_WORDS at most: a bit for each that is not RELIED_ALWAYS, and where it lies. */
+    bool has_few_words;
+    _Atomic uint32_t watched;
+    struct word_place places[FEW_WORDS];
     uint16_t parameter_count, word_count;
     struct parameter *parameters; /* those that have a word */
     struct slot *slots;           /* one for each word */

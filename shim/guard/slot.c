@@ -44,6 +44,10 @@ static bool rests_on_trial(const struct slot *slot) {
     return slot->evidence == EVIDENCE_POOL_READS || slot->evidence == EVIDENCE_TRIAL_READS;
 }
 
+static uint32_t watched_bit(uint16_t word) {
+    return word < FEW_WORDS ? UINT32_C(1) << word : 0;
+}
+
 void slot_learn(struct kernel *kernel, uint16_t word, enum evidence evidence) {
     struct slot *slot = &kernel->slots[word];
     if (evidence <= slot->evidence)
@@ -57,6 +61,7 @@ void slot_learn(struct kernel *kernel, uint16_t word, enum evidence evidence) {
         return;
     if (atomic_exchange(&slot->reliance, RELIED_NEVER) != RELIED_NEVER || slot->traced)
         slot_trace(kernel, word);
+    kernel->watched |= watched_bit(word);
     process.epoch++;
 }
 
@@ -94,10 +99,12 @@ void slot_rely(struct kernel *kernel, uint16_t word, enum reliance reliance) {
     if (reliance <= slot->reliance)
         return;
     slot->reliance = reliance;
-    if (reliance == RELIED_ALWAYS)
+    if (reliance == RELIED_ALWAYS) {
+        kernel->watched &= ~watched_bit(word);
         slot_trace(kernel, word);
-    else
+    } else {
         trace_as(kernel, word, false, "cublas");
+    }
 }
 
 void slots_consult_pool(struct kernel *kernel) {

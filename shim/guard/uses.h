@@ -41,12 +41,10 @@ __attribute__((always_inline)) static inline bool pointer_is_harmless(CUdevicept
                                                                       const struct kernel *kernel,
                                                                       uint16_t word,
                                                                       enum reliance needed) {
-    const struct allocation *allocation = arena_owner(address);
-    if (!allocation ||
-        LIKELY(!allocation->absent_pages &&
-               (address >= allocation->weights_end || kernel->slots[word].reliance >= needed)))
+    if (arena.plain_in[(address - arena.base) >> arena.page_shift] == process.epoch)
         return true;
-    return tensors_are_known(allocation) && tensor_is_harmless(allocation, address);
+    const bool only_read = kernel->slots[word].reliance >= needed;
+    return LIKELY(only_read && !process.absent_pages) || address_is_harmless(address, only_read);
 }
 
 /* Whether every launch has something to do first, whatever it points to. Needs no lock. */

@@ -36,7 +36,8 @@ static bool reserve(unsigned size_shift, size_t page_size) {
     const uint64_t size = UINT64_C(1) << size_shift;
     const size_t owners_size = size / page_size * sizeof *arena.owners;
     const size_t bitmap_size = size / page_size / NBBY;
-    const size_t table_size = owners_size + bitmap_size + objects_storage(size);
+    const size_t epochs_size = size / page_size * sizeof *arena.plain_in;
+    const size_t table_size = epochs_size + owners_size + bitmap_size + objects_storage(size);
     void *table = mmap(NULL, table_size, PROT_READ | PROT_WRITE,
                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (table == MAP_FAILED)
@@ -45,6 +46,8 @@ static bool reserve(unsigned size_shift, size_t page_size) {
         munmap(table, table_size);
         return false;
     }
+    arena.plain_in = table;
+    table = (char *)table + epochs_size;
     arena.owners = table;
     arena.weight_pages = (void *)((char *)table + owners_size);
     arena.tensors = objects_in((char *)table + owners_size + bitmap_size, size);

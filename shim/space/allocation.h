@@ -91,6 +91,8 @@ struct arena {
     uint32_t cell_pages;
     struct allocation *_Atomic *owners; /* of each page */
     bitmap_word *weight_pages;          /* those that hold weights */
+    /* For each page: the process.epoch in which a pointer into it was found to reach no weights. */
+    _Atomic uint64_t *plain_in;
     struct object_table tensors;
     struct allocation *allocations;
     uint64_t allocated_bytes;

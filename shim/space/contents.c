@@ -29,7 +29,6 @@ static bool change_state(struct allocation *allocation, uint32_t index, enum pag
     if (page_holds_weights(page)) {
         page->copied = true;
         page->round = process.round;
-        process.epoch++;
     }
     if (page_holds_weights(page) != held_weights) {
         page->doubted_in = 0;
@@ -39,6 +38,8 @@ static bool change_state(struct allocation *allocation, uint32_t index, enum pag
                    !held_weights);
         find_weights_end(allocation, index);
     }
+    if (page_holds_weights(page))
+        process.epoch++;
     return page_holds_weights(page);
 }
 

@@ -3,6 +3,7 @@
 #include "shim/space/backing.h"
 #include "shim/space/contents.h"
 #include "shim/sync/drain.h"
+#include "shim/sync/process.h"
 
 struct tensor_counts tensor_counts;
 
@@ -32,7 +33,8 @@ void tensors_note(CUdeviceptr address, int64_t size) {
     const uint64_t bytes = size < 0 ? -(uint64_t)size : (uint64_t)size;
     /* One tensor that cannot be recorded would make its pointers look stale. */
     if (UNLIKELY(bytes < OBJECT_GRANULE || !allocation_holds(allocation, address, bytes))) {
-        allocation->bounds = BOUNDS_LOST;
+        if (atomic_exchange(&allocation->bounds, BOUNDS_LOST) == BOUNDS_TENSORS)
+            process.epoch++;
         return;
     }
     const bool on_weights = address < allocation->weights_end &&
@@ -49,6 +51,7 @@ void tensors_note(CUdeviceptr address, int64_t size) {
     if (UNLIKELY(on_weights)) {
         allocation->has_new_tensors = true;
         tensor_counts.landed++;
+        process.epoch++;
     }
 }
 
@@ -70,9 +73,37 @@ struct reach reach_of(const struct allocation *allocation, CUdeviceptr address, 
     return (struct reach){address, next_tensor_after(allocation, address), true};
 }
 
+/* All that a pointer into the page of this address could reach. */
+static struct reach reach_from_page(const struct allocation *allocation, CUdeviceptr address) {
+    const CUdeviceptr first = arena.base + (offset_of(address) & ~(arena.page_size - 1));
+    const CUdeviceptr end = first + arena.page_size;
+    const struct object below =
+        objects_find(arena.tensors, offset_of(allocation->base), offset_of(first));
+    const struct reach above = reach_of_tensor(last_tensor(allocation, end - 1));
+    return (struct reach){below.size ? reach_of_tensor(below).first : first, MAX(end, above.end),
+                          true};
+}
+
+static bool page_is_plain(const struct allocation *allocation, CUdeviceptr address) {
+    return !allocation || (!allocation->absent_pages &&
+                           (address >= allocation->weights_end ||
+                            (tensors_are_known(allocation) &&
+                             !reach_holds_weights(reach_from_page(allocation, address)))));
+}
+
 /* Launches call this, so it leaves no call of its own. */
-__attribute__((flatten)) bool tensor_is_harmless(const struct allocation *allocation,
-                                                 CUdeviceptr address) {
+__attribute__((flatten)) bool address_is_harmless(CUdeviceptr address, bool only_read) {
+    const uint64_t epoch = process.epoch;
+    const struct allocation *allocation = arena_owner(address);
+    if (only_read && allocation && !allocation->absent_pages)
+        return true;
+    if (page_is_plain(allocation, address)) {
+        atomic_store_explicit(&arena.plain_in[offset_of(address) >> arena.page_shift], epoch,
+                              memory_order_relaxed);
+        return true;
+    }
+    if (!tensors_are_known(allocation))
+        return false;
     const struct object tensor =
         objects_find(arena.tensors, offset_of(allocation->base), offset_of(address));
     return !tensor.size ||

@@ -28,8 +28,9 @@ static inline bool tensors_are_known(const struct allocation *allocation) {
     return allocation->bounds == BOUNDS_TENSORS;
 }
 
-/* Whether a pointer is stale, or reaches neither weights nor an allocation with absent pages. */
-bool tensor_is_harmless(const struct allocation *allocation, CUdeviceptr address);
+/* Whether a pointer into the arena is stale, or reaches no allocation with absent pages and, unless
+ * it is `only_read`, no weights. Sets arena.plain_in if that holds for all of its page. */
+bool address_is_harmless(CUdeviceptr address, bool only_read);
 
 /* Whether the allocation has tensors, and none of them touches this page. */
 bool page_is_unused(const struct allocation *allocation, uint32_t index);

@@ -11,8 +11,8 @@ struct process {
     _Atomic bool has_open_pages; /* some page has to be completed or made real before a launch */
     _Atomic bool has_shared;     /* at any time so far */
     _Atomic bool exiting;
-    /* Changes whenever a launch that was safe may no longer be, so that graphs are checked again.
-     */
+    /* Changes just after a launch that was safe may have stopped being so, so that graphs and pages
+     * are checked again. */
     _Atomic uint64_t epoch;
     _Atomic uint64_t absent_pages;
     _Atomic uint64_t progress; /* grows while it loads or settles, for its waiters to see */

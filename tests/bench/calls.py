@@ -7,8 +7,9 @@ from .table import Table
 
 # The probe's name for it, ours, and the nanoseconds that weightpool may add.
 CALLS = [
-    ("launch", "launch, 4 pointers", 20),
-    ("launch_2_threads", "launch, 4 pointers, 2 threads", 20),
+    ("launch", "launch, 4 pointers", 15),
+    ("launch_2_threads", "launch, 4 pointers, 2 threads", 15),
+    ("launch_structure", "launch, 4 pointers in a struct of 64 bytes", 20),
     ("launch_4_kib", "launch, 4 KiB of arguments", 150),
     ("replay", "graph replay, 1,000 nodes", 20),
     ("pointer", "cuPointerGetAttribute on weights", 30),

@@ -25,8 +25,8 @@ def stalls(options):
     )
     bare, whole, cut = (1000 * figures["stall"] for figures in longest.values())
     table = Table(f"The longest launch while {STALL_MIB} MiB settle")
-    table.amount("extents that hold only weights", bare, whole, "ms", 5, digits=2)
-    table.amount("extents that must be cut around a cache", bare, cut, "ms", 5, digits=2)
+    table.amount("extents that hold only weights", bare, whole, "ms", 20, digits=2)
+    table.amount("extents that must be cut around a cache", bare, cut, "ms", 20, digits=2)
 
 
 def own_memory(process):

@@ -71,13 +71,9 @@ __attribute__((noinline)) static bool is_ready_in_cublas(struct kernel *kernel, 
            kernel_scan(kernel, parameters, extra, is_harmless_in_cublas, kernel);
 }
 
-CUresult memory_before_launch(struct call *call, CUfunction function, void **parameters,
-                              void **extra, CUstream stream) {
-    if (!arena.size)
-        return CUDA_SUCCESS;
-    call->lane = gate_enter();
+CUresult launch_check(struct call *call, struct kernel *kernel, CUfunction function,
+                      void **parameters, void **extra, CUstream stream) {
     uses_note_launch();
-    struct kernel *kernel = handle_map_get(&kernels_by_handle, function);
     if (LIKELY(kernel && !uses_have_chores()) &&
         (UNLIKELY(kernel->opaque) ? !process.absent_pages
          : contract_in_force      ? is_ready_in_cublas(kernel, parameters, extra, stream)

@@ -25,8 +25,8 @@ typedef void operation(CUstream stream);
 static struct {
     CUcontext context;
     CUstream stream;
-    CUfunction four_pointers, large_structure;
-    CUdeviceptr pointers[4], structure[512];
+    CUfunction four_pointers, small_structure, large_structure;
+    CUdeviceptr pointers[8], structure[512];
     CUdeviceptr small, cache;
     CUgraphExec graph;
     void *pinned;
@@ -48,6 +48,11 @@ static void launch(CUstream stream) {
     CUdeviceptr *next = scene.pointers;
     void *arguments[] = {next, next + 1, next + 2, next + 3};
     must(cuLaunchKernel(scene.four_pointers, 1, 1, 1, 1, 1, 1, 0, stream, arguments, NULL));
+}
+
+static void launch_structure(CUstream stream) {
+    void *arguments[] = {scene.pointers};
+    must(cuLaunchKernel(scene.small_structure, 1, 1, 1, 1, 1, 1, 0, stream, arguments, NULL));
 }
 
 static void launch_large(CUstream stream) {
@@ -218,6 +223,7 @@ static void set_scene(void) {
     scene.context = gpu_open();
     scene.stream = gpu_stream();
     scene.four_pointers = kernel("four_pointers");
+    scene.small_structure = kernel("small_structure");
     scene.large_structure = kernel("large_structure");
     const CUdeviceptr weights = load_noise(WEIGHTS);
     scene.cache = gpu_allocate(16 * MIB);
@@ -226,11 +232,12 @@ static void set_scene(void) {
     REQUIRE_CUDA(cuMemsetD8(scene.cache, 0, 16 * MIB));
     for (size_t i = 0; i < LENGTH(scene.structure); i++)
         scene.structure[i] = i;
-    for (size_t i = 0; i < LENGTH(scene.pointers); i++)
+    for (size_t i = 0; i < 4; i++)
         scene.structure[i * 128] = scene.pointers[i] = (i < 2 ? weights : scene.cache) + i * MIB;
 
     build_graph();
     launch(scene.stream);
+    launch_structure(scene.stream);
     launch_large(scene.stream);
     REQUIRE_CUDA(cuCtxSynchronize());
     REQUIRE(WEIGHTPOOL_COMMIT() >= 0);
@@ -266,6 +273,7 @@ void job_calls(char **arguments) {
     add_own_pool();
     measure("launch", launch, 256);
     measure_with_rival();
+    measure("launch_structure", launch_structure, 256);
     measure("launch_4_kib", launch_large, 256);
     measure("replay", replay, 2);
     measure("pointer", ask_about_pointer, 256);

@@ -11,6 +11,7 @@ WEIGHTS = Weights(3 * EXTENT)
 HOLE, SIZE = (0, 7 * MIB), 37 * MIB
 TENSORS = spans(HOLE[1], WEIGHTS.size, SIZE)
 SHARED = WEIGHTS.size - 8 * MIB
+ONE_EXTENT = Weights(EXTENT)
 RELAXED = 2  # CUstreamCaptureMode
 
 
@@ -36,6 +37,18 @@ def test_activations_in_front_of_the_weights_cost_nothing(host, worker):
         worker.memory_info()  # settles
     assert cost(worker) == (0, 0)
     worker.verify(worker.address, WEIGHTS, TENSORS)
+
+
+def test_a_page_that_reached_no_weights_is_looked_at_again_once_it_holds_some(host):
+    host.replica(ONE_EXTENT)
+    worker = host.worker()
+    address = worker.allocate(ONE_EXTENT.size)
+    for _ in range(3):
+        worker.launch("store", address, 0, 0)
+    worker.upload(address, ONE_EXTENT)
+    assert worker.commit() == ONE_EXTENT.size
+    worker.launch("store", address, 1, 0)
+    worker.verify(address, ONE_EXTENT.filled(0, 8, 0))
 
 
 def test_a_trial_copies_only_the_extents_of_one_tensor(host, worker):
