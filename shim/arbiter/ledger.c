@@ -9,13 +9,27 @@
 
 /* A read may meet a write half way, or come between a claim and its first write. */
 #define READ_ATTEMPTS 3
+#define RELEASED_SIZE offsetof(struct ledger_row, extension)
 
 const char *const process_state_names[PROCESS_STATE_COUNT] = {"starting", "waiting", "loading",
                                                               "ready",    "private", "standby"};
 
 static uint64_t checksum_of(const struct ledger_row *row) {
     const size_t skipped = sizeof row->checksum;
-    return digest_bytes((const char *)row + skipped, sizeof *row - skipped, 0).low;
+    return digest_bytes((const char *)row + skipped, RELEASED_SIZE - skipped, 0).low;
+}
+
+/* The seed keeps an old library's row from inheriting the extension of the row's last owner. */
+static uint64_t extension_checksum_of(const struct ledger_row *row) {
+    const size_t skipped = sizeof row->extension.checksum;
+    return digest_bytes((const char *)&row->extension + skipped, sizeof row->extension - skipped,
+                        row->checksum)
+        .low;
+}
+
+void ledger_row_seal(struct ledger_row *row) {
+    row->checksum = checksum_of(row);
+    row->extension.checksum = extension_checksum_of(row);
 }
 
 bool ledger_row_is_valid(const struct ledger_row *row) {
@@ -27,8 +41,10 @@ bool ledger_row_is_valid(const struct ledger_row *row) {
 }
 
 static bool read_row(int ledger, int64_t index, struct ledger_row *row) {
-    return pread(ledger, row, sizeof *row, index * LEDGER_ROW_SIZE) == sizeof *row &&
-           ledger_row_is_valid(row);
+    const ssize_t size = pread(ledger, row, sizeof *row, index * LEDGER_ROW_SIZE);
+    if (size != sizeof *row || row->extension.checksum != extension_checksum_of(row))
+        row->extension = (struct ledger_extension){0};
+    return size >= (ssize_t)RELEASED_SIZE && ledger_row_is_valid(row);
 }
 
 bool ledger_claim(struct ledger_seat *seat, const struct directory *directory,
@@ -52,12 +68,12 @@ enum ledger_outcome ledger_write(struct ledger_seat *seat, const struct director
     if (ledger < 0)
         return LEDGER_FAILED;
     row->version = LEDGER_VERSION;
-    row->checksum = checksum_of(row);
+    ledger_row_seal(row);
 
     struct ledger_row stored = {0};
     bool intact = read_row(ledger, seat->index, &stored) && stored.checksum == seat->checksum;
     enum ledger_outcome outcome = intact || !seat->checksum ? LEDGER_WRITTEN : LEDGER_REPAIRED;
-    if ((!intact || stored.checksum != row->checksum) &&
+    if ((!intact || stored.extension.checksum != row->extension.checksum) &&
         (lseek(ledger, seat->index * LEDGER_ROW_SIZE, SEEK_SET) < 0 ||
          !descriptor_write(ledger, row, sizeof *row))) {
         fail(failure, "cannot write the ledger in %s: %m", directory->path);

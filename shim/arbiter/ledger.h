@@ -41,8 +41,16 @@ struct ledger_gpu {
     uint64_t knows_bounds; /* of the tensors in its weights; older libraries leave 0 here */
 };
 
+/* What the first release neither writes nor reads. It is all zero in a row of that release. */
+struct ledger_extension {
+    uint64_t checksum;    /* of the rest of this struct, seeded with the row's */
+    struct digest client; /* its name at the keeper */
+    uint64_t has_tensors, finds_weights;
+    uint64_t spare[123];
+};
+
 struct ledger_row {
-    uint64_t checksum; /* of the rest of this struct */
+    uint64_t checksum; /* of the rest of this struct, up to the extension */
     uint32_t version;
     int32_t pid; /* in its own namespace, so for display only */
     uint32_t state;
@@ -56,10 +64,12 @@ struct ledger_row {
     char command[512];
     char trouble[512]; /* empty if there is none */
     struct ledger_gpu gpus[LEDGER_GPUS];
+    struct ledger_extension extension;
 };
 
 WIRE_SIZE(ledger_gpu, 280);
-WIRE_SIZE(ledger_row, 5848);
+WIRE_SIZE(ledger_extension, 1024);
+WIRE_SIZE(ledger_row, 5848 + sizeof(struct ledger_extension));
 _Static_assert(sizeof(struct ledger_row) <= LEDGER_ROW_SIZE, "rows must not overlap");
 _Static_assert(REASON_COUNT <= LEDGER_REASONS, "a row must have room for every reason");
 
@@ -83,6 +93,9 @@ bool ledger_claim(struct ledger_seat *seat, const struct directory *directory,
 /* Sets the row's version and checksum, and writes it unless the file holds it already. */
 enum ledger_outcome ledger_write(struct ledger_seat *seat, const struct directory *directory,
                                  struct ledger_row *row, struct failure *failure);
+
+/* Sets its checksums. */
+void ledger_row_seal(struct ledger_row *row);
 
 /* Whether bytes from the file are a row of this version. Its fields are then in range, and its
  * strings end. */

@@ -35,6 +35,7 @@ static const struct shape shapes[][2] = {
     [REQUEST_LIST_GPUS] = {{BODY(list)}, {ITEM(gpus)}},
     [REQUEST_LIST_MODELS] = {{BODY(list)}, {ITEM(models)}},
     [REQUEST_FORGET_SLOTS] = {{0}, {0}},
+    [REQUEST_LIST_HOLDERS] = {{BODY(list)}, {ITEM(holders)}},
 };
 
 union control {

@@ -40,6 +40,7 @@ struct message {
         struct file_fact facts[MAX_ITEMS / 2];
         struct gpu_listing gpus[MAX_ITEMS / 4];
         struct model_listing models[MAX_ITEMS / 32];
+        struct holder_listing holders[MAX_ITEMS / 4];
     } items;
     int descriptor; /* or -1; whoever received it closes it */
 };

@@ -9,6 +9,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "shim/arbiter/ollama.h"
 #include "shim/base/descriptor.h"
 #include "shim/rules/thresholds.h"
 
@@ -62,6 +63,7 @@ static void label_with_name(struct model *model, const char *path) {
     while (start > 0 && path[start - 1] != '/')
         start--;
     snprintf(model->label, sizeof model->label, "%.*s", (int)(end - start), path + start);
+    ollama_label(path, model->label);
 }
 
 struct digest model_key_of_label(const char *label) {

@@ -52,6 +52,7 @@ enum request_kind {
     REQUEST_LIST_GPUS,
     REQUEST_LIST_MODELS,
     REQUEST_FORGET_SLOTS,
+    REQUEST_LIST_HOLDERS = 24,
 };
 
 enum reply_status {
@@ -232,6 +233,16 @@ struct model_listing {
     char label[LABEL_CAPACITY];
 };
 
+/* LIST_HOLDERS is paged like those two. Only a command sends it, for the same reason as
+ * FORGET_SLOTS. A model's main copy on a GPU is what one of its clients holds there: the one whose
+ * extents are the most widely held among them. */
+struct holder_listing {
+    struct gpu_id gpu;
+    struct digest client, main_copy;
+    uint64_t common_bytes; /* of its extents that have more than one reference */
+    uint64_t apart_bytes;  /* of its extents that are not in the main copy */
+};
+
 /* Other releases read these structs, so a change of size needs a new version. */
 #define WIRE_SIZE(name, bytes)                                                                     \
     _Static_assert(sizeof(struct name) == (bytes), "struct " #name " is a released format")
@@ -258,5 +269,6 @@ WIRE_SIZE(file_fact, 32);
 WIRE_SIZE(list_request, 8);
 WIRE_SIZE(gpu_listing, 48);
 WIRE_SIZE(model_listing, 320);
+WIRE_SIZE(holder_listing, 64);
 
 #endif

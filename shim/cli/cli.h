@@ -68,9 +68,8 @@ _Noreturn void cli_usage_error(const struct cli_arguments *arguments, const char
 /* One line on stdout, likewise. It adds the newline. */
 PRINTF_LIKE(1) void cli_print(const char *format, ...);
 
-/* A line that says how much is not shared and why. Next to `shared` bytes a little is a cache or a
- * workspace, so only a tenth of that or more gets its remedy too. */
-void cli_print_reason(const char *indent, enum reason reason, uint64_t bytes, uint64_t shared);
+/* A line that says how much is not shared and why. `remedy` may be NULL. */
+void cli_print_reason(const char *indent, enum reason reason, uint64_t bytes, const char *remedy);
 
 /* Like text_gib(), but a small amount is in MiB and so never looks like none. */
 struct short_text cli_size_text(uint64_t bytes);

@@ -52,11 +52,9 @@ void cli_usage_error(const struct cli_arguments *arguments, const char *format, 
     exit(EXIT_USAGE);
 }
 
-void cli_print_reason(const char *indent, enum reason reason, uint64_t bytes, uint64_t shared) {
-    const struct reason_text *text = &reason_texts[reason];
-    bool advises = text->remedy && bytes >= shared / 10;
-    cli_print("%s%s %s%s%s", indent, cli_size_text(bytes).text, text->clause, advises ? "; " : "",
-              advises ? text->remedy : "");
+void cli_print_reason(const char *indent, enum reason reason, uint64_t bytes, const char *remedy) {
+    cli_print("%s%s %s%s%s", indent, cli_size_text(bytes).text, reason_texts[reason].clause,
+              remedy ? "; " : "", remedy ? remedy : "");
 }
 
 struct short_text cli_size_text(uint64_t bytes) {

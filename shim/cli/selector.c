@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "shim/arbiter/model.h"
+#include "shim/arbiter/ollama.h"
 #include "shim/cli/cuda.h"
 
 void model_selector_parse(struct model_selector *selector, const struct cli_arguments *arguments) {
@@ -18,6 +19,7 @@ void model_selector_refresh(struct model_selector *selector) {
 bool model_selector_matches(const struct model_selector *selector, struct digest key,
                             const char *label) {
     return !selector->text[0] || strcmp(selector->text, label) == 0 ||
+           ollama_label_has(label, selector->text) ||
            (digest_known(selector->path_key) && digest_equal(selector->path_key, key));
 }
 

@@ -109,6 +109,14 @@ bool session_list_models(const struct session *session, struct model_listing **r
     return listed;
 }
 
+bool session_list_holders(const struct session *session, struct holder_listing **rows,
+                          size_t *count, struct failure *failure) {
+    void *found = NULL;
+    bool listed = list(session, REQUEST_LIST_HOLDERS, sizeof **rows, &found, count, failure);
+    *rows = found;
+    return listed;
+}
+
 struct gpu_listing *session_pool_gpus(size_t *count) {
     struct session session;
     struct failure failure;

@@ -22,7 +22,7 @@ void snapshot_take_processes(struct snapshot *snapshot, const struct directory *
     snapshot->unreadable_rows = ledger_visit(directory, add_process, snapshot);
 }
 
-bool snapshot_take(struct snapshot *snapshot, struct failure *failure) {
+static bool take(struct snapshot *snapshot, bool with_holders, struct failure *failure) {
     struct session session;
     enum session_outcome outcome = session_open(&session, failure);
     *snapshot = (struct snapshot){0};
@@ -40,6 +40,10 @@ bool snapshot_take(struct snapshot *snapshot, struct failure *failure) {
             snapshot->keeper_running = false;
             snapshot->gpu_count = snapshot->model_count = 0;
         }
+        snapshot->lists_holders =
+            with_holders && whole &&
+            session_list_holders(&session, &snapshot->holders, &snapshot->holder_count,
+                                 &(struct failure){""});
     }
     session_close(&session);
     snapshot->keeper_unreachable = !whole;
@@ -52,9 +56,18 @@ bool snapshot_take(struct snapshot *snapshot, struct failure *failure) {
     return whole;
 }
 
+bool snapshot_take(struct snapshot *snapshot, struct failure *failure) {
+    return take(snapshot, false, failure);
+}
+
+bool snapshot_take_with_holders(struct snapshot *snapshot, struct failure *failure) {
+    return take(snapshot, true, failure);
+}
+
 void snapshot_finish(struct snapshot *snapshot) {
     free(snapshot->gpus);
     free(snapshot->models);
+    free(snapshot->holders);
     free(snapshot->processes);
     *snapshot = (struct snapshot){0};
 }

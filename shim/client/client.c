@@ -23,7 +23,7 @@ static struct {
      * to answer, and nobody waits for it. */
     bool silent;
     ino_t socket_file; /* of the keeper that was dialled last */
-    _Atomic bool connected;
+    _Atomic bool named, connected;
     _Atomic uint64_t keeper, seed;
 } client = {.mutex = PTHREAD_MUTEX_INITIALIZER};
 
@@ -82,8 +82,9 @@ static bool greet(struct failure *failure) {
     struct message message;
     message_init(&message, REQUEST_HELLO);
     message.body.hello.model = model_own()->key;
-    if (!digest_known(client.id))
+    if (!client.named)
         client.id = digest_unique();
+    client.named = true;
     message.body.hello.client = client.id;
     message.body.hello.linger = settings.linger;
     memcpy(message.body.hello.label, model_own()->label, sizeof message.body.hello.label);
@@ -181,6 +182,10 @@ bool client_connect(bool start, struct failure *failure) {
 
 bool client_is_connected(void) {
     return client.connected;
+}
+
+struct digest client_name(void) {
+    return client.named ? client.id : (struct digest){0};
 }
 
 uint64_t client_keeper(void) {

@@ -27,6 +27,9 @@ bool client_is_connected(void);
 /* The keeper that it was connected to last, or 0. */
 uint64_t client_keeper(void);
 
+/* Its name at any keeper. Zero until it has first tried to connect. */
+struct digest client_name(void);
+
 /* Why the last connection ended. */
 struct failure client_last_loss(void);
 

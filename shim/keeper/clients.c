@@ -6,6 +6,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "shim/keeper/holders.h"
 #include "shim/keeper/requests.h"
 #include "shim/rules/thresholds.h"
 
@@ -135,6 +136,7 @@ static enum reply_status greet(struct clients *clients, struct connection *conne
             client->token = message->descriptor;
             message->descriptor = -1;
             client->holder.hello = *hello;
+            holders_add(clients->pool, &client->holder);
             log_debug("a client of %s has come", hello->label);
         }
     } else if (client && message->descriptor >= 0) {

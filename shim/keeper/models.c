@@ -97,6 +97,11 @@ bool models_include(const struct extent *extent, struct digest model) {
     return find_membership(extent, model);
 }
 
+uint64_t models_holders(const struct extent *extent, struct digest model) {
+    const struct membership *member = find_membership(extent, model);
+    return member ? member->holders : 0;
+}
+
 void models_begin_ready(struct models *models) {
     models->declarations++;
 }

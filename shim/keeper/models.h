@@ -23,6 +23,9 @@ void models_remove(struct models *models, struct extent *extent);
 
 bool models_include(const struct extent *extent, struct digest model);
 
+/* How many clients of the model hold it. */
+uint64_t models_holders(const struct extent *extent, struct digest model);
+
 /* READY is one models_begin_ready(), then models_add_ready() for each extent the client holds. */
 void models_begin_ready(struct models *models);
 void models_add_ready(const struct models *models, struct extent *extent, struct digest model);

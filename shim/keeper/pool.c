@@ -9,20 +9,6 @@ struct pool_gpu {
     struct extent *idle;
 };
 
-/* One holder's references to one extent. */
-struct holding {
-    struct table_node node;
-    uint64_t id;
-    struct extent *extent;
-    uint64_t references;
-};
-
-struct gpu_bytes {
-    struct table_node node;
-    struct gpu_id gpu;
-    uint64_t bytes;
-};
-
 void pool_init(struct pool *pool, uint64_t max_idle) {
     *pool = (struct pool){.max_idle = max_idle, .last_death = -1, .next_expiry = FOREVER};
 }
@@ -187,6 +173,8 @@ void pool_drop_holder(struct pool *pool, struct holder *holder) {
     table_clear(&holder->bytes_by_gpu);
     forecast_end_expectations(&pool->forecast, &holder->expectations);
     pool->last_death = pool->now;
+    if (holder->prev)
+        DL_DELETE(pool->holders, holder);
 }
 
 void pool_declare_ready(struct pool *pool, const struct holder *holder) {

@@ -10,10 +10,25 @@
 #include "shim/keeper/notes.h"
 #include "shim/rules/thresholds.h"
 
+/* One holder's references to one extent. */
+struct holding {
+    struct table_node node;
+    uint64_t id;
+    struct extent *extent;
+    uint64_t references;
+};
+
+struct gpu_bytes {
+    struct table_node node;
+    struct gpu_id gpu;
+    uint64_t bytes;
+};
+
 /* A client, as the pool sees it. It starts as its HELLO and zeros. */
 struct holder {
     struct hello_request hello;
     struct table holdings, bytes_by_gpu, expectations;
+    struct holder *prev, *next;
 };
 
 struct pool {
@@ -23,7 +38,8 @@ struct pool {
     int64_t last_death;  /* or -1 */
     int64_t next_expiry; /* no idle extent expires earlier */
     struct table extents, gpus;
-    struct extent *idle; /* longest idle first */
+    struct extent *idle;    /* longest idle first */
+    struct holder *holders; /* oldest first */
     struct index index;
     struct forecast forecast;
     struct models models;

@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "shim/keeper/holders.h"
+
 bool request_hello_is_valid(const struct hello_request *hello) {
     return hello->linger >= 0 && memchr(hello->label, 0, sizeof hello->label);
 }
@@ -9,7 +11,7 @@ bool request_hello_is_valid(const struct hello_request *hello) {
 bool request_needs_liveness_check(const struct request *request) {
     uint16_t kind = request->message.header.kind;
     return kind == REQUEST_USAGE || kind == REQUEST_EVICT || kind == REQUEST_WITHDRAW ||
-           kind == REQUEST_LIST_GPUS || kind == REQUEST_LIST_MODELS;
+           kind == REQUEST_LIST_GPUS || kind == REQUEST_LIST_MODELS || kind == REQUEST_LIST_HOLDERS;
 }
 
 static bool has_digests_for(const struct message *message, const struct place *place) {
@@ -153,6 +155,10 @@ static bool answer_plainly(struct pool *pool, const struct request *request,
     case REQUEST_LIST_MODELS:
         reply->header.count = models_list(&pool->models, message->body.list.skip,
                                           reply->items.models, LENGTH(reply->items.models));
+        return true;
+    case REQUEST_LIST_HOLDERS:
+        reply->header.count = holders_list(pool, message->body.list.skip, reply->items.holders,
+                                           LENGTH(reply->items.holders));
         return true;
     default:
         return false;

@@ -11,6 +11,7 @@
 #include "shim/guard/slot.h"
 #include "shim/settle/background.h"
 #include "shim/settle/commit_requests.h"
+#include "shim/space/outside.h"
 #include "shim/space/usage.h"
 #include "shim/sync/gate.h"
 #include "shim/sync/lock.h"
@@ -34,12 +35,14 @@ static enum process_state state_of(const struct usage *total, bool in_trouble) {
         return PROCESS_PRIVATE;
     if (process.loading && needs_keeper)
         return PROCESS_LOADING;
-    return process.activity.last_change || process.activity.driver_grew_at ? PROCESS_PRIVATE
-                                                                           : PROCESS_STARTING;
+    return process.activity.last_change || process.activity.driver_grew_at || outside_uploaded_at()
+               ? PROCESS_PRIVATE
+               : PROCESS_STARTING;
 }
 
 static void describe_gpu(struct device *device, const struct directory *directory,
-                         struct ledger_gpu *row) {
+                         struct ledger_gpu *row, struct ledger_extension *extension) {
+    const struct holdings holdings = usage_holdings(device);
     const struct usage *usage = usage_of(device);
     *row = (struct ledger_gpu){.id = device->id,
                                .ordinal = (uint64_t)device->ordinal,
@@ -48,11 +51,12 @@ static void describe_gpu(struct device *device, const struct directory *director
                                .deferred_bytes = usage->deferred_bytes,
                                .host_bytes = device->host_bytes,
                                .mappings = usage->mappings,
-                               .uploaded_bytes = device->uploaded_bytes,
+                               .uploaded_bytes = holdings.sent - device->skipped_bytes,
                                .skipped_bytes = device->skipped_bytes};
-    for (int reason = 0; reason < REASON_COUNT; reason++)
-        row->unshared[reason] = usage->unshared[reason] + device->driver_bytes[reason];
-    row->knows_bounds = usage_separate_unused(device, row->unshared);
+    memcpy(row->unshared, holdings.unshared, sizeof holdings.unshared);
+    row->knows_bounds = usage_knows_bounds(device);
+    extension->has_tensors |= holdings.has_tensors;
+    extension->finds_weights = holdings.finds_weights;
     election_describe(&device->election, directory, row);
 }
 
@@ -62,6 +66,7 @@ static void describe(struct ledger_row *row, const struct directory *directory,
     memset(row, 0, sizeof *row);
     row->pid = getpid();
     row->model = model_own()->key;
+    row->extension.client = client_name();
     snprintf(row->label, sizeof row->label, "%s", model_own()->label);
     snprintf(row->command, sizeof row->command, "%s", model_own_command());
 
@@ -78,7 +83,7 @@ static void describe(struct ledger_row *row, const struct directory *directory,
     row->trials = process.trials;
     for (struct device *device = devices; device && row->gpu_count < LEDGER_GPUS;
          device = device->next)
-        describe_gpu(device, directory, &row->gpus[row->gpu_count++]);
+        describe_gpu(device, directory, &row->gpus[row->gpu_count++], &row->extension);
     const struct usage total = usage_total();
     snprintf(row->trouble, sizeof row->trouble, "%s", trouble_current().text);
     row->state = state_of(&total, row->trouble[0]);

@@ -1,13 +1,13 @@
 #include "shim/rules/reason.h"
 
-#define MARK "weightpool_mark_weights() shares weights that kernels made"
+#define MARK "if these are weights that kernels made, weightpool_mark_weights() shares them"
 
 const struct reason_text reason_texts[REASON_COUNT] = {
     [REASON_NOT_UPLOADED] = {"not_uploaded", "was never uploaded from the host", MARK},
     [REASON_PARTLY_UPLOADED] = {"partly_uploaded", "is in pages that uploads only partly fill", 0},
     [REASON_PENDING] = {"pending", "is waiting for the next settle", 0},
     [REASON_REWRITTEN] = {"rewritten", "was filled, copied on the GPU or written twice",
-                          "`weightpool commit` shares rewritten weights"},
+                          "if these are weights, `weightpool commit` shares them"},
     [REASON_KERNEL_WROTE] = {"kernel_wrote", "was changed by kernels", MARK},
     [REASON_KERNEL_MAY_WRITE] = {"kernel_may_write", "is within reach of a kernel that may write",
                                  0},
@@ -23,7 +23,7 @@ const struct reason_text reason_texts[REASON_COUNT] = {
     [REASON_DRIVER_ERROR] = {"driver_error", "met an error of the driver",
                              "run `weightpool doctor`"},
     [REASON_OWN_MAPPINGS] = {"own_mappings", "is mapped by the program itself, with cuMemCreate",
-                             "turn off PyTorch's expandable_segments or vLLM's sleep mode"},
+                             0},
     [REASON_MANAGED] = {"managed", "is managed memory",
                         "turn off unified memory (GGML_CUDA_ENABLE_UNIFIED_MEMORY in llama.cpp)"},
     [REASON_STREAM_ORDERED] = {"stream_ordered", "came from a stream-ordered pool",
@@ -33,4 +33,6 @@ const struct reason_text reason_texts[REASON_COUNT] = {
                         "run `weightpool doctor`"},
     [REASON_UNUSED] = {"unused", "is in PyTorch's cache, and holds no tensor", 0},
     [REASON_REUSED] = {"reused", "went to another tensor when its weights were freed", 0},
+    [REASON_SMALL_ALLOCATION] = {"small_allocation",
+                                 "was uploaded into allocations that are too small to share", 0},
 };

@@ -23,13 +23,14 @@ enum reason {
     REASON_TROUBLE,
     REASON_UNUSED,
     REASON_REUSED,
+    REASON_SMALL_ALLOCATION,
     REASON_COUNT
 };
 
 struct reason_text {
     const char *name;   /* in JSON, metrics and traces */
     const char *clause; /* completes "0.25 GiB ..." */
-    const char *remedy; /* or NULL */
+    const char *remedy; /* or NULL; rules/advice.h says when it applies */
 };
 
 extern const struct reason_text reason_texts[REASON_COUNT];

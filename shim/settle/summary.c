@@ -3,32 +3,12 @@
 #include <inttypes.h>
 
 #include "shim/base/text.h"
-#include "shim/space/allocation.h"
+#include "shim/space/extent.h"
+#include "shim/space/outside.h"
 #include "shim/space/usage.h"
 #include "shim/sync/process.h"
 #include "shim/sync/trouble.h"
 #include "shim/trace/trace.h"
-
-#define MOST_REASONS 4
-
-/* The largest reasons first. Returns the remedy for the largest that has one. */
-static const char *list_reasons(char *out, size_t capacity, const uint64_t unshared[REASON_COUNT]) {
-    const char *remedy = NULL;
-    bool listed[REASON_COUNT] = {false};
-    for (int count = 0; count < MOST_REASONS; count++) {
-        int largest = -1;
-        for (int reason = 0; reason < REASON_COUNT; reason++)
-            if (!listed[reason] && unshared[reason] > (largest < 0 ? 0 : unshared[largest]))
-                largest = reason;
-        if (largest < 0)
-            break;
-        listed[largest] = true;
-        text_append(out, capacity, "%s%" PRIu64 " MiB %s", count ? "; " : "",
-                    howmany(unshared[largest], MIB), reason_texts[largest].clause);
-        remedy = remedy ? remedy : reason_texts[largest].remedy;
-    }
-    return remedy;
-}
 
 static void trace_settle(const struct device *device, const struct usage *usage, int64_t start) {
     char unshared[1024] = "";
@@ -50,6 +30,51 @@ static bool was_worked_on(const struct device *device) {
     return false;
 }
 
+static uint64_t sum_of_reasons(const struct holdings *holdings) {
+    uint64_t sum = 0;
+    for (int reason = 0; reason < REASON_COUNT; reason++)
+        sum += holdings->unshared[reason];
+    return sum;
+}
+
+/* What the pool had already, as opposed to what this process put there. */
+static uint64_t found_bytes(const struct device *device) {
+    uint64_t bytes = 0;
+    for (const struct allocation *next = arena.allocations; next; next = next->next)
+        for (const struct extent *extent = extent_from(next, 0, next->page_count);
+             extent && next->device == device;
+             extent = extent_from(next, extent->end, next->page_count))
+            bytes += extent->state == EXTENT_SHARED && extent->imported ? extent_bytes(extent) : 0;
+    return bytes;
+}
+
+/* It had to put pages into the pool, although others of its model hold as many that it does not.
+ * After its own load, such others may simply be newcomers with more to load. */
+static uint64_t second_copy_bytes(const struct device *device, uint64_t added) {
+    return added && process.loading ? MIN(added, request_usage(device->id).own_model_bytes) : 0;
+}
+
+static void say_what_is_shared(const struct device *device) {
+    const struct holdings holdings = usage_holdings(device);
+    const uint64_t found = found_bytes(device), mappings = usage_of(device)->mappings;
+    const uint64_t apart = second_copy_bytes(device, excess(holdings.pooled, found));
+    if (holdings_notice(&holdings, apart)) {
+        log_warn("%s of the %s that this process has in the pool of GPU %d is a second copy, "
+                 "because its layout differs from that of other processes of %s; %s",
+                 text_gib(apart).text, text_gib(holdings.pooled).text, device->ordinal,
+                 model_own()->label, advice_on_layout(&holdings));
+        return;
+    }
+    char reasons[512];
+    advice_list_reasons(reasons, sizeof reasons, &holdings, false);
+    log_info("shared %s of %s in %" PRIu64 " mapping%s on GPU %d "
+             "(%s was in the pool already, and %s did not need uploading)%s%s",
+             text_gib(holdings.pooled).text,
+             text_gib(holdings.pooled + sum_of_reasons(&holdings)).text, mappings,
+             mappings == 1 ? "" : "s", device->ordinal, text_gib(found).text,
+             text_gib(device->skipped_bytes).text, *reasons ? ", because " : "", reasons);
+}
+
 void summary_of_settle(int64_t start, bool always) {
     static uint64_t announced[MAX_DEVICES];
     for (const struct device *device = devices; device; device = device->next) {
@@ -60,37 +85,48 @@ void summary_of_settle(int64_t start, bool always) {
         announced[device->ordinal] = usage->shared_bytes;
         if (trace_enabled)
             trace_settle(device, usage, start);
-        if (!process.has_shared)
-            continue;
-        char reasons[512] = "";
-        list_reasons(reasons, sizeof reasons, usage->unshared);
-        log_info("shared %s of %s in %" PRIu64
-                 " mapping%s on GPU %d (%s did not need uploading)%s%s",
-                 text_gib(usage->shared_bytes).text,
-                 text_gib(usage->shared_bytes + usage->private_bytes).text, usage->mappings,
-                 usage->mappings == 1 ? "" : "s", device->ordinal,
-                 text_gib(device->skipped_bytes).text, *reasons ? ", because " : "", reasons);
+        if (process.has_shared)
+            say_what_is_shared(device);
     }
+}
+
+static struct holdings holdings_on_all_gpus(void) {
+    struct holdings total = {0};
+    for (const struct device *device = devices; device; device = device->next) {
+        const struct holdings holdings = usage_holdings(device);
+        total.sent += holdings.sent;
+        total.has_tensors |= holdings.has_tensors;
+        total.finds_weights = holdings.finds_weights;
+        for (int reason = 0; reason < REASON_COUNT; reason++)
+            total.unshared[reason] += holdings.unshared[reason];
+    }
+    return total;
+}
+
+/* An engine may allocate its weights, upload a few tables, and then pause for any time. So memory
+ * that waits for an upload proves nothing, unless a model's worth has come or kernels use it. */
+static bool has_missed_a_model(const struct holdings *holdings, uint64_t private_bytes) {
+    const uint64_t weights = holdings_private_weights(holdings);
+    if (burst_is_model(weights) || (size_gets_pages(weights) && weights >= private_bytes / 2))
+        return true;
+    return process.launched && size_gets_pages(holdings->unshared[REASON_NOT_UPLOADED]) &&
+           advice_on_reason(holdings, REASON_NOT_UPLOADED);
 }
 
 void summary_of_nothing_shared(void) {
     static bool announced;
-    if (announced || process.has_shared || trouble_current().text[0])
+    if (announced || process.has_shared || trouble_current().text[0] ||
+        clock_now() - outside_uploaded_at() < SILENCE_BEFORE_VERDICT)
         return;
-    struct usage total = usage_total();
-    for (const struct device *device = devices; device; device = device->next)
-        for (int reason = 0; reason < REASON_COUNT; reason++) {
-            total.unshared[reason] += device->driver_bytes[reason];
-            total.private_bytes += device->driver_bytes[reason];
-        }
-    if (total.private_bytes < SMALLEST_LARGE_ALLOCATION || total.unshared[REASON_PENDING])
+    const struct holdings total = holdings_on_all_gpus();
+    const uint64_t private_bytes = sum_of_reasons(&total);
+    if (total.unshared[REASON_PENDING] || !has_missed_a_model(&total, private_bytes))
         return;
     announced = true;
-    char reasons[512] = "";
-    const char *remedy = list_reasons(reasons, sizeof reasons, total.unshared);
-    log_info("nothing is shared: %s stays private, because %s%s%s",
-             text_gib(total.private_bytes).text, reasons, remedy ? "; what would help: " : "",
-             remedy ? remedy : "");
+    char reasons[640];
+    advice_list_reasons(reasons, sizeof reasons, &total, true);
+    log_info("nothing is shared: %s stays private, because %s", text_gib(private_bytes).text,
+             reasons);
 }
 
 void summary_of_unparked(void) {

@@ -2,6 +2,7 @@
 
 #include "shim/base/text.h"
 #include "shim/space/extent.h"
+#include "shim/space/outside.h"
 #include "shim/space/tensors.h"
 #include "shim/sync/process.h"
 
@@ -81,20 +82,47 @@ CUresult usage_refuse(struct device *device, uint64_t bytes) {
     return CUDA_ERROR_OUT_OF_MEMORY;
 }
 
-bool usage_separate_unused(const struct device *device, uint64_t *unshared) {
-    bool any_tensors = false, all_bounded = true;
-    for (const struct allocation *next = arena.allocations; next; next = next->next) {
-        if (next->device != device || next->life != ALLOCATION_LIVE || next->opened)
-            continue;
-        const bool bounded = tensors_are_known(next);
-        any_tensors |= bounded;
-        all_bounded &= bounded || !allocation_holds_weights(next);
-        for (uint32_t index = 0; bounded && index < next->page_count; index++)
-            if (!page_is_absent(&next->pages[index]) && !page_is_hole(&next->pages[index]) &&
-                next->pages[index].extent->state != EXTENT_SHARED && page_is_unused(next, index)) {
-                unshared[page_reason(&next->pages[index])] -= arena.page_size;
-                unshared[REASON_UNUSED] += arena.page_size;
-            }
+static bool is_counted_on(const struct allocation *allocation, const struct device *device) {
+    return allocation->device == device && allocation->life == ALLOCATION_LIVE &&
+           !allocation->opened;
+}
+
+/* Tensors come and go without the lock, so usage_of() can know nothing of them. */
+static void separate_unused(const struct allocation *allocation, uint64_t *unshared) {
+    for (uint32_t index = 0; index < allocation->page_count; index++) {
+        const struct page *page = &allocation->pages[index];
+        if (!page_is_absent(page) && !page_is_hole(page) && page->extent->state != EXTENT_SHARED &&
+            page_is_unused(allocation, index)) {
+            unshared[page_reason(page)] -= arena.page_size;
+            unshared[REASON_UNUSED] += arena.page_size;
+        }
     }
+}
+
+struct holdings usage_holdings(const struct device *device) {
+    const struct usage *usage = usage_of(device);
+    const struct outside *outside = outside_of(device->ordinal);
+    struct holdings holdings = {.pooled = usage->shared_bytes,
+                                .sent = device->uploaded_bytes + device->skipped_bytes +
+                                        outside->uploaded_bytes,
+                                .finds_weights = false};
+    for (int reason = 0; reason < REASON_COUNT; reason++)
+        holdings.unshared[reason] = usage->unshared[reason] + device->driver_bytes[reason];
+    holdings.unshared[REASON_SMALL_ALLOCATION] += outside->small_bytes;
+    for (const struct allocation *next = arena.allocations; next; next = next->next)
+        if (is_counted_on(next, device) && tensors_are_known(next)) {
+            holdings.has_tensors = true;
+            separate_unused(next, holdings.unshared);
+        }
+    return holdings;
+}
+
+bool usage_knows_bounds(const struct device *device) {
+    bool any_tensors = false, all_bounded = true;
+    for (const struct allocation *next = arena.allocations; next; next = next->next)
+        if (is_counted_on(next, device)) {
+            any_tensors |= tensors_are_known(next);
+            all_bounded &= tensors_are_known(next) || !allocation_holds_weights(next);
+        }
     return any_tensors && all_bounded;
 }

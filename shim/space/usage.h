@@ -2,6 +2,7 @@
 #ifndef WEIGHTPOOL_SPACE_USAGE_H
 #define WEIGHTPOOL_SPACE_USAGE_H
 
+#include "shim/rules/advice.h"
 #include "shim/sync/device.h"
 
 /* In whole pages. */
@@ -31,9 +32,11 @@ uint64_t usage_headroom(const struct device *device, enum counting counting);
 /* Gives out-of-memory, and says the first time that the limit is the cause. */
 CUresult usage_refuse(struct device *device, uint64_t bytes);
 
-/* Tensors come and go without the lock, so usage_of() knows nothing of them. In a copy of its
- * `unshared`, this moves the pages that no tensor uses now to REASON_UNUSED. Returns whether the
- * bounds of tensors are known for all of the GPU's weights. */
-bool usage_separate_unused(const struct device *device, uint64_t *unshared);
+/* For reports, so with the driver's memory, and with the pages that no tensor uses now under
+ * REASON_UNUSED. */
+struct holdings usage_holdings(const struct device *device);
+
+/* Whether the bounds of tensors are known for all of the GPU's weights. */
+bool usage_knows_bounds(const struct device *device);
 
 #endif

@@ -23,7 +23,7 @@
  *
  * The rest are innermost, and none of the above is taken under them: the mutexes of the fence, the
  * lull, the read-back, the hashing threads, the captures, the commit requests, the trouble, the
- * trace, and arbiter/lock.c.
+ * trace, space/outside.c and arbiter/lock.c.
  *
  * Two things are outside the order. descriptor_hold_forks() is a read lock whose only writer,
  * fork(), gives up after a while. File locks are only ever tried, and their waiters poll. */

@@ -16,8 +16,7 @@ static void take_row(struct input *input, struct ledger_row *row) {
         offset %= sizeof *row;
         take(input, (char *)row + offset, MIN(length % LONGEST_RUN, sizeof *row - offset));
     }
-    const size_t skipped = sizeof row->checksum;
-    row->checksum = digest_bytes((const char *)row + skipped, sizeof *row - skipped, 0).low;
+    ledger_row_seal(row);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
@@ -28,7 +27,12 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
     rows[1] = rows[0];
     struct gpu_listing gpu = {.gpu = rows[0].gpus[0].id, .pool_bytes = MIB};
     struct model_listing model = {.gpu = gpu.gpu, .model = rows[0].model, .bytes = MIB};
+    struct holder_listing holder = {gpu.gpu, rows[0].extension.client, rows[0].extension.client,
+                                    MIB, MIB};
     const struct snapshot snapshot = {.keeper_running = true,
+                                      .lists_holders = true,
+                                      .holders = &holder,
+                                      .holder_count = 1,
                                       .gpus = &gpu,
                                       .models = &model,
                                       .processes = rows,

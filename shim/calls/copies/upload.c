@@ -10,9 +10,11 @@
 #include "shim/load/partial_page.h"
 #include "shim/load/rewrite.h"
 #include "shim/member/first_use.h"
+#include "shim/member/heartbeat.h"
 #include "shim/space/backing.h"
 #include "shim/space/contents.h"
 #include "shim/space/detach.h"
+#include "shim/space/outside.h"
 #include "shim/space/readback.h"
 #include "shim/space/tensors.h"
 #include "shim/sync/lock.h"
@@ -263,6 +265,21 @@ static CUresult upload_slowly(struct call *call, struct host_copy copy) {
     return result;
 }
 
+/* A process with nothing but small allocations gets its row in the ledger here. */
+static CUresult count_outside(const struct host_copy *copy) {
+    CALL_SCOPE;
+    const CUdevice ordinal =
+        host_source_is_upload(*copy) ? outside_note_upload(copy->to, copy->size) : -1;
+    if (ordinal < 0 || !size_gets_pages(outside_of(ordinal)->small_bytes))
+        return CUDA_SUCCESS;
+    if (!device_find(ordinal)) {
+        LOCK_SCOPE;
+        device_get(ordinal);
+    }
+    heartbeat_join(true, &(struct failure){""});
+    return CUDA_SUCCESS;
+}
+
 CUresult memory_before_upload(struct call *call, const struct host_copy *copy) {
     const CUdeviceptr from = (uintptr_t)copy->from;
     if (UNLIKELY(arena_contains(from) || (trace_enabled && !host_source_is_upload(*copy))))
@@ -270,7 +287,7 @@ CUresult memory_before_upload(struct call *call, const struct host_copy *copy) {
     if (UNLIKELY(trace_enabled))
         copy_trace("upload", copy->to, copy->size);
     if (!arena_contains(copy->to))
-        return CUDA_SUCCESS;
+        return outside_wants_upload(copy->to) ? count_outside(copy) : CUDA_SUCCESS;
     call->lane = gate_enter();
     if (LIKELY(access_is_ready((struct span){copy->to, copy->size, ACCESS_COPY})))
         return CUDA_SUCCESS;

@@ -8,6 +8,7 @@
 #include "shim/calls/slow_path.h"
 #include "shim/member/first_use.h"
 #include "shim/member/heartbeat.h"
+#include "shim/space/outside.h"
 #include "shim/space/usage.h"
 #include "shim/sync/capture.h"
 #include "shim/sync/lock.h"
@@ -181,6 +182,8 @@ CUresult driver_memory_allocated(struct attempt *attempt, enum driver_memory_kin
 struct driver_memory *driver_memory_freeing(enum driver_memory_kind kind, uint64_t key) {
     if (UNLIKELY(trace_enabled) && key && kinds[kind].name)
         trace_write("free", "\"address\":%" PRIu64, key);
+    if (kinds[kind].space == KEY_ADDRESS)
+        outside_forget(key);
     if (LIKELY(!*listing_count(key)))
         return NULL;
     CALL_SCOPE;
@@ -231,6 +234,7 @@ void driver_memory_mapped(CUdeviceptr address, size_t size, uint64_t handle) {
 }
 
 void driver_memory_unmapped(CUdeviceptr address, size_t size) {
+    outside_forget(address);
     struct listing *mapping = NULL;
     for (CUdeviceptr next = address;
          next - address < size && (mapping = find(KEY_MAPPING, next));) {
@@ -240,6 +244,7 @@ void driver_memory_unmapped(CUdeviceptr address, size_t size) {
 }
 
 void driver_memory_forget_context(CUcontext context) {
+    outside_forget_context(context);
     for (struct listing *listing = table_first(&listings), *next = NULL; listing; listing = next) {
         next = table_next(listing);
         if (listing->memory && listing->memory->context == context)

@@ -20,7 +20,10 @@ static void print_reasons(const struct portrait *portrait) {
               private_bytes(portrait) ? ". Of the rest:" : ".");
     for (int reason = 0; reason < REASON_COUNT; reason++)
         if (portrait->unshared[reason])
-            cli_print_reason("    ", reason, portrait->unshared[reason], portrait->shareable_bytes);
+            cli_print_reason("    ", reason, portrait->unshared[reason],
+                             portrait->unshared[reason] >= portrait->shareable_bytes / 10
+                                 ? reason_texts[reason].remedy
+                                 : NULL);
     if (portrait->little_bytes)
         cli_print("    %s is in allocations under 4 MiB",
                   cli_size_text(portrait->little_bytes).text);

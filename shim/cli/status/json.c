@@ -23,11 +23,15 @@ static json_t *pool_json(const struct snapshot *snapshot, const struct gpu_listi
     return object;
 }
 
-static json_t *process_gpu_json(const struct ledger_gpu *gpu) {
+static json_t *process_gpu_json(const struct ledger_gpu *gpu, struct sharing sharing) {
     json_t *object =
         json_pack("{ss sb ss}", "uuid", text_uuid(gpu->id.bytes).text, "writer",
                   ledger_is_writer(gpu), "bounds", gpu->knows_bounds ? "tensors" : "unknown");
     cli_json_set_count(object, "shared_bytes", gpu->shared_bytes);
+    if (sharing.known) {
+        cli_json_set_count(object, "common_bytes", sharing.common);
+        cli_json_set_count(object, "second_copy_bytes", sharing.apart);
+    }
     cli_json_set_count(object, "private_bytes", gpu->private_bytes);
     cli_json_set_count(object, "deferred_bytes", gpu->deferred_bytes);
     cli_json_set_count(object, "host_bytes", gpu->host_bytes);
@@ -42,7 +46,7 @@ static json_t *process_gpu_json(const struct ledger_gpu *gpu) {
     return object;
 }
 
-static json_t *process_json(const struct ledger_row *row) {
+static json_t *process_json(const struct snapshot *snapshot, const struct ledger_row *row) {
     json_t *object =
         json_pack("{si so so ss so}", "pid", row->pid, "command", cli_json_text(row->command),
                   "model", cli_json_text(row->label), "state", process_state_names[row->state],
@@ -52,7 +56,8 @@ static json_t *process_json(const struct ledger_row *row) {
     cli_json_set_count(object, "trials", row->trials);
     json_t *gpus = json_array();
     for (uint32_t i = 0; i < row->gpu_count; i++)
-        json_array_append_new(gpus, process_gpu_json(&row->gpus[i]));
+        json_array_append_new(
+            gpus, process_gpu_json(&row->gpus[i], status_sharing(snapshot, row, &row->gpus[i])));
     json_object_set_new(object, "gpus", gpus);
     return object;
 }
@@ -62,7 +67,7 @@ json_t *status_json(const struct snapshot *snapshot) {
     for (size_t i = 0; i < snapshot->gpu_count; i++)
         json_array_append_new(gpus, pool_json(snapshot, &snapshot->gpus[i]));
     for (size_t i = 0; i < snapshot->process_count; i++)
-        json_array_append_new(processes, process_json(&snapshot->processes[i]));
+        json_array_append_new(processes, process_json(snapshot, &snapshot->processes[i]));
     json_t *pid = snapshot->keeper_running ? json_integer(snapshot->keeper_pid) : json_null();
     return json_pack("{si so s{sb so} so so}", "version", STATUS_JSON_VERSION, "directory",
                      cli_json_text(settings.directory), "keeper", "running",

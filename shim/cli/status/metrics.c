@@ -53,6 +53,15 @@ static const struct metric process_gpu_metrics[] = {
      offsetof(struct ledger_gpu, skipped_bytes)},
 };
 
+static const struct metric sharing_metrics[] = {
+    {"process_common_bytes",
+     "Memory that the process maps from the pool, and that has other users.",
+     offsetof(struct sharing, common)},
+    {"process_second_copy_bytes",
+     "Memory in the pool by which the process differs from others of its model.",
+     offsetof(struct sharing, apart)},
+};
+
 static uint64_t value_of(const struct metric *metric, const void *row) {
     uint64_t value = 0;
     memcpy(&value, (const char *)row + metric->offset, sizeof value);
@@ -156,10 +165,26 @@ static void print_process_memory(const struct snapshot *snapshot) {
             }
 }
 
+static void print_sharing(const struct snapshot *snapshot, const struct metric *metric) {
+    print_family(metric->name, metric->help);
+    for (size_t i = 0; i < snapshot->process_count; i++) {
+        const struct ledger_row *row = &snapshot->processes[i];
+        for (uint32_t gpu = 0; gpu < row->gpu_count; gpu++) {
+            const struct sharing sharing = status_sharing(snapshot, row, &row->gpus[gpu]);
+            if (!sharing.known)
+                continue;
+            begin_process_sample(metric->name, snapshot, i);
+            end_sample(&row->gpus[gpu].id, value_of(metric, &sharing));
+        }
+    }
+}
+
 void status_print_metrics(const struct snapshot *snapshot) {
     print_family("keeper_up", "Whether the keeper answers.");
     printf("weightpool_keeper_up %d\n", snapshot->keeper_running);
     print_pool(snapshot);
     print_processes(snapshot);
     print_process_memory(snapshot);
+    for (size_t m = 0; m < LENGTH(sharing_metrics); m++)
+        print_sharing(snapshot, &sharing_metrics[m]);
 }

@@ -23,7 +23,7 @@ static const struct cli_option options[] = {
     [OPTION_PROMETHEUS] = {"prometheus", NULL, "print Prometheus metrics"},
     [OPTION_CHECK] = {"check", NULL, "fail if there is no keeper, or a process has trouble"},
     [OPTION_EXPECT_SHARED] = {"expect-shared", "PART",
-                              "with --check: each must share this much of its weights"},
+                              "with --check: each must hold this much of its weights once"},
     [OPTION_MODEL] = {"model", "MODEL", "with --check: look only at this model's processes"},
     [OPTION_WATCH] = {"watch", "[=TIME]", "show it again and again (default: every 1s)"},
     {0},
@@ -83,7 +83,7 @@ static void print_json(const struct snapshot *snapshot, bool one_line) {
 static bool show(const struct choices *choices) {
     struct snapshot snapshot;
     struct failure failure;
-    bool well = snapshot_take(&snapshot, &failure);
+    bool well = snapshot_take_with_holders(&snapshot, &failure);
     if (choices->period && isatty(STDOUT_FILENO))
         fputs(CLEAR_SCREEN, stdout);
     if (choices->form == OPTION_CHECK) {

@@ -4,9 +4,25 @@
 
 #include "shim/cli/selector.h"
 #include "shim/cli/snapshot.h"
+#include "shim/rules/advice.h"
 
 /* Raised when a field changes its meaning or goes, not when one is added. */
 #define STATUS_JSON_VERSION 1
+
+/* One process on one GPU. */
+struct sharing {
+    struct holdings holdings;
+    bool known;      /* the rest is, which takes a keeper and a library after release 0.1.0 */
+    uint64_t common; /* in the pool, and used more than once */
+    uint64_t apart;  /* in the pool, and no part of its model's most widely held copy */
+    const struct ledger_row *main_copy; /* a process that holds that copy, or NULL */
+};
+
+struct sharing status_sharing(const struct snapshot *snapshot, const struct ledger_row *row,
+                              const struct ledger_gpu *gpu);
+
+/* Says how much is held apart, and the likely cause. */
+void status_explain_layout(const struct sharing *sharing, struct failure *line);
 
 void status_print_text(const struct snapshot *snapshot);
 

@@ -19,10 +19,25 @@ static void print_models(const struct snapshot *snapshot, struct gpu_id gpu) {
     }
 }
 
-static void print_process(const struct ledger_row *row, const struct ledger_gpu *gpu) {
-    cli_print("  %-8d %-8s %11s %11s %11s  %s%s", row->pid, process_state_names[row->state],
-              text_gib(gpu->shared_bytes).text, text_gib(gpu->private_bytes).text,
-              text_gib(gpu->deferred_bytes).text, row->label,
+static void print_reasons(const struct sharing *sharing, const struct ledger_gpu *gpu) {
+    const struct holdings *holdings = &sharing->holdings;
+    if (holdings_notice(holdings, sharing->apart)) {
+        struct failure line;
+        status_explain_layout(sharing, &line);
+        cli_print("      %s", line.text);
+    }
+    for (int reason = 0; reason < REASON_COUNT; reason++)
+        if (gpu->unshared[reason])
+            cli_print_reason("      ", reason, gpu->unshared[reason],
+                             advice_on_reason(holdings, reason));
+}
+
+static void print_process(const struct snapshot *snapshot, const struct ledger_row *row,
+                          const struct ledger_gpu *gpu) {
+    const struct sharing sharing = status_sharing(snapshot, row, gpu);
+    cli_print("  %-8d %-8s %11s %11s %11s %11s  %s%s", row->pid, process_state_names[row->state],
+              text_gib(gpu->shared_bytes).text, sharing.known ? text_gib(sharing.common).text : "?",
+              text_gib(gpu->private_bytes).text, text_gib(gpu->deferred_bytes).text, row->label,
               ledger_is_writer(gpu) ? " (writer)" : "");
     cli_print("      command: %s", row->command);
     if (gpu->host_bytes)
@@ -32,15 +47,13 @@ static void print_process(const struct ledger_row *row, const struct ledger_gpu 
     if (gpu->shared_bytes && !gpu->knows_bounds)
         cli_print(
             "      bounds: unknown, so a kernel that may write costs the rest of its allocation");
-    for (int reason = 0; reason < REASON_COUNT; reason++)
-        if (gpu->unshared[reason])
-            cli_print_reason("      ", reason, gpu->unshared[reason], gpu->shared_bytes);
+    print_reasons(&sharing, gpu);
 }
 
 static void print_process_heading(bool *printed) {
     if (!*printed)
-        cli_print("  %-8s %-8s %11s %11s %11s  %s", "PID", "STATE", "SHARED", "PRIVATE", "DEFERRED",
-                  "MODEL");
+        cli_print("  %-8s %-8s %11s %11s %11s %11s  %s", "PID", "STATE", "IN POOL", "IN COMMON",
+                  "PRIVATE", "DEFERRED", "MODEL");
     *printed = true;
 }
 
@@ -56,7 +69,7 @@ static void print_gpu(const struct snapshot *snapshot, const struct gpu_listing 
         for (uint32_t j = 0; j < row->gpu_count; j++)
             if (gpu_id_equal(row->gpus[j].id, gpu->gpu)) {
                 print_process_heading(&headed);
-                print_process(row, &row->gpus[j]);
+                print_process(snapshot, row, &row->gpus[j]);
             }
     }
 }
@@ -77,7 +90,7 @@ void status_print_text(const struct snapshot *snapshot) {
         if (!headed)
             fputs("\nOn no GPU of the pool:\n", stdout);
         print_process_heading(&headed);
-        print_process(&snapshot->processes[i], &(struct ledger_gpu){0});
+        print_process(snapshot, &snapshot->processes[i], &(struct ledger_gpu){0});
     }
     if (!snapshot->gpu_count && !snapshot->process_count)
         fputs("\nNothing is shared here. If a server should be, check that it was started with\n"

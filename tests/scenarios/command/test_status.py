@@ -28,7 +28,7 @@ def test_the_text_says_why_memory_is_not_shared(host):
     rewrite_half(host, first)
     text = host.cli("status").stdout
     assert f"{first.device_uuid()}: 0.06 GiB in the pool, 0.00 GiB idle, 0.06 GiB saved" in text
-    assert re.search(rf"{first.pid} +\w+ +0.06 GiB +0.06 GiB +0.00 GiB +chat", text)
+    assert re.search(rf"{first.pid} +\w+ +0.06 GiB +0.06 GiB +0.06 GiB +0.00 GiB +chat", text)
     assert re.search("64 MiB was filled.*weightpool commit", text)
 
 

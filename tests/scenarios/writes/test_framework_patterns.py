@@ -167,7 +167,7 @@ def make_with_a_kernel(gpu):
 @pytest.mark.parametrize(
     ("load", "remedy"),
     [
-        (load_into_own_mapping, "expandable_segments"),
+        (load_into_own_mapping, "cuMemCreate"),
         (load_into_managed_memory, "managed"),
         (make_with_a_kernel, "weightpool_mark_weights"),
     ],

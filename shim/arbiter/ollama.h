@@ -1,0 +1,15 @@
+/* Ollama keeps a model's weights in blobs/sha256-DIGEST, and a manifest for each of its names in
+ * manifests/HOST/NAMESPACE/NAME/TAG beside that folder. */
+#ifndef WEIGHTPOOL_ARBITER_OLLAMA_H
+#define WEIGHTPOOL_ARBITER_OLLAMA_H
+
+#include "shim/settings.h"
+
+/* If the path is a blob that manifests refer to, writes as many of their names as fit, in the form
+ * of `ollama list`: "chat:latest, llama3:8b". Otherwise it leaves the label alone. */
+void ollama_label(const char *path, char label[LABEL_CAPACITY]);
+
+/* Whether such a label has this name, whose tag may be left out if it is "latest". */
+bool ollama_label_has(const char *label, const char *name);
+
+#endif
