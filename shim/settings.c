@@ -72,6 +72,10 @@ static bool parse_guard(const char *text, struct settings *into) {
     return value_switch(text, &into->guard);
 }
 
+static bool parse_find(const char *text, struct settings *into) {
+    return parse_either(text, "auto", "uploads", &into->uploads_only);
+}
+
 static bool parse_verify(const char *text, struct settings *into) {
     return parse_either(text, "content", "file", &into->trust_files);
 }
@@ -121,6 +125,7 @@ const struct setting setting_table[] = {
     {"WEIGHTPOOL_TIMEOUT", "timeout", DURATION, parse_timeout},
     {"WEIGHTPOOL_LINGER", "linger", DURATION, parse_linger},
     {"WEIGHTPOOL_GUARD", "guard", "on or off", parse_guard},
+    {"WEIGHTPOOL_FIND", "find", "auto or uploads", parse_find},
     {"WEIGHTPOOL_VERIFY", "verify", "content or file", parse_verify},
     {"WEIGHTPOOL_MEMORY_LIMIT", "memory-limit", "an amount such as 24GiB, 0.4 or 40%",
      parse_memory_limit},

@@ -26,6 +26,7 @@ struct settings {
     bool external_keeper;
     int64_t timeout, linger;
     bool guard;
+    bool uploads_only; /* weights that kernels made are not looked for */
     bool trust_files;
     struct amount memory_limit;
     struct amount host_memory; /* a share is of what the host has available */

@@ -6,7 +6,7 @@
  * has put the legacy or the per-thread stream in its place.
  *
  * May call: base, settings, gpu, rules, digest, arbiter, trace, client, sync, space, load, guard,
- * settle, member.
+ * find, settle, member.
  *
  * Lock: called with none held. Each function takes what it needs. */
 #ifndef WEIGHTPOOL_CALLS_CALLS_H

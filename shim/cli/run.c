@@ -21,6 +21,7 @@ static const struct cli_option options[] = {
     {"timeout", "TIME", "the longest wait for another process (default: 10m)"},
     {"linger", "TIME", "how long unused weights stay (default: 5m)"},
     {"guard", "on|off", "catch kernels that write to weights (default: on)"},
+    {"find", "WHAT", "auto, or uploads to not share weights that kernels made"},
     {"verify", "WHAT", "content, or file to trust unchanged mapped files"},
     {"memory-limit", "AMOUNT", "the most private GPU memory: 24GiB, 0.4 or 40%"},
     {"host-memory", "AMOUNT", "the most host memory to use on a full GPU: 16GiB, 50% or 0"},

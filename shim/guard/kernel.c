@@ -118,6 +118,8 @@ static struct slot *slots_from_name(struct kernel *kernel, const struct places *
             evidence_from_name(kernel->name, places->items, places->count, evidence);
         for (uint16_t word = 0; word < kernel->word_count; word++)
             slots[word].evidence = evidence[word];
+        kernel->outputs_named =
+            kernel->outputs_known && memchr(evidence, EVIDENCE_FAMILY_WRITES, kernel->word_count);
     } else if (!evidence) {
         free(slots);
         slots = NULL;

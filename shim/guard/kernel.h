@@ -52,6 +52,7 @@ struct kernel {
     struct slot *slots;           /* one for each word */
     char *name;
     bool outputs_known; /* so an address that comes twice is no sign of an update in place */
+    bool outputs_named; /* its name even says which words they are */
     struct kernel *next_known;
     bool consulted;                /* the pool has been asked about it */
     _Atomic uint64_t published_to; /* the keeper that has all its verdicts */

@@ -52,6 +52,11 @@ static inline bool uses_have_chores(void) {
     return process.has_open_pages || tensors_need_protecting();
 }
 
+/* Whether it has none, and nobody listens either. That costs no more to ask. */
+static inline bool uses_are_routine(void) {
+    return !process.has_open_pages && tensors_need_nothing();
+}
+
 /* Called inside the gate by every launch, before it looks at anything else. */
 static inline void uses_note_launch(void) {
     if (UNLIKELY(!atomic_load_explicit(&process.launched, memory_order_relaxed)))

@@ -3,6 +3,7 @@
 #include "shim/load/partial_page.h"
 #include "shim/space/backing.h"
 #include "shim/space/contents.h"
+#include "shim/space/tensors.h"
 
 static struct span bounded(const struct allocation *allocation, struct span span) {
     if (span.size == SPAN_TO_END)
@@ -17,6 +18,11 @@ __attribute__((noinline)) static void note_bulk_write(struct allocation *allocat
         allocation_note_bulk_write(allocation, index, is_copy);
 }
 
+static void hear_write(struct span span) {
+    if (UNLIKELY(tensors_are_listened_to()) && span.access != ACCESS_READ)
+        tensors_hear(span.address, span.size, OBJECT_TOUCHED);
+}
+
 bool access_is_ready(struct span span) {
     struct allocation *allocation = allocation_at(span.address);
     if (!allocation || !span.size)
@@ -25,6 +31,7 @@ bool access_is_ready(struct span span) {
         return false;
     if (span.access == ACCESS_READ)
         return !allocation->absent_pages;
+    hear_write(span);
     const uint32_t first = page_index(allocation, span.address);
     const uint32_t last = page_index(allocation, span.address + span.size - 1);
     for (uint32_t index = first; index <= last; index++)
@@ -43,6 +50,7 @@ CUresult access_prepare_for(struct span span, bool recorded, int64_t deadline) {
     /* The driver cannot tell: to it, the rest of the last page is memory like any other. */
     if (!allocation_holds(allocation, span.address, span.size))
         return CUDA_ERROR_INVALID_VALUE;
+    hear_write(span);
     const uint32_t first = page_index(allocation, span.address);
     const uint32_t end = page_index(allocation, span.address + span.size - 1) + 1;
     if (span.access == ACCESS_READ) {

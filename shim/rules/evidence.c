@@ -7,20 +7,30 @@
 #include "shim/rules/words.h"
 
 const char *const evidence_names[EVIDENCE_COUNT] = {
-    [EVIDENCE_NONE] = "none",           [EVIDENCE_POOL_READS] = "pool",
-    [EVIDENCE_TRIAL_READS] = "trial",   [EVIDENCE_CONST] = "const",
-    [EVIDENCE_FAMILY_READS] = "family", [EVIDENCE_FAMILY_WRITES] = "family",
-    [EVIDENCE_SUSPECTED] = "trial",     [EVIDENCE_POOL_WRITES] = "pool",
-    [EVIDENCE_TRIAL_WRITES] = "trial",  [EVIDENCE_FAULT] = "fault",
+    [EVIDENCE_NONE] = "none",
+    [EVIDENCE_POOL_READS] = "pool",
+    [EVIDENCE_TRIAL_READS] = "trial",
+    [EVIDENCE_CONST] = "const",
+    [EVIDENCE_FAMILY_READS] = "family",
+    [EVIDENCE_FAMILY_WRITES] = "family",
+    [EVIDENCE_FAMILY_UNUSED] = "family",
+    [EVIDENCE_SUSPECTED] = "trial",
+    [EVIDENCE_POOL_WRITES] = "pool",
+    [EVIDENCE_TRIAL_WRITES] = "trial",
+    [EVIDENCE_FAULT] = "fault",
 };
 
 /* What the words of one parameter do. */
 enum role {
     ALL_READ,
     ALL_WRITE,
+    ALL_UNUSED,
+    FIRST_READS_REST_UNUSED,
+    FIRST_WRITES_REST_UNUSED,
     FIRST_WRITES_REST_READ,
-    FIRST_UNKNOWN_REST_READ,
-    STRIDED_OPERANDS, /* see strided_output() */
+    FIRST_UNKNOWN_REST_UNUSED,
+    OUTPUT_THEN_INPUT, /* the kernel's first parameter writes, and a later one reads */
+    STRIDED_OPERANDS,  /* see strided_output() */
     SMALL_STRIDED_OPERANDS,
     REDUCTION,      /* see mark_reduction() */
     NEVER_IN_PLACE, /* no word is known, but an address that comes twice is no update */
@@ -42,18 +52,20 @@ static const struct family {
     {"void at::native::elementwise_kernel<*", "*::gpu_kernel_impl*<at::native::*_kernel_cuda(*",
      SMALL_STRIDED_OPERANDS},
     {"void at::native::elementwise_kernel<*", "*at::native::gpu_kernel_impl*", STRIDED_OPERANDS},
+    /* Its lookup of many rows of an embedding. The other parameters are the indices and sizes. */
+    {"void at::native::vectorized_gather_kernel<*", "char[*]", OUTPUT_THEN_INPUT},
     /* Indexing, gathering and scattering pass their target once, among many stale words. */
     {"void at::native::index_elementwise_kernel<*", "*{lambda(*", NEVER_IN_PLACE},
     {"void at::native::_scatter_gather_elementwise_kernel<*", "*{lambda(*", NEVER_IN_PLACE},
     {"void at::native::reduce_kernel<*", "at::native::ReduceOp<*", REDUCTION},
     /* A concatenation's inputs and sizes, in arrays that are mostly left uninitialised. */
     {"void at::native::*CatArrayBatchedCopy*", "*::CatArrInputTensorMetadata<*", ALL_READ},
-    {"void at::native::*CatArrayBatchedCopy*", "*::TensorSizeStride<*", ALL_READ},
+    {"void at::native::*CatArrayBatchedCopy*", "*::TensorSizeStride<*", ALL_UNUSED},
     /* An address, and then sizes and strides that are mostly left uninitialised. */
-    {"void at::native::*", "at::cuda::detail::TensorInfo<* const, *>", ALL_READ},
+    {"void at::native::*", "at::cuda::detail::TensorInfo<* const, *>", FIRST_READS_REST_UNUSED},
     {"void at::native::*indexFunc*Index<*", "at::cuda::detail::TensorInfo<*",
-     FIRST_WRITES_REST_READ},
-    {"void at::*", "at::cuda::detail::TensorInfo<*", FIRST_UNKNOWN_REST_READ},
+     FIRST_WRITES_REST_UNUSED},
+    {"void at::*", "at::cuda::detail::TensorInfo<*", FIRST_UNKNOWN_REST_UNUSED},
     /* The bias and gate that llama.cpp fuses into a matrix product. */
     {"*", "ggml_cuda_mm_fusion_args_device", ALL_READ},
 };
@@ -92,7 +104,7 @@ static void mark(uint8_t *words, size_t offset, size_t size, enum evidence evide
 static bool mark_strided(struct parameter_place place, bool small_functor, uint8_t *words) {
     const size_t output = strided_output(place.size), first_size = 2 * WORD;
     if (output && small_functor)
-        mark(words, place.offset + first_size, output - first_size, EVIDENCE_FAMILY_READS);
+        mark(words, place.offset + first_size, output - first_size, EVIDENCE_FAMILY_UNUSED);
     if (output)
         mark(words, place.offset + output, WORD, EVIDENCE_FAMILY_WRITES);
     return output != 0;
@@ -103,7 +115,12 @@ static bool mark_strided(struct parameter_place place, bool small_functor, uint8
 static void mark_reduction(struct parameter_place place, uint8_t *words) {
     const size_t operation = 64, addresses = 80;
     mark(words, place.offset + operation, excess(place.size, operation + addresses),
-         EVIDENCE_FAMILY_READS);
+         EVIDENCE_FAMILY_UNUSED);
+}
+
+static void mark_tensor_info(struct parameter_place place, enum evidence address, uint8_t *words) {
+    mark(words, place.offset, place.size, EVIDENCE_FAMILY_UNUSED);
+    mark(words, place.offset, MIN(place.size, WORD), address);
 }
 
 /* Returns whether that accounts for the kernel's updates in place. */
@@ -119,9 +136,22 @@ static bool apply(enum role role, struct parameter_place place, uint8_t *words) 
         mark(words, place.offset, place.size, EVIDENCE_FAMILY_READS);
         mark(words, place.offset, MIN(place.size, WORD), EVIDENCE_FAMILY_WRITES);
         return true;
-    case FIRST_UNKNOWN_REST_READ:
-        mark(words, place.offset + WORD, excess(place.size, WORD), EVIDENCE_FAMILY_READS);
+    case ALL_UNUSED:
+        mark(words, place.offset, place.size, EVIDENCE_FAMILY_UNUSED);
         return false;
+    case FIRST_READS_REST_UNUSED:
+        mark_tensor_info(place, EVIDENCE_FAMILY_READS, words);
+        return false;
+    case FIRST_WRITES_REST_UNUSED:
+        mark_tensor_info(place, EVIDENCE_FAMILY_WRITES, words);
+        return true;
+    case FIRST_UNKNOWN_REST_UNUSED:
+        mark_tensor_info(place, EVIDENCE_NONE, words);
+        return false;
+    case OUTPUT_THEN_INPUT:
+        mark(words, place.offset, place.size,
+             place.offset ? EVIDENCE_FAMILY_READS : EVIDENCE_FAMILY_WRITES);
+        return true;
     case STRIDED_OPERANDS:
     case SMALL_STRIDED_OPERANDS:
         return mark_strided(place, role == SMALL_STRIDED_OPERANDS, words);

@@ -13,6 +13,7 @@ enum evidence {
     EVIDENCE_TRIAL_READS, /* one of this process's saw none */
     EVIDENCE_CONST,       /* its parameter is a pointer to const */
     EVIDENCE_FAMILY_READS,
+    EVIDENCE_FAMILY_UNUSED, /* it holds no pointer, so an address there is stale */
 
     EVIDENCE_FAMILY_WRITES,
     EVIDENCE_SUSPECTED,    /* it or another slot made a change, so the pool is not told */

@@ -26,7 +26,23 @@ void objects_remove(struct object_table table, uint64_t offset) {
 }
 
 void objects_clear_mark(struct object_table table, struct object object) {
-    uint64_t expected = pack(object);
-    atomic_compare_exchange_strong(&table.entries[object.offset / OBJECT_GRANULE], &expected,
-                                   expected & ~OBJECT_MARK);
+    _Atomic uint64_t *entry = &table.entries[object.offset / OBJECT_GRANULE];
+    for (uint64_t expected = *entry;
+         (expected & ~(OBJECT_NOTES * OBJECT_NOTE_UNIT)) == pack(object) &&
+         !atomic_compare_exchange_weak(entry, &expected, expected & ~OBJECT_MARK);) {
+    }
+}
+
+void objects_note(struct object_table table, struct object object, enum object_note note) {
+    if (!(object.notes & note))
+        atomic_fetch_or(&table.entries[object.offset / OBJECT_GRANULE], note * OBJECT_NOTE_UNIT);
+}
+
+unsigned objects_take_notes(struct object_table table, struct object object) {
+    const uint64_t heard = (OBJECT_READ | OBJECT_TOUCHED) * OBJECT_NOTE_UNIT;
+    if (!object.size)
+        return 0;
+    return atomic_fetch_and(&table.entries[object.offset / OBJECT_GRANULE], ~heard) /
+               OBJECT_NOTE_UNIT &
+           OBJECT_NOTES;
 }

@@ -13,9 +13,18 @@
 /* PyTorch keeps smaller tensors in 2 MiB allocations, which are left to the driver. */
 #define OBJECT_GRANULE MIB
 
-/* An entry is size, mark and offset in the granule, from the top down. */
+/* What has been noted of an object since it was made. */
+enum object_note {
+    OBJECT_SEEN = 1,    /* by a survey */
+    OBJECT_READ = 2,    /* by a trusted reader */
+    OBJECT_TOUCHED = 4, /* by something that may write */
+    OBJECT_NOTES = 7,
+};
+
+/* An entry is size, notes, mark and offset in the granule, from the top down. */
 #define OBJECT_MARK OBJECT_GRANULE
-#define OBJECT_SIZE_UNIT (2 * OBJECT_MARK)
+#define OBJECT_NOTE_UNIT (2 * OBJECT_MARK)
+#define OBJECT_SIZE_UNIT ((OBJECT_NOTES + 1) * OBJECT_NOTE_UNIT)
 
 struct object_table {
     _Atomic uint64_t *entries;
@@ -26,13 +35,14 @@ struct object_table {
 struct object {
     uint64_t offset, size;
     bool on_weights; /* it was made on top of a freed object's weights, which are still there */
+    uint8_t notes;
 };
 
 /* The zeroed bytes that a table over `range` bytes needs, and that table. */
 size_t objects_storage(uint64_t range);
 struct object_table objects_in(void *storage, uint64_t range);
 
-/* The object must overlap no live one, and be from a granule to 2 TiB in size. */
+/* The object must overlap no live one, and be from a granule to under 1 TiB in size. */
 void objects_add(struct object_table table, struct object object);
 
 /* Removes the object that starts in this offset's granule, if there is one. */
@@ -50,7 +60,8 @@ objects_last(struct object_table table, uint64_t floor, uint64_t offset) {
         const uint64_t entry = table.entries[end];
         const uint64_t start = end * OBJECT_GRANULE + entry % OBJECT_GRANULE;
         if (LIKELY(start >= floor && start <= offset))
-            return (struct object){start, entry / OBJECT_SIZE_UNIT, entry & OBJECT_MARK};
+            return (struct object){start, entry / OBJECT_SIZE_UNIT, entry & OBJECT_MARK,
+                                   entry / OBJECT_NOTE_UNIT & OBJECT_NOTES};
     }
     return (struct object){0};
 }
@@ -64,5 +75,10 @@ objects_find(struct object_table table, uint64_t floor, uint64_t offset) {
 
 /* Clears `on_weights`, unless another thread has replaced the object. */
 void objects_clear_mark(struct object_table table, struct object object);
+
+void objects_note(struct object_table table, struct object object, enum object_note note);
+
+/* Returns its notes, and clears all but OBJECT_SEEN. An object of size 0 has none. */
+unsigned objects_take_notes(struct object_table table, struct object object);
 
 #endif

@@ -59,6 +59,7 @@ struct page {
     bool was_shared;
     bool excluded;
     uint8_t hole;            /* an enum hole */
+    bool found;              /* it holds weights that kernels made */
     bool came_while_serving; /* and no commit has asked for it */
     /* Its contents came by bulk copies, so it may be rewritten weights, unlike a cache. */
     _Atomic bool copied;

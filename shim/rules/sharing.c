@@ -10,7 +10,7 @@ bool page_needs_read_back(const struct page *page, uint32_t round, bool kernels_
 bool pages_belong_to_model(const struct page *pages, uint32_t count, bool joins_load) {
     bool scratch = false;
     for (uint32_t index = 0; index < count; index++) {
-        if (pages[index].was_shared)
+        if (pages[index].was_shared || pages[index].found)
             return true;
         scratch |= pages[index].state == PAGE_MUTABLE;
     }

@@ -102,6 +102,30 @@
  * arena can be most of the card, so beyond this much the trial proves nothing. */
 #define MOST_SPARE_BYTES_COMPARED GIB
 
+/* -- Weights that kernels made -- */
+
+/* A tensor that lives from one period to the next is no activation. */
+#define LOOK_PERIOD QUIET_TIME
+
+/* Periods with reads. One could hold only the end of a request whose write came before the look. */
+#define READS_BETWEEN_LOOKS 2
+
+/* Weights are written once or twice after they are made, as by a merge. A cache goes on. */
+#define MOST_SETBACKS 3
+
+/* After this many periods with launches and no progress, what nothing has read is not in use. */
+#define FRUITLESS_PERIODS 8
+
+/* The periods that confirmed tensors wait for others, so that one settle serves them all. */
+#define MOST_CLAIM_DELAY 3
+
+/* Looking may take one part in this many of a server's time, at these prices. */
+#define LOOKING_SHARE 1024
+#define HEARD_LAUNCH_NANOSECONDS 100
+#define DIGEST_CALL_NANOSECONDS 20000
+#define GPU_BYTES_A_NANOSECOND 200
+#define BUS_BYTES_A_NANOSECOND 5
+
 /* -- Waits inside a call of the program -- */
 
 /* The deadline for all waits of one call: for a busy GPU, for room, and for frees in a stream. */

@@ -34,6 +34,15 @@ enum treatment {
 /* For a pointer that reaches weights. */
 enum treatment verdict_treatment(struct pointer_facts facts);
 
+enum pointer_use {
+    USE_UNCLEAR, /* it does not write, and may well be a stale word */
+    USE_READS,
+    USE_MAY_WRITE,
+};
+
+/* What a pointer says of a tensor that may be weights. `outputs_named` is of its kernel. */
+enum pointer_use verdict_use(enum evidence evidence, enum claim claim, bool outputs_named);
+
 /* Worst last. */
 enum verdict {
     VERDICT_READS,

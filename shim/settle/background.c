@@ -114,6 +114,7 @@ static void *run(void *unused) {
     int64_t rest_until = 0;
     for (int failures = 0; !process.exiting; clock_sleep(SETTLE_TICK)) {
         serve_commit_request();
+        settle_find();
         enum settle_kind kind = SETTLE_QUIET;
         bool retired = false;
         const bool due = plan(&kind, &retired) && clock_now() >= rest_until;

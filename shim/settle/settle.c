@@ -3,6 +3,7 @@
 #include <pthread.h>
 
 #include "shim/base/thread.h"
+#include "shim/find/find.h"
 #include "shim/guard/trial.h"
 #include "shim/load/partial_page.h"
 #include "shim/rules/sharing.h"
@@ -129,13 +130,15 @@ static CUresult share(struct allocation *allocation, uint32_t *next, int64_t dea
     return share_next_run(allocation, next, &terms, deadline);
 }
 
+/* Found weights are committed anyway, and are no reason to take an input along. */
 static uint64_t burst_bytes(void) {
     uint64_t pages = 0;
     for (const struct allocation *next = arena.allocations; next; next = next->next)
         for (uint32_t index = 0; next->settle.chosen && index < next->page_count; index++)
-            pages +=
-                next->pages[index].state == PAGE_UPLOADED && !page_is_absent(&next->pages[index]) &&
-                next->pages[index].extent->state != EXTENT_SHARED && !page_is_unused(next, index);
+            pages += next->pages[index].state == PAGE_UPLOADED &&
+                     !page_is_absent(&next->pages[index]) &&
+                     next->pages[index].extent->state != EXTENT_SHARED &&
+                     !page_is_unused(next, index) && !next->pages[index].found;
     return pages * arena.page_size;
 }
 
@@ -295,6 +298,16 @@ bool settle_move_back(void) {
     const bool moved = move_back_one();
     rest_waited = 0;
     return moved;
+}
+
+void settle_find(void) {
+    if (!find_is_due())
+        return;
+    MUTEX_SCOPE(&settling);
+    if (process.exiting)
+        return;
+    DRIVER_LOCK_SCOPE;
+    find_step();
 }
 
 CUresult settle_commit(void) {

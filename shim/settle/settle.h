@@ -3,7 +3,7 @@
  * (share.h, batch.h). It closes the gate only when the GPU is idle (rest.h). A background thread
  * starts one when uploads pause, and summary.h says what came of it.
  *
- * May call: base, settings, gpu, rules, arbiter, trace, client, sync, space, load, guard.
+ * May call: base, settings, gpu, rules, arbiter, trace, client, sync, space, load, guard, find.
  *
  * Lock: settle() takes the settle mutex and the memory lock itself, and lets others have the
  * memory lock between steps. */
@@ -20,6 +20,9 @@ void settle_unless_busy(int64_t deadline);
 
 /* move_back_one(), in its turn among settles. Called without the lock. */
 bool settle_move_back(void);
+
+/* find_step(), likewise. */
+void settle_find(void);
 
 /* SETTLE_COMMIT, tried for a few seconds while the GPU is busy. */
 CUresult settle_commit(void);

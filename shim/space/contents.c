@@ -27,11 +27,12 @@ static bool change_state(struct allocation *allocation, uint32_t index, enum pag
         page->page_buffer = NULL;
     }
     if (page_holds_weights(page)) {
-        page->copied = true;
+        page->copied = !page->found;
         page->round = process.round;
     }
     if (page_holds_weights(page) != held_weights) {
         page->doubted_in = 0;
+        page->found = false;
         page->came_while_serving = !process.loading && (process.launch_era || process.launched);
         bitmap_put(arena.weight_pages,
                    (page_address(allocation, index) - arena.base) >> arena.page_shift,
@@ -94,6 +95,11 @@ void allocation_mark_weights(struct allocation *allocation, uint32_t first, uint
         if (page_is_writable(&allocation->pages[index]) && !allocation->pages[index].excluded)
             allocation_apply(allocation, index, PAGE_GETS_CLAIM);
     allocation->marked = true;
+}
+
+void allocation_claim_found(struct allocation *allocation, uint32_t index) {
+    allocation_apply(allocation, index, PAGE_GETS_CLAIM);
+    allocation->pages[index].found = true;
 }
 
 void allocation_note_bulk_write(struct allocation *allocation, uint32_t index, bool is_copy) {

@@ -16,8 +16,12 @@ static struct reach reach_of_tensor(struct object tensor) {
     return (struct reach){first, first + tensor.size, true};
 }
 
-static struct object last_tensor(const struct allocation *allocation, CUdeviceptr address) {
+struct object tensor_last(const struct allocation *allocation, CUdeviceptr address) {
     return objects_last(arena.tensors, offset_of(allocation->base), offset_of(address));
+}
+
+struct object tensor_at(const struct allocation *allocation, CUdeviceptr address) {
+    return objects_find(arena.tensors, offset_of(allocation->base), offset_of(address));
 }
 
 bool reach_holds_weights(struct reach reach) {
@@ -45,7 +49,7 @@ void tensors_note(CUdeviceptr address, int64_t size) {
             tensor_counts.freed++;
         return;
     }
-    objects_add(arena.tensors, (struct object){offset_of(address), bytes, on_weights});
+    objects_add(arena.tensors, (struct object){offset_of(address), bytes, on_weights, 0});
     if (UNLIKELY(allocation->bounds == BOUNDS_UNKNOWN))
         allocation->bounds = BOUNDS_TENSORS;
     if (UNLIKELY(on_weights)) {
@@ -66,8 +70,7 @@ static CUdeviceptr next_tensor_after(const struct allocation *allocation, CUdevi
 struct reach reach_of(const struct allocation *allocation, CUdeviceptr address, bool in_graph) {
     if (!tensors_are_known(allocation))
         return (struct reach){address, page_address(allocation, allocation->page_count), false};
-    const struct object tensor =
-        objects_find(arena.tensors, offset_of(allocation->base), offset_of(address));
+    const struct object tensor = tensor_at(allocation, address);
     if (tensor.size || !in_graph)
         return reach_of_tensor(tensor);
     return (struct reach){address, next_tensor_after(allocation, address), true};
@@ -77,9 +80,8 @@ struct reach reach_of(const struct allocation *allocation, CUdeviceptr address, 
 static struct reach reach_from_page(const struct allocation *allocation, CUdeviceptr address) {
     const CUdeviceptr first = arena.base + (offset_of(address) & ~(arena.page_size - 1));
     const CUdeviceptr end = first + arena.page_size;
-    const struct object below =
-        objects_find(arena.tensors, offset_of(allocation->base), offset_of(first));
-    const struct reach above = reach_of_tensor(last_tensor(allocation, end - 1));
+    const struct object below = tensor_at(allocation, first);
+    const struct reach above = reach_of_tensor(tensor_last(allocation, end - 1));
     return (struct reach){below.size ? reach_of_tensor(below).first : first, MAX(end, above.end),
                           true};
 }
@@ -104,16 +106,39 @@ __attribute__((flatten)) bool address_is_harmless(CUdeviceptr address, bool only
     }
     if (!tensors_are_known(allocation))
         return false;
-    const struct object tensor =
-        objects_find(arena.tensors, offset_of(allocation->base), offset_of(address));
+    const struct object tensor = tensor_at(allocation, address);
     return !tensor.size ||
            (!allocation->absent_pages && !reach_holds_weights(reach_of_tensor(tensor)));
 }
 
 bool page_is_unused(const struct allocation *allocation, uint32_t index) {
     return tensors_are_known(allocation) &&
-           reach_of_tensor(last_tensor(allocation, page_address(allocation, index + 1) - 1)).end <=
+           reach_of_tensor(tensor_last(allocation, page_address(allocation, index + 1) - 1)).end <=
                page_address(allocation, index);
+}
+
+static void set_routine(void) {
+    tensor_counts.routine = tensor_counts.listening ? UINT64_MAX : tensor_counts.protected;
+}
+
+void tensors_listen(bool listening) {
+    tensor_counts.listening = listening;
+    set_routine();
+}
+
+void tensors_hear(CUdeviceptr address, size_t size, enum object_note note) {
+    const struct allocation *allocation = allocation_at(address);
+    if (!allocation || !size)
+        return;
+    const size_t room = excess(allocation->base + allocation->size, address);
+    for (CUdeviceptr end = address + MIN(size, room); end > address;) {
+        const struct object tensor = tensor_last(allocation, end - 1);
+        if (reach_of_tensor(tensor).end <= address)
+            break;
+        if (tensor.notes & OBJECT_SEEN)
+            objects_note(arena.tensors, tensor, note);
+        end = reach_of_tensor(tensor).first;
+    }
 }
 
 static CUresult protect_tensor(struct allocation *allocation, struct object tensor,
@@ -137,9 +162,9 @@ static CUresult protect_tensor(struct allocation *allocation, struct object tens
 
 static CUresult protect_all(struct allocation *allocation, int64_t deadline) {
     CUresult result = CUDA_SUCCESS;
-    for (struct object tensor = last_tensor(allocation, allocation->base + allocation->size - 1);
+    for (struct object tensor = tensor_last(allocation, allocation->base + allocation->size - 1);
          tensor.size && result == CUDA_SUCCESS;
-         tensor = last_tensor(allocation, arena.base + tensor.offset - 1))
+         tensor = tensor_last(allocation, arena.base + tensor.offset - 1))
         if (tensor.on_weights)
             result = protect_tensor(allocation, tensor, deadline);
     return result;
@@ -162,6 +187,7 @@ CUresult tensors_protect_new(bool last, int64_t deadline) {
     /* Only now, or another thread's launch would go ahead while the pages are still shared. */
     if (!busy)
         tensor_counts.protected = landed;
+    set_routine();
     return CUDA_SUCCESS;
 }
 
@@ -169,7 +195,7 @@ void tensors_note_rewrite(const struct allocation *allocation, CUdeviceptr first
     /* What this thread has uploaded without a gap. */
     static THREAD_LOCAL struct reach run;
     run = (struct reach){.first = first == run.end ? run.first : first, .end = first + size};
-    const struct object tensor = last_tensor(allocation, run.end - 1);
+    const struct object tensor = tensor_last(allocation, run.end - 1);
     const struct reach reach = reach_of_tensor(tensor);
     /* PyTorch does not split off the rest of a block if that is a granule or less. */
     if (tensor.on_weights && run.first <= reach.first && reach.end - run.end <= OBJECT_GRANULE)

@@ -5,9 +5,16 @@
 
 #include "shim/space/allocation.h"
 
-/* How many tensors were made on top of weights, and how many of those a launch has seen to. And how
- * many were freed that held weights. */
-extern struct tensor_counts { _Atomic uint64_t landed, protected, freed; } tensor_counts;
+struct tensor_counts {
+    /* How many tensors were made on top of weights, and how many of those a launch has seen to. */
+    _Atomic uint64_t landed, protected;
+    _Atomic uint64_t freed; /* that held weights */
+    _Atomic bool listening;
+    /* `protected`, or while listening no count at all. So one comparison tells a launch of both. */
+    _Atomic uint64_t routine;
+};
+
+extern struct tensor_counts tensor_counts;
 
 /* The addresses that a kernel may touch through a pointer. */
 struct reach {
@@ -17,6 +24,10 @@ struct reach {
 
 /* Records a tensor, or with a negative size its end. Any address will do. */
 void tensors_note(CUdeviceptr address, int64_t size);
+
+/* The tensor that holds the address, and the last that starts at or below it. */
+struct object tensor_at(const struct allocation *allocation, CUdeviceptr address);
+struct object tensor_last(const struct allocation *allocation, CUdeviceptr address);
 
 /* Empty for a stale word, which points into no live tensor. A graph keeps using blocks that were
  * freed after its capture, so `in_graph` such a word reaches up to the next live tensor. */
@@ -38,6 +49,22 @@ bool page_is_unused(const struct allocation *allocation, uint32_t index);
 static inline bool tensors_need_protecting(void) {
     return tensor_counts.landed != tensor_counts.protected;
 }
+
+/* Whether launches and copies are to note what they do to tensors that a survey has seen. */
+static inline bool tensors_are_listened_to(void) {
+    return tensor_counts.listening;
+}
+
+/* Neither of those two. */
+static inline bool tensors_need_nothing(void) {
+    return tensor_counts.landed == tensor_counts.routine;
+}
+
+/* Needs the lock. */
+void tensors_listen(bool listening);
+
+/* Notes that on each of those tensors in the range. */
+void tensors_hear(CUdeviceptr address, size_t size, enum object_note note);
 
 /* Makes private the tensors that were made on top of a freed tensor's weights, since a kernel may
  * write to them through any pointer. With `last`, those that cannot be are left. Needs the lock. */

@@ -15,6 +15,8 @@
  *   attach    gpu, address, size
  *   detach    gpu, address, size, kernel (or null), in_place
  *   slot      kernel, offset, verdict ("reads", "writes"), reason
+ *   look      listening, launches, digested_bytes, found_bytes, cost (microseconds)
+ *   found     gpu, address, size
  *   settle    gpu, shared_bytes, private_bytes, mappings, duration (microseconds), unshared
  *   wait      gpu, for ("writer", "commit", "active"), writer (a pid or 0), duration
  *

@@ -10,12 +10,14 @@
 
 static bool outputs_known;
 
-/* A letter for each word: c for const, r and w for a family's reads and writes, and otherwise a
- * dot. A parameter whose size is a multiple of a word is aligned to one. */
+/* A letter for each word: c for const, r and w for a family's reads and writes, u for
+ * what it leaves unused, and otherwise a dot. A parameter whose size is a multiple of a word is
+ * aligned to one. */
 static const char *read_name(const char *name, const size_t *sizes) {
     static const char letter_of[EVIDENCE_COUNT] = {[EVIDENCE_NONE] = '.',
                                                    [EVIDENCE_CONST] = 'c',
                                                    [EVIDENCE_FAMILY_READS] = 'r',
+                                                   [EVIDENCE_FAMILY_UNUSED] = 'u',
                                                    [EVIDENCE_FAMILY_WRITES] = 'w'};
     static char letters[MOST_WORDS + 1];
     struct parameter_place places[MOST_WORDS] = {0};
@@ -85,6 +87,13 @@ static void the_first_operand_of_an_element_wise_kernel_writes(void **state) {
     assert_true(outputs_known);
 }
 
+static void a_gather_writes_its_first_pointer_and_reads_its_second(void **state) {
+    (void)state;
+    assert_string_equal(READ("_ZN2at6native24vectorized_gather_kernelILi16ElEEvPcS2_PT0_illllb", 8,
+                             8, 8, 4, 8, 8, 8, 8, 1),
+                        "wr......");
+}
+
 static void a_strided_kernel_has_its_output_where_its_size_says(void **state) {
     (void)state;
     const char *name = "_ZN2at6native18elementwise_kernelILi128ELi4EZNS0_22gpu_kernel_impl_nocastI"
@@ -94,7 +103,7 @@ static void a_strided_kernel_has_its_output_where_its_size_says(void **state) {
     for (size_t i = 0; i < LENGTH(cases); i++) {
         const char *letters = READ(name, 4, cases[i].size), *output = strchr(letters, 'w');
         assert_int_equal((size_t)(output - letters) * WORD, cases[i].output);
-        assert_int_equal(strspn(letters + 3, "r"), output - letters - 3);
+        assert_int_equal(strspn(letters + 3, "u"), output - letters - 3);
         assert_null(strpbrk(output + 1, "crw"));
         assert_true(outputs_known);
     }
@@ -107,7 +116,7 @@ static void the_uninitialised_parts_of_a_reduction_and_a_concatenation_read(void
     const char *letters = READ("_ZN2at6native13reduce_kernelILi512ELi1ENS0_8ReduceOpIfNS0_7MeanOpsI"
                                "ffffEEjfLi4ELi4EEEEEvT1_",
                                1056);
-    assert_int_equal(letters[264 / WORD], 'r');
+    assert_int_equal(letters[264 / WORD], 'u');
     assert_string_equal(letters + 992 / WORD, "........"); /* its source, outputs and buffers */
     assert_true(outputs_known);
     assert_string_equal(
@@ -115,7 +124,7 @@ static void the_uninitialised_parts_of_a_reduction_and_a_concatenation_read(void
              "vectorizedINS1_10OpaqueTypeILj2EEEjLi1ELi128ELi1ELi16ELi8EEEvPcNS1_"
              "25CatArrInputTensorMetadataIT_T0_XT2_EXT3_EEENS1_16TensorSizeStrideIS8_Lj4EEEiS8_",
              8, 24, 16, 4, 4),
-        ".rrrrr.");
+        ".rrruu.");
 }
 
 static void a_foreach_kernel_is_never_trusted(void **state) {
@@ -135,7 +144,7 @@ static void the_description_of_a_const_tensor_reads(void **state) {
              "jLi2ELi2ELin2EEEvNS_4cuda6detail10TensorInfoIT_T1_EENS5_IKS6_S7_EENS5_IKT0_S7_EEiiS7_"
              "l",
              16, 16, 16, 4, 4, 4, 8),
-        ".rrrrr...");
+        ".ururu...");
 }
 
 int main(void) {
@@ -145,6 +154,7 @@ int main(void) {
         cmocka_unit_test(a_name_of_any_length_or_depth_is_survived),
         cmocka_unit_test(a_bias_that_llama_cpp_passes_twice_or_fuses_reads),
         cmocka_unit_test(the_first_operand_of_an_element_wise_kernel_writes),
+        cmocka_unit_test(a_gather_writes_its_first_pointer_and_reads_its_second),
         cmocka_unit_test(a_strided_kernel_has_its_output_where_its_size_says),
         cmocka_unit_test(the_uninitialised_parts_of_a_reduction_and_a_concatenation_read),
         cmocka_unit_test(a_foreach_kernel_is_never_trusted),

@@ -60,7 +60,8 @@ static void a_search_stops_at_its_floor(void **state) {
 
 static void a_mark_is_cleared_only_for_the_object_that_was_seen(void **state) {
     (void)state;
-    const struct object first = {3 * MIB - 1, 2 * MIB, true}, second = {3 * MIB - 1, MIB, true};
+    const struct object first = {3 * MIB - 1, 2 * MIB, true, 0},
+                        second = {3 * MIB - 1, MIB, true, 0};
     objects_add(table, first);
     objects_remove(table, first.offset);
     objects_add(table, second);

@@ -5,6 +5,7 @@
 #include "shim/calls/launches/launches.h"
 #include "shim/calls/objects/objects.h"
 #include "shim/calls/slow_path.h"
+#include "shim/find/hearing.h"
 #include "shim/guard/enforce.h"
 #include "shim/sync/capture.h"
 #include "shim/sync/lock.h"
@@ -170,9 +171,11 @@ void memory_graph_destroying(CUgraphExec executable) {
 static CUresult prepare(void *argument, struct step step) {
     const struct graph_launch *launch = argument;
     struct graph *record = record_of(launch->executable);
+    const struct uses *uses = record ? &record->uses : &(struct uses){.opaque = true};
     enum enforcement outcome;
-    const CUresult result = enforce_uses(record ? &record->uses : &(struct uses){.opaque = true},
-                                         step.last, &outcome, step.deadline);
+    const CUresult result = enforce_uses(uses, step.last, &outcome, step.deadline);
+    if (tensors_are_listened_to())
+        hear_uses(uses);
     launch->call->in_trial = outcome == ENFORCED_BY_TRIAL;
     if (record && result == CUDA_SUCCESS && outcome == ENFORCED_FOR_GOOD)
         record->epoch = process.epoch;

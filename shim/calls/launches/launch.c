@@ -1,6 +1,7 @@
 /* Kernel launches. In the steady state they take no lock, and make no system call or allocation. */
 #include "shim/calls/launches/launches.h"
 #include "shim/calls/slow_path.h"
+#include "shim/find/hearing.h"
 #include "shim/guard/enforce.h"
 #include "shim/sync/capture.h"
 
@@ -49,8 +50,23 @@ static CUresult prepare(void *argument, struct step step) {
     enum enforcement outcome;
     const CUresult result = enforce_uses(&uses, step.last, &outcome, step.deadline);
     launch->call->in_trial = outcome == ENFORCED_BY_TRIAL;
+    if (tensors_are_listened_to())
+        hear_uses(&uses);
     uses_finish(&uses);
     return result;
+}
+
+__attribute__((noinline)) static bool is_ready_in_cublas(struct kernel *kernel, void **parameters,
+                                                         void **extra, CUstream stream) {
+    return !capture_records(stream) &&
+           kernel_scan(kernel, parameters, extra, is_harmless_in_cublas, kernel);
+}
+
+__attribute__((always_inline)) static inline bool is_ready(struct kernel *kernel, void **parameters,
+                                                           void **extra, CUstream stream) {
+    return UNLIKELY(kernel->opaque) ? !process.absent_pages
+           : contract_in_force      ? is_ready_in_cublas(kernel, parameters, extra, stream)
+                                    : kernel_scan(kernel, parameters, extra, is_harmless, kernel);
 }
 
 /* Out of line, so that the steady state sets up none of this. */
@@ -62,22 +78,20 @@ __attribute__((noinline)) static CUresult launch_slowly(struct call *call, CUfun
     /* A launch that is only recorded is dealt with when its graph is launched. */
     if (capture_records(stream))
         return contract_in_force ? slow_path(call, keep_claims, &launch.work) : CUDA_SUCCESS;
+    /* Being listened to takes no lock either. */
+    struct kernel *kernel =
+        tensors_are_listened_to() ? handle_map_get(&kernels_by_handle, function) : NULL;
+    if (kernel && !uses_have_chores() && is_ready(kernel, parameters, extra, stream)) {
+        hear_launch(kernel, parameters, extra);
+        return CUDA_SUCCESS;
+    }
     return slow_path(call, prepare, &launch);
-}
-
-__attribute__((noinline)) static bool is_ready_in_cublas(struct kernel *kernel, void **parameters,
-                                                         void **extra, CUstream stream) {
-    return !capture_records(stream) &&
-           kernel_scan(kernel, parameters, extra, is_harmless_in_cublas, kernel);
 }
 
 CUresult launch_check(struct call *call, struct kernel *kernel, CUfunction function,
                       void **parameters, void **extra, CUstream stream) {
     uses_note_launch();
-    if (LIKELY(kernel && !uses_have_chores()) &&
-        (UNLIKELY(kernel->opaque) ? !process.absent_pages
-         : contract_in_force      ? is_ready_in_cublas(kernel, parameters, extra, stream)
-                                  : kernel_scan(kernel, parameters, extra, is_harmless, kernel)))
+    if (LIKELY(kernel && uses_are_routine()) && is_ready(kernel, parameters, extra, stream))
         return CUDA_SUCCESS;
     return launch_slowly(call, function, parameters, extra, stream);
 }

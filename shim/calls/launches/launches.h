@@ -13,7 +13,7 @@ CUresult launch_check(struct call *call, struct kernel *kernel, CUfunction funct
 __attribute__((always_inline)) static inline bool
 launch_is_known_harmless(const struct kernel *kernel, void **parameters) {
     if (UNLIKELY(!kernel || !kernel->has_few_words || !parameters || !process.launched ||
-                 process.absent_pages || contract_in_force || uses_have_chores()))
+                 process.absent_pages || contract_in_force || !uses_are_routine()))
         return false;
     const CUdeviceptr base = arena.base, size = arena.size;
     const uint64_t epoch = process.epoch;

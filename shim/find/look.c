@@ -1,0 +1,158 @@
+#include "shim/find/look.h"
+
+#include "shim/space/contents.h"
+#include "shim/space/extent.h"
+#include "shim/space/readback.h"
+#include "shim/sync/lock.h"
+#include "shim/sync/process.h"
+#include "shim/trace/trace.h"
+
+static void add_pages(struct looking_work *work, const struct device *device, uint64_t bytes) {
+    *(device_digest_kernel(device) ? &work->bytes_on_gpu : &work->bytes_read_back) += bytes;
+}
+
+/* The tensor's part of one of its pages. */
+static struct reach part_in(const struct candidate *candidate, uint32_t index) {
+    return (struct reach){MAX(candidate->first, page_address(candidate->allocation, index)),
+                          MIN(candidate->end, page_address(candidate->allocation, index + 1)),
+                          true};
+}
+
+static bool is_shared_with_neighbour(const struct candidate *candidate, uint32_t index) {
+    const struct reach part = part_in(candidate, index);
+    return part.end - part.first < page_payload(candidate->allocation, index);
+}
+
+static bool is_read_back(const struct candidate *candidate, uint32_t index) {
+    return is_shared_with_neighbour(candidate, index) &&
+           !candidate->by_page[index != candidate_first_page(candidate)];
+}
+
+static bool looks_like_weights(const struct candidate *candidate) {
+    return watch_was_read(candidate->watch);
+}
+
+/* A part of a page has to cross the bus, so that is kept for neighbours that may well change. */
+static void choose_ends(struct candidate *candidate) {
+    const uint32_t ends[] = {candidate_first_page(candidate), candidate_end_page(candidate) - 1};
+    for (size_t i = 0; i < LENGTH(ends); i++)
+        candidate->by_page[i] =
+            !candidate->watch.setbacks && is_shared_with_neighbour(candidate, ends[i]) &&
+            page_is_filled_by(candidate->allocation, ends[i], looks_like_weights);
+}
+
+static bool may_be_read(const struct page *page) {
+    return !page_is_absent(page) && !page->excluded;
+}
+
+static bool digest_part(const struct candidate *candidate, uint32_t index, struct digest *sum,
+                        struct looking_work *work) {
+    const struct reach part = part_in(candidate, index);
+    struct digest digest = {0};
+    work->bytes_read_back += part.end - part.first;
+    const CUresult result =
+        readback_digest_part(candidate->allocation, part.first, part.end - part.first, &digest);
+    *sum = digest_extend(*sum, &digest, sizeof digest);
+    return result == CUDA_SUCCESS;
+}
+
+/* Digests pages from *next on, and advances *next. Fails on a page that holds one repeated value:
+ * weights fill their tensor, and a cache has room to spare. */
+static bool digest_some(const struct candidate *candidate, uint32_t *next, struct digest *sum,
+                        struct looking_work *work) {
+    const struct allocation *allocation = candidate->allocation;
+    work->digests++;
+    if (!may_be_read(&allocation->pages[*next]))
+        return false;
+    if (is_read_back(candidate, *next))
+        return digest_part(candidate, (*next)++, sum, work);
+    CUdeviceptr addresses[MAX_ITEMS] = {0};
+    struct page_facts facts[MAX_ITEMS];
+    uint32_t count = 0;
+    while (*next < candidate_end_page(candidate) &&
+           count < readback_batch_pages(allocation->device) &&
+           may_be_read(&allocation->pages[*next]) && !is_read_back(candidate, *next))
+        addresses[count++] = page_address(allocation, (*next)++);
+    add_pages(work, allocation->device, pages_bytes(count));
+    if (readback_digest_unlocked(allocation->device, addresses, count, facts) != CUDA_SUCCESS)
+        return false;
+    for (uint32_t i = 0; i < count; i++) {
+        if (facts[i].constant)
+            return false;
+        *sum = digest_extend(*sum, &facts[i].digest, sizeof facts[i].digest);
+    }
+    return true;
+}
+
+static enum watch_event look(struct candidate *candidate, struct looking_work *work) {
+    const bool is_first = candidate->watch.stage == WATCH_LISTENED;
+    if (!candidate_tensor(candidate).size)
+        return WATCH_IS_TOUCHED;
+    if (is_first)
+        choose_ends(candidate);
+    struct digest sum = {0};
+    const uint32_t end = candidate_end_page(candidate);
+    for (uint32_t next = candidate_first_page(candidate); next < end;) {
+        if (!digest_some(candidate, &next, &sum, work))
+            return WATCH_IS_TOUCHED;
+        memory_lock_yield();
+        if (process.exiting || !candidate_tensor(candidate).size)
+            return WATCH_IS_TOUCHED;
+    }
+    /* Only the reads that come after the first look count for the second. */
+    const unsigned notes = objects_take_notes(arena.tensors, candidate_tensor(candidate));
+    if (notes & OBJECT_TOUCHED)
+        return WATCH_IS_TOUCHED;
+    if (is_first)
+        candidate->digest = sum;
+    if (digest_equal(sum, candidate->digest))
+        return WATCH_PASSES_LOOK;
+    return candidate->by_page[0] || candidate->by_page[1] ? WATCH_IS_TOUCHED : WATCH_CHANGED_UNSEEN;
+}
+
+void look_at(struct candidate *candidate, struct looking_work *work) {
+    candidate_apply(candidate, look(candidate, work));
+}
+
+static bool is_confirmed(const struct candidate *candidate) {
+    if (candidate->watch.stage != WATCH_CONFIRMED)
+        return false;
+    const struct object tensor = candidate_tensor(candidate);
+    return tensor.size && !(tensor.notes & OBJECT_TOUCHED);
+}
+
+static bool claim_page(struct allocation *allocation, uint32_t index) {
+    if (!page_is_open(allocation, index) || !page_is_filled_by(allocation, index, is_confirmed))
+        return false;
+    allocation_claim_found(allocation, index);
+    /* Tensors come and go without the lock, and one that came just now saw no weights here. */
+    if (page_is_filled_by(allocation, index, is_confirmed))
+        return true;
+    allocation_keep_private(allocation, index, REASON_REUSED);
+    return false;
+}
+
+static uint64_t claim(const struct candidate *candidate, struct looking_work *work) {
+    struct allocation *allocation = candidate->allocation;
+    const uint32_t end = candidate_end_page(candidate);
+    uint64_t bytes = 0;
+    for (uint32_t index = candidate_first_page(candidate); index < end; index++) {
+        const uint32_t first = index;
+        while (index < end && claim_page(allocation, index))
+            index++;
+        if (index > first)
+            TRACE("found", "\"gpu\":%d,\"address\":%llu,\"size\":%zu", allocation->device->ordinal,
+                  page_address(allocation, first), pages_bytes(index - first));
+        bytes += pages_bytes(index - first);
+    }
+    add_pages(work, allocation->device, 2 * bytes);
+    return bytes;
+}
+
+uint64_t look_claim_confirmed(struct looking_work *work) {
+    uint64_t bytes = 0;
+    EACH_CANDIDATE (candidate)
+        if (is_confirmed(candidate))
+            bytes += claim(candidate, work);
+    return bytes;
+}
