@@ -32,6 +32,7 @@
     X(cuCtxPopCurrent)                                                                             \
     X(cuCtxSynchronize)                                                                            \
     X(cuStreamCreate)                                                                              \
+    X(cuStreamQuery)                                                                               \
     X(cuStreamSynchronize)                                                                         \
     X(cuStreamIsCapturing)                                                                         \
     X(cuStreamGetCtx)                                                                              \

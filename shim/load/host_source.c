@@ -4,6 +4,7 @@
 
 #include "shim/rules/thresholds.h"
 #include "shim/sync/capture.h"
+#include "shim/sync/device.h"
 #include "shim/sync/lock.h"
 
 bool host_source_is_upload(struct host_copy copy) {
@@ -14,7 +15,7 @@ bool host_source_is_upload(struct host_copy copy) {
                                         CU_POINTER_ATTRIBUTE_IS_MANAGED,
                                         CU_POINTER_ATTRIBUTE_HOST_POINTER};
     /* Pinned memory can have a second address, which only the GPU can follow. */
-    return copy.from && capture_stream_runs(copy.stream) &&
+    return copy.from && (!capture_any_open() || capture_stream_runs(copy.stream)) &&
            driver.cuPointerGetAttributes(LENGTH(attributes), attributes,
                                          (void *[]){&type, &managed, &on_host},
                                          (uintptr_t)copy.from) == CUDA_SUCCESS &&
@@ -35,9 +36,18 @@ static CUresult poll_briefly(CUevent event) {
     }
 }
 
+/* Any other stream waits at most for the legacy stream of its context, which has to be ours. */
+static bool is_idle(CUstream stream) {
+    return stream != CU_STREAM_LEGACY &&
+           (stream == CU_STREAM_PER_THREAD || context_is_the_only_one()) &&
+           driver.cuStreamQuery(stream) == CUDA_SUCCESS && capture_safe_legacy_is_idle();
+}
+
 /* An event, because querying the legacy stream need not cover the streams that it waits for. */
 bool host_source_await_final(struct host_copy copy) {
     RELAXED_CAPTURE_SCOPE;
+    if (is_idle(copy.stream))
+        return true;
     CUevent event = NULL;
     CUresult result = driver.cuEventCreate(&event, CU_EVENT_DISABLE_TIMING);
     if (result == CUDA_SUCCESS) {

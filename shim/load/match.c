@@ -67,6 +67,9 @@ CUresult match_page(struct allocation *allocation, uint32_t index, struct page_f
     struct extent *held = page->extent;
     *matched = held && digest_equal(held->expected[index - held->first], facts.digest);
     if (!*matched) {
+        const CUresult fetched = held ? backing_fetch_borrowed(allocation, held) : CUDA_SUCCESS;
+        if (fetched != CUDA_SUCCESS)
+            return fetched;
         struct found found;
         struct extent *better = hold_match(allocation, index, facts.digest, &found);
         if (!better) {

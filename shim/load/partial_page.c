@@ -29,6 +29,24 @@ static CUresult realise(const struct page_buffer *page_buffer, int64_t deadline)
                            FOR_WEIGHTS, deadline);
 }
 
+/* Without reading its borrowed pieces, if the page is known to be their lender's. */
+static CUresult examine(struct page_buffer *page_buffer, struct page_facts *facts) {
+    if (page_buffer->borrowed.count) {
+        *facts = (struct page_facts){.digest = page_buffer->lender};
+        if (page_buffer->borrowed.bytes == page_buffer->pieces.bytes ||
+            digest_equal(recipe_recall(&page_buffer->recipe), page_buffer->lender))
+            return CUDA_SUCCESS;
+        const CUresult result =
+            backing_fetch_borrowed(page_buffer->allocation, page_of(page_buffer)->extent);
+        if (result != CUDA_SUCCESS)
+            return result;
+    }
+    pieces_complete(&page_buffer->pieces, page_buffer->bytes, (uint32_t)arena.page_size);
+    *facts = page_examine(page_buffer->bytes, arena.page_size, client_seed());
+    recipe_teach(&page_buffer->recipe, *facts);
+    return CUDA_SUCCESS;
+}
+
 static CUresult complete(struct page_buffer *page_buffer, int64_t deadline) {
     struct allocation *allocation = page_buffer->allocation;
     const uint32_t index = page_buffer->index;
@@ -39,10 +57,10 @@ static CUresult complete(struct page_buffer *page_buffer, int64_t deadline) {
             allocation_apply(allocation, index, PAGE_GETS_CLAIM);
         return result;
     }
-    pieces_complete(&page_buffer->pieces, page_buffer->bytes, (uint32_t)arena.page_size);
-    struct page_facts facts = page_examine(page_buffer->bytes, arena.page_size, client_seed());
+    struct page_facts facts;
     bool matched = false;
-    if (page_is_absent(page_of(page_buffer)))
+    result = examine(page_buffer, &facts);
+    if (result == CUDA_SUCCESS && page_is_absent(page_of(page_buffer)))
         result = match_page(allocation, index, facts, &matched, deadline);
     if (result == CUDA_SUCCESS && !matched)
         allocation_learn(allocation, index, facts);
@@ -81,20 +99,40 @@ static CUresult provide_buffer(struct page_buffer *page_buffer, int64_t deadline
     return spill(page_buffer, deadline);
 }
 
-CUresult partial_page_record(struct allocation *allocation, uint32_t index, struct piece piece,
-                             const char *bytes, bool *absorbed, int64_t deadline) {
+/* The piece need not be read if the held extent's page is known to have it. */
+static bool borrow(struct page_buffer *page_buffer, const struct source *source) {
+    const struct extent *held = page_of(page_buffer)->extent;
+    if (!digest_known(source->page) || !held || held->state != EXTENT_HELD ||
+        !digest_equal(held->expected[page_buffer->index - held->first], source->page) ||
+        !pieces_add(&page_buffer->borrowed, source->piece))
+        return false;
+    page_buffer->lender = source->page;
+    return true;
+}
+
+static void take_bytes(struct page_buffer *page_buffer, const struct source *source) {
+    char *copy = NULL;
+    if (source->bytes && !page_buffer->bytes)
+        page_buffer->recipe.incomplete = true;
+    else if (source->bytes && !borrow(page_buffer, source))
+        copy = memcpy(page_buffer->bytes + source->piece.offset, source->bytes, source->piece.size);
+    recipe_add(&page_buffer->recipe, source, copy);
+}
+
+CUresult partial_page_record(struct allocation *allocation, uint32_t index,
+                             const struct source *source, bool *absorbed, int64_t deadline) {
+    const struct piece piece = source->piece;
     struct page *page = &allocation->pages[index];
     struct page_buffer *page_buffer = allocation_obtain_page_buffer(allocation, index);
     if (!page_buffer)
         return CUDA_ERROR_OUT_OF_MEMORY;
     allocation_apply(allocation, index, PAGE_GETS_PIECE);
-    CUresult result = bytes ? provide_buffer(page_buffer, deadline) : CUDA_SUCCESS;
+    CUresult result = source->bytes ? provide_buffer(page_buffer, deadline) : CUDA_SUCCESS;
     if (result != CUDA_SUCCESS)
         return result;
     if (!pieces_add(&page_buffer->pieces, piece))
         return CUDA_ERROR_OUT_OF_MEMORY;
-    if (bytes && page_buffer->bytes)
-        memcpy(page_buffer->bytes + piece.offset, bytes, piece.size);
+    take_bytes(page_buffer, source);
 
     *absorbed = page_is_absent(page);
     if (!*absorbed)

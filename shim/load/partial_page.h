@@ -5,16 +5,16 @@
 #ifndef WEIGHTPOOL_LOAD_PARTIAL_PAGE_H
 #define WEIGHTPOOL_LOAD_PARTIAL_PAGE_H
 
-#include "shim/rules/pieces.h"
+#include "shim/load/file/recall.h"
 #include "shim/space/allocation.h"
 
 /* Whether this would be the first write to these bytes, of a page that is not complete. */
 bool partial_page_accepts(const struct allocation *allocation, uint32_t index, struct piece piece);
 
-/* Records a first write. `bytes` is NULL for a fill. Sets *absorbed if the page was absent, so that
+/* Records a first write. Sets *absorbed if the page was absent, so that
  * the write must not reach the GPU. On failure nothing is recorded. */
-CUresult partial_page_record(struct allocation *allocation, uint32_t index, struct piece piece,
-                             const char *bytes, bool *absorbed, int64_t deadline);
+CUresult partial_page_record(struct allocation *allocation, uint32_t index,
+                             const struct source *source, bool *absorbed, int64_t deadline);
 
 /* Completes those of these pages that are whole. */
 CUresult partial_pages_complete(struct allocation *allocation, uint32_t first, uint32_t end,

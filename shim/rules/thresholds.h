@@ -33,6 +33,9 @@
 /* A file's times come from a coarse clock, and are set when a write begins. */
 #define FILE_SECONDS_AT_REST 2
 
+/* Asking about a smaller piece of a page takes longer than reading it. */
+#define SMALLEST_RECALLED_PIECE (256 * KIB)
+
 /* A framework registers gigabytes of fat binaries that are never paged in. Their kernels' names
  * are distinct anyway, so a large one is known by its size and this much of its start. */
 #define FAT_BINARY_SAMPLE (16 * KIB)

@@ -25,6 +25,8 @@ static CUresult write_fills(const struct pieces *pieces, CUdeviceptr address, CU
 /* An absent page never spills, so without a buffer all its pieces are fills. */
 static CUresult write_pieces(const struct page_buffer *page_buffer, CUdeviceptr address,
                              CUstream stream) {
+    if (page_buffer->borrowed.count)
+        return CUDA_ERROR_UNKNOWN;
     if (!page_buffer->bytes)
         return write_fills(&page_buffer->pieces, address, stream);
     pieces_complete(&page_buffer->pieces, page_buffer->bytes, (uint32_t)arena.page_size);
@@ -116,6 +118,40 @@ static bool take_from_pool(struct extent *held) {
     return withdrawn;
 }
 
+static CUresult read_borrowed(struct page_buffer *page_buffer, const struct extent *held) {
+    const struct allocation *allocation = page_buffer->allocation;
+    const uint32_t place = page_buffer->index - held->first;
+    if (!digest_equal(page_buffer->lender, held->expected[place]))
+        return CUDA_ERROR_UNKNOWN;
+    DEVICE_SCOPE(allocation->device);
+    CUresult result = extent_map(allocation, held, arena.base, false);
+    if (result != CUDA_SUCCESS)
+        return result;
+    OWN_STREAM_SCOPE(own);
+    result = own_stream_open(&own, allocation->device);
+    for (uint32_t i = 0; i < page_buffer->borrowed.count && result == CUDA_SUCCESS; i++) {
+        const struct piece *piece = &page_buffer->borrowed.items[i];
+        result = driver.cuMemcpyDtoHAsync(page_buffer->bytes + piece->offset,
+                                          arena.base + pages_bytes(place) + piece->offset,
+                                          piece->size, own.stream);
+    }
+    result = own_stream_wait(&own, result);
+    vmm_unmap(arena.base, extent_bytes(held));
+    if (result == CUDA_SUCCESS)
+        pieces_finish(&page_buffer->borrowed);
+    return result;
+}
+
+CUresult backing_fetch_borrowed(struct allocation *allocation, const struct extent *held) {
+    CUresult result = CUDA_SUCCESS;
+    for (uint32_t index = held->first; index < held->end && result == CUDA_SUCCESS; index++) {
+        struct page_buffer *page_buffer = allocation->pages[index].page_buffer;
+        if (page_buffer && page_buffer->borrowed.count)
+            result = read_borrowed(page_buffer, held);
+    }
+    return result;
+}
+
 CUresult backing_attach(struct allocation *allocation, struct extent *held) {
     CUresult result = extent_map(allocation, held, page_address(allocation, held->first), false);
     if (result == CUDA_SUCCESS) {
@@ -129,7 +165,10 @@ static CUresult realise_held(struct allocation *allocation, struct extent *held,
     if (held->matched == held->end - held->first && !backing_attach(allocation, held))
         return CUDA_SUCCESS;
     struct extent *copy = NULL;
-    CUresult result = extent_create(allocation, held->first, held->end, &copy, deadline);
+    CUresult result = backing_fetch_borrowed(allocation, held);
+    if (result != CUDA_SUCCESS)
+        return result;
+    result = extent_create(allocation, held->first, held->end, &copy, deadline);
     if (result == CUDA_SUCCESS) {
         device_begin_transient(allocation->device);
         if ((result = put_in_place(allocation, copy)) != CUDA_SUCCESS)

@@ -17,6 +17,10 @@ CUresult backing_realise(struct allocation *allocation, uint32_t first, uint32_t
 
 CUresult backing_realise_all(struct allocation *allocation, int64_t deadline);
 
+/* Before a held extent is given up: reads the pieces that its pages have borrowed into their
+ * buffers. */
+CUresult backing_fetch_borrowed(struct allocation *allocation, const struct extent *held);
+
 /* Maps a held extent whose pages have all matched. */
 CUresult backing_attach(struct allocation *allocation, struct extent *held);
 

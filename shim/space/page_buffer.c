@@ -25,6 +25,7 @@ void page_buffer_destroy(struct page_buffer *page_buffer) {
         return;
     page_buffer_spill(page_buffer);
     pieces_finish(&page_buffer->pieces);
+    pieces_finish(&page_buffer->borrowed);
     free(page_buffer);
 }
 

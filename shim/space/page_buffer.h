@@ -5,10 +5,22 @@
 #include "shim/rules/pieces.h"
 #include "shim/space/allocation.h"
 
+/* What WEIGHTPOOL_VERIFY=file knows of a page's pieces. load/file/recall.h has the names. */
+struct recipe {
+    struct digest sum;      /* of all their names */
+    struct digest files[8]; /* the names of those that the keeper did not know */
+    uint32_t file_count;
+    bool incomplete; /* one has no name */
+};
+
 struct page_buffer {
     struct pieces pieces;
     char *bytes;  /* holds the pieces that are not fills */
     bool spilled; /* it gave up `bytes`, so only the GPU has those pieces */
+    /* Pieces that are not in `bytes` yet, since the held extent's page has them, and its digest. */
+    struct pieces borrowed;
+    struct digest lender;
+    struct recipe recipe;
     struct allocation *allocation;
     uint32_t index;
     struct page_buffer *prev, *next;

@@ -84,6 +84,14 @@ CUresult capture_safe_synchronize(CUcontext context) {
     return gone ? CUDA_SUCCESS : result;
 }
 
+bool capture_safe_legacy_is_idle(void) {
+    last_synchronize = clock_now();
+    synchronizing++;
+    const bool idle = !capture_any_open() && driver.cuStreamQuery(CU_STREAM_LEGACY) == CUDA_SUCCESS;
+    synchronizing--;
+    return idle;
+}
+
 CUresult capture_beginning(struct capture **capture, CUstream stream, CUstreamCaptureMode mode) {
     CALL_SCOPE;
     *capture = malloc(sizeof **capture);

@@ -14,6 +14,10 @@ bool capture_records(CUstream stream);
 /* Synchronises a context, unless a capture is open: then the result is RESULT_BUSY. */
 CUresult capture_safe_synchronize(CUcontext context);
 
+/* Whether the legacy stream has no work. Asking would break a capture, so during one it is false.
+ */
+bool capture_safe_legacy_is_idle(void);
+
 void capture_forget_context(CUcontext context);
 
 /* Whether the stream is a valid one that runs its work, and does not record it. */

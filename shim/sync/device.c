@@ -25,7 +25,7 @@ struct device *_Atomic devices;
 
 /* A place without a handle is free. */
 static struct context contexts[MAX_CONTEXTS];
-static size_t context_count;
+static _Atomic size_t context_count;
 static unsigned endings;
 
 _Atomic uint64_t context_endings_begun;
@@ -149,6 +149,10 @@ void context_finish_ending(CUcontext handle) {
 bool context_is_ending(CUcontext handle) {
     const struct context *context = handle ? find_context(handle) : NULL;
     return context && context->endings;
+}
+
+bool context_is_the_only_one(void) {
+    return context_count == 1;
 }
 
 bool context_any_ending(void) {

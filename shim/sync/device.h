@@ -77,6 +77,9 @@ void context_finish_ending(CUcontext context);
 bool context_is_ending(CUcontext context);
 bool context_any_ending(void);
 
+/* Whether the process has never had two at once. Needs no lock. */
+bool context_is_the_only_one(void);
+
 /* A list of contexts is good while this stands. Needs no lock. */
 extern _Atomic uint64_t context_endings_begun;
 

@@ -46,7 +46,8 @@ static CUresult record(void *argument, struct step step) {
     bool all_absorbed = true;
     for (uint32_t index = first; index < end && result == CUDA_SUCCESS; index++) {
         bool absorbed = false;
-        if (partial_page_record(allocation, index, piece_in(fill, offset, index), NULL, &absorbed,
+        if (partial_page_record(allocation, index,
+                                &(struct source){.piece = piece_in(fill, offset, index)}, &absorbed,
                                 step.deadline))
             return access_prepare(span, step.deadline);
         all_absorbed &= absorbed;

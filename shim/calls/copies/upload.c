@@ -36,6 +36,7 @@ struct upload {
     uint32_t hashed_first;
     struct hashing hashing;
     struct origin origin;
+    struct source ends[2]; /* in its first and last page, unless it fills that */
     struct page_facts facts[];
 };
 
@@ -54,6 +55,17 @@ static bool is_hashed(const struct upload *upload, uint32_t index) {
 
 static bool is_gone(const struct upload *upload) {
     return upload->allocation->first_serial != upload->serial || !upload->allocation->serial;
+}
+
+static struct source source_in(const struct upload *upload, uint32_t index) {
+    return (struct source){.piece = piece_in(upload, index), .bytes = source_of(upload, index)};
+}
+
+static void find_ends(struct upload *upload) {
+    const uint32_t indexes[] = {upload->first, upload->end - 1};
+    for (size_t i = 0; i < MIN(upload->end - upload->first, 2); i++)
+        if (piece_in(upload, indexes[i]).size < arena.page_size)
+            upload->ends[i] = source_in(upload, indexes[i]);
 }
 
 /* NULL if nothing in it can be a first write, or the same weights again. */
@@ -95,6 +107,7 @@ static struct upload *plan(struct host_copy copy) {
         return NULL;
     *upload = draft;
     upload->hashing.facts = upload->facts;
+    find_ends(upload);
     if (draft.hashing.count)
         upload->hashing.bytes = source_of(upload, draft.hashed_first);
     return upload;
@@ -118,8 +131,10 @@ static CUresult take_page(struct upload *upload, uint32_t index, bool final, boo
             (struct span){page_address(allocation, index) + piece.offset, piece.size, ACCESS_COPY},
             deadline);
     if (!facts || page->state != PAGE_BLANK) {
-        result = partial_page_record(allocation, index, piece, source_of(upload, index), absorbed,
-                                     deadline);
+        const struct source *end = &upload->ends[index != upload->first];
+        const struct source source =
+            end->bytes == source_of(upload, index) ? *end : source_in(upload, index);
+        result = partial_page_record(allocation, index, &source, absorbed, deadline);
     } else {
         if (page_is_absent(page))
             result = match_page(allocation, index, *facts, absorbed, deadline);
@@ -179,7 +194,10 @@ static CUresult absorb_pages(struct upload *upload, uint32_t first, uint32_t end
 static CUresult absorb(struct upload *upload) {
     const bool hashes = upload->hashing.count > 0;
     const uint32_t first = hashes ? upload->hashed_first : upload->end;
-    const uint32_t end = upload->end - (hashes && upload->opens_last_page);
+    /* A last piece that is recalled needs the extent that the pages before it will find. */
+    const bool last_first =
+        hashes && upload->opens_last_page && !digest_known(upload->ends[1].page);
+    const uint32_t end = upload->end - last_first;
     hashing_begin(&upload->hashing);
     CUresult result = absorb_pages(upload, upload->first, first);
     if (result == CUDA_SUCCESS)
@@ -249,7 +267,7 @@ static CUresult upload_slowly(struct call *call, struct host_copy copy) {
     RELAXED_CAPTURE_SCOPE;
     const bool absorbs =
         (upload->meets_deferred || upload->meets_weights) && host_source_await_final(copy);
-    upload->origin = recall_facts(&upload->hashing);
+    upload->origin = recall_facts(&upload->hashing, upload->ends);
     CUresult result = absorbs ? absorb(upload) : slow_path(call, make_way, upload);
 
     if (result == CUDA_SUCCESS) {

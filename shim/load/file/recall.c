@@ -13,10 +13,17 @@ static struct digest range_of(struct origin origin, const struct hashing *hashin
     return digest_bytes(range, sizeof range, hashing->seed);
 }
 
-static bool locate(const struct hashing *hashing, struct origin *origin, struct mapping *mapping) {
+/* `what` is a file, or the digest of the bytes. */
+static struct digest name_of(struct piece piece, struct digest what, uint64_t offset) {
+    const uint64_t parts[] = {what.low,   what.high,     offset,        piece.offset,
+                              piece.size, piece.is_fill, piece.pattern, arena.page_size};
+    return digest_bytes(parts, sizeof parts, client_seed());
+}
+
+static bool locate(const char *bytes, size_t size, struct origin *origin, struct mapping *mapping) {
     static _Atomic uint64_t last_said;
     struct failure failure;
-    if (origin_find(hashing->bytes, hashing->count * hashing->page_size, origin, mapping, &failure))
+    if (origin_find(bytes, size, origin, mapping, &failure))
         return true;
     const uint64_t said = digest_bytes(failure.text, strlen(failure.text), 0).low;
     if (atomic_exchange(&last_said, said) != said)
@@ -24,32 +31,75 @@ static bool locate(const struct hashing *hashing, struct origin *origin, struct 
     return false;
 }
 
-struct origin recall_facts(struct hashing *hashing) {
-    struct origin origin;
+static bool still_comes_from(struct origin origin, const char *bytes, size_t size) {
+    struct origin now;
     struct mapping mapping;
-    if (!settings.trust_files || !hashing->count || !locate(hashing, &origin, &mapping))
-        return (struct origin){0};
+    return locate(bytes, size, &now, &mapping) && digest_equal(now.file, origin.file) &&
+           now.offset == origin.offset;
+}
+
+static bool is_worth_asking(const struct source *source) {
+    return source->piece.size >= SMALLEST_RECALLED_PIECE;
+}
+
+/* The pieces travel with the first batch of pages. Returns whether all of it was known. */
+static bool ask(struct origin origin, struct hashing *hashing, struct source ends[2]) {
     bool all_known = true;
-    for (size_t first = 0; first < hashing->count; first += BATCH) {
+    for (size_t first = 0; first == 0 || first < hashing->count; first += BATCH) {
         const size_t count = MIN(hashing->count - first, BATCH);
-        struct digest digests[BATCH];
+        struct digest digests[BATCH + 2];
         for (size_t i = 0; i < count; i++)
             digests[i] = range_of(origin, hashing, first + i);
-        if (!request_recall(digests, count))
-            return (struct origin){0};
+        digests[count] = ends[0].name;
+        digests[count + 1] = ends[1].name;
+        if (!request_recall(digests, first ? count : count + 2))
+            return false;
         for (size_t i = 0; i < count; i++) {
             hashing->facts[first + i].digest = digests[i];
             all_known &= digest_known(digests[i]);
         }
+        for (size_t i = 0; i < 2 && first == 0; i++)
+            if (is_worth_asking(&ends[i])) {
+                ends[i].page = digests[count + i];
+                all_known &= digest_known(ends[i].page);
+            }
     }
-    return !all_known && origin_arm(origin, &mapping) ? origin : (struct origin){0};
+    return all_known;
+}
+
+struct origin recall_facts(struct hashing *hashing, struct source ends[2]) {
+    if (!settings.trust_files)
+        return (struct origin){0};
+    const char *start = hashing->count ? hashing->bytes : NULL;
+    const char *stop = start ? start + hashing->count * hashing->page_size : NULL;
+    for (const struct source *end = ends; end < ends + 2; end++)
+        if (is_worth_asking(end)) {
+            start = start ? MIN(start, end->bytes) : end->bytes;
+            stop = MAX(stop, end->bytes + end->piece.size);
+        }
+    struct origin origin;
+    struct mapping mapping;
+    if (!start || !locate(start, (size_t)(stop - start), &origin, &mapping))
+        return (struct origin){0};
+    for (struct source *end = ends; end < ends + 2; end++)
+        if (is_worth_asking(end)) {
+            end->origin =
+                (struct origin){origin.file, origin.offset + (size_t)(end->bytes - start)};
+            end->name = name_of(end->piece, origin.file, end->origin.offset);
+        }
+    if (hashing->count)
+        origin.offset += (size_t)(hashing->bytes - start);
+    if (ask(origin, hashing, ends))
+        return (struct origin){0};
+    if (client_is_connected() && origin_arm(origin, &mapping))
+        return origin;
+    ends[0].name = ends[1].name = ends[0].page = ends[1].page = (struct digest){0};
+    return (struct origin){0};
 }
 
 void recall_teach(struct origin origin, const struct hashing *hashing) {
-    struct origin now;
-    struct mapping mapping;
-    if (!digest_known(origin.file) || !locate(hashing, &now, &mapping) ||
-        !digest_equal(now.file, origin.file) || now.offset != origin.offset)
+    if (!digest_known(origin.file) || !hashing->count ||
+        !still_comes_from(origin, hashing->bytes, hashing->count * hashing->page_size))
         return;
     for (size_t index = 0; index < hashing->count;) {
         struct file_fact facts[BATCH];
@@ -62,4 +112,50 @@ void recall_teach(struct origin origin, const struct hashing *hashing) {
         if (count)
             request_remember(facts, count);
     }
+}
+
+/* Zero if it has none. */
+static struct digest name_for_recipe(const struct source *source, const char *copy) {
+    if (source->piece.is_fill)
+        return name_of(source->piece, (struct digest){0}, 0);
+    if (!is_worth_asking(source))
+        return copy ? name_of(source->piece, digest_bytes(copy, source->piece.size, client_seed()),
+                              0)
+                    : (struct digest){0};
+    /* What was copied may be taught under this name, so it must have been the file's all along. */
+    return digest_known(source->name) &&
+                   (!copy || still_comes_from(source->origin, source->bytes, source->piece.size))
+               ? source->name
+               : (struct digest){0};
+}
+
+void recipe_add(struct recipe *recipe, const struct source *source, const char *copy) {
+    const struct digest name = settings.trust_files && !recipe->incomplete
+                                   ? name_for_recipe(source, copy)
+                                   : (struct digest){0};
+    recipe->incomplete = !digest_known(name);
+    recipe->sum.low += name.low;
+    recipe->sum.high += name.high;
+    if (digest_known(source->name) && !digest_known(source->page) &&
+        recipe->file_count < LENGTH(recipe->files))
+        recipe->files[recipe->file_count++] = name;
+}
+
+/* Not the bare sum, which for a lone piece is that piece's name. */
+static struct digest key_of(const struct recipe *recipe) {
+    return digest_bytes(&recipe->sum, sizeof recipe->sum, client_seed());
+}
+
+struct digest recipe_recall(const struct recipe *recipe) {
+    struct digest digest = key_of(recipe);
+    return !recipe->incomplete && request_recall(&digest, 1) ? digest : (struct digest){0};
+}
+
+void recipe_teach(const struct recipe *recipe, struct page_facts facts) {
+    if (recipe->incomplete || !recipe->file_count || facts.constant)
+        return;
+    struct file_fact taught[LENGTH(recipe->files) + 1] = {{key_of(recipe), facts.digest}};
+    for (uint32_t i = 0; i < recipe->file_count; i++)
+        taught[i + 1] = (struct file_fact){recipe->files[i], facts.digest};
+    request_remember(taught, recipe->file_count + 1);
 }

@@ -284,3 +284,23 @@ def test_a_kernel_that_changed_the_upload_is_not_undone(host, loader):
     loader.verify(loader.address, WEIGHTS.filled(EXTENT, 8, 0))
     later = host.replica(WEIGHTS)
     later.verify(later.address, WEIGHTS)
+
+
+def upload_behind_the_legacy_stream(gpu, weights):
+    """The source holds the pool's bytes until work on the legacy stream changes its first word."""
+    address, source = gpu.allocate(weights.size), gpu.allocate_pinned(weights.size)
+    weights.write_to(source, 0, weights.size)
+    flag = gpu.spin()
+    gpu.launch("store", source, 1, 0)
+    gpu.call("cuMemcpyHtoDAsync_v2", address, source, weights.size, gpu.stream(flags=0))
+    gpu.poke(flag, 1)
+    gpu.synchronize()
+    return address
+
+
+def test_an_idle_stream_may_still_have_to_wait_for_the_legacy_stream(host):
+    weights = Weights(8 * MIB)
+    host.replica(weights)
+    worker = host.worker()
+    worker.launch("store", worker.allocate_pinned(8), 1, 0)
+    worker.verify(worker.run(upload_behind_the_legacy_stream, weights), weights.filled(0, 8, 0))

@@ -127,15 +127,56 @@ def test_a_replica_and_a_restart_read_nothing(host, model, kind):
     assert_unread(opener(host, model, kind))
 
 
-def test_only_the_edges_of_uploads_are_read(host, model):
-    pieces = spans(0, WEIGHTS.size, 21 * MIB + 4099)
+def test_pages_where_uploads_meet_are_not_read(host, model):
+    pieces = spans(0, WEIGHTS.size, 20 * MIB + 300 * KIB + 3)
     load(opener(host, model), WEIGHTS, pieces)
     replica = load(opener(host, model), WEIGHTS, pieces)
     assert replica.counters().skipped_bytes == WEIGHTS.size
-    edges = {offset // PAGE for offset, _ in pieces[1:]}
-    # The kernel maps up to 2 MiB around what is touched.
-    near = {edge + step for edge in edges for step in (-1, 0, 1)}
-    assert edges <= replica.run(touched_pages, replica.source) <= near
+    assert not was_read(replica)
+
+
+def load_with_middle(worker, middle):
+    """Two uploads from the file, and between them in one page 8 bytes from elsewhere."""
+    address, resume = worker.allocate(WEIGHTS.size), SPOT + 8
+    worker.call("cuMemcpyHtoD_v2", address, worker.source, SPOT)
+    expected = middle(worker, address + SPOT)
+    worker.call("cuMemcpyHtoD_v2", address + resume, worker.source + resume, WEIGHTS.size - resume)
+    worker.was_read = was_read(worker)
+    worker.commit()
+    worker.verify(address, expected)
+    return worker
+
+
+def padding(byte):
+    return lambda worker, at: worker.fill(at, 8, byte) or WEIGHTS.filled(SPOT, 8, byte)
+
+
+def tensor(data):
+    return lambda worker, at: worker.write(at, data) or WEIGHTS.patched(SPOT, data)
+
+
+@pytest.mark.parametrize(
+    "middles",
+    [(padding(0), padding(1)), (tensor(b"the same"), tensor(b"an other"))],
+    ids=["a fill", "a small tensor"],
+)
+def test_what_else_is_in_such_a_page_has_to_be_the_same_too(host, model, middles):
+    same, other = middles
+    load_with_middle(opener(host, model), same)
+    replica = load_with_middle(opener(host, model), same)
+    assert not replica.was_read and replica.counters().skipped_bytes == WEIGHTS.size
+    load_with_middle(opener(host, model), other)
+
+
+def test_a_piece_that_was_not_read_outlasts_its_file(host, model):
+    pieces = [(0, SPOT), (SPOT, WEIGHTS.size - SPOT)]
+    load(opener(host, model), WEIGHTS, pieces)
+    replica = opener(host, model)
+    address = replica.allocate(WEIGHTS.size)
+    replica.call("cuMemcpyHtoD_v2", address, replica.source, SPOT)
+    assert not was_read(replica)
+    write(model, Weights(WEIGHTS.size, seed=5))
+    replica.verify(address, WEIGHTS, pieces[:1])
 
 
 def test_a_private_mapping_that_was_only_read_is_trusted(host, model):
