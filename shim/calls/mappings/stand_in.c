@@ -169,7 +169,6 @@ static bool take_extent(struct stand_in *stand_in) {
 }
 
 static CUresult replace_part(struct stand_in *stand_in, int64_t deadline) {
-    NEED_SCOPE(NEED_CAN_FAIL);
     const struct part *part = &stand_in->part;
     CUresult result =
         partial_pages_complete(stand_in->reservation, part->first, part->end, deadline);
@@ -178,6 +177,11 @@ static CUresult replace_part(struct stand_in *stand_in, int64_t deadline) {
     if (result != CUDA_SUCCESS || take_extent(stand_in))
         return result;
     result = create_real(stand_in, deadline);
+    /* Without us this call would take no memory, so the old copy makes way for the new. */
+    if (result == CUDA_ERROR_OUT_OF_MEMORY && host_memory_is_due() &&
+        (result = reservation_move_part_to_host(stand_in->reservation, part, deadline)) ==
+            CUDA_SUCCESS)
+        result = create_real(stand_in, deadline);
     if (result == CUDA_SUCCESS)
         result = reservation_replace_part(stand_in->reservation, part, stand_in->real,
                                           stand_in->peers, stand_in->state == STAND_IN_BACKED);

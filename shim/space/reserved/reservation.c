@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "shim/space/contents.h"
+#include "shim/space/host_memory.h"
 #include "shim/space/readback.h"
 #include "shim/space/remap.h"
 #include "shim/space/request_data.h"
@@ -187,6 +188,22 @@ bool reservation_give_away(struct allocation *reservation, const struct part *pa
     free(extent);
     leave_holes(reservation, part);
     return true;
+}
+
+CUresult reservation_move_part_to_host(struct allocation *reservation, const struct part *part,
+                                       int64_t deadline) {
+    NEED_SCOPE(NEED_OFF_THE_CARD);
+    CUresult result = CUDA_SUCCESS;
+    for (uint32_t index = part->first; index < part->end && result == CUDA_SUCCESS;) {
+        const struct extent *extent = reservation->pages[index].extent;
+        const uint32_t first = index;
+        index = extent->end;
+        if (!extent->stands_in_on)
+            result = remap_to_copy(reservation, first, index, deadline);
+    }
+    allocation_note_settle(reservation, SETTLE_SEES_CHANGE);
+    activity_change(&process.activity, clock_now());
+    return result;
 }
 
 /* The scratch cell may be too small, so the handle gets addresses of its own for a moment. */

@@ -49,6 +49,10 @@ void reservation_remove_part(struct allocation *reservation, const struct part *
 bool reservation_give_away(struct allocation *reservation, const struct part *part,
                            vmm_handle *handle);
 
+/* Gives up the GPU memory of a part that has no absent page. It moves back when there is room. */
+CUresult reservation_move_part_to_host(struct allocation *reservation, const struct part *part,
+                                       int64_t deadline);
+
 /* Copies the part, which has no absent page, into the handle and maps that in its place, with
  * access for its GPU and the `peers`. Drains if it is `in_use`. On failure the part stays. */
 CUresult reservation_replace_part(struct allocation *reservation, const struct part *part,

@@ -250,6 +250,10 @@ def test_an_importer_and_the_exporter_see_each_others_writes(host, preload):
     neighbour.verify(neighbour.address, WEIGHTS)
 
 
+def handle_of(gpu, chunk):
+    return gpu.handles[chunk]
+
+
 def export_while_busy(gpu):
     flag = gpu.spin(gpu.stream())
     os.close(vmm.export(gpu, gpu.handles[1]))
@@ -261,6 +265,15 @@ def test_private_memory_is_exported_on_a_full_card_while_a_kernel_runs(host):
     worker = in_state(host, "private")
     worker.run(export_while_busy)
     worker.verify(worker.address, WEIGHTS)
+
+
+def test_shared_memory_is_exported_on_a_card_that_has_no_room_for_a_copy(host):
+    host.configure(memory=WEIGHTS.size + 4 * MIB)
+    worker = in_state(host, "shared")
+    worker.run(vmm.export, worker.run(handle_of, 1))
+    worker.verify(worker.address, WEIGHTS)
+    assert worker.commit() == 2 * CHUNK
+    host.wait_used(WEIGHTS.size)
 
 
 def use_as_peer(gpu, unwritten):
