@@ -23,18 +23,36 @@ def receive_and_change(channel):
 
 def send_weight_to_child(session):
     weight = session.model.get_output_embeddings().weight.detach()
-    stored = checkpoint()["lm_head.weight"]
+    return send_to_child(weight, checkpoint()["lm_head.weight"])
+
+
+def send_result_to_child(session):
+    """It is large enough to lie beside the weights."""
+    rows = checkpoint()["lm_head.weight"][:512]
+    return send_to_child(rows.cuda(), rows)
+
+
+def empty_cache(session):
+    """Returns how much PyTorch gave back."""
+    torch.zeros(64 << 20, dtype=torch.uint8, device="cuda")
+    torch.cuda.synchronize()
+    before = torch.cuda.memory_reserved()
+    torch.cuda.empty_cache()
+    return before - torch.cuda.memory_reserved()
+
+
+def send_to_child(tensor, stored):
     context = torch.multiprocessing.get_context("spawn")
     ours, theirs = context.Pipe()
     child = context.Process(target=receive_and_change, args=[theirs], daemon=True)
     child.start()
     theirs.close()
-    ours.send(weight)
+    ours.send(tensor)
     seen = ours.recv()
     child.join(PATIENCE)
     return SimpleNamespace(
         child_saw_weight=seen == digest(stored),
-        parent_sees_change=same_bytes(weight, stored + STEP),
+        parent_sees_change=same_bytes(tensor, stored + STEP),
         child_status=child.exitcode,
     )
 
