@@ -7,9 +7,10 @@ FAULT=name:N[+]:code runs that one case.
 
 import pytest
 from harness import BUILD, PAGE, CudaError, wait_until
+from harness.mappings import load_segment
 
 from .fault_cases import SHARDS, calls_of_kind, cases_of, parse_counts, run_shard
-from .faulty_load import WEIGHTS, library_calls, live_and_free
+from .faulty_load import CHUNK, WEIGHTS, library_calls, live_and_free
 
 FAULTY_LIBRARY = BUILD / "tests/stress/libweightpool.so"
 # Memory cannot come back if the driver refuses to take it.
@@ -20,12 +21,19 @@ BLINDING = ("cuMemCreate", "cuMemSetAccess", "cuFuncGetParamInfo")
 # A writer detaches in place. The others detach by copy, and the last finds that its third page
 # differs from the pool's after two have matched.
 ROLES = {"writer": WEIGHTS, "replica": WEIGHTS, "variant": WEIGHTS.flipped(2 * PAGE + 1000)}
+# These two map their memory themselves. The first has no pool to match.
+ROLES |= {"first_mapper": WEIGHTS, "second_mapper": WEIGHTS}
 
 
 class Trials:
     def __init__(self, host, role, kind):
         self.host, self.role, self.kind = host, role, kind
-        self.holder = None if role == "writer" else host.replica(WEIGHTS)
+        self.mapped = role.endswith("mapper")
+        self.holder = host.replica(WEIGHTS) if role in ("replica", "variant") else None
+        if role == "second_mapper":
+            self.holder = host.worker()
+            self.holder.address, _ = self.holder.run(load_segment, WEIGHTS, None, CHUNK)
+            assert self.holder.commit() == WEIGHTS.size
 
     def start(self, fault):
         switches = {"LD_PRELOAD": FAULTY_LIBRARY, "FAULT": None}
@@ -43,7 +51,7 @@ class Trials:
     def faults(self):
         """Rehearses the load, to see which calls it makes."""
         worker = self.start(None)
-        counters = worker.run(live_and_free, ROLES[self.role])
+        counters = worker.run(live_and_free, ROLES[self.role], True, self.mapped)
         assert counters.detaches >= 2
         assert bool(counters.skipped_bytes) == bool(self.holder)
         if self.kind == "driver":
@@ -68,7 +76,7 @@ class Trials:
         try:
             lasting = "+" in fault
             kernel_writes = not (lasting and fault.startswith(BLINDING))
-            outcome = worker.run(live_and_free, ROLES[self.role], kernel_writes)
+            outcome = worker.run(live_and_free, ROLES[self.role], kernel_writes, self.mapped)
             if not lasting:
                 assert not isinstance(outcome, CudaError), f"twice, {outcome}"
                 if not fault.startswith(GIVING_BACK):

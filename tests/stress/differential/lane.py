@@ -6,11 +6,13 @@ graph does not exist does nothing, which keeps a program valid when steps fail o
 
 import ctypes
 import errno
+import os
 import threading
 import zlib
 from dataclasses import dataclass, field
 
 from harness import MIB, CudaError, Result
+from harness import mappings as vmm
 from harness.weights import spans
 
 from .ranges import Ranges
@@ -20,6 +22,7 @@ STAGING = 20 * MIB
 REFUSED = "out of memory"
 THREAD_LOCAL_CAPTURE = 1
 LAZY_PEER_ACCESS = 1
+SPARE_ADDRESSES = 8 * MIB
 
 _thread = threading.local()
 _modules = threading.Lock()
@@ -36,6 +39,7 @@ class Buffer:
     ordered: bool = False
     defined: Ranges = field(default_factory=Ranges)
     stream: int | None = None  # that used it last
+    chunks: list = field(default_factory=list)  # [offset, size, handle], if the lane has mapped it
 
 
 class Lane:
@@ -89,10 +93,52 @@ class Lane:
         else:
             self.buffers[name] = Buffer(self.gpu.allocate(size), size)
 
+    def allocate_mapped(self, name, size, mapped, chunk):
+        """`mapped` is the size in whole pages."""
+        address = vmm.reserve(self.gpu, mapped + SPARE_ADDRESSES)
+        try:
+            handles = vmm.grow(self.gpu, address, mapped, chunk)
+        except CudaError:
+            self.gpu.call("cuMemAddressFree", address, mapped + SPARE_ADDRESSES)
+            raise
+        pieces = zip(spans(0, mapped, chunk), handles, strict=True)
+        self.buffers[name] = Buffer(address, size, chunks=[[*piece, h] for piece, h in pieces])
+
+    def rework_chunk(self, name, number, how):
+        """Does something to one of a buffer's mappings. Only "renew" loses its contents."""
+        if not self.has({name}) or not (chunks := self.buffers[name].chunks):
+            return
+        chunk = chunks[number % len(chunks)]
+        offset, size, handle = chunk
+        address, gpu = self.at(name, offset), self.gpu
+        if how == "grant":
+            vmm.set_access(gpu, address, size)
+        elif how == "export":
+            os.close(vmm.export(gpu, handle))
+        else:
+            chunk[2] = vmm.create(gpu, size, vmm.DESCRIPTOR) if how == "renew" else handle
+            self.finish()
+            gpu.call("cuMemUnmap", address, size)
+            if how == "renew":
+                gpu.call("cuMemRelease", handle)
+                self.buffers[name].defined.remove(offset, offset + size)
+            try:
+                vmm.map_handle(gpu, address, size, chunk[2])
+            except CudaError as error:
+                raise AssertionError(f"a handle cannot be mapped: {error}") from error
+
+    def unmap(self, buffer):
+        for offset, size, handle in buffer.chunks:
+            vmm.give_back(self.gpu, buffer.address + offset, size, handle)
+        self.gpu.call("cuMemAddressFree", buffer.address, offset + size + SPARE_ADDRESSES)
+
     def free(self, name):
         if not self.has({name}):
             return
-        if self.buffers[name].ordered:
+        if self.buffers[name].chunks:
+            self.finish()
+            self.unmap(self.buffers[name])
+        elif self.buffers[name].ordered:
             self.gpu.call("cuMemFreeAsync", self.at(name, 0), self.follow({name}, 1))
         else:
             self.finish()
@@ -181,7 +227,7 @@ class Lane:
     # The parts of a loan through legacy IPC
 
     def export(self, name):
-        if not self.has({name}) or self.buffers[name].ordered:
+        if not self.has({name}) or self.buffers[name].ordered or self.buffers[name].chunks:
             return None
         self.finish()
         handle, buffer = IpcHandle(), self.buffers[name]

@@ -49,6 +49,8 @@ class _Generator:
     def __init__(self, seed, page, full):
         self.random = random.Random(f"{seed} {page} {full}")
         self.page, self.full = page, full
+        self.reworks = ["grant", "export", "renew", *["map again"] * (not full)]
+        self.mapped = set()  # the names of buffers that their lane maps itself
         self.steps = []
         self.names = itertools.count()
         lanes = list(itertools.product(range(PROCESSES), range(LANES)))
@@ -158,7 +160,12 @@ class _Generator:
             self.free()
         name = next(self.names)
         self.buffers[self.lane][name] = model
-        self.step("allocate", name, model.size, self.is_ordered())
+        if self.chance(0.3):
+            size = -(-model.size // self.page) * self.page
+            self.step("allocate_mapped", name, model.size, size, self.pick(4 * MIB, 4 * MIB, size))
+            self.mapped.add(name)
+        else:
+            self.step("allocate", name, model.size, self.is_ordered())
         return name
 
     def scratch(self):
@@ -184,7 +191,7 @@ class _Generator:
             if padding is not None and (gap := gaps.get(offset + size)):
                 self.step("submit", Fill(name, offset + size, gap, 1, padding), stream)
             if self.chance(meddling):
-                self.pick(self.write, self.read, self.checksum, self.settle)()
+                self.pick(self.write, self.read, self.checksum, self.settle, self.rework)()
         if self.chance(0.15):
             self.write()
         if self.chance(0.85):
@@ -227,6 +234,11 @@ class _Generator:
         whole = action == "mark_weights" and self.chance(0.5)
         self.step(action, name, *((0, model.size) if whole else self.span(model.size)))
 
+    def rework(self):
+        if names := sorted(self.mapped & self.buffers[self.lane].keys()):
+            chunk = self.random.randrange(3)
+            self.step("rework_chunk", self.pick(*names), chunk, self.pick(*self.reworks))
+
     def free(self):
         name, model = self.buffer()
         self.step("read", name, 0, model.size, 0)
@@ -261,6 +273,7 @@ class _Generator:
             self.graph: 8,
             self.settle: 12,
             self.advise: 3,
+            self.rework: 6,
             self.free: 3,
             self.lend: 2,
             self.kill: 1.5,
@@ -288,6 +301,7 @@ class _ExactGenerator(_Generator):
 
     def __init__(self, seed, page):
         super().__init__(seed, page, full=False)
+        self.reworks.remove("renew")  # which creates before it releases
         first = self.models[0]
         self.models = [first._replace(seed=first.seed + offset) for offset in (0, 0, 1, 2, 3)]
 
