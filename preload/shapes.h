@@ -134,7 +134,9 @@ static inline CUstream resolve_stream(CUstream stream, bool per_thread) {
             DRIVER_ALLOCATES(driver_call, DRIVER_VMM, key, NULL);                                  \
         } else                                                                                     \
             result = (driver_call);                                                                \
-    }
+    }                                                                                              \
+    if (result == CUDA_SUCCESS)                                                                    \
+    mappings_created()
 
 #define FREE(driver_call, ours, kind, key)                                                         \
     if ((result = (ours)) == RESULT_NOT_OURS) {                                                    \

@@ -1,6 +1,7 @@
 // Linked with the simulator's objects, this makes a driver with two oddities. It looks up its own
 // calls while it starts, and it has calls that are newer than the headers.
 #include "tests/sim/driver/core/api.h"
+#include "tests/sim/driver/core/object.h"
 
 #include "preload/newer_calls.h"
 
@@ -70,4 +71,22 @@ API(cuMulticastBindAddr, _v2, 13010, HEALTHY, (CUmemGenericAllocationHandle, gro
 API(cuLogicalEndpointBindAddr, , 13030, HEALTHY, (cuuint32_t, endpoint), (CUdevice, device),
     (cuuint64_t, offset), (void *, address), (cuuint64_t, size), (unsigned long long, flags)) {
     return CUDA_ERROR_NOT_SUPPORTED;
+}
+
+// These two tell whether they were given a handle of the driver.
+static CUresult refuse_handle(CUmemGenericAllocationHandle handle) {
+    return object_find((void *)handle, OBJECT_HANDLE) ? CUDA_ERROR_NOT_SUPPORTED
+                                                      : CUDA_ERROR_INVALID_HANDLE;
+}
+
+API(cuMulticastBindMem, _v2, 13010, HEALTHY, (CUmemGenericAllocationHandle, group),
+    (CUdevice, device), (size_t, offset), (CUmemGenericAllocationHandle, handle),
+    (size_t, handle_offset), (size_t, size), (unsigned long long, flags)) {
+    return refuse_handle(handle);
+}
+
+API(cuLogicalEndpointBindMem, , 13030, HEALTHY, (cuuint32_t, endpoint), (CUdevice, device),
+    (cuuint64_t, offset), (CUmemGenericAllocationHandle, handle), (cuuint64_t, handle_offset),
+    (cuuint64_t, size), (unsigned long long, flags)) {
+    return refuse_handle(handle);
 }

@@ -78,7 +78,6 @@ static void prepare_digests(const struct device *device) {
 
 CUresult mappings_create(vmm_handle *handle, size_t size, const CUmemAllocationProp *properties,
                          unsigned long long flags, const void *caller) {
-    choice_handle_came_first = true;
     CALL_SCOPE;
     struct request request = {size, properties, NULL, 0};
     if (!arena.size || !handle || flags || !choice_understands(properties) ||
@@ -92,8 +91,11 @@ CUresult mappings_create(vmm_handle *handle, size_t size, const CUmemAllocationP
     result = slow_path(NULL, create, &request);
     if (result == CUDA_SUCCESS)
         *handle = request.name;
-    choice_handle_came_first = result == CUDA_SUCCESS;
     return result;
+}
+
+void mappings_created(void) {
+    choice_handle_came_first = true;
 }
 
 /* NULL if the program does not hold it. */

@@ -16,6 +16,9 @@ CUresult mappings_release(vmm_handle handle);
 CUresult mappings_retain(vmm_handle *handle, CUdeviceptr address);
 CUresult mappings_properties(CUmemAllocationProp *properties, vmm_handle handle);
 
+/* After a handle was created, by us or by the driver. */
+void mappings_created(void);
+
 /* After the driver has retained a handle. Puts the stand-in that it belongs to in its place. */
 void mappings_retained(vmm_handle *handle);
 

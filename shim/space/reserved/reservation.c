@@ -181,7 +181,7 @@ bool reservation_give_away(struct allocation *reservation, const struct part *pa
                            vmm_handle *handle) {
     struct extent *extent = reservation->pages[part->first].extent;
     if (!extent || extent->end != part->end || extent->state != EXTENT_PRIVATE ||
-        extent->imported || extent->stands_in_on)
+        extent->imported || extent->stands_in_on || extent->spare)
         return false;
     readback_await(reservation);
     *handle = extent->handle;

@@ -5,6 +5,7 @@ import struct
 import pytest
 from harness import BUILD, MIB, Result
 from harness.driver import words
+from harness.mappings import load_segment
 
 from .compare import ATTRIBUTE, SMALL, code
 
@@ -93,6 +94,16 @@ def test_memory_is_private_before_a_call_whose_writes_no_hook_sees(host, call):
     assert worker.counters().shared_bytes == 0 and worker.commit() == 0
     assert bool(worker.lines(call)) == ("Bind" not in call)
     worker.verify(worker.address, SMALL)
+
+
+@pytest.mark.parametrize("call", ["cuMulticastBindMem_v2", "cuLogicalEndpointBindMem"])
+def test_a_binding_gets_the_drivers_handle_and_private_memory(host, call):
+    worker, half = host.worker(**NEWER), SMALL.size // 2
+    address, handles = worker.run(load_segment, SMALL, None, half)
+    assert worker.commit() == SMALL.size
+    assert worker.run(code, call, 0, 0, 0, handles[0], 0, half, 0) == Result.NOT_SUPPORTED
+    assert worker.commit() == half
+    worker.verify(address, SMALL)
 
 
 def test_the_target_of_an_atomic_reduction_is_made_private(host):

@@ -1,9 +1,10 @@
 """Weights in memory that the program maps itself: expandable segments, and vLLM's sleep mode."""
 
+import contextlib
 import ctypes
 
 import pytest
-from harness import EXTENT, GIB, MIB, PAGE, Result, Weights, fails_with
+from harness import EXTENT, GIB, MIB, PAGE, CudaError, Result, Weights, fails_with
 from harness import mappings as vmm
 from harness.mappings import CHUNK
 from harness.weights import spans
@@ -17,7 +18,9 @@ SEGMENT = 4 * GIB + GIB // 2
 
 
 def load_expanding(gpu):
-    """Grows the segment for each tensor in turn."""
+    """Grows the segment for each tensor in turn, after trying a kind of handle that is not offered."""
+    with contextlib.suppress(CudaError):
+        gpu.call("cuMemRelease", vmm.create(gpu, PAGE, vmm.FABRIC))
     address, handles = vmm.reserve(gpu, SEGMENT), []
     for offset, size in TENSORS:
         mapped = len(handles) * CHUNK
