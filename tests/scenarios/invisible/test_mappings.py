@@ -81,8 +81,8 @@ def describe(gpu, address):
     }
 
 
-def ask(gpu, _):
-    base, (first, second, third) = gpu.base, gpu.handles
+def ask(gpu, _unwritten):
+    base, (_, second, third) = gpu.base, gpu.handles
     retained = gpu.get("cuMemRetainAllocationHandle", base + CHUNK + 5)
     seen = {"retained": retained == second, "properties": properties_of(gpu, retained)}
     gpu.call("cuMemRelease", retained)

@@ -18,7 +18,7 @@ SEGMENT = 4 * GIB + GIB // 2
 
 
 def load_expanding(gpu):
-    """Grows the segment for each tensor in turn, after trying a kind of handle that is not offered."""
+    """Grows the segment for each tensor in turn, after trying for a fabric handle."""
     with contextlib.suppress(CudaError):
         gpu.call("cuMemRelease", vmm.create(gpu, PAGE, vmm.FABRIC))
     address, handles = vmm.reserve(gpu, SEGMENT), []
