@@ -75,7 +75,8 @@ CUresult readback_digest_unlocked(const struct device *device, const CUdeviceptr
     --*users;
     gate_leave(lane);
     memory_lock();
-    unlocked.pages.count = 0;
+    if (unlocked.pages.addresses == addresses)
+        unlocked.pages = (struct gpu_pages){0};
     return result;
 }
 

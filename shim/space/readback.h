@@ -9,13 +9,13 @@
 CUresult readback_digest(const struct device *device, const CUdeviceptr *addresses, size_t count,
                          struct page_facts *facts);
 
-/* The same for one thread at a time, which lets go of the lock meanwhile, so the pages may have
+/* The same, but it lets go of the lock meanwhile, so the pages may have
  * changed or gone when it returns. Drains and frees wait for it, so it takes at most
  * readback_batch_pages(). */
 CUresult readback_digest_unlocked(const struct device *device, const CUdeviceptr *addresses,
                                   size_t count, struct page_facts *facts);
 
-/* Before memory is unmapped without a drain: waits until that thread is not reading it. */
+/* Before memory is unmapped without a drain: waits until no such call is reading it. */
 void readback_await(const struct allocation *allocation);
 
 /* At least a cell's, and at most MAX_ITEMS. */
