@@ -2,13 +2,15 @@
 TORCH_TWINS := $(BUILD)/tests/engines/libtorch-twins.so
 NO_BOUNDS := $(BUILD)/tests/engines/libno-bounds.so
 
+# Each may take several GiB. The tests of a file stay together, since they share runs.
+ENGINE_JOBS ?= 2
 ENGINES := $(addprefix engine-,llama torch ollama onnx vllm)
 
 .PHONY: demo-llama test-engines $(ENGINES)
 ## test-engines: Install llama.cpp, PyTorch, Ollama and ONNX Runtime, and test them on the simulator
 test-engines: all sim scenario-programs $(TORCH_TWINS) $(NO_BOUNDS) engine-llama engine-torch \
 		engine-ollama
-	$(PYTEST) tests/engines $(PYTEST_FLAGS)
+	$(PYTEST) tests/engines --numprocesses $(ENGINE_JOBS) --dist loadfile $(PYTEST_FLAGS)
 
 ## demo-llama: Serve SmolLM2 from three llama-servers that hold one copy of it
 demo-llama: all sim scenario-programs $(BUILD)/tests/gpu-info engine-llama
