@@ -1,4 +1,4 @@
-"""Two transformers workers compute on one copy exactly what a lone worker does without us.
+"""Several transformers workers compute on one copy exactly what a lone worker does without us.
 
 Each model is served once. Its outputs and its memory have separate tests, so that a
 failure of sharing never hides a wrong output.
@@ -19,6 +19,7 @@ LONG = "Rivers run to the sea, and the sea gives its water back to the clouds. "
 MODELS = {
     "smollm2": SimpleNamespace(
         folder=TRAINED_HF,
+        workers=2,
         requests=[["The capital of France is"], ["Hello"], [LONG + "Rivers run"]],
         first_word=" Paris",
         # In log-probability. Near 20, bf16 logits lie 0.125 apart.
@@ -28,6 +29,7 @@ MODELS = {
     ),
     "bert": SimpleNamespace(
         folder=BERT_HF,
+        workers=3,
         requests=[
             ["The capital of France is [MASK]."],
             ["A [MASK] barks.", "She opened the [MASK] and walked into the room."],
@@ -74,7 +76,7 @@ def serve_alone(host, model):
 
 
 def serve_shared(host, model):
-    workers, weights = start(host, model, 2)
+    workers, weights = start(host, model, model.workers)
     for worker in workers:
         host.wait_settled(worker)
     run = SimpleNamespace(weights=weights, loaded_share=min(worker.share() for worker in workers))
@@ -114,21 +116,23 @@ def test_each_worker_gives_the_lone_workers_logits_bit_for_bit(case, record_prop
     record_property(
         "figure",
         f"transformers, {case.name}: weights {shared.weights / MIB:.0f} MiB; without the preload,"
-        f" 1 took {alone.served >> 20} MiB (peak {(alone.peak or 0) >> 20}); with it, 2 took"
-        f" {shared.served >> 20} MiB (peak {(shared.peak or 0) >> 20}), {shared.loaded_share:.1%}"
-        f" and then {shared.share:.1%} held once, {shared.trials} trials",
+        f" 1 took {alone.served >> 20} MiB (peak {(alone.peak or 0) >> 20}); with it,"
+        f" {case.model.workers} took {shared.served >> 20} MiB (peak {(shared.peak or 0) >> 20}),"
+        f" {shared.loaded_share:.1%} and then {shared.share:.1%} held once, {shared.trials} trials",
     )
     assert shared.loaded_share > case.model.least_share, "the outputs would not come from one copy"
-    assert shared.answers == 2 * [alone.answers]
+    assert shared.answers == case.model.workers * [alone.answers]
 
 
 def test_one_copy_is_left_after_serving(case):
     assert case.shared.share == case.shared.loaded_share
-    assert case.shared.served <= 2 * case.alone.served - case.shared.saved + case.slack
+    unshared = case.model.workers * case.alone.served
+    assert case.shared.served <= unshared - case.shared.saved + case.slack
 
 
 def test_serving_takes_at_most_one_tensors_extents_more(case):
     if case.shared.peak is None:
         pytest.skip("needs the simulator: the card's peak")
     # The largest tensor of either model lies in two extents.
-    assert case.shared.peak <= 2 * case.alone.peak - case.shared.saved + 2 * EXTENT
+    unshared = case.model.workers * case.alone.peak
+    assert case.shared.peak <= unshared - case.shared.saved + 2 * EXTENT
