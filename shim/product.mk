@@ -6,7 +6,7 @@ sources_in = $(wildcard $(foreach layer,$(1),shim/$(layer)/*.c shim/$(layer)/*/*
 
 # An archive, so that each program takes only what it uses.
 COMMON_SOURCES := shim/settings.c $(call sources_in,base gpu rules digest arbiter trace client)
-LIBRARY_SOURCES := $(wildcard preload/*.c) $(call sources_in,sync space load guard find settle member calls)
+LIBRARY_SOURCES := $(wildcard preload/*.c) $(call sources_in,sync space load guard find settle swap member calls)
 COMMAND_SOURCES := $(call sources_in,cli keeper)
 # Linked in, since a preloaded server starts the keeper on machines that may have neither.
 COMMAND_LIBS := -l:libjansson.a -l:libyaml.a -lm

@@ -96,6 +96,14 @@ static bool parse_host_memory(const char *text, struct settings *into) {
     return true;
 }
 
+static bool parse_swap(const char *text, struct settings *into) {
+    const bool off = value_choice(text, (const char *const[]){"off"}, 1) >= 0;
+    if (!off && !value_duration(text, &into->swap_after))
+        return false;
+    into->swaps = !off;
+    return true;
+}
+
 static bool parse_failover(const char *text, struct settings *into) {
     return value_trim(text, into->failover, sizeof into->failover);
 }
@@ -131,6 +139,7 @@ const struct setting setting_table[] = {
      parse_memory_limit},
     {"WEIGHTPOOL_HOST_MEMORY", "host-memory", "an amount such as 16GiB or 50%, or 0",
      parse_host_memory},
+    {"WEIGHTPOOL_SWAP", "swap", "off, or " DURATION, parse_swap},
     {"WEIGHTPOOL_FAILOVER", "failover", "a group name of at most 255 bytes", parse_failover},
     {"WEIGHTPOOL_TRACE", "trace", "the path of a file", parse_trace},
     {0},

@@ -30,6 +30,8 @@ struct settings {
     bool trust_files;
     struct amount memory_limit;
     struct amount host_memory; /* a share is of what the host has available */
+    bool swaps;
+    int64_t swap_after; /* this long without work for the GPU */
     char failover[LABEL_CAPACITY];
     enum log_level log;
     char trace[PATH_MAX]; /* absolute */

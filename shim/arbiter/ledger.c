@@ -14,6 +14,17 @@
 const char *const process_state_names[PROCESS_STATE_COUNT] = {"starting", "waiting", "loading",
                                                               "ready",    "private", "standby"};
 
+bool ledger_is_swapped(const struct ledger_row *row) {
+    for (uint32_t i = 0; i < row->gpu_count; i++)
+        if (row->gpus[i].swapped_bytes)
+            return true;
+    return false;
+}
+
+const char *ledger_state_name(const struct ledger_row *row) {
+    return ledger_is_swapped(row) ? SWAPPED_STATE_NAME : process_state_names[row->state];
+}
+
 static uint64_t checksum_of(const struct ledger_row *row) {
     const size_t skipped = sizeof row->checksum;
     return digest_bytes((const char *)row + skipped, RELEASED_SIZE - skipped, 0).low;

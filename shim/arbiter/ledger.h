@@ -16,7 +16,7 @@
 #define LEDGER_ROW_SIZE 8192
 #define LEDGER_ROWS 4096
 #define LEDGER_GPUS 16
-#define LEDGER_REASONS 22
+#define LEDGER_REASONS 21
 
 enum process_state {
     PROCESS_STARTING,
@@ -37,8 +37,9 @@ struct ledger_gpu {
     uint64_t shared_bytes, private_bytes, deferred_bytes, mappings, uploaded_bytes, skipped_bytes;
     /* By enum reason. They add up to private_bytes, plus large allocations left to the driver. */
     uint64_t unshared[LEDGER_REASONS];
-    uint64_t host_bytes;   /* the part of private_bytes that host memory stands in for */
-    uint64_t knows_bounds; /* of the tensors in its weights; older libraries leave 0 here */
+    uint64_t swapped_bytes; /* the part of all that is swapped out, while the process sleeps */
+    uint64_t host_bytes;    /* the part of private_bytes that host memory stands in for */
+    uint64_t knows_bounds;  /* of the tensors in its weights; older libraries leave 0 here */
 };
 
 /* What the first release neither writes nor reads. It is all zero in a row of that release. */
@@ -104,6 +105,13 @@ bool ledger_row_is_valid(const struct ledger_row *row);
 /* Calls `visit` for each live process's row. Returns how many such rows could not be read. */
 size_t ledger_visit(const struct directory *directory,
                     void (*visit)(const struct ledger_row *row, void *argument), void *argument);
+
+/* Older releases take a row in a state that they do not know for damage, so this one has no number.
+ */
+#define SWAPPED_STATE_NAME "swapped"
+
+bool ledger_is_swapped(const struct ledger_row *row);
+const char *ledger_state_name(const struct ledger_row *row);
 
 static inline bool ledger_is_writer(const struct ledger_gpu *gpu) {
     return gpu->writer_locks[0] || gpu->writer_locks[1];

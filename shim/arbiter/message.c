@@ -36,6 +36,9 @@ static const struct shape shapes[][2] = {
     [REQUEST_LIST_MODELS] = {{BODY(list)}, {ITEM(models)}},
     [REQUEST_FORGET_SLOTS] = {{0}, {0}},
     [REQUEST_LIST_HOLDERS] = {{BODY(list)}, {ITEM(holders)}},
+    [REQUEST_IDLE_USERS] = {{BODY(idle_users), ITEM(extents)}, {ITEM(marks)}},
+    [REQUEST_BACKUP] = {{BODY(contents)}, {0}},
+    [REQUEST_DROP_BACKUP] = {{ITEM(digests)}, {0}},
 };
 
 union control {

@@ -29,7 +29,8 @@ struct message {
         struct usage_reply usage;
         struct evict_request evict;
         struct evict_reply evicted;
-        struct digest kernel;
+        struct digest kernel, contents;
+        struct idle_users_request idle_users;
         struct list_request list;
     } body;
     union {

@@ -53,6 +53,9 @@ enum request_kind {
     REQUEST_LIST_MODELS,
     REQUEST_FORGET_SLOTS,
     REQUEST_LIST_HOLDERS = 24,
+    REQUEST_IDLE_USERS,
+    REQUEST_BACKUP,
+    REQUEST_DROP_BACKUP,
 };
 
 enum reply_status {
@@ -213,6 +216,19 @@ struct file_fact {
     struct digest range, contents;
 };
 
+/* The three requests of swapping. The first release's keeper answers REPLY_MALFORMED.
+ *
+ * IDLE_USERS says from when the client may be swapped out, and has extent ids as items. The reply
+ * has a byte for each: its references if all their holders may be swapped out `by` then, or 0. */
+struct idle_users_request {
+    int64_t ready_at, by;
+};
+
+/* BACKUP has a `struct digest`, of an extent's digests. If the pool has host memory with those
+ * contents, the reply is REPLY_DUPLICATE with its descriptor. Otherwise the descriptor that came
+ * with the request becomes that. Without one: REPLY_ABSENT. Each success counts as a use, until
+ * DROP_BACKUP has the digest as an item or the client dies. The memory goes with its last use. */
+
 /* LIST_GPUS and LIST_MODELS skip this many rows, and reply with as many of the rest as fit. */
 struct list_request {
     uint64_t skip;
@@ -266,6 +282,7 @@ WIRE_SIZE(usage_reply, 40);
 WIRE_SIZE(evict_request, 40);
 WIRE_SIZE(evict_reply, 16);
 WIRE_SIZE(file_fact, 32);
+WIRE_SIZE(idle_users_request, 16);
 WIRE_SIZE(list_request, 8);
 WIRE_SIZE(gpu_listing, 48);
 WIRE_SIZE(model_listing, 320);

@@ -51,6 +51,7 @@ static void give_up(void) {
  * A trial keeps the lock itself. */
 static CUresult run_locked(struct call *call, slow_step *run, void *argument, struct step step) {
     memory_lock();
+    gate_knock();
     RELAXED_CAPTURE_SCOPE;
     const enum need need = step.last ? NEED_LAST_TRY : NEED_FIRST_TRY;
     NEED_SCOPE(call && call->needs_card ? NEED_OFF_THE_CARD : need);
@@ -73,6 +74,7 @@ static CUresult run_until_done(struct call *call, slow_step *run, void *argument
         gate_leave(call->lane);
         call->lane = NULL;
     }
+    gate_knock();
     bool was_busy = false;
     for (struct step step = {.deadline = clock_now() + CALL_PATIENCE};;) {
         /* Before the step too, since a step that still hopes does not settle for less. */

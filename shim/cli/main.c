@@ -7,7 +7,9 @@
 /* X(name) stands for `const struct cli_command name_command`, defined in the command's own file. */
 #define COMMANDS(X)                                                                                \
     X(run)                                                                                         \
-    X(status) X(wait) X(commit) X(evict) X(keep) X(gpus) X(plan) X(report) X(doctor) X(install)
+    X(status)                                                                                      \
+    X(wait)                                                                                        \
+    X(commit) X(evict) X(sleep) X(wake) X(keep) X(gpus) X(plan) X(report) X(doctor) X(install)
 
 #define DECLARE(name) extern const struct cli_command name##_command;
 #define ADDRESS(name) &name##_command,

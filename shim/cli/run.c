@@ -25,6 +25,7 @@ static const struct cli_option options[] = {
     {"verify", "WHAT", "content, or file to trust unchanged mapped files"},
     {"memory-limit", "AMOUNT", "the most private GPU memory: 24GiB, 0.4 or 40%"},
     {"host-memory", "AMOUNT", "the most host memory to use on a full GPU: 16GiB, 50% or 0"},
+    {"swap", "TIME", "give up the GPU to others when idle this long (default: off)"},
     {"failover", "GROUP", "stand by until the group's active process dies"},
     {"log", "LEVEL", "info, warn, debug or quiet"},
     {"trace", "FILE", "record events there; %p stands for the pid"},

@@ -1,6 +1,7 @@
 #include "shim/gpu/vmm.h"
 
 #include <fcntl.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "shim/base/descriptor.h"
@@ -74,19 +75,38 @@ CUresult vmm_create(const struct vmm *vmm, size_t size, vmm_handle *handle) {
     return driver.cuMemCreate(handle, size, &vmm->properties, 0);
 }
 
+static CUresult create_on_node(const struct vmm *vmm, size_t size, CUmemAllocationHandleType type,
+                               vmm_handle *handle) {
+    if (!has(vmm->device, CU_DEVICE_ATTRIBUTE_HOST_NUMA_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED))
+        return CUDA_ERROR_NOT_SUPPORTED;
+    int node = 0;
+    driver.cuDeviceGetAttribute(&node, CU_DEVICE_ATTRIBUTE_HOST_NUMA_ID, vmm->device);
+    const CUmemAllocationProp properties = {
+        .type = CU_MEM_ALLOCATION_TYPE_PINNED,
+        .requestedHandleTypes = type,
+        .location = {.type = CU_MEM_LOCATION_TYPE_HOST_NUMA, .id = MAX(node, 0)}};
+    return driver.cuMemCreate(handle, size, &properties, 0);
+}
+
 CUresult vmm_create_on_host(const struct vmm *vmm, size_t size, vmm_handle *handle) {
     CUmemAllocationProp properties = {.type = CU_MEM_ALLOCATION_TYPE_PINNED,
                                       .location = {.type = CU_MEM_LOCATION_TYPE_HOST}};
     if (has(vmm->device, CU_DEVICE_ATTRIBUTE_HOST_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED))
         return driver.cuMemCreate(handle, size, &properties, 0);
     /* Only where the other is not offered: naming a node has crashed drivers on uneven hosts. */
-    if (!has(vmm->device, CU_DEVICE_ATTRIBUTE_HOST_NUMA_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED))
+    return create_on_node(vmm, size, CU_MEM_HANDLE_TYPE_NONE, handle);
+}
+
+/* An export needs a node's name. That is safe from driver 595 on, and on a host with one node. */
+CUresult vmm_create_exportable_on_host(const struct vmm *vmm, size_t size, vmm_handle *handle) {
+    char nodes[16];
+    int version = 0;
+    driver.cuDriverGetVersion(&version);
+    if (version < 13020 &&
+        descriptor_read_file("/sys/devices/system/node/online", nodes, sizeof nodes) &&
+        strpbrk(nodes, ",-"))
         return CUDA_ERROR_NOT_SUPPORTED;
-    int node = 0;
-    driver.cuDeviceGetAttribute(&node, CU_DEVICE_ATTRIBUTE_HOST_NUMA_ID, vmm->device);
-    properties.location =
-        (CUmemLocation){.type = CU_MEM_LOCATION_TYPE_HOST_NUMA, .id = MAX(node, 0)};
-    return driver.cuMemCreate(handle, size, &properties, 0);
+    return create_on_node(vmm, size, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, handle);
 }
 
 CUresult vmm_export(vmm_handle handle, int *descriptor) {

@@ -28,6 +28,9 @@ CUresult vmm_create(const struct vmm *vmm, size_t size, vmm_handle *handle);
 /* Pinned host memory, which is mapped like any other and cannot be exported. */
 CUresult vmm_create_on_host(const struct vmm *vmm, size_t size, vmm_handle *handle);
 
+/* The same, fit for export. Fewer drivers and hosts have that. */
+CUresult vmm_create_exportable_on_host(const struct vmm *vmm, size_t size, vmm_handle *handle);
+
 /* The descriptor is close-on-exec, and the caller's to close. */
 CUresult vmm_export(vmm_handle handle, int *descriptor);
 

@@ -3,6 +3,8 @@
 #include <string.h>
 #include <utlist.h>
 
+#include "shim/keeper/swapping.h"
+
 struct pool_gpu {
     struct table_node node;
     struct gpu_listing totals; /* starts with the key */
@@ -151,6 +153,11 @@ static void drop_references(struct pool *pool, struct holder *holder, struct hol
         remove_extent(pool, extent);
 }
 
+uint64_t pool_references(const struct holder *holder, uint64_t id) {
+    const struct holding *holding = find_holding(holder, id);
+    return holding ? holding->references : 0;
+}
+
 void pool_release(struct pool *pool, struct holder *holder, uint64_t id) {
     struct holding *holding = find_holding(holder, id);
     if (holding)
@@ -171,6 +178,7 @@ void pool_drop_holder(struct pool *pool, struct holder *holder) {
     for (struct holding *holding; (holding = table_first(&holder->holdings));)
         drop_references(pool, holder, holding, holding->references);
     table_clear(&holder->bytes_by_gpu);
+    swapping_forget(pool, holder);
     forecast_end_expectations(&pool->forecast, &holder->expectations);
     pool->last_death = pool->now;
     if (holder->prev)

@@ -29,6 +29,10 @@ struct holder {
     struct hello_request hello;
     struct table holdings, bytes_by_gpu, expectations;
     struct holder *prev, *next;
+    /* swapping.c */
+    struct table backups;
+    bool swaps;
+    int64_t ready_at;
 };
 
 struct pool {
@@ -44,6 +48,7 @@ struct pool {
     struct forecast forecast;
     struct models models;
     struct notes notes;
+    struct table backups;   /* swapping.c */
     struct closing closing; /* its owner gives it turns */
 };
 
@@ -60,6 +65,8 @@ struct extent *pool_commit(struct pool *pool, struct holder *holder,
 
 /* Adds a reference. Fails only if memory runs out. */
 bool pool_hold(struct pool *pool, struct holder *holder, struct extent *extent);
+
+uint64_t pool_references(const struct holder *holder, uint64_t id);
 
 /* Drops one reference, if the holder has any. */
 void pool_release(struct pool *pool, struct holder *holder, uint64_t id);

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "shim/keeper/holders.h"
+#include "shim/keeper/swapping.h"
 
 bool request_hello_is_valid(const struct hello_request *hello) {
     return hello->linger >= 0 && memchr(hello->label, 0, sizeof hello->label);
@@ -177,6 +178,10 @@ static enum reply_status dispatch(struct pool *pool, struct request *request,
         return cover(pool, message, reply);
     case REQUEST_OFFER:
         return offer(pool, request, reply);
+    case REQUEST_IDLE_USERS:
+    case REQUEST_BACKUP:
+    case REQUEST_DROP_BACKUP:
+        return swapping_answer(pool, request, reply);
     case REQUEST_TRUST:
         return notes_trust(&pool->notes, message->body.kernel, message->items.words,
                            message->header.count)

@@ -13,6 +13,7 @@
 #include "shim/settle/commit_requests.h"
 #include "shim/space/outside.h"
 #include "shim/space/usage.h"
+#include "shim/swap/swap.h"
 #include "shim/sync/gate.h"
 #include "shim/sync/lock.h"
 #include "shim/sync/process.h"
@@ -40,19 +41,26 @@ static enum process_state state_of(const struct usage *total, bool in_trouble) {
                : PROCESS_STARTING;
 }
 
+/* Swapped memory is no trouble until the process runs from it. */
+static uint64_t slow_bytes(const struct device *device) {
+    return device->host_bytes + (gate_flags & GATE_ASLEEP ? 0 : device->swapped_bytes);
+}
+
 static void describe_gpu(struct device *device, const struct directory *directory,
                          struct ledger_gpu *row, struct ledger_extension *extension) {
     const struct holdings holdings = usage_holdings(device);
     const struct usage *usage = usage_of(device);
-    *row = (struct ledger_gpu){.id = device->id,
-                               .ordinal = (uint64_t)device->ordinal,
-                               .shared_bytes = usage->shared_bytes,
-                               .private_bytes = usage->private_bytes,
-                               .deferred_bytes = usage->deferred_bytes,
-                               .host_bytes = device->host_bytes,
-                               .mappings = usage->mappings,
-                               .uploaded_bytes = holdings.sent - device->skipped_bytes,
-                               .skipped_bytes = device->skipped_bytes};
+    *row =
+        (struct ledger_gpu){.id = device->id,
+                            .ordinal = (uint64_t)device->ordinal,
+                            .shared_bytes = usage->shared_bytes,
+                            .private_bytes = usage->private_bytes,
+                            .deferred_bytes = usage->deferred_bytes,
+                            .swapped_bytes = gate_flags & GATE_ASLEEP ? device->swapped_bytes : 0,
+                            .host_bytes = slow_bytes(device),
+                            .mappings = usage->mappings,
+                            .uploaded_bytes = holdings.sent - device->skipped_bytes,
+                            .skipped_bytes = device->skipped_bytes};
     memcpy(row->unshared, holdings.unshared, sizeof holdings.unshared);
     row->knows_bounds = usage_knows_bounds(device);
     extension->has_tensors |= holdings.has_tensors;
@@ -89,10 +97,10 @@ static void describe(struct ledger_row *row, const struct directory *directory,
     row->state = state_of(&total, row->trouble[0]);
     /* As trouble, so that the health checks of older releases fail too. */
     for (const struct device *device = devices; device && !row->trouble[0]; device = device->next)
-        if (device->host_bytes)
+        if (slow_bytes(device))
             snprintf(row->trouble, sizeof row->trouble,
                      "%s is in host memory, which is slow, because GPU %d is full",
-                     text_gib(device->host_bytes).text, device->ordinal);
+                     text_gib(slow_bytes(device)).text, device->ordinal);
 }
 
 /* The old figures stand. But they may be from before the election, and waiters know their writer by
@@ -224,7 +232,7 @@ static void *beat(void *unused) {
 static bool start_threads(struct failure *failure) {
     static bool has_settle_thread;
     has_settle_thread = has_settle_thread || background_start();
-    return (has_settle_thread && thread_start("weightpool-beat", beat, NULL)) ||
+    return (has_settle_thread && swap_start() && thread_start("weightpool-beat", beat, NULL)) ||
            fail(failure, "cannot start a thread");
 }
 

@@ -5,6 +5,6 @@
  * the connection to the keeper alive (heartbeat.h).
  *
  * May call: base, settings, gpu, rules, arbiter, trace, client, sync, space, load, guard,
- * settle.
+ * settle, swap.
  *
  * Lock: called without the memory lock, since it may wait for other processes. */

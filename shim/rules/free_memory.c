@@ -8,7 +8,8 @@ uint64_t free_memory_credit(struct free_memory_facts facts) {
 
 uint64_t free_memory_report(struct free_memory_facts facts) {
     const uint64_t own_model = free_memory_credit(facts);
-    uint64_t reported = excess(facts.free + facts.idle + own_model, facts.unbacked);
+    const uint64_t swappable = facts.starting ? facts.swappable : 0;
+    uint64_t reported = excess(facts.free + facts.idle + swappable + own_model, facts.unbacked);
     if (facts.headroom != UINT64_MAX) {
         const uint64_t to_come = facts.own_model ? excess(own_model, facts.unbacked)
                                                  : excess(facts.model_files, facts.weights);

@@ -192,6 +192,32 @@
 /* Evicted at a time for a call whose need is unknown, such as loading a module. */
 #define BLIND_EVICTION (256 * MIB)
 
+/* -- Swapping -- */
+
+/* How often a process that allows it looks whether it has had work, and writes its notice. */
+#define SWAP_TICK 100
+
+/* A notice that is older is that of a stopped process, or of one inside a long call. */
+#define NOTICE_LIFE (3 * SECOND)
+
+/* Memory counts as free if its process will have been idle for long enough by then, which leaves
+ * the allocation that counts on it time to wait. */
+#define SWAPPABLE_SOON (CALL_PATIENCE / 2)
+
+/* Moved in one drain. More would only keep a submission waiting longer for a sleep to stop. */
+#define SWAPPED_AT_ONCE (256 * MIB)
+
+/* A neighbour that shows that it is swapping is waited for beyond the call's deadline. This is
+ * enough to pin and fill host memory for the largest card. */
+#define LONGEST_SWAP (300 * SECOND)
+#define ORDER_POLL_INTERVAL 2
+
+/* For one call, so that neighbours which keep waking cannot hold it for ever. */
+#define MOST_SWAP_ORDERS 64
+
+/* After a failure to swap out. */
+#define SWAP_RETRY_INTERVAL (10 * SECOND)
+
 /* -- Host memory and threads -- */
 
 /* Under `ulimit -v` the arena takes at most this part of the addresses that are left. Rounded down

@@ -18,7 +18,8 @@ static const struct extent *movable_extent(const struct allocation *allocation) 
     const struct device *device = allocation->device;
     for (const struct extent *extent = extent_from(allocation, 0, allocation->page_count); extent;
          extent = extent_from(allocation, extent->end, allocation->page_count))
-        if (extent->stands_in_on && !extent_has_excluded_page(allocation, extent))
+        if (extent->stands_in_on && !extent->swapped &&
+            !extent_has_excluded_page(allocation, extent))
             return device_has_room(device, allocation->overdrawn ? device->host_bytes
                                                                  : extent_bytes(extent))
                        ? extent

@@ -7,6 +7,7 @@
 #include "shim/base/thread.h"
 #include "shim/space/host_memory.h"
 #include "shim/space/pressure.h"
+#include "shim/space/swap/backup.h"
 #include "shim/sync/process.h"
 #include "shim/trace/trace.h"
 
@@ -119,9 +120,13 @@ bool extent_can_be_exported(const struct extent *extent) {
 
 static void destroy_one(struct extent *extent) {
     thread_expect_nobody_waits("release memory");
-    driver.cuMemRelease(extent->handle);
-    if (extent->stands_in_on)
+    if (!extent->swapped)
+        driver.cuMemRelease(extent->handle);
+    if (extent->stands_in_on && extent->swapped)
+        extent->stands_in_on->swapped_bytes -= extent_bytes(extent);
+    else if (extent->stands_in_on)
         host_memory_note_released(extent->stands_in_on, extent_bytes(extent));
+    backup_drop(extent);
     request_release(extent->reference);
     free(extent->expected);
     free(extent);

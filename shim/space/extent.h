@@ -14,7 +14,9 @@ struct extent {
     vmm_handle handle;
     bool imported;
     struct device *stands_in_on; /* if it is host memory */
-    uint64_t stamp;              /* unique, and new whenever it is installed or changes state */
+    bool swapped, moving; /* swap/move.h: its handle is its backup's, or is about to change */
+    struct backup *backup;
+    uint64_t stamp; /* unique, and new whenever it is installed or changes state */
     struct reference reference;
     /* While held: the pool's digests, and how many pages have matched them. */
     struct digest *expected;
@@ -48,7 +50,8 @@ static inline bool page_is_read_only(const struct page *page) {
 /* Shared through a keeper that is gone, or whose answer was lost. Nobody counts its users now, so
  * it can never be written in place, nor offered again. */
 static inline bool extent_is_orphan(const struct extent *extent) {
-    return extent->state == EXTENT_SHARED && extent->reference.keeper != client_keeper();
+    return extent->state == EXTENT_SHARED && !extent->swapped &&
+           extent->reference.keeper != client_keeper();
 }
 
 /* The first extent that has a page from `index` up to `end`, or NULL. */

@@ -2,9 +2,10 @@
 
 #include "shim/base/available.h"
 #include "shim/base/text.h"
+#include "shim/space/swap/backup.h"
 
 static THREAD_LOCAL enum need current_need;
-static uint64_t bytes_in_use;
+static uint64_t bytes_in_use, backups; /* as stand-ins, and for swapping */
 static struct failure drivers_refusal;
 
 enum need need_scope_begin(enum need need) {
@@ -29,17 +30,59 @@ bool host_memory_comes_first(void) {
     return current_need == NEED_OFF_THE_CARD;
 }
 
-static bool allows(uint64_t bytes, struct failure *failure) {
+static uint64_t cap(void) {
+    return amount_bytes(settings.host_memory, available_host_bytes() + bytes_in_use + backups);
+}
+
+uint64_t host_memory_headroom(uint64_t wanted, struct failure *failure) {
     if (settings.strict)
         return fail(failure, "WEIGHTPOOL_STRICT is set");
     if (!settings.host_memory.bytes && settings.host_memory.fraction <= 0)
         return fail(failure, "WEIGHTPOOL_HOST_MEMORY is 0");
     if (drivers_refusal.text[0])
         return fail(failure, "%s", drivers_refusal.text);
-    const uint64_t cap = amount_bytes(settings.host_memory, available_host_bytes() + bytes_in_use);
-    return bytes_in_use + bytes <= cap ||
-           fail(failure, "%s would pass the cap of %s (WEIGHTPOOL_HOST_MEMORY)",
-                text_gib(bytes_in_use + bytes).text, text_gib(cap).text);
+    const uint64_t most = cap(), used = bytes_in_use + backups;
+    if (used + wanted > most)
+        fail(failure, "%s would pass the cap of %s (WEIGHTPOOL_HOST_MEMORY)",
+             text_gib(used + wanted).text, text_gib(most).text);
+    return excess(most, used);
+}
+
+bool host_memory_is_over_cap(void) {
+    return backups && bytes_in_use + backups > cap();
+}
+
+void host_memory_count(int64_t backup_bytes) {
+    backups += (uint64_t)backup_bytes;
+}
+
+bool host_memory_allows(uint64_t bytes, struct failure *failure) {
+    if (backups && bytes > host_memory_headroom(bytes, failure))
+        backups_trim(true);
+    return bytes <= host_memory_headroom(bytes, failure);
+}
+
+CUresult host_memory_pin(const struct device *device, size_t bytes, vmm_handle *handle,
+                         struct failure *failure) {
+    const CUresult result = vmm_create_on_host(&device->vmm, bytes, handle);
+    if (result != CUDA_SUCCESS)
+        fail(failure, "the driver does not map it for the GPU (%s)", driver_error_name(result));
+    /* The attributes promise it in containers where it never works. */
+    if (result == CUDA_ERROR_NOT_SUPPORTED || result == CUDA_ERROR_INVALID_VALUE)
+        drivers_refusal = *failure;
+    return result;
+}
+
+bool host_memory_works(const struct device *device, struct failure *failure) {
+    static bool works;
+    if (works || !host_memory_headroom(1, failure))
+        return works;
+    DEVICE_SCOPE(device);
+    vmm_handle handle = 0;
+    works = host_memory_pin(device, arena.page_size, &handle, failure) == CUDA_SUCCESS;
+    if (works)
+        driver.cuMemRelease(handle);
+    return works;
 }
 
 static void explain_refusal(const struct device *device, const char *cause) {
@@ -51,7 +94,7 @@ static void explain_refusal(const struct device *device, const char *cause) {
 
 bool host_memory_has_room(const struct device *device, uint64_t bytes) {
     struct failure failure;
-    if (allows(bytes, &failure))
+    if (host_memory_allows(bytes, &failure))
         return true;
     explain_refusal(device, failure.text);
     return false;
@@ -61,13 +104,8 @@ CUresult host_memory_create(struct device *device, size_t bytes, vmm_handle *han
     static bool announced;
     if (!host_memory_has_room(device, bytes))
         return CUDA_ERROR_OUT_OF_MEMORY;
-    const CUresult result = vmm_create_on_host(&device->vmm, bytes, handle);
-    if (result != CUDA_SUCCESS) {
-        struct failure failure;
-        fail(&failure, "the driver does not map it for the GPU (%s)", driver_error_name(result));
-        /* The attributes promise it in containers where it never works. */
-        if (result == CUDA_ERROR_NOT_SUPPORTED || result == CUDA_ERROR_INVALID_VALUE)
-            drivers_refusal = failure;
+    struct failure failure;
+    if (host_memory_pin(device, bytes, handle, &failure) != CUDA_SUCCESS) {
         explain_refusal(device, failure.text);
         return CUDA_ERROR_OUT_OF_MEMORY;
     }

@@ -37,6 +37,24 @@ bool host_memory_has_room(const struct device *device, uint64_t bytes);
 CUresult host_memory_create(struct device *device, size_t bytes, vmm_handle *handle);
 void host_memory_note_released(struct device *device, size_t bytes);
 
+/* The rest of host memory's uses are swapping's (swap/backup.h). These say nothing themselves. */
+
+/* Tries the driver, the first time. */
+bool host_memory_works(const struct device *device, struct failure *failure);
+
+/* How much more the settings allow. Fills `failure` if that is less than `wanted`. */
+uint64_t host_memory_headroom(uint64_t wanted, struct failure *failure);
+
+/* Whether they allow that much, once the backups that were only kept have made way. */
+bool host_memory_allows(uint64_t bytes, struct failure *failure);
+
+/* The cap can be a share of what the host has available, which may shrink. */
+bool host_memory_is_over_cap(void);
+
+CUresult host_memory_pin(const struct device *device, size_t bytes, vmm_handle *handle,
+                         struct failure *failure);
+void host_memory_count(int64_t backup_bytes);
+
 /* The last answer of cuMemGetInfo counted this much as free only because it expected a match. */
 void credit_note_given(struct device *device, uint64_t bytes);
 

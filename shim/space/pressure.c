@@ -12,27 +12,38 @@ static bool query_free(const struct device *device, size_t *free_bytes) {
            driver.cuMemGetInfo(free_bytes, &total) == CUDA_SUCCESS;
 }
 
-/* Nothing is evicted for a request that would fail all the same. */
-static bool evict_for(const struct device *device, size_t bytes, uint64_t idle_bytes) {
-    size_t free_bytes = 0;
-    uint64_t shortfall = bytes ? bytes : BLIND_EVICTION;
-    if (bytes && query_free(device, &free_bytes)) {
-        shortfall = MAX(excess(bytes, free_bytes), 1);
-        if (shortfall > idle_bytes)
-            return false;
-    }
-    uint64_t evicted = idle_bytes ? request_evict(device->id, shortfall) : 0;
+static bool evict(const struct device *device, uint64_t bytes) {
+    const uint64_t evicted = request_evict(device->id, bytes);
     if (evicted)
         log_debug("evicted %s of idle weights from GPU %d", text_gib(evicted).text,
                   device->ordinal);
     return evicted > 0;
 }
 
+/* Idle extents go before anybody is swapped, and neither for a request that would fail all the
+ * same. */
+static enum answer take_room(struct pressure *pressure, const struct device *device, size_t bytes,
+                             uint64_t idle_bytes, bool may_evict, int64_t deadline) {
+    size_t free_bytes = 0;
+    const bool known = bytes && query_free(device, &free_bytes);
+    uint64_t shortfall = known ? MAX(excess(bytes, free_bytes), 1) : bytes ? bytes : BLIND_EVICTION;
+    if (idle_bytes && (!known || shortfall <= idle_bytes))
+        return may_evict && evict(device, shortfall) ? ANSWER_GIVEN : ANSWER_NO;
+    /* Memory that has come back meanwhile is no reason to swap. */
+    if (known && bytes <= free_bytes && !pressure->saw_room) {
+        pressure->saw_room = true;
+        return ANSWER_NO;
+    }
+    if (!known)
+        shortfall = MAX(MIN(shortfall, neighbours_offer(device->id, deadline)), 1);
+    return neighbours_ask(&pressure->asking, device->id, shortfall - idle_bytes, deadline);
+}
+
 bool pressure_relieve(struct pressure *pressure, const struct device *device, size_t bytes,
                       int64_t deadline) {
     struct failure ignored;
     if (settings.mode == MODE_TRACE || bytes > device->total_bytes ||
-        !client_connect(false, &ignored))
+        (!client_connect(false, &ignored) && !neighbours_offer(device->id, deadline)))
         return false;
     const int64_t now = clock_now();
     if (!pressure->started)
@@ -41,9 +52,15 @@ bool pressure_relieve(struct pressure *pressure, const struct device *device, si
 
     struct usage_reply pool = request_usage(device->id);
     int64_t since_eviction = pressure->evicted_at ? now - pressure->evicted_at : FOREVER;
-    if (since_eviction >= BETWEEN_EVICTIONS && !(late && pressure->evicted_at) &&
-        evict_for(device, bytes, pool.idle_bytes)) {
+    const int swaps = pressure->asking.turns;
+    const enum answer answer = since_eviction < BETWEEN_EVICTIONS
+                                   ? ANSWER_NO
+                                   : take_room(pressure, device, bytes, pool.idle_bytes,
+                                               !late || !pressure->has_evicted, deadline);
+    if (answer == ANSWER_GIVEN) {
         pressure->evicted_at = clock_now();
+        /* What a neighbour gave may have gone idle in the pool, and gets an eviction of its own. */
+        pressure->has_evicted = pressure->asking.turns == swaps;
         return true;
     }
     if (election_neighbour_has_trial(&device->election) ||
@@ -52,8 +69,10 @@ bool pressure_relieve(struct pressure *pressure, const struct device *device, si
     const bool waiting_may_help =
         now - MAX(pressure->started, pressure->transient_seen_at) < DEATH_NOTICE_LAG ||
         pool.since_death < DEATH_LAG;
-    if (since_eviction >= EVICTION_LAG && (late || !waiting_may_help))
+    if (answer == ANSWER_NO && since_eviction >= EVICTION_LAG && (late || !waiting_may_help)) {
+        neighbours_explain_refusal(device->id, device->ordinal);
         return false;
+    }
     clock_sleep(ROOM_RETRY_INTERVAL);
     return true;
 }

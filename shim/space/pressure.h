@@ -1,14 +1,17 @@
-/* Makes room on a full card, by evicting idle extents and by waiting for memory that is on its way
- * back. It neither needs nor takes the memory lock. */
+/* Makes room on a full card, by evicting idle extents, by having idle neighbours swap out, and by
+ * waiting for memory that is on its way back. It neither needs nor takes the memory lock. */
 #ifndef WEIGHTPOOL_SPACE_PRESSURE_H
 #define WEIGHTPOOL_SPACE_PRESSURE_H
 
+#include "shim/client/neighbours.h"
 #include "shim/sync/device.h"
 
 /* The course of one failing call. It starts as all zero. */
 struct pressure {
     int64_t started, evicted_at;
     int64_t transient_seen_at; /* a neighbour's, which will soon be free */
+    struct asking asking;
+    bool has_evicted, saw_room;
 };
 
 /* After out-of-memory: whether the call is worth making again. `bytes` is 0 if nobody knows.

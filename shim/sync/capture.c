@@ -6,6 +6,7 @@
 
 #include "shim/base/thread.h"
 #include "shim/rules/thresholds.h"
+#include "shim/sync/gate.h"
 #include "shim/sync/lock.h"
 
 struct capture {
@@ -94,6 +95,7 @@ bool capture_safe_legacy_is_idle(void) {
 
 CUresult capture_beginning(struct capture **capture, CUstream stream, CUstreamCaptureMode mode) {
     CALL_SCOPE;
+    gate_knock(); /* nothing can be swapped in during the capture */
     *capture = malloc(sizeof **capture);
     if (!*capture)
         return CUDA_ERROR_OUT_OF_MEMORY;

@@ -12,7 +12,8 @@
 #define OWN_LANES 96
 #define LANES 128
 
-_Atomic bool gate_closed;
+_Atomic uint8_t gate_flags;
+void (*_Atomic gate_watcher)(bool may_wait);
 _Atomic uint64_t gate_holdups;
 THREAD_LOCAL struct gate_lane *gate_own_lane;
 
@@ -32,11 +33,11 @@ struct gate_lane *gate_choose_lane(void) {
 
 static void await_opening(void) {
     MUTEX_SCOPE(&mutex);
-    while (gate_closed)
+    while (gate_flags & GATE_CLOSED)
         pthread_cond_wait(&opened, &mutex);
 }
 
-void gate_wait(struct gate_lane *lane) {
+static void pass_closing(struct gate_lane *lane) {
     CALL_SCOPE;
     waiters++;
     gate_holdups++;
@@ -44,8 +45,28 @@ void gate_wait(struct gate_lane *lane) {
         gate_leave(lane);
         await_opening();
         atomic_fetch_add(&lane->inside, 1);
-    } while (gate_closed);
+    } while (gate_flags & GATE_CLOSED);
     waiters--;
+}
+
+void gate_knock(void) {
+    if (gate_flags & (GATE_WATCHED | GATE_ASLEEP))
+        gate_watcher(!memory_lock_is_mine());
+}
+
+void gate_wait(struct gate_lane *lane) {
+    /* The holder of the lock has knocked already, or enters for work of our own. It cannot wake the
+     * process, and need not: swapped memory is mapped. */
+    const uint8_t heeded = memory_lock_is_mine() ? GATE_CLOSED : UINT8_MAX;
+    for (uint8_t flags; (flags = gate_flags & heeded);) {
+        if (flags & ~GATE_CLOSED) {
+            gate_leave(lane);
+            gate_knock();
+            atomic_fetch_add(&lane->inside, 1);
+        } else {
+            pass_closing(lane);
+        }
+    }
 }
 
 static bool await_zero(_Atomic unsigned *counter, int64_t deadline) {
@@ -71,7 +92,8 @@ bool gate_close(int64_t deadline) {
     /* Those whom the last closing held up pass first, or a run of closings would be one long one.
      */
     await_zero(&waiters, clock_now() + GATE_COURTESY);
-    gate_closed = thread_holds_up_others = true;
+    gate_flags |= GATE_CLOSED;
+    thread_holds_up_others = true;
     for (struct gate_lane *lane = lanes; lane < lanes + LANES; lane++)
         if (!await_zero(&lane->inside, deadline)) {
             gate_open();
@@ -82,6 +104,7 @@ bool gate_close(int64_t deadline) {
 
 void gate_open(void) {
     MUTEX_SCOPE(&mutex);
-    gate_closed = thread_holds_up_others = false;
+    gate_flags &= ~GATE_CLOSED;
+    thread_holds_up_others = false;
     pthread_cond_broadcast(&opened);
 }

@@ -17,7 +17,16 @@ struct gate_lane {
     _Atomic bool came_slowly; /* the call inside may be a first launch, which compiles the kernel */
 };
 
-extern _Atomic bool gate_closed;
+/* While any is set, a thread that enters takes the long way. */
+enum {
+    GATE_CLOSED = 1,
+    GATE_WATCHED = 2, /* the next submission is to be noted */
+    GATE_ASLEEP = 4,  /* memory is swapped out, and comes back first */
+};
+
+extern _Atomic uint8_t gate_flags;
+/* Called outside the gate for those two. It clears them, but the last only if it `may_wait`. */
+extern void (*_Atomic gate_watcher)(bool may_wait);
 extern _Atomic uint64_t gate_holdups; /* how often a thread has had to wait */
 extern THREAD_LOCAL struct gate_lane *gate_own_lane;
 
@@ -28,7 +37,7 @@ static inline struct gate_lane *gate_enter(void) {
     struct gate_lane *lane = LIKELY(gate_own_lane) ? gate_own_lane : gate_choose_lane();
     /* The closer stores and then loads in the opposite order, so one of us sees the other. */
     atomic_fetch_add(&lane->inside, 1);
-    if (UNLIKELY(atomic_load(&gate_closed)))
+    if (UNLIKELY(atomic_load(&gate_flags)))
         gate_wait(lane);
     return lane;
 }
@@ -43,6 +52,9 @@ static inline void gate_leave(struct gate_lane *lane) {
     else
         atomic_fetch_sub_explicit(&lane->inside, 1, memory_order_release);
 }
+
+/* For a call that stays outside, and is work for the GPU or leads to some. */
+void gate_knock(void);
 
 /* Whether a call that came through the slow path is inside. Needs no lock. */
 bool gate_holds_slow_call(void);

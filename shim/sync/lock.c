@@ -13,16 +13,22 @@ static struct {
     uint64_t abandoned; /* a ticket whose holder has stopped waiting, or 0 */
 } lock = {.mutex = PTHREAD_MUTEX_INITIALIZER, .turn = PTHREAD_COND_INITIALIZER};
 
-static THREAD_LOCAL bool relaxed_by_us;
+static THREAD_LOCAL bool relaxed_by_us, holds_lock;
 
 void memory_lock(void) {
     MUTEX_SCOPE(&lock.mutex);
     for (uint64_t ticket = lock.next_ticket++; ticket != lock.serving;)
         pthread_cond_wait(&lock.turn, &lock.mutex);
+    holds_lock = true;
+}
+
+bool memory_lock_is_mine(void) {
+    return holds_lock;
 }
 
 void memory_unlock(void) {
     MUTEX_SCOPE(&lock.mutex);
+    holds_lock = false;
     if (++lock.serving == lock.abandoned) {
         lock.serving++;
         lock.abandoned = 0;
@@ -47,7 +53,7 @@ bool memory_lock_within(int64_t patience) {
     }
     if (ticket != lock.serving)
         lock.abandoned = ticket;
-    return !lock.abandoned;
+    return holds_lock = !lock.abandoned;
 }
 
 bool lock_scope_begin(void) {

@@ -30,6 +30,8 @@
 void memory_lock(void);
 void memory_unlock(void);
 
+bool memory_lock_is_mine(void);
+
 /* Lets in the threads that are waiting for the lock. */
 void memory_lock_yield(void);
 

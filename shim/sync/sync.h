@@ -14,6 +14,7 @@
  *    2  first allocation  sync/device.h        held through the election, for each GPU
  *    3  joining           member/heartbeat.c   the first row of the ledger
  *    4  settling          settle/settle.c      one settle at a time
+ *       swapping          swap/swap.c          one sleep or wake at a time; never with 4
  *    5  the memory lock   sync/lock.h          the arena, devices, kernels, trials and graphs
  *    6  the gate          sync/gate.h          being inside it, or having closed it
  *    7  ping              member/heartbeat.c   the numbers of commit requests
@@ -23,7 +24,7 @@
  *
  * The rest are innermost, and none of the above is taken under them: the mutexes of the fence, the
  * lull, the read-back, the hashing threads, the captures, the commit requests, the trouble, the
- * trace, space/outside.c and arbiter/lock.c.
+ * trace, the idleness, the notice, space/outside.c and arbiter/lock.c.
  *
  * Two things are outside the order. descriptor_hold_forks() is a read lock whose only writer,
  * fork(), gives up after a while. File locks are only ever tried, and their waiters poll. */

@@ -18,6 +18,8 @@
  *   look      listening, launches, digested_bytes, found_bytes, cost (microseconds)
  *   found     gpu, address, size
  *   settle    gpu, shared_bytes, private_bytes, mappings, duration (microseconds), unshared
+ *   swap_out  gpu, size, copied_bytes, duration
+ *   swap_in   gpu, size, copied_bytes, left_bytes, duration
  *   wait      gpu, for ("writer", "commit", "active"), writer (a pid or 0), duration
  *
  * May call: base, settings, arbiter.

@@ -12,7 +12,7 @@ from engines.paths import GGUF, LLAMA_HF, LLAMA_SERVER
 from harness import EXTENT, MIB
 from harness.card import real_gpu_name
 
-from . import calls, digests, engine_loads, loads, settling
+from . import calls, digests, engine_loads, loads, settling, swapping
 from .probes import PATIENCE, PROBE
 
 
@@ -35,6 +35,8 @@ PARTS = {
     "stalls": settling.stalls,
     "memory": settling.memory,
     "failover": failover,
+    "swapping": swapping.swapping,
+    "switching": swapping.switching,
     "engines": engine_loads.engines,
 }
 

@@ -48,6 +48,7 @@ MORE_SCENARIOS = (
     "writes/test_launching_calls.py",
     "invisible/test_ipc.py",
     "invisible/test_ordered.py",
+    "swapping/test_commands.py",
 )
 
 
@@ -132,11 +133,17 @@ def _weight_slots(machine):
 
 
 def _speeds(machine):
-    """The digest kernel's speed, and the time and the stalls of a settle."""
-    command = [sys.executable, "-m", "bench", "--only=digests", "--only=stalls", "--rounds=1"]
-    command += ["--simulate", "--mib=128"] if machine.rehearsal else ["--mib=2048"]
-    path = f"{ROOT / 'tests'}:{ROOT / 'build/python'}"
-    return [Job("speeds", "digests and stalls", command, 50, variables={"PYTHONPATH": path})]
+    """The digest kernel's speed, the time and the stalls of a settle, and those of a swap."""
+    command = [sys.executable, "-m", "bench", "--rounds=1"]
+    size = ["--simulate", "--mib=128"] if machine.rehearsal else ["--mib=2048"]
+    variables = {"PYTHONPATH": f"{ROOT / 'tests'}:{ROOT / 'build/python'}"}
+    return [
+        Job("speeds", name, [*command, *parts, *size], 50, variables=variables)
+        for name, parts in (
+            ("digests and stalls", ["--only=digests", "--only=stalls"]),
+            ("swapping", ["--only=swapping"]),
+        )
+    ]
 
 
 def _why_no_scenarios(machine):
@@ -179,7 +186,7 @@ def stages(machine, parts, seconds):
         Stage(_basics(machine), ends_by=60),
         Stage(unmeasured, ends_by=170, width=machine.width),
         Stage(engines, ends_by=350, width=len(engines) if machine.is_large else 1),
-        Stage(_speeds(machine), ends_by=380),
+        Stage(_speeds(machine), ends_by=390),
         Stage(_facts(machine, alone=True) + _experiments(machine, "alone"), ends_by=400),
         Stage(_experiments(machine, "unused-gpu"), ends_by=420, keeps_gpu_up=False),
         Stage(_scenarios(machine, "scenarios", SCENARIOS), ends_by=465),

@@ -14,15 +14,16 @@ from .differential.runner import COUNTED, compare
 from .differential.shorten import shorten
 
 QUICK_SEEDS = range(6)
+QUICK_SWAPPING_SEEDS = 2
 SOAK_SECONDS = int(os.environ.get("SOAK_SECONDS", 0))
 SHORTEN_SECONDS = int(os.environ.get("SHORTEN_SECONDS", 90))
 
 
-def seeds():
+def seeds(card):
     if "SEED" in os.environ:
         return [int(os.environ["SEED"])]
     if not SOAK_SECONDS:
-        return QUICK_SEEDS
+        return QUICK_SEEDS[: QUICK_SWAPPING_SEEDS if card == "swapping" else None]
     deadline = time.monotonic() + SOAK_SECONDS
     fresh = itertools.count(random.SystemRandom().randrange(10**9))
     return itertools.takewhile(lambda _: time.monotonic() < deadline, fresh)
@@ -45,11 +46,11 @@ def explain(steps, page, failure):
 
 
 @pytest.mark.timeout(SOAK_SECONDS + SHORTEN_SECONDS + 600)
-@pytest.mark.parametrize("card", ["roomy", "full", "exact"])
+@pytest.mark.parametrize("card", ["roomy", "full", "exact", "swapping"])
 @pytest.mark.parametrize("page", [64 * KIB, 2 * MIB], ids=["64KiB", "2MiB"])
 def test_random_programs_read_what_they_read_without_the_preload(page, card):
     totals = Counter()
-    for seed in seeds():
+    for seed in seeds(card):
         steps = generate(seed, page, card)
         try:
             totals.update(compare(steps, page), programs=1, steps=len(steps))
@@ -57,6 +58,7 @@ def test_random_programs_read_what_they_read_without_the_preload(page, card):
             report = explain(steps, page, failure)
             raise pytest.fail.Exception(f"SEED={seed}: {report}", pytrace=False) from None
     print(dict(totals))
+    assert card != "swapping" or totals["sleeps"] or totals["programs"] < QUICK_SWAPPING_SEEDS
     if totals["programs"] >= len(QUICK_SEEDS):
         expected = [*COUNTED, "kills", "keeper_kills", "loans", *["refusals"] * (card == "full")]
         expected = COUNTED if card == "exact" else expected

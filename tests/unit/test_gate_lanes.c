@@ -49,7 +49,7 @@ static void a_thread_inside_keeps_it_open_until_the_deadline(void **state) {
     (void)state;
     struct gate_lane *lane = gate_enter();
     assert_false(gate_close(clock_now() + 10));
-    assert_false(gate_closed);
+    assert_false(gate_flags);
     gate_leave(lane);
     assert_true(gate_close(clock_now() + PATIENCE));
     gate_open();

@@ -19,6 +19,7 @@ enum key {
     KEY_WEIGHTS,
     KEY_MEMORY,
     KEY_STREAM_TO,
+    KEY_SWAP,
     KEY_COUNT
 };
 
@@ -33,7 +34,8 @@ static const char *const key_names[KEY_COUNT] = {"max_memory_fraction",
                                                  "model",
                                                  "weights",
                                                  "memory",
-                                                 "stream_to"};
+                                                 "stream_to",
+                                                 "swap"};
 
 struct fields {
     const yaml_node_t *values[KEY_COUNT]; /* NULL where a key is absent or null */
@@ -246,6 +248,16 @@ static bool read_demands(struct reader *reader, const struct fields *fields, str
     return !weights || read_weights(reader, weights, stage);
 }
 
+static bool read_swap(struct reader *reader, const yaml_node_t *node, struct stage *stage) {
+    const struct setting *setting = setting_of_flag("swap");
+    struct settings parsed = {0};
+    if (node && !(node_text(node) && setting->parse(node_text(node), &parsed)))
+        return refuse_value(reader, node, KEY_SWAP, setting->accepted);
+    stage->swaps = parsed.swaps;
+    stage->swap_after = parsed.swap_after;
+    return true;
+}
+
 /* Returns the number of stages if there is none of that name. */
 static size_t find_stage(const struct plan *plan, const char *name) {
     size_t index = 0;
@@ -277,7 +289,8 @@ static bool read_stage(struct reader *reader, const yaml_node_t *list, size_t in
     return read_count(reader, fields.values[KEY_REPLICAS], KEY_REPLICAS, 1, MAX_REPLICAS,
                       &stage->replicas) &&
            (!model || read_label(reader, model, KEY_MODEL, stage->model)) &&
-           read_ranks(reader, &fields, stage) && read_demands(reader, &fields, stage);
+           read_ranks(reader, &fields, stage) && read_demands(reader, &fields, stage) &&
+           read_swap(reader, fields.values[KEY_SWAP], stage);
 }
 
 static bool read_targets(struct reader *reader, const yaml_node_t *list, size_t index) {

@@ -37,6 +37,47 @@ static void add_tenant(struct load *load, const struct card *card, const struct 
                                      tenant.weights_bytes + tenant.budget_bytes, stage->replicas);
 }
 
+/* The stages that have one owner's weights. */
+struct turn {
+    uint64_t weights_bytes, private_bytes;
+};
+
+/* Zero unless each of them makes way by itself. */
+static struct turn turn_of(const struct load *load, const struct tenant *owner) {
+    struct turn turn = {owner->weights_bytes, 0};
+    for (const struct tenant *next = owner; next < load->tenants + load->tenant_count; next++) {
+        if (next->owner != owner->stage)
+            continue;
+        if (!next->stage->swaps || next->stage->swap_after >= FOREVER)
+            return (struct turn){0};
+        turn.private_bytes =
+            add_times(turn.private_bytes, next->budget_bytes, next->stage->replicas);
+    }
+    return turn;
+}
+
+static uint64_t bytes_of(struct turn turn) {
+    return add_times(turn.weights_bytes, turn.private_bytes, 1);
+}
+
+/* Of the models that take turns, the card has to hold only the largest. */
+static void take_turns(struct load *load) {
+    struct turn largest = {0};
+    for (const struct tenant *next = load->tenants; next < load->tenants + load->tenant_count;
+         next++) {
+        struct turn away = next->owner == next->stage ? turn_of(load, next) : (struct turn){0};
+        if (bytes_of(away) > bytes_of(largest)) {
+            const struct turn smaller = largest;
+            largest = away;
+            away = smaller;
+        }
+        /* A sum that has reached the ceiling is not known. */
+        load->weights_bytes -= load->weights_bytes < CEILING ? away.weights_bytes : 0;
+        load->private_bytes -= load->private_bytes < CEILING ? away.private_bytes : 0;
+        load->swapped_bytes = add_times(load->swapped_bytes, bytes_of(away), 1);
+    }
+}
+
 struct placement *placement_create(const struct plan *plan) {
     struct placement *placement = cli_allocate(sizeof *placement);
     placement->plan = plan;
@@ -51,6 +92,7 @@ struct placement *placement_create(const struct plan *plan) {
         uint64_t card_bytes = plan->cards[gpu].bytes;
         load->limit_bytes =
             amount_bytes((struct amount){.fraction = plan->max_fraction}, card_bytes);
+        take_turns(load);
         load->total_bytes = add_times(load->weights_bytes, load->private_bytes, 1);
         uint64_t allowed = load->limit_bytes + card_bytes / TOLERANCE_DIVISOR;
         load->room_bytes = excess(allowed, load->total_bytes);

@@ -17,6 +17,7 @@ struct load {
     uint64_t limit_bytes;
     uint64_t weights_bytes, private_bytes;
     uint64_t total_bytes, unshared_bytes; /* with and without sharing */
+    uint64_t swapped_bytes;               /* of models that wait in host memory, beside the total */
     uint64_t room_bytes;                  /* up to the limit and its tolerance */
     bool fits;
     size_t tenant_count;

@@ -23,6 +23,8 @@ struct stage {
     uint64_t weights_bytes; /* of all ranks */
     char *weights_path;     /* or NULL; canonical once it is measured */
     struct amount memory;   /* zero without a budget */
+    bool swaps;
+    int64_t swap_after;
     size_t target_count;
     size_t *targets; /* indices of stages */
     size_t gpu_line, weights_line;

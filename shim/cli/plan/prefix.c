@@ -29,6 +29,14 @@ static struct short_text amount_text(struct amount amount) {
     return out;
 }
 
+static struct short_text time_text(int64_t time) {
+    struct short_text out = {"forever"};
+    if (time < FOREVER)
+        snprintf(out.text, sizeof out.text, "%" PRId64 "%s", time % SECOND ? time : time / SECOND,
+                 time % SECOND ? "ms" : "s");
+    return out;
+}
+
 /* A UUID means the same GPU under any mask and any CUDA_DEVICE_ORDER. */
 static json_t *mask_word(const struct plan *plan, const struct stage *stage) {
     char word[sizeof MASK_VARIABLE + (size_t)MAX_GPUS * GPU_TEXT_CAPACITY] = MASK_VARIABLE "=";
@@ -58,6 +66,8 @@ json_t *prefix_words(const struct plan *plan, const struct stage *stage) {
         append_option(words, "--model", stage->model);
     if (stage_has_budget(stage))
         append_option(words, "--memory-limit", amount_text(stage->memory).text);
+    if (stage->swaps)
+        append_option(words, "--swap", time_text(stage->swap_after).text);
     json_array_append_new(words, json_string("--"));
     return words;
 }

@@ -51,6 +51,8 @@ static json_t *gpu_json(const struct placement *placement, size_t gpu) {
     json_object_set_new(row, "private_bytes", number(load->private_bytes));
     json_object_set_new(row, "total_bytes", number(load->total_bytes));
     json_object_set_new(row, "total_without_sharing_bytes", number(load->unshared_bytes));
+    if (load->swapped_bytes)
+        json_object_set_new(row, "swapped_bytes", number(load->swapped_bytes));
     json_object_set_new(row, "stages", tenants);
     json_object_set_new(row, "stages_without_budget", unbudgeted);
     return row;

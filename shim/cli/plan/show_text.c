@@ -67,6 +67,9 @@ static void print_gpu(const struct placement *placement, size_t gpu) {
     printf("  total %s with sharing (# weights %s, = private %s), %s without\n",
            text_gib(load->total_bytes).text, text_gib(load->weights_bytes).text,
            text_gib(load->private_bytes).text, text_gib(load->unshared_bytes).text);
+    if (load->swapped_bytes)
+        printf("  beside that, %s is swapped out while the largest model that swaps has its turn\n",
+               text_gib(load->swapped_bytes).text);
     for (size_t i = 0; i < load->tenant_count; i++)
         print_tenant(placement, &load->tenants[i]);
     print_unbudgeted(load);

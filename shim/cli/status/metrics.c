@@ -47,6 +47,8 @@ static const struct metric process_gpu_metrics[] = {
      offsetof(struct ledger_gpu, deferred_bytes)},
     {"process_host_bytes", "Private memory that is in host memory, because the GPU is full.",
      offsetof(struct ledger_gpu, host_bytes)},
+    {"process_swapped_bytes", "Memory that is swapped out until the process has work again.",
+     offsetof(struct ledger_gpu, swapped_bytes)},
     {"process_uploaded_bytes_total", "Bytes that were copied to the GPU.",
      offsetof(struct ledger_gpu, uploaded_bytes)},
     {"process_skipped_bytes_total", "Bytes that the pool made it needless to copy.",
@@ -123,10 +125,12 @@ static void print_processes(const struct snapshot *snapshot) {
     const struct ledger_row *rows = snapshot->processes;
     print_family("process_state", "1 for the state that the process is in.");
     for (size_t i = 0; i < snapshot->process_count; i++)
-        for (uint32_t state = 0; state < PROCESS_STATE_COUNT; state++) {
+        for (uint32_t state = 0; state <= PROCESS_STATE_COUNT; state++) {
+            const char *name =
+                state < PROCESS_STATE_COUNT ? process_state_names[state] : SWAPPED_STATE_NAME;
             begin_process_sample("process_state", snapshot, i);
-            printf(",state=\"%s\"", process_state_names[state]);
-            end_sample(NULL, rows[i].state == state);
+            printf(",state=\"%s\"", name);
+            end_sample(NULL, strcmp(name, ledger_state_name(&rows[i])) == 0);
         }
     print_family("process_trouble", "Whether the process reports trouble.");
     for (size_t i = 0; i < snapshot->process_count; i++) {

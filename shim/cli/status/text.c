@@ -35,11 +35,13 @@ static void print_reasons(const struct sharing *sharing, const struct ledger_gpu
 static void print_process(const struct snapshot *snapshot, const struct ledger_row *row,
                           const struct ledger_gpu *gpu) {
     const struct sharing sharing = status_sharing(snapshot, row, gpu);
-    cli_print("  %-8d %-8s %11s %11s %11s %11s  %s%s", row->pid, process_state_names[row->state],
+    cli_print("  %-8d %-8s %11s %11s %11s %11s  %s%s", row->pid, ledger_state_name(row),
               text_gib(gpu->shared_bytes).text, sharing.known ? text_gib(sharing.common).text : "?",
               text_gib(gpu->private_bytes).text, text_gib(gpu->deferred_bytes).text, row->label,
               ledger_is_writer(gpu) ? " (writer)" : "");
     cli_print("      command: %s", row->command);
+    if (gpu->swapped_bytes)
+        cli_print("      swapped out: %s", text_gib(gpu->swapped_bytes).text);
     if (gpu->host_bytes)
         cli_print("      in host memory: %s", text_gib(gpu->host_bytes).text);
     if (row->trouble[0])

@@ -7,6 +7,7 @@
 #include "shim/space/readback.h"
 #include "shim/space/remap.h"
 #include "shim/space/request_data.h"
+#include "shim/space/swap/backup.h"
 #include "shim/sync/drain.h"
 #include "shim/sync/process.h"
 
@@ -185,6 +186,7 @@ bool reservation_give_away(struct allocation *reservation, const struct part *pa
         return false;
     readback_await(reservation);
     *handle = extent->handle;
+    backup_drop(extent);
     free(extent);
     leave_holes(reservation, part);
     return true;

@@ -37,9 +37,11 @@ class Model(NamedTuple):
 
 
 def generate(seed, page, card):
-    """`card` is "roomy", "full" at times because of an outsider, or "exact"."""
+    """`card` is "roomy", "full" at times because of an outsider, "swapping" too, or "exact"."""
     if card == "exact":
         return _ExactGenerator(seed, page).program()
+    if card == "swapping":
+        return _SwappingGenerator(seed, page).program()
     return _Generator(seed, page, card == "full").program()
 
 
@@ -289,6 +291,22 @@ class _Generator:
                     self.event("join")
             (self.weighted(actions) if self.buffers[self.lane] else self.load)()
         return self.steps
+
+
+class _SwappingGenerator(_Generator):
+    """Processes are put to sleep, mostly while they and the keeper work and die."""
+
+    def __init__(self, seed, page):
+        super().__init__(seed, page, full=True)
+
+    def step(self, action, *arguments):
+        super().step(action, *arguments)
+        if self.chance(0.12):
+            self.event("swap", self.pick("sleep", "sleep", "sleep", "wake"), self.chance(0.5))
+
+    def program(self):
+        self.event("allow_swapping")
+        return super().program()
 
 
 class _ExactGenerator(_Generator):

@@ -4,10 +4,11 @@ The second run has no outsider on its card, and leaves out the steps that the fi
 lack of memory beside one, or lost to a kill. Any other failure of a call is an error.
 """
 
+import re
 import time
 from collections import Counter
 
-from harness import MIB, QUIET, CudaError, Result
+from harness import MIB, QUIET, CudaError, Result, wait_until
 from harness.busy import work_in_steps
 from harness.host import Host
 
@@ -36,12 +37,14 @@ class Run:
         self.results, self.counts = {}, Counter()
         self.workers, self.lanes, self.pending = {}, set(), []
         self.neighbour, self.ballast, self.crowded = None, [], False
-        self.number, self.busy = 0, False
+        self.number, self.busy, self.swap_after, self.commands = 0, False, None, []
 
     def worker(self, process):
         if process not in self.workers:
             mode = "write" if process == 2 else "auto"
-            self.workers[process] = self.host.worker(preload=not self.leader, mode=mode)
+            self.workers[process] = self.host.worker(
+                preload=not self.leader, mode=mode, swap=self.swap_after
+            )
             if self.busy:
                 self.workers[process].run(work_in_steps, 0.02)
         return self.workers[process]
@@ -85,6 +88,9 @@ class Run:
                 self.start(step)
         self.number = len(steps)
         self.relax()
+        for command in self.commands:
+            command.wait()
+            self.counts["sleeps"] += len(re.findall(r"swapped out [1-9]", command.stdout))
         for lane in sorted(self.lanes):
             self.ask(lane, "read_all")
         for process in self.workers:
@@ -99,6 +105,9 @@ class Run:
             worker.memory_info()
         self.evict()
         self.host.wait_used(0)
+        wait_until(
+            lambda: not self.host.card.statistics()["host_backed"]["used"], "no host memory in use"
+        )
 
     # Steps without a lane
 
@@ -106,6 +115,17 @@ class Run:
         """The first step of a program that fills the card, with a busy thread in each process."""
         self.host.configure(memory=size)
         self.busy = True
+
+    def allow_swapping(self):
+        self.swap_after = 0
+
+    def swap(self, command, at_rest):
+        if at_rest:
+            self.join()
+        if not self.leader:
+            self.commands.append(self.host.start_cli(command, "--timeout", "1500ms"))
+            if at_rest:
+                self.commands[-1].wait()
 
     def join(self):
         self.collect(list(self.pending))

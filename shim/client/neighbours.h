@@ -1,0 +1,42 @@
+/* Asks the GPU's other processes for room, through arbiter/notices.h. Thread-safe. */
+#ifndef WEIGHTPOOL_CLIENT_NEIGHBOURS_H
+#define WEIGHTPOOL_CLIENT_NEIGHBOURS_H
+
+#include "shim/arbiter/notices.h"
+
+/* The `owner` of this process's own notice. */
+struct digest neighbours_own_name(void);
+
+/* What they could give up by that time, if they get no work until then. */
+uint64_t neighbours_offer(struct gpu_id gpu, int64_t by);
+
+/* What a starting process may count as free. That leaves out processes that are working, and the
+ * weights of its own model, which it counts already. */
+uint64_t neighbours_swappable_bytes(const char *directory, struct digest model, struct gpu_id gpu);
+
+/* The course of one search for room. It starts as all zero. */
+struct asking {
+    struct digest last,
+        model; /* of the one that was asked last, if others still map what it gave */
+    int turns;
+};
+
+enum answer {
+    ANSWER_NO,    /* they cannot make that much room by the deadline */
+    ANSWER_LATER, /* they may, once they have been idle for long enough */
+    ANSWER_GIVEN, /* one has given some or all of it */
+};
+
+/* Asks the one that has been idle longest, and waits for as long as it is swapping. */
+enum answer neighbours_ask(struct asking *asking, struct gpu_id gpu, uint64_t bytes,
+                           int64_t deadline);
+
+/* Has the owner of that notice carry out the order, and leaves its newest notice there. Fails if it
+ * dies, stops, or is not done by the deadline. */
+bool neighbours_order(const struct notice_board *board, int seat, struct notice *notice,
+                      struct order order, int64_t deadline);
+
+/* Says once why a neighbour that allows swapping has not made room, if there is such a one. */
+void neighbours_explain_refusal(struct gpu_id gpu, int ordinal);
+
+#endif

@@ -1,0 +1,15 @@
+/* What the keeper does for swapping: it tells whose weights are idle, and holds the pool's one host
+ * copy of each extent that was swapped out. */
+#ifndef WEIGHTPOOL_KEEPER_SWAPPING_H
+#define WEIGHTPOOL_KEEPER_SWAPPING_H
+
+#include "shim/keeper/requests.h"
+
+/* Answers IDLE_USERS, BACKUP and DROP_BACKUP. */
+enum reply_status swapping_answer(struct pool *pool, struct request *request,
+                                  struct message *reply);
+
+/* The holder has died. */
+void swapping_forget(struct pool *pool, struct holder *holder);
+
+#endif

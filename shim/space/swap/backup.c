@@ -1,0 +1,134 @@
+#include "shim/space/swap/backup.h"
+
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "shim/client/swap_requests.h"
+#include "shim/space/host_memory.h"
+#include "shim/space/readback.h"
+
+bool extent_digests(const struct allocation *allocation, const struct extent *extent,
+                    struct digest digests[MAX_ITEMS]) {
+    bool known = extent->state == EXTENT_SHARED;
+    for (uint32_t index = extent->first; index < extent->end && known; index++) {
+        const struct page *page = &allocation->pages[index];
+        digests[index - extent->first] = page->digest;
+        known = page->state == PAGE_UPLOADED && digest_known(page->digest);
+    }
+    return known;
+}
+
+static struct digest contents_of(const struct allocation *allocation, const struct extent *extent) {
+    struct digest digests[MAX_ITEMS];
+    return extent_digests(allocation, extent, digests)
+               ? digest_bytes(digests, (extent->end - extent->first) * sizeof *digests,
+                              arena.page_size)
+               : (struct digest){0};
+}
+
+bool backup_is_current(const struct allocation *allocation, const struct extent *extent) {
+    return extent->backup && digest_known(extent->backup->contents) &&
+           digest_equal(extent->backup->contents, contents_of(allocation, extent));
+}
+
+/* From here on the digests stand for the bytes, so they are taken from the read-only memory. */
+static bool digests_hold(const struct allocation *allocation, const struct extent *extent) {
+    CUdeviceptr addresses[MAX_ITEMS] = {0};
+    struct page_facts facts[MAX_ITEMS];
+    const uint32_t count = extent->end - extent->first;
+    for (uint32_t i = 0; i < count; i++)
+        addresses[i] = page_address(allocation, extent->first + i);
+    bool hold = readback_digest(allocation->device, addresses, count, facts) == CUDA_SUCCESS;
+    for (uint32_t i = 0; i < count && hold; i++)
+        hold = digest_equal(facts[i].digest, allocation->pages[extent->first + i].digest);
+    return hold;
+}
+
+/* Offers `own` if it is not NULL. Returns whether the pool had a copy, which is then `*theirs`. */
+static bool consult_pool(struct backup *backup, struct digest contents, const vmm_handle *own,
+                         vmm_handle *theirs) {
+    int descriptor = -1, found = -1;
+    descriptor_hold_forks();
+    if (own && vmm_export(*own, &descriptor) != CUDA_SUCCESS)
+        descriptor = -1;
+    backup->keeper = request_backup(contents, descriptor, &found);
+    const bool imported = found >= 0 && vmm_import(found, theirs) == CUDA_SUCCESS;
+    if (descriptor >= 0)
+        close(descriptor);
+    if (found >= 0)
+        close(found);
+    descriptor_allow_forks();
+    return imported;
+}
+
+static bool create(const struct device *device, struct backup *backup, struct digest contents,
+                   struct failure *failure) {
+    if (digest_known(contents)) {
+        if (consult_pool(backup, contents, NULL, &backup->handle)) {
+            backup->contents = contents;
+            return true;
+        }
+        request_drop_backup(backup->keeper, contents);
+        backup->keeper = 0;
+        backup->exportable = vmm_create_exportable_on_host(&device->vmm, backup->bytes,
+                                                           &backup->handle) == CUDA_SUCCESS;
+    }
+    return backup->exportable ||
+           host_memory_pin(device, backup->bytes, &backup->handle, failure) == CUDA_SUCCESS;
+}
+
+bool backup_obtain(const struct allocation *allocation, struct extent *extent,
+                   struct digest *contents, struct failure *failure) {
+    *contents = contents_of(allocation, extent);
+    if (backup_is_current(allocation, extent))
+        return true;
+    backup_drop(extent);
+    if (!host_memory_allows(extent_bytes(extent), failure))
+        return false;
+    if (digest_known(*contents) && !digests_hold(allocation, extent))
+        *contents = (struct digest){0};
+    struct backup *backup = malloc(sizeof *backup);
+    if (!backup)
+        return fail(failure, "the host is out of memory");
+    *backup = (struct backup){.bytes = extent_bytes(extent)};
+    if (!create(allocation->device, backup, *contents, failure)) {
+        free(backup);
+        return false;
+    }
+    host_memory_count((int64_t)backup->bytes);
+    extent->backup = backup;
+    return true;
+}
+
+void backup_note_filled(struct extent *extent, struct digest contents) {
+    struct backup *backup = extent->backup;
+    backup->contents = contents;
+    vmm_handle theirs = 0;
+    /* Another user of the weights may have been quicker. */
+    if (backup->exportable && consult_pool(backup, contents, &backup->handle, &theirs)) {
+        driver.cuMemRelease(backup->handle);
+        backup->handle = theirs;
+    }
+}
+
+void backup_drop(struct extent *extent) {
+    struct backup *backup = extent->backup;
+    if (!backup)
+        return;
+    driver.cuMemRelease(backup->handle);
+    request_drop_backup(backup->keeper, backup->contents);
+    host_memory_count(-(int64_t)backup->bytes);
+    free(backup);
+    extent->backup = NULL;
+}
+
+void backups_trim(bool all) {
+    for (const struct allocation *next = arena.allocations; next; next = next->next)
+        for (struct extent *extent = extent_from(next, 0, next->page_count); extent;
+             extent = extent_from(next, extent->end, next->page_count))
+            if (extent->backup && !extent->swapped && !extent->moving &&
+                (all || !backup_is_current(next, extent))) {
+                DEVICE_SCOPE(next->device);
+                backup_drop(extent);
+            }
+}

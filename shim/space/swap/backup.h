@@ -1,0 +1,38 @@
+/* The host memory that an extent is swapped to. That of shared weights is written once, serves the
+ * whole pool, and stays after a wake while there is room for it. */
+#ifndef WEIGHTPOOL_SPACE_SWAP_BACKUP_H
+#define WEIGHTPOOL_SPACE_SWAP_BACKUP_H
+
+#include "shim/space/extent.h"
+
+struct backup {
+    vmm_handle handle;
+    size_t bytes;
+    /* What it holds, if it is of shared weights. From then on it is never written. */
+    struct digest contents;
+    bool exportable;
+    uint64_t keeper; /* that counts this process as its user, or 0 */
+};
+
+/* The digests that the pool knows a shared extent by. Fails for any other. */
+bool extent_digests(const struct allocation *allocation, const struct extent *extent,
+                    struct digest digests[MAX_ITEMS]);
+
+/* Whether the extent has a backup that holds its bytes. */
+bool backup_is_current(const struct allocation *allocation, const struct extent *extent);
+
+/* Gives an extent on the GPU a backup: the one that it has if that is current, the pool's, or one
+ * that has yet to be filled. Sets *contents to what backup_note_filled() needs then. */
+bool backup_obtain(const struct allocation *allocation, struct extent *extent,
+                   struct digest *contents, struct failure *failure);
+
+/* No writable mapping of it may be left, since it goes to the pool. */
+void backup_note_filled(struct extent *extent, struct digest contents);
+
+/* It must not be mapped. */
+void backup_drop(struct extent *extent);
+
+/* Drops the backups of extents on the GPU that are of no more use, and with `all` the rest. */
+void backups_trim(bool all);
+
+#endif

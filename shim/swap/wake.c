@@ -1,0 +1,145 @@
+#include "shim/swap/wake.h"
+
+#include <inttypes.h>
+
+#include "shim/base/text.h"
+#include "shim/client/neighbours.h"
+#include "shim/space/pressure.h"
+#include "shim/space/swap/move.h"
+#include "shim/swap/idleness.h"
+#include "shim/swap/notice.h"
+#include "shim/sync/drain.h"
+#include "shim/sync/fence.h"
+#include "shim/sync/lock.h"
+#include "shim/sync/process.h"
+#include "shim/trace/trace.h"
+
+static bool may_return(const struct allocation *allocation, const struct extent *extent) {
+    return extent->swapped && allocation->life == ALLOCATION_LIVE && !allocation->pinned &&
+           !extent_has_excluded_page(allocation, extent);
+}
+
+/* Adds extents from this address on, until `moves` is full or one fails. Leaves the address at the
+ * first that it did not add, or at 0 after the last. */
+static CUresult gather(struct moves *moves, CUdeviceptr *from, bool from_pool_only) {
+    for (struct allocation *next = arena.allocations; next; next = next->next)
+        for (struct extent *extent = extent_from(next, 0, next->page_count);
+             extent && next->device == moves->device;
+             extent = extent_from(next, extent->end, next->page_count)) {
+            if (!may_return(next, extent) || page_address(next, extent->first) < *from)
+                continue;
+            *from = page_address(next, extent->first);
+            if (!moves_have_place(moves, extent))
+                return CUDA_SUCCESS;
+            const CUresult result = moves_add_in(moves, next, extent, from_pool_only);
+            if (result != CUDA_SUCCESS && !from_pool_only)
+                return result;
+        }
+    *from = 0;
+    return CUDA_SUCCESS;
+}
+
+static CUresult step(struct moves *moves, CUdeviceptr *from, bool from_pool_only) {
+    DEVICE_SCOPE(moves->device);
+    const CUresult gathered = gather(moves, from, from_pool_only);
+    const CUresult result = moves_run(moves, NULL);
+    return result == CUDA_SUCCESS ? gathered : result;
+}
+
+static CUresult bring_back(struct moves *moves, bool from_pool_only) {
+    CUresult result = CUDA_SUCCESS;
+    for (CUdeviceptr from = arena.base; from && result == CUDA_SUCCESS; memory_lock_yield())
+        result = process.exiting ? CUDA_ERROR_DEINITIALIZED : step(moves, &from, from_pool_only);
+    return result;
+}
+
+static uint64_t room_by(const struct device *device, int64_t time) {
+    return device_free_bytes(device) + request_usage(device->id).idle_bytes +
+           neighbours_offer(device->id, time);
+}
+
+/* Returns whether it is time to go on, with the turn if that could be had. */
+static bool try_for_turn(struct device *device, enum urgency urgency, int64_t deadline) {
+    const bool late = clock_now() >= deadline;
+    if (!election_take_wake_turn(&device->election))
+        return late && urgency != WAKE_IF_ROOM;
+    if (late || urgency != WAKE_PATIENTLY ||
+        room_by(device, clock_now()) >= device->swapped_bytes ||
+        room_by(device, deadline) < device->swapped_bytes)
+        return true;
+    election_end_wake_turn(&device->election);
+    return false;
+}
+
+static bool make_room(struct pressure *pressure, const struct device *device, int64_t deadline) {
+    DEVICE_SCOPE(device);
+    const uint64_t bytes = MIN(device->swapped_bytes, room_by(device, clock_now()));
+    /* Where that is free already, memory that is on its way back may still bring the rest. */
+    return pressure_relieve(pressure, device,
+                            bytes > device_free_bytes(device) ? bytes : device->swapped_bytes,
+                            MIN(deadline, clock_now() + DEATH_LAG));
+}
+
+static void fill_room(struct moves *moves, enum urgency urgency, int64_t deadline) {
+    struct pressure pressure = {0};
+    CUresult result = CUDA_SUCCESS;
+    uint64_t moved = moves->moved_bytes;
+    while ((result = bring_back(moves, false)) != CUDA_SUCCESS) {
+        if (result == RESULT_BUSY && fence_is_possible() && drain_is_worth_waiting(deadline)) {
+            drain_await_lull(deadline);
+            continue;
+        }
+        if (result != CUDA_ERROR_OUT_OF_MEMORY)
+            break;
+        if (moves->moved_bytes > moved)
+            pressure = (struct pressure){0};
+        moved = moves->moved_bytes;
+        if (!make_room(&pressure, moves->device, urgency == WAKE_PATIENTLY ? deadline : 0))
+            return;
+    }
+    if (result != CUDA_SUCCESS && result != RESULT_BUSY)
+        log_debug("cannot bring memory back to GPU %d: %s", moves->device->ordinal,
+                  driver_error_name(result));
+}
+
+static void report(const struct moves *moves, int64_t start) {
+    const struct device *device = moves->device;
+    log_debug("swapped %s into GPU %d", text_gib(moves->moved_bytes).text, device->ordinal);
+    TRACE("swap_in",
+          "\"gpu\":%d,\"size\":%" PRIu64 ",\"copied_bytes\":%" PRIu64 ",\"left_bytes\":%" PRIu64
+          ",\"duration\":%" PRId64,
+          device->ordinal, moves->moved_bytes, moves->copied_bytes, device->swapped_bytes,
+          (clock_now() - start) * 1000);
+}
+
+/* A serving process is held up only for a wake that can get somewhere. */
+static bool is_worth_a_pause(const struct device *device) {
+    const uint64_t room = room_by(device, clock_now()) + request_usage(device->id).own_model_bytes;
+    return room >= MIN(device->swapped_bytes, CELL_SIZE) && !drain_backs_off() &&
+           drain_await_lull(clock_now() + SWAP_TICK);
+}
+
+void wake_on(struct device *device, enum urgency urgency, int64_t deadline) {
+    const int64_t start = clock_now();
+    if (!fence_is_possible() || !device_has_context(device) ||
+        (urgency == WAKE_IF_ROOM && !is_worth_a_pause(device)))
+        return;
+    struct moves moves = {.device = device};
+    bring_back(&moves, true);
+    while (device->swapped_bytes && !try_for_turn(device, urgency, deadline)) {
+        if (urgency == WAKE_IF_ROOM)
+            return;
+        UNLOCKED_SCOPE;
+        clock_sleep(ROOM_RETRY_INTERVAL);
+    }
+    fill_room(&moves, urgency, deadline);
+    if (!device->swapped_bytes && process.has_shared && !process.loading)
+        request_ready();
+    /* So that the next in turn sees who has the memory now, and until when. */
+    if (urgency != WAKE_IF_ROOM)
+        idleness_note_work();
+    notice_update();
+    election_end_wake_turn(&device->election);
+    if (moves.moved_bytes)
+        report(&moves, start);
+}

@@ -1,0 +1,116 @@
+"""What it takes to swap a server out and in, beside a plain copy and beside a restart."""
+
+import json
+import time
+
+from engines.host import EngineHost
+from engines.paths import LLAMA_SERVER, OTHER_SHORT_GGUF, SHORT_GGUF
+from harness import LIBRARY, MIB, Weights
+
+from .probes import PATIENCE, SINK, best, machine, probe
+from .table import Table
+
+CACHE_PART = 4
+
+
+def seconds_of(action):
+    start = time.perf_counter()
+    action()
+    return time.perf_counter() - start
+
+
+def pinned_copy(gpu, size):
+    source, address = gpu.allocate_pinned(size), gpu.allocate(size)
+
+    def copy():
+        gpu.call("cuMemcpyHtoD_v2", address, source, size)
+        gpu.synchronize()
+
+    seconds = min(seconds_of(copy) for _ in range(2))
+    gpu.free(address)
+    gpu.call("cuMemFreeHost", source)
+    return seconds
+
+
+def first_submission(gpu, address):
+    return seconds_of(lambda: gpu.read(address, 8))
+
+
+def moves(options, table):
+    cache_size = options.size // CACHE_PART
+    with machine(options) as host:
+        trace = host.root / "trace"
+        bare, worker = host.worker(preload=False), host.worker(swap="forever", trace=trace)
+        cache = worker.allocate(cache_size)
+        worker.fill(cache, cache_size, 1)
+        worker.start.share(Weights(options.size)).result(PATIENCE)
+
+        def wake():
+            host.cli("sleep", timeout=PATIENCE)
+            return {"seconds": worker.start.run(first_submission, cache).result(PATIENCE)}
+
+        wake()
+        size = options.size + cache_size
+        times = best(options, ours=wake, bare=lambda: {"seconds": bare.run(pinned_copy, size)})
+        events = map(json.loads, trace.read_text().splitlines())
+        first, second, *_ = (event for event in events if event["event"] == "swap_out")
+    what = f"a wake of {size // MIB} MiB, and a pinned copy"
+    table.ratio(what, times["bare"]["seconds"], times["ours"]["seconds"], limit=1.2)
+    table.ratio(
+        "the second swap-out, and the first", *(e["duration"] / 1e6 for e in (first, second))
+    )
+    copied = ((event["copied_bytes"] - cache_size) / MIB for event in (first, second))
+    table.amount("weights that they copy", *copied, "MiB", limit=0)
+
+
+def launches(options, table):
+    def measure(**settings):
+        with machine(options) as host:
+            return probe(host, "calls", preloads=(LIBRARY, SINK), **settings)
+
+    times = best(options, off=measure, on=lambda: measure(swap="1h"))
+    figures = (times[setting]["launch"] for setting in ("off", "on"))
+    table.added("a launch with SWAP, and without", *figures, "ns", limit=1, digits=1)
+
+
+def switch(options, table):
+    what = "a switch of llama-servers, and a restart"
+    models = (SHORT_GGUF, OTHER_SHORT_GGUF)
+    if not all(path.exists() for path in (LLAMA_SERVER, *models)):
+        table.absent(what, "needs llama-server")
+        return
+    with machine(options, EngineHost) as host:
+        running = [host.llama_server(model=models[0], preload=False).wait_healthy()]
+
+        def restart():
+            running.pop().kill()
+            running.append(host.llama_server(model=models[1], preload=False).wait_healthy())
+            running[0].complete(8, 1)
+
+        bare = min(seconds_of(restart) for _ in range(options.rounds))
+    with machine(options, EngineHost) as host:
+        servers = {}
+        for label, model in zip("ab", models, strict=True):
+            settings = {"WEIGHTPOOL_MODEL": label}
+            servers[label] = host.llama_server(model=model, swap="forever", env=settings)
+            servers[label].wait_healthy().complete(8, 1)
+            host.wait_settled(servers[label])
+            host.cli("sleep", timeout=PATIENCE)
+
+        def turn(leaving, coming):
+            host.cli("sleep", "--model", leaving, timeout=PATIENCE)
+            servers[coming].complete(8, 1)
+
+        turn("a", "b")
+        turns = ["ba", "ab"] * options.rounds
+        table.ratio(what, bare, min(seconds_of(lambda t=t: turn(*t)) for t in turns))
+
+
+def swapping(options):
+    table = Table("Swapping")
+    moves(options, table)
+    launches(options, table)
+
+
+def switching(options):
+    switch(options, Table("Switching between models, up to the first token"))

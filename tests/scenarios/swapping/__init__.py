@@ -1,0 +1,1 @@
+"""Idle processes give up the card, and wake where they were."""

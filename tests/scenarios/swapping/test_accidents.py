@@ -1,0 +1,158 @@
+"""A sleeper, a waker and the keeper are killed and stopped at each driver call of a swap."""
+
+import functools
+import itertools
+import shutil
+import signal
+from collections import Counter
+
+import pytest
+from harness import Result, fails_with, wait_until
+from harness.host import Host
+
+from .servers import SIZE, WEIGHT_BYTES, Server, card_for, wait_on_host
+
+CALLS = (
+    "cuMemCreate cuMemMap cuMemcpyDtoDAsync cuMemExportToShareableHandle cuMemUnmap cuMemSetAccess"
+).split()
+STEPS = list(itertools.product(("sleep", "wake"), CALLS, ("first", "last")))
+# What comes last in a sleep. After a wake it is left to the background.
+RELEASES = [("sleep", "cuMemRelease", which) for which in ("first", "last")]
+
+
+def at_each(steps, usual):
+    """All but the usual steps are extra."""
+    cases = [pytest.param(*step, marks=[pytest.mark.extra] * (step not in usual)) for step in steps]
+    return pytest.mark.parametrize(("phase", "call", "which"), cases)
+
+
+def in_both(call, which):
+    return [(phase, call, which) for phase in ("sleep", "wake")]
+
+
+def counts(server):
+    return Counter(server.host.driver_statistics(server.worker)["calls"])
+
+
+def rested_server(host, **options):
+    """It has made all the calls that come before a sleep."""
+    card_for(host, 1)
+    server = Server(host, 1, swap="forever", **options)
+    server.serve()
+    wait_until(lambda: server.calls("cuMemRelease") > 2, "the trial of host memory")
+    return server
+
+
+@functools.cache
+def rehearsal():
+    with Host(real_gpu=False) as host:
+        server = rested_server(host)
+        before = counts(server)
+        host.cli("sleep")
+        asleep = counts(server)
+        host.cli("wake")
+        return {"sleep": (before, asleep), "wake": (asleep, counts(server))}
+
+
+def number_of(phase, call, which):
+    before, after = (count[call] for count in rehearsal()[phase])
+    assert after > before, f"a {phase} no longer calls {call}"
+    return after if which == "last" else before + 1
+
+
+def stop_at(host, phase, call, which):
+    """Returns a stopped server, and the command that it was serving."""
+    server = rested_server(host, sim={"signal": f"{call}:{number_of(phase, call, which)}:STOP"})
+    command = host.start_cli("sleep")
+    if phase == "wake":
+        assert command.wait() == 0
+        command = host.start_cli("wake")
+    server.worker.wait_stopped()
+    return server, command
+
+
+@at_each(STEPS + RELEASES, in_both("cuMemUnmap", "last"))
+def test_a_killed_process_leaves_nothing_behind(host, phase, call, which):
+    server, command = stop_at(host, phase, call, which)
+    server.worker.kill()
+    assert command.wait() == 1
+    successor = Server(host, 1, swap="forever")
+    successor.serve()
+    host.cli("evict")
+    host.wait_used(SIZE)
+    wait_on_host(host, 0)
+
+
+@pytest.mark.parametrize(
+    "blow",
+    [signal.SIGKILL, pytest.param(signal.SIGSTOP, marks=pytest.mark.extra)],
+    ids=["kill", "stop"],
+)
+@at_each(STEPS + RELEASES, in_both("cuMemExportToShareableHandle", "last"))
+def test_a_stopped_process_goes_on_after_a_blow_to_the_keeper(host, phase, call, which, blow):
+    server, command = stop_at(host, phase, call, which)
+    keeper = host.keeper()
+    keeper.signal(blow)
+    server.worker.signal(signal.SIGCONT)
+    command.wait()
+    server.serve()
+    if blow == signal.SIGSTOP:
+        keeper.signal(signal.SIGCONT)
+    server.wait_swapped(0)
+    server.serve()
+    server.worker.kill()
+    wait_on_host(host, 0)
+    wait_until(lambda: host.cli("evict", check=False) and not host.used(), "an empty card")
+
+
+@at_each(STEPS, in_both("cuMemMap", "last"))
+def test_a_failure_of_the_driver_loses_nothing(host, phase, call, which):
+    server = rested_server(host, sim={"fail": f"{call}:{number_of(phase, call, which)}:999"})
+    host.cli("sleep", check=False)
+    host.cli("wake", check=False)
+    server.serve()
+    server.wait_swapped(0)
+    host.wait_used(SIZE)
+    for address in (*server.addresses, server.cache_address):
+        server.worker.free(address)
+    wait_on_host(host, 0)
+
+
+@pytest.mark.slow
+def test_a_stopped_sleeper_holds_up_a_newcomer_for_a_bounded_time(host):
+    card_for(host, 1)
+    number = number_of("sleep", "cuMemcpyDtoDAsync", "first")
+    server = Server(host, 1, sim={"signal": f"cuMemcpyDtoDAsync:{number}:STOP"})
+    server.serve()
+    newcomer = host.worker(model="other")
+    with fails_with(Result.OUT_OF_MEMORY):
+        newcomer.allocate(SIZE)
+    server.worker.signal(signal.SIGCONT)
+    server.serve()
+    newcomer.allocate(SIZE)
+
+
+@pytest.mark.slow
+@pytest.mark.extra
+def test_a_stopped_waker_holds_up_another_for_a_bounded_time(host):
+    server, _ = stop_at(host, "wake", "cuMemCreate", "first")
+    other = Server(host, 2, swap="forever")
+    host.cli("sleep", "--model", "model-2")
+    other.serve()
+    assert not other.worker.lines("host memory")
+    other.worker.kill()
+    server.worker.signal(signal.SIGCONT)
+    server.serve()
+
+
+def test_a_sleeper_outlives_the_directory(host):
+    server = Server(host, 1)
+    host.cli("sleep")
+    keeper = host.keeper()
+    shutil.rmtree(host.directory)
+    keeper.kill()
+    server.serve()
+    wait_until(lambda: host.pool()["pool_bytes"] == WEIGHT_BYTES, "a commit to the new keeper")
+    host.cli("sleep")
+    host.wait_used(0)
+    server.serve()

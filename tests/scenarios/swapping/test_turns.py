@@ -1,0 +1,211 @@
+"""Who gives up the card, when, and how much."""
+
+import pytest
+from harness import Result, Weights, assert_stays, fails_with, wait_until
+from harness.busy import work_in_steps
+
+from .servers import PART, SIZE, SPARE, WEIGHT_BYTES, Server, card_for, on_host, wait_on_host
+
+
+def test_three_models_take_turns_on_a_card_that_fits_one(host):
+    card_for(host, 1)
+    servers = [Server(host, seed) for seed in (1, 2, 3)]
+    for server in servers * 2:
+        server.serve()
+        server.wait_swapped(0)
+    for server in servers[:2]:
+        server.wait_swapped(SIZE)
+        assert server.row()["state"] == "swapped"
+    host.cli("status", "--check")
+    assert not any(server.worker.lines("host memory") for server in servers)
+    assert host.pool()["pool_bytes"] == WEIGHT_BYTES
+
+
+def test_nothing_is_swapped_unless_it_is_allowed(host):
+    card_for(host, 1)
+    server = Server(host, 1, swap=None)
+    newcomer = host.worker(model="other", swap=0)
+    assert newcomer.memory_info()[0] <= SPARE
+    with fails_with(Result.OUT_OF_MEMORY):
+        newcomer.allocate(SIZE)
+    assert "WEIGHTPOOL_SWAP" in host.cli("sleep", "--model", "model-1", check=False).stderr
+    assert on_host(host) == 0
+    server.serve()
+
+
+def test_nothing_is_swapped_before_the_idle_time_or_without_need(host):
+    card_for(host, 2)
+    patient, idle = Server(host, 1, swap="1h"), Server(host, 2)
+    newcomer = host.worker(model="other")
+    wait_until(lambda: newcomer.memory_info()[0] == SIZE + SPARE, "one server to count as free")
+    with fails_with(Result.OUT_OF_MEMORY):
+        newcomer.allocate(SIZE + PART)
+    assert on_host(host) == 0
+    newcomer.allocate(SIZE)
+    idle.wait_swapped(SIZE)
+    patient.wait_swapped(0)
+
+
+def test_idle_extents_go_first_and_then_the_least_recently_used_by_what_is_needed(host):
+    card_for(host, 2 + 1 / 3)
+    first, second = Server(host, 1), Server(host, 2)
+    host.leave_idle(Weights(PART, seed=99), model="gone")
+    first.serve()
+    newcomer = host.worker(model="other")
+    newcomer.allocate(PART + 2)
+    assert host.pool()["idle_bytes"] == 0 and on_host(host) == 0
+    newcomer.allocate(PART + 4)
+    second.wait_swapped(PART)
+    assert on_host(host) == PART
+
+
+def test_a_process_whose_kernel_still_runs_is_not_idle(host):
+    card_for(host, 1)
+    server = Server(host, 1)
+    flag = server.worker.spin(server.worker.stream())
+    newcomer = host.worker(model="other")
+    assert newcomer.memory_info()[0] <= SPARE
+    allocation = newcomer.start.allocate(SIZE)
+    assert not allocation.done(1) and on_host(host) == 0
+    server.worker.poke(flag, 1)
+    allocation.result()
+    server.wait_swapped(SIZE)
+
+
+def test_shared_weights_go_only_when_all_their_users_allow_it(host):
+    card_for(host, 1 + 1 / 3)
+    willing, unwilling = Server(host, 1), Server(host, 1, swap=None)
+    newcomer = host.worker(model="other")
+    with fails_with(Result.OUT_OF_MEMORY):
+        newcomer.allocate(2 * PART)
+    sleep = host.cli("sleep", check=False)
+    assert sleep.returncode == 1 and "uses those weights" in sleep.stderr
+    willing.wait_swapped(PART)
+    for server in (willing, unwilling):
+        server.serve()
+
+
+def test_replicas_share_one_host_copy_and_one_copy_when_they_are_back(host):
+    card_for(host, 1 + 1 / 3)
+    replicas = [Server(host, 1), Server(host, 1)]
+    newcomer = host.worker(model="other")
+    address = newcomer.allocate(SIZE + PART)
+    wait_on_host(host, WEIGHT_BYTES + 2 * PART)
+    newcomer.free(address)
+    for replica in replicas:
+        replica.serve()
+    host.wait_used(SIZE + PART)
+    wait_on_host(host, WEIGHT_BYTES)
+    assert host.pool()["saved_bytes"] == WEIGHT_BYTES
+    for replica in replicas:
+        replica.worker.kill()
+    wait_on_host(host, 0)
+
+
+def test_a_second_swap_out_copies_only_what_can_have_changed(host):
+    server = Server(host, 1)
+
+    def copied_by_sleep():
+        before = host.driver_statistics(server.worker)["dtod_bytes"]
+        host.cli("sleep")
+        return host.driver_statistics(server.worker)["dtod_bytes"] - before
+
+    server.serve()
+    server.worker.wait_shared(WEIGHT_BYTES)
+    assert copied_by_sleep() == SIZE
+    server.serve()
+    assert copied_by_sleep() == PART
+    # The host copy of weights that were written is of no more use.
+    server.worker.write(server.addresses[0], b"new")
+    server.parts[0] = server.parts[0].patched(0, b"new")
+    server.worker.commit()
+    assert copied_by_sleep() == 2 * PART
+    server.serve()
+
+
+def test_a_graph_and_a_capture_find_their_memory_on_the_gpu(host):
+    server = Server(host, 1)
+    worker, stream = server.worker, server.worker.stream()
+    host.cli("sleep")
+    worker.begin_capture(stream)
+    host.wait_used(SIZE)
+    worker.launch("store", server.cache_address, 1, 5, stream=stream)
+    graph = worker.instantiate(worker.end_capture(stream))
+    worker.replay(graph, stream)
+    worker.fill(server.cache_address, 8, 0)
+    host.cli("sleep")
+    host.wait_used(0)
+    worker.replay(graph, stream)
+    host.wait_used(SIZE)
+    assert worker.read(server.cache_address, 8) == (5).to_bytes(8, "little")
+
+
+def test_pinned_and_exported_memory_stays(host):
+    server = Server(host, 1)
+    server.worker.exclude(server.addresses[0], 8)
+    server.worker.call("cuIpcGetMemHandle", server.worker.keep(bytes(64)), server.cache_address)
+    host.cli("sleep")
+    server.wait_swapped(PART)
+    host.wait_used(2 * PART)
+    server.serve()
+
+
+def test_a_server_whose_room_is_held_runs_from_host_memory_and_moves_back(host):
+    card_for(host, 1)
+    server = Server(host, 1, swap="1h")
+    host.cli("sleep")
+    holder = Server(host, 2, swap=None)
+    assert "no room" in host.cli("wake", check=False).stderr
+    server.serve()
+    assert len(server.worker.lines("runs from host memory")) == 1
+    wait_until(lambda: host.cli("status", "--check", check=False).returncode, "a failed check")
+    # Its weights are read-only there too, so the pool's host copy stays what it was.
+    server.worker.launch("store", server.addresses[0], 1, 7)
+    server.parts[0] = server.parts[0].patched(0, (7).to_bytes(8, "little"))
+    server.serve()
+    holder.worker.kill()
+    server.worker.wait_line("nothing is left in host memory")
+    host.wait_row(server.worker, trouble=None)
+    server.serve()
+
+
+@pytest.mark.slow
+def test_a_wake_waits_a_bounded_time_for_a_busy_neighbour(host):
+    card_for(host, 1)
+    server, busy = Server(host, 1), Server(host, 2, swap="1s")
+    busy.worker.run(work_in_steps, 0.05)
+    server.serve()
+    assert server.worker.lines("runs from host memory")
+    assert_stays(lambda: host.used() >= SIZE and busy.row()["gpus"][0]["swapped_bytes"] == 0, 0.3)
+    busy.wait_swapped(0)
+
+
+def test_two_that_wake_at_once_have_the_card_one_after_the_other(host):
+    card_for(host, 1)
+    servers = [Server(host, 1), Server(host, 2)]
+    host.cli("sleep")
+    for server, call in [(server, server.begin()) for server in servers]:
+        server.finish(call)
+    assert not any(server.worker.lines("host memory") for server in servers)
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"host_memory": 0}, "HOST_MEMORY is 0"),
+        ({"host_memory": "10MiB"}, "would pass the cap"),
+        ({"sim": {"host_handles": 0}}, "the driver does not map"),
+        ({"sim": {"host_handles": 2}}, "the driver does not map"),
+    ],
+    ids=["off", "cap", "old driver", "container"],
+)
+def test_without_host_memory_the_newcomer_gets_out_of_memory_and_a_line(host, options, cause):
+    card_for(host, 1)
+    server = Server(host, 1, **options)
+    newcomer = host.worker(model="other")
+    with fails_with(Result.OUT_OF_MEMORY):
+        newcomer.allocate(SIZE)
+    assert len(newcomer.lines(f"cannot be swapped out.*{cause}")) == 1
+    assert on_host(host) == 0
+    assert cause in host.cli("sleep", check=False).stderr
+    server.serve()
