@@ -61,7 +61,10 @@ struct short_text cli_size_text(uint64_t bytes) {
     if (bytes >= GIB || !bytes)
         return text_gib(bytes);
     struct short_text out;
-    snprintf(out.text, sizeof out.text, "%.*f MiB", bytes % MIB ? 1 : 0, (double)bytes / MIB);
+    if (bytes < MIB / 10)
+        snprintf(out.text, sizeof out.text, "%u KiB", (unsigned)howmany(bytes, KIB));
+    else
+        snprintf(out.text, sizeof out.text, "%.*f MiB", bytes % MIB ? 1 : 0, (double)bytes / MIB);
     return out;
 }
 

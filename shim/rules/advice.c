@@ -79,8 +79,10 @@ void advice_list_reasons(char *out, size_t capacity, const struct holdings *hold
         if (largest < 0)
             break;
         listed[largest] = true;
-        text_append(out, capacity, "%s%" PRIu64 " MiB %s", count ? "; " : "",
-                    howmany(unshared[largest], MIB), reason_texts[largest].clause);
+        const bool little = unshared[largest] < MIB;
+        text_append(out, capacity, "%s%" PRIu64 " %s %s", count ? "; " : "",
+                    howmany(unshared[largest], little ? KIB : MIB), little ? "KiB" : "MiB",
+                    reason_texts[largest].clause);
         remedy = remedy ? remedy : advice_on_reason(holdings, largest);
     }
     if (with_remedy && remedy)

@@ -45,6 +45,10 @@ def test_every_load_has_all_layers_on_a_card_that_fits_one_copy(host, own_runner
         return uploaded(host, *runners(host, 1)) if preload else 0
 
     load("first")
+    if preload:
+        host.cli("wait", "--model", "first", "--timeout", 0)
+        report = host.cli("status").stdout
+        assert "first:latest" in report and "PyTorch" not in report and "kernels made" not in report
     assert load("first", num_ctx=2048) <= 0.01
     daemon.generate("first", num_ctx=2048, keep_alive="1ms")
     assert daemon.wait_unloads(2)

@@ -28,6 +28,11 @@ def test_a_keeper_a_loader_and_a_replica_of_either_release_hold_one_copy(host, m
     host.wait_one_copy(WEIGHTS, *((worker, worker.address) for worker in workers))
     for release in (FIRST, TODAY):
         wait_listed(host, release, workers)
+    rows = {row["pid"]: row["gpus"][0] for row in TODAY.json(host, "status")["processes"]}
+    for release, worker in zip(mix[1:], workers, strict=True):
+        known = mix[0] is release is TODAY
+        assert rows[worker.pid].get("common_bytes") == (WEIGHTS.size if known else None)
+    TODAY.cli(host, "status", "--check", "--expect-shared", "100%")
 
     for worker in workers:
         worker.checksum(worker.address, WEIGHTS.size)
