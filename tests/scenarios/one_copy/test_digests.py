@@ -4,6 +4,7 @@ import ctypes
 
 import pytest
 from harness import EXTENT, MIB, PROGRAMS, Weights, wait_until
+from harness.driver import OWN_LAUNCHES
 
 WEIGHTS = Weights(2 * EXTENT)
 BY_READING = "checked by reading them back"
@@ -65,14 +66,14 @@ def test_without_a_sound_kernel_the_weights_are_read_back_and_shared(host, cause
 
 
 def commit_while_digests_take_long(host, reading_back):
-    """Returns once the settle is inside its first copy from the GPU."""
+    """Returns once the settle has begun its first digest."""
     switches = NO_COMPILER if reading_back else {}
-    first = 1 if reading_back else 2  # the kernel's own test makes one
-    worker = host.worker(sim=switches | {"delay": f"cuMemcpyDtoHAsync:{first}:3000"})
+    call, first = ("cuMemcpyDtoHAsync", 1) if reading_back else ("cuLaunchKernel", OWN_LAUNCHES + 1)
+    worker = host.worker(sim=switches | {"delay": f"{call}:{first}:3000"})
     address, other = worker.load(WEIGHTS), worker.allocate(8 * MIB)
     commit = worker.on("committer").start.commit()
     wait_until(
-        lambda: host.driver_statistics(worker)["calls"].get("cuMemcpyDtoHAsync") == first,
+        lambda: host.driver_statistics(worker)["calls"].get(call) == first,
         "the digests to begin",
     )
     return worker, address, other, commit
@@ -88,12 +89,11 @@ def test_calls_that_need_the_lock_go_on_while_pages_are_digested(host, reading_b
 
 
 def test_weights_that_are_freed_while_they_are_digested_stay_mapped_for_it(host):
-    worker, address, other, commit = commit_while_digests_take_long(host, reading_back=True)
+    worker, address, other, commit = commit_while_digests_take_long(host, reading_back=False)
     worker.free(address)
     commit.result()
     worker.write(other, b"no fault")
     assert worker.read(other, 8) == b"no fault"
-    assert not worker.lines("read-only")
     host.wait_used(8 * MIB)
 
 

@@ -47,7 +47,9 @@ def test_a_page_that_reached_no_weights_is_looked_at_again_once_it_holds_some(ho
         worker.launch("store", address, 0, 0)
     worker.upload(address, ONE_EXTENT)
     assert worker.commit() == ONE_EXTENT.size
-    worker.launch("store", address, 1, 0)
+    # The first launch after an upload is checked in full.
+    for target in (worker.allocate_pinned(8), address):
+        worker.launch("store", target, 1, 0)
     worker.verify(address, ONE_EXTENT.filled(0, 8, 0))
 
 
