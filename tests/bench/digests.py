@@ -18,7 +18,10 @@ def settle(options, size):
         host.start_keeper()
         process, figures = start(host, "settle", size // MIB, preloads=(LIBRARY,))
         if not options.real_gpu:
-            figures["read_back"] = host.driver_statistics(process)["dtoh_bytes"]
+            statistics = host.driver_statistics(process)
+            figures["read_back"] = statistics["dtoh_bytes"]
+            # A closing synchronises to find its moment, and again inside. The free does once.
+            figures["closings"] = (statistics["calls"]["cuCtxSynchronize"] - 1) / 2
         return figures
 
 
@@ -48,3 +51,5 @@ def digests(options):
     else:
         percent = 100 * large["read_back"] / size
         table.amount("read back by a first load", None, percent, "%", 0.1, digits=4)
+        limit = -(-size // (4 * GIB)) + 2
+        table.amount("closings of the gate", None, large["closings"], limit=limit)

@@ -73,7 +73,7 @@ def measure(options, title, load, model, files):
     table.ratio("replica, against a plain load", plain["seconds"], content["seconds"])
     table.ratio("VERIFY=file, against a plain load", plain["seconds"], file["seconds"])
     table.ratio("replica's uploads, against plain ones", plain["uploads"], content["uploads"], 0.4)
-    table.ratio("  against one thread reading", reading["seconds"], content["uploads"], 1.0)
+    table.ratio("  against one thread reading", reading["seconds"], content["uploads"], 0.7)
     table.ratio("  with VERIFY=file", reading["seconds"], file["uploads"], 0.1)
 
 

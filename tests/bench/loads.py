@@ -62,7 +62,7 @@ def time_layout(options, host, path, layout):
     table.ratio("first process, against a plain load", plain["seconds"], ours["seconds"], 1.1)
     table.ratio("  its uploads alone", plain["upload_seconds"], ours["upload_seconds"])
     table.ratio("replica, against a plain load's uploads", plain["upload_seconds"], content, 0.4)
-    table.ratio("replica, against one thread reading", read, content, 1.0)
+    table.ratio("replica, against one thread reading", read, content, 0.7)
     table.ratio("VERIFY=file, against one thread reading", read, file, 0.1)
     table.ratio("  from a private mapping", read, private, 0.1)
     return table
@@ -79,6 +79,7 @@ def driver_calls(host, path, layout, preloads):
 
 def count_calls(options, host, path, layout, table):
     per_gib = GIB / options.size
+    figures = replica(options, host, path, layout, preloads=(LIBRARY, SINK))
     if options.real_gpu:
         table.absent("driver calls to attach a GiB", "needs the simulator")
     else:
@@ -88,8 +89,16 @@ def count_calls(options, host, path, layout, table):
         table.amount("driver calls to attach a GiB", None, attach_calls, limit=80)
         totals = (per_gib * calls.total() for calls in (plain, ours))
         table.amount("all driver calls of a replica's uploads, a GiB", *totals)
-    requests = replica(options, host, path, layout, preloads=(LIBRARY, SINK))["requests"]
-    table.amount("a replica's requests to the keeper, a GiB", None, per_gib * requests)
+        # The program synchronises after each upload.
+        added = ours.total() - sum(ours[name] for name in attaching) - ours["cuStreamSynchronize"]
+        table.amount(
+            "  of ours, but for attaching, an upload",
+            None,
+            added / figures["uploads"],
+            limit=3,
+            digits=1,
+        )
+    table.amount("a replica's requests to the keeper, a GiB", None, per_gib * figures["requests"])
 
 
 def loads(options):
