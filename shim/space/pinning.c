@@ -20,8 +20,9 @@ static CUresult replace_unexportable(struct allocation *allocation, int64_t dead
 CUresult pinning_prepare(struct allocation *allocation, int64_t deadline) {
     if (allocation->opened || allocation->exported)
         return CUDA_SUCCESS;
+    /* On a full card a copy goes to the host first, which may free the room that it then takes. */
+    const CUresult result = allocation->pinned ? CUDA_SUCCESS : backing_pin(allocation, deadline);
     NEED_SCOPE(NEED_CAN_FAIL);
-    CUresult result = allocation->pinned ? CUDA_SUCCESS : backing_pin(allocation, deadline);
     return result == CUDA_SUCCESS ? replace_unexportable(allocation, deadline) : result;
 }
 

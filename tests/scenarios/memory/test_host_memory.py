@@ -137,6 +137,16 @@ def test_memory_that_is_lent_to_another_process_is_never_the_hosts(host):
     worker.verify(worker.address, WEIGHTS.patched(0, WORD))
 
 
+def test_weights_that_a_dead_keeper_had_are_exported_on_a_full_card(host):
+    host.configure(memory=WEIGHTS.size + SPARE)
+    worker = host.replica(WEIGHTS)
+    host.keeper().kill()
+    worker.wait_line("has gone")
+    worker.run(export_handle, worker.address)
+    assert on_host(host) == 0
+    worker.verify(worker.address, WEIGHTS)
+
+
 def export_handle(gpu, address):
     gpu.call("cuIpcGetMemHandle", ctypes.create_string_buffer(64), address)
 
