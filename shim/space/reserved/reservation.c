@@ -69,27 +69,17 @@ bool reservation_is_empty(const struct allocation *reservation, uint32_t first, 
     return true;
 }
 
-/* A copy may be reading `state` and `copied`, without the lock. */
-static void clear_page(struct page *page, enum page_state state) {
-    page->digest = (struct digest){0};
-    page->round = page->doubted_in = page->room_when_crowded = 0;
-    page->reason = REASON_PINNED;
-    page->constant = page->was_shared = page->came_while_serving = false;
-    page->copied = false;
-    page->state = state;
-}
-
 static void make_hole(struct allocation *reservation, uint32_t index) {
-    struct page *page = &reservation->pages[index];
     struct reserved_page *records = &reservation->reserved_pages[index];
     records->hole_extent =
         (struct extent){.state = EXTENT_PRIVATE, .first = index, .end = index + 1};
     records->hole_part = (struct part){.first = index, .end = index + 1};
-    clear_page(page, PAGE_MUTABLE);
-    page->extent = &records->hole_extent;
-    page->part = &records->hole_part;
-    page->excluded = true;
-    page->hole = HOLE_EMPTY;
+    reservation->pages[index] = (struct page){.extent = &records->hole_extent,
+                                              .part = &records->hole_part,
+                                              .state = PAGE_MUTABLE,
+                                              .reason = REASON_PINNED,
+                                              .excluded = true,
+                                              .hole = HOLE_EMPTY};
 }
 
 void reservation_note(struct allocation *reservation, uint32_t first, uint32_t end,
@@ -117,14 +107,8 @@ void reservation_add_part(struct allocation *reservation, struct device *device,
     reservation->device = device;
     reservation->absent_pages += part->end - part->first;
     process.absent_pages += part->end - part->first;
-    for (uint32_t index = part->first; index < part->end; index++) {
-        struct page *page = &reservation->pages[index];
-        clear_page(page, PAGE_BLANK);
-        page->extent = NULL;
-        page->part = part;
-        page->excluded = false;
-        page->hole = HOLE_NONE;
-    }
+    for (uint32_t index = part->first; index < part->end; index++)
+        reservation->pages[index] = (struct page){.part = part};
     part->serial = allocation_new_serial();
     reservation->provisional |= deferred;
     if (part->predicted)

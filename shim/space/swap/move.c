@@ -96,7 +96,8 @@ static void consult_pool(struct move *move, bool offers) {
         !extent_digests(move->allocation, extent, digests))
         return;
     const struct offer_request request = {
-        allocation_place(move->allocation, extent->first, extent->end), move->allocation->serial};
+        allocation_place(move->allocation, extent->first, extent->end),
+        part_at(move->allocation, extent->first).serial};
     struct found found = {.descriptor = -1};
     int descriptor = -1;
     vmm_handle theirs = 0;

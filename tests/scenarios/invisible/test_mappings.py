@@ -15,6 +15,9 @@ from .compare import ATTRIBUTE, STATES, attempt, attribute, code, differences, o
 CHUNK = 8 * MIB
 WEIGHTS = Weights(3 * CHUNK)
 RESERVED = GIB
+each_state = pytest.mark.parametrize(
+    "state", [pytest.param(s, marks=[pytest.mark.extra] * (s == "private")) for s in STATES]
+)
 
 
 def load(gpu, upload=True, exportable=vmm.DESCRIPTOR):
@@ -104,7 +107,7 @@ def ask(gpu, _unwritten):
     return seen
 
 
-@pytest.mark.parametrize("state", STATES)
+@each_state
 def test_questions_get_the_drivers_answers(host, state):
     host.configure(gpus=2)
     seen, worker = same(host, state, ask)
@@ -203,7 +206,7 @@ def prepare_for_dma(gpu, unwritten):
     return gpu.read(middle, len(expected)) == expected, describe(gpu, middle)
 
 
-@pytest.mark.parametrize("state", STATES)
+@each_state
 @pytest.mark.parametrize("use", [map_twice, move, protect, prepare_for_dma])
 def test_any_other_use_keeps_the_contents_and_costs_only_that_mapping(host, use, state):
     seen, worker = same(host, state, use)
@@ -287,7 +290,7 @@ def use_as_peer(gpu, unwritten):
     return [*seen, gpu.mismatch(gpu.base, WEIGHTS.filled(CHUNK, 8, 0))]
 
 
-@pytest.mark.parametrize("state", STATES)
+@each_state
 def test_a_peer_gets_the_access_that_it_is_given(host, state):
     host.configure(gpus=2)
     seen, worker = same(host, state, use_as_peer)

@@ -9,6 +9,7 @@ from harness import mappings as vmm
 from harness.mappings import CHUNK
 from harness.weights import spans
 
+from ..writes import made
 from ..writes.engine import cost, free_tensors, make_tensors
 
 WEIGHTS = Weights(5 * CHUNK)
@@ -189,3 +190,58 @@ def test_a_sleep_gives_the_memory_back_when_it_is_needed(host):
     worker.run(wake)
     verify_blocks(worker)
     assert worker.commit() == MODEL_SIZE
+
+
+def test_a_swap_moves_the_chunks_but_not_one_that_was_exported(host):
+    worker = replica(host, swap="forever")
+    worker.run(vmm.export, worker.handles[0])
+    worker.run(vmm.give_back, worker.address + 2 * CHUNK, CHUNK, worker.handles[2])
+    host.cli("evict")
+    host.cli("sleep")
+    host.wait_used(CHUNK)
+    worker.run(vmm.give_back, worker.address + 3 * CHUNK, CHUNK, worker.handles[3])
+    worker.verify(worker.address, WEIGHTS, [(0, 2 * CHUNK), (4 * CHUNK, CHUNK)])
+    host.wait_used(3 * CHUNK)
+
+
+def test_a_chunk_may_go_while_a_settle_or_an_upload_is_busy_with_the_others(host):
+    worker = host.worker()
+    address = worker.run(vmm.reserve, SEGMENT)
+    worker.run(vmm.grow, address, WEIGHTS.size)
+    churning = worker.on("allocator").start.run(churn, address + WEIGHTS.size)
+    worker.upload(address, WEIGHTS)
+    while not churning.done():
+        worker.commit()
+    churning.result()
+    assert worker.commit() == WEIGHTS.size
+    worker.verify(address, WEIGHTS)
+
+
+def churn(gpu, address):
+    """Maps, fills and gives back a chunk, again and again."""
+    scratch = Weights(2 * PAGE, seed=8)
+    for _ in range(40):
+        (handle,) = vmm.grow(gpu, address, scratch.size)
+        gpu.upload(address, scratch)
+        gpu.verify(address, scratch)
+        vmm.give_back(gpu, address, scratch.size, handle)
+
+
+def make_in_segment(gpu):
+    def allocate(size):
+        address = vmm.reserve(gpu, SEGMENT)
+        vmm.grow(gpu, address, size)
+        return address
+
+    gpu.allocate = allocate
+    return made.make(gpu)
+
+
+def test_weights_that_kernels_made_in_a_segment_are_found(host):
+    loads = [(worker, worker.run(make_in_segment)) for worker in host.workers(2)]
+    made.serve_until(
+        lambda: [worker.run(made.read, address) for worker, address in loads],
+        lambda: all(worker.counters().shared_bytes == made.MADE.size for worker, _ in loads),
+        "the weights to be shared",
+    )
+    host.wait_one_copy(made.MADE, *loads)
