@@ -101,6 +101,12 @@ bool buffer_write(struct buffer *buffer, uint64_t offset, uint64_t size, enum wr
     return arrived;
 }
 
+void buffer_note_found(struct buffer *buffer, uint64_t offset, uint64_t size) {
+    const uint64_t end = howmany(offset + MIN(size, buffer->size - offset), buffer->page_size);
+    for (uint64_t index = offset / buffer->page_size; index < end; index++)
+        set_fate(buffer, index, FATE_SHAREABLE);
+}
+
 void buffer_end_burst(struct buffer *buffer) {
     for (uint64_t index = buffer->fresh_first; index < buffer->fresh_end; index++)
         if (buffer->fates[index] == FATE_FRESH)

@@ -38,6 +38,9 @@ void buffer_finish(struct buffer *buffer);
 /* `offset` is inside the buffer. Returns whether anything arrived that could be weights. */
 bool buffer_write(struct buffer *buffer, uint64_t offset, uint64_t size, enum write_kind kind);
 
+/* Its pages in that range hold weights that kernels made. */
+void buffer_note_found(struct buffer *buffer, uint64_t offset, uint64_t size);
+
 /* Makes the fresh pages shareable. */
 void buffer_end_burst(struct buffer *buffer);
 

@@ -18,6 +18,7 @@ struct card {
     uint64_t page_size;
     uint64_t bytes[FATE_COUNT];
     uint64_t foreign[REASON_COUNT], little_bytes;
+    uint64_t mapped_bytes; /* of its own mappings' handles, which count by their pages instead */
     struct portrait best;
 };
 
@@ -28,7 +29,7 @@ struct block {
     uint64_t *counter; /* where its size is counted, if it has no pages */
     struct buffer buffer;
     struct block *next_in_burst;
-    bool in_burst;
+    bool in_burst, is_mapping;
 };
 
 struct process {
@@ -110,8 +111,11 @@ static void consider_portrait(const struct process *process, struct card *card) 
     memcpy(bytes, card->bytes, sizeof bytes);
     for (int fate = 0; fate < FATE_COUNT; fate++)
         allocated += bytes[fate];
+    uint64_t foreign[REASON_COUNT];
+    memcpy(foreign, card->foreign, sizeof foreign);
+    foreign[REASON_OWN_MAPPINGS] = excess(foreign[REASON_OWN_MAPPINGS], card->mapped_bytes);
     for (int reason = 0; reason < REASON_COUNT; reason++)
-        allocated += card->foreign[reason];
+        allocated += foreign[reason];
     bytes[of_fresh] += bytes[FATE_FRESH];
     struct portrait *best = &card->best;
     if (bytes[FATE_SHAREABLE] < best->shareable_bytes ||
@@ -121,7 +125,7 @@ static void consider_portrait(const struct process *process, struct card *card) 
     best->allocated_bytes = allocated;
     best->shareable_bytes = bytes[FATE_SHAREABLE];
     best->little_bytes = card->little_bytes;
-    memcpy(best->unshared, card->foreign, sizeof best->unshared);
+    memcpy(best->unshared, foreign, sizeof best->unshared);
     best->unshared[REASON_NOT_UPLOADED] = bytes[FATE_BLANK];
     best->unshared[REASON_PARTLY_UPLOADED] = bytes[FATE_PARTIAL];
     best->unshared[REASON_REWRITTEN] = bytes[FATE_REWRITTEN];
@@ -140,6 +144,7 @@ static void remove_block(struct replay *replay, struct process *process, struct 
     } else {
         tdelete(block, &process->tree, compare_blocks);
         buffer_finish(&block->buffer);
+        block->card->mapped_bytes -= block->is_mapping ? block->size : 0;
     }
     struct block **link = &process->burst;
     while (block->in_burst && *link && *link != block)
@@ -173,6 +178,12 @@ static void release(struct replay *replay, struct process *process, uint64_t add
         remove_block(replay, process, block);
 }
 
+static void remove_blocks_over(struct replay *replay, struct process *process,
+                               const struct event *event) {
+    for (struct block *old; (old = block_over(process, event->address, event->size));)
+        remove_block(replay, process, old);
+}
+
 static bool allocate(struct replay *replay, struct process *process, const struct event *event,
                      struct failure *failure) {
     if (event->size > LARGEST_ALLOCATION)
@@ -181,8 +192,8 @@ static bool allocate(struct replay *replay, struct process *process, const struc
     uint64_t *counter = counter_for(process, card, event);
     /* Destroying a context frees its memory without a word. */
     release(replay, process, event->address);
-    for (struct block *old; !counter && (old = block_over(process, event->address, event->size));)
-        remove_block(replay, process, old);
+    if (!counter)
+        remove_blocks_over(replay, process, event);
 
     struct block *block = obtain(&process->blocks, (int64_t)event->address, sizeof *block);
     block->size = event->size;
@@ -193,24 +204,38 @@ static bool allocate(struct replay *replay, struct process *process, const struc
         *counter += event->size;
         return true;
     }
+    block->is_mapping = event->kind == EVENT_MAP;
+    card->mapped_bytes += block->is_mapping ? block->size : 0;
     buffer_init(&block->buffer, event->size, card->page_size, card->bytes, &replay->footprint);
     return tsearch(block, &process->tree, compare_blocks) || fail(failure, "out of memory");
 }
 
-static void copy(struct process *process, const struct event *event) {
-    struct block *block = block_over(process, event->address, 1);
-    if (!block || strcmp(event->variety, "read") == 0)
+static void write_block(struct process *process, struct block *block, const struct event *event,
+                        uint64_t done) {
+    const uint64_t offset = event->address + done - block->address, size = event->size - done;
+    if (event->kind == EVENT_FOUND) {
+        buffer_note_found(&block->buffer, offset, size);
         return;
+    }
     enum write_kind kind = strcmp(event->variety, "upload") == 0 ? WRITE_UPLOAD
                            : strcmp(event->variety, "fill") == 0 ? WRITE_FILL
                                                                  : WRITE_OTHER;
-    if (buffer_write(&block->buffer, event->address - block->address, event->size, kind))
+    if (buffer_write(&block->buffer, offset, size, kind))
         process->last_arrival = event->time;
     if (block->buffer.fresh_end && !block->in_burst) {
         block->in_burst = true;
         block->next_in_burst = process->burst;
         process->burst = block;
     }
+}
+
+/* A tensor can lie across mappings that adjoin. */
+static void write_blocks(struct process *process, const struct event *event) {
+    struct block *block = NULL;
+    for (uint64_t done = 0; done < event->size && (!block || block->is_mapping) &&
+                            (block = block_over(process, event->address + done, 1));
+         done = block->address + block->size - event->address)
+        write_block(process, block, event, done);
 }
 
 static void add_portrait(struct replay *replay, const struct process *process, struct card *card) {
@@ -281,8 +306,18 @@ static bool apply(struct replay *replay, struct process *process, const struct e
     case EVENT_FREE:
         release(replay, process, event->address);
         return true;
+    case EVENT_MAP:
+        return !size_gets_pages(event->size) || allocate(replay, process, event, failure);
+    case EVENT_UNMAP:
+        remove_blocks_over(replay, process, event);
+        return true;
     case EVENT_COPY:
-        copy(process, event);
+        if (strcmp(event->variety, "read") != 0)
+            write_blocks(process, event);
+        return true;
+    case EVENT_FOUND:
+        card_of(replay, process, event->gpu)->best.found_bytes += event->size;
+        write_blocks(process, event);
         return true;
     case EVENT_DETACH:
     case EVENT_SETTLE:

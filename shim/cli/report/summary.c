@@ -33,6 +33,9 @@ static void print_history(const struct portrait *portrait) {
     if (portrait->settled)
         cli_print("  While it was traced it shared up to %s, and waited %.1f s for others.",
                   cli_size_text(portrait->shared_bytes).text, (double)portrait->waited / 1e6);
+    if (portrait->found_bytes)
+        cli_print("  It found %s of weights that kernels made, which count as shareable.",
+                  cli_size_text(portrait->found_bytes).text);
     if (portrait->detaches)
         cli_print("  Extents that it made private again: %" PRIu64 "%s%s", portrait->detaches,
                   portrait->last_kernel[0] ? ", the last for the kernel " : "",
@@ -104,8 +107,9 @@ void summary_print(struct portrait *portraits, size_t count, uint64_t replicas) 
     if (first < count)
         cli_print("%zu more are left out here; --json lists all.", count - first);
     fputs("# shareable   . never uploaded   - partly uploaded   w rewritten   s small burst\n"
-          "Each replica also needs a CUDA context, which is not counted. A trace does not\n"
-          "show what kernels write, and weights that they change stay private.\n",
+          "Each replica also needs a CUDA context, which is not counted. Not predicted:\n"
+          "what different models have in common, since a trace holds no data, and weights\n"
+          "that kernels make or change, unless it was taken while sharing and serving.\n",
           stdout);
 }
 
@@ -132,6 +136,7 @@ static json_t *portrait_json(const struct portrait *portrait, uint64_t replicas)
     json_object_set_new(object, "shared_bytes",
                         portrait->settled ? json_integer((json_int_t)portrait->shared_bytes)
                                           : json_null());
+    cli_json_set_count(object, "found_bytes", portrait->found_bytes);
     json_object_set_new(object, "unshared", unshared);
     json_object_set_new(object, "largest_allocations", bars);
     return object;

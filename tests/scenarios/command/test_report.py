@@ -88,6 +88,25 @@ def test_stream_ordered_memory_counts_while_the_model_loads(host):
     assert predicted(host, trace) == (32, {"stream_ordered": 32})
 
 
+def test_own_mappings_count_by_their_pages_and_their_handles_not_again(host):
+    trace, piece = Trace(), 20 * MIB
+    for index, size in enumerate([piece, piece, piece, 2 * MIB]):
+        trace.alloc(size, GIB + index, "vmm")
+        trace.add("map", gpu=0, address=BASE + index * piece, size=size)
+    trace.copy(50 * MIB, at=2 * MIB)
+    trace.add("unmap", address=BASE, size=3 * piece).copy(60 * MIB)
+    assert predicted(host, trace) == (50, {"not_uploaded": 10, "own_mappings": 2})
+
+
+def test_weights_that_kernels_made_count_where_the_trace_has_found_them(host):
+    trace = Trace().alloc(64 * MIB).copy(8 * MIB, kind="fill")
+    assert predicted(host, trace) == (0, {"not_uploaded": 56, "rewritten": 8})
+    assert "Not predicted:" in report(host, trace).stdout
+    trace.add("found", gpu=0, address=BASE + 4 * MIB, size=40 * MIB)
+    assert predicted(host, trace) == (40, {"not_uploaded": 20, "rewritten": 4})
+    assert "It found 40 MiB of weights that kernels made" in report(host, trace).stdout
+
+
 def test_the_moment_with_the_most_to_share_counts(host):
     trace = Trace().load(32 * MIB).add("free", address=BASE).load(64 * MIB).alloc(8 * MIB, GIB)
     trace.add("free", address=BASE + GIB).add("free", address=BASE).alloc(GIB)
