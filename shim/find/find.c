@@ -4,9 +4,11 @@
 
 #include "shim/find/hearing.h"
 #include "shim/find/look.h"
+#include "shim/guard/slot.h"
 #include "shim/settings.h"
 #include "shim/space/readback.h"
 #include "shim/sync/fence.h"
+#include "shim/sync/lock.h"
 #include "shim/trace/trace.h"
 
 static struct {
@@ -87,6 +89,15 @@ static void weigh_what_was_heard(void) {
     finder.fruitless = progress ? 0 : finder.fruitless + (hearing.launches > 0);
 }
 
+/* The pool may know better than a kernel's name, as after a fault. */
+static void consult_pool(void) {
+    for (struct kernel *kernel = kernels_known; kernel; kernel = kernel->next_known)
+        if (!kernel->consulted) {
+            slots_consult_pool(kernel);
+            memory_lock_yield();
+        }
+}
+
 /* All that was launched so far has to have run before a look, or it would miss a write. */
 static void plan_looks(void) {
     if (!add_up_to_model(watch_was_read))
@@ -99,6 +110,7 @@ static void plan_looks(void) {
 }
 
 static void take_looks(void) {
+    consult_pool();
     const int64_t end = clock_now() + SETTLE_TICK;
     bool needs_fence = false;
     finder.looks_due = false;
@@ -124,7 +136,11 @@ static void claim(bool at_once) {
     if (!finder.unclaimed || (more_to_come && !at_once && finder.unclaimed <= MOST_CLAIM_DELAY))
         return;
     finder.unclaimed = 0;
-    finder.found_bytes += look_claim_confirmed(&finder.work);
+    slots_rely_on_heard();
+    const uint64_t bytes = look_claim_confirmed(&finder.work);
+    finder.found_bytes += bytes;
+    /* A model that is all found is ready only now. */
+    process.activity.wants_finish |= bytes > 0;
 }
 
 static bool any_undecided(void) {

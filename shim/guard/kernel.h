@@ -35,6 +35,7 @@ enum reliance {
 struct slot {
     _Atomic uint8_t reliance, evidence;
     _Atomic uint8_t traced; /* the evidence that the trace has */
+    _Atomic bool heard;     /* it has read a tensor that may be weights which kernels made */
 };
 
 /* One for each identity, and never freed. Only `watched`, `slots` and the last two fields change.

@@ -107,6 +107,16 @@ void slot_rely(struct kernel *kernel, uint16_t word, enum reliance reliance) {
     }
 }
 
+void slots_rely_on_heard(void) {
+    for (struct kernel *kernel = kernels_known; kernel; kernel = kernel->next_known)
+        for (uint16_t word = 0; kernel->consulted && word < kernel->word_count; word++) {
+            const enum evidence evidence = kernel->slots[word].evidence;
+            if (kernel->slots[word].heard && !evidence_says_writes(evidence))
+                slot_rely(kernel, word,
+                          evidence_says_reads(evidence) ? RELIED_ALWAYS : RELIED_IN_CUBLAS);
+        }
+}
+
 void slots_consult_pool(struct kernel *kernel) {
     uint16_t words[MAX_ITEMS];
     trouble_fault_handler = distrust_after_fault;

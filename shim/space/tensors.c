@@ -126,10 +126,11 @@ void tensors_listen(bool listening) {
     set_routine();
 }
 
-void tensors_hear(CUdeviceptr address, size_t size, enum object_note note) {
+bool tensors_hear(CUdeviceptr address, size_t size, enum object_note note) {
     const struct allocation *allocation = allocation_at(address);
     if (!allocation || !size)
-        return;
+        return false;
+    bool any = false;
     const size_t room = excess(allocation->base + allocation->size, address);
     for (CUdeviceptr end = address + MIN(size, room); end > address;) {
         const struct object tensor = tensor_last(allocation, end - 1);
@@ -137,8 +138,10 @@ void tensors_hear(CUdeviceptr address, size_t size, enum object_note note) {
             break;
         if (tensor.notes & OBJECT_SEEN)
             objects_note(arena.tensors, tensor, note);
+        any |= tensor.notes & OBJECT_SEEN;
         end = reach_of_tensor(tensor).first;
     }
+    return any;
 }
 
 static CUresult protect_tensor(struct allocation *allocation, struct object tensor,

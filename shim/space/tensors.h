@@ -63,8 +63,8 @@ static inline bool tensors_need_nothing(void) {
 /* Needs the lock. */
 void tensors_listen(bool listening);
 
-/* Notes that on each of those tensors in the range. */
-void tensors_hear(CUdeviceptr address, size_t size, enum object_note note);
+/* Notes that on each of those tensors in the range. Returns whether there are any. */
+bool tensors_hear(CUdeviceptr address, size_t size, enum object_note note);
 
 /* Makes private the tensors that were made on top of a freed tensor's weights, since a kernel may
  * write to them through any pointer. With `last`, those that cannot be are left. Needs the lock. */

@@ -18,8 +18,8 @@ def make(gpu, weights=MADE, tensors=TENSORS):
     """Has a kernel add the bytes to zeros in a new allocation. Returns its address."""
     address, source = gpu.allocate(weights.size), gpu.allocate_pinned(weights.size)
     gpu.fill(address, weights.size, 0)
-    make_tensors(gpu, address, tensors)
     weights.write_to(source, 0, weights.size)
+    make_tensors(gpu, address, tensors)
     for offset, size in tensors:
         gpu.launch("add_arrays", address + offset, source + offset, size // 8)
     gpu.synchronize()

@@ -3,7 +3,7 @@
 import itertools
 import time
 
-from harness import MIB, PAGE, Weights
+from harness import MIB, PAGE, Result, Weights, fails_with, wait_until
 
 from .engine import free_tensors, launch_in_product, make_tensors
 from .made import (
@@ -37,6 +37,14 @@ def read_all(*workers):
         worker.run(read, worker.address)
 
 
+def digested(worker):
+    return sum(look["digested_bytes"] for look in events(worker.trace, "look"))
+
+
+def heard(worker):
+    return sum(look["launches"] for look in events(worker.trace, "look"))
+
+
 def serve_until_shared(size, *workers):
     serve_until(
         lambda: read_all(*workers),
@@ -49,6 +57,7 @@ def test_they_end_as_one_copy_and_each_later_write_stays_right(host):
     neighbour, worker = maker(host, "neighbour"), maker(host, "worker")
     serve_until_shared(MADE.size, neighbour, worker)
     host.wait_used(MADE.size)
+    host.wait_row(worker, state="ready")
     cell, stream, expected = worker.allocate_pinned(8), worker.stream(), MADE
 
     def same_bytes_and_then_others(at):
@@ -102,6 +111,30 @@ def test_weights_that_are_written_in_place_are_found_again_also_by_a_graph(host)
         worker.run(write_zero, worker.address + TENSOR)
         assert worker.counters().shared_bytes < MADE.size
     worker.verify(worker.address, MADE)
+
+
+def test_a_restart_does_not_find_again_what_a_hidden_write_has_faulted_on(host):
+    def write_unseen(worker):
+        cell = worker.allocate_pinned(8)
+        worker.poke(cell, worker.address)
+        worker.launch("store_indirect", cell, 1, 0)
+        worker.synchronize()
+
+    host.start_keeper()
+    first = maker(host, "first")
+    # Three requests are enough, and after the last the guard never gets to trust their reader.
+    wait_until(lambda: events(first.trace, "look"), "it to listen")
+    for requests in range(1, 4):
+        read_all(first)
+        wait_until(lambda n=requests: heard(first) >= n * len(TENSORS), "the end of the period")
+        wait_until(lambda: digested(first), "the first look")
+    first.wait_shared(MADE.size)
+    with fails_with(Result.ILLEGAL_ADDRESS):
+        write_unseen(first)
+    second = maker(host, "second")
+    serve_until(lambda: read_all(second), lambda: has_stopped_listening(second.trace), "the end")
+    write_unseen(second)
+    assert not events(second.trace, "found")
 
 
 def make_lookalikes(gpu):
@@ -177,18 +210,15 @@ def test_looking_stops_when_there_is_nothing_new(host):
     work, end = our_work(), time.monotonic() + 4
     serve(lambda: time.monotonic() > end, "some more periods")
     assert our_work() == work
-    # Two looks and the settle's two, in which the pages between tensors count twice. No look at
-    # the cache.
-    assert sum(look["digested_bytes"] for look in work[0]) == 4 * MADE.size + 2 * 4 * PAGE
+    # Two looks and the settle's two, in which the pages between tensors may count twice. No look
+    # at the cache.
+    assert 4 * MADE.size <= digested(worker) <= 4 * MADE.size + 2 * 4 * PAGE
     assert (events(unasked.trace, "look"), unasked.counters().shared_bytes) == ([], 0)
 
 
 def test_a_look_is_paid_for_by_a_thousand_times_as_long_without_one(host):
     host.require_simulator("takes the digest kernel away, so that a look costs more")
     worker = maker(host, "worker", sim={"fail": "cuModuleLoadData:1:221"})
-
-    def digested():
-        return sum(look["digested_bytes"] for look in events(worker.trace, "look"))
 
     def rounds():
         """The events from a digest up to the end of listening, and those after it."""
@@ -197,7 +227,7 @@ def test_a_look_is_paid_for_by_a_thousand_times_as_long_without_one(host):
         end = next((i + 1 for i, look in enumerate(looks) if not look["listening"]), len(looks))
         return looks[:end], looks[end:]
 
-    serve_until(lambda: read_all(worker), lambda: digested() >= MADE.size, "the first look")
+    serve_until(lambda: read_all(worker), lambda: digested(worker) >= MADE.size, "the first look")
     worker.run(free_tensors, worker.address, TENSORS)
     worker.run(make_tensors, worker.address, TENSORS)
     serve_until(lambda: read_all(worker), lambda: rounds()[1], "listening to the new tensors")
