@@ -22,7 +22,8 @@ $(STRESS_BUILD)/libdifferential.so: $(call objects,tests/stress/differential/nat
 .PHONY: test-faults
 ## test-faults: Fail each call of a load and of its keeper in turn
 test-faults: stress-programs $(STRESS_BUILD)/libweightpool.so $(STRESS_BUILD)/faulty-keeper
-	$(STRESS_PYTEST) tests/stress/test_faults.py tests/stress/test_keeper_faults.py $(PYTEST_FLAGS)
+	$(STRESS_PYTEST) tests/stress/test_faults.py tests/stress/test_keeper_faults.py \
+		tests/stress/test_finding_faults.py $(PYTEST_FLAGS)
 
 # The library's own objects, with each call that faults.c defines sent there. It starts the keeper
 # that lies beside it.

@@ -14,11 +14,13 @@ from dataclasses import dataclass, field
 from harness import MIB, CudaError, Result
 from harness import mappings as vmm
 from harness.weights import spans
+from scenarios.writes import engine, made
 
 from .ranges import Ranges
 from .work import MIX, call, native
 
 STAGING = 20 * MIB
+BLOCK = 96 * MIB
 REFUSED = "out of memory"
 THREAD_LOCAL_CAPTURE = 1
 LAZY_PEER_ACCESS = 1
@@ -50,6 +52,7 @@ class Lane:
         self.event = gpu.get("cuEventCreate", 0)
         self.staging, self.staged = gpu.get("cuMemHostAlloc", STAGING, 0), 0
         self.recording = None
+        self.block = None  # that its buffers are cut out of, if they are tensors
         self.preloaded = hasattr(ctypes.CDLL(None), "weightpool_commit")
         with _modules:
             native()
@@ -132,12 +135,34 @@ class Lane:
             vmm.give_back(self.gpu, buffer.address + offset, size, handle)
         self.gpu.call("cuMemAddressFree", buffer.address, offset + size + SPARE_ADDRESSES)
 
+    def carve(self, name, size):
+        """Makes a tensor in the first gap of the block that it fits, as PyTorch might."""
+        self.block = start = self.block or self.gpu.allocate(BLOCK)
+        for buffer in sorted(self.buffers.values(), key=lambda buffer: buffer.address):
+            if buffer.address - start < size:
+                start = buffer.address + buffer.size
+        if start + size <= self.block + BLOCK:
+            self.buffers[name] = Buffer(start, size)
+            self.report(engine.make_tensors, name)
+
+    def report(self, change, name):
+        if self.preloaded:
+            change(self.gpu, self.at(name, 0), [(0, self.buffers[name].size)])
+
+    def read_tensors(self):
+        """Through a pointer to const."""
+        for name, buffer in self.buffers.items():
+            made.read(self.gpu, buffer.address, [(0, buffer.size)], self.follow({name}, 1))
+
     def free(self, name):
         if not self.has({name}):
             return
         if self.buffers[name].chunks:
             self.finish()
             self.unmap(self.buffers[name])
+        elif self.block:
+            self.finish()
+            self.report(engine.free_tensors, name)
         elif self.buffers[name].ordered:
             self.gpu.call("cuMemFreeAsync", self.at(name, 0), self.follow({name}, 1))
         else:
@@ -223,6 +248,8 @@ class Lane:
         for name in list(self.buffers):
             self.free(name)
         self.finish()
+        if self.block:
+            self.gpu.free(self.block)
 
     # The parts of a loan through legacy IPC
 

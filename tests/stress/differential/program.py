@@ -45,6 +45,10 @@ def generate(seed, page, card):
     return _Generator(seed, page, card == "full").program()
 
 
+def generate_with_tensors(seed, page):
+    return _TensorGenerator(seed, page).program()
+
+
 class _Generator:
     most_buffers = 3  # of a lane
 
@@ -346,3 +350,56 @@ class _ExactGenerator(_Generator):
         for self.lane in self.buffers:  # noqa: B020
             self.load()
         return super().program()
+
+
+class _TensorGenerator(_Generator):
+    """Buffers are tensors in one block. A kernel makes the same weights in each process, which then
+    serves while it overwrites, frees and replaces them."""
+
+    most_buffers = 8
+    quiet_periods, periods = 7, 14
+
+    def __init__(self, seed, page):
+        super().__init__(seed, page, full=False)
+        self.models = [self.tensor() for _ in range(6)]
+
+    def tensor(self):
+        size = self.random.randrange(6, 9) * MIB + self.pick(0, 512, 70144)
+        return Model(size, self.random.getrandbits(32), [(0, size)])
+
+    def allocate(self, model):
+        if len(self.buffers[self.lane]) >= self.most_buffers:
+            self.free()
+        name = next(self.names)
+        self.buffers[self.lane][name] = model
+        self.step("carve", name, model.size)
+        return name
+
+    def make(self, model):
+        name = self.allocate(model)
+        self.step("submit", Upload(name, 0, model.size, model.seed, "pageable", None), 0)
+        self.step("submit", Mix(name, 0, model.size, name, 0, model.seed | 1 << 63), self.stream())
+
+    def program(self):
+        for process in range(PROCESSES):
+            self.lane = (process, 0)
+            for model in self.models:
+                self.make(model)
+        actions = {
+            self.write: 10,
+            self.graph: 4,
+            self.checksum: 2,
+            self.free: 2,
+            self.load: 1,
+            lambda: self.make(self.pick(*self.models)): 2,
+            self.read: 2,
+            self.disturb: 1,
+        }
+        for period in range(self.periods):
+            self.event("serve")
+            # The first process is left alone until its weights are found.
+            is_quiet = period < self.quiet_periods
+            for _ in range(self.random.randrange(2 if is_quiet else 8)):
+                self.lane = (self.random.randrange(is_quiet, PROCESSES), 0)
+                (self.weighted(actions) if self.buffers[self.lane] else self.load)()
+        return self.steps

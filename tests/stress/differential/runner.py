@@ -16,6 +16,7 @@ from .lane import REFUSED, perform
 from .program import Step
 
 LOST = "lost to a kill"
+LOOK_PERIOD = 1
 COUNTED = ("shared_bytes", "skipped_bytes", "detaches", "trials")
 
 
@@ -168,6 +169,20 @@ class Run:
         self.join()
         if not self.leader:
             time.sleep(QUIET)
+
+    def serve(self):
+        """A request to each lane, and the rest of a period of looking for weights."""
+        self.join()
+        before = self.shared_bytes()
+        for lane in sorted(self.lanes):
+            self.ask(lane, "read_tensors")
+        if not self.leader:
+            time.sleep(LOOK_PERIOD)
+            self.counts["shared_by_serving"] += max(0, self.shared_bytes() - before)
+
+    def shared_bytes(self):
+        workers = [] if self.leader else self.workers.values()
+        return sum(worker.counters().shared_bytes for worker in workers)
 
     def squeeze(self, room):
         self.relax()
