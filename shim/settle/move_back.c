@@ -1,8 +1,10 @@
 #include "shim/settle/move_back.h"
 
+#include "shim/client/neighbours.h"
 #include "shim/guard/trial.h"
 #include "shim/settle/rest.h"
 #include "shim/space/remap.h"
+#include "shim/sync/gate.h"
 #include "shim/sync/process.h"
 
 /* Weights that no settle has seen may be in the pool, and then need no room at all. */
@@ -13,6 +15,13 @@ static bool may_move(const struct allocation *allocation) {
            !(allocation->overdrawn && process.activity.wants_finish);
 }
 
+/* A process that sleeps takes nobody's place. */
+static bool can_get_room(const struct device *device, uint64_t bytes) {
+    const uint64_t offered =
+        gate_flags & GATE_ASLEEP ? 0 : neighbours_offer(device->id, clock_now());
+    return device_has_room(device, excess(bytes, offered));
+}
+
 /* An overdrawn allocation has left memory free on purpose, so it waits for room for everything. */
 static const struct extent *movable_extent(const struct allocation *allocation) {
     const struct device *device = allocation->device;
@@ -20,8 +29,8 @@ static const struct extent *movable_extent(const struct allocation *allocation) 
          extent = extent_from(allocation, extent->end, allocation->page_count))
         if (extent->stands_in_on && !extent->swapped &&
             !extent_has_excluded_page(allocation, extent))
-            return device_has_room(device, allocation->overdrawn ? device->host_bytes
-                                                                 : extent_bytes(extent))
+            return can_get_room(device,
+                                allocation->overdrawn ? device->host_bytes : extent_bytes(extent))
                        ? extent
                        : NULL;
     return NULL;

@@ -61,4 +61,10 @@ void credit_note_given(struct device *device, uint64_t bytes);
 /* The part of it that neither the pool nor the host has made good. */
 uint64_t credit_left(const struct device *device);
 
+/* That answer was `reported`, and counted on this much that neighbours would swap out. */
+void credit_note_swappable(struct device *device, uint64_t bytes, uint64_t reported);
+
+/* What an allocation is owed of it, if they have had work since. */
+uint64_t credit_for_swappable(const struct device *device, uint64_t bytes);
+
 #endif

@@ -121,7 +121,7 @@ static bool is_worth_a_pause(const struct device *device) {
 
 void wake_on(struct device *device, enum urgency urgency, int64_t deadline) {
     const int64_t start = clock_now();
-    if (!fence_is_possible() || !device_has_context(device) ||
+    if (process.exiting || !fence_is_possible() || !device_has_context(device) ||
         (urgency == WAKE_IF_ROOM && !is_worth_a_pause(device)))
         return;
     struct moves moves = {.device = device};

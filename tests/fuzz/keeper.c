@@ -6,6 +6,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "shim/keeper/holders.h"
 #include "shim/keeper/requests.h"
 
 #define CLIENTS 3
@@ -43,7 +44,10 @@ static void take_digests(struct input *input, struct message *message, struct pl
 }
 
 static void take_request(struct input *input, struct message *message) {
-    message_init(message, REQUEST_PING + take_byte(input) % (REQUEST_FORGET_SLOTS - REQUEST_HELLO));
+    const int released = REQUEST_FORGET_SLOTS - REQUEST_HELLO;
+    const int choice = take_byte(input) % (released + REQUEST_DROP_BACKUP + 1 - REQUEST_IDLE_USERS);
+    message_init(message, choice < released ? REQUEST_PING + choice
+                                            : REQUEST_IDLE_USERS + choice - released);
     const struct place place = take_place(input);
     const uint8_t number = take_byte(input);
     switch (message->header.kind) {
@@ -70,6 +74,12 @@ static void take_request(struct input *input, struct message *message) {
     case REQUEST_EVICT:
         message->body.evict = (struct evict_request){place.gpu, {number % 3, 0}, number * MIB};
         break;
+    case REQUEST_BACKUP:
+        message->descriptor = number < 128 ? sockets[0] : -1;
+        message->body.contents = (struct digest){number % 4, 0};
+        break;
+    case REQUEST_IDLE_USERS:
+    case REQUEST_DROP_BACKUP:
     case REQUEST_RELEASE:
     case REQUEST_WITHDRAW:
     case REQUEST_TRUST:
@@ -137,6 +147,7 @@ static void begin_client(unsigned client) {
     holders[client] = (struct holder){.hello = {.client = {client + 1, 0},
                                                 .model = {client % 2 + 1, 0},
                                                 .linger = client * 100L}};
+    holders_add(&pool, &holders[client]);
     for (size_t extent = 0; extent <= MOST_REQUESTS; extent++)
         references[extent][client] = 0;
 }
@@ -194,6 +205,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
     }
     for (unsigned client = 0; client < CLIENTS; client++)
         pool_drop_holder(&pool, &holders[client]);
+    assert(!table_count(&pool.backups));
     pool_finish(&pool);
     return 0;
 }

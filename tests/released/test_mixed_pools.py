@@ -60,3 +60,15 @@ def test_the_first_releases_keeper_carries_verdicts_and_says_that_it_cannot_clea
     assert [worker.counters().trials for worker in workers] == [1, 0]
     evict = TODAY.cli(host, "evict", "--verdicts", check=False)
     assert evict.returncode == 1 and "too old" in evict.stderr
+
+
+def test_a_process_swaps_beside_the_first_releases_keeper_and_status(host):
+    keeper = FIRST.keeper(host)
+    worker = TODAY.replica(host, WEIGHTS, swap=0)
+    TODAY.cli(host, "sleep")
+    host.wait_used(0)
+    FIRST.cli(host, "status", "--check")
+    worker.verify(worker.address, WEIGHTS)
+    replica = FIRST.replica(host, WEIGHTS)
+    assert replica.counters().uploaded_bytes == 0 and keeper.alive
+    host.wait_used(WEIGHTS.size)

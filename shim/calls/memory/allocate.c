@@ -55,7 +55,8 @@ static void explain_credit(const struct device *device, size_t bytes) {
  * was counted as free, and what the program has freed and we still hold. */
 static uint64_t overdraft(const struct device *device, size_t bytes) {
     const uint64_t credit = credit_left(device);
-    const uint64_t owed = MIN(credit + release_pending_bytes(device), bytes);
+    const uint64_t owed =
+        MIN(credit + credit_for_swappable(device, bytes) + release_pending_bytes(device), bytes);
     if (!owed || !device_has_room(device, bytes - owed))
         return 0;
     if (credit)

@@ -39,7 +39,9 @@ static uint64_t report(struct device *device, size_t free_bytes, bool connected)
         .model_files = device->limit ? model_own()->file_bytes : 0,
     };
     credit_note_given(device, free_memory_credit(facts));
-    return free_memory_report(facts);
+    const uint64_t reported = free_memory_report(facts);
+    credit_note_swappable(device, facts.starting ? facts.swappable : 0, reported);
+    return reported;
 }
 
 CUresult memory_get_info(CUresult (*query)(size_t *, size_t *), size_t *free_bytes, size_t *total) {

@@ -39,6 +39,7 @@ def rested_server(host, **options):
     card_for(host, 1)
     server = Server(host, 1, swap="forever", **options)
     server.serve()
+    server.worker.commit()  # what the first launch's trial took out of the pool
     wait_until(lambda: server.calls("cuMemRelease") > 2, "the trial of host memory")
     return server
 

@@ -1,8 +1,11 @@
 """Who gives up the card, when, and how much."""
 
+import signal
+
 import pytest
-from harness import Result, Weights, assert_stays, fails_with, wait_until
+from harness import CudaError, Result, Weights, assert_stays, fails_with, wait_until
 from harness.busy import work_in_steps
+from harness.mappings import load_segment
 
 from .servers import PART, SIZE, SPARE, WEIGHT_BYTES, Server, card_for, on_host, wait_on_host
 
@@ -70,6 +73,21 @@ def test_a_process_whose_kernel_still_runs_is_not_idle(host):
     server.worker.poke(flag, 1)
     allocation.result()
     server.wait_swapped(SIZE)
+
+
+def test_memory_that_counted_as_free_is_owed_when_its_process_gets_work(host):
+    card_for(host, 1)
+    server = Server(host, 1, swap="1s")
+    newcomer = host.worker(model="other")
+    wait_until(lambda: newcomer.memory_info()[0] == SIZE + SPARE, "the server to count as free")
+    server.worker.signal(signal.SIGSTOP)
+    weights = Weights(SIZE, seed=99)
+    address = newcomer.load(weights)
+    newcomer.wait_line("host memory stands in")
+    server.worker.signal(signal.SIGCONT)
+    newcomer.wait_line("nothing is left in host memory")
+    newcomer.verify(address, weights)
+    server.serve()
 
 
 def test_shared_weights_go_only_when_all_their_users_allow_it(host):
@@ -167,6 +185,63 @@ def test_a_server_whose_room_is_held_runs_from_host_memory_and_moves_back(host):
     server.worker.wait_line("nothing is left in host memory")
     host.wait_row(server.worker, trouble=None)
     server.serve()
+
+
+def test_the_pools_host_copy_is_read_only(host):
+    card_for(host, 1 + 1 / 3)
+    careless, other = Server(host, 1, swap="1h", guard="off"), Server(host, 1, swap="1h")
+    host.cli("sleep")
+    hog = host.worker(preload=False)
+    hog.allocate(SIZE + PART + SPARE)
+    with pytest.raises(CudaError):
+        careless.worker.launch("store", careless.addresses[0], 1, 7)
+        careless.worker.synchronize()
+    hog.kill()
+    other.serve()
+
+
+def test_a_write_during_a_swap_out_is_not_lost(host):
+    # The weights' copies come first, and the cache must not be copied with them.
+    server = Server(host, 1, sim={"delay": "cuMemExportToShareableHandle:4:1000"})
+    exports = "cuMemExportToShareableHandle"
+    assert server.calls(exports) == 3
+    sleep = host.start_cli("sleep")
+    wait_until(lambda: server.calls(exports) > 3, "the swap-out")
+    server.worker.write(server.cache_address, b"late")
+    server.cache = server.cache.patched(0, b"late")
+    assert sleep.wait() == 0
+    server.serve()
+
+
+def test_the_programs_own_mappings_swap_too(host):
+    weights = Weights(2 * PART)
+    worker = host.worker(swap=0)
+    address, _ = worker.run(load_segment, weights, 4 * weights.size, PART)
+    worker.commit()
+    host.cli("sleep")
+    host.wait_used(0)
+    assert worker.checksum(address, weights.size) == weights.checksum()
+    host.wait_used(weights.size)
+
+
+@pytest.mark.slow
+@pytest.mark.extra
+def test_ranks_that_wait_for_each_others_room_both_run(host):
+    host.configure(gpus=2)
+    card_for(host, 1)
+
+    def rank(seed, gpu):
+        return Server(host, seed, env={"CUDA_VISIBLE_DEVICES": gpu})
+
+    sleepers = [rank(1, 1), rank(2, 0)]
+    spinners = [rank(1, 0), rank(2, 1)]
+    # As in a collective, each spins until the other rank of its model has launched.
+    flags = [spinner.worker.spin() for spinner in spinners]
+    for sleeper, call in [(sleeper, sleeper.begin()) for sleeper in sleepers]:
+        sleeper.finish(call)
+    for spinner, flag in zip(spinners, flags, strict=True):
+        spinner.worker.poke(flag, 1)
+        spinner.serve()
 
 
 @pytest.mark.slow
