@@ -23,7 +23,8 @@
 #define PROTOCOL_MAGIC UINT32_C(0x6c6f6f70)
 #define PROTOCOL_VERSION 1
 
-/* An allocation is divided into cells from its start. No extent crosses a cell's edge. */
+/* An allocation is divided into cells from its start. No extent is longer than a cell, and none
+ * is committed across a cell's edge. */
 #define CELL_SIZE (64 * MIB)
 #define SMALLEST_PAGE (64 * KIB)
 #define MAX_ITEMS 1024 /* the pages of a cell, at the smallest page size */
@@ -142,18 +143,25 @@ struct find_request {
 
 /* With REPLY_OK: a new reference, the extent's digests as items, and its descriptor.
  * With REPLY_ABSENT: the pages of the window around `anchor` up to the nearest edges of any extent
- * in that cell, whatever it holds. The client backs these, and may still match beyond them. */
+ * in that cell, whatever it holds, or of one that has the anchor's bytes and does not fit. The
+ * client backs these, and may still match beyond them. */
 struct find_reply {
     uint64_t extent;
     uint32_t first, end;
 };
 
 /* COVER has a `struct place` and its digests. The reply has one byte a page, which lays extents
- * that match wholly over those pages, from the left and longest first. It takes no reference. */
+ * that match wholly over those pages, from the left and longest first. It takes no reference.
+ *
+ * A client may map an extent across a cell's edge. It then gives the pages as the first ones of an
+ * allocation, and to COVER, as those of one of ANY_SIZE. Only that may get COVER_BEYOND. */
+#define ANY_SIZE UINT64_MAX
+
 enum cover_mark {
     COVER_NONE,
     COVER_START,
-    COVER_MORE
+    COVER_MORE,
+    COVER_BEYOND, /* an extent starts here that matches up to the last page, and is longer */
 };
 
 /* OFFER, with its digests. If an extent with the same digests exists, the reply is

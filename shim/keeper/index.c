@@ -107,6 +107,7 @@ static void remove_first_pages(struct index *index, struct extent *extent, uint3
     for (uint32_t offset = 0; offset < count; offset++) {
         struct extent_page *page = &extent->pages[offset];
         struct posting *posting = find_posting(index, &extent->place, page->digest);
+        /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): as below */
         DL_DELETE(posting->pages, page);
         if (--posting->length == 0)
             table_delete(&index->postings, posting);
@@ -148,12 +149,17 @@ void index_remove(struct index *index, struct extent *extent) {
     remove_first_pages(index, extent, place_pages(&extent->place));
 }
 
-static bool agrees(const struct extent *extent, const struct digest *digests) {
-    for (uint32_t offset = 0; offset < place_pages(&extent->place); offset++)
+static bool start_agrees(const struct extent *extent, const struct digest *digests,
+                         uint32_t count) {
+    for (uint32_t offset = 0; offset < count; offset++)
         if (digest_known(digests[offset]) &&
             !digest_equal(digests[offset], extent->pages[offset].digest))
             return false;
     return true;
+}
+
+static bool agrees(const struct extent *extent, const struct digest *digests) {
+    return start_agrees(extent, digests, place_pages(&extent->place));
 }
 
 static const struct digest *digests_from(const struct query *query, uint32_t page) {
@@ -264,7 +270,28 @@ struct extent *index_find(const struct index *index, const struct find_request *
         narrow_to_edge(reply, request->anchor, span->first);
         narrow_to_edge(reply, request->anchor, span->end);
     }
+    /* If the pool's bytes lie shifted here, its next extent can match where this one ends. */
+    const struct posting *posting =
+        find_posting(index, window, digests[request->anchor - window->first]);
+    if (posting && posting->length == 1) {
+        const struct extent *extent = posting->pages->extent;
+        const uint32_t before = (uint32_t)(posting->pages - extent->pages);
+        narrow_to_edge(reply, request->anchor,
+                       (uint32_t)request->anchor + place_pages(&extent->place) - before);
+    }
     return NULL;
+}
+
+/* Whether an extent begins with all of the window, whose digests are known, and is longer. */
+static bool reaches_beyond(const struct index *index, const struct query *query) {
+    const uint32_t count = place_pages(&query->window);
+    const struct posting *posting = find_posting(index, &query->window, query->digests[0]);
+    const struct extent_page *page = posting ? posting->pages : NULL;
+    for (int tried = 0; page && tried < MOST_CANDIDATES; page = page->next, tried++)
+        if (page == page->extent->pages && place_pages(&page->extent->place) > count &&
+            start_agrees(page->extent, query->digests, count))
+            return true;
+    return false;
 }
 
 void index_cover(const struct index *index, const struct place *place, const struct digest *digests,
@@ -283,6 +310,10 @@ void index_cover(const struct index *index, const struct place *place, const str
         if (extent) {
             memset(marks + offset, COVER_MORE, place_pages(&extent->place));
             marks[offset] = COVER_START;
+        } else if (place->allocation_size == ANY_SIZE && known_end == place->end &&
+                   reaches_beyond(index, &query)) {
+            marks[offset] = COVER_BEYOND;
+            return;
         }
         page += extent ? place_pages(&extent->place) : 1;
     }

@@ -6,8 +6,9 @@
 #include "shim/space/tensors.h"
 
 static struct span bounded(const struct allocation *allocation, struct span span) {
+    const struct block block = block_at(allocation, span.address);
     if (span.size == SPAN_TO_END)
-        span.size = excess(allocation->size, span.address - allocation->base);
+        span.size = excess(block.base + block.size, span.address);
     return span;
 }
 

@@ -16,40 +16,51 @@ static bool is_open(const struct page *page, const struct extent *held) {
     return !page->extent || page->extent == held;
 }
 
-/* Any extent that replaces `held` has to account for the pages that matched it. */
-static struct find_request describe(const struct allocation *allocation, uint32_t index,
-                                    struct digest digest, struct digest *digests) {
+struct pages {
+    uint32_t first, end;
+};
+
+/* Any extent that replaces the held one has to account for the pages that matched it. */
+static struct pages needed_with(const struct allocation *allocation, uint32_t index) {
     const struct extent *held = allocation->pages[index].extent;
-    uint32_t first = index, end = index + 1;
-    while (first > cell_start(allocation, index) && is_open(&allocation->pages[first - 1], held))
-        first--;
-    while (end < cell_end(allocation, index) && is_open(&allocation->pages[end], held))
-        end++;
-    const uint32_t start = part_at(allocation, index).first, anchor = index - start;
-    struct find_request request = {allocation_place(allocation, first, end), anchor, anchor + 1,
-                                   anchor};
-    for (uint32_t other = first; other < end; other++) {
-        const struct page *page = &allocation->pages[other];
-        digests[other - first] = page->state == PAGE_UPLOADED ? page->digest : (struct digest){0};
-        if (page->state == PAGE_UPLOADED) {
-            request.need_first = MIN(request.need_first, other - start);
-            request.need_end = MAX(request.need_end, other - start + 1);
-        }
-    }
-    digests[index - first] = digest;
-    return request;
+    struct pages needed = {index, index + 1};
+    for (uint32_t other = held ? held->first : 0; held && other < held->end; other++)
+        if (allocation->pages[other].state == PAGE_UPLOADED)
+            needed = (struct pages){MIN(needed.first, other), MAX(needed.end, other + 1)};
+    return needed;
+}
+
+static struct pages open_around(const struct allocation *allocation, uint32_t index,
+                                struct pages bounds) {
+    const struct extent *held = allocation->pages[index].extent;
+    struct pages open = {index, index + 1};
+    while (open.first > bounds.first && is_open(&allocation->pages[open.first - 1], held))
+        open.first--;
+    while (open.end < bounds.end && is_open(&allocation->pages[open.end], held))
+        open.end++;
+    return open;
 }
 
 /* Without a match, `found` has the pages that are best backed together with this one. */
-static struct extent *hold_match(const struct allocation *allocation, uint32_t index,
-                                 struct digest digest, struct found *found) {
+static struct extent *hold_in(const struct allocation *allocation, struct pages window,
+                              uint32_t index, struct digest digest, struct found *found) {
     struct digest digests[MAX_ITEMS];
-    struct find_request request = describe(allocation, index, digest, digests);
+    for (uint32_t other = window.first; other < window.end; other++) {
+        const struct page *page = &allocation->pages[other];
+        digests[other - window.first] =
+            page->state == PAGE_UPLOADED ? page->digest : (struct digest){0};
+    }
+    digests[index - window.first] = digest;
+    const struct place place = allocation_place(allocation, window.first, window.end);
+    const uint32_t start = window.first - place.first;
+    const struct pages needed = needed_with(allocation, index);
+    const struct find_request request = {place, needed.first - start, needed.end - start,
+                                         index - start};
     struct extent *extent = NULL;
     descriptor_hold_forks();
     const bool in_pool = request_find(&request, digests, found);
-    found->first += part_at(allocation, index).first;
-    found->end += part_at(allocation, index).first;
+    found->first += start;
+    found->end += start;
     CUresult result = in_pool ? extent_import(found, &extent) : CUDA_SUCCESS;
     descriptor_allow_forks();
     if (result != CUDA_SUCCESS)
@@ -58,6 +69,22 @@ static struct extent *hold_match(const struct allocation *allocation, uint32_t i
         extent_destroy(extent);
         return NULL;
     }
+    return extent;
+}
+
+/* Looks in the page's cell, and then across its edge, for bytes that lie shifted here. */
+static struct extent *hold_match(const struct allocation *allocation, uint32_t index,
+                                 struct digest digest, struct found *found) {
+    const struct pages cell = {cell_start(allocation, index), cell_end(allocation, index)};
+    const struct pages needed = needed_with(allocation, index);
+    struct extent *extent = NULL;
+    *found = (struct found){.first = index, .end = index + 1};
+    if (cell.first <= needed.first && needed.end <= cell.end)
+        extent = hold_in(allocation, open_around(allocation, index, cell), index, digest, found);
+    const uint32_t reach = MIN(needed.first + arena.cell_pages, part_at(allocation, index).end);
+    const struct pages across = open_around(allocation, index, (struct pages){needed.first, reach});
+    if (!extent && across.end > cell_end(allocation, across.first))
+        extent = hold_in(allocation, across, index, digest, &(struct found){0});
     return extent;
 }
 
@@ -74,9 +101,12 @@ CUresult match_page(struct allocation *allocation, uint32_t index, struct page_f
         struct extent *better = hold_match(allocation, index, facts.digest, &found);
         if (!better) {
             CUresult result = match_missed();
-            uint32_t first = held ? index : found.first, end = held ? index + 1 : found.end;
+            const uint32_t first = held ? index : found.first;
+            const uint32_t end = held ? index + 1 : MIN(found.end, allocation->page_count);
             return result ? result : backing_realise(allocation, first, end, FOR_WEIGHTS, deadline);
         }
+        if (better->end > allocation->page_count) /* a slab, whose next blocks are to come */
+            allocation_resize(allocation, allocation->size, better->end);
         extent_hold(allocation, better, held);
         held = better;
         *matched = true;

@@ -138,8 +138,8 @@ CUresult partial_page_record(struct allocation *allocation, uint32_t index,
     if (!*absorbed)
         allocation->device->uploaded_bytes += piece.size;
     /* If completing fails, the page stays as it is, and the next call that needs it reports why. */
-    bool done = page_buffer->pieces.bytes == page_payload(allocation, index) &&
-                !complete(page_buffer, deadline);
+    const size_t full = allocation->is_slab ? arena.page_size : page_payload(allocation, index);
+    bool done = page_buffer->pieces.bytes == full && !complete(page_buffer, deadline);
     if (!done && (*absorbed || is_whole(page_buffer)))
         process.has_open_pages = true;
     return CUDA_SUCCESS;
@@ -172,8 +172,8 @@ static bool is_half_loaded(const struct allocation *allocation) {
 /* Deferred for its size alone, in a process that has loaded its model. A kernel may reach it
  * through a pointer that the guard cannot see. */
 static bool may_be_a_buffer(const struct allocation *allocation) {
-    return allocation->predicted && allocation->absent_pages && !allocation->uploaded_bytes &&
-           !process.loading;
+    return (allocation_awaits_uploads(allocation) && !process.loading) ||
+           (allocation->deferred_again && allocation->absent_pages);
 }
 
 /* If it is a model after all, a settle merges it, so it must not fill the card meanwhile. Without
@@ -195,8 +195,11 @@ static CUresult back_at_once(struct allocation *allocation, int64_t deadline) {
  * a load that launches keep interrupting ends as a second copy. Without room for that, the load is
  * left alone, and only a launch that points into it gets it backed. */
 static CUresult flush(struct allocation *allocation, int64_t deadline) {
-    if (may_be_a_buffer(allocation))
-        return back_at_once(allocation, deadline);
+    if (may_be_a_buffer(allocation)) {
+        const CUresult result =
+            partial_pages_complete(allocation, 0, allocation->page_count, deadline);
+        return result || !allocation->absent_pages ? result : back_at_once(allocation, deadline);
+    }
     allocation_put_off_flush(allocation, is_half_loaded(allocation) &&
                                              pages_bytes(allocation->absent_pages) >
                                                  device_free_bytes(allocation->device));
@@ -210,17 +213,29 @@ static CUresult flush(struct allocation *allocation, int64_t deadline) {
     return result;
 }
 
-CUresult partial_pages_flush(int64_t deadline) {
+static CUresult flush_all(bool for_launch, int64_t deadline) {
     CUresult result = CUDA_SUCCESS;
+    bool any_left = false;
     for (struct allocation *next = arena.allocations; next && process.has_open_pages && !result;
          next = next->next)
         if (next->life == ALLOCATION_LIVE) {
             DEVICE_SCOPE(next->device);
-            result = flush(next, deadline);
+            if (for_launch || !allocation_awaits_uploads(next))
+                result = flush(next, deadline);
+            else
+                any_left = true;
         }
     if (result == CUDA_SUCCESS)
-        process.has_open_pages = false;
+        process.has_open_pages = any_left;
     return result;
+}
+
+CUresult partial_pages_flush(int64_t deadline) {
+    return flush_all(true, deadline);
+}
+
+CUresult partial_pages_flush_begun(int64_t deadline) {
+    return flush_all(false, deadline);
 }
 
 void partial_pages_free_buffers(void) {

@@ -23,6 +23,9 @@ CUresult partial_pages_complete(struct allocation *allocation, uint32_t first, u
 /* Completes whole pages everywhere, and makes real what is partly written or partly matched. */
 CUresult partial_pages_flush(int64_t deadline);
 
+/* The same when a load seems over. An allocation that awaits its uploads is left to a launch. */
+CUresult partial_pages_flush_begun(int64_t deadline);
+
 /* Frees the buffers of real pages, once no more pieces are expected. */
 void partial_pages_free_buffers(void);
 

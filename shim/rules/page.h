@@ -32,6 +32,7 @@ enum page_event {
     PAGE_GETS_DIGEST,
     PAGE_GETS_CLAIM,
     PAGE_GETS_WRITE,
+    PAGE_GETS_ROOM, /* its allocation ended in it, and grows */
     PAGE_EVENT_COUNT
 };
 
@@ -58,6 +59,7 @@ struct page {
     bool constant;
     bool was_shared;
     bool excluded;
+    bool follows_cut;        /* an extent was made to start here, at the bound of a tensor */
     uint8_t hole;            /* an enum hole */
     bool found;              /* it holds weights that kernels made */
     bool came_while_serving; /* and no commit has asked for it */

@@ -8,9 +8,19 @@
 
 /* -- What counts as weights -- */
 
-/* Smaller allocations stay the driver's: rounding them up to pages would waste more than sharing
+/* Smaller allocations get no pages of their own: rounding them up would waste more than sharing
  * saves. */
 #define SMALLEST_LARGE_ALLOCATION (4 * MIB)
+
+/* Those of a load lie side by side in a slab. Smaller ones yet are biases and norms, which add up
+ * to little and stay the driver's. */
+#define SMALLEST_BLOCK (128 * KIB)
+
+/* A size gets a slab once this much of it was uploaded. Its last page may waste as much. */
+#define SHORTEST_SERIES (2 * MIB)
+
+/* Each cut costs a handle or two, and a host has room for half a million mappings. */
+#define SMALLEST_TENSOR_CUT_OUT (16 * MIB)
 
 /* A burst of uploads under this is an input, not a model. */
 #define SMALLEST_BURST (32 * MIB)

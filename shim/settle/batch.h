@@ -11,7 +11,7 @@
 
 #include "shim/space/allocation.h"
 
-/* Pages of one cell that are to become one extent. */
+/* Pages that are to become one extent. They cross a cell's edge only if they are in the pool. */
 struct run {
     struct allocation *allocation;
     uint32_t first, end;

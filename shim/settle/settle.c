@@ -12,6 +12,7 @@
 #include "shim/settle/rest.h"
 #include "shim/settle/share.h"
 #include "shim/settle/summary.h"
+#include "shim/settle/trim.h"
 #include "shim/space/backing.h"
 #include "shim/space/contents.h"
 #include "shim/space/readback.h"
@@ -185,12 +186,13 @@ static CUresult look_and_share(enum settle_kind kind, int64_t deadline) {
 }
 
 /* An allocation that was wrongly taken for weights must not fault when a kernel reaches it through
- * a pointer that the guard cannot see. */
+ * a pointer that the guard cannot see. One that has had no upload may only be waiting for a slow
+ * loader, and is left to the next launch. */
 static void back_the_unwritten(int64_t deadline) {
     for (struct allocation *next = arena.allocations; next; next = next->next) {
         if (next->life != ALLOCATION_LIVE)
             continue;
-        if (next->absent_pages &&
+        if (next->absent_pages && !allocation_awaits_uploads(next) &&
             pages_bytes(next->absent_pages) <=
                 MIN(device_free_bytes(next->device), usage_headroom(next->device, COUNT_UNWRITTEN)))
             backing_realise_all(next, deadline);
@@ -203,6 +205,9 @@ static void back_the_unwritten(int64_t deadline) {
 
 void settle_end_load(void) {
     process.loading = false;
+    for (const struct allocation *next = arena.allocations; next; next = next->next)
+        if (allocation_awaits_uploads(next))
+            process.has_open_pages = true;
     for (struct device *device = devices; device; device = device->next)
         election_resign(&device->election);
 }
@@ -217,9 +222,13 @@ static CUresult run(enum settle_kind kind, int64_t deadline) {
             partial_pages_complete(next, 0, next->page_count, deadline);
         }
     if (kind == SETTLE_FINISH) {
-        partial_pages_flush(deadline);
+        partial_pages_flush_begun(deadline);
         process.activity.wants_finish = false;
     }
+    const CUresult trimmed = trim_slabs(deadline);
+    process.activity.wants_finish |= trimmed != CUDA_SUCCESS;
+    if (trimmed != CUDA_SUCCESS)
+        return trimmed;
     CUresult result = CUDA_SUCCESS;
     if (choose(kind)) {
         result = look_and_share(kind, deadline);

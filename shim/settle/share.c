@@ -61,25 +61,6 @@ static bool consider(struct run run, struct share_terms *terms, int64_t deadline
     return true;
 }
 
-/* The pool may have cut the same bytes in other places, and then its cuts are taken. Shortens the
- * run to the first of them. Fails without a keeper. */
-static bool cut_as_the_pool_does(struct run *run) {
-    struct digest digests[MAX_ITEMS] = {0};
-    uint8_t marks[MAX_ITEMS];
-    const uint32_t count = run->end - run->first;
-    for (uint32_t i = 0; i < count; i++)
-        digests[i] = run->allocation->pages[run->first + i].digest;
-    const struct place place = allocation_place(run->allocation, run->first, run->end);
-    if (!request_cover(&place, digests, marks))
-        return false;
-    run->in_pool = marks[0] != COVER_NONE;
-    uint32_t length = 1;
-    while (length < count && marks[length] == (run->in_pool ? COVER_MORE : COVER_NONE))
-        length++;
-    run->end = run->first + length;
-    return true;
-}
-
 /* Gives their reason to the private weights of a cell that are not to be shared at present. */
 static void set_aside(struct allocation *allocation, uint32_t first, uint32_t end) {
     for (uint32_t index = first; index < end; index++) {
@@ -96,6 +77,59 @@ static void set_aside(struct allocation *allocation, uint32_t first, uint32_t en
     }
 }
 
+static uint32_t end_of_candidates(const struct allocation *allocation, uint32_t index,
+                                  uint32_t last) {
+    while (index < last && page_is_candidate(allocation, index))
+        index++;
+    return index;
+}
+
+/* Shortens the run to the pool's first extent in it, or to the pages before that. Fails without a
+ * keeper. */
+static bool cut_by_cover(struct run *run, struct place place) {
+    struct digest digests[MAX_ITEMS] = {0};
+    uint8_t marks[MAX_ITEMS];
+    const uint32_t count = run->end - run->first;
+    for (uint32_t i = 0; i < count; i++)
+        digests[i] = run->allocation->pages[run->first + i].digest;
+    if (!request_cover(&place, digests, marks))
+        return false;
+    run->in_pool = marks[0] == COVER_START;
+    uint32_t length = 1;
+    while (length < count && marks[length] == (run->in_pool ? COVER_MORE : COVER_NONE))
+        length++;
+    run->end = run->first + length;
+    return true;
+}
+
+/* The same for the pool's extents that lie shifted here, and so cross the cell's edge. */
+static void cut_as_shifted(struct run *run) {
+    struct allocation *allocation = run->allocation;
+    const uint32_t last = MIN(run->first + arena.cell_pages, part_at(allocation, run->first).end);
+    set_aside(allocation, run->end, last);
+    struct run across = {allocation, run->first, end_of_candidates(allocation, run->end, last),
+                         false};
+    const struct place place = {allocation->device->id, ANY_SIZE, arena.page_size, 0,
+                                across.end - across.first};
+    if (cut_by_cover(&across, place) && (across.in_pool || across.end < run->end))
+        *run = across;
+}
+
+/* The pool may have cut the same bytes in other places, and then its cuts are taken. Otherwise
+ * those at tensors' bounds are kept. Fails without a keeper. */
+static bool cut(struct run *run) {
+    const struct allocation *allocation = run->allocation;
+    if (!cut_by_cover(run, allocation_place(allocation, run->first, run->end)))
+        return false;
+    if (!run->in_pool && run->end == cell_end(allocation, run->first) &&
+        run->end < part_at(allocation, run->first).end)
+        cut_as_shifted(run);
+    for (uint32_t index = run->first + 1; index < run->end && !run->in_pool; index++)
+        if (allocation->pages[index].follows_cut)
+            run->end = index;
+    return true;
+}
+
 CUresult share_next_run(struct allocation *allocation, uint32_t *next, struct share_terms *terms,
                         int64_t deadline) {
     /* Its copies may yet be dropped for the shared extents. The settle that judges it comes back.
@@ -109,9 +143,8 @@ CUresult share_next_run(struct allocation *allocation, uint32_t *next, struct sh
     struct run run = {.allocation = allocation, .first = *next};
     while (run.first < last && !page_is_candidate(allocation, run.first))
         run.first++;
-    for (run.end = run.first; run.end < last && page_is_candidate(allocation, run.end);)
-        run.end++;
-    if (run.first < run.end && !cut_as_the_pool_does(&run))
+    run.end = end_of_candidates(allocation, run.first, last);
+    if (run.first < run.end && !cut(&run))
         run_leave_private(run, REASON_NO_KEEPER);
     else if (run.first < run.end && !consider(run, terms, deadline))
         return batch_advance();

@@ -90,8 +90,8 @@ bool arena_prepare(const struct device *device, struct failure *failure) {
 static CUdeviceptr free_after(const struct allocation *allocation) {
     if (!allocation)
         return arena.base + CELL_SIZE;
-    return allocation->base + MAX(pages_bytes(allocation->page_count), allocation->reserved) +
-           arena.page_size;
+    const size_t kept = allocation->is_slab ? CELL_SIZE : allocation->reserved;
+    return allocation->base + MAX(pages_bytes(allocation->page_count), kept) + arena.page_size;
 }
 
 /* Finds the allocation after which `span` bytes are free, which is NULL at the very start. */
@@ -129,6 +129,9 @@ static void initialise(struct allocation *allocation, CUdeviceptr base, size_t s
     allocation->life = ALLOCATION_LIVE;
     allocation->opened = 0;
     allocation->sync_memops = false;
+    allocation->block_size = 0;
+    for (size_t i = 0; i < LENGTH(allocation->live_blocks); i++)
+        allocation->live_blocks[i] = 0;
 
     allocation->uploaded_at = clock_now();
     allocation->bounds = BOUNDS_UNKNOWN;
@@ -166,13 +169,25 @@ uint64_t allocation_new_serial(void) {
     return ++last_serial;
 }
 
+void allocation_resize(struct allocation *allocation, size_t size, uint32_t page_count) {
+    const size_t first = (allocation->base - arena.base) >> arena.page_shift;
+    const uint32_t before = allocation->page_count;
+    if (page_count > before)
+        allocation_note_unmapped(allocation, page_count - before);
+    arena.allocated_bytes += size - allocation->size;
+    allocation->page_count = page_count;
+    allocation->size = size;
+    for (uint32_t i = MIN(before, page_count); i < MAX(before, page_count); i++)
+        atomic_store_explicit(&arena.owners[first + i], i < page_count ? allocation : NULL,
+                              memory_order_release);
+    if (page_count < before)
+        allocation_note_mapped(allocation, before - page_count);
+    process.epoch++;
+}
+
 void allocation_make_reservation(struct allocation *allocation) {
-    set_owner(allocation, NULL);
-    allocation_note_mapped(allocation, allocation->page_count);
-    arena.allocated_bytes -= allocation->size;
     allocation->reserved = allocation->size;
-    allocation->size = 0;
-    allocation->page_count = 0;
+    allocation_resize(allocation, 0, 0);
 }
 
 void allocation_grow(struct allocation *allocation, uint32_t page_count) {
@@ -232,14 +247,23 @@ void allocation_note_settle(struct allocation *allocation, enum settle_event eve
 
 void allocation_note_mapped(struct allocation *allocation, uint32_t pages) {
     allocation->absent_pages -= pages;
+    allocation->deferred_again &= allocation->absent_pages > 0;
     process.absent_pages -= pages;
+    process.usage_version++;
+}
+
+void allocation_note_unmapped(struct allocation *allocation, uint32_t pages) {
+    allocation->absent_pages += pages;
+    process.absent_pages += pages;
+    process.epoch++;
     process.usage_version++;
 }
 
 struct place allocation_place(const struct allocation *allocation, uint32_t first, uint32_t end) {
     const struct part part = part_at(allocation, first);
-    return (struct place){allocation->device->id, part.size, arena.page_size, first - part.first,
-                          end - part.first};
+    const uint32_t start = end > cell_end(allocation, first) ? first : part.first;
+    return (struct place){allocation->device->id, part.size, arena.page_size, first - start,
+                          end - start};
 }
 
 uint64_t allocation_predicted_count(const struct device *device, size_t size) {
@@ -263,7 +287,8 @@ static bool count_prediction(const struct device *device, size_t size, bool pred
 
 void allocation_set_predicted(struct allocation *allocation, bool predicted) {
     if (allocation->predicted != predicted &&
-        (allocation->reserved || count_prediction(allocation->device, allocation->size, predicted)))
+        (allocation->reserved ||
+         count_prediction(allocation->device, allocation_size_hint(allocation), predicted)))
         allocation->predicted = predicted;
 }
 

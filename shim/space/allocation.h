@@ -31,6 +31,15 @@ struct part {
     bool predicted; /* as an allocation is */
 };
 
+#define MOST_BLOCKS ((uint32_t)(CELL_SIZE / SMALLEST_BLOCK))
+
+/* What the program takes for one allocation: a piece of a slab, or else all of one of ours. */
+struct block {
+    CUdeviceptr base;
+    size_t size;
+    uint32_t index;
+};
+
 /* Recycled and never freed: a launch follows any word that looks like one of our addresses, without
  * the lock, and may find an allocation that another thread is freeing. */
 struct allocation {
@@ -49,6 +58,9 @@ struct allocation {
     _Atomic enum allocation_life life;
     _Atomic unsigned opened; /* how often, if it is another process's memory */
     _Atomic bool sync_memops;
+    /* If it is a slab, or another process's slab of which one block was opened. */
+    _Atomic uint32_t block_size;
+    bitmap_word live_blocks[MOST_BLOCKS / BITMAP_BITS];
 
     /* The rest needs the lock. */
     struct page *pages;
@@ -62,16 +74,21 @@ struct allocation {
      * number. If the pool has two of 1 GiB, a process defers its first two of that size and backs
      * the third. */
     bool predicted;
-    bool provisional;   /* the memory limit has not been applied to it */
-    bool pinned;        /* others address it, so it stays private and is never remapped */
-    bool marked;        /* the program has called some of it weights */
-    bool flush_put_off; /* a launch has left its open pages alone, for want of room */
+    bool deferred_again; /* after a launch had backed it */
+    bool provisional;    /* the memory limit has not been applied to it */
+    bool pinned;         /* others address it, so it stays private and is never remapped */
+    bool marked;         /* the program has called some of it weights */
+    bool flush_put_off;  /* a launch has left its open pages alone, for want of room */
     /* It was promised, and does not fit. This much of it goes to the host before any takes the GPU,
      * which leaves free there what the program and its neighbours count on. */
     uint64_t host_first_bytes;
     bool overdrawn;
     bool exported; /* for IPC */
     struct digest ipc_secret;
+
+    /* slab.h */
+    bool is_slab, has_lost_block, needs_trim;
+    struct extent *holes; /* one for each page, once it has any */
 
     struct settle_status settle;
     uint64_t uploaded_bytes;
@@ -143,11 +160,43 @@ static inline uint32_t page_payload(const struct allocation *allocation, uint32_
     return (uint32_t)MIN(arena.page_size, allocation->size - pages_bytes(index));
 }
 
+/* The size that the pool knows slabs by, which no allocation has. */
+static inline uint64_t slab_size_hint(size_t block_size) {
+    return (UINT64_C(1) << 48) + block_size;
+}
+
+static inline uint64_t allocation_size_hint(const struct allocation *allocation) {
+    return allocation->is_slab ? slab_size_hint(allocation->block_size) : allocation->size;
+}
+
+/* That of a slab includes the pages that it may yet get. */
 static inline struct part part_at(const struct allocation *allocation, uint32_t index) {
     const struct part *part = allocation->pages[index].part;
     return part ? *part
-                : (struct part){0, allocation->page_count, allocation->size, allocation->serial,
+                : (struct part){0, allocation->is_slab ? arena.cell_pages : allocation->page_count,
+                                allocation_size_hint(allocation), allocation->serial,
                                 allocation->predicted};
+}
+
+/* The driver aligns its allocations to 512 bytes. */
+static inline size_t block_stride(size_t block_size) {
+    return roundup(block_size, 512);
+}
+
+/* All zero if the address is in none. Needs no lock. */
+static inline struct block block_at(const struct allocation *allocation, CUdeviceptr address) {
+    const CUdeviceptr base = allocation->base;
+    const size_t size = allocation->size, block_size = allocation->block_size;
+    if (address - base >= size)
+        return (struct block){0};
+    if (LIKELY(!block_size))
+        return (struct block){base, size, 0};
+    const size_t index = (address - base) / block_stride(block_size);
+    const CUdeviceptr start = base + index * block_stride(block_size);
+    return address - start < block_size && index < MOST_BLOCKS &&
+                   bitmap_last(allocation->live_blocks, index, index) != NO_BIT
+               ? (struct block){start, block_size, (uint32_t)index}
+               : (struct block){0};
 }
 
 static inline uint32_t cell_start(const struct allocation *allocation, uint32_t index) {
@@ -160,8 +209,8 @@ static inline uint32_t cell_end(const struct allocation *allocation, uint32_t in
 
 static inline bool allocation_holds(const struct allocation *allocation, CUdeviceptr address,
                                     size_t size) {
-    size_t offset = address - allocation->base;
-    return offset < allocation->size && size <= allocation->size - offset;
+    const struct block block = block_at(allocation, address);
+    return block.size && size <= block.size - (address - block.base);
 }
 
 /* All its pages are blank and absent. NULL without addresses or host memory. */
@@ -172,6 +221,9 @@ void allocation_make_reservation(struct allocation *allocation);
 
 /* Gives a reservation that many pages, whose records are ready. */
 void allocation_grow(struct allocation *allocation, uint32_t page_count);
+
+/* For a slab. The pages that it gains or loses are blank, and have no memory. */
+void allocation_resize(struct allocation *allocation, size_t size, uint32_t page_count);
 
 uint64_t allocation_new_serial(void);
 
@@ -192,9 +244,15 @@ static inline bool allocation_holds_weights(const struct allocation *allocation)
     return allocation->weights_end != allocation->base;
 }
 
-void allocation_note_mapped(struct allocation *allocation, uint32_t pages);
+/* It is deferred for its size, and has had none. */
+static inline bool allocation_awaits_uploads(const struct allocation *allocation) {
+    return allocation->predicted && allocation->absent_pages && !allocation->uploaded_bytes;
+}
 
-/* Its pages count from the start of their part. */
+void allocation_note_mapped(struct allocation *allocation, uint32_t pages);
+void allocation_note_unmapped(struct allocation *allocation, uint32_t pages);
+
+/* Its pages count from the start of their part, or from the first if they cross a cell's edge. */
 struct place allocation_place(const struct allocation *allocation, uint32_t first, uint32_t end);
 
 /* How many live allocations of this size and device count against the pool's. */

@@ -225,6 +225,17 @@ CUresult backing_realise_all(struct allocation *allocation, int64_t deadline) {
     return backing_realise(allocation, 0, allocation->page_count, FOR_USE, deadline);
 }
 
+void backing_defer_again(struct allocation *allocation, struct extent *extent) {
+    const uint32_t pages = extent->end - extent->first;
+    if (vmm_unmap(page_address(allocation, extent->first), extent_bytes(extent)) != CUDA_SUCCESS)
+        return;
+    extent_install(allocation, extent, false);
+    detach_spend(extent);
+    allocation_note_unmapped(allocation, pages);
+    allocation->deferred_again = true;
+    process.has_open_pages = true;
+}
+
 CUresult backing_make_mutable(struct allocation *allocation, uint32_t first, uint32_t end,
                               enum reason reason, int64_t deadline) {
     CUresult result = backing_realise(allocation, first, end, FOR_USE, deadline);

@@ -24,6 +24,10 @@ CUresult backing_fetch_borrowed(struct allocation *allocation, const struct exte
 /* Maps a held extent whose pages have all matched. */
 CUresult backing_attach(struct allocation *allocation, struct extent *held);
 
+/* The one exception: it needs a drained GPU. Leaves a private extent that holds only zeros to
+ * detach_tidy(). */
+void backing_defer_again(struct allocation *allocation, struct extent *extent);
+
 /* Backs, detaches, and makes these pages mutable. */
 CUresult backing_make_mutable(struct allocation *allocation, uint32_t first, uint32_t end,
                               enum reason reason, int64_t deadline);

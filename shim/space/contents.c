@@ -113,6 +113,22 @@ struct page_buffer *allocation_obtain_page_buffer(struct allocation *allocation,
     return page->page_buffer;
 }
 
+void allocation_reopen_page(struct allocation *allocation, uint32_t index, uint32_t used) {
+    allocation_apply(allocation, index, PAGE_GETS_ROOM);
+    struct page_buffer *page_buffer = allocation->pages[index].state == PAGE_PARTIAL
+                                          ? allocation_obtain_page_buffer(allocation, index)
+                                          : NULL;
+    if (page_buffer && pieces_add(&page_buffer->pieces, (struct piece){.size = used}))
+        page_buffer_spill(page_buffer);
+    else
+        allocation_keep_private(allocation, index, REASON_REWRITTEN);
+}
+
+void allocation_note_cut(struct allocation *allocation, uint32_t index) {
+    if (index < allocation->page_count)
+        allocation->pages[index].follows_cut = true;
+}
+
 void allocation_note_upload(struct allocation *allocation, size_t bytes) {
     process.launch_era += atomic_exchange(&process.launched, false);
     if (!allocation->uploaded_bytes)

@@ -50,4 +50,10 @@ void allocation_note_crowded(struct allocation *allocation, uint32_t index, uint
 /* The driver's copy has returned. The quiet time counts from the end of a long one. */
 void allocation_note_upload_end(struct allocation *allocation);
 
+/* A writable page that counted as whole is partial again, with its first `used` bytes written. */
+void allocation_reopen_page(struct allocation *allocation, uint32_t index, uint32_t used);
+
+/* Sets `follows_cut`. The allocation's end will do too. */
+void allocation_note_cut(struct allocation *allocation, uint32_t index);
+
 #endif

@@ -1,4 +1,4 @@
-/* An extent is one physical handle, behind a run of pages inside one cell.
+/* An extent is one physical handle, behind a run of pages that is no longer than a cell.
  * rules/extent_state.h has its life. */
 #ifndef WEIGHTPOOL_SPACE_EXTENT_H
 #define WEIGHTPOOL_SPACE_EXTENT_H

@@ -29,6 +29,11 @@ CUresult opened_add_extent(struct allocation *allocation, const struct found *fo
     return CUDA_SUCCESS;
 }
 
+void opened_narrow(struct allocation *allocation, uint32_t block_size, uint32_t index) {
+    bitmap_put(allocation->live_blocks, index, true);
+    allocation->block_size = block_size;
+}
+
 void opened_finish(struct allocation *allocation, struct digest secret) {
     allocation->life = ALLOCATION_LIVE;
     allocation->pinned = true;

@@ -18,4 +18,7 @@ void opened_finish(struct allocation *allocation, struct digest secret);
 void opened_retain(struct allocation *allocation);
 CUresult opened_close(struct allocation *allocation);
 
+/* It is a slab, of which the program gets this block. */
+void opened_narrow(struct allocation *allocation, uint32_t block_size, uint32_t index);
+
 #endif

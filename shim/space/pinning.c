@@ -4,6 +4,7 @@
 #include "shim/space/contents.h"
 #include "shim/space/host_memory.h"
 #include "shim/space/remap.h"
+#include "shim/space/slab.h"
 
 static CUresult replace_unexportable(struct allocation *allocation, int64_t deadline) {
     CUresult result = CUDA_SUCCESS;
@@ -20,6 +21,7 @@ static CUresult replace_unexportable(struct allocation *allocation, int64_t dead
 CUresult pinning_prepare(struct allocation *allocation, int64_t deadline) {
     if (allocation->opened || allocation->exported)
         return CUDA_SUCCESS;
+    slab_forget_holes(allocation);
     /* On a full card a copy goes to the host first, which may free the room that it then takes. */
     const CUresult result = allocation->pinned ? CUDA_SUCCESS : backing_pin(allocation, deadline);
     NEED_SCOPE(NEED_CAN_FAIL);

@@ -3,6 +3,7 @@
 #include "shim/space/extent.h"
 #include "shim/space/readback.h"
 #include "shim/space/request_data.h"
+#include "shim/space/slab.h"
 #include "shim/sync/capture.h"
 #include "shim/sync/fence.h"
 #include "shim/sync/process.h"
@@ -14,6 +15,7 @@ void release_now(struct allocation *allocation) {
     const bool was_retired = allocation->life == ALLOCATION_RETIRED;
     DEVICE_SCOPE(device);
     readback_await(allocation);
+    slab_forget_holes(allocation);
     request_data_withdraw_freed(allocation);
     for (uint32_t index = 0; index < allocation->page_count; index++)
         if (allocation->pages[index].extent)
@@ -84,7 +86,8 @@ static void retire(struct allocation *allocation, enum allocation_life life) {
     activity_free(&process.activity, allocation->uploaded_bytes, allocation->uploaded_at,
                   clock_now());
     process.usage_version++;
-    TRACE("free", "\"address\":%llu", (CUdeviceptr)allocation->base);
+    if (!allocation->is_slab)
+        TRACE("free", "\"address\":%llu", (CUdeviceptr)allocation->base);
 }
 
 void release_later(struct allocation *allocation) {
@@ -105,15 +108,25 @@ void release_in_order(struct allocation *allocation, CUstream stream) {
         driver.cuEventDestroy(event);
 }
 
-CUresult release_when_idle(struct allocation *allocation) {
-    const uint64_t serial = allocation->serial;
-    retire(allocation, ALLOCATION_BUSY);
-    const struct device *device = allocation->device;
+static CUresult synchronize(const struct device *device) {
     CUcontext contexts[MAX_CONTEXTS];
     const size_t count = context_list(device, contexts);
     CUresult result = CUDA_SUCCESS;
     for (size_t i = 0; i < count && result == CUDA_SUCCESS; i++)
         result = context_synchronize_unlocked(contexts[i]);
+    return result;
+}
+
+CUresult release_await_idle(const struct device *device) {
+    const CUresult result = synchronize(device);
+    return result == RESULT_BUSY ? CUDA_SUCCESS : trouble_explain_fault(result);
+}
+
+CUresult release_when_idle(struct allocation *allocation) {
+    const uint64_t serial = allocation->serial;
+    retire(allocation, ALLOCATION_BUSY);
+    const struct device *device = allocation->device;
+    const CUresult result = synchronize(device);
     if (allocation->serial == serial && result == CUDA_SUCCESS && !device->vmm.peers) {
         release_now(allocation);
     } else if (allocation->serial == serial) {

@@ -26,4 +26,7 @@ uint64_t release_pending_bytes(const struct device *device);
 /* A context has ended, and its allocations go with it. */
 void release_context(CUcontext context);
 
+/* The wait of cuMemFree, for one that frees no memory yet. Lets go of the lock. */
+CUresult release_await_idle(const struct device *device);
+
 #endif

@@ -53,19 +53,19 @@ static CUresult copy_to_scratch(const struct device *device, CUdeviceptr from, s
     return own_stream_wait(&own, driver.cuMemcpyDtoDAsync(arena.base, from, size, own.stream));
 }
 
+/* One at a time, since together they can be longer than the scratch cell. */
 static CUresult fill_fresh(const struct exchange *exchange) {
     const struct allocation *allocation = exchange->allocation;
-    size_t mapped = 0;
     CUresult result = CUDA_SUCCESS;
     for (size_t i = 0; i < exchange->count && result == CUDA_SUCCESS; i++) {
-        result = extent_map(allocation, exchange->fresh[i], arena.base + mapped, true);
-        mapped += result == CUDA_SUCCESS ? extent_bytes(exchange->fresh[i]) : 0;
+        const struct extent *fresh = exchange->fresh[i];
+        result = extent_map(allocation, fresh, arena.base, true);
+        if (result != CUDA_SUCCESS)
+            break;
+        result = copy_to_scratch(allocation->device, page_address(allocation, fresh->first),
+                                 extent_bytes(fresh));
+        vmm_unmap(arena.base, extent_bytes(fresh));
     }
-    if (result == CUDA_SUCCESS)
-        result = copy_to_scratch(allocation->device,
-                                 page_address(allocation, exchange->fresh[0]->first), mapped);
-    if (mapped)
-        vmm_unmap(arena.base, mapped);
     return result;
 }
 

@@ -15,8 +15,8 @@ struct exchange {
     struct extent *spent;     /* the old extents, once they are replaced */
 };
 
-/* Needs no drain. Makes a new private extent for these mapped pages of one cell. What the old
- * extents have on either side gets one too, since a handle cannot be cut. remap_finish() must
+/* Needs no drain. Makes a new private extent for a cell's worth of mapped pages at most. What the
+ * old extents have on either side gets one too, since a handle cannot be cut. remap_finish() must
  * follow, even if it fails. After letting go of the lock, check the old extents' stamps. */
 CUresult remap_prepare_copy(struct exchange *exchange, struct allocation *allocation,
                             uint32_t first, uint32_t end, int64_t deadline);

@@ -3,9 +3,11 @@
 #include <stdlib.h>
 
 #include "shim/calls/copies/copies.h"
+#include "shim/calls/memory/loads.h"
 #include "shim/calls/slow_path.h"
 #include "shim/load/access.h"
 #include "shim/load/file/recall.h"
+#include "shim/load/layout.h"
 #include "shim/load/match.h"
 #include "shim/load/partial_page.h"
 #include "shim/load/rewrite.h"
@@ -74,6 +76,7 @@ static struct upload *plan(struct host_copy copy) {
     if (!allocation || allocation->life != ALLOCATION_LIVE ||
         !allocation_holds(allocation, copy.to, copy.size))
         return NULL;
+    layout_prepare(allocation, copy.to);
     struct upload draft = {.copy = copy,
                            .allocation = allocation,
                            .device = allocation->device,
@@ -304,6 +307,7 @@ CUresult memory_before_upload(struct call *call, const struct host_copy *copy) {
         return memory_before_copy(call, copy->to, from, copy->size, copy->stream);
     if (UNLIKELY(trace_enabled))
         copy_trace("upload", copy->to, copy->size);
+    filling_note_upload(&thread_filling, copy->to, copy->size);
     if (!arena_contains(copy->to))
         return outside_wants_upload(copy->to) ? count_outside(copy) : CUDA_SUCCESS;
     call->lane = gate_enter();

@@ -36,22 +36,32 @@ void ipc_forget_process(void) {
     descriptor_drop(&server.listener);
 }
 
-static struct ipc_handle handle_of(const struct allocation *allocation) {
-    return (struct ipc_handle){
+static struct ipc_handle handle_of(const struct allocation *allocation, uint32_t block) {
+    struct ipc_handle handle = {
         .magic = IPC_MAGIC,
         .socket_name = server.name,
         .serial = allocation->serial,
         .size = allocation->size,
         .gpu = allocation->device->id,
         .secret = digest_extend(server.key, &allocation->serial, sizeof allocation->serial)};
+    if (allocation->is_slab) {
+        handle.magic = IPC_BLOCK_MAGIC;
+        handle.block.size = allocation->block_size;
+        handle.block.index = (uint16_t)block;
+        handle.block.slab_pages = (uint16_t)allocation->page_count;
+        handle.secret = digest_extend(handle.secret, &block, sizeof block);
+    }
+    return handle;
 }
 
 static const struct allocation *find_allocation(const struct message *request) {
+    struct ipc_handle given;
+    memcpy(&given, &request->items, sizeof given);
     for (const struct allocation *next = arena.allocations; next; next = next->next) {
         if (!next->exported || next->life != ALLOCATION_LIVE)
             continue;
-        const struct ipc_handle handle = handle_of(next);
-        if (memcmp(&handle, &request->items, sizeof handle) == 0)
+        const struct ipc_handle handle = handle_of(next, given.block.index);
+        if (memcmp(&handle, &given, sizeof handle) == 0)
             return request->body.find.anchor < next->page_count ? next : NULL;
     }
     return NULL;
@@ -165,7 +175,7 @@ static CUresult prepare(void *argument, struct step step) {
     if (!start_server())
         return CUDA_ERROR_OPERATING_SYSTEM;
     CUresult result = pinning_export(allocation, step.deadline);
-    export->handle = handle_of(allocation);
+    export->handle = handle_of(allocation, block_at(allocation, export->address).index);
     return result;
 }
 

@@ -94,27 +94,35 @@ static CUresult open_handle(const struct ipc_handle *handle, struct device *owne
     peer_access_update();
     if (!device_is_open_to(owner, here->ordinal))
         return CUDA_ERROR_PEER_ACCESS_UNSUPPORTED;
+    const bool is_block = handle->magic == IPC_BLOCK_MAGIC;
     struct allocation *allocation = already_open(handle, context);
     if (!allocation) {
-        allocation = opened_begin(owner, context, handle->size);
+        allocation = opened_begin(owner, context,
+                                  is_block ? pages_bytes(handle->block.slab_pages) : handle->size);
         if (!allocation)
             return CUDA_ERROR_OUT_OF_MEMORY;
 
         CUresult result = fetch(allocation, handle);
         if (result != CUDA_SUCCESS)
             return result;
+        if (is_block)
+            opened_narrow(allocation, handle->block.size, handle->block.index);
         opened_finish(allocation, handle->secret);
     }
     opened_retain(allocation);
-    *address = allocation->base;
+    *address =
+        allocation->base + (is_block ? handle->block.index * block_stride(handle->block.size) : 0);
     return CUDA_SUCCESS;
 }
 
 CUresult memory_ipc_open(CUdeviceptr *address, CUipcMemHandle given, unsigned flags) {
     struct ipc_handle handle;
     memcpy(&handle, &given, sizeof handle);
-    if (handle.magic != IPC_MAGIC)
+    if (handle.magic != IPC_MAGIC && handle.magic != IPC_BLOCK_MAGIC)
         return RESULT_NOT_OURS;
+    if (handle.magic == IPC_BLOCK_MAGIC &&
+        (!handle.block.slab_pages || handle.block.index >= MOST_BLOCKS))
+        return CUDA_ERROR_INVALID_VALUE;
     if (!address || !handle.size || flags > CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS)
         return CUDA_ERROR_INVALID_VALUE;
     if (ipc_is_own(&handle))
@@ -136,8 +144,8 @@ CUresult memory_ipc_close(CUdeviceptr address) {
     CALL_SCOPE;
     DRIVER_LOCK_SCOPE;
     struct allocation *allocation = allocation_at(address);
-    if (!allocation || allocation->base != address || allocation->life != ALLOCATION_LIVE ||
-        !allocation->opened)
+    if (!allocation || block_at(allocation, address).base != address ||
+        allocation->life != ALLOCATION_LIVE || !allocation->opened)
         return CUDA_ERROR_INVALID_VALUE;
     return opened_close(allocation);
 }

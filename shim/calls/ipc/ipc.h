@@ -13,12 +13,21 @@
 #include "shim/gpu/driver.h"
 
 #define IPC_MAGIC UINT64_C(0x3163706970677477)
+/* The first release would take a block for its whole slab. */
+#define IPC_BLOCK_MAGIC UINT64_C(0x3263706970677477)
 
 /* The 64 bytes of a CUipcMemHandle. */
 struct ipc_handle {
     uint64_t magic;
     uint64_t socket_name;
-    uint64_t serial, size;
+    uint64_t serial;
+    union {
+        uint64_t size;
+        struct {
+            uint32_t size; /* of the block */
+            uint16_t index, slab_pages;
+        } block;
+    };
     struct gpu_id gpu;
     struct digest secret;
 };

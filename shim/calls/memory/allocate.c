@@ -1,8 +1,10 @@
-/* Large allocations, which get addresses in the arena. */
+/* Allocations that get addresses in the arena. */
 #include <errno.h>
 
 #include "shim/base/text.h"
+#include "shim/calls/memory/loads.h"
 #include "shim/calls/memory/memory.h"
+#include "shim/calls/memory/request.h"
 #include "shim/calls/slow_path.h"
 #include "shim/member/first_use.h"
 #include "shim/space/backing.h"
@@ -15,20 +17,10 @@
 #include "shim/sync/trouble.h"
 #include "shim/trace/trace.h"
 
-struct request {
-    size_t size;
-    CUmemoryPool stream_pool;
-    struct device *device;
-    CUcontext context;
-    CUdeviceptr address;
-    bool lacks_addresses;
-};
-
 /* Memory that is allocated during a capture is the graph's own, and no model. */
-static bool is_predicted(const struct request *request) {
-    const uint64_t known = allocation_predicted_count(request->device, request->size);
-    return !capture_any_open() &&
-           request_predict(request->device->id, request->size, known) > known;
+bool size_is_predicted(const struct device *device, size_t size) {
+    const uint64_t known = allocation_predicted_count(device, size);
+    return !capture_any_open() && request_predict(device->id, size, known) > known;
 }
 
 /* Checked as a whole, so that nothing is evicted for an allocation that cannot succeed. */
@@ -75,7 +67,7 @@ static CUresult create(void *argument, struct step step) {
     CUresult result = driver.cuMemGetInfo(&free_bytes, &(size_t){0});
     if (result != CUDA_SUCCESS)
         return result;
-    const bool predicted = is_predicted(request);
+    const bool predicted = size_is_predicted(device, request->size);
     /* It would pass the memory limit, but may be for weights, which the limit does not count. So
      * its pages are deferred, and are counted when they are used for anything else. */
     const bool provisional = !predicted && rounded > usage_headroom(device, COUNT_UNWRITTEN);
@@ -134,18 +126,22 @@ static void prepare_digests(const struct device *device) {
 }
 
 static CUresult allocate(struct request *request, CUdeviceptr *address) {
-    CUresult result = first_use_prepare(request->device, request->size);
+    const size_t hint = request->series ? slab_size_hint(request->size) : request->size;
+    CUresult result = first_use_prepare(request->device, hint);
     if (result != CUDA_SUCCESS)
         return result;
     prepare_digests(request->device);
-    first_use_stand_by(request->device, request->size, true);
-    result = slow_path(NULL, create, request);
-    if (result == CUDA_SUCCESS)
+    if (!request->series || !request->series->slab)
+        first_use_stand_by(request->device, hint, true);
+    result = request->series ? small_allocate(request) : slow_path(NULL, create, request);
+    if (result == CUDA_SUCCESS) {
         *address = request->address;
+        filling_note_allocation(&thread_filling, request->address, request->size, true);
+    }
     if (result == CUDA_ERROR_OUT_OF_MEMORY)
         TRACE("alloc", "\"gpu\":%d,\"address\":0,\"size\":%zu,\"kind\":\"device\",\"error\":\"%s\"",
               request->device->ordinal, request->size, driver_error_name(result));
-    if (result == CUDA_SUCCESS || result == CUDA_ERROR_OUT_OF_MEMORY)
+    if (result == CUDA_SUCCESS || result == CUDA_ERROR_OUT_OF_MEMORY || result == RESULT_NOT_OURS)
         return result;
     if (result == CUDA_ERROR_ILLEGAL_ADDRESS || result == CUDA_ERROR_LAUNCH_FAILED)
         return trouble_explain_fault(result);
@@ -160,10 +156,11 @@ static CUresult allocate(struct request *request, CUdeviceptr *address) {
 }
 
 CUresult memory_allocate(CUdeviceptr *address, size_t size) {
-    if (!size_gets_pages(size) || !address || settings.mode == MODE_TRACE)
+    struct series *series = load_series_for(size);
+    if ((!series && !size_gets_pages(size)) || !address || settings.mode == MODE_TRACE)
         return RESULT_NOT_OURS;
     CALL_SCOPE;
-    struct request request = {.size = size};
+    struct request request = {.size = size, .series = series};
     return find_device(&request) ? allocate(&request, address) : RESULT_NOT_OURS;
 }
 
@@ -175,17 +172,30 @@ static bool uses_default_pool(struct request *request, CUmemoryPool pool) {
            (pool || !driver.cuDeviceGetMemPool(&pool, device)) && pool == request->stream_pool;
 }
 
+static bool pool_expects(const struct request *request) {
+    LOCK_SCOPE;
+    const bool predicted = size_is_predicted(request->device, request->size);
+    if (!predicted)
+        load_note_not_in_pool(request->size);
+    return predicted;
+}
+
 /* Our memory is usable at once. That is earlier than stream order promises, and so is safe. */
 CUresult memory_allocate_ordered(CUdeviceptr *address, size_t size, CUmemoryPool pool,
                                  CUstream stream) {
-    if (!size_gets_pages(size) || !process.loading || !address || settings.mode == MODE_TRACE)
+    struct series *series = load_series_for(size);
+    const enum load_guess guess = series                  ? GUESS_LOAD
+                                  : size_gets_pages(size) ? load_guess(size)
+                                                          : GUESS_REQUEST;
+    if (guess == GUESS_REQUEST || !address || settings.mode == MODE_TRACE)
         return RESULT_NOT_OURS;
     CALL_SCOPE;
-    struct request request = {.size = size};
+    struct request request = {.size = size, .series = series};
     CUcontext context = NULL;
     if (!capture_stream_runs(stream) || !find_device(&request) ||
         driver.cuStreamGetCtx(stream, &context) || context != request.context ||
-        !uses_default_pool(&request, pool))
+        !uses_default_pool(&request, pool) ||
+        (guess == GUESS_ASK_THE_POOL && !pool_expects(&request)))
         return RESULT_NOT_OURS;
     return allocate(&request, address);
 }

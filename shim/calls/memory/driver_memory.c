@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "shim/base/table.h"
+#include "shim/calls/memory/loads.h"
 #include "shim/calls/memory/memory.h"
 #include "shim/calls/slow_path.h"
 #include "shim/member/first_use.h"
@@ -152,6 +153,8 @@ static void trace_allocation(const struct attempt *attempt, enum driver_memory_k
 
 CUresult driver_memory_allocated(struct attempt *attempt, enum driver_memory_kind kind,
                                  uint64_t key, CUresult result) {
+    if ((kind == DRIVER_PLAIN || kind == DRIVER_STREAM_ORDERED) && result == CUDA_SUCCESS)
+        filling_note_allocation(&thread_filling, key, attempt->bytes, false);
     if (LIKELY(!attempt->device))
         return result;
     if (UNLIKELY(trace_enabled) && kinds[kind].name)

@@ -1,8 +1,11 @@
 /* cuMemFree and cuMemFreeAsync of our allocations. */
+#include "shim/calls/memory/loads.h"
 #include "shim/calls/memory/memory.h"
 #include "shim/space/release.h"
+#include "shim/space/slab.h"
 #include "shim/sync/capture.h"
 #include "shim/sync/lock.h"
+#include "shim/trace/trace.h"
 
 /* The driver has to refuse the call itself, to invalidate the capture as it would without us. It
  * must not free our address, so it gets one that is never valid. */
@@ -11,7 +14,21 @@ bool memory_capture_refuses_free(CUdeviceptr address) {
            driver.cuMemFree(1) == CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
 }
 
+/* A slab's blocks may have been freed in different streams, so no one event tells when it can go.
+ */
+static CUresult free_block(struct allocation *slab, struct block block, CUstream stream) {
+    const bool waits = !stream && !slab->stream_pool;
+    TRACE("free", "\"address\":%llu", block.base);
+    if (slab_free_block(slab, block))
+        return waits ? release_await_idle(slab->device) : CUDA_SUCCESS;
+    if (waits)
+        return release_when_idle(slab);
+    release_later(slab);
+    return CUDA_SUCCESS;
+}
+
 CUresult memory_free(CUdeviceptr address, CUstream stream) {
+    filling_note_free(&thread_filling);
     if (!arena_contains(address))
         return RESULT_NOT_OURS;
     CALL_SCOPE;
@@ -20,10 +37,14 @@ CUresult memory_free(CUdeviceptr address, CUstream stream) {
         return capture_records(stream) ? CUDA_ERROR_INVALID_VALUE : CUDA_ERROR_INVALID_HANDLE;
     DRIVER_LOCK_SCOPE;
     struct allocation *allocation = allocation_at(address);
-    CUresult result = CUDA_SUCCESS;
-    if (!allocation || allocation->base != address || allocation->life != ALLOCATION_LIVE ||
+    const struct block block = allocation ? block_at(allocation, address) : (struct block){0};
+    if (!allocation || block.base != address || allocation->life != ALLOCATION_LIVE ||
         allocation->opened || allocation->reserved)
-        result = CUDA_ERROR_INVALID_VALUE;
+        return CUDA_ERROR_INVALID_VALUE;
+    load_note_freed(allocation, block);
+    CUresult result = CUDA_SUCCESS;
+    if (allocation->is_slab)
+        result = free_block(allocation, block, stream);
     else if (stream)
         release_in_order(allocation, stream);
     else if (allocation->stream_pool) /* for which cuMemFree promises not to wait */

@@ -34,15 +34,16 @@ static bool identify(CUdeviceptr address, struct identity *identity) {
     const uint64_t serial = found ? found->serial : 0;
     if (!serial || allocation_at(address) != found || found->life != ALLOCATION_LIVE)
         return false;
-    *identity = (struct identity){.base = found->base,
-                                  .size = found->size,
-                                  .serial = serial,
+    const struct block block = block_at(found, address);
+    *identity = (struct identity){.base = block.base,
+                                  .size = block.size,
+                                  .serial = serial * MOST_BLOCKS + block.index,
                                   .device = found->device,
                                   .context = found->context,
                                   .stream_pool = found->stream_pool,
                                   .sync_memops = found->sync_memops,
                                   .opened = found->opened};
-    return found->serial == serial && address - identity->base < identity->size;
+    return found->serial == serial && block.size;
 }
 
 CUresult memory_address_range(CUdeviceptr *base, size_t *size, CUdeviceptr address) {

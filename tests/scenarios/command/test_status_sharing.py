@@ -10,7 +10,7 @@ from harness import EXTENT, KIB, MIB, Weights, assert_stays, wait_until
 from ..writes.engine import free_tensors, load_tensors, make_tensors
 
 WEIGHTS = Weights(EXTENT)
-TENSOR = 128 * KIB
+TENSOR = 64 * KIB  # too small for a slab
 VERDICT_TIME = 7  # seconds in which a process that is left alone would say that it shares nothing
 
 
@@ -121,7 +121,7 @@ def test_weights_in_small_allocations_count_until_they_are_freed(host):
 def test_the_inputs_of_requests_are_no_weights(host):
     worker = ready_replica(host)
     worker.checksum(worker.allocate(KIB), KIB)
-    worker.run(load_small_tensors, 64)
+    worker.run(load_small_tensors, 128)
     worker.allocate(4 * MIB)  # shows when the ledger has caught up
     wait_reason(host, worker, "not_uploaded", 4 * MIB)
     assert check(host, "--expect-shared", "100%").returncode == 0
@@ -129,7 +129,7 @@ def test_the_inputs_of_requests_are_no_weights(host):
 
 def test_without_a_keeper_the_check_names_the_real_reason_first(host):
     small = host.worker(model="small")
-    small.run(load_small_tensors, 64)
+    small.run(load_small_tensors, 128)
     wait_reason(host, small, "small_allocation", 8 * MIB)
     assert re.search("shares nothing: 8 MiB .* too small.*no keeper", check(host).stderr)
     odd = host.worker(sim={"no_vmm": 1}, model="odd")

@@ -65,8 +65,10 @@ def test_a_free_returns_at_once_and_takes_effect_in_stream_order(host, preload, 
     worker.call("cuMemFreeAsync", address, stream)
     assert worker.run(code, "cuMemFreeAsync", address, stream) == Result.INVALID_VALUE
     assert_stays(host.used, 0.3)
-    assert worker.allocate(SMALL.size) != address
+    second = worker.allocate(SMALL.size)
+    assert second != address
     worker.poke(flag, 1)
+    worker.fill(second, SMALL.size, 0)
     worker.synchronize()
     assert worker.peek(total) == SMALL.checksum()
     host.wait_used(SMALL.size)
@@ -113,6 +115,7 @@ def test_small_steady_state_and_own_pool_allocations_are_the_drivers(host):
     worker.get("cuMemAllocAsync", 4 * MIB, 0)
     assert ours(worker) == 4 * MIB
     worker.share(SMALL)
+    worker.call("cuMemFreeAsync", worker.run(load_in_order, 0), 0)  # might have been a load
     address = worker.run(load_in_order, 0)
     assert ours(worker) == 4 * MIB + SMALL.size
     worker.verify(address, SMALL)

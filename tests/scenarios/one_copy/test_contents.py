@@ -1,6 +1,9 @@
 """Equal pages are shared whatever the size of their allocations, and wherever they lie in them."""
 
-from harness import EXTENT, MIB, Weights
+import pytest
+from harness import EXTENT, MIB, PAGE, Weights
+
+from ..writes.engine import load_tensors
 
 BACKBONE = Weights(2 * EXTENT)
 
@@ -34,3 +37,40 @@ def test_a_size_whose_pages_were_all_in_the_pool_is_deferred_the_next_time(host)
     share_parts(host, BACKBONE)
     assert share_parts(host, BACKBONE).counters().uploaded_bytes == 0
     host.wait_used(BACKBONE.size + 6 * MIB)
+
+
+def test_pages_that_lie_shifted_are_merged_and_then_attached_across_cells(host):
+    parts = Weights(3 * PAGE, seed=2), BACKBONE
+    first = share_parts(host, BACKBONE)
+    share_parts(host, *parts)
+    host.wait_used(BACKBONE.size + 3 * PAGE)
+    third = host.worker()
+    addresses = third.run(load_parts, parts)
+    assert third.counters().uploaded_bytes == 0
+    third.write(addresses[1] + EXTENT - 2, b"edge")
+    third.verify(addresses[1], BACKBONE.patched(EXTENT - 2, b"edge"))
+    assert first.counters().shared_bytes == BACKBONE.size
+
+
+def test_a_deferred_model_that_is_shifted_matches_again_after_one_extent(host):
+    head = Weights(3 * PAGE, seed=2)
+    share_parts(host, BACKBONE, head)
+    shifted = share_parts(host, Weights(head.size, seed=3), BACKBONE)
+    assert shifted.counters().skipped_bytes == EXTENT
+    host.wait_used(BACKBONE.size + 2 * head.size)
+
+
+@pytest.mark.parametrize("start", [12 * MIB, 13 * MIB + 512], ids=["aligned", "unaligned"])
+def test_a_fine_tune_loses_the_large_tensor_that_differs_and_no_more(host, start):
+    base = Weights(EXTENT)
+    tensors = [(0, 6 * MIB), (6 * MIB, start - 6 * MIB), (start, 16 * MIB)]
+    tensors += [(start + 16 * MIB, EXTENT - start - 16 * MIB)]
+    tuned = base.flipped(start).flipped(start + 8 * MIB).flipped(start + 16 * MIB - 1)
+    for weights in (base, tuned):
+        worker = host.worker()
+        address = worker.run(load_tensors, weights, tensors)
+        assert worker.commit() == EXTENT
+        worker.verify(address, weights)
+    lost = 16 * MIB + (PAGE if start % PAGE else 0)
+    assert worker.counters().uploaded_bytes <= lost
+    host.wait_pool(pool_bytes=EXTENT + lost)

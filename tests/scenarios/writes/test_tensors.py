@@ -56,8 +56,8 @@ def test_a_page_that_reached_no_weights_is_looked_at_again_once_it_holds_some(ho
 def test_a_trial_copies_only_the_extents_of_one_tensor(host, worker):
     host.reset_peak()
     worker.checksum(worker.address + TENSORS[2][0], SIZE)
-    assert (worker.counters().shared_bytes, cost(worker)) == (SHARED, (1, 1))
-    assert host.gpu_statistics()["peak"] <= host.used() + EXTENT
+    assert (worker.counters().shared_bytes, cost(worker)[0]) == (SHARED, 1)
+    assert host.gpu_statistics()["peak"] <= host.used() + SIZE + 2 * PAGE
 
 
 def test_a_tensor_that_shares_a_page_with_activations_can_prove_its_reader(host, worker):

@@ -1,0 +1,84 @@
+/* The small allocations of a load, which get blocks in slabs. */
+#include "shim/calls/memory/request.h"
+#include "shim/calls/slow_path.h"
+#include "shim/space/host_memory.h"
+#include "shim/space/release.h"
+#include "shim/space/slab.h"
+#include "shim/space/usage.h"
+#include "shim/sync/capture.h"
+#include "shim/sync/process.h"
+#include "shim/trace/trace.h"
+
+static struct allocation *slab_with_room(const struct request *request) {
+    struct allocation *slab = allocation_at(request->series->slab);
+    return slab && slab->is_slab && slab->block_size == request->size &&
+                   slab->context == request->context && slab->stream_pool == request->stream_pool &&
+                   slab_has_room(slab)
+               ? slab
+               : NULL;
+}
+
+static struct allocation *begin_slab(const struct request *request) {
+    const bool predicted = size_is_predicted(request->device, slab_size_hint(request->size));
+    struct allocation *slab = slab_create(request->device, request->context, request->size);
+    if (slab) {
+        allocation_set_origin(slab, request->stream_pool, predicted);
+        allocation_set_predicted(slab, predicted);
+    }
+    return slab;
+}
+
+static CUresult grow(struct allocation *slab, struct request *request, int64_t deadline) {
+    /* As for a large allocation: the limit does not count weights. */
+    if (!slab->provisional &&
+        slab_next_bytes(slab) > usage_headroom(slab->device, COUNT_UNWRITTEN)) {
+        if (!process.loading)
+            return RESULT_NOT_OURS;
+        allocation_set_origin(slab, slab->stream_pool, true);
+    }
+    NEED_SCOPE(NEED_CAN_FAIL);
+    const CUresult result = slab_add_block(slab, &request->address, deadline);
+    /* An allocation must not wait for a busy GPU. The next one starts another slab. */
+    if (result == RESULT_BUSY)
+        request->series->slab = 0;
+    return result == RESULT_BUSY ? RESULT_NOT_OURS : result;
+}
+
+static CUresult add_block(void *argument, struct step step) {
+    struct request *request = argument;
+    /* That load is over. Another must not lie behind it, where no other process would have it. */
+    if (request->series->slab && process.launched && !process.activity.wants_finish) {
+        *request->series = (struct series){.size = request->series->size};
+        return RESULT_NOT_OURS;
+    }
+    /* Finds a context that has faulted, where a deferred block would not. */
+    CUresult result = driver.cuMemGetInfo(&(size_t){0}, &(size_t){0});
+    if (result != CUDA_SUCCESS)
+        return result;
+    struct allocation *slab = slab_with_room(request);
+    if (!slab && !(slab = begin_slab(request)))
+        return RESULT_NOT_OURS;
+    result = grow(slab, request, step.deadline);
+    if (result != CUDA_SUCCESS) {
+        if (!slab->size)
+            release_now(slab);
+        return result;
+    }
+    request->series->slab = slab->base;
+    if (slab->predicted && !process.loading)
+        process.has_open_pages = true;
+    activity_allocate(&process.activity, arena.allocated_bytes, slab->provisional, process.loading,
+                      clock_now());
+    TRACE("alloc", "\"gpu\":%d,\"address\":%llu,\"size\":%zu,\"kind\":\"%s\",\"backing\":\"%s\"",
+          slab->device->ordinal, request->address, request->size,
+          request->stream_pool ? "stream_ordered" : "device",
+          slab->provisional ? "deferred" : "private");
+    return CUDA_SUCCESS;
+}
+
+/* Whatever goes wrong, the driver gets its turn, and gives its own error. */
+CUresult small_allocate(struct request *request) {
+    return !capture_any_open() && slow_path(NULL, add_block, request) == CUDA_SUCCESS
+               ? CUDA_SUCCESS
+               : RESULT_NOT_OURS;
+}

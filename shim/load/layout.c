@@ -1,0 +1,128 @@
+#include "shim/load/layout.h"
+
+#include <stdlib.h>
+
+#include "shim/space/backing.h"
+#include "shim/space/contents.h"
+#include "shim/space/detach.h"
+#include "shim/space/host_memory.h"
+#include "shim/space/readback.h"
+#include "shim/space/remap.h"
+#include "shim/space/tensors.h"
+#include "shim/space/usage.h"
+#include "shim/sync/capture.h"
+#include "shim/sync/drain.h"
+#include "shim/sync/lock.h"
+#include "shim/sync/process.h"
+
+static bool was_deferred_and_is_blank(const struct allocation *allocation,
+                                      const struct extent *extent) {
+    if (!extent || extent->state != EXTENT_PRIVATE || !part_at(allocation, extent->first).predicted)
+        return false;
+    for (uint32_t index = extent->first; index < extent->end; index++)
+        if (allocation->pages[index].state != PAGE_BLANK)
+            return false;
+    return true;
+}
+
+/* No page's state tells what a kernel has written. */
+static bool holds_only(const struct allocation *allocation, const struct extent *extent,
+                       struct digest digest) {
+    CUdeviceptr addresses[MAX_ITEMS] = {0};
+    struct page_facts facts[MAX_ITEMS];
+    const uint32_t count = extent->end - extent->first;
+    for (uint32_t i = 0; i < count; i++)
+        addresses[i] = page_address(allocation, extent->first + i);
+    bool equal = readback_digest(allocation->device, addresses, count, facts) == CUDA_SUCCESS;
+    for (uint32_t i = 0; i < count && equal; i++)
+        equal = digest_equal(facts[i].digest, digest);
+    return equal;
+}
+
+static bool digest_zeros(struct digest *digest) {
+    void *zeros = calloc(1, arena.page_size);
+    if (!zeros)
+        return false;
+    *digest = digest_bytes(zeros, arena.page_size, client_seed());
+    free(zeros);
+    return true;
+}
+
+/* Between the launches of a process that serves, it is undone at once and has cost a drain. */
+static bool may_last(void) {
+    static int64_t tried_after_launch;
+    if (!process.launched)
+        return true;
+    if (tried_after_launch && clock_now() - tried_after_launch < QUIET_TIME)
+        return false;
+    tried_after_launch = clock_now();
+    return true;
+}
+
+static void unmap_blank_extents(struct allocation *allocation, struct digest zeros) {
+    DRAIN_SCOPE(drained);
+    for (uint32_t next = 0; next < allocation->page_count && drained == CUDA_SUCCESS;) {
+        struct extent *extent = allocation->pages[next].extent;
+        next = extent ? extent->end : next + 1;
+        if (was_deferred_and_is_blank(allocation, extent) && holds_only(allocation, extent, zeros))
+            backing_defer_again(allocation, extent);
+    }
+}
+
+static void defer_again(struct allocation *allocation, uint32_t index) {
+    struct digest zeros;
+    if (!allocation->provisional || allocation->uploaded_bytes ||
+        !was_deferred_and_is_blank(allocation, allocation->pages[index].extent) ||
+        drain_backs_off() || !may_last() || !digest_zeros(&zeros))
+        return;
+    RELAXED_CAPTURE_SCOPE;
+    DEVICE_SCOPE(allocation->device);
+    unmap_blank_extents(allocation, zeros);
+    detach_tidy();
+    readback_free_buffer();
+}
+
+static bool can_be_copied(const struct allocation *allocation, const struct extent *extent) {
+    return extent && extent->state == EXTENT_PRIVATE && !extent->stands_in_on &&
+           !extent_has_excluded_page(allocation, extent) &&
+           extent_bytes(extent) <= MIN(device_free_bytes(allocation->device),
+                                       usage_headroom(allocation->device, COUNT_UNWRITTEN));
+}
+
+/* A page that two tensors share differs if either does, so it gets an extent of its own. */
+static void cut_at(struct allocation *allocation, CUdeviceptr bound) {
+    const uint32_t index = page_index(allocation, bound);
+    if (index == 0 || index + 1 >= allocation->page_count)
+        return;
+    const struct extent *extent = allocation->pages[index].extent;
+    const bool aligned = bound == page_address(allocation, index);
+    if (!extent || (extent->first == index && (aligned || extent->end == index + 1)) ||
+        !can_be_copied(allocation, extent))
+        return;
+    const uint32_t end = aligned ? extent->end : index + 1;
+    NEED_SCOPE(NEED_CAN_FAIL);
+    if (remap_to_copy(allocation, index, end, 0) == CUDA_SUCCESS) {
+        allocation_note_cut(allocation, index);
+        allocation_note_cut(allocation, end);
+    }
+}
+
+static void cut_around(struct allocation *allocation, CUdeviceptr address) {
+    if (!tensors_are_known(allocation) || allocation->pinned || allocation->reserved ||
+        process.launched || capture_any_open())
+        return;
+    const struct reach tensor = reach_of(allocation, address, false);
+    if (tensor.first != address || tensor.end - tensor.first < SMALLEST_TENSOR_CUT_OUT ||
+        allocation->pages[page_index(allocation, tensor.end - 1)].state != PAGE_BLANK ||
+        drain_backs_off())
+        return;
+    RELAXED_CAPTURE_SCOPE;
+    DEVICE_SCOPE(allocation->device);
+    cut_at(allocation, tensor.first);
+    cut_at(allocation, tensor.end);
+}
+
+void layout_prepare(struct allocation *allocation, CUdeviceptr address) {
+    defer_again(allocation, page_index(allocation, address));
+    cut_around(allocation, address);
+}

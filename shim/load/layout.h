@@ -1,0 +1,14 @@
+/* Changes what backs an allocation just before an upload, while that is still cheap. If the GPU is
+ * busy or the card is full, all stays as it is. */
+#ifndef WEIGHTPOOL_LOAD_LAYOUT_H
+#define WEIGHTPOOL_LOAD_LAYOUT_H
+
+#include "shim/space/allocation.h"
+
+/* - If a launch has backed an allocation that was deferred, and now its first upload comes after
+ *   all, what still holds nothing but zeros is deferred again, until the next launch.
+ * - If the upload begins a large tensor, extents are cut at the tensor's bounds. A model that
+ *   differs in that tensor then shares all around it. */
+void layout_prepare(struct allocation *allocation, CUdeviceptr address);
+
+#endif

@@ -1,0 +1,160 @@
+#include "shim/space/slab.h"
+
+#include <stdlib.h>
+
+#include "shim/space/backing.h"
+#include "shim/space/contents.h"
+#include "shim/space/detach.h"
+#include "shim/space/readback.h"
+#include "shim/space/remap.h"
+#include "shim/space/tensors.h"
+#include "shim/sync/process.h"
+
+struct allocation *slab_create(struct device *device, CUcontext context, size_t block_size) {
+    struct allocation *slab = allocation_create(device, context, CELL_SIZE);
+    if (slab) {
+        allocation_resize(slab, 0, 0);
+        slab->is_slab = true;
+        slab->block_size = (uint32_t)block_size;
+        slab->bounds = BOUNDS_TENSORS;
+    }
+    return slab;
+}
+
+static uint32_t block_count(const struct allocation *slab) {
+    return (uint32_t)howmany(slab->size, block_stride(slab->block_size));
+}
+
+static size_t end_of_block(const struct allocation *slab, uint32_t index) {
+    return index * block_stride(slab->block_size) + slab->block_size;
+}
+
+bool slab_has_room(const struct allocation *slab) {
+    return slab->life == ALLOCATION_LIVE && !slab->pinned && !slab->has_lost_block &&
+           end_of_block(slab, block_count(slab)) <= CELL_SIZE;
+}
+
+size_t slab_next_bytes(const struct allocation *slab) {
+    return excess(roundup(end_of_block(slab, block_count(slab)), arena.page_size),
+                  pages_bytes(slab->page_count));
+}
+
+/* No two objects may start in one granule, so smaller blocks are an object together. */
+static void update_object(struct allocation *slab, uint32_t index) {
+    const size_t stride = block_stride(slab->block_size);
+    const uint32_t together = (uint32_t)howmany(OBJECT_GRANULE, stride);
+    const uint32_t first = index - index % together;
+    const uint64_t offset = slab->base - arena.base + first * stride;
+    const size_t last =
+        bitmap_last(slab->live_blocks, first, MIN(first + together, MOST_BLOCKS) - 1);
+    if (last == NO_BIT)
+        objects_remove(arena.tensors, offset);
+    else
+        objects_add(
+            arena.tensors,
+            (struct object){.offset = offset, .size = end_of_block(slab, (uint32_t)last - first)});
+}
+
+/* A launch or a pause has made the last page count as whole, and the next block starts in it. */
+static CUresult reopen_last_page(struct allocation *slab, int64_t deadline) {
+    const uint32_t index = page_index(slab, slab->base + slab->size);
+    const uint32_t used = (uint32_t)(slab->size - pages_bytes(index));
+    if (!used || !page_holds_weights(&slab->pages[index]))
+        return CUDA_SUCCESS;
+    CUresult result = backing_realise(slab, index, index + 1, FOR_WEIGHTS, deadline);
+    if (result == CUDA_SUCCESS)
+        result = detach_for_write(slab, index, index + 1, deadline);
+    if (result == CUDA_SUCCESS)
+        allocation_reopen_page(slab, index, used);
+    return result;
+}
+
+CUresult slab_add_block(struct allocation *slab, CUdeviceptr *address, int64_t deadline) {
+    const size_t size = slab->size;
+    const uint32_t pages = slab->page_count, index = block_count(slab);
+    CUresult result = reopen_last_page(slab, deadline);
+    if (result != CUDA_SUCCESS)
+        return result;
+    allocation_resize(slab, end_of_block(slab, index),
+                      pages + (uint32_t)(slab_next_bytes(slab) >> arena.page_shift));
+    if (!slab->provisional)
+        result = backing_realise(slab, pages, slab->page_count, FOR_USE, deadline);
+    if (result != CUDA_SUCCESS) {
+        allocation_resize(slab, size, pages);
+        return result;
+    }
+    bitmap_put(slab->live_blocks, index, true);
+    update_object(slab, index);
+    process.epoch++;
+    *address = slab->base + index * block_stride(slab->block_size);
+    return CUDA_SUCCESS;
+}
+
+bool slab_free_block(struct allocation *slab, struct block block) {
+    bitmap_put(slab->live_blocks, block.index, false);
+    update_object(slab, block.index);
+    slab->has_lost_block = true;
+    slab->needs_trim = !slab->pinned;
+    activity_change(&process.activity, clock_now());
+    return bitmap_last(slab->live_blocks, 0, MOST_BLOCKS - 1) != NO_BIT;
+}
+
+static bool is_left_over(const struct allocation *slab, uint32_t index) {
+    const struct page *page = &slab->pages[index];
+    return !page_is_absent(page) && !extent_has_excluded_page(slab, page->extent) &&
+           page_is_unused(slab, index);
+}
+
+struct gap slab_next_gap(const struct allocation *slab, uint32_t index) {
+    while (index < slab->page_count && !is_left_over(slab, index))
+        index++;
+    struct gap gap = {index, index};
+    while (index < slab->page_count && gap.end < slab->pages[index].extent->end &&
+           is_left_over(slab, gap.end))
+        gap.end++;
+    return gap;
+}
+
+CUresult slab_release_gap(struct allocation *slab, struct gap gap, int64_t deadline) {
+    if (!slab->holes && !(slab->holes = calloc(arena.cell_pages, sizeof *slab->holes)))
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    DEVICE_SCOPE(slab->device);
+    const struct extent *around = slab->pages[gap.first].extent;
+    if (around->first != gap.first || around->end != gap.end) {
+        const CUresult result = remap_to_copy(slab, gap.first, gap.end, deadline);
+        if (result != CUDA_SUCCESS)
+            return result;
+    }
+    readback_await(slab);
+    extent_remove(slab, slab->pages[gap.first].extent);
+    for (uint32_t index = gap.first; index < gap.end; index++) {
+        struct page *page = &slab->pages[index];
+        allocation_keep_private(slab, index, REASON_UNUSED);
+        slab->holes[index] =
+            (struct extent){.state = EXTENT_PRIVATE, .first = index, .end = index + 1};
+        page->extent = &slab->holes[index];
+        page->excluded = true;
+        page->hole = HOLE_EMPTY;
+    }
+    request_flush_releases();
+    return CUDA_SUCCESS;
+}
+
+void slab_note_trimmed(struct allocation *slab) {
+    slab->needs_trim = false;
+}
+
+void slab_forget_holes(struct allocation *allocation) {
+    for (uint32_t index = 0; allocation->holes && index < allocation->page_count; index++) {
+        struct page *page = &allocation->pages[index];
+        if (!page_is_hole(page))
+            continue;
+        page->state = PAGE_BLANK;
+        page->extent = NULL;
+        page->excluded = false;
+        page->hole = HOLE_NONE;
+        allocation_note_unmapped(allocation, 1);
+    }
+    free(allocation->holes);
+    allocation->holes = NULL;
+}

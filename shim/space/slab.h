@@ -1,0 +1,44 @@
+/* A slab is one allocation of ours that holds many equal small ones of the program, its blocks.
+ * A page for each would waste more than sharing saves.
+ *
+ * It has a cell of addresses, and grows by a block at a time. A block is never used twice. The
+ * guard knows its blocks as it knows PyTorch's tensors. */
+#ifndef WEIGHTPOOL_SPACE_SLAB_H
+#define WEIGHTPOOL_SPACE_SLAB_H
+
+#include "shim/space/extent.h"
+
+/* It has no block yet. NULL without addresses or host memory. */
+struct allocation *slab_create(struct device *device, CUcontext context, size_t block_size);
+
+/* One that has lost a block, or that others address, takes no more. */
+bool slab_has_room(const struct allocation *slab);
+
+/* By how much the next block makes it grow. */
+size_t slab_next_bytes(const struct allocation *slab);
+
+/* Backs the block, unless the slab is provisional. On failure the slab has the blocks that it had.
+ */
+CUresult slab_add_block(struct allocation *slab, CUdeviceptr *address, int64_t deadline);
+
+/* Returns whether the slab has any left. Its memory stays, since the GPU may still be using it. */
+bool slab_free_block(struct allocation *slab, struct block block);
+
+/* Pages of one extent. */
+struct gap {
+    uint32_t first, end;
+};
+
+/* The first mapped pages from `index` on that no block uses any more. Empty if there are none. */
+struct gap slab_next_gap(const struct allocation *slab, uint32_t index);
+
+/* Gives up their memory and leaves holes, once the GPU is done with those blocks. The rest of
+ * their extent is copied. */
+CUresult slab_release_gap(struct allocation *slab, struct gap gap, int64_t deadline);
+
+void slab_note_trimmed(struct allocation *slab);
+
+/* Makes its holes absent pages. Any allocation will do. */
+void slab_forget_holes(struct allocation *allocation);
+
+#endif

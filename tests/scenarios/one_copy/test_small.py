@@ -1,0 +1,168 @@
+"""A load with an allocation for each tensor shares its small ones too. They keep their meaning."""
+
+import pytest
+from harness import KIB, MIB, PAGE, Result, Weights, wait_until
+
+from ..invisible.compare import attribute, code
+from ..invisible.test_ipc import export, open_handle
+
+SIZE = 2304 * KIB
+# The first of a size stays the driver's, and the rest fill nine pages.
+TENSORS = [Weights(SIZE, seed) for seed in range(9)]
+SHARED = 8 * SIZE
+ALLOCATORS = {"plain": ("cuMemAlloc_v2",), "stream-ordered": ("cuMemAllocAsync", 0)}
+
+
+def load_each(gpu, tensors, allocator="plain"):
+    symbol, *stream = ALLOCATORS[allocator]
+    addresses = []
+    for tensor in tensors:
+        addresses.append(gpu.get(symbol, tensor.size, *stream))
+        gpu.upload(addresses[-1], tensor)
+    return addresses
+
+
+def verify_each(gpu, addresses, tensors):
+    for address, tensor in zip(addresses, tensors, strict=True):
+        gpu.verify(address, tensor)
+
+
+def replica(host, tensors=TENSORS, allocator="plain", **options):
+    worker = host.worker(**options)
+    worker.addresses = worker.run(load_each, tensors, allocator)
+    worker.commit()
+    return worker
+
+
+def ours(worker):
+    counters = worker.counters()
+    return counters.private_bytes + counters.deferred_bytes + counters.shared_bytes
+
+
+@pytest.mark.parametrize("allocator", ALLOCATORS)
+def test_a_replica_of_interleaved_sizes_uploads_only_the_first_few_of_each(host, allocator):
+    sizes = [SIZE, 576 * KIB + 4, 3 * KIB, 576 * KIB + 4] * 17
+    tensors = [Weights(size, seed) for seed, size in enumerate(sizes)]
+    first = replica(host, tensors, allocator)
+    alone = host.used()
+    second = replica(host, tensors, allocator)
+    for worker in (first, second):
+        worker.run(verify_each, worker.addresses, tensors)
+    assert second.counters().skipped_bytes == 16 * SIZE + 30 * sizes[1]
+    assert second.counters().shared_bytes == ours(second) == 27 * PAGE
+    assert host.used() - alone <= 4 * PAGE + host.card.tolerance
+
+
+@pytest.mark.parametrize("in_pool", [False, True], ids=["first", "replica"])
+def test_a_settle_and_a_launch_in_the_middle_of_the_load_move_nothing(host, in_pool):
+    if in_pool:
+        replica(host)
+    worker = host.worker()
+    addresses = worker.run(load_each, TENSORS[:4])
+    worker.commit()
+    addresses += worker.run(load_each, TENSORS[4:6])
+    assert worker.checksum(addresses[5], SIZE) == TENSORS[5].checksum()
+    addresses += worker.run(load_each, TENSORS[6:])
+    assert worker.commit() == SHARED
+    worker.run(verify_each, addresses, TENSORS)
+    assert replica(host).counters().uploaded_bytes == 0
+    host.cli("evict")
+    host.wait_pool(pool_bytes=SHARED)
+
+
+def test_a_write_to_one_changes_neither_its_neighbours_nor_the_replica(host):
+    first, second = replica(host), replica(host)
+    second.launch("store", second.addresses[3], SIZE // 8, 0)
+    second.write(second.addresses[5] + SIZE - 3, b"end")
+    second.synchronize()
+    changed = list(TENSORS)
+    changed[3], changed[5] = TENSORS[3].filled(0, SIZE, 0), TENSORS[5].patched(SIZE - 3, b"end")
+    second.run(verify_each, second.addresses, changed)
+    first.run(verify_each, first.addresses, TENSORS)
+
+
+def describe(gpu, allocator):
+    addresses = load_each(gpu, TENSORS, allocator)
+    address = addresses[4]
+    seen = [attribute(gpu, name, address + 5) for name in ("range_size", "is_legacy_ipc_capable")]
+    seen.append(attribute(gpu, "range_start", address + SIZE - 1) - address)
+    seen.append(len({attribute(gpu, "buffer_id", each) for each in addresses}))
+    seen.append(code(gpu, "cuMemsetD8_v2", address + SIZE - 1, 0, 2))
+    seen += [code(gpu, "cuMemFree_v2", each) for each in (address + 512, address, address)]
+    del addresses[4]
+    verify_each(gpu, addresses, TENSORS[:4] + TENSORS[5:])
+    return seen + [code(gpu, "cuMemFree_v2", each) for each in addresses]
+
+
+@pytest.mark.parametrize("allocator", ALLOCATORS)
+def test_each_looks_like_an_allocation_of_the_driver(host, allocator):
+    host.require_simulator("a real driver need not notice a fill that overruns")
+    worker = host.worker(linger=0)
+    seen = worker.run(describe, allocator)
+    assert seen == host.worker(preload=False).run(describe, allocator)
+    assert seen[4:8] == [Result.INVALID_VALUE] * 2 + [0, Result.INVALID_VALUE]
+    assert worker.counters().uploaded_bytes == SHARED
+    wait_until(lambda: ours(worker) == 0, "the slab to go")
+
+
+def test_one_can_be_sent_to_another_process(host):
+    holder, exporter, importer = replica(host), replica(host), host.worker()
+    handles = [exporter.run(export, exporter.addresses[index] + 9) for index in (3, 4)]
+    opened = [importer.run(open_handle, handle) for handle in handles]
+    importer.run(verify_each, opened, TENSORS[3:5])
+    assert importer.run(attribute, "range_start", opened[1] + 9) == opened[1]
+    assert importer.run(attribute, "range_size", opened[1]) == SIZE
+    importer.write(opened[1], b"changed")
+    importer.synchronize()
+    for address in opened:
+        importer.call("cuIpcCloseMemHandle", address)
+    exporter.verify(exporter.addresses[4], TENSORS[4].patched(0, b"changed"))
+    holder.run(verify_each, holder.addresses, TENSORS)
+
+
+@pytest.mark.parametrize("allocator", ALLOCATORS)
+def test_the_memory_of_freed_ones_comes_back_while_the_rest_live(host, allocator):
+    worker = replica(host, allocator=allocator, linger=0)
+    before = host.used()
+    for address in worker.addresses[2:8]:
+        worker.free(address)
+    worker.wait_shared(4 * PAGE)
+    host.wait_used(before - 5 * PAGE)
+    for index in (1, 8):
+        assert worker.checksum(worker.addresses[index], SIZE) == TENSORS[index].checksum()
+    if allocator == "plain":
+        importer = host.worker()
+        handle = worker.run(export, worker.addresses[8])
+        importer.verify(importer.run(open_handle, handle), TENSORS[8])
+
+
+def serve(gpu, requests):
+    for _ in range(requests):
+        inputs = load_each(gpu, [Weights(MIB)] * 6, "stream-ordered")
+        outputs = [gpu.get("cuMemAllocAsync", size, 0) for size in (MIB, MIB, 6 * MIB, 9 * MIB)]
+        gpu.launch("store", outputs[0], 1, 0)
+        for address in inputs + outputs:
+            gpu.call("cuMemFreeAsync", address, 0)
+        gpu.synchronize()
+
+
+def test_requests_that_look_like_a_load_are_soon_left_to_the_driver(host):
+    host.require_simulator("counts what reaches the driver")
+    worker = replica(host, allocator="stream-ordered")
+    worker.run(serve, 3)
+    before = host.driver_statistics(worker)["calls"]
+    worker.run(serve, 5)
+    after = host.driver_statistics(worker)["calls"]
+    assert after["cuMemAllocAsync"] - before["cuMemAllocAsync"] == 5 * 10
+    assert after["cuMemCreate"] == before["cuMemCreate"]
+
+
+def fill_blocks(gpu):
+    for _ in range(6):
+        gpu.upload(gpu.allocate(PAGE), Weights(PAGE), [(0, MIB), (MIB, MIB)])
+
+
+def test_blocks_that_pytorch_fills_with_small_tensors_stay_the_drivers(host):
+    worker = host.worker()
+    worker.run(fill_blocks)
+    assert ours(worker) == 0
