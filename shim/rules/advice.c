@@ -35,7 +35,8 @@ static bool kernels_may_have_made_weights(const struct holdings *holdings) {
 
 static const char *advice_on_kernels(const struct holdings *holdings, enum reason reason) {
     if (holdings_are_searched(holdings))
-        return NULL;
+        return "if these are weights that kernels made, a few requests will show it, and they "
+               "are then shared";
     return holdings->has_tensors ? "if these are weights that kernels made, WEIGHTPOOL_FIND=auto "
                                    "or weightpool_mark_weights() shares them"
                                  : reason_texts[reason].remedy;
@@ -56,13 +57,18 @@ const char *advice_on_reason(const struct holdings *holdings, enum reason reason
     return reason_texts[reason].remedy;
 }
 
-const char *advice_on_layout(const struct holdings *holdings) {
-    return holdings->has_tensors
-               ? "the likely cause is other GPU work before the load, or another order of loading "
-                 "(load first, or inside a torch.cuda.MemPool), or else other weights under one "
-                 "name"
-               : "the likely cause is another number of layers on this GPU, or another split "
-                 "between GPUs, or else other weights under one name";
+/* Another placement of layers changes the size. Another order of tensors does not. */
+const char *advice_on_layout(const struct holdings *holdings, uint64_t others_pooled) {
+    if (holdings->has_tensors)
+        return "its layout differs, or its weights do; the likely cause is other GPU work before "
+               "the load (load first, or inside a torch.cuda.MemPool), or a fine-tune under one "
+               "name";
+    if (holdings->pooled == others_pooled)
+        return "its layout differs, or its weights do; at the same size, the likely cause is a "
+               "fine-tune under one name (give each its own WEIGHTPOOL_MODEL), or another order of "
+               "tensors";
+    return "its layout differs; the likely cause is another number of layers on this GPU, another "
+           "split between GPUs, or another model under one name";
 }
 
 void advice_list_reasons(char *out, size_t capacity, const struct holdings *holdings,

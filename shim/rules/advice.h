@@ -11,7 +11,7 @@ struct holdings {
     uint64_t sent;   /* uploaded, or spared that because the pool had it */
     uint64_t unshared[REASON_COUNT];
     bool has_tensors;   /* it reports their bounds, so it is PyTorch */
-    bool finds_weights; /* WEIGHTPOOL_FIND=auto */
+    bool finds_weights; /* WEIGHTPOOL_FIND=auto, with the guard on */
 };
 
 /* Private memory that holds weights. Caches, workspaces and unused space do not count. */
@@ -30,8 +30,8 @@ static inline bool holdings_notice(const struct holdings *holdings, uint64_t byt
 /* NULL if nothing would help, or if that memory is unlikely to be weights. */
 const char *advice_on_reason(const struct holdings *holdings, enum reason reason);
 
-/* Why two processes of one model may hold different pages, and what to do about it. */
-const char *advice_on_layout(const struct holdings *holdings);
+/* Completes "... is a second copy, because". `others_pooled` is the size of the first copy. */
+const char *advice_on_layout(const struct holdings *holdings, uint64_t others_pooled);
 
 /* "64 MiB is managed memory; 2 MiB ...; what would help: ...", the largest reasons first. */
 void advice_list_reasons(char *out, size_t capacity, const struct holdings *holdings,

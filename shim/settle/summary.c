@@ -5,6 +5,7 @@
 #include "shim/base/text.h"
 #include "shim/space/extent.h"
 #include "shim/space/outside.h"
+#include "shim/space/tensors.h"
 #include "shim/space/usage.h"
 #include "shim/sync/process.h"
 #include "shim/sync/trouble.h"
@@ -49,27 +50,33 @@ static uint64_t found_bytes(const struct device *device) {
 }
 
 /* It had to put pages into the pool, although others of its model hold as many that it does not.
- * After its own load, such others may simply be newcomers with more to load. */
-static uint64_t second_copy_bytes(const struct device *device, uint64_t added) {
-    return added && process.loading ? MIN(added, request_usage(device->id).own_model_bytes) : 0;
+ * After its own load, such others may simply be newcomers with more to load. Returns how much, if
+ * that is worth a line. */
+static uint64_t warn_of_second_copy(const struct device *device, const struct holdings *holdings,
+                                    uint64_t found) {
+    const uint64_t added = excess(holdings->pooled, found);
+    const uint64_t others =
+        added && process.loading ? request_usage(device->id).own_model_bytes : 0;
+    const uint64_t apart = MIN(added, others);
+    if (!holdings_notice(holdings, apart))
+        return 0;
+    log_warn("%s on GPU %d is a second copy of %s, because %s", text_gib(apart).text,
+             device->ordinal, model_own()->label, advice_on_layout(holdings, found + others));
+    return apart;
 }
 
 static void say_what_is_shared(const struct device *device) {
     const struct holdings holdings = usage_holdings(device);
     const uint64_t found = found_bytes(device), mappings = usage_of(device)->mappings;
-    const uint64_t apart = second_copy_bytes(device, excess(holdings.pooled, found));
-    if (holdings_notice(&holdings, apart)) {
-        log_warn("%s of the %s that this process has in the pool of GPU %d is a second copy, "
-                 "because its layout differs from that of other processes of %s; %s",
-                 text_gib(apart).text, text_gib(holdings.pooled).text, device->ordinal,
-                 model_own()->label, advice_on_layout(&holdings));
-        return;
-    }
+    const uint64_t apart = warn_of_second_copy(device, &holdings, found);
     char reasons[512];
     advice_list_reasons(reasons, sizeof reasons, &holdings, false);
+    if (apart)
+        text_append(reasons, sizeof reasons, "%s%" PRIu64 " MiB is a second copy",
+                    *reasons ? "; " : "", howmany(apart, MIB));
     log_info("shared %s of %s in %" PRIu64 " mapping%s on GPU %d "
              "(%s was in the pool already, and %s did not need uploading)%s%s",
-             text_gib(holdings.pooled).text,
+             text_gib(holdings.pooled - apart).text,
              text_gib(holdings.pooled + sum_of_reasons(&holdings)).text, mappings,
              mappings == 1 ? "" : "s", device->ordinal, text_gib(found).text,
              text_gib(device->skipped_bytes).text, *reasons ? ", because " : "", reasons);
@@ -109,13 +116,14 @@ static bool has_missed_a_model(const struct holdings *holdings, uint64_t private
     const uint64_t weights = holdings_private_weights(holdings);
     if (burst_is_model(weights) || (size_gets_pages(weights) && weights >= private_bytes / 2))
         return true;
-    return process.launched && size_gets_pages(holdings->unshared[REASON_NOT_UPLOADED]) &&
+    return process.launched && !holdings_are_searched(holdings) &&
+           size_gets_pages(holdings->unshared[REASON_NOT_UPLOADED]) &&
            advice_on_reason(holdings, REASON_NOT_UPLOADED);
 }
 
 void summary_of_nothing_shared(void) {
     static bool announced;
-    if (announced || process.has_shared || trouble_current().text[0] ||
+    if (announced || process.has_shared || tensors_are_listened_to() || trouble_current().text[0] ||
         clock_now() - outside_uploaded_at() < SILENCE_BEFORE_VERDICT)
         return;
     const struct holdings total = holdings_on_all_gpus();

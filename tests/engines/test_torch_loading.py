@@ -87,19 +87,12 @@ def test_a_model_from_the_meta_device_shares_parameters_and_not_zeroed_buffers(
     host.wait_used_at_most(reserved - placement.shared)
 
 
-@pytest.mark.parametrize(
-    ("how", "allocator", "hint"),
-    [("kernels", None, "mark_weights")],
-    ids=["weights made by kernels"],
-)
-def test_where_nothing_can_be_shared_one_line_says_what_would_help(host, how, allocator, hint):
-    worker = host.torch_worker(SMALL_HF, env={"PYTORCH_CUDA_ALLOC_CONF": allocator})
-    worker.do("model.load", how)
+def test_where_nothing_can_be_shared_one_line_says_what_would_help(host):
+    worker = host.torch_worker(SMALL_HF, find="uploads")
+    worker.do("model.load", "kernels")
     worker.do("model.forward")
     worker.wait_line("nothing is shared:", PATIENCE)
     worker.do("model.forward")
-    if how == "to":
-        worker.verify_parameters()
     worker.exit()
     (line,) = worker.lines()
-    assert "GiB" in line and hint in line
+    assert "GiB" in line and "WEIGHTPOOL_FIND=auto" in line and "mark_weights" in line

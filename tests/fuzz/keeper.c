@@ -137,6 +137,10 @@ static void account(unsigned client, const struct message *request, const struct
 }
 
 static void check_held_extents_live(void) {
+    struct holder_listing listed[2 * CLIENTS];
+    for (uint32_t count = holders_list(&pool, 0, listed, LENGTH(listed)); count--;)
+        assert(!listed[count].apart_bytes ||
+               !digest_equal(listed[count].client, listed[count].main_copy));
     for (uint64_t extent = 0; extent <= MOST_REQUESTS; extent++)
         for (unsigned client = 0; client < CLIENTS; client++)
             assert(!references[extent][client] ||

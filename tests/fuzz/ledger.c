@@ -1,6 +1,7 @@
 // A row with a right checksum and any contents. What passes for valid is shown in every form.
 #include "tests/fuzz/fuzz.h"
 
+#include "shim/arbiter/ollama.h"
 #include "shim/cli/cli.h"
 #include "shim/cli/status/status.h"
 
@@ -44,5 +45,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
     cli_print_json(status_json(&snapshot));
     struct failure failure;
     status_check(&snapshot, &(struct model_selector){0}, 0.5, &failure);
+    ollama_label_has(rows[0].label, rows[0].command);
     return 0;
 }

@@ -26,6 +26,9 @@ struct sharing status_sharing(const struct snapshot *snapshot, const struct ledg
             if (digest_equal(snapshot->processes[j].extension.client, holder->main_copy))
                 sharing.main_copy = &snapshot->processes[j];
     }
+    for (uint32_t i = 0; sharing.main_copy && i < sharing.main_copy->gpu_count; i++)
+        if (gpu_id_equal(sharing.main_copy->gpus[i].id, gpu->id))
+            sharing.main_pooled = sharing.main_copy->gpus[i].shared_bytes;
     return sharing;
 }
 
@@ -33,6 +36,7 @@ void status_explain_layout(const struct sharing *sharing, struct failure *line) 
     char other[32] = "another process";
     if (sharing->main_copy)
         snprintf(other, sizeof other, "process %d", sharing->main_copy->pid);
-    fail(line, "%s is a second copy, because its layout differs from that of %s; %s",
-         cli_size_text(sharing->apart).text, other, advice_on_layout(&sharing->holdings));
+    fail(line, "%s is a second copy beside that of %s, because %s",
+         cli_size_text(sharing->apart).text, other,
+         advice_on_layout(&sharing->holdings, sharing->main_pooled));
 }

@@ -16,6 +16,7 @@ struct sharing {
     uint64_t common; /* in the pool, and used more than once */
     uint64_t apart;  /* in the pool, and no part of its model's most widely held copy */
     const struct ledger_row *main_copy; /* a process that holds that copy, or NULL */
+    uint64_t main_pooled;               /* the size of that copy */
 };
 
 struct sharing status_sharing(const struct snapshot *snapshot, const struct ledger_row *row,

@@ -37,8 +37,9 @@ def ready_replica(host, weights=WEIGHTS, **options):
 
 
 def share_shifted(gpu):
-    """The same bytes, as they lie when one more small tensor comes first."""
-    gpu.upload(gpu.allocate(WEIGHTS.size + 4 * KIB) + 4 * KIB, WEIGHTS)
+    """The same bytes as with fewer layers: not all of them, and at other offsets."""
+    part = Weights(48 * MIB)
+    gpu.upload(gpu.allocate(part.size + 4 * KIB) + 4 * KIB, part)
     gpu.commit()
 
 
@@ -66,13 +67,14 @@ def test_a_lone_process_passes_and_has_nothing_in_common_until_a_replica_comes(h
 
 def test_another_layout_fails_the_check_and_one_line_gives_the_likely_cause(host):
     first, odd = ready_replica(host, model="chat"), shifted_replica(host)
-    (line,) = odd.lines()
-    assert "layout differs" in line and "layers" in line and "shared" not in line
+    (line,) = odd.lines("layout")
+    assert "layout differs" in line and "layers" in line
+    assert odd.lines("^shared 0.00 GiB of 0.05 GiB.* 4[68] MiB is a second copy")
     twin = ready_replica(host, model="chat")
     assert not twin.lines("layout") and not first.lines("layout")
     probe = check(host, "--expect-shared", "90%")
     assert probe.returncode == 1
-    assert re.search(f"process {odd.pid} .*layout differs .* process {first.pid}", probe.stderr)
+    assert re.search(f"process {odd.pid} .* process {first.pid}.*layout differs", probe.stderr)
     assert host.cli("status").stdout.count("layout differs") == 1
     assert on_gpu(host, odd)["second_copy_bytes"] == on_gpu(host, odd)["shared_bytes"]
     assert check(host).returncode == 0
@@ -84,6 +86,13 @@ def test_another_layout_fails_the_check_and_one_line_gives_the_likely_cause(host
     for worker in (odd, other):
         worker.kill()
     wait_until(lambda: check(host, "--expect-shared", "100%").returncode == 0, "the check to pass")
+
+
+def test_other_bytes_of_the_same_size_are_not_blamed_on_layers(host):
+    ready_replica(host, model="chat")
+    tuned = ready_replica(host, Weights(EXTENT, seed=2), model="chat")
+    for text in (tuned.stderr, check(host, "--expect-shared", "90%").stderr):
+        assert "fine-tune" in text and "layers" not in text
 
 
 def test_other_models_and_other_gpus_are_no_second_copies(host):
