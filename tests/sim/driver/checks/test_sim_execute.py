@@ -7,6 +7,7 @@ import pytest
 from harness import PAGE, Result, fails_with
 from sim_calls import READ, bare, map_new, set_access
 
+NO_BINARY_FOR_GPU = 209
 INVALID_PTX, ASSERT, MISALIGNED_ADDRESS, LAUNCH_FAILED = 218, 710, 716, 719
 
 MODULE = """.version 8.0
@@ -25,9 +26,19 @@ MODULE = """.version 8.0
 INCREMENT = "ld.u64 %value, [%target]; add.u64 %value, %value, 1; st.u64 [%target], %value;"
 
 
-def run_body(gpu, body, target, name="generated"):
+def cubin_with(section, text):
+    """An ELF file with that one section, besides the names."""
+    names, start = b"\0" + section + b"\0", 64 + 2 * 64
+    header = b"\x7fELF".ljust(40, b"\0") + struct.pack("Q12x2H", 64, 2, 0)
+    rows = [(0, start, len(names)), (1, start + len(names), len(text))]
+    table = b"".join(struct.pack("I20x2Q24x", *row) for row in rows)
+    return header + table + names + text.replace(b"\n", b"\0")
+
+
+def run_body(gpu, body, target, name="generated", in_section=None):
     """Launches one thread of a module whose text is gone by then, and waits for it."""
-    text = ctypes.create_string_buffer(MODULE.replace("NAME", name).replace("BODY", body).encode())
+    image = MODULE.replace("NAME", name).replace("BODY", body).encode()
+    text = ctypes.create_string_buffer(cubin_with(in_section, image) if in_section else image)
     module = gpu.get("cuModuleLoadData", text)
     ctypes.memset(text, 0, len(text))
     function = gpu.get("cuModuleGetFunction", module, name.encode())
@@ -35,6 +46,16 @@ def run_body(gpu, body, target, name="generated"):
     arguments = struct.pack("Q", ctypes.addressof(argument))
     gpu.call("cuLaunchKernel", function, 1, 1, 1, 1, 1, 1, 0, 0, arguments, 0)
     gpu.synchronize()
+
+
+def test_a_cubin_runs_only_by_the_ptx_that_it_keeps_for_debuggers(host):
+    worker = bare(host, sim={"execute": 1})
+    word = worker.allocate_pinned(8)
+    worker.poke(word, 41)
+    worker.run(run_body, INCREMENT, word, "generated", b".nv_debug_ptx_txt")
+    assert worker.peek(word) == 42
+    with fails_with(NO_BINARY_FOR_GPU):
+        worker.run(run_body, INCREMENT, word, "generated", b".text.generated")
 
 
 @pytest.mark.parametrize("execute", [0, 1])

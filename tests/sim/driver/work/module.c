@@ -279,6 +279,12 @@ API(cuFuncSetAttribute, , 9000, HEALTHY, (CUfunction, function), (CUfunction_att
     return set_attribute(value, attribute, function, OBJECT_FUNCTION);
 }
 
+// A preference, which the driver is free to ignore.
+API(cuFuncSetCacheConfig, , 3000, HEALTHY, (CUfunction, function), (CUfunc_cache, preference)) {
+    VALID(preference <= CU_FUNC_CACHE_PREFER_EQUAL);
+    return function_or_kernel(function) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_HANDLE;
+}
+
 API(cuKernelGetAttribute, , 12000, HEALTHY, (int *, value), (CUfunction_attribute, attribute),
     (CUkernel, kernel), (CUdevice, device)) {
     TRY(device_check(device));

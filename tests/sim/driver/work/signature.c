@@ -1,6 +1,7 @@
 #include "tests/sim/driver/work/signature.h"
 
 #include "tests/sim/driver/core/switches.h"
+#include "tests/sim/driver/work/cubin.h"
 #include "tests/sim/driver/work/product_twins.h"
 
 #include <dlfcn.h>
@@ -11,7 +12,9 @@
 
 CUresult signatures_read(const char *text, struct signature **signatures) {
     // Kernels are translated long after the caller has freed its text.
-    char *kept = must_copy(text, strlen(text) + 1);
+    char *kept = cubin_is_one(text) ? cubin_copy_ptx(text) : must_copy(text, strlen(text) + 1);
+    if (!kept)
+        return CUDA_ERROR_NO_BINARY_FOR_GPU;
     struct ptx_module *module;
     enum ptx_reading reading = ptx_module_read(kept, &module);
     if (reading != PTX_READ) {

@@ -117,6 +117,15 @@ def gemm(gpu, symbol, kinds, transposes, a, b, c, alpha, beta, on_device=False):
     return c.fetch()
 
 
+def transpose_scaled(gpu, symbol, kind, a, alpha):
+    """Through geam, which gets its output as B too."""
+    a, c = Stored(gpu, kind, [a]), Stored(gpu, kind, [transposed(a)])
+    arguments = [encode(kind, [alpha]), *a.arguments(symbol), encode(kind, [0])]
+    arguments += 2 * c.arguments(symbol)
+    assert call(symbol, new_handle(gpu), 1, 0, c.rows, c.columns, *arguments) == 0
+    return c.fetch()[0]
+
+
 def set_attribute(kind, target, attribute, form, value):
     data = struct.pack(form, value)
     assert call(f"cublasLt{kind}SetAttribute", target, attribute, data, len(data)) == 0

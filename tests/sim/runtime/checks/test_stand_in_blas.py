@@ -23,6 +23,7 @@ from blas_calls import (
     put,
     reference,
     rounded,
+    transpose_scaled,
 )
 from harness import MIB, PAGE, Result, fails_with
 from stand_ins import call, launches, start
@@ -62,6 +63,12 @@ def test_a_product_is_right_in_every_shape_and_transposition(worker, kinds):
     shapes = (1, 1, 1), (35, 1, 24), (19, 67, 13), (5, 3, 515)
     for shape, *transposes in itertools.product(shapes, (0, 1), (0, 1)):
         check_gemm(worker, "cublasGemmEx", kinds, transposes, shape)
+
+
+@pytest.mark.parametrize(("symbol", "kind"), [("cublasSgeam", F32), ("cublasDgeam", F64)])
+def test_geam_transposes(worker, symbol, kind):
+    result = worker.run(transpose_scaled, symbol, kind, [[1, 2, 3], [4, 5, 6]], 2)
+    assert result == [[2, 8], [4, 10], [6, 12]]
 
 
 @pytest.mark.parametrize("on_device", [False, True])

@@ -100,6 +100,36 @@ GEMM(cublasGemmEx, TYPED, compute_type, 1, COMPUTE)
 GEMM(cublasGemmBatchedEx, TYPED_ARRAY, compute_type, count, int count, COMPUTE)
 GEMM(cublasGemmStridedBatchedEx, TYPED_STRIDED, compute_type, count, int count, COMPUTE)
 
+/* Only without B, which is how engines transpose: an empty product, plus alpha times A. */
+#define GEAM(name, element, type)                                                                  \
+    BLAS_CALL(name, struct handle *handle, enum operation transpose_a, enum operation transpose_b, \
+              int m, int n, const element *alpha, PLAIN(a), const element *beta, PLAIN(b),         \
+              PLAIN(c)) {                                                                          \
+        (void)transpose_b, (void)b, (void)ldb;                                                     \
+        return copy_scaled(handle, #name, transpose_a, m, n, alpha, beta,                          \
+                           (struct operand){PLAIN_OPERAND(a, type)},                               \
+                           (struct operand){PLAIN_OPERAND(c, type)});                              \
+    }
+
+static enum blas_status copy_scaled(struct handle *handle, const char *name,
+                                    enum operation transpose, int m, int n, const void *alpha,
+                                    const void *beta, struct operand a, struct operand c) {
+    if (!handle)
+        return BLAS_NOT_INITIALIZED;
+    struct call call = handle_call(handle, name);
+    if (call.pointer_mode != POINTER_MODE_HOST || !beta || element_load(beta, a.type) != 0)
+        return UNSUPPORTED("%s with a beta that is not zero, or not on the host", name);
+    struct product product = {m, n, 0, 1, .a.type = a.type, .b.type = a.type, .scale_type = a.type};
+    if (!matrix_make(&product.c, a, transpose, m, n) ||
+        !matrix_make(&product.d, c, OPERATION_NONE, m, n))
+        return INVALID("%s was given a bad operation or leading dimension", name);
+    call.alpha = beta;
+    call.beta = alpha;
+    return product_submit(product, &call);
+}
+GEAM(cublasSgeam, float, CUDA_R_32F)
+GEAM(cublasDgeam, double, CUDA_R_64F)
+
 /* A column. With a negative step it starts at the highest address. */
 static struct matrix vector_make(const void *address, cudaDataType type, int64_t step, int count) {
     int64_t first = step < 0 && count > 0 ? (1 - count) * step : 0;

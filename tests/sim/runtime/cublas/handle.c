@@ -148,3 +148,8 @@ const char *cublasGetStatusString(enum blas_status status) {
     }
     return "unknown status";
 }
+
+const char *cublasGetStatusName(enum blas_status status);
+const char *cublasGetStatusName(enum blas_status status) {
+    return status == BLAS_SUCCESS ? "CUBLAS_STATUS_SUCCESS" : cublasGetStatusString(status);
+}

@@ -205,3 +205,12 @@ size_t cublasLtGetVersion(void);
 size_t cublasLtGetVersion(void) {
     return release.blas_version;
 }
+
+/* Engines import these. */
+UNIMPLEMENTED(cublasLtMatmulAlgoCheck, BLAS_NOT_SUPPORTED)
+UNIMPLEMENTED(cublasLtMatmulAlgoConfigGetAttribute, BLAS_NOT_SUPPORTED)
+UNIMPLEMENTED(cublasLtMatmulAlgoConfigSetAttribute, BLAS_NOT_SUPPORTED)
+UNIMPLEMENTED(cublasLtMatmulAlgoInit, BLAS_NOT_SUPPORTED)
+UNIMPLEMENTED(cublasLtMatrixTransform, BLAS_NOT_SUPPORTED)
+UNIMPLEMENTED(cublasLtMatrixTransformDescCreate, BLAS_NOT_SUPPORTED)
+UNIMPLEMENTED(cublasLtMatrixTransformDescDestroy, BLAS_NOT_SUPPORTED)

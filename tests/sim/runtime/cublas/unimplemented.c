@@ -1,4 +1,4 @@
-/* The rest of what llama.cpp, PyTorch and PyTorch's linear algebra libraries import. */
+/* The rest of what the engines and PyTorch's linear algebra libraries import. */
 #include "tests/sim/runtime/cublas/status.h"
 
 #define MISSING(name) UNIMPLEMENTED(cublas##name, BLAS_NOT_SUPPORTED)
@@ -30,6 +30,7 @@ EVERY_TYPE(trsv_v2)
 
 REAL(asum_v2)
 REAL(ger_v2)
+REAL(getriBatched)
 REAL(nrm2_v2)
 REAL(rotm_v2)
 REAL(rotmg_v2)
@@ -71,4 +72,5 @@ MISSING(GetVectorAsync)
 MISSING(SetAtomicsMode)
 MISSING(SetMatrix)
 MISSING(SetMatrixAsync)
+MISSING(SetSmCountTarget)
 MISSING(SetVectorAsync)
