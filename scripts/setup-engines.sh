@@ -57,10 +57,13 @@ make_model() {
     mv "$model.partial" "$model"
 }
 
-# download_model NAME OWNER/MODEL The client has its own Python, so llama.cpp needs no PyTorch.
+# download_model NAME OWNER/MODEL [FILE...] The client has its own Python, so llama.cpp needs no
+# PyTorch.
 download_model() {
     install_engine hub huggingface_hub
-    make_model "$1" hub make_real_hf.py "$2"
+    name=$1
+    shift
+    make_model "$name" hub make_real_hf.py "$@"
 }
 
 download_smollm2() {
@@ -99,10 +102,14 @@ setup_ollama() {
 
 setup_onnx() {
     install_wheels onnx onnxruntime-gpu==1.32.0 onnx nvidia-curand
+    make_model layers.onnx onnx make_onnx.py
+    download_model minilm-onnx Xenova/all-MiniLM-L6-v2 onnx/model.onnx
 }
 
 setup_vllm() {
     install_wheels vllm vllm==0.35.0
+    mkdir -p "$engines/vllm-home"
+    make_model llama-hf-small vllm make_llama_hf.py --layers 2 --vocabulary 8000
     download_smollm2
 }
 
@@ -115,7 +122,7 @@ for engine; do
 done
 
 mkdir -p "$engines/models"
-engines=$(cd "$engines" && pwd)
+engines=$(cd "$engines" && pwd -P)
 exec 9>"$engines/.lock" # `make -j` may run two of us
 flock 9
 for engine; do

@@ -5,6 +5,7 @@ In the test's process:
     llama.py       the handle of a llama-server
     llama_runs.py  serves prompts with computing kernels, for the tests and for demo.py
     ollama.py      the handle of an Ollama daemon
+    recipes.py     the commands and code of docs/engines.md
     pytorch.py     the handle of a PyTorch worker
 In a PyTorch process:
     inside/        what such a worker can be asked to do, and a web application for gunicorn

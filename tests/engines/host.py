@@ -6,7 +6,7 @@ from harness.waiting import PATIENCE
 
 from .llama import LlamaServer
 from .ollama import OllamaDaemon
-from .paths import GGUF, LLAMA_SERVER, OLLAMA, TORCH_PYTHON, TORCH_TWINS
+from .paths import GGUF, LLAMA_SERVER, OLLAMA, ONNX_PYTHON, TORCH_PYTHON, TORCH_TWINS
 from .pytorch import TorchWorker
 
 # An engine must not take its behaviour from the shell that runs the tests.
@@ -19,6 +19,7 @@ TORCH_VARIABLES = {
     "OMP_NUM_THREADS": 1,
 }
 CUDA_13 = {"CUSIM_RUNTIME": 13}
+OLLAMA_VARIABLES = CUDA_13 | {"OLLAMA_HOST": "127.0.0.1:0", "OLLAMA_NO_CLOUD": 1, "OLLAMA_DEBUG": 1}
 
 
 class EngineHost(Host):
@@ -41,12 +42,9 @@ class EngineHost(Host):
     def ollama(self, *, own_runner=False, **options):
         """Starts a daemon. With `own_runner` it runs models itself, and not through llama.cpp."""
         store = self.root / "ollama-models"
-        variables = CUDA_13 | {
+        variables = OLLAMA_VARIABLES | {
             "HOME": self.root,
-            "OLLAMA_HOST": "127.0.0.1:0",
             "OLLAMA_MODELS": store,
-            "OLLAMA_NO_CLOUD": 1,
-            "OLLAMA_DEBUG": 1,
             "OLLAMA_NEW_ENGINE": int(own_runner),
         }
         command = [OLLAMA, "serve"]
@@ -61,6 +59,17 @@ class EngineHost(Host):
             variables["CUSIM_LAUNCH_LOG"] = self.root / f"launches-{len(self._processes)}.jsonl"
         command = [TORCH_PYTHON, "-m", "engines.inside.serve", model]
         return self._start_engine(TorchWorker, "torch", command, env=variables, **options)
+
+    def onnx_variables(self):
+        (curand,) = ONNX_PYTHON.parents[1].glob("lib/*/site-packages/nvidia/cu13/lib")
+        path = filter(None, [self.environment().get("LD_LIBRARY_PATH"), str(curand)])
+        return CUDA_13 | {"LD_LIBRARY_PATH": ":".join(path), "ORT_DISABLE_TELEMETRY": 1}
+
+    def onnx_worker(self, model, **options):
+        """Starts ONNX Runtime with the model on its command line. It loads nothing yet."""
+        variables = self.onnx_variables()
+        command = [ONNX_PYTHON, "-m", "harness.serve", model]
+        return self._start_engine(TorchWorker, "onnx", command, env=variables, **options)
 
     def torch_replicas(self, count, model, how="to", **options):
         """Workers that start together, load the model, and share it without being asked."""

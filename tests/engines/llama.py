@@ -3,11 +3,10 @@
 import re
 from dataclasses import dataclass
 
-from harness import MIB, wait_until
+from harness import MIB
 from harness.process import Process
-from harness.waiting import PATIENCE
 
-from .web import request
+from .web import request, wait_answering
 
 
 def made_up_prompt(length):
@@ -26,15 +25,7 @@ class LlamaServer(Process):
     address = None
 
     def wait_healthy(self):
-        def healthy():
-            assert self.alive, f"{self} ended with {self.returncode}"
-            try:
-                return request(self.address, "/health")[0] == 200
-            except (FileNotFoundError, ConnectionError):
-                return False
-
-        wait_until(healthy, f"{self} to load its model", PATIENCE)
-        return self
+        return wait_answering(self, "/health")
 
     def _ask(self, path, body):
         status, answer = request(self.address, path, body)

@@ -18,10 +18,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("output", type=Path, help="a folder that does not exist yet")
     parser.add_argument("model", help="its name there, as OWNER/NAME")
+    parser.add_argument("files", nargs="*", default=FILES, help="if not those of transformers")
     options = parser.parse_args()
     if options.output.exists():
         parser.error(f"{options.output} exists already")
-    snapshot_download(options.model, local_dir=options.output, allow_patterns=list(FILES))
+    snapshot_download(options.model, local_dir=options.output, allow_patterns=list(options.files))
 
 
 if __name__ == "__main__":

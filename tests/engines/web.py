@@ -5,6 +5,7 @@ import http.client
 import json
 import socket
 
+from harness import wait_until
 from harness.waiting import PATIENCE
 
 
@@ -20,4 +21,18 @@ def request(address, path, body=None):
         else:
             connection.request("POST", path, json.dumps(body), {"Content-Type": "application/json"})
         response = connection.getresponse()
-        return response.status, json.load(response)
+        return response.status, json.loads(response.read() or "null")
+
+
+def wait_answering(server, path, timeout=PATIENCE):
+    """Waits until a process with an `address` answers with 200."""
+
+    def answers():
+        assert server.alive, f"{server} ended with {server.returncode}"
+        try:
+            return request(server.address, path)[0] == 200
+        except (FileNotFoundError, ConnectionError, TimeoutError):
+            return False
+
+    wait_until(answers, f"{server} to answer {path}", timeout)
+    return server
