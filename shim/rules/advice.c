@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "shim/base/text.h"
+#include "shim/rules/thresholds.h"
 
 #define MOST_REASONS 4
 
@@ -25,12 +26,11 @@ uint64_t holdings_private_weights(const struct holdings *holdings) {
     return holdings->unshared[REASON_MANAGED] + MIN(bytes, sent_and_not_pooled(holdings));
 }
 
-/* Memory that got no upload is a cache, unless the weights are nowhere else: either nothing was
+/* Memory that got no upload is a cache, unless the weights are nowhere else: either little was
  * uploaded, or the uploads are gone, as they are after a kernel has converted them. */
 static bool kernels_may_have_made_weights(const struct holdings *holdings) {
-    const uint64_t private_weights = holdings_private_weights(holdings);
-    return excess(sent_and_not_pooled(holdings), private_weights) >=
-           holdings->pooled + private_weights;
+    const uint64_t weights = holdings->pooled + holdings_private_weights(holdings);
+    return weights < SMALLEST_LARGE_ALLOCATION || excess(holdings->sent, weights) >= weights;
 }
 
 static const char *advice_on_kernels(const struct holdings *holdings, enum reason reason) {
