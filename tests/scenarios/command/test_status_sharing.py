@@ -164,6 +164,7 @@ def test_unused_space_in_a_block_is_not_taken_for_weights(host):
 def test_caches_beside_shared_weights_get_no_advice(host):
     worker = ready_replica(host)
     worker.fill(worker.allocate(EXTENT), EXTENT, 0)
+    wait_reason(host, worker, "rewritten", EXTENT)
     worker.allocate(EXTENT)
     wait_reason(host, worker, "not_uploaded", EXTENT)
     reasons = re.findall(r"^ +64 MiB .*", host.cli("status").stdout, re.M)
