@@ -7,7 +7,7 @@
 #include "shim/rules/page.h"
 #include "shim/sync/process.h"
 
-#define RECENT_BITS 8
+#define HASH_BITS 12
 
 struct small_allocation {
     struct table_node node;
@@ -21,11 +21,16 @@ static struct outside totals[MAX_DEVICES];
 static _Atomic int64_t uploaded_at;
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static struct table allocations;
-static _Atomic bool has_allocations;
+/* How many of them have a base of each hash, so that most frees need no lock. */
+static _Atomic uint32_t counts[1 << HASH_BITS];
 
 /* Destinations of recent uploads, by hash. `forgotten` is mixed into them, since an address that
  * was freed may come back as another allocation. */
-static _Atomic uint64_t recent[1 << RECENT_BITS], forgotten;
+static _Atomic uint64_t recent[1 << HASH_BITS], forgotten;
+
+static size_t hash_of(CUdeviceptr address) {
+    return address * UINT64_C(0x9e3779b97f4a7c15) >> (64 - HASH_BITS);
+}
 
 const struct outside *outside_of(CUdevice ordinal) {
     return &totals[ordinal];
@@ -38,7 +43,7 @@ int64_t outside_uploaded_at(void) {
 bool outside_wants_upload(CUdeviceptr to) {
     if (LIKELY(process.launched && !process.loading) || settings.mode == MODE_TRACE)
         return false;
-    _Atomic uint64_t *entry = &recent[to * UINT64_C(0x9e3779b97f4a7c15) >> (64 - RECENT_BITS)];
+    _Atomic uint64_t *entry = &recent[hash_of(to)];
     const uint64_t mark = to ^ forgotten << 48;
     if (*entry == mark)
         return false;
@@ -56,11 +61,11 @@ static uint64_t add_to_small(struct small_allocation found, size_t allocation_si
     if (!allocation->uploaded_bytes) {
         allocation->context = found.context;
         allocation->ordinal = found.ordinal;
+        counts[hash_of(found.base)]++;
     }
     const uint64_t added = MIN(size, excess(allocation_size, allocation->uploaded_bytes));
     allocation->uploaded_bytes += added;
     totals[allocation->ordinal].small_bytes += added;
-    has_allocations = true;
     return added;
 }
 
@@ -75,7 +80,7 @@ CUdevice outside_note_upload(CUdeviceptr to, size_t size) {
     void *values[] = {&type, &found.context, &found.ordinal, &found.base, &allocation_size};
     if (driver.cuPointerGetAttributes(LENGTH(names), names, values, to) != CUDA_SUCCESS ||
         type != CU_MEMORYTYPE_DEVICE || found.ordinal < 0 || found.ordinal >= MAX_DEVICES ||
-        size > excess(allocation_size, to - found.base))
+        !size || size > excess(allocation_size, to - found.base))
         return -1;
     const uint64_t added =
         size_gets_pages(allocation_size) ? size : add_to_small(found, allocation_size, size);
@@ -87,13 +92,13 @@ CUdevice outside_note_upload(CUdeviceptr to, size_t size) {
 
 static void forget(struct small_allocation *allocation) {
     totals[allocation->ordinal].small_bytes -= allocation->uploaded_bytes;
+    counts[hash_of(allocation->base)]--;
     table_delete(&allocations, allocation);
-    has_allocations = table_count(&allocations) > 0;
     forgotten++;
 }
 
 void outside_forget(CUdeviceptr base) {
-    if (!has_allocations)
+    if (LIKELY(!counts[hash_of(base)]))
         return;
     MUTEX_SCOPE(&mutex);
     struct small_allocation *allocation = table_find(&allocations, &base, sizeof base);
