@@ -59,11 +59,12 @@ def serve(servers):
             assert status == 200 and answer["usage"]["completion_tokens"] == 3, answer
 
 
-def wait_saved(host, size):
+def wait_saved(host, size, meanwhile=lambda: None):
     def saved():
-        return (now := host.pool()["saved_bytes"]) >= size and now
+        meanwhile()
+        return host.pool()["saved_bytes"] >= size
 
-    return wait_until(saved, lambda: f"a saving of {size >> 20} MiB: {host.status()}", PATIENCE)
+    wait_until(saved, lambda: f"a saving of {size >> 20} MiB: {host.status()}", PATIENCE)
 
 
 def figure(host, case):
@@ -100,8 +101,8 @@ def test_a_replica_shares_again_after_it_has_slept(host, replicas, record_proper
 
 def test_fp8_weights_that_kernels_made_are_held_once(host, replicas, record_property):
     servers = replicas(SMALL_HF, "--quantization fp8")
-    serve(servers)
-    wait_saved(host, 130 * MIB)  # of 63 MiB of embeddings, and 84 MiB that were quantised
+    # 63 MiB are embeddings. 84 MiB were quantised, and only requests show them to be weights.
+    wait_saved(host, 130 * MIB, meanwhile=lambda: serve(servers))
     serve(servers)
     record_property("figure", figure(host, "FP8"))
     assert host.pool()["saved_bytes"] >= 130 * MIB
