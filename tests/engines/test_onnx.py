@@ -54,8 +54,9 @@ def test_sessions_and_processes_share(host, model, share, strategy, record_prope
         f"peaks {[p >> 20 for p in peaks]}; without {[p >> 20 for p in bare_peaks]}",
     )
     host.wait_used_at_most(bare_used - 3 * share * weights)
-    # While nothing is saved yet, cutting an extent of the arena takes a copy for a moment.
-    allowed = [EXTENT, EXTENT, 0, 0] if strategy == DOUBLING else [0, 0, 0, 0]
+    # The first process uploads both sessions. Cutting an extent of the arena takes a copy for a
+    # moment, and each slab of small allocations ends in a page that is partly unused.
+    allowed = [EXTENT, EXTENT, 0, 0] if strategy == DOUBLING else [8 * MIB, 16 * MIB, 0, 0]
     for ours, theirs, more in zip(peaks, bare_peaks, allowed, strict=True):
         assert ours <= theirs + more
     if model == LAYERS_ONNX:
