@@ -233,12 +233,33 @@ static CUresult unmap(const struct range_call *call) {
     return CUDA_SUCCESS;
 }
 
+/* Whether the range has weights that are likely to come back and are not in the pool: those of a
+ * tensor that lives on, as in vLLM's sleep, or those that a trial has taken out. */
+static bool has_unsettled_weights(const struct range_call *call) {
+    LOCK_SCOPE;
+    const struct allocation *reservation = reservation_of(call->address, call->size);
+    if (!reservation)
+        return false;
+    const uint32_t end = MIN(end_of(reservation, call), reservation->page_count);
+    for (uint32_t index = page_index(reservation, call->address); index < end; index++) {
+        const struct page *page = &reservation->pages[index];
+        if (page_holds_weights(page) && page_is_writable(page) &&
+            (tensors_are_known(reservation) ? !page_is_unused(reservation, index)
+                                            : page->was_shared))
+            return true;
+    }
+    return false;
+}
+
 CUresult mappings_unmap(CUdeviceptr address, size_t size) {
     if (!arena_contains(address))
         return RESULT_NOT_OURS;
     CALL_SCOPE;
+    const struct range_call call = {address, .size = size};
+    if (has_unsettled_weights(&call))
+        slow_path_reclaim(false, clock_now() + CALL_PATIENCE);
     DRIVER_LOCK_SCOPE;
-    return unmap(&(struct range_call){address, .size = size});
+    return unmap(&call);
 }
 
 /* The GPUs that the call names, or 0 if it asks for anything but what our extents have: reading and

@@ -164,6 +164,7 @@ def test_mistakes_get_the_drivers_errors_and_cost_no_sharing(host, state):
 def write_if(gpu, unwritten):
     if unwritten:  # so that one page has matched, and one is open
         gpu.upload(gpu.base, WEIGHTS, [(0, CHUNK + PAGE + 100)])
+    gpu.synchronize()
     return WEIGHTS.read(CHUNK, PAGE + 100)
 
 
@@ -180,7 +181,6 @@ def map_twice(gpu, unwritten):
 def move(gpu, unwritten):
     """Another handle takes its place, and it goes to a reservation that the driver has."""
     expected, middle = write_if(gpu, unwritten), gpu.base + CHUNK
-    gpu.synchronize()
     gpu.call("cuMemUnmap", middle, CHUNK)
     other = vmm.create(gpu, CHUNK)
     elsewhere = vmm.reserve(gpu, CHUNK)
@@ -282,6 +282,7 @@ def test_shared_memory_is_exported_on_a_card_that_has_no_room_for_a_copy(host):
 def use_as_peer(gpu, unwritten):
     if unwritten:
         gpu.upload(gpu.base, WEIGHTS)
+    gpu.synchronize()
     gpu.use(1)
     seen = [describe(gpu, gpu.base)]
     vmm.set_access(gpu, gpu.base, WEIGHTS.size, device=1)

@@ -82,6 +82,17 @@ def test_a_reader_of_a_tensor_in_several_mappings_is_tried_once(host):
     assert (worker.counters().shared_bytes, cost(worker)[0]) == (WEIGHTS.size, 1)
 
 
+def test_a_trial_without_bounds_steps_over_what_is_not_mapped(host):
+    worker = host.worker()
+    address, handles = worker.run(vmm.load_segment, WEIGHTS)
+    worker.commit()
+    worker.run(vmm.give_back, address + CHUNK, CHUNK, handles[1])
+    for _ in range(2):
+        assert worker.checksum(address, CHUNK) == Weights(CHUNK).checksum()
+        assert worker.commit() == 4 * CHUNK
+    assert cost(worker)[0] == 1
+
+
 def test_chunks_are_given_back_and_mapped_again_between_the_others(host):
     neighbour, worker = replica(host), replica(host)
     middle = worker.address + 2 * CHUNK
@@ -168,6 +179,17 @@ def test_a_wake_at_the_same_addresses_uploads_nothing(host):
         assert host.driver_statistics(worker)["htod_bytes"] == before
         assert worker.counters().shared_bytes == MODEL_SIZE
     verify_blocks(worker)
+
+
+def load_and_sleep(gpu):
+    for address, block in zip(load_blocks(gpu), BLOCKS, strict=True):
+        make_tensors(gpu, address, [(0, block.size)])
+    sleep(gpu)
+
+
+def test_a_sleep_straight_after_the_load_leaves_the_weights_in_the_pool(host):
+    host.worker().run(load_and_sleep)
+    host.wait_pool(idle_bytes=MODEL_SIZE)
 
 
 def test_a_wake_with_other_bytes_gets_them(host):
