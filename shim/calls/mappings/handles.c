@@ -5,15 +5,15 @@
 #include "shim/calls/mappings/mappings.h"
 #include "shim/calls/mappings/stand_in.h"
 #include "shim/calls/memory/driver_memory.h"
+#include "shim/calls/memory/request.h"
 #include "shim/calls/slow_path.h"
 #include "shim/member/first_use.h"
 #include "shim/space/usage.h"
-#include "shim/sync/capture.h"
 #include "shim/sync/lock.h"
 #include "shim/sync/process.h"
 #include "shim/trace/trace.h"
 
-struct request {
+struct handle_request {
     size_t size;
     const CUmemAllocationProp *properties;
     struct device *device;
@@ -37,11 +37,9 @@ static CUresult check_properties(const struct device *device,
 
 /* It is deferred for the reasons that an allocation is: see calls/memory/allocate.c. */
 static CUresult create(void *argument, struct step step) {
-    struct request *request = argument;
+    struct handle_request *request = argument;
     struct device *device = request->device;
-    const uint64_t known = allocation_predicted_count(device, request->size);
-    const bool predicted =
-        !capture_any_open() && request_predict(device->id, request->size, known) > known;
+    const bool predicted = size_is_predicted(device, request->size);
     const bool deferred = predicted || request->size > usage_headroom(device, COUNT_UNWRITTEN);
     if (deferred && !predicted && !process.loading)
         return step.last ? usage_refuse(device, request->size) : CUDA_ERROR_OUT_OF_MEMORY;
@@ -63,7 +61,7 @@ static CUresult create(void *argument, struct step step) {
 }
 
 /* The driver gives the error for a request that is wrong in itself. */
-static bool find_device(struct request *request) {
+static bool find_device(struct handle_request *request) {
     LOCK_SCOPE;
     struct device *device = request->device = device_current(&(CUcontext){NULL});
     return device && device->ordinal == request->properties->location.id &&
@@ -79,7 +77,7 @@ static void prepare_digests(const struct device *device) {
 CUresult mappings_create(vmm_handle *handle, size_t size, const CUmemAllocationProp *properties,
                          unsigned long long flags, const void *caller) {
     CALL_SCOPE;
-    struct request request = {size, properties, NULL, 0};
+    struct handle_request request = {size, properties, NULL, 0};
     if (!arena.size || !handle || flags || !choice_understands(properties) ||
         !choice_considers(size, caller) || !find_device(&request))
         return RESULT_NOT_OURS;

@@ -5,6 +5,7 @@
 #include "shim/calls/memory/driver_memory.h"
 #include "shim/calls/slow_path.h"
 #include "shim/member/first_use.h"
+#include "shim/settle/settle.h"
 #include "shim/space/tensors.h"
 #include "shim/sync/lock.h"
 #include "shim/sync/process.h"
@@ -243,7 +244,8 @@ static bool has_unsettled_weights(const struct range_call *call) {
     const uint32_t end = MIN(end_of(reservation, call), reservation->page_count);
     for (uint32_t index = page_index(reservation, call->address); index < end; index++) {
         const struct page *page = &reservation->pages[index];
-        if (page_holds_weights(page) && page_is_writable(page) &&
+        if (page_holds_weights(page) && !page_is_absent(page) &&
+            page->extent->state != EXTENT_SHARED &&
             (tensors_are_known(reservation) ? !page_is_unused(reservation, index)
                                             : page->was_shared))
             return true;
@@ -256,8 +258,12 @@ CUresult mappings_unmap(CUdeviceptr address, size_t size) {
         return RESULT_NOT_OURS;
     CALL_SCOPE;
     const struct range_call call = {address, .size = size};
-    if (has_unsettled_weights(&call))
-        slow_path_reclaim(false, clock_now() + CALL_PATIENCE);
+    /* A sleep unmaps many ranges, and waits once at most. */
+    static _Atomic uint64_t settled_in;
+    if (settled_in != process.epoch && has_unsettled_weights(&call)) {
+        settle(SETTLE_ON_DEMAND, clock_now() + CALL_PATIENCE);
+        settled_in = process.epoch;
+    }
     DRIVER_LOCK_SCOPE;
     return unmap(&call);
 }
