@@ -18,9 +18,6 @@ static int next_neighbour(const struct notice_board *board, int seat, struct not
     return seat;
 }
 
-#define FOR_EACH_NEIGHBOUR(seat, board, notice)                                                    \
-    for (int seat = 0; ((seat) = next_neighbour(board, seat, notice)) >= 0; (seat)++)
-
 static uint64_t offer_of(const struct notice *notice, struct gpu_id gpu, int64_t by) {
     const struct notice_gpu on = notice_on(notice, gpu);
     return notice->ready_at <= by ? on.private_bytes + on.weight_bytes : 0;
@@ -30,7 +27,7 @@ uint64_t neighbours_offer(struct gpu_id gpu, int64_t by) {
     NOTICE_BOARD_SCOPE(board, settings.directory);
     struct notice notice;
     uint64_t bytes = 0;
-    FOR_EACH_NEIGHBOUR(seat, &board, &notice) {
+    for (int seat = 0; (seat = next_neighbour(&board, seat, &notice)) >= 0; seat++) {
         bytes += offer_of(&notice, gpu, by);
     }
     return bytes;
@@ -40,7 +37,7 @@ uint64_t neighbours_swappable_bytes(const char *directory, struct digest model, 
     NOTICE_BOARD_SCOPE(board, directory);
     struct notice notice;
     uint64_t bytes = 0;
-    FOR_EACH_NEIGHBOUR(seat, &board, &notice) {
+    for (int seat = 0; (seat = next_neighbour(&board, seat, &notice)) >= 0; seat++) {
         const bool same_model = digest_equal(notice.model, model);
         if (!notice.working)
             bytes += excess(offer_of(&notice, gpu, clock_now() + SWAPPABLE_SOON),
@@ -81,7 +78,7 @@ static int choose(const struct notice_board *board, const struct asking *asking,
                   struct notice *best) {
     int best_seat = -1;
     struct notice notice;
-    FOR_EACH_NEIGHBOUR(seat, board, &notice) {
+    for (int seat = 0; (seat = next_neighbour(board, seat, &notice)) >= 0; seat++) {
         if (!offer_of(&notice, gpu, clock_now()))
             continue;
         const int rank = rank_of(asking, &notice);
@@ -120,7 +117,7 @@ void neighbours_explain_refusal(struct gpu_id gpu, int ordinal) {
     static _Atomic bool explained;
     NOTICE_BOARD_SCOPE(board, settings.directory);
     struct notice notice;
-    FOR_EACH_NEIGHBOUR(seat, &board, &notice) {
+    for (int seat = 0; (seat = next_neighbour(&board, seat, &notice)) >= 0; seat++) {
         if (notice.obstacle[0] && notice_on(&notice, gpu).resident_bytes &&
             !atomic_exchange(&explained, true))
             log_warn("GPU %d is full, and process %d cannot be swapped out to host memory: %s",

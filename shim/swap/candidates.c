@@ -55,11 +55,11 @@ static int by_rank_and_address(const void *left, const void *right) {
 }
 
 struct candidates candidates_list(const struct device *device, int64_t by) {
-    const size_t count = device_has_context(device) ? collect(device, NULL) : 0;
+    size_t count = device_has_context(device) ? collect(device, NULL) : 0;
     struct candidate *items = count ? calloc(count, sizeof *items) : NULL;
     if (!items)
         return (struct candidates){0};
-    collect(device, items);
+    count = collect(device, items);
     count_users(items, count, by);
     qsort(items, count, sizeof *items, by_rank_and_address);
     return (struct candidates){items, count};

@@ -1,5 +1,6 @@
 """What it takes to swap a server out and in, beside a plain copy and beside a restart."""
 
+import ctypes
 import json
 import time
 
@@ -20,16 +21,19 @@ def seconds_of(action):
 
 
 def pinned_copy(gpu, size):
-    source, address = gpu.allocate_pinned(size), gpu.allocate(size)
+    """Into memory that is there, and into memory that has to be made first, as for a wake."""
+    source, addresses = gpu.allocate_pinned(size), []
+    ctypes.memset(source, 1, size)
 
     def copy():
-        gpu.call("cuMemcpyHtoD_v2", address, source, size)
+        gpu.call("cuMemcpyHtoD_v2", addresses[0], source, size)
         gpu.synchronize()
 
-    seconds = min(seconds_of(copy) for _ in range(2))
-    gpu.free(address)
+    fresh = seconds_of(lambda: addresses.append(gpu.allocate(size)) or copy())
+    seconds = seconds_of(copy)
+    gpu.free(addresses[0])
     gpu.call("cuMemFreeHost", source)
-    return seconds
+    return {"seconds": seconds, "fresh": fresh}
 
 
 def first_submission(gpu, address):
@@ -51,13 +55,16 @@ def moves(options, table):
 
         wake()
         size = options.size + cache_size
-        times = best(options, ours=wake, bare=lambda: {"seconds": bare.run(pinned_copy, size)})
+        times = best(options, ours=wake, bare=lambda: bare.run(pinned_copy, size))
         events = map(json.loads, trace.read_text().splitlines())
         first, second, *_ = (event for event in events if event["event"] == "swap_out")
-    what = f"a wake of {size // MIB} MiB, and a pinned copy"
+    what = f"a pinned copy of {size // MIB} MiB, and a wake"
     table.ratio(what, times["bare"]["seconds"], times["ours"]["seconds"], limit=1.2)
     table.ratio(
-        "the second swap-out, and the first", *(e["duration"] / 1e6 for e in (first, second))
+        "the same, with the copy's allocation", times["bare"]["fresh"], times["ours"]["seconds"]
+    )
+    table.ratio(
+        "the first swap-out, and the second", *(e["duration"] / 1e6 for e in (first, second))
     )
     copied = ((event["copied_bytes"] - cache_size) / MIB for event in (first, second))
     table.amount("weights that they copy", *copied, "MiB", limit=0)
@@ -70,11 +77,11 @@ def launches(options, table):
 
     times = best(options, off=measure, on=lambda: measure(swap="1h"))
     figures = (times[setting]["launch"] for setting in ("off", "on"))
-    table.added("a launch with SWAP, and without", *figures, "ns", limit=1, digits=1)
+    table.added("a launch without SWAP, and with it", *figures, "ns", limit=1, digits=1)
 
 
 def switch(options, table):
-    what = "a switch of llama-servers, and a restart"
+    what = "restarting llama-server, and swapping"
     models = (SHORT_GGUF, OTHER_SHORT_GGUF)
     if not all(path.exists() for path in (LLAMA_SERVER, *models)):
         table.absent(what, "needs llama-server")
