@@ -207,7 +207,16 @@ def prepare_for_dma(gpu, unwritten):
 
 
 @each_state
-@pytest.mark.parametrize("use", [map_twice, move, protect, prepare_for_dma])
+@pytest.mark.parametrize(
+    "use",
+    [
+        move,
+        *(
+            pytest.param(use, marks=pytest.mark.extra)
+            for use in (map_twice, protect, prepare_for_dma)
+        ),
+    ],
+)
 def test_any_other_use_keeps_the_contents_and_costs_only_that_mapping(host, use, state):
     seen, worker = same(host, state, use)
     assert seen[0]
@@ -238,7 +247,9 @@ def receive(gpu):
 
 @pytest.mark.parametrize("preload", [True, False], ids=["preloaded", "bare"])
 def test_an_importer_and_the_exporter_see_each_others_writes(host, preload):
-    neighbour, exporter = in_state(host, "shared"), in_state(host, "shared")
+    # The pool's extents are the first one's own handles.
+    first, second = in_state(host, "shared"), in_state(host, "shared")
+    neighbour, exporter = (first, second) if preload else (second, first)
     importer, path = host.worker(preload=preload), str(host.root / "channel")
     importer.run(listen, path)
     exporter.run(send, path)

@@ -4,8 +4,9 @@ import contextlib
 import ctypes
 
 import pytest
-from harness import EXTENT, GIB, MIB, PAGE, CudaError, Result, Weights, fails_with
+from harness import EXTENT, GIB, MIB, PAGE, CudaError, Result, Weights, fails_with, wait_until
 from harness import mappings as vmm
+from harness.driver import OWN_LAUNCHES
 from harness.mappings import CHUNK
 from harness.weights import spans
 
@@ -109,6 +110,7 @@ def test_chunks_are_given_back_and_mapped_again_between_the_others(host):
     host.wait_used(WEIGHTS.size + CHUNK)
 
 
+@pytest.mark.extra
 def test_a_chunk_that_does_not_fit_fails_when_it_is_created(host):
     host.configure(memory=WEIGHTS.size + CHUNK + 8 * MIB)
     _, worker = replica(host), replica(host)
@@ -192,6 +194,7 @@ def test_a_sleep_straight_after_the_load_leaves_the_weights_in_the_pool(host):
     host.wait_pool(idle_bytes=MODEL_SIZE)
 
 
+@pytest.mark.extra
 def test_a_wake_with_other_bytes_gets_them(host):
     neighbour, worker = sleeper(host), sleeper(host)
     worker.run(sleep)
@@ -226,6 +229,7 @@ def test_a_swap_moves_the_chunks_but_not_one_that_was_exported(host):
     host.wait_used(3 * CHUNK)
 
 
+@pytest.mark.extra
 def test_a_chunk_may_go_while_a_settle_or_an_upload_is_busy_with_the_others(host):
     worker = host.worker()
     address = worker.run(vmm.reserve, SEGMENT)
@@ -237,6 +241,27 @@ def test_a_chunk_may_go_while_a_settle_or_an_upload_is_busy_with_the_others(host
     churning.result()
     assert worker.commit() == WEIGHTS.size
     worker.verify(address, WEIGHTS)
+
+
+def test_a_chunk_is_replaced_by_a_deferred_one_while_a_settle_digests_it(host):
+    replica(host)
+    other, first_digest = Weights(WEIGHTS.size, seed=9), OWN_LAUNCHES + 1
+    worker = host.worker(sim={"delay": f"cuLaunchKernel:{first_digest}:1000"})
+    address, handles = worker.run(vmm.load_segment, other)
+    commit = worker.on("committer").start.commit()
+    wait_until(
+        lambda: host.driver_statistics(worker)["calls"].get("cuLaunchKernel", 0) >= first_digest,
+        "the digests to begin",
+    )
+    worker.run(renew, address + 4 * CHUNK, handles[4])
+    commit.result()
+    assert worker.commit() == 4 * CHUNK
+    worker.verify(address, other, [(0, 4 * CHUNK)])
+
+
+def renew(gpu, address, handle):
+    vmm.give_back(gpu, address, CHUNK, handle)
+    vmm.grow(gpu, address, CHUNK)
 
 
 def churn(gpu, address):
@@ -259,6 +284,7 @@ def make_in_segment(gpu):
     return made.make(gpu)
 
 
+@pytest.mark.extra
 def test_weights_that_kernels_made_in_a_segment_are_found(host):
     loads = [(worker, worker.run(make_in_segment)) for worker in host.workers(2)]
     made.serve_until(
