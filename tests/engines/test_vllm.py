@@ -13,7 +13,7 @@ from .paths import SMALL_HF, TRAINED_HF, VLLM, VLLM_HOME, VLLM_TWINS
 from .web import request, wait_answering
 
 START = 900  # seconds. The first start compiles Triton's kernels.
-pytestmark = pytest.mark.timeout(START + 5 * PATIENCE)
+pytestmark = pytest.mark.timeout(2 * START + 5 * PATIENCE)
 
 # Without kernels that compute, torch.compile has nothing to measure.
 FOR_TESTS = f"--enforce-eager --max-model-len 512 --max-num-seqs 4 --tokenizer '{TRAINED_HF}'"
@@ -35,13 +35,15 @@ VARIABLES = {
 def replicas(host):
     servers = []
 
-    def start(model, flags=""):
+    def start(model, flags="", in_turn=False):
         (host.root / "model").symlink_to(model.resolve())
         twins = {} if host.real_gpu else {"LD_PRELOAD": VLLM_TWINS}
         variables = TORCH_VARIABLES | CUDA_13 | VARIABLES | twins
         for line in recipes.commands(recipes.blocks("vLLM")[0]):
             more = f"{FOR_TESTS} {flags}"
             servers.append(recipes.start(host, Process, line, VLLM, more, variables))
+            if in_turn:
+                wait_answering(servers[-1], "/health", START)
         return [wait_answering(server, "/health", START) for server in servers]
 
     yield start
@@ -84,6 +86,15 @@ def test_what_is_shared_after_loading_stays_shared_after_requests(host, replicas
     record_property("figure", figure(host, "SmolLM2") + f"; {loaded >> 20} before requests")
     assert host.pool()["saved_bytes"] >= loaded
     assert not any(server.lines("nothing is shared") for server in servers)
+
+
+@pytest.mark.xfail(reason="it skips 30 of 231 MiB, and the rest is merged later", strict=True)
+def test_a_replica_that_starts_later_skips_its_uploads(host, replicas, record_property):
+    serve(replicas(SMALL_HF, in_turn=True))
+    wait_saved(host, 220 * MIB)
+    skipped = max(row["gpus"][0]["skipped_bytes"] for row in host.status()["processes"])
+    record_property("figure", figure(host, "in turn") + f"; {skipped >> 20} not uploaded")
+    assert skipped >= 200 * MIB
 
 
 def test_a_replica_shares_again_after_it_has_slept(host, replicas, record_property):
