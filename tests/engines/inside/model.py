@@ -144,7 +144,8 @@ def read_only_bytes(tensor):
 
 def placement(session):
     """The parameters' `total` and `shared` bytes, and the `private` rest by where it lies."""
-    segments = torch.cuda.memory_snapshot()
+    has_blocks = torch.cuda.get_allocator_backend() == "native"
+    segments = torch.cuda.memory_snapshot() if has_blocks else []
     small = [(s["address"], s["total_size"]) for s in segments if s["segment_type"] == "small"]
     result = SimpleNamespace(total=0, shared=0, private=Counter())
     for parameter in session.model.parameters():

@@ -63,16 +63,18 @@ class Upload(Work):
     seed: int
     how: str = "pageable"  # or pinned, unified, callback
     flip: int | None = None  # the offset of one wrong bit
+    shift: int = 0  # how much further on its bytes lie in the model
 
     def staging_bytes(self):
         return 2 * self.size
 
     def submit(self, lane, stream):
-        right = wrong = Weights(self.offset + self.size, self.seed)
+        start = self.offset + self.shift
+        right = wrong = Weights(start + self.size, self.seed)
         if self.flip is None:
-            wrong = wrong.flipped(self.offset)
+            wrong = wrong.flipped(start)
         else:
-            right = right.flipped(self.flip)
+            right = right.flipped(self.flip + self.shift)
         if self.how == "pageable":
             pageable = ctypes.create_string_buffer(self.size)
             source = ctypes.addressof(pageable)
@@ -81,12 +83,12 @@ class Upload(Work):
         if self.how == "callback":
             # Until the callback has run, the source holds other bytes, which the pool may know.
             final = lane.stage(self.size)
-            wrong.write_to(source, self.offset, self.size)
-            right.write_to(final, self.offset, self.size)
+            wrong.write_to(source, start, self.size)
+            right.write_to(final, start, self.size)
             job = lane.gpu.keep(words(source, final, self.size))
             lane.gpu.call("cuLaunchHostFunc", stream, native().copy_on_host, job)
         else:
-            right.write_to(source, self.offset, self.size)
+            right.write_to(source, start, self.size)
         name = ("cuMemcpy", "") if self.how == "unified" else ("cuMemcpyHtoD", "_v2")
         call(lane, *name, stream, lane.at(self.target, self.offset), source, self.size)
         if self.how == "pageable":
