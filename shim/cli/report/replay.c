@@ -4,6 +4,7 @@
 #include <search.h>
 #include <string.h>
 
+#include "shim/rules/filling.h"
 #include "shim/rules/page.h"
 #include "shim/rules/schedule.h"
 
@@ -18,6 +19,7 @@ struct card {
     uint64_t page_size;
     uint64_t bytes[FATE_COUNT];
     uint64_t foreign[REASON_COUNT], little_bytes;
+    uint64_t slab_bytes;   /* of small allocations that a load has filled */
     uint64_t mapped_bytes; /* of its own mappings' handles, which count by their pages instead */
     struct portrait best;
 };
@@ -30,6 +32,7 @@ struct block {
     struct buffer buffer;
     struct block *next_in_burst;
     bool in_burst, is_mapping;
+    bool in_series; /* it is small, and would lie in a slab */
 };
 
 struct process {
@@ -41,6 +44,7 @@ struct process {
     struct block *burst;
     int64_t last_arrival;
     bool has_loaded;
+    struct filling filling; /* the library has one for each thread */
 };
 
 static void *obtain(struct table *table, int64_t key, size_t size) {
@@ -74,7 +78,7 @@ static struct block *block_over(struct process *process, uint64_t address, uint6
 static enum fate fate_of_burst(const struct process *process) {
     uint64_t bytes = 0;
     for (const struct card *card = table_first(&process->cards); card; card = table_next(card))
-        bytes += card->bytes[FATE_FRESH];
+        bytes += card->bytes[FATE_FRESH] + (process->has_loaded ? 0 : card->slab_bytes);
     return burst_is_model(bytes) ? FATE_SHAREABLE : FATE_SMALL;
 }
 
@@ -109,6 +113,7 @@ static void consider_portrait(const struct process *process, struct card *card) 
     enum fate of_fresh = fate_of_burst(process);
     uint64_t bytes[FATE_COUNT], allocated = card->little_bytes;
     memcpy(bytes, card->bytes, sizeof bytes);
+    bytes[process->has_loaded ? FATE_SHAREABLE : FATE_FRESH] += card->slab_bytes;
     for (int fate = 0; fate < FATE_COUNT; fate++)
         allocated += bytes[fate];
     uint64_t foreign[REASON_COUNT];
@@ -156,18 +161,16 @@ static void remove_block(struct replay *replay, struct process *process, struct 
 }
 
 /* NULL if the library would give it pages of its own. */
-static uint64_t *counter_for(const struct process *process, struct card *card,
-                             const struct event *event) {
+static uint64_t *counter_for(struct card *card, const struct event *event) {
     if (strcmp(event->variety, "vmm") == 0)
         return &card->foreign[REASON_OWN_MAPPINGS];
     if (!size_gets_pages(event->size))
         return &card->little_bytes;
     if (strcmp(event->variety, "managed") == 0)
         return &card->foreign[REASON_MANAGED];
-    /* The library takes these over while a process loads, and then says so. */
-    const char *backing = event_text(event, "backing");
+    /* The library takes over those of a load, and while it shares it says which. */
     if (strcmp(event->variety, "stream_ordered") == 0 &&
-        (*backing ? strcmp(backing, "driver") == 0 : process->has_loaded))
+        strcmp(event_text(event, "backing"), "driver") == 0)
         return &card->foreign[REASON_STREAM_ORDERED];
     return NULL;
 }
@@ -189,7 +192,7 @@ static bool allocate(struct replay *replay, struct process *process, const struc
     if (event->size > LARGEST_ALLOCATION)
         return fail(failure, "no GPU has room for an allocation of %" PRIu64 " bytes", event->size);
     struct card *card = card_of(replay, process, event->gpu);
-    uint64_t *counter = counter_for(process, card, event);
+    uint64_t *counter = counter_for(card, event);
     /* Destroying a context frees its memory without a word. */
     release(replay, process, event->address);
     if (!counter)
@@ -200,6 +203,11 @@ static bool allocate(struct replay *replay, struct process *process, const struc
     block->card = card;
     block->counter = counter;
     replay->footprint += sizeof *block;
+    if (strcmp(event->variety, "device") == 0 || strcmp(event->variety, "stream_ordered") == 0) {
+        block->in_series =
+            counter == &card->little_bytes && filling_series_for(&process->filling, event->size);
+        filling_note_allocation(&process->filling, event->address, event->size, false);
+    }
     if (counter) {
         *counter += event->size;
         return true;
@@ -208,6 +216,19 @@ static bool allocate(struct replay *replay, struct process *process, const struc
     card->mapped_bytes += block->is_mapping ? block->size : 0;
     buffer_init(&block->buffer, event->size, card->page_size, card->bytes, &replay->footprint);
     return tsearch(block, &process->tree, compare_blocks) || fail(failure, "out of memory");
+}
+
+/* A small allocation of a series is shareable once an upload has filled it. */
+static void note_filling(struct process *process, const struct event *event) {
+    if (!process->filling.address || event->address != process->filling.address)
+        return;
+    filling_note_first_upload(&process->filling, event->size);
+    struct block *block = table_find(&process->blocks, &event->address, sizeof event->address);
+    if (process->filling.address || !block || !block->in_series)
+        return;
+    *block->counter -= block->size;
+    block->counter = &block->card->slab_bytes;
+    *block->counter += block->size;
 }
 
 static void write_block(struct process *process, struct block *block, const struct event *event,
@@ -304,6 +325,7 @@ static bool apply(struct replay *replay, struct process *process, const struct e
     case EVENT_ALLOC:
         return allocate(replay, process, event, failure);
     case EVENT_FREE:
+        filling_note_free(&process->filling);
         release(replay, process, event->address);
         return true;
     case EVENT_MAP:
@@ -312,6 +334,8 @@ static bool apply(struct replay *replay, struct process *process, const struct e
         remove_blocks_over(replay, process, event);
         return true;
     case EVENT_COPY:
+        if (strcmp(event->variety, "upload") == 0)
+            note_filling(process, event);
         if (strcmp(event->variety, "read") != 0)
             write_blocks(process, event);
         return true;

@@ -81,11 +81,28 @@ def test_small_bursts_are_shared_only_once_they_add_up(host, bursts, expected):
     assert predicted(host, trace) == expected
 
 
-def test_stream_ordered_memory_counts_while_the_model_loads(host):
+def test_stream_ordered_memory_counts_in_a_later_load_too(host):
     trace = Trace()
     for at in (0, GIB):
         trace.alloc(32 * MIB, at, "stream_ordered").copy(32 * MIB, at).time += 10 * SECOND
-    assert predicted(host, trace) == (32, {"stream_ordered": 32})
+    trace.alloc(8 * MIB, 2 * GIB, "stream_ordered", backing="driver").copy(8 * MIB, 2 * GIB)
+    assert predicted(host, trace) == (64, {"stream_ordered": 8})
+
+
+@pytest.mark.parametrize(
+    ("count", "pieces", "expected"),
+    [(50, 1, (48, {})), (20, 1, (0, {"small": 18})), (50, 2, (0, {"small_allocations": 50}))],
+)
+def test_small_allocations_count_once_single_uploads_have_filled_a_series(
+    host, count, pieces, expected
+):
+    trace = Trace()
+    for at in range(0, count * GIB, GIB):
+        trace.alloc(MIB, at)
+        for piece in range(pieces):
+            trace.copy(MIB // pieces, at + piece * MIB // pieces)
+    shareable, reasons = expected
+    assert predicted(host, trace) == (shareable, {"small_allocations": 2} | reasons)
 
 
 def test_own_mappings_count_by_their_pages_and_their_handles_not_again(host):
