@@ -51,6 +51,11 @@ extern const struct setting setting_table[];
 /* This process's settings, once settings_load() has run. */
 extern struct settings settings;
 
+/* Whether weights that kernels made are looked for, which takes the guard's view of launches. */
+static inline bool settings_find_weights(void) {
+    return settings.guard && !settings.uploads_only;
+}
+
 /* The setting with this flag, or NULL. */
 const struct setting *setting_of_flag(const char *flag);
 

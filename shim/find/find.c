@@ -186,7 +186,7 @@ static void end_period(int64_t now) {
 }
 
 bool find_is_due(void) {
-    return !settings.uploads_only && settings.guard && arena.size &&
+    return settings_find_weights() && arena.size &&
            (finder.looks_due || clock_now() >= finder.period_ends);
 }
 

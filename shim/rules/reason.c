@@ -12,7 +12,7 @@ const struct reason_text reason_texts[REASON_COUNT] = {
     [REASON_KERNEL_MAY_WRITE] = {"kernel_may_write", "is within reach of a kernel that may write",
                                  0},
     [REASON_CONSTANT] = {"constant", "holds one repeated value", 0},
-    [REASON_SMALL] = {"small", "came in a burst of under 32 MiB",
+    [REASON_SMALL] = {"small", "came in a burst of under 32 MiB, or as an input",
                       "`weightpool commit` shares small models"},
     [REASON_PINNED] = {"pinned", "is excluded, or exported for IPC or DMA", 0},
     [REASON_NO_ROOM] = {"no_room", "found no room on the GPU for a 64 MiB copy",

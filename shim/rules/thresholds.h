@@ -25,6 +25,9 @@
 /* A burst of uploads under this is an input, not a model. */
 #define SMALLEST_BURST (32 * MIB)
 
+/* A request or a graph has a few large inputs at most, and a model has dozens of tensors. */
+#define MOST_LARGE_INPUTS 4
+
 /* Allocators leave smaller gaps than this between tensors. */
 #define SMALLEST_HOLE (4 * KIB)
 

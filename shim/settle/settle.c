@@ -16,6 +16,7 @@
 #include "shim/space/backing.h"
 #include "shim/space/contents.h"
 #include "shim/space/readback.h"
+#include "shim/space/request_data.h"
 #include "shim/space/tensors.h"
 #include "shim/space/usage.h"
 #include "shim/sync/capture.h"
@@ -139,7 +140,8 @@ static uint64_t burst_bytes(void) {
             pages += next->pages[index].state == PAGE_UPLOADED &&
                      !page_is_absent(&next->pages[index]) &&
                      next->pages[index].extent->state != EXTENT_SHARED &&
-                     !page_is_unused(next, index) && !next->pages[index].found;
+                     !page_is_unused(next, index) && !next->pages[index].found &&
+                     !(terms.spares_inputs && page_may_be_input(next, index));
     return pages * arena.page_size;
 }
 
@@ -176,6 +178,7 @@ static CUresult look_and_share(enum settle_kind kind, int64_t deadline) {
     }
     terms.load_is_over = kind != SETTLE_QUIET && kind != SETTLE_ON_DEMAND;
     terms.last_added = 0;
+    terms.spares_inputs = kind != SETTLE_COMMIT && request_data_is_all_that_came();
     terms.worth_committing = kind == SETTLE_COMMIT || burst_is_model(burst_bytes());
     if (result == CUDA_SUCCESS)
         result = batch_finish(walk(share, deadline));

@@ -5,6 +5,7 @@
 #include "shim/settle/batch.h"
 #include "shim/space/contents.h"
 #include "shim/space/extent.h"
+#include "shim/space/request_data.h"
 #include "shim/space/tensors.h"
 #include "shim/sync/process.h"
 
@@ -16,7 +17,17 @@ static bool is_constant(struct run run) {
     return true;
 }
 
-static bool is_worth_committing(const struct allocation *allocation, struct share_terms terms) {
+static bool may_be_input(struct run run) {
+    for (uint32_t index = run.first; index < run.end; index++)
+        if (!page_may_be_input(run.allocation, index))
+            return false;
+    return true;
+}
+
+static bool is_worth_committing(struct run run, struct share_terms terms) {
+    const struct allocation *allocation = run.allocation;
+    if (terms.spares_inputs && may_be_input(run))
+        return false;
     return terms.worth_committing || allocation->marked || terms.last_added == allocation->serial ||
            pages_belong_to_model(allocation->pages, allocation->page_count,
                                  process.loading && (process.has_shared || terms.last_added));
@@ -31,7 +42,7 @@ static struct run_facts facts_of(struct run run, struct share_terms terms) {
                                                        cell_end(run.allocation, cell) - cell,
                                                        run.first - cell, run.end - cell),
                               .load_is_over = terms.load_is_over,
-                              .worth_committing = is_worth_committing(run.allocation, terms)};
+                              .worth_committing = is_worth_committing(run, terms)};
 }
 
 /* Fails if the batch has no place for it yet. */

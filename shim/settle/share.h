@@ -7,6 +7,7 @@
 /* They bear on what is committed. What the pool has is always attached. */
 struct share_terms {
     bool worth_committing;
+    bool spares_inputs; /* what page_may_be_input() is not committed */
     bool load_is_over;
     uint64_t last_added; /* the serial of the allocation that last had a run to share, or 0 */
 };

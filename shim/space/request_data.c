@@ -4,6 +4,29 @@
 #include "shim/space/detach.h"
 #include "shim/space/extent.h"
 #include "shim/space/tensors.h"
+#include "shim/sync/process.h"
+
+bool page_may_be_input(const struct allocation *allocation, uint32_t index) {
+    const struct page *page = &allocation->pages[index];
+    return page->state == PAGE_UPLOADED && page->came_while_serving && !page->found &&
+           !page->was_shared && !allocation->marked && !allocation->is_slab &&
+           tensors_are_known(allocation);
+}
+
+bool request_data_is_all_that_came(void) {
+    if (!process.has_shared || !settings_find_weights())
+        return false;
+    unsigned count = 0;
+    for (const struct allocation *next = arena.allocations; next; next = next->next) {
+        if (next->life != ALLOCATION_LIVE || !tensors_are_known(next))
+            continue;
+        for (struct object tensor = tensor_last(next, next->base + next->size - 1); tensor.size;
+             tensor = tensor_last(next, arena.base + tensor.offset - 1))
+            count += page_may_be_input(
+                next, page_index(next, arena.base + tensor.offset + tensor.size / 2));
+    }
+    return count <= MOST_LARGE_INPUTS;
+}
 
 static uint32_t round_of_oldest_weights(void) {
     uint32_t oldest = UINT32_MAX;

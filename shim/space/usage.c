@@ -105,7 +105,7 @@ struct holdings usage_holdings(const struct device *device) {
     struct holdings holdings = {.pooled = usage->shared_bytes,
                                 .sent = device->uploaded_bytes + device->skipped_bytes +
                                         outside->uploaded_bytes,
-                                .finds_weights = settings.guard && !settings.uploads_only};
+                                .finds_weights = settings_find_weights()};
     for (int reason = 0; reason < REASON_COUNT; reason++)
         holdings.unshared[reason] = usage->unshared[reason] + device->driver_bytes[reason];
     holdings.unshared[REASON_SMALL_ALLOCATION] += outside->small_bytes;

@@ -9,7 +9,7 @@ from .paths import NO_BOUNDS, SMALL_HF
 pytestmark = pytest.mark.timeout(TEST_LIMIT)
 
 UPDATES = ["lora_merge", "transposed_merge", "product_into", "optimiser_step"]
-LAYER, LAYERS, BATCH = 4 * MIB, 40 * MIB, 48 * MIB
+LAYER, LAYERS = 4 * MIB, 40 * MIB
 TOLERANCE = 1e-5
 
 
@@ -51,8 +51,8 @@ def test_activations_in_a_freed_tensor_and_batches_of_images_leave_the_pool_as_i
         worker.memory_info()  # settles
     assert (worker.do("layers.shared"), worker.counters().detaches) == (LAYERS, 0)
     for seed in range(3):
-        worker.do("layers.hold_batch", seed)
-        worker.wait_shared(LAYERS + BATCH)
+        worker.wait_settle(lambda seed=seed: worker.do("layers.hold_batch", seed))
+        assert worker.counters().shared_bytes == LAYERS
     worker.do("layers.hold_batch", None)
     host.wait_pool(pool_bytes=LAYERS, idle_bytes=0)
 

@@ -5,7 +5,7 @@ import time
 
 from harness import MIB, PAGE, Result, Weights, fails_with, wait_until
 
-from .engine import free_tensors, launch_in_product, make_tensors
+from .engine import free_tensors, launch_in_product, load_tensors, make_tensors
 from .made import (
     MADE,
     TENSOR,
@@ -191,6 +191,23 @@ def test_caches_static_inputs_and_workspaces_stay_private_though_equal(host):
         worker.wait_shared(MADE.size)
         found = events(worker.trace, "found")
         assert all(0 <= event["address"] - worker.address < MADE.size for event in found)
+
+
+def test_a_large_upload_while_serving_is_an_input_until_its_use_shows_otherwise(host):
+    model, upload = Weights(32 * MIB, seed=3), Weights(36 * MIB, seed=4)
+    worker, whole = host.replica(model), [(0, upload.size)]
+    worker.checksum(worker.address, model.size)
+    uploaded = []
+    for contents in (upload, Weights(upload.size, seed=5)):
+        worker.wait_settle(lambda c=contents: uploaded.append(worker.run(load_tensors, c, whole)))
+    assert worker.counters().shared_bytes == model.size
+    serve_until(
+        lambda: worker.run(read, uploaded[0], whole),
+        lambda: worker.counters().shared_bytes > model.size,
+        "the one that is read to be shared",
+    )
+    worker.memory_info()  # settles
+    assert worker.counters().shared_bytes == model.size + upload.size
 
 
 def test_looking_stops_when_there_is_nothing_new(host):

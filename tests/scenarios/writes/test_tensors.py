@@ -158,7 +158,8 @@ def test_status_says_whether_bounds_are_known(host):
 
 @pytest.mark.parametrize("freed", ["by the driver", "as a tensor"])
 def test_request_data_does_not_linger_in_the_pool(host, freed):
-    model, whole = Weights(32 * MIB), [(0, 48 * MIB)]
+    """It is in enough tensors to pass for a model."""
+    model, whole = Weights(32 * MIB), spans(0, 48 * MIB, 8 * MIB)
     worker = host.replica(model)
     for seed in (2, 3):
         assert worker.checksum(worker.address, model.size) == model.checksum()
