@@ -6,7 +6,7 @@ import pytest
 from harness import MIB, wait_until
 from harness.waiting import PATIENCE, TEST_LIMIT
 
-from .paths import LLAMA_HF, TRAINED_HF
+from .paths import LLAMA_HF, SMALL_HF, TRAINED_HF
 
 pytestmark = pytest.mark.timeout(TEST_LIMIT)
 
@@ -49,12 +49,20 @@ def test_the_prediction_for_llama_server(host, flags, record_property):
     compare(host, " ".join(["llama-server", *flags]), start, record_property)
 
 
-@pytest.mark.parametrize("model", [LLAMA_HF, TRAINED_HF], ids=["llama", "trained"])
-def test_the_prediction_for_pytorch(host, model, record_property):
+@pytest.mark.parametrize(
+    ("model", "allocator"),
+    [
+        pytest.param(LLAMA_HF, None, id="llama"),
+        pytest.param(TRAINED_HF, None, id="trained"),
+        pytest.param(SMALL_HF, "expandable_segments:True", id="mapped", marks=pytest.mark.extra),
+    ],
+)
+def test_the_prediction_for_pytorch(host, model, allocator, record_property):
     def start(**settings):
-        worker = host.torch_worker(model, **settings)
+        worker = host.torch_worker(model, env={"PYTORCH_ALLOC_CONF": allocator}, **settings)
         worker.do("model.load", "to")
         worker.do("model.forward")
         return worker
 
-    compare(host, f"PyTorch worker with {model.name}", start, record_property)
+    name = f"PyTorch worker with {model.name} and {allocator or 'the default allocator'}"
+    compare(host, name, start, record_property)
