@@ -88,7 +88,7 @@ def test_what_is_shared_after_loading_stays_shared_after_requests(host, replicas
     assert not any(server.lines("nothing is shared") for server in servers)
 
 
-@pytest.mark.xfail(reason="it skips 30 of 231 MiB, and the rest is merged later", strict=True)
+@pytest.mark.xfail(reason="on a busy host it has skipped only 30 MiB, and merged the rest later")
 def test_a_replica_that_starts_later_skips_its_uploads(host, replicas, record_property):
     serve(replicas(SMALL_HF, in_turn=True))
     wait_saved(host, 220 * MIB)
