@@ -33,6 +33,6 @@ const struct reason_text reason_texts[REASON_COUNT] = {
                         "run `weightpool doctor`"},
     [REASON_UNUSED] = {"unused", "is in PyTorch's cache, and holds no tensor", 0},
     [REASON_REUSED] = {"reused", "went to another tensor when its weights were freed", 0},
-    [REASON_SMALL_ALLOCATION] = {"small_allocation",
+    [REASON_SMALL_ALLOCATION] = {"small_allocations",
                                  "was uploaded into allocations that are too small to share", 0},
 };

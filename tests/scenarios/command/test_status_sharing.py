@@ -117,13 +117,13 @@ def test_weights_in_small_allocations_count_until_they_are_freed(host):
     worker = host.worker()
     small = worker.run(load_small_tensors, EXTENT // TENSOR)
     worker.share(WEIGHTS)
-    wait_reason(host, worker, "small_allocation", EXTENT)
+    wait_reason(host, worker, "small_allocations", EXTENT)
     host.wait_row(worker, state="ready")
     assert on_gpu(host, worker)["uploaded_bytes"] == 2 * EXTENT
     assert worker.lines("shared 0.06 GiB of 0.1[23] GiB.*too small")
     assert re.search("50.0% and not 90%.*too small", check(host, "--expect-shared", "90%").stderr)
     worker.run(free_all, small)
-    wait_reason(host, worker, "small_allocation", 0)
+    wait_reason(host, worker, "small_allocations", 0)
     assert check(host, "--expect-shared", "100%").returncode == 0
 
 
@@ -139,7 +139,7 @@ def test_the_inputs_of_requests_are_no_weights(host):
 def test_without_a_keeper_the_check_names_the_real_reason_first(host):
     small = host.worker(model="small")
     small.run(load_small_tensors, 128)
-    wait_reason(host, small, "small_allocation", 8 * MIB)
+    wait_reason(host, small, "small_allocations", 8 * MIB)
     assert re.search("shares nothing: 8 MiB .* too small.*no keeper", check(host).stderr)
     odd = host.worker(sim={"no_vmm": 1}, model="odd")
     odd.load(WEIGHTS)
