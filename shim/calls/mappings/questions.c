@@ -1,7 +1,6 @@
 /* Answers about addresses in the program's reservations, as the driver would give them. Without the
  * lock, since Triton asks about every tensor of every launch. */
-#include <string.h>
-
+#include "shim/calls/mappings/give.h"
 #include "shim/calls/mappings/mappings.h"
 #include "shim/calls/mappings/stand_in.h"
 #include "shim/calls/objects/objects.h"
@@ -61,13 +60,6 @@ CUresult mappings_address_range(CUdeviceptr *base, size_t *size, CUdeviceptr add
         *size = site.stand_in->part.size;
     return CUDA_SUCCESS;
 }
-
-static CUresult give(void *data, const void *value, size_t size) {
-    memcpy(data, value, size);
-    return CUDA_SUCCESS;
-}
-
-#define GIVE(type, value) give(data, &(type){value}, sizeof(type))
 
 static bool is_closed_here(const struct stand_in *stand_in) {
     CUdevice here = 0;

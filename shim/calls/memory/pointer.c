@@ -1,7 +1,6 @@
 /* Answers questions about our addresses as the driver would about cuMemAlloc's. Its own answers
  * would describe single mappings or the whole reservation, and a deferred page not at all. */
-#include <string.h>
-
+#include "shim/calls/mappings/give.h"
 #include "shim/calls/mappings/mappings.h"
 #include "shim/calls/memory/memory.h"
 #include "shim/calls/objects/objects.h"
@@ -63,13 +62,6 @@ CUresult memory_address_range(CUdeviceptr *base, size_t *size, CUdeviceptr addre
         *size = identity.size;
     return CUDA_SUCCESS;
 }
-
-static CUresult give(void *data, const void *value, size_t size) {
-    memcpy(data, value, size);
-    return CUDA_SUCCESS;
-}
-
-#define GIVE(type, value) give(data, &(type){value}, sizeof(type))
 
 /* VMM memory does not take the attribute, so the whole context gets its effect. */
 static void synchronise_memory_operations(CUcontext context) {
