@@ -65,7 +65,8 @@ def make_buffers(session):
     session.row = torch.ones(1, 1024, dtype=torch.half, device="cuda")
     session.static_input[:1] @ session.cache.T
     session.graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(session.graph):
+    # In other modes the simulator forbids the mapping calls of expandable segments.
+    with torch.cuda.graph(session.graph, capture_error_mode="relaxed"):
         session.static_input[:1] @ session.cache.T
 
 
