@@ -99,7 +99,9 @@ static CUresult ask_for_tokens(void *data, CUdeviceptr address) {
 
 static bool is_closed_here(const struct identity *it) {
     CUdevice here = 0;
-    return driver.cuCtxGetDevice(&here) == CUDA_SUCCESS && !device_is_open_to(it->device, here);
+    /* A process that has only ever used one GPU need not ask the driver. */
+    return devices->next && driver.cuCtxGetDevice(&here) == CUDA_SUCCESS &&
+           !device_is_open_to(it->device, here);
 }
 
 /* Never read-only: the program may write to shared pages as to any others. */
