@@ -64,10 +64,11 @@ static struct source source_in(const struct upload *upload, uint32_t index) {
 }
 
 static void find_ends(struct upload *upload) {
-    const uint32_t indexes[] = {upload->first, upload->end - 1};
-    for (size_t i = 0; i < MIN(upload->end - upload->first, 2); i++)
-        if (piece_in(upload, indexes[i]).size < arena.page_size)
-            upload->ends[i] = source_in(upload, indexes[i]);
+    const uint32_t first = upload->first, last = upload->end - 1;
+    if (piece_in(upload, first).size < arena.page_size)
+        upload->ends[0] = source_in(upload, first);
+    if (last != first && piece_in(upload, last).size < arena.page_size)
+        upload->ends[1] = source_in(upload, last);
 }
 
 /* NULL if nothing in it can be a first write, or the same weights again. */
