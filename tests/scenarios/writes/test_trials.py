@@ -1,7 +1,17 @@
 """A trial is judged at once, takes its turn on the GPU, and can be overruled."""
 
 import pytest
-from harness import EXTENT, LIBRARY, MIB, PROGRAMS, CudaError, Result, Weights, fails_with, wait_until
+from harness import (
+    EXTENT,
+    LIBRARY,
+    MIB,
+    PROGRAMS,
+    CudaError,
+    Result,
+    Weights,
+    fails_with,
+    wait_until,
+)
 from harness.paths import KERNELS
 from harness.weights import spans
 
