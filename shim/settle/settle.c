@@ -258,6 +258,10 @@ static CUresult run(enum settle_kind kind, int64_t deadline) {
         /* Before the writer resigns, so that its waiters find the model ready. */
         if (process.has_shared)
             request_ready();
+        /* Until the keeper hears that nothing is deferred, it holds extents back for this process.
+         */
+        if (!process.absent_pages)
+            request_ping(false, &(uint64_t){0}, &(uint64_t){0});
         settle_end_load();
     }
     return result;
