@@ -4,7 +4,6 @@
 #include "shim/base/text.h"
 #include "shim/space/swap/backup.h"
 #include "shim/space/usage.h"
-#include "shim/sync/process.h"
 
 static THREAD_LOCAL enum need current_need;
 static uint64_t bytes_in_use, backups; /* as stand-ins, and for swapping */
@@ -148,8 +147,7 @@ void credit_note_swappable(struct device *device, uint64_t bytes, uint64_t repor
 }
 
 uint64_t credit_for_swappable(const struct device *device, uint64_t bytes) {
-    if (!device->swap_credit || !process.loading ||
-        allocated_bytes(device) + bytes > device->swap_credit_mark)
+    if (!device->swap_credit || allocated_bytes(device) + bytes > device->swap_credit_mark)
         return 0;
     return MIN(excess(device->swap_credit, device->host_bytes),
                excess(bytes, device_free_bytes(device)));
