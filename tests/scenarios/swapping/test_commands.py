@@ -14,8 +14,7 @@ def test_sleep_and_wake_return_when_the_chosen_processes_are_done(host):
     other = Server(host, 2, swap="forever")
     uuid = other.worker.device_uuid()
     assert len(host.cli("sleep", "--model", "model-1", "--gpu", uuid).stdout.splitlines()) == 2
-    # The keeper may not have heard yet that the second replica has finished loading.
-    assert host.used() - host.pool()["idle_bytes"] == SIZE
+    assert host.used() == SIZE
     chosen[0].wait_swapped(SIZE)
     host.wait_row(chosen[0].worker, state="swapped", trouble=None)
     host.cli("status", "--check", "--expect-shared", "90%", "--model", "model-1")
