@@ -63,8 +63,8 @@ static uint64_t bytes_of(struct turn turn) {
 /* Of the models that take turns, the card has to hold only the largest. */
 static void take_turns(struct load *load) {
     struct turn largest = {0};
-    for (const struct tenant *next = load->tenants; next < load->tenants + load->tenant_count;
-         next++) {
+    for (size_t i = 0; i < load->tenant_count; i++) {
+        const struct tenant *next = &load->tenants[i];
         struct turn away = next->owner == next->stage ? turn_of(load, next) : (struct turn){0};
         if (bytes_of(away) > bytes_of(largest)) {
             const struct turn smaller = largest;
