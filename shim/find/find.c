@@ -130,7 +130,7 @@ static void take_looks(void) {
         fence_begin();
 }
 
-/* Together if it can: one settle then serves them all, and replicas cut their extents alike. */
+/* Together if it can, so that one settle serves them all. */
 static void claim(bool at_once) {
     const bool more_to_come = finder.advancing || finder.looks_due;
     if (!finder.unclaimed || (more_to_come && !at_once && finder.unclaimed <= MOST_CLAIM_DELAY))

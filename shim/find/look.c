@@ -132,6 +132,17 @@ static bool claim_page(struct allocation *allocation, uint32_t index) {
     return false;
 }
 
+/* Replicas find tensors in different steps, and only equal extents merge. So no extent has pages
+ * that could be found apart: a tensor's own make one, and each that it shares makes another. */
+static void cut_out(const struct candidate *candidate) {
+    struct allocation *allocation = candidate->allocation;
+    const uint32_t first = candidate_first_page(candidate), end = candidate_end_page(candidate);
+    allocation_note_cut(allocation, first);
+    allocation_note_cut(allocation, first + is_shared_with_neighbour(candidate, first));
+    allocation_note_cut(allocation, end - is_shared_with_neighbour(candidate, end - 1));
+    allocation_note_cut(allocation, end);
+}
+
 static uint64_t claim(const struct candidate *candidate, struct looking_work *work) {
     struct allocation *allocation = candidate->allocation;
     const uint32_t end = candidate_end_page(candidate);
@@ -145,6 +156,8 @@ static uint64_t claim(const struct candidate *candidate, struct looking_work *wo
                   page_address(allocation, first), pages_bytes(index - first));
         bytes += pages_bytes(index - first);
     }
+    if (bytes)
+        cut_out(candidate);
     add_pages(work, allocation->device, 2 * bytes);
     return bytes;
 }

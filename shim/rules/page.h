@@ -59,7 +59,7 @@ struct page {
     bool constant;
     bool was_shared;
     bool excluded;
-    bool follows_cut;        /* an extent was made to start here, at the bound of a tensor */
+    bool follows_cut;        /* extents are to start here, at the bound of a tensor */
     uint8_t hole;            /* an enum hole */
     bool found;              /* it holds weights that kernels made */
     bool came_while_serving; /* and no commit has asked for it */

@@ -100,6 +100,7 @@ void allocation_mark_weights(struct allocation *allocation, uint32_t first, uint
 void allocation_claim_found(struct allocation *allocation, uint32_t index) {
     allocation_apply(allocation, index, PAGE_GETS_CLAIM);
     allocation->pages[index].found = true;
+    allocation->pages[index].follows_cut = false;
 }
 
 void allocation_note_bulk_write(struct allocation *allocation, uint32_t index, bool is_copy) {

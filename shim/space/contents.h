@@ -28,7 +28,7 @@ void allocation_set_reason(struct allocation *allocation, uint32_t first, uint32
 /* weightpool_mark_weights(): claims those of these pages that are writable and not excluded. */
 void allocation_mark_weights(struct allocation *allocation, uint32_t first, uint32_t end);
 
-/* Takes a writable page for weights that kernels made. */
+/* Takes a writable page for weights that kernels made, and forgets an earlier tensor's cut. */
 void allocation_claim_found(struct allocation *allocation, uint32_t index);
 
 /* Whether a mutable page's last bulk write was a copy. Inside the gate it needs no lock. */

@@ -22,23 +22,35 @@ void remap_restore(const struct allocation *allocation, uint32_t first, uint32_t
     }
 }
 
+static CUresult add_fresh(struct exchange *exchange, uint32_t first, uint32_t end,
+                          int64_t deadline) {
+    if (first == end)
+        return CUDA_SUCCESS;
+    struct extent *extent = NULL;
+    const CUresult result = extent_create(exchange->allocation, first, end, &extent, deadline);
+    if (result != CUDA_SUCCESS)
+        return result;
+    if (!exchange->copies_on)
+        device_begin_transient(exchange->copies_on = exchange->allocation->device);
+    exchange->fresh[exchange->count++] = extent;
+    return CUDA_SUCCESS;
+}
+
 CUresult remap_prepare_copy(struct exchange *exchange, struct allocation *allocation,
                             uint32_t first, uint32_t end, int64_t deadline) {
-    const uint32_t cuts[] = {allocation->pages[first].extent->first, first, end,
-                             allocation->pages[end - 1].extent->end};
+    const uint32_t old_first = allocation->pages[first].extent->first;
+    const uint32_t old_end = allocation->pages[end - 1].extent->end;
     *exchange = (struct exchange){.allocation = allocation};
-    for (size_t i = 0; i < LENGTH(exchange->fresh); i++) {
-        if (cuts[i] == cuts[i + 1])
-            continue;
-        struct extent *extent = NULL;
-        CUresult result = extent_create(allocation, cuts[i], cuts[i + 1], &extent, deadline);
-        if (result != CUDA_SUCCESS)
-            return result;
-        if (!exchange->copies_on)
-            device_begin_transient(exchange->copies_on = allocation->device);
-        exchange->fresh[exchange->count++] = extent;
-    }
-    return CUDA_SUCCESS;
+    CUresult result = add_fresh(exchange, old_first, first, deadline);
+    if (result == CUDA_SUCCESS)
+        result = add_fresh(exchange, first, end, deadline);
+    for (uint32_t from = end, next = end + 1; next <= old_end && result == CUDA_SUCCESS; next++)
+        if (next == old_end ||
+            (allocation->pages[next].follows_cut && exchange->count + 1 < MOST_FRESH_EXTENTS)) {
+            result = add_fresh(exchange, from, next, deadline);
+            from = next;
+        }
+    return result;
 }
 
 struct exchange remap_prepare_attach(struct allocation *allocation, struct extent *held) {

@@ -5,18 +5,22 @@
 
 #include "shim/space/extent.h"
 
+/* Enough for each page of a cell, where pages have the usual 2 MiB. */
+#define MOST_FRESH_EXTENTS 32
+
 /* Creating and releasing memory takes far longer than copying it, and needs no drain, so both are
  * done with the gate open. */
 struct exchange {
     struct allocation *allocation;
-    struct extent *fresh[3]; /* adjacent, and they cover whole old extents */
+    struct extent *fresh[MOST_FRESH_EXTENTS]; /* adjacent, and they cover whole old extents */
     size_t count;
     struct device *copies_on; /* if they are new memory, and not the pool's */
     struct extent *spent;     /* the old extents, once they are replaced */
 };
 
 /* Needs no drain. Makes a new private extent for a cell's worth of mapped pages at most. What the
- * old extents have on either side gets one too, since a handle cannot be cut. remap_finish() must
+ * old extents have on either side gets one too, since a handle cannot be cut. Behind the pages it
+ * gets one for each cut that is due there, which saves copying that again. remap_finish() must
  * follow, even if it fails. After letting go of the lock, check the old extents' stamps. */
 CUresult remap_prepare_copy(struct exchange *exchange, struct allocation *allocation,
                             uint32_t first, uint32_t end, int64_t deadline);

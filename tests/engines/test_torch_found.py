@@ -46,11 +46,7 @@ def test_weights_that_kernels_made_are_held_once_after_a_few_requests(
 
     weights = worker.do("model.placement").total
     reserved = sum(each.now for each in do_all(workers, "model.reserved"))
-    try:
-        host.wait_used_at_most(reserved - int(0.9 * weights))
-        second_copy = None
-    except AssertionError as error:
-        second_copy = error
+    host.wait_used_at_most(reserved - int(0.9 * weights))
     assert do_all(workers, "made.answer") == expected
     assert min(each.share() for each in workers) >= 0.9
     assert do_all(workers, "made.shared_in_buffers") == [0, 0]
@@ -65,5 +61,3 @@ def test_weights_that_kernels_made_are_held_once_after_a_few_requests(
     assert shared and is_right
     assert worker.do("made.answer") != expected[1]
     assert neighbour.do("made.answer") == expected[0]
-    if second_copy:
-        pytest.xfail(f"on a busy host, the card can keep a part twice: {second_copy}")

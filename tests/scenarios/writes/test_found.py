@@ -95,6 +95,22 @@ def test_they_end_as_one_copy_and_each_later_write_stays_right(host):
     neighbour.verify(neighbour.address, MADE)
 
 
+def test_replicas_that_find_them_in_different_steps_end_as_one_copy(host):
+    """As the experts of a mixture are, or any weights on a busy host."""
+    at_once = maker(host, "at once")
+    in_steps = maker(host, "in steps")
+
+    def request():
+        read_all(at_once)
+        if at_once.counters().shared_bytes == MADE.size:
+            is_first_step = not in_steps.counters().shared_bytes
+            in_steps.run(read, in_steps.address, TENSORS[:-1] if is_first_step else TENSORS)
+
+    serve_until(request, lambda: in_steps.counters().shared_bytes == MADE.size, "both steps")
+    host.wait_used(MADE.size)
+    in_steps.verify(in_steps.address, MADE)
+
+
 def test_weights_that_are_written_in_place_are_found_again_also_by_a_graph(host):
     worker = maker(host, "worker")
     stream = worker.stream()
