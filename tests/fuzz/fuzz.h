@@ -29,6 +29,16 @@ static inline uint8_t take_byte(struct input *input) {
     return byte;
 }
 
+// Lays runs of bytes at chosen offsets, because a long record is not found by mutation. A run of no
+// bytes ends the record.
+static inline void take_runs(struct input *input, void *record, size_t size) {
+    const size_t longest_run = 600;
+    for (uint16_t run[2]; take(input, run, sizeof run), run[1];) {
+        const size_t offset = run[0] % size, length = run[1] % longest_run;
+        take(input, (char *)record + offset, length < size - offset ? length : size - offset);
+    }
+}
+
 #define ASSERT_ENDS(text) assert(memchr(text, 0, sizeof(text)))
 
 #endif

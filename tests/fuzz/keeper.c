@@ -11,6 +11,7 @@
 
 #define CLIENTS 3
 #define MOST_REQUESTS 64
+#define BACKUPS 4
 #define PAGE (8 * MIB)
 
 enum twist {
@@ -25,6 +26,7 @@ enum twist {
 static struct pool pool;
 static struct holder holders[CLIENTS];
 static unsigned references[MOST_REQUESTS + 1][CLIENTS];
+static unsigned backup_uses[BACKUPS][CLIENTS];
 static int sockets[2];
 
 static struct place take_place(struct input *input) {
@@ -45,9 +47,10 @@ static void take_digests(struct input *input, struct message *message, struct pl
 
 static void take_request(struct input *input, struct message *message) {
     const int released = REQUEST_FORGET_SLOTS - REQUEST_HELLO;
-    const int choice = take_byte(input) % (released + REQUEST_DROP_BACKUP + 1 - REQUEST_IDLE_USERS);
+    const int choice =
+        take_byte(input) % (released + REQUEST_DROP_BACKUP + 1 - REQUEST_LIST_HOLDERS);
     message_init(message, choice < released ? REQUEST_PING + choice
-                                            : REQUEST_IDLE_USERS + choice - released);
+                                            : REQUEST_LIST_HOLDERS + choice - released);
     const struct place place = take_place(input);
     const uint8_t number = take_byte(input);
     switch (message->header.kind) {
@@ -68,6 +71,8 @@ static void take_request(struct input *input, struct message *message) {
         break;
     case REQUEST_COVER:
         message->body.place = place;
+        if (number % 2)
+            message->body.place.allocation_size = ANY_SIZE;
         take_digests(input, message, place);
         break;
     case REQUEST_USAGE:
@@ -76,10 +81,14 @@ static void take_request(struct input *input, struct message *message) {
         break;
     case REQUEST_BACKUP:
         message->descriptor = number < 128 ? sockets[0] : -1;
-        message->body.contents = (struct digest){number % 4, 0};
+        message->body.contents = (struct digest){number % BACKUPS, 0};
+        break;
+    case REQUEST_DROP_BACKUP:
+        message->header.count = number % 4;
+        for (uint32_t i = 0; i < message->header.count; i++)
+            message->items.digests[i] = (struct digest){take_byte(input) % BACKUPS, 0};
         break;
     case REQUEST_IDLE_USERS:
-    case REQUEST_DROP_BACKUP:
     case REQUEST_RELEASE:
     case REQUEST_WITHDRAW:
     case REQUEST_TRUST:
@@ -114,9 +123,35 @@ static void check_found(const struct message *request, const struct message *rep
     }
 }
 
+static unsigned sum_of(const unsigned by_client[CLIENTS]) {
+    unsigned sum = 0;
+    for (unsigned client = 0; client < CLIENTS; client++)
+        sum += by_client[client];
+    return sum;
+}
+
+static void account_for_swapping(unsigned client, const struct message *request,
+                                 const struct message *reply) {
+    const uint32_t kind = request->header.kind, status = reply->header.status;
+    const struct digest contents = request->body.contents;
+    if (kind == REQUEST_BACKUP && status != REPLY_MALFORMED && contents.low < BACKUPS &&
+        !contents.high) {
+        assert((status == REPLY_DUPLICATE) == (sum_of(backup_uses[contents.low]) > 0));
+        assert((status == REPLY_DUPLICATE) == (reply->descriptor >= 0));
+        backup_uses[contents.low][client] += status != REPLY_ABSENT;
+    }
+    for (uint32_t i = 0; status == REPLY_OK && i < request->header.count; i++) {
+        if (kind == REQUEST_DROP_BACKUP && backup_uses[request->items.digests[i].low][client])
+            backup_uses[request->items.digests[i].low][client]--;
+        if (kind == REQUEST_IDLE_USERS && reply->items.marks[i])
+            assert(reply->items.marks[i] == sum_of(references_to(request->items.extents[i])));
+    }
+}
+
 static void account(unsigned client, const struct message *request, const struct message *reply) {
     const uint16_t kind = request->header.kind;
     const bool done = reply->header.status == REPLY_OK;
+    account_for_swapping(client, request, reply);
     if (kind == REQUEST_FIND && done) {
         check_found(request, reply);
         references_to(reply->body.found.extent)[client]++;
@@ -154,6 +189,8 @@ static void begin_client(unsigned client) {
     holders_add(&pool, &holders[client]);
     for (size_t extent = 0; extent <= MOST_REQUESTS; extent++)
         references[extent][client] = 0;
+    for (size_t backup = 0; backup < BACKUPS; backup++)
+        backup_uses[backup][client] = 0;
 }
 
 static void pass(const struct message *sent, struct message *received, enum direction direction) {

@@ -1,31 +1,21 @@
-// A row with a right checksum and any contents. What passes for valid is shown in every form.
-#include "tests/fuzz/fuzz.h"
+// A row with right checksums and any contents, which may then be damaged or cut short. What is read
+// back from the file is shown in every form.
+#include "tests/fuzz/folder.h"
 
 #include "shim/arbiter/ollama.h"
 #include "shim/cli/cli.h"
 #include "shim/cli/status/status.h"
 
-#define LONGEST_RUN 600
+static struct directory directory;
+static struct ledger_seat seat;
+static int file;
 
-// Runs of bytes at chosen offsets, because a whole row is too long to be found by mutation.
-static void take_row(struct input *input, struct ledger_row *row) {
-    *row = (struct ledger_row){.version = LEDGER_VERSION};
-    while (input->size) {
-        uint16_t offset, length;
-        take(input, &offset, sizeof offset);
-        take(input, &length, sizeof length);
-        offset %= sizeof *row;
-        take(input, (char *)row + offset, MIN(length % LONGEST_RUN, sizeof *row - offset));
-    }
-    ledger_row_seal(row);
-}
-
-int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
-    struct ledger_row rows[2];
-    take_row(&(struct input){bytes, size}, &rows[0]);
-    if (!ledger_row_is_valid(&rows[0]))
-        return 0;
-    rows[1] = rows[0];
+static void show(const struct ledger_row *row, void *sealed) {
+    const struct ledger_row *written = sealed;
+    assert(memcmp((const char *)row, sealed, offsetof(struct ledger_row, extension)) == 0);
+    assert(memcmp(&row->extension, &written->extension, sizeof row->extension) == 0 ||
+           memcmp(&row->extension, &(struct ledger_extension){0}, sizeof row->extension) == 0);
+    struct ledger_row rows[] = {*row, *row};
     struct gpu_listing gpu = {.gpu = rows[0].gpus[0].id, .pool_bytes = MIB};
     struct model_listing model = {.gpu = gpu.gpu, .model = rows[0].model, .bytes = MIB};
     struct holder_listing holder = {gpu.gpu, rows[0].extension.client, rows[0].extension.client,
@@ -46,5 +36,34 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
     struct failure failure;
     status_check(&snapshot, &(struct model_selector){0}, 0.5, &failure);
     ollama_label_has(rows[0].label, rows[0].command);
+}
+
+static void open_ledger(void) {
+    struct failure failure;
+    make_folder();
+    assert(directory_open(&directory, folder, false, &failure));
+    assert(ledger_claim(&seat, &directory, &failure) && seat.index == 0);
+    file = directory_open_file(&directory, LEDGER_NAME, O_RDWR | O_CREAT, &failure);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
+    if (!directory.path)
+        open_ledger();
+    struct input input = {bytes, size};
+    struct ledger_row sealed = {.version = LEDGER_VERSION};
+    take_runs(&input, &sealed, sizeof sealed);
+    ledger_row_seal(&sealed);
+    // The reader would wait for its writer, which would take most of a run.
+    if (!ledger_row_is_valid(&sealed))
+        return 0;
+    struct ledger_row stored = sealed;
+    take_runs(&input, &stored.extension, sizeof stored.extension);
+    uint16_t cut;
+    take(&input, &cut, sizeof cut);
+    const size_t length = sizeof stored - cut % (sizeof stored.extension + 2);
+    assert(pwrite(file, &stored, length, 0) == (ssize_t)length);
+    assert(ftruncate(file, (off_t)length) == 0);
+    const size_t unread = ledger_visit(&directory, show, &sealed);
+    assert(unread == (length < offsetof(struct ledger_row, extension)));
     return 0;
 }
