@@ -13,6 +13,8 @@ test-differential: stress-programs
 		$(PYTEST_FLAGS)
 
 ## soak: Run test-differential with new seeds for SOAK_SECONDS
+# A job for each test, so that all run at once.
+soak: SCENARIO_JOBS = 10
 soak: stress-programs
 	SOAK_SECONDS=$(SOAK_SECONDS) $(STRESS_PYTEST) tests/stress/test_differential.py -rP $(PYTEST_FLAGS)
 

@@ -9,7 +9,7 @@ from collections import Counter
 import pytest
 from harness import KIB, MIB
 
-from .differential.program import generate, generate_with_tensors
+from .differential.program import generate, generate_with_everything, generate_with_tensors
 from .differential.runner import COUNTED, compare
 from .differential.shorten import shorten
 
@@ -76,3 +76,11 @@ def test_so_do_programs_whose_weights_a_kernel_made():
     page = 2 * MIB
     totals = compare_all(seeds(quick=[0]), lambda seed: generate_with_tensors(seed, page), page)
     assert totals["shared_by_serving"], f"the programs proved too little: {totals}"
+
+
+@pytest.mark.extra
+@pytest.mark.timeout(SOAK_SECONDS + SHORTEN_SECONDS + 600)
+def test_so_do_programs_with_every_mechanism_at_once():
+    page = 2 * MIB
+    totals = compare_all(seeds(quick=[0]), lambda seed: generate_with_everything(seed, page), page)
+    assert totals["sleeps"] and totals["shared_bytes"], f"the programs proved too little: {totals}"

@@ -39,6 +39,7 @@ class Buffer:
     address: int
     size: int
     ordered: bool = False
+    is_tensor: bool = False
     defined: Ranges = field(default_factory=Ranges)
     stream: int | None = None  # that used it last
     chunks: list = field(default_factory=list)  # [offset, size, handle], if the lane has mapped it
@@ -138,11 +139,12 @@ class Lane:
     def carve(self, name, size):
         """Makes a tensor in the first gap of the block that it fits, as PyTorch might."""
         self.block = start = self.block or self.gpu.allocate(BLOCK)
-        for buffer in sorted(self.buffers.values(), key=lambda buffer: buffer.address):
+        tensors = [buffer for buffer in self.buffers.values() if buffer.is_tensor]
+        for buffer in sorted(tensors, key=lambda buffer: buffer.address):
             if buffer.address - start < size:
                 start = buffer.address + buffer.size
         if start + size <= self.block + BLOCK:
-            self.buffers[name] = Buffer(start, size)
+            self.buffers[name] = Buffer(start, size, is_tensor=True)
             self.report(engine.make_tensors, name)
 
     def report(self, change, name):
@@ -160,7 +162,7 @@ class Lane:
         if self.buffers[name].chunks:
             self.finish()
             self.unmap(self.buffers[name])
-        elif self.block:
+        elif self.buffers[name].is_tensor:
             self.finish()
             self.report(engine.free_tensors, name)
         elif self.buffers[name].ordered:

@@ -41,12 +41,16 @@ def generate(seed, page, card):
     if card == "exact":
         return _ExactGenerator(seed, page).program()
     if card == "swapping":
-        return _SwappingGenerator(seed, page).program()
+        return _SwappingGenerator(seed, page, full=True).program()
     return _Generator(seed, page, card == "full").program()
 
 
 def generate_with_tensors(seed, page):
-    return _TensorGenerator(seed, page).program()
+    return _TensorGenerator(seed, page, full=False).program()
+
+
+def generate_with_everything(seed, page):
+    return _EverythingGenerator(seed, page, full=True).program()
 
 
 class _Generator:
@@ -300,9 +304,6 @@ class _Generator:
 class _SwappingGenerator(_Generator):
     """Processes are put to sleep, mostly while they and the keeper work and die."""
 
-    def __init__(self, seed, page):
-        super().__init__(seed, page, full=True)
-
     def step(self, action, *arguments):
         super().step(action, *arguments)
         if self.chance(0.12):
@@ -359,8 +360,8 @@ class _TensorGenerator(_Generator):
     most_buffers = 8
     quiet_periods, periods = 7, 14
 
-    def __init__(self, seed, page):
-        super().__init__(seed, page, full=False)
+    def __init__(self, seed, page, full):
+        super().__init__(seed, page, full)
         self.models = [self.tensor() for _ in range(6)]
 
     def tensor(self):
@@ -380,12 +381,8 @@ class _TensorGenerator(_Generator):
         self.step("submit", Upload(name, 0, model.size, model.seed, "pageable", None), 0)
         self.step("submit", Mix(name, 0, model.size, name, 0, model.seed | 1 << 63), self.stream())
 
-    def program(self):
-        for process in range(PROCESSES):
-            self.lane = (process, 0)
-            for model in self.models:
-                self.make(model)
-        actions = {
+    def actions(self):
+        return {
             self.write: 10,
             self.graph: 4,
             self.checksum: 2,
@@ -395,11 +392,34 @@ class _TensorGenerator(_Generator):
             self.read: 2,
             self.disturb: 1,
         }
+
+    def program(self):
+        for process in range(PROCESSES):
+            self.lane = (process, 0)
+            for model in self.models:
+                self.make(model)
         for period in range(self.periods):
             self.event("serve")
             # The first process is left alone until its weights are found.
             is_quiet = period < self.quiet_periods
             for _ in range(self.random.randrange(2 if is_quiet else 8)):
                 self.lane = (self.random.randrange(is_quiet, PROCESSES), 0)
-                (self.weighted(actions) if self.buffers[self.lane] else self.load)()
+                (self.weighted(self.actions()) if self.buffers[self.lane] else self.load)()
         return self.steps
+
+
+class _EverythingGenerator(_SwappingGenerator, _TensorGenerator):
+    """Those processes also map memory themselves, are swapped, and meet a full card. The library's
+    own kernel runs as PTX."""
+
+    def allocate(self, model):
+        is_tensor = len(self.buffers[self.lane]) < len(self.models) or self.chance(0.3)
+        return (_TensorGenerator if is_tensor else _Generator).allocate(self, model)
+
+    def actions(self):
+        more = {self.load: 8, self.rework: 3, self.settle: 2, self.squeeze: 3}
+        return super().actions() | more | {lambda: self.event("relax"): 2}
+
+    def program(self):
+        self.event("execute_ptx")
+        return super().program()

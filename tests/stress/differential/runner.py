@@ -117,6 +117,9 @@ class Run:
         self.host.configure(memory=size)
         self.busy = True
 
+    def execute_ptx(self):
+        self.host.configure(execute=1)
+
     def allow_swapping(self):
         self.swap_after = 0
 
