@@ -25,9 +25,12 @@ static bool locate(CUdeviceptr address, struct site *site) {
     return !site->stand_in || site->stand_in->state != STAND_IN_LEFT;
 }
 
-static bool has_access(const struct stand_in *stand_in, CUdevice gpu) {
-    return stand_in->state != STAND_IN_MAPPED &&
-           (gpu == stand_in->device->ordinal || (gpu < MAX_DEVICES && stand_in->peers >> gpu & 1));
+static uint64_t own_gpu(const struct stand_in *stand_in) {
+    return UINT64_C(1) << stand_in->device->ordinal;
+}
+
+static uint64_t gpus_with_access(const struct stand_in *stand_in) {
+    return stand_in->state == STAND_IN_MAPPED ? 0 : own_gpu(stand_in) | stand_in->peers;
 }
 
 CUresult mappings_get_access(unsigned long long *flags, const CUmemLocation *location,
@@ -43,8 +46,9 @@ CUresult mappings_get_access(unsigned long long *flags, const CUmemLocation *loc
     const CUresult exists = driver.cuDeviceGet(&(CUdevice){0}, location->id);
     if (exists != CUDA_SUCCESS || !mapped)
         return exists ? exists : CUDA_ERROR_INVALID_VALUE;
-    *flags = has_access(site.stand_in, location->id) ? CU_MEM_ACCESS_FLAGS_PROT_READWRITE
-                                                     : CU_MEM_ACCESS_FLAGS_PROT_NONE;
+    *flags = is_among(gpus_with_access(site.stand_in), location->id)
+                 ? CU_MEM_ACCESS_FLAGS_PROT_READWRITE
+                 : CU_MEM_ACCESS_FLAGS_PROT_NONE;
     return CUDA_SUCCESS;
 }
 
@@ -61,19 +65,6 @@ CUresult mappings_address_range(CUdeviceptr *base, size_t *size, CUdeviceptr add
     return CUDA_SUCCESS;
 }
 
-static bool is_closed_here(const struct stand_in *stand_in) {
-    CUdevice here = 0;
-    return driver.cuCtxGetDevice(&here) == CUDA_SUCCESS && here != stand_in->device->ordinal &&
-           !has_access(stand_in, here);
-}
-
-static unsigned access_from_here(const struct stand_in *stand_in) {
-    CUdevice here = 0;
-    return driver.cuCtxGetDevice(&here) == CUDA_SUCCESS && has_access(stand_in, here)
-               ? CU_POINTER_ATTRIBUTE_ACCESS_FLAG_READWRITE
-               : CU_POINTER_ATTRIBUTE_ACCESS_FLAG_NONE;
-}
-
 static CUresult answer_for_stand_in(void *data, CUpointer_attribute attribute, CUdeviceptr address,
                                     const struct stand_in *it) {
     switch (attribute) {
@@ -83,7 +74,7 @@ static CUresult answer_for_stand_in(void *data, CUpointer_attribute attribute, C
     case CU_POINTER_ATTRIBUTE_MEMORY_TYPE:
         return GIVE(unsigned, CU_MEMORYTYPE_DEVICE);
     case CU_POINTER_ATTRIBUTE_DEVICE_POINTER:
-        return is_closed_here(it) ? CUDA_ERROR_INVALID_VALUE : GIVE(CUdeviceptr, address);
+        return give_device_pointer(data, address, own_gpu(it) | gpus_with_access(it));
     case CU_POINTER_ATTRIBUTE_HOST_POINTER:
         return CUDA_ERROR_INVALID_VALUE;
     case CU_POINTER_ATTRIBUTE_SYNC_MEMOPS:
@@ -108,7 +99,7 @@ static CUresult answer_for_stand_in(void *data, CUpointer_attribute attribute, C
     case CU_POINTER_ATTRIBUTE_IS_HW_DECOMPRESS_CAPABLE:
         return GIVE(bool, false);
     case CU_POINTER_ATTRIBUTE_ACCESS_FLAGS:
-        return GIVE(unsigned, access_from_here(it));
+        return give_access_flags(data, gpus_with_access(it));
     default: {
         const CUresult result = attribute == CU_POINTER_ATTRIBUTE_P2P_TOKENS
                                     ? mappings_pin(address, 0)
@@ -152,15 +143,11 @@ CUresult mappings_attributes(unsigned count, CUpointer_attribute *attributes, vo
     for (unsigned i = 0; i < count && result == CUDA_SUCCESS; i++)
         if (!data[i])
             result = CUDA_ERROR_INVALID_VALUE;
+        else if (site.stand_in)
+            result = give_in_plural(data[i], attributes[i], address,
+                                    mappings_attribute(data[i], attributes[i], address));
         else if (attributes[i] == CU_POINTER_ATTRIBUTE_RANGE_START_ADDR ||
-                 attributes[i] == CU_POINTER_ATTRIBUTE_RANGE_SIZE || site.stand_in) {
-            const bool is_pointer = attributes[i] == CU_POINTER_ATTRIBUTE_HOST_POINTER ||
-                                    attributes[i] == CU_POINTER_ATTRIBUTE_DEVICE_POINTER;
-            const CUresult answered = mappings_attribute(data[i], attributes[i], address);
-            if (answered && is_pointer)
-                *(void **)data[i] = NULL;
-            else if (site.stand_in)
-                result = answered;
-        }
+                 attributes[i] == CU_POINTER_ATTRIBUTE_RANGE_SIZE)
+            mappings_attribute(data[i], attributes[i], address);
     return result;
 }

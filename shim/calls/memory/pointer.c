@@ -97,19 +97,8 @@ static CUresult ask_for_tokens(void *data, CUdeviceptr address) {
                   : driver.cuPointerGetAttribute(data, CU_POINTER_ATTRIBUTE_P2P_TOKENS, address);
 }
 
-static bool is_closed_here(const struct identity *it) {
-    CUdevice here = 0;
-    /* A process that has only ever used one GPU need not ask the driver. */
-    return devices->next && driver.cuCtxGetDevice(&here) == CUDA_SUCCESS &&
-           !device_is_open_to(it->device, here);
-}
-
-/* Never read-only: the program may write to shared pages as to any others. */
-static unsigned access_from_here(const struct identity *it) {
-    CUdevice here = 0;
-    return driver.cuCtxGetDevice(&here) == CUDA_SUCCESS && device_is_open_to(it->device, here)
-               ? CU_POINTER_ATTRIBUTE_ACCESS_FLAG_READWRITE
-               : CU_POINTER_ATTRIBUTE_ACCESS_FLAG_NONE;
+static uint64_t gpus_with_access(const struct identity *it) {
+    return UINT64_C(1) << it->device->ordinal | it->device->vmm.peers;
 }
 
 static CUresult answer(void *data, CUpointer_attribute attribute, CUdeviceptr address,
@@ -120,7 +109,9 @@ static CUresult answer(void *data, CUpointer_attribute attribute, CUdeviceptr ad
     case CU_POINTER_ATTRIBUTE_MEMORY_TYPE:
         return GIVE(unsigned, CU_MEMORYTYPE_DEVICE);
     case CU_POINTER_ATTRIBUTE_DEVICE_POINTER:
-        return is_closed_here(it) ? CUDA_ERROR_INVALID_VALUE : GIVE(CUdeviceptr, address);
+        /* With one GPU the driver is not asked, so this also succeeds without a context. */
+        return devices->next ? give_device_pointer(data, address, gpus_with_access(it))
+                             : GIVE(CUdeviceptr, address);
     case CU_POINTER_ATTRIBUTE_HOST_POINTER:
         return CUDA_ERROR_INVALID_VALUE;
     case CU_POINTER_ATTRIBUTE_SYNC_MEMOPS:
@@ -148,7 +139,7 @@ static CUresult answer(void *data, CUpointer_attribute attribute, CUdeviceptr ad
     case CU_POINTER_ATTRIBUTE_IS_GPU_DIRECT_RDMA_CAPABLE:
         return GIVE(unsigned, it->device->vmm.properties.allocFlags.gpuDirectRDMACapable);
     case CU_POINTER_ATTRIBUTE_ACCESS_FLAGS:
-        return GIVE(unsigned, access_from_here(it));
+        return give_access_flags(data, gpus_with_access(it));
     case CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE:
         return GIVE(CUmemoryPool, it->stream_pool);
     case CU_POINTER_ATTRIBUTE_P2P_TOKENS:
@@ -184,12 +175,9 @@ CUresult memory_attributes(unsigned count, CUpointer_attribute *attributes, void
     for (unsigned i = 0; i < count && result == CUDA_SUCCESS; i++)
         if (!data[i])
             result = CUDA_ERROR_INVALID_VALUE;
-        else if (attributes[i] == CU_POINTER_ATTRIBUTE_HOST_POINTER ||
-                 (attributes[i] == CU_POINTER_ATTRIBUTE_DEVICE_POINTER &&
-                  is_closed_here(&identity)))
-            *(void **)data[i] = NULL;
         else
-            result = answer(data[i], attributes[i], address, &identity);
+            result = give_in_plural(data[i], attributes[i], address,
+                                    answer(data[i], attributes[i], address, &identity));
     return result;
 }
 

@@ -10,7 +10,16 @@ import pytest
 from harness import GIB, MIB, PAGE, PROGRAMS, Result, Weights
 from harness import mappings as vmm
 
-from .compare import ATTRIBUTE, STATES, attempt, attribute, code, differences, output
+from .compare import (
+    ATTRIBUTE,
+    INVALID_CONTEXT,
+    STATES,
+    attempt,
+    attribute,
+    code,
+    differences,
+    output,
+)
 
 CHUNK = 8 * MIB
 WEIGHTS = Weights(3 * CHUNK)
@@ -326,6 +335,30 @@ def test_mappings_outlive_their_context_and_go_with_their_handles(host):
     worker.run(free_everything)
     host.cli("evict")
     host.wait_used(0)
+
+
+def use_without_a_context(gpu, unwritten):
+    expected, middle, end = write_if(gpu, unwritten), gpu.base + CHUNK, gpu.base + WEIGHTS.size
+    spare = vmm.create(gpu, CHUNK)
+    gpu.call("cuCtxSetCurrent", None)
+    seen = describe(gpu, middle)
+    vmm.map_handle(gpu, end, CHUNK, spare)
+    vmm.map_handle(gpu, end + CHUNK, CHUNK, vmm.create(gpu, CHUNK))
+    os.close(vmm.export(gpu, gpu.get("cuMemRetainAllocationHandle", middle)))
+    vmm.give_back(gpu, gpu.base, CHUNK, gpu.handles[0])
+    seen["current"] = gpu.get("cuCtxGetCurrent")
+    gpu.call("cuCtxSetCurrent", gpu.context)
+    gpu.fill(end, 2 * CHUNK, 7)
+    seen["contents"] = gpu.read(middle, len(expected)) == expected, gpu.read(end + CHUNK - 1, 2)
+    return seen
+
+
+@each_state
+def test_of_all_these_calls_only_two_questions_need_a_context(host, state):
+    seen, _ = same(host, state, use_without_a_context)
+    assert seen["device_pointer"] == f"error {INVALID_CONTEXT}"
+    assert seen["range"][0] == INVALID_CONTEXT
+    assert seen["contents"] == (True, b"\7\7") and not seen["current"]
 
 
 def load_from_library(gpu, path):

@@ -113,7 +113,10 @@ API(cuPointerGetAttribute, , 4000, HEALTHY, (void *, value), (CUpointer_attribut
     (CUdeviceptr, address)) {
     const struct region *region = region_at(address);
     VALID(region && !(attribute == ATTRIBUTE(HOST_POINTER) && region->block));
-    VALID(attribute != ATTRIBUTE(DEVICE_POINTER) || !is_out_of_reach(region));
+    if (attribute == ATTRIBUTE(DEVICE_POINTER)) {
+        TRY(context_find(NULL, &(struct context *){NULL}));
+        VALID(!is_out_of_reach(region));
+    }
     return do_cuPointerGetAttributes(1, &attribute, &value, address);
 }
 
