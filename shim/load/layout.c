@@ -25,20 +25,6 @@ static bool was_deferred_and_is_blank(const struct allocation *allocation,
     return true;
 }
 
-/* No page's state tells what a kernel has written. */
-static bool holds_only(const struct allocation *allocation, const struct extent *extent,
-                       struct digest digest) {
-    CUdeviceptr addresses[MAX_ITEMS] = {0};
-    struct page_facts facts[MAX_ITEMS];
-    const uint32_t count = extent->end - extent->first;
-    for (uint32_t i = 0; i < count; i++)
-        addresses[i] = page_address(allocation, extent->first + i);
-    bool equal = readback_digest(allocation->device, addresses, count, facts) == CUDA_SUCCESS;
-    for (uint32_t i = 0; i < count && equal; i++)
-        equal = digest_equal(facts[i].digest, digest);
-    return equal;
-}
-
 static bool digest_zeros(struct digest *digest) {
     void *zeros = calloc(1, arena.page_size);
     if (!zeros)
@@ -64,7 +50,9 @@ static void unmap_blank_extents(struct allocation *allocation, struct digest zer
     for (uint32_t next = 0; next < allocation->page_count && drained == CUDA_SUCCESS;) {
         struct extent *extent = allocation->pages[next].extent;
         next = extent ? extent->end : next + 1;
-        if (was_deferred_and_is_blank(allocation, extent) && holds_only(allocation, extent, zeros))
+        /* No page's state tells what a kernel has written. */
+        if (was_deferred_and_is_blank(allocation, extent) &&
+            readback_confirms(allocation, extent, &zeros))
             backing_defer_again(allocation, extent);
     }
 }

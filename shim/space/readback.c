@@ -80,6 +80,20 @@ CUresult readback_digest_unlocked(const struct device *device, const CUdeviceptr
     return result;
 }
 
+bool readback_confirms(const struct allocation *allocation, const struct extent *extent,
+                       const struct digest *digest) {
+    CUdeviceptr addresses[MAX_ITEMS] = {0};
+    struct page_facts facts[MAX_ITEMS] = {0};
+    const uint32_t count = extent->end - extent->first;
+    for (uint32_t i = 0; i < count; i++)
+        addresses[i] = page_address(allocation, extent->first + i);
+    bool equal = readback_digest(allocation->device, addresses, count, facts) == CUDA_SUCCESS;
+    for (uint32_t i = 0; i < count && equal; i++)
+        equal = digest_equal(facts[i].digest,
+                             digest ? *digest : allocation->pages[extent->first + i].digest);
+    return equal;
+}
+
 void readback_await(const struct allocation *allocation) {
     for (size_t i = 0; i < unlocked.pages.count; i++)
         if (arena_owner(unlocked.pages.addresses[i]) == allocation) {

@@ -3,7 +3,7 @@
 #define WEIGHTPOOL_SPACE_READBACK_H
 
 #include "shim/rules/page.h"
-#include "shim/space/allocation.h"
+#include "shim/space/extent.h"
 
 /* Examines the whole, mapped pages at these addresses, on the GPU if it has the digest kernel. */
 CUresult readback_digest(const struct device *device, const CUdeviceptr *addresses, size_t count,
@@ -14,6 +14,10 @@ CUresult readback_digest(const struct device *device, const CUdeviceptr *address
  * readback_batch_pages(). */
 CUresult readback_digest_unlocked(const struct device *device, const CUdeviceptr *addresses,
                                   size_t count, struct page_facts *facts);
+
+/* Whether each page of this mapped extent has that digest or, with NULL, the one on its record. */
+bool readback_confirms(const struct allocation *allocation, const struct extent *extent,
+                       const struct digest *digest);
 
 /* Before memory is unmapped without a drain: waits until no such call is reading it. */
 void readback_await(const struct allocation *allocation);

@@ -31,19 +31,6 @@ bool backup_is_current(const struct allocation *allocation, const struct extent 
            digest_equal(extent->backup->contents, contents_of(allocation, extent));
 }
 
-/* From here on the digests stand for the bytes, so they are taken from the read-only memory. */
-static bool digests_hold(const struct allocation *allocation, const struct extent *extent) {
-    CUdeviceptr addresses[MAX_ITEMS] = {0};
-    struct page_facts facts[MAX_ITEMS];
-    const uint32_t count = extent->end - extent->first;
-    for (uint32_t i = 0; i < count; i++)
-        addresses[i] = page_address(allocation, extent->first + i);
-    bool hold = readback_digest(allocation->device, addresses, count, facts) == CUDA_SUCCESS;
-    for (uint32_t i = 0; i < count && hold; i++)
-        hold = digest_equal(facts[i].digest, allocation->pages[extent->first + i].digest);
-    return hold;
-}
-
 /* Offers `own` if it is not NULL. Returns whether the pool had a copy, which is then `*theirs`. */
 static bool consult_pool(struct backup *backup, struct digest contents, const vmm_handle *own,
                          vmm_handle *theirs) {
@@ -85,7 +72,8 @@ bool backup_obtain(const struct allocation *allocation, struct extent *extent,
     backup_drop(extent);
     if (!host_memory_allows(extent_bytes(extent), failure))
         return false;
-    if (digest_known(*contents) && !digests_hold(allocation, extent))
+    /* From here on the digests stand for the bytes, so they are taken from the read-only memory. */
+    if (digest_known(*contents) && !readback_confirms(allocation, extent, NULL))
         *contents = (struct digest){0};
     struct backup *backup = malloc(sizeof *backup);
     if (!backup)
