@@ -1,6 +1,5 @@
 #include "shim/arbiter/ledger.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <string.h>
 #include <unistd.h>

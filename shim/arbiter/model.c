@@ -66,10 +66,6 @@ static void label_with_name(struct model *model, const char *path) {
     ollama_label(path, model->label);
 }
 
-struct digest model_key_of_label(const char *label) {
-    return digest_bytes(label, strlen(label), 1);
-}
-
 struct digest model_key_of_path(const char *path) {
     struct model model = {0};
     add_path(&model, path);
@@ -158,7 +154,10 @@ static struct model identify_by_surroundings(const char *command, size_t size) {
     return model;
 }
 
-struct model model_identify(const char *label, const char *command, size_t size) {
+/* `command` is `size` bytes of arguments, each ended by a NUL. `label` is WEIGHTPOOL_MODEL, and
+ * wins unless it is empty. If neither names a model, this process's environment and mappings count.
+ */
+static struct model model_identify(const char *label, const char *command, size_t size) {
     struct model model = {0};
     /* The first word is the program, which may well be a large file. */
     for (size_t at = strlen(command) + 1; at < size; at += strlen(command + at) + 1) {
@@ -173,7 +172,7 @@ struct model model_identify(const char *label, const char *command, size_t size)
             label_with_name(&model, word);
     }
     if (*label) {
-        model.key = model_key_of_label(label);
+        model.key = digest_bytes(label, strlen(label), 1);
         snprintf(model.label, sizeof model.label, "%s", label);
     } else if (!model.file_bytes) {
         model = identify_by_surroundings(command, size);

@@ -12,11 +12,6 @@ struct model {
     uint64_t file_bytes; /* of the files that identify it */
 };
 
-/* `command` is `size` bytes of arguments, each ended by a NUL. `label` is WEIGHTPOOL_MODEL, and
- * wins unless it is empty. If neither names a model, this process's environment and mappings count.
- */
-struct model model_identify(const char *label, const char *command, size_t size);
-
 /* This process's model, and the start of its command line. Both are worked out at the first call.
  */
 const struct model *model_own(void);
@@ -24,9 +19,6 @@ const char *model_own_command(void);
 
 /* What model_own() would say if it were first called now, with this label. */
 struct model model_peek(const char *label);
-
-/* The key of the processes that were given this label. */
-struct digest model_key_of_label(const char *label);
 
 /* The key of the processes whose command line names this file or folder and no other model. Zero if
  * it is no model. */

@@ -43,7 +43,7 @@ struct notice {
     int64_t written_at;
     int64_t used_at;  /* when it last had work for the GPU */
     int64_t ready_at; /* from when it may be swapped, if no more comes; 0 after ORDER_SLEEP */
-    uint32_t working, asleep;
+    uint64_t working;
     /* The last order that it carried out: what it gave, and how much of that others still map. */
     uint64_t order_done, given_bytes, still_used_bytes;
     struct digest model;

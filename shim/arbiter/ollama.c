@@ -1,7 +1,6 @@
 #include "shim/arbiter/ollama.h"
 
 #include <glob.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>

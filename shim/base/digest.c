@@ -1,6 +1,5 @@
 #include "shim/base/digest.h"
 
-#include <stdatomic.h>
 #include <sys/auxv.h>
 #include <sys/random.h>
 #include <time.h>

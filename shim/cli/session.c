@@ -116,16 +116,3 @@ bool session_list_holders(const struct session *session, struct holder_listing *
     *rows = found;
     return listed;
 }
-
-struct gpu_listing *session_pool_gpus(size_t *count) {
-    struct session session;
-    struct failure failure;
-    struct gpu_listing *rows = NULL;
-    *count = 0;
-    enum session_outcome outcome = session_open(&session, &failure);
-    if (outcome == SESSION_FAILED ||
-        (outcome == SESSION_OPEN && !session_list_gpus(&session, &rows, count, &failure)))
-        cli_warn("%s", failure.text);
-    session_close(&session);
-    return rows;
-}

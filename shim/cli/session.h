@@ -39,8 +39,4 @@ bool session_list_models(const struct session *session, struct model_listing **r
 bool session_list_holders(const struct session *session, struct holder_listing **rows,
                           size_t *count, struct failure *failure);
 
-/* The GPUs that have a pool, for the caller to free. Without a keeper there are none, and a keeper
- * that cannot be asked also costs a warning. */
-struct gpu_listing *session_pool_gpus(size_t *count);
-
 #endif

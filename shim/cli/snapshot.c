@@ -1,6 +1,7 @@
 #include "shim/cli/snapshot.h"
 
-#include "shim/cli/selector.h"
+#include "shim/arbiter/gpu_id.h"
+#include "shim/cli/cli.h"
 #include "shim/cli/session.h"
 
 static void add_process(const struct ledger_row *row, void *argument) {

@@ -9,8 +9,6 @@
 #include "shim/rules/settle_state.h"
 #include "shim/sync/device.h"
 
-#define NO_PAGE UINT32_MAX
-
 enum allocation_life {
     ALLOCATION_LIVE,
     ALLOCATION_BUSY,    /* one thread is freeing or opening it, and has let go of the lock */

@@ -1,7 +1,5 @@
 #include "shim/space/outside.h"
 
-#include <stdatomic.h>
-
 #include "shim/base/table.h"
 #include "shim/base/thread.h"
 #include "shim/rules/page.h"

@@ -9,7 +9,6 @@
 #include "shim/space/swap/backup.h"
 #include "shim/swap/candidates.h"
 #include "shim/swap/idleness.h"
-#include "shim/sync/gate.h"
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static struct notice notice;
@@ -26,7 +25,6 @@ static void publish(void) {
     notice.used_at = idleness.used_at;
     notice.ready_at = idleness.ready_at;
     notice.working = idleness.working;
-    notice.asleep = gate_flags & GATE_ASLEEP;
     notice.model = model_own()->key;
     snprintf(notice.label, sizeof notice.label, "%s", model_own()->label);
     struct failure failure;

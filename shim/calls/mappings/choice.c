@@ -4,7 +4,6 @@
 #include <string.h>
 
 #include "shim/rules/page.h"
-#include "shim/settings.h"
 #include "shim/sync/capture.h"
 #include "shim/sync/process.h"
 

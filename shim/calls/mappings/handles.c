@@ -1,5 +1,4 @@
 /* The calls that make, hold and ask about the program's own handles. */
-#include <inttypes.h>
 
 #include "shim/calls/mappings/choice.h"
 #include "shim/calls/mappings/mappings.h"

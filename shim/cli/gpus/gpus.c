@@ -1,7 +1,6 @@
 /* `weightpool gpus` */
 #include <inttypes.h>
 #include <stdio.h>
-#include <string.h>
 
 #include "shim/cli/cli.h"
 #include "shim/cli/gpus/inventory.h"

@@ -2,7 +2,6 @@
 #include "shim/cli/status/status.h"
 
 #include <stdio.h>
-#include <string.h>
 #include <unistd.h>
 
 #define CLEAR_SCREEN "\033[H\033[J"
