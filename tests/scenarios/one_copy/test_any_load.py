@@ -4,6 +4,7 @@ import pytest
 from harness import KIB, MIB, PAGE, Weights, assert_stays
 from harness.weights import spans
 
+from ..writes.engine import store_through_a_cell
 from .test_small import load_each, verify_each
 
 FIRST = Weights(8 * MIB)
@@ -47,13 +48,6 @@ def test_a_replica_that_pauses_for_10_s_uploads_nothing_and_needs_no_room(host):
     worker.run(verify_each, addresses, PARTS)
     assert host.driver_statistics(worker)["htod_bytes"] <= TOTAL / 100
     assert host.gpu_statistics()["peak"] <= TOTAL + 2 * PAGE + 2 * host.card.tolerance
-
-
-def store_through_a_cell(gpu, address, value):
-    cell = gpu.allocate_pinned(8)
-    gpu.poke(cell, address)
-    gpu.launch("store_indirect", cell, 1, value)
-    gpu.synchronize()
 
 
 def test_what_a_launch_has_backed_meanwhile_is_not_uploaded_either(host):

@@ -52,6 +52,13 @@ def test_pages_that_lie_shifted_are_merged_and_then_attached_across_cells(host):
     assert first.counters().shared_bytes == BACKBONE.size
 
 
+def test_pages_that_lie_shifted_have_to_be_in_the_same_order(host):
+    head, a, b, c, d = (Weights(4 * PAGE, seed) for seed in range(5))
+    share_parts(host, a, b, c, d)
+    share_parts(host, head, a, c, b, d)
+    host.wait_used(9 * head.size)
+
+
 def test_a_deferred_model_that_is_shifted_matches_again_after_one_extent(host):
     head = Weights(3 * PAGE, seed=2)
     share_parts(host, BACKBONE, head)

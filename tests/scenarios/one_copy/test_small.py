@@ -5,6 +5,7 @@ from harness import KIB, MIB, PAGE, Result, Weights, wait_until
 
 from ..invisible.compare import attribute, code
 from ..invisible.test_ipc import export, open_handle
+from ..writes.engine import store_through_a_cell
 
 SIZE = 2304 * KIB
 # The first of a size stays the driver's, and the rest fill nine pages.
@@ -79,6 +80,14 @@ def test_a_write_to_one_changes_neither_its_neighbours_nor_the_replica(host):
     changed[3], changed[5] = TENSORS[3].filled(0, SIZE, 0), TENSORS[5].patched(SIZE - 3, b"end")
     second.run(verify_each, second.addresses, changed)
     first.run(verify_each, first.addresses, TENSORS)
+
+
+def test_a_new_one_that_starts_in_a_shared_page_takes_a_hidden_write(host):
+    worker = replica(host, TENSORS[:4])
+    address = worker.allocate(SIZE)
+    assert address == worker.addresses[-1] + SIZE
+    worker.run(store_through_a_cell, address, 7)
+    assert worker.read(address, 8) == bytes([7, *[0] * 7])
 
 
 def describe(gpu, allocator):

@@ -73,3 +73,11 @@ def slots_in(trace):
     events = map(json.loads, trace.read_text().splitlines())
     fields = ("kernel", "offset", "verdict", "reason")
     return [tuple(map(event.get, fields)) for event in events if event["event"] == "slot"]
+
+
+def store_through_a_cell(gpu, address, value):
+    """Through a pointer that the guard cannot see."""
+    cell = gpu.allocate_pinned(8)
+    gpu.poke(cell, address)
+    gpu.launch("store_indirect", cell, 1, value)
+    gpu.synchronize()
