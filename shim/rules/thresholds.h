@@ -220,6 +220,9 @@
 /* Moved in one drain. More would only keep a submission waiting longer for a sleep to stop. */
 #define SWAPPED_AT_ONCE (256 * MIB)
 
+/* A sleeper's copies pause after this much, so that other threads get the lock. */
+#define WOKEN_AT_ONCE (1024 * MIB)
+
 /* A neighbour that shows that it is swapping is waited for beyond the call's deadline. This is
  * enough to pin and fill host memory for the largest card. */
 #define LONGEST_SWAP (300 * SECOND)

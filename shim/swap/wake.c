@@ -10,6 +10,7 @@
 #include "shim/swap/notice.h"
 #include "shim/sync/drain.h"
 #include "shim/sync/fence.h"
+#include "shim/sync/gate.h"
 #include "shim/sync/lock.h"
 #include "shim/sync/process.h"
 #include "shim/trace/trace.h"
@@ -41,6 +42,8 @@ static CUresult gather(struct moves *moves, CUdeviceptr *from, bool from_pool_on
 
 static CUresult step(struct moves *moves, CUdeviceptr *from, bool from_pool_only) {
     DEVICE_SCOPE(moves->device);
+    /* While the process sleeps, a submission waits for this wake as it would at a closed gate. */
+    moves->stays_at_rest = gate_flags & GATE_ASLEEP && drain_once();
     const CUresult gathered = gather(moves, from, from_pool_only);
     const CUresult result = moves_run(moves, NULL);
     return result == CUDA_SUCCESS ? gathered : result;
@@ -125,7 +128,9 @@ void wake_on(struct device *device, enum urgency urgency, int64_t deadline) {
         (urgency == WAKE_IF_ROOM && !is_worth_a_pause(device)))
         return;
     struct moves moves = {.device = device};
-    bring_back(&moves, true);
+    /* What a replica has kept in the pool needs no room. */
+    if (device_free_bytes(device) < device->swapped_bytes)
+        bring_back(&moves, true);
     while (device->swapped_bytes && !try_for_turn(device, urgency, deadline)) {
         if (urgency == WAKE_IF_ROOM)
             return;

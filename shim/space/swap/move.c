@@ -9,6 +9,7 @@
 
 /* Addresses at which new memory is filled. The arena's scratch has room for one extent only. */
 static CUdeviceptr stage;
+_Static_assert(SWAPPED_AT_ONCE >= 2 * CELL_SIZE, "a relay has two extents on the stage");
 
 bool extent_may_swap(const struct allocation *allocation, const struct extent *extent) {
     return allocation->life == ALLOCATION_LIVE && !allocation->pinned && !allocation->opened &&
@@ -17,7 +18,8 @@ bool extent_may_swap(const struct allocation *allocation, const struct extent *e
 }
 
 bool moves_have_place(const struct moves *moves, const struct extent *extent) {
-    return moves->count < MOST_MOVES && moves->bytes + extent_bytes(extent) <= SWAPPED_AT_ONCE;
+    const uint64_t most = moves->stays_at_rest ? WOKEN_AT_ONCE : SWAPPED_AT_ONCE;
+    return moves->count < MOST_MOVES && moves->bytes + extent_bytes(extent) <= most;
 }
 
 static CUdeviceptr address_of(const struct move *move) {
@@ -57,13 +59,15 @@ static CUresult put_on_stage(struct moves *moves, struct move *move) {
                                                          MAX(arena.page_size, 2 * MIB), 0, 0);
     struct vmm vmm = moves->device->vmm;
     vmm.peers = 0;
+    const CUdeviceptr place =
+        stage + (moves->stays_at_rest ? moves->count % 2 * CELL_SIZE : moves->bytes);
     if (result == CUDA_SUCCESS)
-        result =
-            vmm_map(&vmm, stage + moves->bytes, extent_bytes(move->extent), move->handle, true);
+        result = vmm_map(&vmm, place, extent_bytes(move->extent), move->handle, true);
     if (result != CUDA_SUCCESS)
         return result;
-    move->staged = stage + moves->bytes;
-    if (!can_change(move) && (result = start_copy(moves, move)) != CUDA_SUCCESS)
+    move->staged = place;
+    if (!moves->stays_at_rest && !can_change(move) &&
+        (result = start_copy(moves, move)) != CUDA_SUCCESS)
         unstage(move);
     return result;
 }
@@ -124,35 +128,16 @@ static void consult_pool(struct move *move, bool offers) {
         request_release(found.reference);
 }
 
-CUresult moves_add_in(struct moves *moves, struct allocation *allocation, struct extent *extent,
-                      bool from_pool_only) {
-    struct move move = {.allocation = allocation, .extent = extent};
-    consult_pool(&move, false);
-    if (!move.imported) {
-        CUresult result = from_pool_only
-                              ? CUDA_ERROR_NOT_FOUND
-                              : vmm_create(&moves->device->vmm, extent_bytes(extent), &move.handle);
-        if (result == CUDA_SUCCESS && (result = put_on_stage(moves, &move)) != CUDA_SUCCESS)
-            driver.cuMemRelease(move.handle);
-        if (result != CUDA_SUCCESS)
-            return result;
-    }
-    append(moves, move);
-    return CUDA_SUCCESS;
-}
-
 /* Nothing goes to the pool before it is whole and no longer writable. */
-static void publish_weights(struct moves *moves) {
-    for (struct move *move = moves->items; move < moves->items + moves->count; move++) {
-        if (!move->staged || can_change(move))
-            continue;
-        unstage(move);
-        if (move->extent->swapped) {
-            consult_pool(move, true);
-        } else {
-            backup_note_filled(move->extent, move->contents);
-            move->handle = move->extent->backup->handle;
-        }
+static void publish_weights(struct move *move) {
+    if (!move->staged || can_change(move))
+        return;
+    unstage(move);
+    if (move->extent->swapped) {
+        consult_pool(move, true);
+    } else {
+        backup_note_filled(move->extent, move->contents);
+        move->handle = move->extent->backup->handle;
     }
 }
 
@@ -201,7 +186,46 @@ static CUresult apply(struct moves *moves, struct move *move) {
     return CUDA_SUCCESS;
 }
 
+/* Its copy is done, and the GPU stays at rest. */
+static CUresult land(struct moves *moves, struct move *move) {
+    publish_weights(move);
+    unstage(move);
+    return apply(moves, move);
+}
+
+/* Starts the last move's copy, and lands the one before it while that runs. */
+static CUresult relay(struct moves *moves) {
+    struct move *last = &moves->items[moves->count - 1];
+    CUresult result = await_copies(moves, CUDA_SUCCESS);
+    if (result == CUDA_SUCCESS && last->staged)
+        result = start_copy(moves, last);
+    return result == CUDA_SUCCESS && moves->count > 1 ? land(moves, last - 1) : result;
+}
+
+CUresult moves_add_in(struct moves *moves, struct allocation *allocation, struct extent *extent,
+                      bool from_pool_only) {
+    if (moves->relayed != CUDA_SUCCESS)
+        return moves->relayed;
+    struct move move = {.allocation = allocation, .extent = extent};
+    consult_pool(&move, false);
+    if (!move.imported) {
+        CUresult result = from_pool_only
+                              ? CUDA_ERROR_NOT_FOUND
+                              : vmm_create(&moves->device->vmm, extent_bytes(extent), &move.handle);
+        if (result == CUDA_SUCCESS && (result = put_on_stage(moves, &move)) != CUDA_SUCCESS)
+            driver.cuMemRelease(move.handle);
+        if (result != CUDA_SUCCESS)
+            return result;
+    }
+    append(moves, move);
+    if (moves->stays_at_rest)
+        moves->relayed = relay(moves);
+    return moves->relayed;
+}
+
 static CUresult copy_and_apply(struct moves *moves, bool (*at_rest)(void)) {
+    for (size_t i = 0; i < moves->count; i++)
+        publish_weights(&moves->items[i]);
     DRAIN_SCOPE(drained);
     if (drained != CUDA_SUCCESS || (at_rest && !at_rest()))
         return drained != CUDA_SUCCESS ? drained : RESULT_BUSY;
@@ -230,11 +254,10 @@ static void leave_pool(struct moves *moves, const struct move *move) {
 CUresult moves_run(struct moves *moves, bool (*at_rest)(void)) {
     if (!moves->count)
         return CUDA_SUCCESS;
-    CUresult result = await_copies(moves, CUDA_SUCCESS);
-    if (result == CUDA_SUCCESS) {
-        publish_weights(moves);
-        result = copy_and_apply(moves, at_rest);
-    }
+    CUresult result = await_copies(moves, moves->relayed);
+    if (result == CUDA_SUCCESS)
+        result = moves->stays_at_rest ? land(moves, &moves->items[moves->count - 1])
+                                      : copy_and_apply(moves, at_rest);
     for (struct move *move = moves->items; move < moves->items + moves->count; move++) {
         unstage(move);
         move->extent->moving = false;
@@ -246,5 +269,6 @@ CUresult moves_run(struct moves *moves, bool (*at_rest)(void)) {
     }
     request_flush_releases();
     moves->count = moves->bytes = 0;
+    moves->relayed = CUDA_SUCCESS;
     return result;
 }

@@ -27,6 +27,10 @@ struct move {
 /* Extents of one GPU that go the same way in one drain. All but `device` starts as zero. */
 struct moves {
     struct device *device;
+    /* For the way in. The caller has drained, and nothing is submitted until the run is over. Then
+     * the copies follow each other, and each extent is remapped during the next one's. */
+    bool stays_at_rest;
+    CUresult relayed; /* how that has gone */
     struct move items[MOST_MOVES];
     size_t count;
     uint64_t bytes;

@@ -106,7 +106,7 @@ def test_a_stopped_process_goes_on_after_a_blow_to_the_keeper(host, phase, call,
     wait_until(lambda: host.cli("evict", check=False) and not host.used(), "an empty card")
 
 
-@at_each(STEPS, in_both("cuMemMap", "last"))
+@at_each(STEPS, [*in_both("cuMemMap", "last"), ("wake", "cuMemcpyDtoDAsync", "last")])
 def test_a_failure_of_the_driver_loses_nothing(host, phase, call, which):
     server = rested_server(host, sim={"fail": f"{call}:{number_of(phase, call, which)}:999"})
     host.cli("sleep", check=False)
@@ -117,6 +117,22 @@ def test_a_failure_of_the_driver_loses_nothing(host, phase, call, which):
     for address in (*server.addresses, server.cache_address):
         server.worker.free(address)
     wait_on_host(host, 0)
+
+
+def test_a_wake_remaps_extents_between_its_copies(host):
+    server, _ = stop_at(host, "wake", "cuMemcpyDtoDAsync", "last")
+    # Each of the three has been mapped to be filled, and the first is in its place.
+    assert server.calls("cuMemMap") - rehearsal()["wake"][0]["cuMemMap"] == 3 + 1
+
+
+def test_a_submission_waits_while_a_wake_has_its_memory_unmapped(host):
+    number = number_of("wake", "cuMemMap", "last")
+    server = rested_server(host, sim={"delay": f"cuMemMap:{number}:300"})
+    host.cli("sleep")
+    command = host.start_cli("wake")
+    wait_until(lambda: server.calls("cuMemMap") >= number, "the last remapping")
+    server.serve()
+    assert command.wait() == 0
 
 
 @pytest.mark.slow
