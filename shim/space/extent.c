@@ -167,6 +167,7 @@ void extent_apply(struct extent *extent, enum extent_event event) {
                  event);
     else
         extent->state = after;
+    extent->stays_sealed = false;
     extent->stamp = ++last_stamp;
 }
 

@@ -52,6 +52,19 @@ def test_an_extent_whose_seal_failed_is_read_only_once_it_is_committed(host):
     neighbour.verify(neighbour.address, weights)
 
 
+def test_one_failure_to_unseal_an_extent_does_not_fail_a_write_on_a_full_card(host):
+    weights = Weights(EXTENT)
+    host.configure(memory=weights.size + 16 * MIB)
+    rehearsal = host.replica(weights)
+    unseal = host.driver_statistics(rehearsal)["calls"]["cuMemSetAccess"] + 1
+    rehearsal.kill()
+    wait_until(lambda: host.cli("evict") and not host.used(), "an empty card")
+    worker = host.replica(weights, host_memory=0, sim={"fail": f"cuMemSetAccess:{unseal}:999"})
+    # There is no room for a copy, so the write has to try again after a settle.
+    worker.write(worker.address, b"new")
+    worker.verify(worker.address, weights.patched(0, b"new"))
+
+
 def test_a_slot_that_can_be_neither_proven_nor_given_a_copy_comes_to_rest(host):
     host.configure(memory=WEIGHTS.size + 16 * MIB)
     host.replica(WEIGHTS)
