@@ -259,6 +259,29 @@ def test_a_chunk_is_replaced_by_a_deferred_one_while_a_settle_digests_it(host):
     worker.verify(address, other, [(0, 4 * CHUNK)])
 
 
+def test_a_chunk_is_replaced_by_a_deferred_one_while_a_settle_waits_to_seal_it(host):
+    replica(host)
+    other, first_digest = Weights(WEIGHTS.size, seed=9), OWN_LAUNCHES + 2
+    worker = host.worker(sim={"delay": f"cuLaunchKernel:{first_digest}:500"})
+    stream = worker.stream()
+    worker.function("spin")
+    address, handles = worker.run(vmm.load_segment, other)
+    worker.launch("store", address, 0, 0)  # so that the pages are digested before they are sealed
+
+    def calls(name):
+        return host.driver_statistics(worker)["calls"].get(name, 0)
+
+    commit = worker.on("committer").start.commit()
+    wait_until(lambda: calls("cuLaunchKernel") >= first_digest, "the digests to begin")
+    before, flag = calls("cuCtxSynchronize"), worker.spin(stream)
+    wait_until(lambda: calls("cuCtxSynchronize") > before or commit.done(), "the next drain")
+    worker.run(renew, address + 4 * CHUNK, handles[4])
+    worker.poke(flag, 1)
+    commit.result()
+    assert worker.commit() == 4 * CHUNK
+    worker.verify(address, other, [(0, 4 * CHUNK)])
+
+
 def renew(gpu, address, handle):
     vmm.give_back(gpu, address, CHUNK, handle)
     vmm.grow(gpu, address, CHUNK)
