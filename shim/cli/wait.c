@@ -1,6 +1,7 @@
 /* `weightpool wait`. */
 #include <string.h>
 
+#include "shim/arbiter/gpu_id.h"
 #include "shim/cli/selector.h"
 #include "shim/cli/snapshot.h"
 
@@ -27,6 +28,23 @@ static bool is_loading(const struct ledger_row *row) {
     return loading;
 }
 
+static bool is_ready_and_swapped(const struct ledger_row *row) {
+    return row->state == PROCESS_READY && ledger_is_swapped(row);
+}
+
+/* Then what the pool lacks of the model there is in that process's host memory. */
+static bool sleeps_on(const struct snapshot *snapshot, struct digest model, struct gpu_id gpu) {
+    for (size_t i = 0; i < snapshot->process_count; i++) {
+        const struct ledger_row *row = &snapshot->processes[i];
+        if (!digest_equal(row->model, model) || !is_ready_and_swapped(row))
+            continue;
+        for (uint32_t index = 0; index < row->gpu_count; index++)
+            if (gpu_id_equal(row->gpus[index].id, gpu))
+                return true;
+    }
+    return false;
+}
+
 /* The ledger counts too, since the keeper cannot know of a rank that has committed nothing yet. */
 static bool is_whole(const struct snapshot *snapshot, struct digest model, struct failure *why) {
     for (size_t i = 0; i < snapshot->process_count; i++) {
@@ -36,7 +54,7 @@ static bool is_whole(const struct snapshot *snapshot, struct digest model, struc
     }
     for (size_t i = 0; i < snapshot->model_count; i++) {
         const struct model_listing *row = &snapshot->models[i];
-        if (digest_equal(row->model, model) && !row->ready)
+        if (digest_equal(row->model, model) && !row->ready && !sleeps_on(snapshot, model, row->gpu))
             return fail(why, "only a part of %s is on %s", row->label,
                         text_uuid(row->gpu.bytes).text);
     }
@@ -50,9 +68,13 @@ static bool is_ready(const struct snapshot *snapshot, const struct model_selecto
     fail(why, "the pool in %s has no such model", settings.directory);
     for (size_t i = 0; i < snapshot->process_count; i++) {
         const struct ledger_row *row = &snapshot->processes[i];
-        if (model_selector_matches(selector, row->model, row->label))
+        if (!model_selector_matches(selector, row->model, row->label))
+            continue;
+        if (!is_ready_and_swapped(row))
             fail(why, "process %d is %s%s%s", row->pid, process_state_names[row->state],
                  row->trouble[0] ? ": " : "", row->trouble);
+        else if (is_whole(snapshot, row->model, why))
+            return true;
     }
     for (size_t i = 0; i < snapshot->model_count; i++) {
         const struct model_listing *row = &snapshot->models[i];
@@ -104,6 +126,7 @@ const struct cli_command wait_command = {
     .summary = "wait until a model is in the pool",
     .description =
         "Returns once the whole model is in the pool and no process is still loading it.\n"
+        "What a process has swapped out counts as there.\n"
         "It may be started before the keeper, and before the directory exists.\n",
     .examples = "  weightpool wait --model model.gguf --timeout 5m\n"
                 "  weightpool wait --model chat && start-more-replicas\n",

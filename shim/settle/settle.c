@@ -255,8 +255,9 @@ static CUresult run(enum settle_kind kind, int64_t deadline) {
     }
     if (result == CUDA_SUCCESS && (finished || kind == SETTLE_COMMIT)) {
         partial_pages_free_buffers();
-        /* Before the writer resigns, so that its waiters find the model ready. */
-        if (process.has_shared)
+        /* Before the writer resigns, so that its waiters find the model ready. A sleeper has
+         * only a part of it in the pool, and says so when it wakes. */
+        if (process.has_shared && !device_first_swapped())
             request_ready();
         /* Until the keeper hears that nothing is deferred, it holds extents back for this process.
          */

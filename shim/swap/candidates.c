@@ -44,7 +44,9 @@ static void count_users(struct candidate *items, size_t count, int64_t by) {
 }
 
 static int rank_of(const struct candidate *candidate) {
-    return candidate->extent->state != EXTENT_SHARED ? 1 : candidate->users == 1 ? 0 : 2;
+    if (candidate->extent->state != EXTENT_SHARED)
+        return 1;
+    return candidate->users == 1 ? 0 : candidate->users ? 2 : 3;
 }
 
 static int by_rank_and_address(const void *left, const void *right) {

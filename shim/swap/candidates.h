@@ -19,7 +19,7 @@ struct candidates {
 
 /* Declares the list for one GPU, with the users that are idle `by` that time. It is in the order in
  * which they should go: weights that come free at once, since they are copied only the first time;
- * then private memory; then weights that others must give up too. */
+ * then private memory; then weights that others must give up too; last, those that must stay. */
 #define CANDIDATES_SCOPE(name, device, by)                                                         \
     SCOPED(candidates_free) const struct candidates name = candidates_list(device, by)
 

@@ -19,19 +19,12 @@ static pthread_mutex_t moving = PTHREAD_MUTEX_INITIALIZER;
 /* It runs from host memory. Until that ends, no wake waits for busy neighbours again. */
 static bool stranded;
 
-static const struct device *first_swapped(void) {
-    const struct device *device = devices;
-    while (device && !device->swapped_bytes)
-        device = device->next;
-    return device;
-}
-
 static void wake_all(struct gpu_id gpu, enum urgency urgency) {
     const int64_t deadline = clock_now() + (urgency == WAKE_IF_ROOM ? 0 : CALL_PATIENCE);
     for (struct device *device = devices; device; device = device->next)
         if (device->swapped_bytes && gpu_id_selects(gpu, device->id))
             wake_on(device, urgency, deadline);
-    if (first_swapped())
+    if (device_first_swapped())
         return;
     gate_flags &= ~GATE_ASLEEP;
     if (stranded)
@@ -47,7 +40,7 @@ static void wake_for_work(void) {
     DRIVER_LOCK_SCOPE;
     wake_all((struct gpu_id){0}, stranded ? WAKE_AT_ONCE : WAKE_PATIENTLY);
     gate_flags &= ~GATE_ASLEEP;
-    const struct device *device = first_swapped();
+    const struct device *device = device_first_swapped();
     if (device && !stranded && !process.exiting)
         log_warn("%s could not come back to GPU %d, so this process runs from host memory, which "
                  "is slow; it moves back when there is room",
@@ -83,7 +76,7 @@ static void carry_out(const struct order *order) {
 
 /* A process that runs from host memory seeks room for as long as it has work. */
 static void tend_stranded(void) {
-    if (!first_swapped())
+    if (!device_first_swapped())
         gate_flags &= ~GATE_ASLEEP;
     else if (!(gate_flags & GATE_ASLEEP) && !idleness_allows_swap())
         wake_all((struct gpu_id){0}, WAKE_IF_ROOM);

@@ -5,6 +5,7 @@
 #include "shim/base/text.h"
 #include "shim/client/neighbours.h"
 #include "shim/space/pressure.h"
+#include "shim/space/release.h"
 #include "shim/space/swap/move.h"
 #include "shim/swap/idleness.h"
 #include "shim/swap/notice.h"
@@ -15,8 +16,11 @@
 #include "shim/sync/process.h"
 #include "shim/trace/trace.h"
 
+/* What is pinned and swapped was not handed out, since that needs all of it on the GPU. But once
+ * sharing has stopped, calls that we do not see may use it. */
 static bool may_return(const struct allocation *allocation, const struct extent *extent) {
-    return extent->swapped && allocation->life == ALLOCATION_LIVE && !allocation->pinned &&
+    return extent->swapped && allocation->life == ALLOCATION_LIVE &&
+           (!allocation->pinned || process.sharing) &&
            !extent_has_excluded_page(allocation, extent);
 }
 
@@ -127,6 +131,14 @@ void wake_on(struct device *device, enum urgency urgency, int64_t deadline) {
     if (process.exiting || !fence_is_possible() || !device_has_context(device) ||
         (urgency == WAKE_IF_ROOM && !is_worth_a_pause(device)))
         return;
+    /* Nobody may wait for this process to give up memory, or take it for a stopped one. */
+    if (urgency != WAKE_IF_ROOM) {
+        idleness_note_work();
+        notice_renew();
+    }
+    /* What the program freed in its sleep needs no room. */
+    if (release_pending_bytes(device) && gate_flags & GATE_ASLEEP && drain_once())
+        release_reap();
     struct moves moves = {.device = device};
     /* What a replica has kept in the pool needs no room. */
     if (device_free_bytes(device) < device->swapped_bytes)
@@ -135,10 +147,11 @@ void wake_on(struct device *device, enum urgency urgency, int64_t deadline) {
         if (urgency == WAKE_IF_ROOM)
             return;
         UNLOCKED_SCOPE;
+        notice_renew();
         clock_sleep(ROOM_RETRY_INTERVAL);
     }
     fill_room(&moves, urgency, deadline);
-    if (!device->swapped_bytes && process.has_shared && !process.loading)
+    if (!device_first_swapped() && process.has_shared && !process.loading)
         request_ready();
     /* So that the next in turn sees who has the memory now, and until when. */
     if (urgency != WAKE_IF_ROOM)

@@ -235,6 +235,13 @@ static uint64_t free_bytes_or(const struct device *device, uint64_t if_unanswere
                : if_unanswered;
 }
 
+const struct device *device_first_swapped(void) {
+    const struct device *device = devices;
+    while (device && !device->swapped_bytes)
+        device = device->next;
+    return device;
+}
+
 uint64_t device_free_bytes(const struct device *device) {
     return free_bytes_or(device, 0);
 }

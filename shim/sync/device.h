@@ -99,6 +99,9 @@ size_t context_list(const struct device *device, CUcontext list[MAX_CONTEXTS]);
 
 bool device_has_context(const struct device *device);
 
+/* The first that has memory swapped out, or NULL. */
+const struct device *device_first_swapped(void);
+
 /* Makes one of its contexts current until the end of the block, if it has one. Our own threads have
  * none, and nothing promises that mapping works without. The lock must be held throughout. */
 #define DEVICE_SCOPE(device)                                                                       \

@@ -3,7 +3,9 @@
 import json
 import signal
 
+import pytest
 from harness import GIB, PROGRAMS, wait_until
+from harness.busy import work_in_steps
 
 from .servers import PART, SIZE, SPARE, WEIGHT_BYTES, Server, card_for, wait_on_host
 
@@ -52,6 +54,44 @@ def test_sleep_gives_up_on_a_stopped_process_and_names_a_busy_one(host):
     server.worker.poke(flag, 1)
     assert sleep.wait() == 0
     server.serve()
+
+
+@pytest.mark.slow
+@pytest.mark.extra
+def test_wake_names_the_cause_after_waiting_for_a_busy_neighbour(host):
+    card_for(host, 1)
+    Server(host, 1)
+    Server(host, 2, swap="1s").worker.run(work_in_steps, 0.05)
+    wake = host.cli("wake", "--model", "model-1", "--timeout", "25s", check=False)
+    assert "no room" in wake.stderr
+
+
+@pytest.mark.parametrize("swapped", [PART, SIZE], ids=["in part", "whole"])
+def test_wait_takes_a_swapped_model_as_ready(host, swapped):
+    card_for(host, 1)
+    server = Server(host, 1)
+    host.worker(model="other").allocate(swapped + 2)
+    server.wait_swapped(swapped)
+    host.cli("wait", "--model", "model-1", "--timeout", "10s")
+    server.wait_swapped(swapped)
+    assert host.cli("wait", "--model", "other", "--timeout", "0", check=False).returncode == 1
+    # What is left in the pool is not the model.
+    server.worker.commit()
+    server.worker.kill()
+    assert host.cli("wait", "--model", "model-1", "--timeout", "0", check=False).returncode == 1
+
+
+def test_memory_that_is_being_freed_strands_nobody(host):
+    server = Server(host, 1)
+    host.cli("sleep")
+    server.worker.run(free_and_read, server.cache_address, server.addresses[0])
+    assert not server.worker.lines("host memory")
+    host.wait_used(WEIGHT_BYTES)
+
+
+def free_and_read(gpu, freed, kept):
+    gpu.call("cuMemFreeAsync", freed, gpu.stream())
+    gpu.read(kept, 8)
 
 
 def test_memory_that_is_freed_while_it_is_swapped_leaves_the_host(host):

@@ -103,6 +103,15 @@ def test_shared_weights_go_only_when_all_their_users_allow_it(host):
         server.serve()
 
 
+def test_weights_that_must_stay_hold_back_no_others(host):
+    replicas = [Server(host, 1, swap="forever"), Server(host, 1, swap="forever")]
+    host.worker(model="unwilling").share(replicas[0].parts[0])
+    assert host.cli("sleep", check=False).returncode == 1
+    host.wait_used(PART)
+    for replica in replicas:
+        replica.serve()
+
+
 def test_replicas_share_one_host_copy_and_one_copy_when_they_are_back(host):
     card_for(host, 1 + 1 / 3)
     replicas = [Server(host, 1), Server(host, 1)]
@@ -184,6 +193,19 @@ def test_a_server_whose_room_is_held_runs_from_host_memory_and_moves_back(host):
     holder.worker.kill()
     server.worker.wait_line("nothing is left in host memory")
     host.wait_row(server.worker, trouble=None)
+    server.serve()
+
+
+def test_memory_moves_back_after_an_export_that_found_no_room(host):
+    card_for(host, 1)
+    server = Server(host, 1, swap="1h")
+    host.cli("sleep")
+    hog = host.worker(preload=False)
+    hog.allocate(SIZE + SPARE)
+    with fails_with(Result.OUT_OF_MEMORY):
+        server.worker.call("cuIpcGetMemHandle", server.worker.keep(bytes(64)), server.cache_address)
+    hog.kill()
+    server.worker.wait_line("nothing is left in host memory")
     server.serve()
 
 
