@@ -52,7 +52,7 @@ fill_gpu_bundle() {
         tar --extract --directory "$1"
     (cd "$build" && cp -R --parents bin lib sim tests/lib tests/scenarios tests/conformance \
         tests/experiments tests/launch-census tests/demo-replica tests/gpu-info tests/bench/probe \
-        "$1/build")
+        tests/bench/libsink.so "$1/build")
     cp tests/gpu_check/Makefile.bundle "$1/Makefile"
     git describe --always --dirty >"$1/COMMIT" 2>/dev/null || echo "$version" >"$1/COMMIT"
     copy_licences "$1/licences" libcmocka-dev

@@ -8,7 +8,8 @@ from engines.host import EngineHost
 from engines.paths import LLAMA_SERVER, OTHER_SHORT_GGUF, SHORT_GGUF
 from harness import LIBRARY, MIB, Weights
 
-from .probes import PATIENCE, SINK, best, machine, probe
+from .loads import model_file
+from .probes import PATIENCE, PROBE, SINK, best, machine, probe
 from .table import Table
 
 CACHE_PART = 4
@@ -40,18 +41,24 @@ def first_submission(gpu, address):
     return seconds_of(lambda: gpu.read(address, 8))
 
 
+def start_server(host, options, seed=1, **settings):
+    """Starts a worker with weights and a cache. Returns a function that times a request."""
+    worker, cache_size = host.worker(swap="forever", **settings), options.size // CACHE_PART
+    cache = worker.allocate(cache_size)
+    worker.fill(cache, cache_size, 1)
+    worker.start.share(Weights(options.size, seed=seed)).result(PATIENCE)
+    return lambda: worker.start.run(first_submission, cache).result(PATIENCE)
+
+
 def moves(options, table):
     cache_size = options.size // CACHE_PART
     with machine(options) as host:
         trace = host.root / "trace"
-        bare, worker = host.worker(preload=False), host.worker(swap="forever", trace=trace)
-        cache = worker.allocate(cache_size)
-        worker.fill(cache, cache_size, 1)
-        worker.start.share(Weights(options.size)).result(PATIENCE)
+        bare, request = host.worker(preload=False), start_server(host, options, trace=trace)
 
         def wake():
             host.cli("sleep", timeout=PATIENCE)
-            return {"seconds": worker.start.run(first_submission, cache).result(PATIENCE)}
+            return {"seconds": request()}
 
         wake()
         size = options.size + cache_size
@@ -71,16 +78,43 @@ def moves(options, table):
 
 
 def launches(options, table):
-    def measure(**settings):
-        with machine(options) as host:
-            return probe(host, "calls", preloads=(LIBRARY, SINK), **settings)
+    with machine(options) as host:
 
-    times = best(options, off=measure, on=lambda: measure(swap="1h"))
+        def measure(**settings):
+            return probe(host, "launch", preloads=(LIBRARY, SINK), **settings)
+
+        times = best(options, repeats=2, off=measure, on=lambda: measure(swap="1h"))
     figures = (times[setting]["launch"] for setting in ("off", "on"))
     table.added("a launch without SWAP, and with it", *figures, "ns", limit=1, digits=1)
 
 
-def switch(options, table):
+def switch_loaders(options, table):
+    """Needs no engine. A restart is the least that it can be: a context, and an upload."""
+    with model_file(options) as path, machine(options) as host:
+        requests = {}
+        for seed, label in enumerate("ab"):
+            requests[label] = start_server(host, options, seed, model=label)
+            host.cli("sleep", timeout=PATIENCE)
+
+        def restart():
+            command = (PROBE, "load", path, "whole", "shared", "exit")
+            host.run(*command, preload=False, timeout=PATIENCE)
+
+        def turn(leaving, coming):
+            host.cli("sleep", "--model", leaving, timeout=PATIENCE)
+            requests[coming]()
+
+        requests["b"]()
+        times = best(
+            options,
+            bare=lambda: {"seconds": seconds_of(restart)},
+            ours=lambda: {"seconds": min(seconds_of(lambda t=t: turn(*t)) for t in ("ba", "ab"))},
+        )
+    what = f"restarting a loader of {options.size // MIB} MiB, and swapping"
+    table.ratio(what, times["bare"]["seconds"], times["ours"]["seconds"])
+
+
+def switch_servers(options, table):
     what = "restarting llama-server, and swapping"
     models = (SHORT_GGUF, OTHER_SHORT_GGUF)
     if not all(path.exists() for path in (LLAMA_SERVER, *models)):
@@ -120,4 +154,6 @@ def swapping(options):
 
 
 def switching(options):
-    switch(options, Table("Switching between models, up to the first token"))
+    table = Table("Switching between models, up to the first answer")
+    switch_loaders(options, table)
+    switch_servers(options, table)

@@ -2,7 +2,8 @@
 .PHONY: check-gpu-programs gpu-bundle test-gpu-bundle
 BUILT += gpu-bundle.tar.gz
 
-check-gpu-programs: conformance-programs demo-programs scenario-programs $(BUILD)/tests/bench/probe
+check-gpu-programs: conformance-programs demo-programs scenario-programs $(BUILD)/tests/bench/probe \
+	$(BUILD)/tests/bench/libsink.so
 
 ## check-gpu: Check weightpool on a real GPU
 ## rehearse-gpu: Run check-gpu on the simulator, with the engines of ENGINE_PYTHON if that is set

@@ -135,14 +135,19 @@ def _weight_slots(machine):
 def _speeds(machine):
     """The digest kernel's speed, the time and the stalls of a settle, and those of a swap."""
     command = [sys.executable, "-m", "bench", "--rounds=1"]
-    size = ["--simulate", "--mib=128"] if machine.rehearsal else ["--mib=2048"]
     variables = {"PYTHONPATH": f"{ROOT / 'tests'}:{ROOT / 'build/python'}"}
+
+    def job(parts, mib, decides=True):
+        options = [f"--only={part}" for part in parts]
+        options += ["--simulate", "--mib=128"] if machine.rehearsal else [f"--mib={mib}"]
+        name = " and ".join(parts)
+        return Job("speeds", name, command + options, 50, decides, variables=variables)
+
+    # The last may run llama-server, for which a slow machine has no time left.
     return [
-        Job("speeds", name, [*command, *parts, *size], 50, variables=variables)
-        for name, parts in (
-            ("digests and stalls", ["--only=digests", "--only=stalls"]),
-            ("swapping", ["--only=swapping"]),
-        )
+        job(["digests", "stalls"], 2048),
+        job(["swapping"], 2048),
+        job(["switching"], 1024, decides=machine.rehearsal),
     ]
 
 

@@ -76,6 +76,8 @@ def test_the_rehearsal_passes(bundle):
     output = finish(process, 0)
     assert "## PASSED" in report(bundle) and "Nothing below was measured on a GPU" in output
     assert "engines, driver: passed: outputs equal bit for bit; of 64 MiB, 100% held" in output
+    for row in ("and a wake", "a launch without SWAP", "restarting a loader"):
+        assert row in report(bundle)
     assert "engines, jax: skipped: it needs jax" in output
 
 

@@ -18,6 +18,8 @@
 #define MANY_LIVE 10000
 #define MOST_BATCHES 2000
 #define MEASURING_SECONDS 0.1
+#define SHORT_BATCH 256
+#define SHORT_BATCHES_SECONDS 0.25
 #define RIVAL_PATIENCE_SECONDS 3
 
 typedef void operation(CUstream stream);
@@ -265,6 +267,24 @@ static void measure_tensors(void) {
     scene.pointers[2] = block;
     scene.pointers[3] = block + 20 * MIB;
     measure("launch_tensors", launch, 0);
+}
+
+// The quickest of many short batches, which shows a smaller difference than a median can.
+void job_launch(char **arguments) {
+    (void)arguments;
+    REQUIRE(&sink);
+    set_scene();
+    swallow(true);
+    double least = SHORT_BATCHES_SECONDS;
+    for (double start = clock_seconds(), end = start + SHORT_BATCHES_SECONDS; start < end;) {
+        for (int i = 0; i < SHORT_BATCH; i++)
+            launch(scene.stream);
+        const double now = clock_seconds();
+        least = now - start < least ? now - start : least;
+        start = now;
+    }
+    swallow(false);
+    report("launch", least * 1e9 / SHORT_BATCH);
 }
 
 void job_calls(char **arguments) {

@@ -9,6 +9,7 @@ static const struct {
     void (*run)(char **arguments);
 } jobs[] = {
     {"calls", "", 0, job_calls},
+    {"launch", "", 0, job_launch},
     {"stall", "MIB WRITTEN_MIB", 2, job_stall},
     {"digests", "MIB", 1, job_digests},
     {"settle", "MIB", 1, job_settle},

@@ -9,6 +9,7 @@
 
 // Each gets the arguments that follow its name in main.c.
 void job_calls(char **arguments);
+void job_launch(char **arguments);
 void job_stall(char **arguments);
 void job_digests(char **arguments);
 void job_settle(char **arguments);
