@@ -235,6 +235,20 @@ def test_a_write_during_a_swap_out_is_not_lost(host):
     server.serve()
 
 
+@pytest.mark.extra
+def test_a_wake_of_more_extents_than_one_run_takes_brings_all_back(host):
+    worker = host.worker(swap="forever")
+    parts = [Weights(PART // 2, seed=seed) for seed in range(70)]
+    addresses = [worker.load(part) for part in parts]
+    worker.commit()
+    host.cli("sleep")
+    host.wait_used(0)
+    for address, part in zip(addresses, parts, strict=True):
+        worker.verify(address, part)
+    host.wait_used(sum(part.size for part in parts))
+    assert not worker.lines("host memory")
+
+
 def test_the_programs_own_mappings_swap_too(host):
     weights = Weights(2 * PART)
     worker = host.worker(swap=0)
