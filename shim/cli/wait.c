@@ -1,5 +1,4 @@
 /* `weightpool wait`. */
-#include <string.h>
 
 #include "shim/arbiter/gpu_id.h"
 #include "shim/cli/selector.h"

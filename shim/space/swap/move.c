@@ -2,7 +2,6 @@
 
 #include <unistd.h>
 
-#include "shim/space/host_memory.h"
 #include "shim/space/remap.h"
 #include "shim/space/swap/backup.h"
 #include "shim/sync/drain.h"
