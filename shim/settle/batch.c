@@ -118,6 +118,21 @@ static bool needs_copy(struct run run) {
            (!run.in_pool && (extent->state == EXTENT_SHARED || !extent_can_be_exported(extent)));
 }
 
+size_t run_copied_bytes(struct run run) {
+    return needs_copy(run) ? pages_bytes(last_extent(run)->end - first_extent(run)->first) : 0;
+}
+
+/* What lies beside the weights is private memory, and exists twice for a moment. */
+bool run_copy_fits(struct run run, size_t copied) {
+    const struct device *device = run.allocation->device;
+    return copied - pages_bytes(run.end - run.first) <= usage_headroom(device, COUNT_UNWRITTEN) &&
+           device_has_room(device, copied);
+}
+
+uint64_t batch_copied_bytes(void) {
+    return copied_bytes;
+}
+
 static bool is_on_host(struct run run) {
     for (uint32_t index = run.first; index < run.end; index++)
         if (run.allocation->pages[index].extent->stands_in_on)
@@ -142,11 +157,8 @@ bool batch_add(struct run run, int64_t deadline) {
     }
     DEVICE_SCOPE(device);
     const size_t bytes = pages_bytes(run.end - run.first);
-    const size_t copied =
-        needs_copy(run) ? pages_bytes(last_extent(run)->end - first_extent(run)->first) : 0;
-    /* What lies beside the weights is private memory, and exists twice for a moment. */
-    const bool fits = !copied || (copied - bytes <= usage_headroom(device, COUNT_UNWRITTEN) &&
-                                  device_has_room(device, copied));
+    const size_t copied = run_copied_bytes(run);
+    const bool fits = !copied || run_copy_fits(run, copied);
     if (items && (!fits || added_bytes + bytes > SEALED_AT_ONCE ||
                   copied_bytes + copied > CELL_SIZE || is_about_to_be_replaced(run)))
         return false;

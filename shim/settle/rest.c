@@ -16,10 +16,16 @@ _Atomic int rest_rivals;
 static struct rest_terms terms;
 /* The first and the last moment of the present run of waits. */
 static int64_t busy_since, busy_until;
+static int64_t longest_wait;
 
 void rest_set_terms(struct rest_terms new_terms) {
     terms = new_terms;
     rest_waited = 0;
+    longest_wait = 0;
+}
+
+bool rest_has_met_long_work(void) {
+    return longest_wait >= SHORTEST_DRAIN;
 }
 
 static bool must_stop(void) {
@@ -71,6 +77,7 @@ CUresult rest_scope_begin(int64_t patience) {
             return result;
         }
         note_busy(now);
+        longest_wait = MAX(longest_wait, now - start);
         if (now >= deadline || must_stop())
             return RESULT_BUSY;
         release_reap();

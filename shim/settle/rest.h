@@ -24,6 +24,9 @@ void rest_set_terms(struct rest_terms terms);
 CUresult rest_scope_begin(int64_t patience);
 void rest_scope_end(const CUresult *rested);
 
+/* Whether the running settle has had to wait for work that would outlast a drain. */
+bool rest_has_met_long_work(void);
+
 /* Whether a settle whose patience has run out may still wait for something else. */
 bool rest_may_wait_on(void);
 

@@ -178,6 +178,7 @@ static CUresult look_and_share(enum settle_kind kind, int64_t deadline) {
     }
     terms.load_is_over = kind != SETTLE_QUIET && kind != SETTLE_ON_DEMAND;
     terms.last_added = 0;
+    terms.detour_failed = false;
     terms.spares_inputs = kind != SETTLE_COMMIT && request_data_is_all_that_came();
     terms.worth_committing = kind == SETTLE_COMMIT || burst_is_model(burst_bytes());
     if (result == CUDA_SUCCESS)

@@ -3,6 +3,7 @@
 #include "shim/guard/trial.h"
 #include "shim/rules/sharing.h"
 #include "shim/settle/batch.h"
+#include "shim/settle/detour.h"
 #include "shim/space/contents.h"
 #include "shim/space/extent.h"
 #include "shim/space/request_data.h"
@@ -43,6 +44,19 @@ static struct run_facts facts_of(struct run run, struct share_terms terms) {
                                                        run.first - cell, run.end - cell),
                               .load_is_over = terms.load_is_over,
                               .worth_committing = is_worth_committing(run, terms)};
+}
+
+static bool needs_detour(struct run run, struct share_terms terms) {
+    return !terms.detour_failed && run_decide(facts_of(run, terms)) == RUN_SHARE &&
+           detour_is_due(run);
+}
+
+/* The run is looked at again afterwards. Copies that wait may be about to replace its extents. */
+static CUresult take_detour(struct run run, struct share_terms *terms, int64_t deadline) {
+    if (batch_copied_bytes())
+        return batch_advance();
+    terms->detour_failed = !detour_cut(run, deadline);
+    return CUDA_SUCCESS;
 }
 
 /* Fails if the batch has no place for it yet. */
@@ -157,6 +171,8 @@ CUresult share_next_run(struct allocation *allocation, uint32_t *next, struct sh
     run.end = end_of_candidates(allocation, run.first, last);
     if (run.first < run.end && !cut(&run))
         run_leave_private(run, REASON_NO_KEEPER);
+    else if (run.first < run.end && needs_detour(run, *terms))
+        return take_detour(run, terms, deadline);
     else if (run.first < run.end && !consider(run, terms, deadline))
         return batch_advance();
     *next = run.end;

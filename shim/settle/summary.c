@@ -38,17 +38,6 @@ static uint64_t sum_of_reasons(const struct holdings *holdings) {
     return sum;
 }
 
-/* What the pool had already, as opposed to what this process put there. */
-static uint64_t found_bytes(const struct device *device) {
-    uint64_t bytes = 0;
-    for (const struct allocation *next = arena.allocations; next; next = next->next)
-        for (const struct extent *extent = extent_from(next, 0, next->page_count);
-             extent && next->device == device;
-             extent = extent_from(next, extent->end, next->page_count))
-            bytes += extent->state == EXTENT_SHARED && extent->imported ? extent_bytes(extent) : 0;
-    return bytes;
-}
-
 /* It had to put pages into the pool, although others of its model hold as many that it does not.
  * After its own load, such others may simply be newcomers with more to load. Returns how much, if
  * that is worth a line. */
@@ -67,7 +56,7 @@ static uint64_t warn_of_second_copy(const struct device *device, const struct ho
 
 static void say_what_is_shared(const struct device *device) {
     const struct holdings holdings = usage_holdings(device);
-    const uint64_t found = found_bytes(device), mappings = usage_of(device)->mappings;
+    const uint64_t found = usage_imported_bytes(device), mappings = usage_of(device)->mappings;
     const uint64_t apart = warn_of_second_copy(device, &holdings, found);
     char reasons[512];
     advice_list_reasons(reasons, sizeof reasons, &holdings, false);

@@ -50,6 +50,8 @@ static CUresult create_on_host(struct allocation *allocation, struct extent *ext
 
 static CUresult create_handle(struct allocation *allocation, struct extent *extent,
                               int64_t deadline) {
+    if (host_memory_is_for_detour())
+        return create_on_host(allocation, extent);
     if (!host_memory_is_owed())
         return create_on_gpu(allocation->device, extent, deadline);
     if ((host_memory_comes_first() || (allocation->host_first_bytes && allocation->absent_pages)) &&

@@ -31,6 +31,10 @@ bool host_memory_comes_first(void) {
     return current_need == NEED_OFF_THE_CARD;
 }
 
+bool host_memory_is_for_detour(void) {
+    return current_need == NEED_DETOUR;
+}
+
 static uint64_t cap(void) {
     return amount_bytes(settings.host_memory, available_host_bytes() + bytes_in_use + backups);
 }
@@ -88,6 +92,8 @@ bool host_memory_works(const struct device *device, struct failure *failure) {
 
 static void explain_refusal(const struct device *device, const char *cause) {
     static bool explained;
+    if (host_memory_is_for_detour())
+        return;
     if (!explained)
         log_warn("GPU %d is full, and host memory cannot stand in: %s", device->ordinal, cause);
     explained = true;
@@ -110,12 +116,12 @@ CUresult host_memory_create(struct device *device, size_t bytes, vmm_handle *han
         explain_refusal(device, failure.text);
         return CUDA_ERROR_OUT_OF_MEMORY;
     }
-    if (!announced)
+    if (!announced && !host_memory_is_for_detour())
         log_warn(
             "GPU %d is full, so host memory stands in, which is slow; it moves back when there "
             "is room, and `weightpool status` shows how much",
             device->ordinal);
-    announced = true;
+    announced |= !host_memory_is_for_detour();
     bytes_in_use += bytes;
     device->host_bytes += bytes;
     return CUDA_SUCCESS;

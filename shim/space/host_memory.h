@@ -13,6 +13,7 @@ enum need {
     NEED_FIRST_TRY, /* a promise, for which room may yet be made */
     NEED_LAST_TRY,
     NEED_OFF_THE_CARD, /* a promise, in a call that needs the room that is left there */
+    NEED_DETOUR,       /* a cut, which wants host memory for a moment, and can do without */
 };
 
 /* Sets it until the end of the block. */
@@ -29,6 +30,9 @@ bool host_memory_is_due(void);
 
 /* Whether it comes before the card. */
 bool host_memory_comes_first(void);
+
+/* Whether nothing else will do. */
+bool host_memory_is_for_detour(void);
 
 /* Whether the settings and the driver allow that much more. Says why not, once. */
 bool host_memory_has_room(const struct device *device, uint64_t bytes);

@@ -135,16 +135,31 @@ void remap_finish(struct exchange *exchange) {
     *exchange = (struct exchange){0};
 }
 
+/* `result` is that of preparing it. */
+static CUresult drain_and_apply(struct exchange *exchange, CUresult result) {
+    if (result == CUDA_SUCCESS) {
+        DRAIN_SCOPE(drained);
+        result = drained == CUDA_SUCCESS ? remap_apply(exchange) : drained;
+    }
+    remap_finish(exchange);
+    return result;
+}
+
 CUresult remap_to_copy(struct allocation *allocation, uint32_t first, uint32_t end,
                        int64_t deadline) {
     struct exchange exchange;
-    CUresult result = remap_prepare_copy(&exchange, allocation, first, end, deadline);
-    if (result == CUDA_SUCCESS) {
-        DRAIN_SCOPE(drained);
-        result = drained == CUDA_SUCCESS ? remap_apply(&exchange) : drained;
-    }
-    remap_finish(&exchange);
-    return result;
+    return drain_and_apply(&exchange,
+                           remap_prepare_copy(&exchange, allocation, first, end, deadline));
+}
+
+CUresult remap_to_like(struct allocation *allocation, uint32_t first, uint32_t end,
+                       int64_t deadline) {
+    struct exchange exchange = {.allocation = allocation};
+    CUresult result = CUDA_SUCCESS;
+    for (uint32_t index = first; index < end && result == CUDA_SUCCESS;
+         index = allocation->pages[index].extent->end)
+        result = add_fresh(&exchange, index, allocation->pages[index].extent->end, deadline);
+    return drain_and_apply(&exchange, result);
 }
 
 static CUresult protect(const struct allocation *allocation, const struct extent *extent,

@@ -42,6 +42,10 @@ void remap_finish(struct exchange *exchange);
 CUresult remap_to_copy(struct allocation *allocation, uint32_t first, uint32_t end,
                        int64_t deadline);
 
+/* The same with a new extent for each of those that one exchange has put there. */
+CUresult remap_to_like(struct allocation *allocation, uint32_t first, uint32_t end,
+                       int64_t deadline);
+
 /* Maps these pages' extents again, after a failure has left them unmapped. */
 void remap_restore(const struct allocation *allocation, uint32_t first, uint32_t end);
 

@@ -57,6 +57,16 @@ struct usage usage_total(void) {
     return total;
 }
 
+uint64_t usage_imported_bytes(const struct device *device) {
+    uint64_t bytes = 0;
+    for (const struct allocation *next = arena.allocations; next; next = next->next)
+        for (const struct extent *extent = extent_from(next, 0, next->page_count);
+             extent && next->device == device;
+             extent = extent_from(next, extent->end, next->page_count))
+            bytes += extent->state == EXTENT_SHARED && extent->imported ? extent_bytes(extent) : 0;
+    return bytes;
+}
+
 uint64_t usage_headroom(const struct device *device, enum counting counting) {
     if (!device->limit)
         return UINT64_MAX;

@@ -20,6 +20,9 @@ const struct usage *usage_of(const struct device *device);
 /* Over all GPUs. The last three fields stay zero. */
 struct usage usage_total(void);
 
+/* What the pool had already, as opposed to what this process put there. */
+uint64_t usage_imported_bytes(const struct device *device);
+
 /* While a process loads, memory that it has not written may be about to get weights. */
 enum counting {
     COUNT_UNWRITTEN,

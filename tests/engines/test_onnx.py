@@ -1,7 +1,7 @@
 """PyPI's ONNX Runtime, unmodified: two sessions in each of two processes."""
 
 import pytest
-from harness import EXTENT, MIB, wait_until
+from harness import MIB, wait_until
 from harness.waiting import PATIENCE, TEST_LIMIT
 
 from .host import EngineHost
@@ -20,6 +20,9 @@ def serve(host, model, strategy, preload, share=0):
     for worker in workers:
         for count in (1, 2):
             worker.do("onnx_sessions.open_session", str(model), strategy)
+            # A settle that meets long kernels cuts on the GPU, so none run until it is over.
+            if preload:
+                worker.commit()
             worker.do("onnx_sessions.answers", 2)
             if preload:
                 wait_shared(worker, count * share * model.stat().st_size)
@@ -54,11 +57,8 @@ def test_sessions_and_processes_share(host, model, share, strategy, record_prope
         f"peaks {[p >> 20 for p in peaks]}; without {[p >> 20 for p in bare_peaks]}",
     )
     host.wait_used_at_most(bare_used - 3 * share * weights)
-    # The first process uploads both sessions. Cutting an extent of the arena takes a copy for a
-    # moment, and each slab of small allocations ends in a page that is partly unused.
-    allowed = [EXTENT, EXTENT, 0, 0] if strategy == DOUBLING else [8 * MIB, 16 * MIB, 0, 0]
-    for ours, theirs, more in zip(peaks, bare_peaks, allowed, strict=True):
-        assert ours <= theirs + more
+    for ours, theirs in zip(peaks, bare_peaks, strict=True):
+        assert ours <= theirs
     if model == LAYERS_ONNX:
         assert answers == bare_answers
         by_cpu = workers[0].do("onnx_sessions.answer_of_cpu", str(model), 3)
@@ -66,7 +66,7 @@ def test_sessions_and_processes_share(host, model, share, strategy, record_prope
 
 
 @pytest.mark.extra
-def test_a_session_runs_on_a_card_that_has_no_room_for_that_copy(host):
+def test_a_session_runs_on_a_card_that_has_no_room_for_a_copy(host):
     host.configure(memory=264 * MIB)  # what it takes without the preload
     worker = host.onnx_worker(LAYERS_ONNX)
     worker.do("onnx_sessions.open_session", str(LAYERS_ONNX), DOUBLING)
