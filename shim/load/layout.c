@@ -57,10 +57,20 @@ static void unmap_blank_extents(struct allocation *allocation, struct digest zer
     }
 }
 
-static void defer_again(struct allocation *allocation, uint32_t index) {
+/* A load that has stalled halfway goes on with tensors, and no kernel has run in between. */
+static bool begins_or_resumes(const struct allocation *allocation, size_t size) {
+    return !allocation->uploaded_bytes || (size >= SMALLEST_BLOCK && !process.launched &&
+                                           allocation->launch_era == process.launch_era);
+}
+
+/* Its first page may lie in an extent that earlier uploads have begun. */
+static void defer_again(struct allocation *allocation, CUdeviceptr address, size_t size) {
+    const struct page *first = &allocation->pages[page_index(allocation, address)];
+    const struct page *last = &allocation->pages[page_index(allocation, address + size - 1)];
     struct digest zeros;
-    if (!allocation->provisional || allocation->uploaded_bytes ||
-        !was_deferred_and_is_blank(allocation, allocation->pages[index].extent) ||
+    if (!allocation->provisional || !begins_or_resumes(allocation, size) ||
+        (!was_deferred_and_is_blank(allocation, first->extent) &&
+         !was_deferred_and_is_blank(allocation, last->extent)) ||
         drain_backs_off() || !may_last() || !digest_zeros(&zeros))
         return;
     RELAXED_CAPTURE_SCOPE;
@@ -68,6 +78,21 @@ static void defer_again(struct allocation *allocation, uint32_t index) {
     unmap_blank_extents(allocation, zeros);
     detach_tidy();
     readback_free_buffer();
+}
+
+/* A settle has taken the stall for the end, and has committed the start of one of the pool's
+ * extents. Left like that, it would stay a second copy. */
+static void take_back_cut_short(struct allocation *allocation, uint32_t index, size_t size) {
+    if (!allocation->provisional || !allocation->uploaded_bytes ||
+        !begins_or_resumes(allocation, size) || page_holds_weights(&allocation->pages[index]) ||
+        allocation->pages[index].state == PAGE_MUTABLE)
+        return;
+    const uint32_t end = MIN(cell_end(allocation, index), allocation->page_count);
+    for (const struct extent *extent = extent_from(allocation, cell_start(allocation, index), end);
+         extent; extent = extent_from(allocation, extent->end, end))
+        if (extent->state == EXTENT_SHARED && !extent->imported)
+            detach_prepare_in_place(
+                (struct detachment){allocation, extent->first, extent->end, NULL});
 }
 
 static bool can_be_copied(const struct allocation *allocation, const struct extent *extent) {
@@ -110,7 +135,8 @@ static void cut_around(struct allocation *allocation, CUdeviceptr address) {
     cut_at(allocation, tensor.end);
 }
 
-void layout_prepare(struct allocation *allocation, CUdeviceptr address) {
-    defer_again(allocation, page_index(allocation, address));
+void layout_prepare(struct allocation *allocation, CUdeviceptr address, size_t size) {
+    take_back_cut_short(allocation, page_index(allocation, address), size);
+    defer_again(allocation, address, size);
     cut_around(allocation, address);
 }

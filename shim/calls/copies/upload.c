@@ -77,7 +77,7 @@ static struct upload *plan(struct host_copy copy) {
     if (!allocation || allocation->life != ALLOCATION_LIVE ||
         !allocation_holds(allocation, copy.to, copy.size))
         return NULL;
-    layout_prepare(allocation, copy.to);
+    layout_prepare(allocation, copy.to, copy.size);
     struct upload draft = {.copy = copy,
                            .allocation = allocation,
                            .device = allocation->device,

@@ -1,7 +1,7 @@
 """A load that comes late, or after a pause, shares like the first."""
 
 import pytest
-from harness import KIB, MIB, PAGE, Weights, assert_stays
+from harness import EXTENT, KIB, MIB, PAGE, Weights, assert_stays, wait_until
 from harness.weights import spans
 
 from ..writes.engine import store_through_a_cell
@@ -48,6 +48,21 @@ def test_a_replica_that_pauses_for_10_s_uploads_nothing_and_needs_no_room(host):
     worker.run(verify_each, addresses, PARTS)
     assert host.driver_statistics(worker)["htod_bytes"] <= TOTAL / 100
     assert host.gpu_statistics()["peak"] <= TOTAL + 2 * PAGE + 2 * host.card.tolerance
+
+
+@pytest.mark.parametrize("stop", [EXTENT - 3 * MIB, pytest.param(EXTENT, marks=pytest.mark.extra)])
+def test_a_load_that_stalls_halfway_uploads_only_the_rest_of_the_extent_that_it_was_in(host, stop):
+    weights = Weights(EXTENT + 20 * MIB)
+    host.replica(weights)
+    worker = host.worker()
+    address = worker.allocate(weights.size)
+    worker.upload(address, weights, [(0, stop)])
+    wait_until(lambda: not worker.counters().deferred_bytes, "the load to count as finished")
+    worker.upload(address, weights, [(stop, weights.size - stop)])
+    assert worker.counters().uploaded_bytes <= 4 * MIB * (stop < EXTENT)
+    worker.verify(address, weights)
+    worker.wait_shared(weights.size)
+    host.wait_used(weights.size)
 
 
 def test_what_a_launch_has_backed_meanwhile_is_not_uploaded_either(host):
