@@ -173,6 +173,7 @@ static struct model model_identify(const char *label, const char *command, size_
     }
     if (*label) {
         model.key = digest_bytes(label, strlen(label), 1);
+        memset(model.label, 0, sizeof model.label);
         snprintf(model.label, sizeof model.label, "%s", label);
     } else if (!model.file_bytes) {
         model = identify_by_surroundings(command, size);

@@ -16,6 +16,8 @@
 #define DEFAULT_NAMESPACE "library/"
 #define DEFAULT_TAG ":latest"
 #define SEPARATOR ", "
+#define BLOB_NAME_SIZE (sizeof "sha256-" + DIGEST_DIGITS)
+#define NAMES_CAPACITY (LABEL_CAPACITY - BLOB_NAME_SIZE)
 
 static bool skip_prefix(const char **text, const char *prefix) {
     const bool found = strncmp(*text, prefix, strlen(prefix)) == 0;
@@ -28,8 +30,8 @@ static void append_name(char label[LABEL_CAPACITY], const char *manifest) {
     if (skip_prefix(&manifest, DEFAULT_HOST))
         skip_prefix(&manifest, DEFAULT_NAMESPACE);
     const char *tag = strrchr(manifest, '/'), *separator = *label ? SEPARATOR : "";
-    if (tag && strlen(label) + strlen(separator) + strlen(manifest) < LABEL_CAPACITY)
-        text_append(label, LABEL_CAPACITY, "%s%.*s:%s", separator, (int)(tag - manifest), manifest,
+    if (tag && strlen(label) + strlen(separator) + strlen(manifest) < NAMES_CAPACITY)
+        text_append(label, NAMES_CAPACITY, "%s%.*s:%s", separator, (int)(tag - manifest), manifest,
                     tag + 1);
 }
 
@@ -74,11 +76,15 @@ void ollama_label(const char *path, char label[LABEL_CAPACITY]) {
                                                                store_length + strlen(MANIFESTS)));
     globfree(&found);
     free(buffer);
+    memcpy(names + NAMES_CAPACITY, path + length + 1 - BLOB_NAME_SIZE, BLOB_NAME_SIZE);
     if (*names)
         memcpy(label, names, sizeof names);
 }
 
-bool ollama_label_has(const char *label, const char *name) {
+bool ollama_label_has(const char label[LABEL_CAPACITY], const char *name) {
+    if (strlen(label) < NAMES_CAPACITY && strlen(name) + 1 == BLOB_NAME_SIZE &&
+        memcmp(label + NAMES_CAPACITY, name, BLOB_NAME_SIZE) == 0)
+        return true;
     const char *last_part = strrchr(name, '/');
     const char *tag = strchr(last_part ? last_part : name, ':') ? "" : DEFAULT_TAG;
     for (const char *next = label; next; next = strstr(next, SEPARATOR)) {

@@ -17,7 +17,7 @@ void model_selector_refresh(struct model_selector *selector) {
 }
 
 bool model_selector_matches(const struct model_selector *selector, struct digest key,
-                            const char *label) {
+                            const char label[LABEL_CAPACITY]) {
     return !selector->text[0] || strcmp(selector->text, label) == 0 ||
            ollama_label_has(label, selector->text) ||
            (digest_known(selector->path_key) && digest_equal(selector->path_key, key));

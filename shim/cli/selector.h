@@ -18,7 +18,7 @@ void model_selector_parse(struct model_selector *selector, const struct cli_argu
 void model_selector_refresh(struct model_selector *selector);
 
 bool model_selector_matches(const struct model_selector *selector, struct digest key,
-                            const char *label);
+                            const char label[LABEL_CAPACITY]);
 
 /* The GPU that the option just found names: by its UUID, or by its index as CUDA counts in this
  * environment. Exits if there is none. */

@@ -75,7 +75,7 @@ static void describe(struct ledger_row *row, const struct directory *directory,
     row->pid = getpid();
     row->model = model_own()->key;
     row->extension.client = client_name();
-    snprintf(row->label, sizeof row->label, "%s", model_own()->label);
+    memcpy(row->label, model_own()->label, sizeof row->label);
     snprintf(row->command, sizeof row->command, "%s", model_own_command());
 
     const bool current = client_is_connected() && commits.keeper == client_keeper();

@@ -1,6 +1,7 @@
 #include "shim/swap/notice.h"
 
 #include <stdio.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "shim/base/thread.h"
@@ -26,7 +27,7 @@ static void publish(void) {
     notice.ready_at = idleness.ready_at;
     notice.working = idleness.working;
     notice.model = model_own()->key;
-    snprintf(notice.label, sizeof notice.label, "%s", model_own()->label);
+    memcpy(notice.label, model_own()->label, sizeof notice.label);
     struct failure failure;
     /* A deleted directory has a line of its own, and is back within a heartbeat. */
     if (notice_publish(&seat, &notice, &failure) || seat.lock.mapping || warned)

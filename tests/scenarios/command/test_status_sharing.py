@@ -216,6 +216,21 @@ def test_ollamas_models_show_by_each_of_their_names(host):
     assert not any(map(finds, ["other", "cha", "chat:q4", "team/tuned", "tuned:8b"]))
 
 
+def test_a_blobs_file_name_still_selects_it(host):
+    blob = make_ollama_store(host.root / "models", {"registry.ollama.ai/library/chat/latest": True})
+    worker = ready_replica(host, arguments=["--model", blob], swap="1h")
+    other = f"sha256-{'cd' * 32}"
+    for command in (["wait", "--timeout", 0], ["status", "--check"], ["wake"]):
+        host.cli(*command, "--model", blob.name)
+        assert host.cli(*command, "--model", other, check=False).returncode
+    worker.exit()
+    wait_until(lambda: host.pool()["idle_bytes"], "the weights to be idle")
+    host.cli("evict", "--model", other, check=False)
+    assert host.pool()["idle_bytes"]
+    host.cli("evict", "--model", blob.name)
+    host.wait_pool(pool_bytes=0)
+
+
 @pytest.mark.parametrize("manifests", [{}, {"a/b/c/d": False, "a/b/c/e/f": True, "x/y": True}])
 def test_a_blob_that_no_manifest_names_keeps_its_own_name(host, manifests):
     blob = make_ollama_store(host.root / "models", manifests)
