@@ -2,7 +2,9 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <fnmatch.h>
 #include <inttypes.h>
+#include <link.h>
 #include <pthread.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -62,6 +64,11 @@ static void append(const char *event, const char *fields) {
         give_up();
 }
 
+static int is_pytorch(struct dl_phdr_info *library, size_t size, void *unused) {
+    (void)size, (void)unused;
+    return fnmatch("*/libc10[.-]*", library->dlpi_name, 0) == 0;
+}
+
 static void append_start(void) {
     static const char *const modes[] = {"auto", "read", "write", "trace", "off"};
     char model[512], command[1024], fields[2048];
@@ -69,8 +76,9 @@ static void append_start(void) {
     text_json(command, sizeof command, model_own_command());
     snprintf(fields, sizeof fields,
              "\"version\":%d,\"process\":\"%016" PRIx64
-             "\",\"mode\":\"%s\",\"model\":\"%s\",\"command\":\"%s\"",
-             TRACE_VERSION, digest_unique().low, modes[settings.mode], model, command);
+             "\",\"mode\":\"%s\",\"model\":\"%s\",\"command\":\"%s\",\"pytorch\":%s",
+             TRACE_VERSION, digest_unique().low, modes[settings.mode], model, command,
+             dl_iterate_phdr(is_pytorch, NULL) ? "true" : "false");
     append("start", fields);
 }
 

@@ -3,7 +3,7 @@
  * Every line has "time" (microseconds since 1970), "pid", "thread" and "event". Addresses are
  * numbers. A failed call adds "error", the driver's name for it. The events and their other fields:
  *
- *   start     version, process (a random id), mode, model, command
+ *   start     version, process (a random id), mode, model, command, pytorch
  *   gpu       gpu (its ordinal), uuid, total_bytes, page_size
  *   lookup    symbol, door ("dlsym" or "resolver"), version, hooked
  *   alloc     gpu, address, size, kind ("device", "pitched", "managed", "stream_ordered", "vmm");

@@ -6,11 +6,12 @@ import pytest
 from harness import MIB, wait_until
 from harness.waiting import PATIENCE, TEST_LIMIT
 
-from .paths import LLAMA_HF, SMALL_HF, TRAINED_HF
+from .paths import LAYERS_ONNX, LLAMA_HF, SMALL_HF, TRAINED_HF
 
 pytestmark = pytest.mark.timeout(TEST_LIMIT)
 
 TOLERANCE = 0.02
+STREAM_ORDERED = "backend:cudaMallocAsync"
 
 
 def compare(host, name, start, record_property):
@@ -22,6 +23,8 @@ def compare(host, name, start, record_property):
     (row,) = json.loads(host.cli("report", "--json", "--replicas", 2, trace).stdout)["processes"]
     predicted = row["saved_bytes"]
     assert predicted > 100 * MIB
+    text = host.cli("report", trace).stdout
+    assert "if these are weights" not in text and "went on" not in text, text
 
     for _ in range(2):
         host.wait_settled(start())
@@ -55,6 +58,7 @@ def test_the_prediction_for_llama_server(host, flags, record_property):
         pytest.param(LLAMA_HF, None, id="llama"),
         pytest.param(TRAINED_HF, None, id="trained"),
         pytest.param(SMALL_HF, "expandable_segments:True", id="mapped", marks=pytest.mark.extra),
+        pytest.param(TRAINED_HF, STREAM_ORDERED, id="small", marks=pytest.mark.extra),
     ],
 )
 def test_the_prediction_for_pytorch(host, model, allocator, record_property):
@@ -66,3 +70,52 @@ def test_the_prediction_for_pytorch(host, model, allocator, record_property):
 
     name = f"PyTorch worker with {model.name} and {allocator or 'the default allocator'}"
     compare(host, name, start, record_property)
+
+
+@pytest.mark.extra
+def test_the_prediction_for_a_later_load(host, record_property):
+    def start(**settings):
+        env = {"PYTORCH_ALLOC_CONF": STREAM_ORDERED}
+        worker = host.torch_worker(SMALL_HF, env=env, **settings)
+        worker.do("heads.serve_without_a_model")
+        worker.commit()
+        worker.do("model.load", "to")
+        return worker
+
+    compare(host, "PyTorch worker that loads after requests", start, record_property)
+
+
+@pytest.mark.extra
+@pytest.mark.parametrize("strategy", ["kNextPowerOfTwo", "kSameAsRequested"])
+def test_the_prediction_for_onnx_runtime(host, strategy, record_property):
+    def start(**settings):
+        worker = host.onnx_worker(LAYERS_ONNX, **settings)
+        worker.do("onnx_sessions.open_session", str(LAYERS_ONNX), strategy)
+        return worker
+
+    compare(host, f"ONNX Runtime with {strategy}", start, record_property)
+
+
+@pytest.mark.extra
+def test_weights_that_kernels_made_are_predicted_from_a_trace_of_sharing(host, record_property):
+    trace = host.root / "trace.jsonl"
+    sim = None if host.real_gpu else {"execute": 1}
+    workers = [
+        host.torch_worker(SMALL_HF, env={"TORCH_TWINS": None}, sim=sim, **settings)
+        for settings in ({"trace": trace}, {})
+    ]
+    for worker in workers:
+        worker.do("made.load", "cast")
+
+    def are_found():
+        for worker in workers:
+            worker.do("made.answer")
+        return min(worker.share() for worker in workers) >= 0.9
+
+    wait_until(are_found, "requests to show the weights", PATIENCE)
+    (row,) = json.loads(host.cli("report", "--json", trace).stdout)["processes"]
+    predicted, saved = row["saved_bytes"], host.pool()["saved_bytes"]
+    figure = f"{predicted / MIB:.0f} MiB predicted, {saved / MIB:.0f} MiB measured"
+    record_property("figure", f"saving of a second worker that casts on the GPU: {figure}")
+    assert abs(saved - predicted) <= TOLERANCE * saved
+    assert json.loads(trace.read_text().splitlines()[0])["pytorch"]

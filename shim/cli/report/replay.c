@@ -21,6 +21,7 @@ struct card {
     uint64_t foreign[REASON_COUNT], little_bytes;
     uint64_t slab_bytes;   /* of small allocations that a load has filled */
     uint64_t mapped_bytes; /* of its own mappings' handles, which count by their pages instead */
+    uint64_t sent_bytes;
     struct portrait best;
 };
 
@@ -43,7 +44,7 @@ struct process {
     void *tree; /* the blocks that have pages, for tsearch(3) */
     struct block *burst;
     int64_t last_arrival;
-    bool has_loaded;
+    bool has_loaded, is_pytorch;
     struct filling filling; /* the library has one for each thread */
 };
 
@@ -130,6 +131,8 @@ static void consider_portrait(const struct process *process, struct card *card) 
     best->allocated_bytes = allocated;
     best->shareable_bytes = bytes[FATE_SHAREABLE];
     best->little_bytes = card->little_bytes;
+    best->sent_bytes = card->sent_bytes;
+    best->passed = false;
     memcpy(best->unshared, foreign, sizeof best->unshared);
     best->unshared[REASON_NOT_UPLOADED] = bytes[FATE_BLANK];
     best->unshared[REASON_PARTLY_UPLOADED] = bytes[FATE_PARTIAL];
@@ -193,6 +196,8 @@ static bool allocate(struct replay *replay, struct process *process, const struc
         return fail(failure, "no GPU has room for an allocation of %" PRIu64 " bytes", event->size);
     struct card *card = card_of(replay, process, event->gpu);
     uint64_t *counter = counter_for(card, event);
+    card->best.passed |= card->bytes[FATE_SHAREABLE] + card->bytes[FATE_FRESH] + card->slab_bytes <
+                         card->best.shareable_bytes / 2;
     /* Destroying a context frees its memory without a word. */
     release(replay, process, event->address);
     if (!counter)
@@ -263,6 +268,7 @@ static void add_portrait(struct replay *replay, const struct process *process, s
     struct portrait *portrait = &card->best;
     portrait->pid = process->pid;
     portrait->gpu = card->ordinal;
+    portrait->is_pytorch = process->is_pytorch;
     memcpy(portrait->model, process->model, sizeof portrait->model);
     memcpy(portrait->command, process->command, sizeof portrait->command);
     replay->portraits = cli_resize(replay->portraits, replay->portrait_count + 1, sizeof *portrait);
@@ -288,6 +294,7 @@ static void start_process(struct replay *replay, const struct event *event) {
     struct process *process = obtain(&replay->processes, event->pid, sizeof *process);
     snprintf(process->model, sizeof process->model, "%s", event_text(event, "model"));
     snprintf(process->command, sizeof process->command, "%s", event_text(event, "command"));
+    process->is_pytorch = json_is_true(json_object_get(event->fields, "pytorch"));
     replay->footprint += sizeof *process;
 }
 
@@ -299,6 +306,12 @@ static bool describe_card(struct card *card, const struct event *event, struct f
         return fail(failure, "%" PRIu64 " is no page size", page_size);
     card->page_size = page_size ? page_size : card->page_size;
     return true;
+}
+
+/* Uploads that kernels have converted may have been larger, but it serves with these. */
+static void note_found(struct portrait *best, uint64_t bytes) {
+    best->found_bytes += bytes;
+    best->shareable_bytes = best->allocated_bytes = 0;
 }
 
 static void note_sharing(struct portrait *portrait, const struct event *event) {
@@ -334,13 +347,15 @@ static bool apply(struct replay *replay, struct process *process, const struct e
         remove_blocks_over(replay, process, event);
         return true;
     case EVENT_COPY:
-        if (strcmp(event->variety, "upload") == 0)
+        if (strcmp(event->variety, "upload") == 0) {
+            card_of(replay, process, event->gpu)->sent_bytes += event->size;
             note_filling(process, event);
+        }
         if (strcmp(event->variety, "read") != 0)
             write_blocks(process, event);
         return true;
     case EVENT_FOUND:
-        card_of(replay, process, event->gpu)->best.found_bytes += event->size;
+        note_found(&card_of(replay, process, event->gpu)->best, event->size);
         write_blocks(process, event);
         return true;
     case EVENT_DETACH:

@@ -17,6 +17,9 @@ struct portrait {
     uint64_t allocated_bytes, shareable_bytes;
     uint64_t unshared[REASON_COUNT];
     uint64_t little_bytes; /* in allocations that are too small to be looked at */
+    uint64_t sent_bytes;   /* by all uploads so far */
+    bool is_pytorch;
+    bool passed; /* it went on to allocate with under half of this left to share */
     uint64_t large_allocations;
     struct bar {
         uint64_t bytes, shareable_bytes;

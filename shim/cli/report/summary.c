@@ -3,6 +3,8 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "shim/rules/advice.h"
+
 #define MOST_SHOWN 8
 
 static uint64_t private_bytes(const struct portrait *portrait) {
@@ -13,7 +15,19 @@ static uint64_t bytes_when_shared(const struct portrait *portrait, uint64_t repl
     return portrait->shareable_bytes + replicas * private_bytes(portrait);
 }
 
+/* What `status` would be told by a process with the default settings. */
+static struct holdings holdings_of(const struct portrait *portrait) {
+    struct holdings holdings = {.pooled = portrait->shareable_bytes,
+                                .sent = portrait->sent_bytes,
+                                .has_tensors = portrait->is_pytorch,
+                                .finds_weights = true};
+    memcpy(holdings.unshared, portrait->unshared, sizeof holdings.unshared);
+    holdings.unshared[REASON_SMALL_ALLOCATION] = portrait->little_bytes;
+    return holdings;
+}
+
 static void print_reasons(const struct portrait *portrait) {
+    const struct holdings holdings = holdings_of(portrait);
     cli_print("  %s of %s is shareable (%.1f%%)%s", cli_size_text(portrait->shareable_bytes).text,
               cli_size_text(portrait->allocated_bytes).text,
               100 * (double)portrait->shareable_bytes / (double)portrait->allocated_bytes,
@@ -21,15 +35,16 @@ static void print_reasons(const struct portrait *portrait) {
     for (int reason = 0; reason < REASON_COUNT; reason++)
         if (portrait->unshared[reason])
             cli_print_reason("    ", reason, portrait->unshared[reason],
-                             portrait->unshared[reason] >= portrait->shareable_bytes / 10
-                                 ? reason_texts[reason].remedy
-                                 : NULL);
+                             advice_on_reason(&holdings, reason));
     if (portrait->little_bytes)
         cli_print("    %s is in allocations under 4 MiB",
                   cli_size_text(portrait->little_bytes).text);
 }
 
 static void print_history(const struct portrait *portrait) {
+    if (portrait->passed)
+        cli_print("  It freed most of that and went on. If kernels converted it, the saving is "
+                  "not predicted.");
     if (portrait->settled)
         cli_print("  While it was traced it shared up to %s, and waited %.1f s for others.",
                   cli_size_text(portrait->shared_bytes).text, (double)portrait->waited / 1e6);

@@ -12,9 +12,10 @@ SECOND = 1_000_000
 
 
 class Trace:
-    def __init__(self, pid=7, model="chat"):
+    def __init__(self, pid=7, model="chat", **more):
         self.lines, self.pid, self.time = [], pid, 10 * SECOND
-        self.add("start", version=1, process="0", mode="trace", model=model, command="serve")
+        fields = {"process": "0", "mode": "trace", "model": model, "command": "serve"}
+        self.add("start", version=1, **fields, **more)
         self.add("gpu", gpu=0, uuid="GPU-0", total_bytes=GIB, page_size=PAGE)
 
     def add(self, event, **fields):
@@ -122,6 +123,28 @@ def test_weights_that_kernels_made_count_where_the_trace_has_found_them(host):
     trace.add("found", gpu=0, address=BASE + 4 * MIB, size=40 * MIB)
     assert predicted(host, trace) == (40, {"not_uploaded": 20, "rewritten": 4})
     assert "It found 40 MiB of weights that kernels made" in report(host, trace).stdout
+
+
+def test_a_cache_beside_uploaded_weights_gets_no_advice(host):
+    trace = Trace().load(64 * MIB).alloc(256 * MIB, GIB).alloc(256 * MIB, 2 * GIB)
+    text = report(host, trace.copy(256 * MIB, 2 * GIB, "fill")).stdout
+    assert "256 MiB was never uploaded" in text and "256 MiB was filled" in text
+    assert "if these are weights" not in text and "went on" not in text
+
+
+@pytest.mark.parametrize(
+    ("pytorch", "advice"), [(True, "a few requests will show"), (False, "weightpool_mark_weights")]
+)
+def test_memory_that_can_only_hold_the_weights_gets_its_engines_advice(host, pytorch, advice):
+    assert advice in report(host, Trace(pytorch=pytorch).alloc(64 * MIB)).stdout
+
+
+def test_uploads_that_kernels_converted_give_way_to_the_weights_that_were_found(host):
+    trace = Trace().load(128 * MIB).alloc(64 * MIB, GIB).add("free", address=BASE).alloc(MIB)
+    assert "the saving is not predicted" in report(host, trace).stdout
+    trace.add("found", gpu=0, address=BASE + GIB, size=64 * MIB)
+    assert predicted(host, trace) == (64, {"small_allocations": 1})
+    assert "the saving is not predicted" not in report(host, trace).stdout
 
 
 def test_the_moment_with_the_most_to_share_counts(host):
