@@ -88,13 +88,15 @@ def test_what_is_shared_after_loading_stays_shared_after_requests(host, replicas
     assert not any(server.lines("nothing is shared") for server in servers)
 
 
-@pytest.mark.xfail(reason="on a busy host it has skipped only 30 MiB, and merged the rest later")
 def test_a_replica_that_starts_later_skips_its_uploads(host, replicas, record_property):
     serve(replicas(SMALL_HF, in_turn=True))
     wait_saved(host, 220 * MIB)
-    skipped = max(row["gpus"][0]["skipped_bytes"] for row in host.status()["processes"])
-    record_property("figure", figure(host, "in turn") + f"; {skipped >> 20} not uploaded")
-    assert skipped >= 200 * MIB
+    rows = [gpu for row in host.status()["processes"] for gpu in row["gpus"]]
+    later = max(rows, key=lambda row: row["skipped_bytes"])
+    skipped, sent = later["skipped_bytes"], later["uploaded_bytes"]
+    record_property("figure", figure(host, "in turn") + f"; {sent / MIB:.1f} uploaded")
+    assert skipped == host.pool()["pool_bytes"]
+    assert sent <= later["unshared"]["partly_uploaded"]
 
 
 def test_a_replica_shares_again_after_it_has_slept(host, replicas, record_property):
