@@ -31,8 +31,7 @@ bool detour_is_due(struct run run) {
     const size_t bytes = run_copied_bytes(run);
     /* On a card without room for a copy, a neighbour may be waiting for what is released. */
     return bytes && bytes + batch_copied_bytes() > usage_imported_bytes(device) &&
-           run_copy_fits(run, bytes) &&
-           host_memory_headroom(bytes, &(struct failure){""}) >= bytes;
+           run_copy_fits(run, bytes) && host_memory_headroom(bytes, &(struct failure){""}) >= bytes;
 }
 
 static CUresult prepare_on_host(struct exchange *exchange, struct run run, int64_t deadline) {

@@ -159,7 +159,7 @@ CUresult remap_to_like(struct allocation *allocation, uint32_t first, uint32_t e
     for (uint32_t index = first; index < end && result == CUDA_SUCCESS;
          index = allocation->pages[index].extent->end)
         result = add_fresh(&exchange, index, allocation->pages[index].extent->end, deadline);
-    return drain_and_apply(&exchange, result);
+    return exchange.count ? drain_and_apply(&exchange, result) : result;
 }
 
 static CUresult protect(const struct allocation *allocation, const struct extent *extent,
