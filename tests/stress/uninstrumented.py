@@ -1,13 +1,11 @@
 """The tests that cannot run on an instrumented build: (part of the id, builds, why)."""
 
 LATE_RUNTIME = "`weightpool run` loads the runtime after libc, so it misses pthread_create"
+NO_SHADOW = "a sanitizer's shadow memory does not fit under the address-space limit"
 
 LEFT_OUT = [
-    (
-        "test_a_trace_much_larger_than_the_memory_allowed",
-        ("asan", "tsan"),
-        "a sanitizer's shadow memory does not fit under the address-space limit",
-    ),
+    ("test_a_trace_much_larger_than_the_memory_allowed", ("asan", "tsan"), NO_SHADOW),
+    ("test_under_a_limit_on_addresses_the_program_keeps_its_room", ("asan", "tsan"), NO_SHADOW),
     (
         "test_other_preloads_stay_and_ours_is_there_once[libm.so.6::",
         ("asan", "tsan"),
