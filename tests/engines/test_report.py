@@ -10,11 +10,11 @@ from .paths import LAYERS_ONNX, LLAMA_HF, SMALL_HF, TRAINED_HF
 
 pytestmark = pytest.mark.timeout(TEST_LIMIT)
 
-TOLERANCE = 0.02
+TOLERANCE, WITH_SLABS = 0.02, 0.05
 STREAM_ORDERED = "backend:cudaMallocAsync"
 
 
-def compare(host, name, start, record_property):
+def compare(host, name, start, record_property, slabs=False):
     """`start` starts the engine with these settings, and has it do some work."""
     trace = host.root / "trace.jsonl"
     traced = start(mode="trace", trace=trace)
@@ -33,8 +33,14 @@ def compare(host, name, start, record_property):
         """By the keeper's count and, where a context has no weight, by the card's."""
         return [host.pool()["saved_bytes"], *([] if host.real_gpu else [2 * alone - host.used()])]
 
+    def is_near():
+        if not slabs:
+            return all(abs(saved - predicted) <= TOLERANCE * saved for saved in savings())
+        # It counts small allocations by their bytes. Slabs round up, and the driver far more.
+        return predicted <= min(savings()) and savings()[0] <= (1 + WITH_SLABS) * predicted
+
     wait_until(
-        lambda: all(abs(saved - predicted) <= TOLERANCE * saved for saved in savings()),
+        is_near,
         lambda: f"{savings()} bytes saved to be near the predicted {row}",
         PATIENCE,
     )
@@ -69,7 +75,7 @@ def test_the_prediction_for_pytorch(host, model, allocator, record_property):
         return worker
 
     name = f"PyTorch worker with {model.name} and {allocator or 'the default allocator'}"
-    compare(host, name, start, record_property)
+    compare(host, name, start, record_property, slabs=allocator == STREAM_ORDERED)
 
 
 @pytest.mark.extra
@@ -82,7 +88,7 @@ def test_the_prediction_for_a_later_load(host, record_property):
         worker.do("model.load", "to")
         return worker
 
-    compare(host, "PyTorch worker that loads after requests", start, record_property)
+    compare(host, "PyTorch worker that loads after requests", start, record_property, slabs=True)
 
 
 @pytest.mark.extra
@@ -93,7 +99,8 @@ def test_the_prediction_for_onnx_runtime(host, strategy, record_property):
         worker.do("onnx_sessions.open_session", str(LAYERS_ONNX), strategy)
         return worker
 
-    compare(host, f"ONNX Runtime with {strategy}", start, record_property)
+    slabs = strategy == "kSameAsRequested"
+    compare(host, f"ONNX Runtime with {strategy}", start, record_property, slabs)
 
 
 @pytest.mark.extra
@@ -113,9 +120,13 @@ def test_weights_that_kernels_made_are_predicted_from_a_trace_of_sharing(host, r
         return min(worker.share() for worker in workers) >= 0.9
 
     wait_until(are_found, "requests to show the weights", PATIENCE)
-    (row,) = json.loads(host.cli("report", "--json", trace).stdout)["processes"]
-    predicted, saved = row["saved_bytes"], host.pool()["saved_bytes"]
+
+    def figures_if_near():
+        (row,) = json.loads(host.cli("report", "--json", trace).stdout)["processes"]
+        predicted, saved = row["saved_bytes"], host.pool()["saved_bytes"]
+        return abs(saved - predicted) <= TOLERANCE * saved and (predicted, saved)
+
+    predicted, saved = wait_until(figures_if_near, "the prediction to be near the saving")
     figure = f"{predicted / MIB:.0f} MiB predicted, {saved / MIB:.0f} MiB measured"
     record_property("figure", f"saving of a second worker that casts on the GPU: {figure}")
-    assert abs(saved - predicted) <= TOLERANCE * saved
     assert json.loads(trace.read_text().splitlines()[0])["pytorch"]

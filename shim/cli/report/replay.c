@@ -266,6 +266,12 @@ static void write_blocks(struct process *process, const struct event *event) {
 
 static void add_portrait(struct replay *replay, const struct process *process, struct card *card) {
     struct portrait *portrait = &card->best;
+    /* No event shows that PyTorch has freed the uploads that kernels converted. */
+    if (portrait->shared_since_found) {
+        portrait->unshared[REASON_REUSED] =
+            excess(portrait->shareable_bytes, portrait->shared_since_found);
+        portrait->shareable_bytes -= portrait->unshared[REASON_REUSED];
+    }
     portrait->pid = process->pid;
     portrait->gpu = card->ordinal;
     portrait->is_pytorch = process->is_pytorch;
@@ -311,13 +317,16 @@ static bool describe_card(struct card *card, const struct event *event, struct f
 /* Uploads that kernels have converted may have been larger, but it serves with these. */
 static void note_found(struct portrait *best, uint64_t bytes) {
     best->found_bytes += bytes;
-    best->shareable_bytes = best->allocated_bytes = 0;
+    best->shareable_bytes = best->allocated_bytes = best->shared_since_found = 0;
 }
 
 static void note_sharing(struct portrait *portrait, const struct event *event) {
     if (event->kind == EVENT_SETTLE) {
         portrait->settled = true;
-        portrait->shared_bytes = MAX(portrait->shared_bytes, event_number(event, "shared_bytes"));
+        const uint64_t bytes = event_number(event, "shared_bytes");
+        portrait->shared_bytes = MAX(portrait->shared_bytes, bytes);
+        if (portrait->found_bytes)
+            portrait->shared_since_found = MAX(portrait->shared_since_found, bytes);
     } else if (event->kind == EVENT_WAIT) {
         portrait->waited += (uint64_t)event->duration;
     } else {

@@ -27,7 +27,8 @@ struct portrait {
     } bars[MOST_BARS]; /* the largest, largest first */
     /* What happened, if it was sharing. These cover the whole trace. */
     bool settled;
-    uint64_t found_bytes; /* of weights that kernels made */
+    uint64_t found_bytes;        /* of weights that kernels made */
+    uint64_t shared_since_found; /* the most that a settle has reported since the last of those */
     uint64_t shared_bytes, detaches, waited;
     char last_kernel[LABEL_CAPACITY]; /* that caused a detach */
 };

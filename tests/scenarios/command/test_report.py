@@ -145,6 +145,8 @@ def test_uploads_that_kernels_converted_give_way_to_the_weights_that_were_found(
     trace.add("found", gpu=0, address=BASE + GIB, size=64 * MIB)
     assert predicted(host, trace) == (64, {"small_allocations": 1})
     assert "the saving is not predicted" not in report(host, trace).stdout
+    trace.load(32 * MIB, 2 * GIB).add("settle", gpu=0, shared_bytes=64 * MIB, duration=1)
+    assert predicted(host, trace) == (64, {"reused": 32, "small_allocations": 1})
 
 
 def test_the_moment_with_the_most_to_share_counts(host):
