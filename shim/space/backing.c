@@ -168,9 +168,8 @@ static CUresult realise_held(struct allocation *allocation, struct extent *held,
     CUresult result = backing_fetch_borrowed(allocation, held);
     if (result != CUDA_SUCCESS)
         return result;
-    result = extent_create(allocation, held->first, held->end, &copy, deadline);
+    result = extent_create_copy(allocation, held->first, held->end, true, &copy, deadline);
     if (result == CUDA_SUCCESS) {
-        device_begin_transient(allocation->device);
         if ((result = put_in_place(allocation, copy)) != CUDA_SUCCESS)
             extent_destroy(copy);
         request_flush_releases();

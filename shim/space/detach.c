@@ -133,12 +133,11 @@ CUresult detach_prepare_next(struct detachment detachment, int64_t deadline) {
     struct allocation *allocation = detachment.allocation;
     struct device *device = allocation->device;
     struct extent *extent = next_from(detachment, detachment.first, false), *spare = NULL;
-    CUresult result = extent_create(allocation, extent->first, extent->end, &spare, deadline);
+    CUresult result = extent_create_copy(allocation, extent->first, extent->end,
+                                         !spares[device->ordinal].announced, &spare, deadline);
     if (result != CUDA_SUCCESS)
         return result;
     made_spares = true;
-    if (!spares[device->ordinal].announced)
-        device_begin_transient(device);
     spares[device->ordinal].announced = true;
     if ((result = remap_fill(allocation, spare)) != CUDA_SUCCESS) {
         extent_destroy(spare);

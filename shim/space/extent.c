@@ -27,12 +27,22 @@ bool extent_has_excluded_page(const struct allocation *allocation, const struct 
     return false;
 }
 
-static CUresult create_on_gpu(const struct device *device, struct extent *extent,
+/* Neighbours are told before the memory is gone, and not while this process waits for theirs. */
+static CUresult try_on_gpu(struct device *device, struct extent *extent, bool transient) {
+    if (transient)
+        device_begin_transient(device);
+    const CUresult result = vmm_create(&device->vmm, extent_bytes(extent), &extent->handle);
+    if (transient && result != CUDA_SUCCESS)
+        device_end_transient(device);
+    return result;
+}
+
+static CUresult create_on_gpu(struct device *device, struct extent *extent, bool transient,
                               int64_t deadline) {
     struct pressure pressure = {0};
     CUresult result = CUDA_SUCCESS;
     do {
-        result = vmm_create(&device->vmm, extent_bytes(extent), &extent->handle);
+        result = try_on_gpu(device, extent, transient);
     } while (result == CUDA_ERROR_OUT_OF_MEMORY &&
              pressure_relieve(&pressure, device, extent_bytes(extent), deadline));
     return result;
@@ -48,33 +58,47 @@ static CUresult create_on_host(struct allocation *allocation, struct extent *ext
     return result;
 }
 
-static CUresult create_handle(struct allocation *allocation, struct extent *extent,
+static CUresult create_handle(struct allocation *allocation, struct extent *extent, bool transient,
                               int64_t deadline) {
     if (host_memory_is_for_detour())
         return create_on_host(allocation, extent);
     if (!host_memory_is_owed())
-        return create_on_gpu(allocation->device, extent, deadline);
+        return create_on_gpu(allocation->device, extent, transient, deadline);
     if ((host_memory_comes_first() || (allocation->host_first_bytes && allocation->absent_pages)) &&
         create_on_host(allocation, extent) == CUDA_SUCCESS)
         return CUDA_SUCCESS;
     const bool due = host_memory_is_due();
     const bool waits = !due || !allocation->device->host_bytes;
-    const CUresult result = create_on_gpu(allocation->device, extent, waits ? deadline : 0);
+    const CUresult result =
+        create_on_gpu(allocation->device, extent, transient, waits ? deadline : 0);
     return result == CUDA_ERROR_OUT_OF_MEMORY && due ? create_on_host(allocation, extent) : result;
 }
 
-CUresult extent_create(struct allocation *allocation, uint32_t first, uint32_t end,
+static CUresult create(struct allocation *allocation, uint32_t first, uint32_t end, bool transient,
                        struct extent **out, int64_t deadline) {
     thread_expect_nobody_waits("allocate");
     struct extent *extent = malloc(sizeof *extent);
     if (!extent)
         return CUDA_ERROR_OUT_OF_MEMORY;
     *extent = (struct extent){.state = EXTENT_PRIVATE, .first = first, .end = end};
-    const CUresult result = create_handle(allocation, extent, deadline);
+    const CUresult result = create_handle(allocation, extent, transient, deadline);
     if (result == CUDA_SUCCESS)
         *out = extent;
     else
         free(extent);
+    return result;
+}
+
+CUresult extent_create(struct allocation *allocation, uint32_t first, uint32_t end,
+                       struct extent **out, int64_t deadline) {
+    return create(allocation, first, end, false, out, deadline);
+}
+
+CUresult extent_create_copy(struct allocation *allocation, uint32_t first, uint32_t end,
+                            bool is_first, struct extent **out, int64_t deadline) {
+    const CUresult result = create(allocation, first, end, is_first, out, deadline);
+    if (is_first && result == CUDA_SUCCESS && (*out)->stands_in_on)
+        device_begin_transient(allocation->device);
     return result;
 }
 

@@ -65,6 +65,11 @@ bool extent_has_excluded_page(const struct allocation *allocation, const struct 
 CUresult extent_create(struct allocation *allocation, uint32_t first, uint32_t end,
                        struct extent **out, int64_t deadline);
 
+/* The same for one that will soon replace another. Success with `is_first` has begun a transient on
+ * the device, which the caller ends. */
+CUresult extent_create_copy(struct allocation *allocation, uint32_t first, uint32_t end,
+                            bool is_first, struct extent **out, int64_t deadline);
+
 /* A held extent. Takes over the descriptor and the reference, even if it fails. */
 CUresult extent_import(const struct found *found, struct extent **out);
 

@@ -63,8 +63,11 @@ bool pressure_relieve(struct pressure *pressure, const struct device *device, si
         pressure->has_evicted = pressure->asking.turns == swaps;
         return true;
     }
-    if (election_neighbour_has_trial(&device->election) ||
-        election_neighbour_has_transient(&device->election))
+    /* One that has gone since the last look may still have been in the way of the last try. */
+    const bool saw_transient = pressure->sees_transient;
+    pressure->sees_transient = election_neighbour_has_trial(&device->election) ||
+                               election_neighbour_has_transient(&device->election);
+    if (saw_transient || pressure->sees_transient)
         pressure->transient_seen_at = now;
     const bool waiting_may_help =
         now - MAX(pressure->started, pressure->transient_seen_at) < DEATH_NOTICE_LAG ||

@@ -11,7 +11,7 @@ struct pressure {
     int64_t started, evicted_at;
     int64_t transient_seen_at; /* a neighbour's, which will soon be free */
     struct asking asking;
-    bool has_evicted, saw_room;
+    bool has_evicted, saw_room, sees_transient;
 };
 
 /* After out-of-memory: whether the call is worth making again. `bytes` is 0 if nobody knows.

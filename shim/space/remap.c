@@ -27,11 +27,11 @@ static CUresult add_fresh(struct exchange *exchange, uint32_t first, uint32_t en
     if (first == end)
         return CUDA_SUCCESS;
     struct extent *extent = NULL;
-    const CUresult result = extent_create(exchange->allocation, first, end, &extent, deadline);
+    const CUresult result = extent_create_copy(exchange->allocation, first, end,
+                                               !exchange->copies_on, &extent, deadline);
     if (result != CUDA_SUCCESS)
         return result;
-    if (!exchange->copies_on)
-        device_begin_transient(exchange->copies_on = exchange->allocation->device);
+    exchange->copies_on = exchange->allocation->device;
     exchange->fresh[exchange->count++] = extent;
     return CUDA_SUCCESS;
 }
