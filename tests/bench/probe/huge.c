@@ -1,5 +1,5 @@
-// Host memory for a model that is larger than this machine. Every 64 MiB of it has the same bytes,
-// so one handle, offered for each place, can stand for all of the pool.
+// Host memory for a model that is larger than this machine. No kernel reads it, so one handle,
+// offered with the digests of each place, can stand for all of the pool.
 #include "tests/bench/probe/probe.h"
 #include "tests/support/pattern.h"
 
@@ -17,6 +17,12 @@ static char *make_cell(void) {
     REQUIRE(bytes);
     pattern_fill((void *)bytes, 1, 0, CELL_SIZE);
     return bytes;
+}
+
+// Equal pages would be one entry in the keeper.
+static void number_pages(char *cell, uint64_t start) {
+    for (uint64_t offset = start; offset < start + CELL_SIZE; offset += 64 * KIB)
+        memcpy(cell + (offset - start), &offset, sizeof offset);
 }
 
 static int export_cell(const char *bytes, size_t *page_size) {
@@ -59,14 +65,16 @@ void job_stock(char **arguments) {
 
     const uint32_t pages = (uint32_t)(CELL_SIZE / place->page_size);
     struct digest digests[MAX_ITEMS];
-    for (uint32_t i = 0; i < pages; i++)
-        digests[i] = digest_bytes(bytes + i * place->page_size, place->page_size, client_seed());
-    free(bytes);
     while (place->end * place->page_size < place->allocation_size) {
         place->first = place->end;
         place->end += pages;
+        number_pages(bytes, place->first * place->page_size);
+        for (uint32_t i = 0; i < pages; i++)
+            digests[i] =
+                digest_bytes(bytes + i * place->page_size, place->page_size, client_seed());
         REQUIRE(request_offer(&offer, digests, descriptor, &(struct found){0}) == OFFER_STORED);
     }
+    free(bytes);
     stay();
 }
 
@@ -79,6 +87,8 @@ void job_reload(char **arguments) {
     const CUdeviceptr address = gpu_allocate(size);
     REQUIRE(counters().deferred_bytes == size);
     for (size_t offset = 0, length; offset < size; offset += length) {
+        if (offset % CELL_SIZE == 0)
+            number_pages(bytes, offset);
         length = MIN(TENSOR, CELL_SIZE - offset % CELL_SIZE);
         REQUIRE_CUDA(cuMemcpyHtoD(address + offset, bytes + offset % CELL_SIZE, length));
         const double now = own_memory();
