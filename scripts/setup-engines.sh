@@ -109,6 +109,7 @@ setup_onnx() {
 setup_vllm() {
     install_wheels vllm vllm==0.35.0
     mkdir -p "$engines/vllm-home"
+    make_model llama-hf vllm make_llama_hf.py
     make_model llama-hf-small vllm make_llama_hf.py --layers 2 --vocabulary 8000
     download_smollm2
 }

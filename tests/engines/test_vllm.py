@@ -9,7 +9,7 @@ from harness.waiting import PATIENCE
 
 from . import recipes
 from .host import CUDA_13, TORCH_VARIABLES
-from .paths import SMALL_HF, TRAINED_HF, VLLM, VLLM_HOME, VLLM_TWINS
+from .paths import LLAMA_HF, SMALL_HF, TRAINED_HF, VLLM, VLLM_HOME, VLLM_TWINS
 from .web import request, wait_answering
 
 START = 900  # seconds. The first start compiles Triton's kernels.
@@ -89,14 +89,15 @@ def test_what_is_shared_after_loading_stays_shared_after_requests(host, replicas
 
 
 def test_a_replica_that_starts_later_skips_its_uploads(host, replicas, record_property):
-    serve(replicas(SMALL_HF, in_turn=True))
-    wait_saved(host, 220 * MIB)
+    serve(replicas(LLAMA_HF, in_turn=True))
+    wait_saved(host, 730 * MIB)
     rows = [gpu for row in host.status()["processes"] for gpu in row["gpus"]]
     later = max(rows, key=lambda row: row["skipped_bytes"])
     skipped, sent = later["skipped_bytes"], later["uploaded_bytes"]
     record_property("figure", figure(host, "in turn") + f"; {sent / MIB:.1f} uploaded")
     assert skipped == host.pool()["pool_bytes"]
     assert sent <= later["unshared"]["partly_uploaded"]
+    assert sent <= 0.01 * skipped
 
 
 def test_a_replica_shares_again_after_it_has_slept(host, replicas, record_property):
