@@ -17,6 +17,9 @@ FAULTY_LIBRARY = BUILD / "tests/stress/libweightpool.so"
 GIVING_BACK = ("cuMemRelease", "cuMemUnmap")
 # While these keep failing, the guard has no room or no layout, and a kernel that writes faults.
 BLINDING = ("cuMemCreate", "cuMemSetAccess", "cuFuncGetParamInfo")
+# If these begin to fail for good inside a remap, the old memory cannot be put back either. The
+# manual lists that, and the library must have said so.
+MAPPING, HOLE = ("cuMemMap", "cuMemSetAccess"), "the driver will not map memory at"
 
 # A writer detaches in place. The others detach by copy, and the last finds that its third page
 # differs from the pool's after two have matched.
@@ -73,8 +76,8 @@ class Trials:
     def survive(self, fault):
         """Returns what went wrong, if anything."""
         worker = self.start(fault)
+        lasting = "+" in fault
         try:
-            lasting = "+" in fault
             kernel_writes = not (lasting and fault.startswith(BLINDING))
             outcome = worker.run(live_and_free, ROLES[self.role], kernel_writes, self.mapped)
             if not lasting:
@@ -83,6 +86,9 @@ class Trials:
                     self.wait_nothing_is_held()
             worker.exit()
         except Exception as error:
+            left_a_hole = lasting and fault.startswith(MAPPING) and HOLE in worker.stderr
+            if left_a_hole and isinstance(error.args[0], CudaError):
+                return None
             return f"FAULT={fault}: {error!r}\n{worker.stderr}"
         finally:
             self.end(worker)
