@@ -235,8 +235,10 @@ class Lane:
             _check("weightpool_commit", self.gpu.commit(), errno.EBUSY)
 
     def exclude(self, name, offset, size):
+        """It may refuse on a full card, since its copy cannot be in host memory."""
         if self.preloaded and self.has({name}):
-            _check("weightpool_exclude", self.gpu.exclude(self.at(name, offset), size))
+            result = self.gpu.exclude(self.at(name, offset), size)
+            _check("weightpool_exclude", result, errno.ENOMEM)
 
     def mark_weights(self, name, offset, size):
         if self.preloaded and self.has({name}):
