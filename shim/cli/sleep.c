@@ -46,15 +46,19 @@ static bool is_busy(const struct choices *choices, const struct notice *notice) 
 static void give_order(const struct notice_board *board, const struct choices *choices,
                        struct target *target) {
     const struct digest owner = target->notice.owner;
+    struct order order = choices->order;
+    order.id = neighbours_new_order_id();
     target->answered = false;
     for (bool done = false; !done && !target->gone && clock_now() < choices->deadline;) {
         struct notice notice = target->notice;
-        done = neighbours_order(board, target->seat, &notice, choices->order, choices->deadline);
+        done = neighbours_order(board, target->seat, &notice, order, choices->deadline);
         target->gone = notice_next(board, target->seat, &notice) != target->seat ||
                        !digest_equal(notice.owner, owner);
         if (!target->gone)
             target->notice = notice;
         target->answered |= done;
+        if (done)
+            order.id = neighbours_new_order_id();
         done &= !is_busy(choices, &target->notice);
         if (!done)
             clock_sleep(RETRY_PERIOD);

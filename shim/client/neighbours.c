@@ -46,10 +46,13 @@ uint64_t neighbours_swappable_bytes(const char *directory, struct digest model, 
     return bytes;
 }
 
+uint64_t neighbours_new_order_id(void) {
+    return digest_unique().low | 1;
+}
+
 bool neighbours_order(const struct notice_board *board, int seat, struct notice *notice,
                       struct order order, int64_t deadline) {
     const struct digest owner = notice->owner;
-    order.id = digest_unique().low | 1;
     /* An order that a stopped process finds late must not be carried out. */
     order.expires_at = clock_now() + NOTICE_LIFE;
     for (const uint64_t before = notice->order_done; clock_now() < deadline;) {
@@ -104,7 +107,8 @@ enum answer neighbours_ask(struct asking *asking, struct gpu_id gpu, uint64_t by
     if (seat < 0)
         return clock_now() < deadline ? ANSWER_LATER : ANSWER_NO;
     asking->turns++;
-    const struct order order = {.kind = ORDER_MAKE_ROOM, .gpu = gpu, .bytes = bytes};
+    const struct order order = {
+        .id = neighbours_new_order_id(), .kind = ORDER_MAKE_ROOM, .gpu = gpu, .bytes = bytes};
     if (!neighbours_order(&board, seat, &notice, order, clock_now() + LONGEST_SWAP) ||
         !notice.given_bytes)
         return ANSWER_LATER;

@@ -58,12 +58,14 @@ def test_sleep_gives_up_on_a_stopped_process_and_names_a_busy_one(host):
 
 @pytest.mark.slow
 @pytest.mark.extra
-def test_wake_names_the_cause_after_waiting_for_a_busy_neighbour(host):
+def test_each_wake_names_the_cause_after_waiting_for_a_busy_neighbour(host):
     card_for(host, 1)
     Server(host, 1)
     Server(host, 2, swap="1s").worker.run(work_in_steps, 0.05)
-    wake = host.cli("wake", "--model", "model-1", "--timeout", "25s", check=False)
-    assert "no room" in wake.stderr
+    # The one that is second has to ask again, while the process is already at its order.
+    wakes = [host.start_cli("wake", "--model", "model-1", "--timeout", "50s") for _ in range(2)]
+    for wake in wakes:
+        assert wake.wait() == 1 and "no room" in wake.stderr
 
 
 @pytest.mark.parametrize("swapped", [PART, SIZE], ids=["in part", "whole"])
