@@ -25,6 +25,11 @@ uint64_t digest_host_seed(void);
 /* Differs from call to call and from process to process. */
 struct digest digest_unique(void);
 
+/* Random, and never 0, which stands for none. */
+static inline uint64_t digest_unique_id(void) {
+    return digest_unique().low | 1;
+}
+
 static inline bool digest_equal(struct digest a, struct digest b) {
     return a.low == b.low && a.high == b.high;
 }

@@ -47,7 +47,7 @@ static void give_order(const struct notice_board *board, const struct choices *c
                        struct target *target) {
     const struct digest owner = target->notice.owner;
     struct order order = choices->order;
-    order.id = neighbours_new_order_id();
+    order.id = digest_unique_id();
     target->answered = false;
     for (bool done = false; !done && !target->gone && clock_now() < choices->deadline;) {
         struct notice notice = target->notice;
@@ -58,7 +58,7 @@ static void give_order(const struct notice_board *board, const struct choices *c
             target->notice = notice;
         target->answered |= done;
         if (done)
-            order.id = neighbours_new_order_id();
+            order.id = digest_unique_id();
         done &= !is_busy(choices, &target->notice);
         if (!done)
             clock_sleep(RETRY_PERIOD);

@@ -6,7 +6,7 @@
 struct digest neighbours_own_name(void) {
     static _Atomic uint64_t random;
     if (!random)
-        atomic_compare_exchange_strong(&random, &(uint64_t){0}, digest_unique().low | 1);
+        atomic_compare_exchange_strong(&random, &(uint64_t){0}, digest_unique_id());
     /* Children that were forked before CUDA was used have the same number. */
     return (struct digest){random, (uint64_t)getpid()};
 }
@@ -44,10 +44,6 @@ uint64_t neighbours_swappable_bytes(const char *directory, struct digest model, 
                             same_model ? notice_on(&notice, gpu).weight_bytes : 0);
     }
     return bytes;
-}
-
-uint64_t neighbours_new_order_id(void) {
-    return digest_unique().low | 1;
 }
 
 bool neighbours_order(const struct notice_board *board, int seat, struct notice *notice,
@@ -108,7 +104,7 @@ enum answer neighbours_ask(struct asking *asking, struct gpu_id gpu, uint64_t by
         return clock_now() < deadline ? ANSWER_LATER : ANSWER_NO;
     asking->turns++;
     const struct order order = {
-        .id = neighbours_new_order_id(), .kind = ORDER_MAKE_ROOM, .gpu = gpu, .bytes = bytes};
+        .id = digest_unique_id(), .kind = ORDER_MAKE_ROOM, .gpu = gpu, .bytes = bytes};
     if (!neighbours_order(&board, seat, &notice, order, clock_now() + LONGEST_SWAP) ||
         !notice.given_bytes)
         return ANSWER_LATER;

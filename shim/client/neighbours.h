@@ -31,8 +31,6 @@ enum answer {
 enum answer neighbours_ask(struct asking *asking, struct gpu_id gpu, uint64_t bytes,
                            int64_t deadline);
 
-uint64_t neighbours_new_order_id(void);
-
 /* Has the owner of that notice carry out the order, and leaves its newest notice there. Fails if it
  * dies, stops, answers another order first, or is not done by the deadline. It may still carry the
  * order out then, so whoever goes on waiting for that answer asks again with the same id. */

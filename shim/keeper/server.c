@@ -167,7 +167,7 @@ bool server_run(struct listener *listener, const struct server_options *options,
     server.pool.now = server.last_needed = clock_now();
     server.clients = (struct clients){
         .pool = &server.pool,
-        .welcome = {.keeper = digest_unique().low | 1, .seed = digest_host_seed(), .pid = getpid()},
+        .welcome = {.keeper = digest_unique_id(), .seed = digest_host_seed(), .pid = getpid()},
         .events = epoll_create1(EPOLL_CLOEXEC)};
 
     bool stopped_cleanly = false;

@@ -153,7 +153,7 @@ static void *serve(void *unused) {
 static bool start_server(void) {
     if (!server.name) {
         server.key = digest_unique();
-        server.name = digest_unique().low | 1;
+        server.name = digest_unique_id();
     }
     if (listener() >= 0 && !server.running)
         server.running = thread_start("weightpool-ipc", serve, NULL);
