@@ -18,6 +18,21 @@ def pytest_addoption(parser):
         action="store_true",
         help="with --real-gpu: tests run side by side, so leave out their checks of its memory",
     )
+    parser.addoption(
+        "--device",
+        type=int,
+        default=0,
+        help="the simulated GPU that tests use unless they name one",
+    )
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "either_gpu: runs on GPU 0, and again on GPU 1 of two")
+
+
+def pytest_generate_tests(metafunc):
+    if metafunc.definition.get_closest_marker("either_gpu"):
+        metafunc.parametrize("host", [0, 1], ids=["gpu0", "gpu1"], indirect=True)
 
 
 def pytest_report_header(config):
@@ -28,7 +43,8 @@ def pytest_report_header(config):
 def host(request):
     """A machine of the test's own: an empty pool, and an empty simulated GPU."""
     option = request.config.getoption
-    with Host(option("--real-gpu"), option("--shared-gpu")) as machine:
+    device = getattr(request, "param", option("--device"))
+    with Host(option("--real-gpu"), option("--shared-gpu"), device) as machine:
         yield machine
         assert not machine.internal_errors()
 

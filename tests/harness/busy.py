@@ -3,9 +3,9 @@
 import threading
 
 
-def work_in_steps(gpu, seconds, device=0):
+def work_in_steps(gpu, seconds, device=None):
     """Keeps a GPU busy from now on, with a synchronise after each step."""
-    context = gpu.get("cuDevicePrimaryCtxRetain", device)
+    context = gpu.get("cuDevicePrimaryCtxRetain", gpu.device if device is None else device)
     gpu.call("cuCtxPushCurrent_v2", context)
     before, gpu.context = gpu.context, context
     stream, flag = gpu.stream(), gpu.allocate_pinned(8)

@@ -27,7 +27,7 @@ class Gpu:
     """Addresses, streams and graphs are plain ints. Stream 0 is the legacy stream."""
 
     def __init__(self):
-        self.context = None
+        self.latest = (None, 0)  # the context and device that a new thread starts with
         self.modules = {}
         self.kept = []
         self.local = threading.local()
@@ -65,16 +65,29 @@ class Gpu:
 
     def use(self, device):
         """Makes a device's primary context current, here and in threads that start later."""
-        self.context = self.cuda.get("cuDevicePrimaryCtxRetain", device)
+        self.latest = (self.cuda.get("cuDevicePrimaryCtxRetain", device), device)
         self.join_context()
 
+    @property
+    def context(self):
+        return getattr(self.local, "place", self.latest)[0]
+
+    @context.setter
+    def context(self, context):
+        self.latest = self.local.place = (context, self.device)
+
+    @property
+    def device(self):
+        return getattr(self.local, "place", self.latest)[1]
+
     def join_context(self):
+        self.local.place = self.latest
         if self.context:
             self.cuda.cuCtxSetCurrent(self.context)
 
-    def device_uuid(self, device=0):
+    def device_uuid(self, device=None):
         raw = ctypes.create_string_buffer(16)
-        self.cuda.cuDeviceGetUuid_v2(raw, device)
+        self.cuda.cuDeviceGetUuid_v2(raw, self.device if device is None else device)
         return f"GPU-{uuid.UUID(bytes=raw.raw)}"
 
     def memory_info(self):

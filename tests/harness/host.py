@@ -17,6 +17,7 @@ from .worker import WORKER_COMMAND, Worker
 
 FOREIGN_VARIABLES = ("WEIGHTPOOL_", "CUSIM_", "LD_PRELOAD", "NOTIFY_SOCKET")
 TRANSCRIPTS_SHOWN, LINES_SHOWN = 12, 60
+USUAL = object()  # stands for the host's `device`
 
 
 def _variables(prefix, values):
@@ -34,8 +35,9 @@ class Host:
     stand_ins=True         with the simulator's stand-in runtime, as engines need
     """
 
-    def __init__(self, real_gpu, shared_gpu=False):
-        self.real_gpu = real_gpu
+    def __init__(self, real_gpu, shared_gpu=False, device=0):
+        """`device` is the GPU that workers use and measurements read, unless told another."""
+        self.real_gpu, self.device = real_gpu, device
         # Not pytest's own temporary folder, whose path is too long for a socket.
         self.root = Path(tempfile.mkdtemp(prefix="weightpool-test-"))
         self.directory = self.root / "pool"
@@ -45,6 +47,8 @@ class Host:
         self._processes = []
         self._descendants = []
         self._with_context = []
+        if device:
+            self.configure(gpus=device + 1)
 
     def __enter__(self):
         inherit_orphans()
@@ -90,23 +94,27 @@ class Host:
     def require_simulator(self, reason):
         self.card.require_simulator(reason)
 
-    def used(self, gpu=0):
-        """Device memory in use. On a real GPU, the live workers' contexts do not count."""
-        return self.card.used(gpu, sum(worker.alive for worker in self._with_context))
+    def _chosen(self, device):
+        return self.device if device is USUAL else device
 
-    def wait_used(self, size, gpu=0, timeout=DEADLINE):
+    def used(self, gpu=USUAL):
+        """Device memory in use. On a real GPU, the live workers' contexts do not count."""
+        return self.card.used(self._chosen(gpu), sum(worker.alive for worker in self._with_context))
+
+    def wait_used(self, size, gpu=USUAL, timeout=DEADLINE):
         """Waits until that much is in use, give or take card.tolerance. Memory comes back late."""
         if self.card.is_shared:
             return
+        gpu = self._chosen(gpu)
         wait_until(
             lambda: abs(self.used(gpu) - size) <= self.card.tolerance,
             lambda: f"GPU {gpu} to hold {size >> 20} MiB, not {self.used(gpu) >> 20}",
             timeout,
         )
 
-    def gpu_statistics(self, gpu=0):
+    def gpu_statistics(self, gpu=USUAL):
         """The simulator's `used`, `peak` and `handles`."""
-        return self.card.statistics()["gpus"][gpu]
+        return self.card.statistics()["gpus"][self._chosen(gpu)]
 
     def reset_peak(self):
         self.card.statistics("--reset-peak")
@@ -152,7 +160,7 @@ class Host:
         assert not check or status == 0, f"{process.command} ended with {status}: {process.stderr}"
         return process
 
-    def worker(self, device=0, *, arguments=(), **options):
+    def worker(self, device=USUAL, *, arguments=(), **options):
         """Starts a worker with a context on that device. With None it has not touched CUDA.
 
         `arguments` only appear on its command line, from which the product derives the model.
@@ -162,14 +170,14 @@ class Host:
         options["env"] = cache | (options.get("env") or {})
         worker = self._start(Worker, "worker", [*WORKER_COMMAND, *arguments], **options)
         if device is not None:
-            worker.use(device)
+            worker.use(self._chosen(device))
             self._with_context.append(worker)
         return worker
 
-    def workers(self, count, device=0, **options):
+    def workers(self, count, device=USUAL, **options):
         """Like `worker`, but they start up side by side."""
         workers = [self.worker(None, **options) for _ in range(count)]
-        for call in [worker.start.use(device) for worker in workers]:
+        for call in [worker.start.use(self._chosen(device)) for worker in workers]:
             call.result()
         self._with_context += workers
         return workers

@@ -20,10 +20,11 @@ def reserve(gpu, size):
 
 
 def create(gpu, size, exportable=NOT_EXPORTABLE):
-    return gpu.get("cuMemCreate", size, properties(exportable), 0)
+    return gpu.get("cuMemCreate", size, properties(exportable, gpu.device), 0)
 
 
-def set_access(gpu, address, size, flags=READ_WRITE, device=0):
+def set_access(gpu, address, size, flags=READ_WRITE, device=None):
+    device = gpu.device if device is None else device
     gpu.call("cuMemSetAccess", address, size, struct.pack("III", DEVICE, device, flags), 1)
 
 

@@ -36,6 +36,7 @@ WRITES = {
 }
 
 
+@pytest.mark.either_gpu
 @pytest.mark.parametrize("write", WRITES)
 def test_a_write_to_shared_weights_runs_on_a_full_card_and_moves_back(host, write):
     neighbour, worker, hog = crowded_pair(host)
@@ -181,6 +182,7 @@ def test_the_credit_covers_no_more_than_was_counted_as_free(host):
         worker.allocate(48 * MIB)
 
 
+@pytest.mark.either_gpu
 def test_a_deferred_allocation_that_differs_loads_on_a_full_card(host):
     host.configure(memory=WEIGHTS.size + 4 * MIB)
     host.replica(WEIGHTS)

@@ -101,7 +101,7 @@ def test_memory_that_is_freed_while_it_is_swapped_leaves_the_host(host):
     host.cli("sleep")
     server.worker.free(server.cache_address)
     wait_on_host(host, WEIGHT_BYTES)
-    server.worker.call("cuDevicePrimaryCtxReset_v2", 0)
+    server.worker.call("cuDevicePrimaryCtxReset_v2", host.device)
     wait_on_host(host, 0)
     server.worker.exit()
 

@@ -10,6 +10,7 @@ from harness.mappings import load_segment
 from .servers import PART, SIZE, SPARE, WEIGHT_BYTES, Server, card_for, on_host, wait_on_host
 
 
+@pytest.mark.either_gpu
 def test_three_models_take_turns_on_a_card_that_fits_one(host):
     card_for(host, 1)
     servers = [Server(host, seed) for seed in (1, 2, 3)]
@@ -112,6 +113,7 @@ def test_weights_that_must_stay_hold_back_no_others(host):
         replica.serve()
 
 
+@pytest.mark.either_gpu
 def test_replicas_share_one_host_copy_and_one_copy_when_they_are_back(host):
     card_for(host, 1 + 1 / 3)
     replicas = [Server(host, 1), Server(host, 1)]
@@ -177,6 +179,7 @@ def test_pinned_and_exported_memory_stays(host):
     server.serve()
 
 
+@pytest.mark.either_gpu
 def test_a_server_whose_room_is_held_runs_from_host_memory_and_moves_back(host):
     card_for(host, 1)
     server = Server(host, 1, swap="1h")
@@ -249,6 +252,7 @@ def test_a_wake_of_more_extents_than_one_run_takes_brings_all_back(host):
     assert not worker.lines("host memory")
 
 
+@pytest.mark.either_gpu
 def test_the_programs_own_mappings_swap_too(host):
     weights = Weights(2 * PART)
     worker = host.worker(swap=0)

@@ -15,6 +15,8 @@ from .work import Copy, Fill, Mix, Rows, Store, Upload
 
 PROCESSES, LANES = 3, 2
 LARGEST_COPY = 8 * MIB
+# The GPUs of a process's lanes. Seeds take them in turn.
+PLACES = [(1, 0), (1, 1), (0, 0)]
 
 
 class Step(NamedTuple):
@@ -62,6 +64,8 @@ class _Generator:
         self.reworks = ["grant", "export", "renew", *["map again"] * (not full)]
         self.mapped = set()  # the names of buffers that their lane maps itself
         self.steps = []
+        self.devices = PLACES[seed % len(PLACES)]
+        self.event("place_lanes", *self.devices)
         self.names = itertools.count()
         lanes = list(itertools.product(range(PROCESSES), range(LANES)))
         self.buffers = {lane: {} for lane in lanes}  # name: Model
@@ -347,7 +351,8 @@ class _ExactGenerator(_Generator):
 
     def program(self):
         pages = -(-self.models[0].size // self.page)
-        self.event("fit_card", PROCESSES * LANES * pages * self.page)
+        lanes_on_a_card = PROCESSES * self.devices.count(self.devices[0])
+        self.event("fit_card", lanes_on_a_card * pages * self.page)
         for self.lane in self.buffers:  # noqa: B020
             self.load()
         return super().program()

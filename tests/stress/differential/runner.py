@@ -38,13 +38,14 @@ class Run:
         self.results, self.counts = {}, Counter()
         self.workers, self.lanes, self.pending = {}, set(), []
         self.neighbour, self.ballast, self.crowded = None, [], False
+        self.devices = (0, 0)  # of each process's two lanes
         self.number, self.busy, self.swap_after, self.commands = 0, False, None, []
 
     def worker(self, process):
         if process not in self.workers:
             mode = "write" if process == 2 else "auto"
             self.workers[process] = self.host.worker(
-                preload=not self.leader, mode=mode, swap=self.swap_after
+                self.devices[0], preload=not self.leader, mode=mode, swap=self.swap_after
             )
             if self.busy:
                 self.workers[process].run(work_in_steps, 0.02)
@@ -56,9 +57,11 @@ class Run:
         if fate == LOST:
             self.results[key] = LOST
             return
-        self.lanes.add((step.process, step.lane))
-        thread = self.worker(step.process).on(f"lane {step.lane}").start
-        call = thread.run(perform, step.action, step.arguments, self.crowded, fate == REFUSED)
+        thread = self.worker(step.process).on(f"lane {step.lane}")
+        if (step.process, step.lane) not in self.lanes:
+            thread.use(self.devices[step.lane])
+            self.lanes.add((step.process, step.lane))
+        call = thread.start.run(perform, step.action, step.arguments, self.crowded, fate == REFUSED)
         self.pending.append((key, step, call))
 
     def collect(self, entries):
@@ -102,18 +105,24 @@ class Run:
     def check_nothing_leaks(self):
         for process, lane in self.lanes:
             self.workers[process].on(f"lane {lane}").run(perform, "free_all", (), False, False)
-        for worker in self.workers.values():
-            worker.memory_info()
+        for process, lane in self.lanes:
+            self.workers[process].on(f"lane {lane}").memory_info()
         self.evict()
-        self.host.wait_used(0)
+        for device in self.devices:
+            self.host.wait_used(0, device)
         wait_until(
             lambda: not self.host.card.statistics()["host_backed"]["used"], "no host memory in use"
         )
 
     # Steps without a lane
 
+    def place_lanes(self, *devices):
+        """The first step of a program that does not run on GPU 0 alone."""
+        self.host.configure(gpus=max(devices) + 1)
+        self.devices = devices
+
     def fit_card(self, size):
-        """The first step of a program that fills the card, with a busy thread in each process."""
+        """Begins a program that fills the card, with a busy thread in each process."""
         self.host.configure(memory=size)
         self.busy = True
 
@@ -191,7 +200,10 @@ class Run:
         self.relax()
         if not self.leader:
             self.neighbour = self.neighbour or self.host.worker(preload=False, sim={"sparse": 1})
-            self.ballast, self.crowded = self.neighbour.run(take_all_but, room), True
+            for device in set(self.devices):
+                self.neighbour.use(device)
+                self.ballast += self.neighbour.run(take_all_but, room)
+            self.crowded = True
 
     def relax(self):
         self.join()

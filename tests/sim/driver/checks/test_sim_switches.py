@@ -8,7 +8,18 @@ from pathlib import Path
 import pytest
 from harness import GIB, KIB, MIB, PAGE, Result, fails_with
 from harness.driver import invoke
-from sim_calls import READ, bare, code, create, export, map_handle, map_new, properties
+from sim_calls import (
+    READ,
+    READ_WRITE,
+    bare,
+    code,
+    create,
+    export,
+    map_handle,
+    map_new,
+    properties,
+    set_access,
+)
 
 
 def has_symbol(gpu, symbol):
@@ -150,6 +161,28 @@ def test_a_host_backed_handle_holds_bytes_and_takes_nothing_of_the_card(host, pl
     assert (host.used(), host.card.statistics()["host_backed"]["used"]) == (0, PAGE)
     exportable = worker.run(code, "cuMemCreate", None, PAGE, host_properties(place, 1), 0)
     assert (exportable == 0) == (place == HOST_NUMA)
+
+
+def test_a_copy_with_host_backed_memory_needs_access_only_for_the_gpus_in_it(host):
+    host.configure(gpus=2)
+    worker = bare(host, 1)
+    address = worker.get("cuMemAddressReserve", PAGE, 0, 0, 0)
+    handle = worker.get("cuMemCreate", PAGE, host_properties(HOST), 0)
+    worker.call("cuMemMap", address, PAGE, 0, handle, 0)
+    worker.run(set_access, address, PAGE, READ_WRITE, 1)
+    own = worker.get("cuMemAddressReserve", PAGE, 0, 0, 0)
+    worker.call("cuMemMap", own, PAGE, 0, worker.get("cuMemCreate", PAGE, properties(1), 0), 0)
+    worker.run(set_access, own, PAGE, READ_WRITE, 1)
+    worker.write(own, b"there")
+    worker.copy(address, own, 5)
+    worker.copy(own + 5, address, 5)
+    assert worker.read(own, 10) == b"therethere"
+    worker.use(0)
+    other = worker.allocate(PAGE)
+    worker.use(1)
+    with fails_with(Result.ILLEGAL_ADDRESS):
+        worker.copy(other, address, 5)
+        worker.synchronize()
 
 
 @pytest.mark.parametrize(("switch", "advertised"), [(0, False), (2, True)])

@@ -53,9 +53,12 @@ static CUresult resolve(struct operand operand, struct box box, const struct con
 }
 
 // Either GPU may carry out a plain copy between two, so the other side's needs access as well.
+// Host-backed memory is on no GPU.
 static void expose(struct side *side, const struct side *other) {
     const struct region *own = region_at(side->address), *theirs = region_at(other->address);
-    if (own && theirs && own->block && theirs->block && side->device == own->device)
+    if (!own || !theirs || !own->block || !theirs->block || theirs->block->host_place)
+        return;
+    if (own->block->host_place || side->device == own->device)
         side->device = theirs->device;
 }
 
