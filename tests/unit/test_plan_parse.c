@@ -175,6 +175,18 @@ static void what_is_no_plan_is_refused(void **state) {
     assert_refused(STAGE("") "---\nstages: []", 5, "", "second document");
 }
 
+static void a_comment_in_json_is_named(void **state) {
+    (void)state;
+    assert_refused("// mine\n{\"stages\": [{\"name\": \"a\"}]}", 1, "", "no // comment");
+    assert_refused("\xef\xbb\xbf{\n//mine\n\"stages\": []}", 2, "", "no // comment");
+    assert_refused("{\"stages\": [\n{\"name\": 7 // mine\n}]}", 2, "", "no // comment");
+    assert_refused("{\"stages\": /* none */ []}", 1, "", "no /* comment");
+    assert_refused("{\"stages\": [{\"name\": \"a\"}]}\n//", 2, "", "no // comment");
+    assert_refused("{ # a\n// b\n\"stages\": []}", 3, "", "line 2 has a // comment");
+    plan_destroy(accepted("{ # mine\n\"stages\": [{\"name\": \"a // b\"}]}"));
+    plan_destroy(accepted("{\"policy\": //host/file, \"stages\": [{\"name\": \"a\"}]}"));
+}
+
 static void the_size_is_limited(void **state) {
     (void)state;
     size_t padding = MAX_DOCUMENT_SIZE - strlen(STAGE(""));
@@ -233,6 +245,7 @@ int main(void) {
         cmocka_unit_test(a_number_out_of_range_is_refused),
         cmocka_unit_test(one_model_cannot_have_two_sizes),
         cmocka_unit_test(what_is_no_plan_is_refused),
+        cmocka_unit_test(a_comment_in_json_is_named),
         cmocka_unit_test(the_size_is_limited),
         cmocka_unit_test(the_depth_is_limited),
         cmocka_unit_test(aliases_are_limited),

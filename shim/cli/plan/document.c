@@ -1,5 +1,6 @@
 #include "shim/cli/plan/document.h"
 
+#include <ctype.h>
 #include <string.h>
 
 #include "shim/cli/cli.h"
@@ -46,7 +47,8 @@ static void add_hint(const char *bytes, size_t size, struct plan_error *error) {
         const char *bytes, *name;
     } suspects[] = {{"\xc2\xa0", "a no-break space"},
                     {"```", "a Markdown fence"},
-                    {"\n\t", "a tab for indentation"}};
+                    {"\n\t", "a tab for indentation"},
+                    {"// ", "a // comment, which must start with # instead"}};
     for (size_t i = 0; i < LENGTH(suspects); i++) {
         size_t length = strlen(suspects[i].bytes);
         const char *found = memmem(bytes, size, suspects[i].bytes, length);
@@ -183,11 +185,23 @@ static bool load_yaml(yaml_document_t *document, const void *bytes, size_t size,
     return valid;
 }
 
-static bool is_json(const char *bytes, size_t size) {
+/* `stop` is the offset of the last byte that was read. */
+static bool is_json(const char *bytes, size_t size, size_t *stop) {
     const size_t mark = size >= 3 && memcmp(bytes, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
-    json_t *value = size ? json_loadb(bytes + mark, size - mark, 0, NULL) : NULL;
+    json_error_t error = {0};
+    json_t *value = size ? json_loadb(bytes + mark, size - mark, 0, &error) : NULL;
     json_decref(value);
+    *stop = mark + (size_t)MAX(error.position - 1, 0);
     return value != NULL;
+}
+
+/* YAML would make such a comment part of the next key or the last value. Straight after a key,
+ * `//host/file` is a path that YAML lets go without quotes. */
+static bool starts_comment(const char *bytes, size_t size, size_t at) {
+    if (at + 2 > size || bytes[at] != '/' || (bytes[at + 1] != '/' && bytes[at + 1] != '*'))
+        return false;
+    const bool is_word = at + 2 < size && isalnum((unsigned char)bytes[at + 2]);
+    return !(is_word && at >= 2 && memcmp(bytes + at - 2, ": ", 2) == 0);
 }
 
 static unsigned long escaped_unit(const char *escape) {
@@ -222,8 +236,15 @@ bool document_load(yaml_document_t *document, const void *bytes, size_t size,
                    struct plan_error *error) {
     if (size > MAX_DOCUMENT_SIZE)
         return plan_fail(error, 0, NULL, "it is larger than 1 MiB");
-    if (!is_json(bytes, size))
+    const char *text = bytes;
+    size_t stop = 0;
+    if (!is_json(text, size, &stop)) {
+        if (starts_comment(text, size, stop))
+            return plan_fail(error, line_at(text, text + stop), NULL,
+                             "JSON allows no %.2s comment: remove it, or start it with # instead",
+                             text + stop);
         return load_yaml(document, bytes, size, error);
+    }
     char *yaml = cli_allocate(size);
     const bool loaded = load_yaml(document, yaml, join_surrogates(yaml, bytes, size), error);
     free(yaml);
