@@ -1,7 +1,7 @@
 # `make` builds the library and the command. `make help` lists the other targets, from the lines
 # that start with `##` here and in the included files.
 BUILD ?= build
-VERSION := 0.1.0
+VERSION := $(shell sed -n 's/^version = "\(.*\)"$$/\1/p' pyproject.toml)
 .DEFAULT_GOAL := all
 .DELETE_ON_ERROR:
 

@@ -1,15 +1,15 @@
 #!/bin/sh
 # Copies an installation's files into place, or removes them. `make install` calls it.
 #
-#   scripts/install.sh install|uninstall BUILD DESTINATION PREFIX
+#   scripts/install.sh install|uninstall BUILD VERSION DESTINATION PREFIX
 #
 # The files go under DESTINATION, and the systemd files say that they are under PREFIX.
 set -eu
-[ $# -eq 4 ] || {
-    echo "usage: $0 install|uninstall BUILD DESTINATION PREFIX" >&2
+[ $# -eq 5 ] || {
+    echo "usage: $0 install|uninstall BUILD VERSION DESTINATION PREFIX" >&2
     exit 2
 }
-action=$1 build=$2 destination=$3 prefix=$4
+action=$1 build=$2 version=$3 destination=$4 prefix=$5
 umask 022
 
 contents() {
@@ -18,6 +18,7 @@ contents() {
         replacement=$(printf '%s\n' "$prefix" | sed 's/[\\&|]/\\&/g')
         sed "s|/usr/|$replacement/|" "$1"
         ;;
+    *.1) sed "s/@VERSION@/$version/" "$1" ;;
     *) cat "$1" ;;
     esac
 }

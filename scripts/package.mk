@@ -1,4 +1,4 @@
-# Installation, the tarball and the Debian package.
+# Installation, and the files of a release.
 PREFIX ?= /usr/local
 MACHINE := $(shell uname -m)
 DEPLOY_TOOLS := $(CURDIR)/build/deploy-tools
@@ -7,21 +7,24 @@ CONDA_SYSROOT := $(DEPLOY_TOOLS)/sysroot/$(MACHINE)-conda-linux-gnu/sysroot
 SYSROOT ?= $(CONDA_SYSROOT)
 PORTABLE := $(BUILD)/portable
 BUILT += portable dist
-HOST_LIBRARY = $(shell $(CC) -print-file-name=$(1))
+HOST_ARCHIVES = $(foreach name,$(COMMAND_ARCHIVES),$(shell $(CC) -print-file-name=$(name)))
+# Debian's libevent names these two of glibc 2.36, for its DNS client, which is not linked in.
+UNUSED_BY_LIBEVENT := -Wl,--defsym=arc4random=0,--defsym=arc4random_buf=0
 # The host supplies only the header-only libraries, and those that go inside the command.
 PORTABLE_FLAGS = BUILD=$(PORTABLE) \
 	CPPFLAGS='--sysroot=$(SYSROOT) -idirafter /usr/include $(CPPFLAGS)' \
 	LDFLAGS='--sysroot=$(SYSROOT) -B$(SYSROOT)/usr/lib64 -L$(SYSROOT)/usr/lib64 $(LDFLAGS)' \
-	COMMAND_LIBS='$(call HOST_LIBRARY,libjansson.a) $(call HOST_LIBRARY,libyaml.a) -lm'
+	COMMAND_LIBS='$(HOST_ARCHIVES) $(UNUSED_BY_LIBEVENT) -lm'
 
-.PHONY: install uninstall portable dist deb deploy-tools
+.PHONY: install uninstall portable dist deb wheel deploy-tools
 ## install: Install under PREFIX, staged in DESTDIR if that is set
 ## uninstall: Remove what install put there
 install: all
 install uninstall:
-	scripts/install.sh $@ $(BUILD) '$(DESTDIR)$(PREFIX)' '$(PREFIX)'
+	scripts/install.sh $@ $(BUILD) $(VERSION) '$(DESTDIR)$(PREFIX)' '$(PREFIX)'
 
 portable:
+	scripts/setup.sh headers
 	$(if $(filter $(CONDA_SYSROOT),$(SYSROOT)),scripts/setup-deploy.sh sysroot)
 	$(MAKE) $(PORTABLE_FLAGS) library command
 
@@ -34,6 +37,12 @@ dist: portable
 deb: portable
 	scripts/package.sh deb $(PORTABLE) $(VERSION) \
 		$(BUILD)/dist/weightpool_$(VERSION)_$$(dpkg --print-architecture).deb
+
+## wheel: Write the manylinux wheel
+wheel: portable
+	scripts/setup-deploy.sh hatchling
+	PYTHONPATH=$(DEPLOY_TOOLS)/hatchling scripts/package.sh wheel $(PORTABLE) $(VERSION) \
+		$(BUILD)/dist/weightpool-$(VERSION)-py3-none-manylinux_2_28_$(MACHINE).whl
 
 deploy-tools:
 	scripts/setup-deploy.sh

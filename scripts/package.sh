@@ -1,10 +1,10 @@
 #!/bin/sh
-# Packs a portable build. `make dist`, `make deb` and `make gpu-bundle` call it.
+# Packs a portable build. `make dist`, `make deb`, `make wheel` and `make gpu-bundle` call it.
 #
-#   scripts/package.sh tarball|deb|gpu-bundle BUILD VERSION OUTPUT
+#   scripts/package.sh tarball|deb|wheel|gpu-bundle BUILD VERSION OUTPUT
 set -eu
 [ $# -eq 4 ] || {
-    echo "usage: $0 tarball|deb|gpu-bundle BUILD VERSION OUTPUT" >&2
+    echo "usage: $0 tarball|deb|wheel|gpu-bundle BUILD VERSION OUTPUT" >&2
     exit 2
 }
 form=$1 build=$2 version=$3 output=$4
@@ -29,7 +29,7 @@ copy_licences() {
     folder=$1
     shift
     mkdir "$folder"
-    for library in libjansson-dev libyaml-dev libxxhash-dev uthash-dev "$@"; do
+    for library in libjansson-dev libyaml-dev libevent-dev libxxhash-dev uthash-dev "$@"; do
         cp "/usr/share/doc/$library/copyright" "$folder/${library%-dev}"
     done
     # The demangler, from libsupc++.
@@ -38,7 +38,7 @@ copy_licences() {
 
 # fill FOLDER PREFIX
 fill() {
-    scripts/install.sh install "$build" "$1" "$2"
+    scripts/install.sh install "$build" "$version" "$1" "$2"
     strip --strip-debug "$1/bin/weightpool" "$1/lib/libweightpool.so"
     copy_licences "$1/share/doc/weightpool/licences"
 }
@@ -46,7 +46,7 @@ fill() {
 # fill_gpu_bundle FOLDER: the part of a built checkout that scripts/check-gpu.sh uses.
 fill_gpu_bundle() {
     mkdir -p "$1/build"
-    tar --create --exclude=__pycache__ --exclude='*.[ch]' --exclude='*.mk' LICENSE pytest.ini \
+    tar --create --exclude=__pycache__ --exclude='*.[ch]' --exclude='*.mk' LICENSE pyproject.toml \
         docs/real-gpu.md scripts/check-gpu.sh scripts/demo.py tests/conftest.py tests/gpu_check \
         tests/bench tests/engines tests/harness tests/scenarios build/python/ --dereference |
         tar --extract --directory "$1"
@@ -73,6 +73,11 @@ mkdir -p "$(dirname "$output")"
 if [ "$form" = tarball ]; then
     fill "$stage/weightpool" /opt/weightpool
     pack weightpool
+elif [ "$form" = wheel ]; then
+    fill "$stage/prefix" /opt/weightpool
+    PORTABLE_INSTALLATION=$stage/prefix python3 -m hatchling build --target wheel \
+        --directory "$stage" 2>"$stage/log" || { cat "$stage/log" >&2 && exit 1; }
+    mv "$stage/${output##*/}" "$output"
 elif [ "$form" = gpu-bundle ]; then
     fill_gpu_bundle "$stage/gpu-bundle"
     pack gpu-bundle

@@ -6,6 +6,7 @@
 #   scripts/setup.sh aarch64 the same, and the cross compiler and emulator of `make test-aarch64`
 #   scripts/setup.sh stress  the same, and the tools of `make fuzz` and `make coverage`
 #   scripts/setup.sh ptxas   the same, and the assembler of `make test-ptxas`
+#   scripts/setup.sh headers only the CUDA headers, which need no root; fails if more is missing
 #   scripts/setup.sh probe   installs nothing; fails if this machine cannot compile the project
 #
 # System packages come from apt. Everything from PyPI stays under build/.
@@ -17,7 +18,7 @@ NVML_PACKAGE="nvidia-nvml-dev==13.0.87"
 BINDINGS_PACKAGES="cuda-bindings==13.0.3 cuda-pathfinder==1.3.2"
 # CUDA 12, whose assembler still knows the oldest GPUs.
 PTXAS_PACKAGE="nvidia-cuda-nvcc-cu12==12.9.86"
-LINT_PACKAGES="ruff==0.15.22 mypy==1.19.1"
+LINT_PACKAGES="ruff==0.15.22 mypy==1.19.1 hatchling==1.27.0"
 # All pure Python. The last three are for Python 3.10, which the machine that build/python is
 # copied to may have even if this one does not.
 TEST_PACKAGES="pytest==8.4.2 pytest-timeout==2.4.0 iniconfig==2.1.0 packaging==25.0 pluggy==1.6.0
@@ -85,6 +86,7 @@ install_missing() {
 
 # pip_into DIRECTORY PACKAGES: fills a fresh directory.
 pip_into() {
+    python3 -m pip --version >/dev/null 2>&1 || die "pip is missing. Run: make setup"
     # shellcheck disable=SC2086 # a list of words
     say "installing into $1 with pip:" $2
     rm -rf "$1"
@@ -136,6 +138,7 @@ lint=false
 aarch64=false
 stress=false
 ptxas=false
+headers=false
 probe=false
 case "$*" in
 "") ;;
@@ -143,8 +146,9 @@ lint) lint=true ;;
 aarch64) aarch64=true ;;
 stress | proofs) stress=true ;;
 ptxas) ptxas=true ;;
+headers) headers=true ;;
 probe) probe=true ;;
-*) die "unknown argument '$*'. Usage: scripts/setup.sh [lint | aarch64 | stress | ptxas | probe]" ;;
+*) die "unknown argument '$*'; the top of $0 lists them" ;;
 esac
 
 need gcc has_command gcc
@@ -157,12 +161,20 @@ need libxxhash-dev has_header xxhash.h
 need libcmocka-dev has_header cmocka.h
 need libjansson-dev has_header jansson.h
 need libyaml-dev has_header yaml.h
-if $probe; then
-    need cuda.h scripts/find-cuda.sh
-    need nvml.h has_nvml
-    say "missing for compiling:${missing:- nothing}"
-    [ -z "$missing" ] || exit 1
-    exit 0
+need libevent-dev has_header event2/http.h
+if $headers && [ -z "$missing" ]; then
+    provide_cuda
+    provide_nvml
+fi
+if $headers || $probe; then
+    if [ -n "$missing" ]; then
+        say "compiling needs more packages. As root, run: apt-get install$missing"
+    elif scripts/find-cuda.sh >/dev/null && has_nvml; then
+        exit 0
+    else
+        say "compiling needs NVIDIA's headers. Run: make setup"
+    fi
+    exit 1
 fi
 need python3 has_command python3
 need python3-pip python3 -m pip --version

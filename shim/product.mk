@@ -8,8 +8,9 @@ sources_in = $(wildcard $(foreach layer,$(1),shim/$(layer)/*.c shim/$(layer)/*/*
 COMMON_SOURCES := shim/settings.c $(call sources_in,base gpu rules digest arbiter trace client)
 LIBRARY_SOURCES := $(wildcard preload/*.c) $(call sources_in,sync space load guard find settle swap member calls)
 COMMAND_SOURCES := $(call sources_in,cli keeper)
-# Linked in, since a preloaded server starts the keeper on machines that may have neither.
-COMMAND_LIBS := -l:libjansson.a -l:libyaml.a -lm
+# Linked in, since a preloaded server starts the keeper on machines that may have none of them.
+COMMAND_ARCHIVES := libjansson.a libyaml.a libevent.a
+COMMAND_LIBS := $(addprefix -l:,$(COMMAND_ARCHIVES)) -lm
 # Only a static archive, of which the library takes one object that is plain C.
 DEMANGLER := -l:libsupc++.a
 COMMON_ARCHIVE := $(BUILD)/obj/libcommon.a

@@ -1,8 +1,8 @@
 # The keeper's image, which also hands weightpool to other images through `weightpool install`.
 #
-#   make dist && docker build -t weightpool:0.1.0 -f scripts/deploy/Dockerfile build/dist
+#   make dist && docker build -t weightpool -f scripts/deploy/Dockerfile build/dist
 FROM debian:12-slim
-ARG VERSION=0.1.0
+ARG VERSION=*
 ADD weightpool-${VERSION}-linux-*.tar.gz /opt/
 # The NVIDIA runtime mounts the driver for these. The keeper has to see every GPU of the pool.
 ENV PATH=/opt/weightpool/bin:$PATH \

@@ -7,7 +7,7 @@ x-gpus: &gpus
 
 services:
   keeper:
-    image: weightpool:0.1.0
+    image: weightpool
     command: [keep, --group, "2000"]
     restart: unless-stopped
     network_mode: none
@@ -21,7 +21,7 @@ services:
       resources: *gpus
 
   install:
-    image: weightpool:0.1.0
+    image: weightpool
     command: [install, /weightpool]
     network_mode: none
     volumes:

@@ -25,7 +25,7 @@ spec:
         # It asks for no GPU, which would take one from the servers. Its image sets
         # NVIDIA_VISIBLE_DEVICES=all instead.
         - name: keeper
-          image: weightpool:0.1.0
+          image: weightpool
           args: [keep, --group, "2000"]
           securityContext:
             readOnlyRootFilesystem: true
@@ -62,7 +62,7 @@ spec:
         supplementalGroups: [2000]
       initContainers:
         - name: install
-          image: weightpool:0.1.0
+          image: weightpool
           args: [install, /weightpool]
           volumeMounts:
             - {name: tools, mountPath: /weightpool}

@@ -15,5 +15,5 @@ def demo(host):
 @pytest.fixture
 def tarball(host):
     """The folder that the tarball unpacks to, moved elsewhere."""
-    host.run("tar", "-xf", release_file("*.tar.gz"), preload=False)
+    host.run("tar", "-xf", release_file(".tar.gz"), preload=False)
     return (host.root / "weightpool").rename(host.root / "moved")

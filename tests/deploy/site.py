@@ -1,5 +1,7 @@
 """What a user's machine has: no checkout, a server and its model."""
 
+import os
+import re
 import shutil
 
 from harness import BUILD, MIB, ROOT
@@ -7,10 +9,17 @@ from harness.paths import SIMULATOR
 
 TOOLS = ROOT / "build/deploy-tools"
 WEIGHTS = 258 * MIB  # in whole pages
+VERSION = re.search(r'^version = "(.*)"', (ROOT / "pyproject.toml").read_text(), re.M)[1]
 
 
-def release_file(pattern):
-    return max((BUILD / "dist").glob(pattern), key=lambda path: path.stat().st_mtime)
+def release_file(ending):
+    (path,) = (BUILD / "dist").glob(f"weightpool[-_]{VERSION}*{ending}")
+    return path
+
+
+def make(host, folder, *arguments, env=None, **options):
+    clean = dict.fromkeys(["MAKEFLAGS", "MAKELEVEL", "BUILD"]) | (env or {})
+    return host.run("make", "-C", folder, *arguments, env=clean, preload=False, **options)
 
 
 class Demo:
@@ -42,3 +51,9 @@ class Demo:
         for _ in range(2):
             self.serve(*wrapper)
         self.host.wait_pool(saved_bytes=WEIGHTS)
+
+    def assert_installed(self, prefix):
+        self.assert_shares(prefix / "bin/weightpool-entrypoint")
+        assert os.readlink(f"/proc/{self.host.keeper().pid}/exe") == str(prefix / "bin/weightpool")
+        version = self.host.run(prefix / "bin/weightpool", "--version", preload=False)
+        assert version.stdout == f"weightpool {VERSION}\n"

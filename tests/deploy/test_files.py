@@ -36,13 +36,6 @@ def test_the_dockerfile(host):
     host.run(TOOLS / "python/bin/hadolint", DEPLOY / "Dockerfile", **PYTHON_TOOLS)
 
 
-def test_the_files_name_this_version(host):
-    version = host.cli("--version").stdout.split()[1]
-    for name in ("Dockerfile", "compose.yaml", "kubernetes.yaml"):
-        named = re.findall(r"(?:weightpool:|VERSION=)([\d.]+)", (DEPLOY / name).read_text())
-        assert set(named) == {version}, name
-
-
 def test_the_compose_file(host):
     compose = [TOOLS / "conda/bin/docker-compose", "--file", DEPLOY / "compose.yaml"]
     config = host.run(*compose, "config", "--format", "json", preload=False)

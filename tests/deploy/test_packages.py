@@ -8,7 +8,7 @@ import shutil
 import pytest
 from harness import BUILD, LIBRARY, MIB, ROOT
 
-from .site import TOOLS, release_file
+from .site import TOOLS, VERSION, make, release_file
 
 OLD_GLIBC = TOOLS / f"sysroot/{platform.machine()}-conda-linux-gnu/sysroot"
 
@@ -17,18 +17,8 @@ def files_under(folder):
     return {str(path.relative_to(folder)) for path in folder.rglob("*") if not path.is_dir()}
 
 
-def assert_installed(host, demo, prefix):
-    demo.assert_shares(prefix / "bin/weightpool-entrypoint")
-    assert os.readlink(f"/proc/{host.keeper().pid}/exe") == str(prefix / "bin/weightpool")
-
-
-def make(host, folder, *arguments, timeout=60):
-    clean = dict.fromkeys(["MAKEFLAGS", "MAKELEVEL", "BUILD"])
-    return host.run("make", "-C", folder, *arguments, env=clean, preload=False, timeout=timeout)
-
-
 def test_the_tarball(host, demo, tarball):
-    assert_installed(host, demo, tarball)
+    demo.assert_installed(tarball)
 
 
 def test_the_debian_package(host, demo):
@@ -37,21 +27,62 @@ def test_the_debian_package(host, demo):
         (root / folder).mkdir(parents=True)
     dpkg = ["dpkg", f"--root={root}", f"--log={host.root}/dpkg.log", "--force-depends"]
     dpkg += ["--force-script-chrootless", "--force-not-root"]
-    host.run(*dpkg, "--install", release_file("*.deb"), preload=False)
+    host.run(*dpkg, "--install", release_file(".deb"), preload=False)
     assert "weightpool:" in (root / "etc/group").read_text()
     assert files_under(root / "usr") >= {"share/man/man1/weightpool.1.gz", "include/weightpool.h"}
-    assert_installed(host, demo, root / "usr")
+    demo.assert_installed(root / "usr")
     host.run(*dpkg, "--remove", "weightpool", preload=False)
     assert not files_under(root / "usr")
 
 
+@pytest.fixture
+def clone(host):
+    host.run("git", "clone", "--quiet", f"file://{ROOT}", "clone", preload=False)
+    return host.root / "clone"
+
+
+@pytest.mark.extra
 @pytest.mark.timeout(900)
-def test_a_build_from_a_git_url(host, demo):
-    clone, prefix = host.root / "clone", host.root / "local"
-    host.run("git", "clone", "--quiet", f"file://{ROOT}", clone, preload=False)
+def test_a_build_from_a_git_url(host, demo, clone):
+    prefix = host.root / "local"
     make(host, clone, f"-j{os.cpu_count()}", "setup", "install", f"PREFIX={prefix}", timeout=800)
     shutil.rmtree(clone)
-    assert_installed(host, demo, prefix)
+    demo.assert_installed(prefix)
+
+
+@pytest.mark.extra
+@pytest.mark.timeout(900)
+def test_a_fresh_clone_makes_a_release_with_the_version_of_one_line(host, clone):
+    project = clone / "pyproject.toml"
+    project.write_text(project.read_text().replace(f'"{VERSION}"', '"7.8.9"'))
+    no_toolkit = {"CUDA_HOME": host.root}
+    make(host, clone, f"-j{os.cpu_count()}", "dist", "deb", "wheel", env=no_toolkit, timeout=800)
+    assert ["7.8.9" in path.name for path in (clone / "build/dist").iterdir()] == [True] * 3
+    command = clone / "build/portable/bin/weightpool"
+    assert host.run(command, "--version", preload=False).stdout == "weightpool 7.8.9\n"
+
+
+def test_a_fresh_clone_names_the_command_that_is_missing(host, clone):
+    process = make(host, clone, "wheel", env={"CC": "false"}, check=False)
+    assert process.returncode and "run: apt-get install g++" in process.stdout
+
+    if shutil.which("micromamba", path="/usr/bin:/bin"):
+        pytest.skip("micromamba lies among the system's commands")
+    for headers in ("cuda", "nvml"):  # which it would fetch
+        (clone / "build").mkdir(exist_ok=True)
+        (clone / "build" / headers).symlink_to(ROOT / "build" / headers)
+    process = make(host, clone, "wheel", env={"PATH": "/usr/bin:/bin"}, check=False)
+    assert process.returncode and "micromamba is not on PATH" in process.stderr
+
+
+def test_the_version_is_written_once(host, tarball):
+    places = ["Makefile", "pyproject.toml", "scripts", "docs/weightpool.1", "docs/deployment.md"]
+    grep = ["git", "-C", ROOT, "grep", "--count", "--fixed-strings", VERSION, "--", *places]
+    assert host.run(*grep, preload=False).stdout == "pyproject.toml:1\n"
+    page = host.run("mandoc", "-Tascii", tarball / "share/man/man1/weightpool.1", preload=False)
+    assert f"weightpool {VERSION}" in page.stdout
+    package = host.run("dpkg-deb", "--field", release_file(".deb"), "Version", preload=False)
+    assert package.stdout.strip() == VERSION
 
 
 def test_uninstall_removes_what_install_staged(host):
