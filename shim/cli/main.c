@@ -8,6 +8,7 @@
 #define COMMANDS(X)                                                                                \
     X(run)                                                                                         \
     X(status)                                                                                      \
+    X(metrics)                                                                                     \
     X(wait)                                                                                        \
     X(commit) X(evict) X(sleep) X(wake) X(keep) X(gpus) X(plan) X(report) X(doctor) X(install)
 

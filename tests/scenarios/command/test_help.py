@@ -8,7 +8,8 @@ from harness import COMMAND, ROOT
 
 MAN_PAGE = ROOT / "docs/weightpool.1"
 COMPLETION = ROOT / "scripts/packaging/weightpool.bash"
-COMMANDS = "run status wait commit evict sleep wake keep gpus plan report doctor install".split()
+COMMANDS = "run status metrics wait commit evict sleep wake keep gpus plan report doctor install"
+COMMANDS = COMMANDS.split()
 
 
 def options_of(host, command):
