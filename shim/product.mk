@@ -37,11 +37,16 @@ $(COMMON_ARCHIVE): $(call objects,$(COMMON_SOURCES))
 
 # Linked under another name first: running processes have the old files mapped.
 # nodelete: our threads and the driver's pointers to our hooks outlive any dlclose.
-$(LIBRARY): $(call objects,$(LIBRARY_SOURCES)) $(COMMON_ARCHIVE)
+comma := ,
+define link_library
 	@mkdir -p $(@D)
 	$(SAY) LD $@
 	$(CC) -shared -pthread $(CFLAGS) $(HARDENING) -Wl,-soname,$(@F),-Bsymbolic,-z,nodelete,-z,defs \
-		$(LDFLAGS) $^ $(DEMANGLER) -Wl,--exclude-libs,libsupc++.a -ldl -o $@.$$$$ && mv $@.$$$$ $@
+		$(LDFLAGS) $^ $(1) $(DEMANGLER) -Wl,--exclude-libs,libsupc++.a -ldl -o $@.$$$$ && mv $@.$$$$ $@
+endef
+
+$(LIBRARY): $(call objects,$(LIBRARY_SOURCES)) $(COMMON_ARCHIVE)
+	$(link_library)
 
 $(COMMAND): $(call objects,$(COMMAND_SOURCES)) $(COMMON_ARCHIVE)
 	@mkdir -p $(@D)

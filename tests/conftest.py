@@ -44,7 +44,7 @@ def host(request):
     """A machine of the test's own: an empty pool, and an empty simulated GPU."""
     option = request.config.getoption
     device = getattr(request, "param", option("--device"))
-    with Host(option("--real-gpu"), option("--shared-gpu"), device) as machine:
+    with Host(option("--real-gpu"), option("--shared-gpu"), device, checked=True) as machine:
         yield machine
         assert not machine.internal_errors()
 

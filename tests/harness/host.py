@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from .card import RealCard, SimulatedCard
-from .paths import BUILD, COMMAND, LIBRARY, ROOT, SIMULATOR
+from .paths import BUILD, CHECKED_LIBRARY, COMMAND, LIBRARY, ROOT, SIMULATOR
 from .process import Descendant, Process, children, identity, inherit_orphans
 from .waiting import DEADLINE, wait_until
 from .worker import WORKER_COMMAND, Worker
@@ -35,9 +35,13 @@ class Host:
     stand_ins=True         with the simulator's stand-in runtime, as engines need
     """
 
-    def __init__(self, real_gpu, shared_gpu=False, device=0):
-        """`device` is the GPU that workers use and measurements read, unless told another."""
+    def __init__(self, real_gpu, shared_gpu=False, device=0, checked=False):
+        """`device` is the GPU that workers use and measurements read, unless told another.
+
+        With `checked`, processes get the library that checks its own invariants.
+        """
         self.real_gpu, self.device = real_gpu, device
+        self.library = CHECKED_LIBRARY if checked and not real_gpu else LIBRARY
         # Not pytest's own temporary folder, whose path is too long for a socket.
         self.root = Path(tempfile.mkdtemp(prefix="weightpool-test-"))
         self.directory = self.root / "pool"
@@ -136,8 +140,8 @@ class Host:
         variables |= self.card.environment | _variables("CUSIM_", sim or {})
         variables |= _variables("WEIGHTPOOL_", {"dir": self.directory} | settings)
         if preload:
-            assert LIBRARY.exists(), f"{LIBRARY} is missing: run make"
-            variables["LD_PRELOAD"] = LIBRARY
+            assert self.library.exists(), f"{self.library} is missing: run make test"
+            variables["LD_PRELOAD"] = self.library
         variables |= env or {}
         return {name: str(value) for name, value in variables.items() if value is not None}
 

@@ -3,13 +3,15 @@ SCENARIO_BUILD := $(BUILD)/tests/scenarios
 PYTEST = BUILD=$(BUILD) CUDA_ROOT=$(CUDA_ROOT) PYTHONPATH=$(BUILD)/python python3 -m pytest
 # More than there are cores, since many tests wait for the product's timers.
 SCENARIO_JOBS ?= 4
+CHECKED_LIBRARY := $(BUILD)/checked/libweightpool.so
+BUILT += checked
 
 .PHONY: test-scenarios scenario-programs
 ## test-scenarios: Test real processes on the simulated GPU
 test-scenarios: all sim scenario-programs
 	$(PYTEST) tests/scenarios --numprocesses $(SCENARIO_JOBS) --dist worksteal $(PYTEST_FLAGS)
 
-scenario-programs: $(addprefix $(SCENARIO_BUILD)/,libharness.so libcaller.so load api runtime-static \
+scenario-programs: $(CHECKED_LIBRARY) $(addprefix $(SCENARIO_BUILD)/,libharness.so libcaller.so load api runtime-static \
 	runtime-shared libwrong-digest.so hooked/libc10.so hooked/user-12.so hooked/user-13.so \
 	nvml-linked nvml-loaded libnvml-layer.so libhungry-launch.so)
 
@@ -62,3 +64,9 @@ $(SCENARIO_BUILD)/nvml-linked $(SCENARIO_BUILD)/nvml-loaded: \
 $(SCENARIO_BUILD)/libnvml-layer.so: $(call objects,tests/scenarios/programs/nvml_layer.c)
 	@mkdir -p $(@D)
 	$(CC) -shared $(LDFLAGS) $^ -ldl -o $@
+
+# The library's own objects, with a check of the address space at each release of the memory lock.
+INVARIANTS := $(call objects,tests/scenarios/programs/invariants.c)
+$(INVARIANTS): OBJECT_FLAGS += -fvisibility=hidden
+$(CHECKED_LIBRARY): $(INVARIANTS) $(call objects,$(LIBRARY_SOURCES)) $(COMMON_ARCHIVE)
+	$(call link_library,$$(nm $(INVARIANTS) | sed -n 's/.* T __wrap_/-Wl$(comma)--wrap=/p'))

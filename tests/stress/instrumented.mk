@@ -26,6 +26,7 @@ $(INSTRUMENTS:%=build-%): build-%: stress-programs
 	@for name in sim python python-cuda; do ln -sfn ../$$name $(BUILD)/$*/$$name; done
 	@for name in scenarios stress loader; do ln -sfn ../../tests/$$name $(BUILD)/$*/tests/$$name; done
 	$(MAKE) --no-print-directory BUILD=$(BUILD)/$* $($*_BUILD) all \
+		$(BUILD)/$*/checked/libweightpool.so \
 		$(UNIT_TESTS:$(BUILD)/%=$(BUILD)/$*/%)
 
 ## test-asan: Run the suites under ASan and UBSan

@@ -4,7 +4,7 @@ import ctypes
 from pathlib import Path
 
 import pytest
-from harness import LIBRARY, MIB, PROGRAMS, ROOT, Weights
+from harness import MIB, PROGRAMS, ROOT, Weights
 from harness.paths import KERNELS
 from harness.weights import native
 
@@ -38,7 +38,7 @@ def test_nvidias_runtime_resolves_the_allocator_to_our_hook(host, linking):
     # A real driver may hand out an inner function, which has no name to be found by.
     if bare_files or not host.real_gpu:
         assert {Path(file).name for file in bare_files} == {"libcuda.so.1"}
-    assert set(files) == {str(LIBRARY)}
+    assert set(files) == {str(host.library)}
     assert result == bare_result
 
 

@@ -213,11 +213,12 @@ class Run:
 
 
 def _run(steps, page, leader=None):
-    with Host(real_gpu=False) as host:
+    with Host(real_gpu=False, checked=True) as host:
         host.configure(granularity=page)
         run = Run(host, leader)
         try:
             run.execute(steps)
+            assert not host.internal_errors()
         except Exception as error:
             said = "".join(f"\n{title}:\n{text}" for title, text in host.transcripts())
             which = "without" if leader else "with"
