@@ -77,7 +77,7 @@ static CUresult find(const struct span *span, struct allocation **allocation) {
                                                                     : CUDA_ERROR_INVALID_VALUE;
 }
 
-static CUresult exclude(void *argument, struct step step) {
+static CUresult exclude(void *argument, struct terms terms) {
     const struct span *span = argument;
     struct allocation *allocation = NULL;
     CUresult result = find(span, &allocation);
@@ -85,10 +85,10 @@ static CUresult exclude(void *argument, struct step step) {
         return result == CUDA_ERROR_NOT_FOUND ? CUDA_SUCCESS : result;
     const uint32_t first = page_index(allocation, span->address);
     const uint32_t end = page_index(allocation, span->address + span->size - 1) + 1;
-    return pinning_exclude(allocation, first, end, step.deadline);
+    return pinning_exclude(allocation, first, end, terms);
 }
 
-static CUresult mark(void *argument, struct step step) {
+static CUresult mark(void *argument, struct terms terms) {
     const struct span *span = argument;
     struct allocation *allocation = NULL;
     CUresult result = find(span, &allocation);
@@ -98,7 +98,7 @@ static CUresult mark(void *argument, struct step step) {
     const uint32_t first = (uint32_t)howmany(start, arena.page_size);
     const uint32_t end =
         stop == allocation->size ? allocation->page_count : (uint32_t)(stop / arena.page_size);
-    result = backing_realise(allocation, first, end, FOR_WEIGHTS, step.deadline);
+    result = backing_realise(allocation, first, end, FOR_WEIGHTS, terms);
     if (result != CUDA_SUCCESS)
         return result;
     process.epoch++;

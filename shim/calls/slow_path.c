@@ -49,13 +49,12 @@ static void give_up(void) {
 
 /* The gate is entered under the lock, so that nothing is remapped between the step and the call.
  * A trial keeps the lock itself. */
-static CUresult run_locked(struct call *call, slow_step *run, void *argument, struct step step) {
+static CUresult run_locked(struct call *call, slow_step *run, void *argument, struct terms terms) {
     memory_lock();
     gate_knock();
     RELAXED_CAPTURE_SCOPE;
-    const enum need need = step.last ? NEED_LAST_TRY : NEED_FIRST_TRY;
-    NEED_SCOPE(call && call->needs_card ? NEED_OFF_THE_CARD : need);
-    const CUresult result = run(argument, step);
+    terms.host = call && call->needs_card ? HOST_FIRST : terms.last ? HOST_IF_FULL : HOST_NOT_YET;
+    const CUresult result = run(argument, terms);
     if (call && call->in_trial)
         return result;
     if (result != RESULT_BUSY)
@@ -76,16 +75,16 @@ static CUresult run_until_done(struct call *call, slow_step *run, void *argument
     }
     gate_knock();
     bool was_busy = false;
-    for (struct step step = {.deadline = clock_now() + CALL_PATIENCE};;) {
-        /* Before the step too, since a step that still hopes does not settle for less. */
-        const bool hopeful = drain_is_worth_waiting(step.deadline);
-        const CUresult result = run_locked(call, run, argument, step);
-        if (result == RESULT_BUSY && (hopeful || drain_is_worth_waiting(step.deadline))) {
+    for (struct terms terms = {.deadline = clock_now() + CALL_PATIENCE};;) {
+        /* Read before the step too: a step that returned busy expects another try. */
+        const bool hopeful = drain_is_worth_waiting(terms.deadline);
+        const CUresult result = run_locked(call, run, argument, terms);
+        if (result == RESULT_BUSY && (hopeful || drain_is_worth_waiting(terms.deadline))) {
             was_busy = true;
-            await_lull(step.deadline);
+            await_lull(terms.deadline);
             continue;
         }
-        if (step.last || (result != RESULT_BUSY && result != CUDA_ERROR_OUT_OF_MEMORY)) {
+        if (terms.last || (result != RESULT_BUSY && result != CUDA_ERROR_OUT_OF_MEMORY)) {
             if (call)
                 call->refused = result != CUDA_SUCCESS;
             if (result == RESULT_BUSY)
@@ -93,11 +92,11 @@ static CUresult run_until_done(struct call *call, slow_step *run, void *argument
             return result == RESULT_BUSY ? RESULT_GAVE_UP : result;
         }
         if (result == CUDA_ERROR_OUT_OF_MEMORY) {
-            slow_path_reclaim(true, step.deadline);
+            slow_path_reclaim(true, terms.deadline);
             if (was_busy)
-                await_lull(step.deadline);
+                await_lull(terms.deadline);
         }
-        step.last = true;
+        terms.last = true;
     }
 }
 

@@ -3,14 +3,10 @@
 #define WEIGHTPOOL_CALLS_SLOW_PATH_H
 
 #include "shim/calls/calls.h"
-
-struct step {
-    int64_t deadline; /* of the whole call, for every wait in it */
-    bool last;        /* nothing more will be done to help this step */
-};
+#include "shim/rules/terms.h"
 
 /* Runs under the lock, and may run again after RESULT_BUSY or out-of-memory. */
-typedef CUresult slow_step(void *argument, struct step step);
+typedef CUresult slow_step(void *argument, struct terms terms);
 
 /* Called without the lock. If `call` is inside the gate, it leaves first. On success it is inside,
  * and has been since the step ran, so what the step arranged still holds. Or the step has begun a

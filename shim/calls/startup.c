@@ -37,12 +37,12 @@ void memory_start(const char *missing) {
 }
 
 /* One allocation that cannot be made private must not leave the others shared. */
-static CUresult pin_everything(void *argument, struct step step) {
+static CUresult pin_everything(void *argument, struct terms terms) {
     (void)argument;
     CUresult result = CUDA_SUCCESS;
     for (struct allocation *next = arena.allocations; next; next = next->next) {
         const CUresult pinned =
-            next->life == ALLOCATION_LIVE ? backing_pin(next, step.deadline) : CUDA_SUCCESS;
+            next->life == ALLOCATION_LIVE ? backing_pin(next, terms) : CUDA_SUCCESS;
         result = result == CUDA_SUCCESS ? pinned : result;
     }
     return result;

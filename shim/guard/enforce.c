@@ -10,12 +10,12 @@
 #include "shim/sync/capture.h"
 #include "shim/sync/drain.h"
 
-static CUresult realise_everything(int64_t deadline) {
+static CUresult realise_everything(struct terms terms) {
     CUresult result = CUDA_SUCCESS;
     for (struct allocation *next = arena.allocations; next && process.absent_pages && !result;
          next = next->next)
         if (next->life == ALLOCATION_LIVE)
-            result = backing_realise_all(next, deadline);
+            result = backing_realise_all(next, terms);
     return result;
 }
 
@@ -32,29 +32,29 @@ static struct target target_of(const struct use *use) {
                            address,     reach,     TREAT_IGNORE};
 }
 
-static CUresult prepare_memory(const struct use *use, int64_t deadline) {
+static CUresult prepare_memory(const struct use *use, struct terms terms) {
     if (!use->kernel)
-        return access_prepare(use->span, deadline);
+        return access_prepare(use->span, terms);
     struct allocation *allocation = target_of(use).allocation;
     if (!allocation || !allocation->absent_pages)
         return CUDA_SUCCESS;
-    const CUresult result = partial_pages_complete(allocation, 0, allocation->page_count, deadline);
-    return result ? result : backing_realise_all(allocation, deadline);
+    const CUresult result = partial_pages_complete(allocation, 0, allocation->page_count, terms);
+    return result ? result : backing_realise_all(allocation, terms);
 }
 
-static CUresult prepare_all_memory(const struct uses *uses, bool last, int64_t deadline) {
-    CUresult result = partial_pages_flush(deadline);
+static CUresult prepare_all_memory(const struct uses *uses, struct terms terms) {
+    CUresult result = partial_pages_flush(terms);
     /* Without room for all of it, what the launch points to is what matters. */
-    if (result == CUDA_ERROR_OUT_OF_MEMORY && last && !uses->opaque) {
+    if (result == CUDA_ERROR_OUT_OF_MEMORY && terms.last && !uses->opaque) {
         result = CUDA_SUCCESS;
         process.has_open_pages = false;
     }
     if (result == CUDA_SUCCESS && uses->opaque)
-        result = realise_everything(deadline);
+        result = realise_everything(terms);
     if (result == CUDA_SUCCESS)
-        result = tensors_protect_new(last, deadline);
+        result = tensors_protect_new(terms);
     for (size_t i = 0; i < uses->count && result == CUDA_SUCCESS; i++)
-        result = prepare_memory(&uses->items[i], deadline);
+        result = prepare_memory(&uses->items[i], terms);
     return result;
 }
 
@@ -136,20 +136,19 @@ static struct device *device_to_detach_on(struct targets targets, bool tried) {
     return NULL;
 }
 
-static CUresult detach_writers(struct targets targets, bool last, int64_t deadline) {
+static CUresult detach_writers(struct targets targets, struct terms terms) {
     struct device *device = device_to_detach_on(targets, false);
     if (!device)
         return CUDA_SUCCESS;
-    const CUresult result = trial_take_turn(device, last, deadline);
+    const CUresult result = trial_take_turn(device, terms);
     if (result != CUDA_SUCCESS)
         return result;
-    return capture_open_on_this_thread() ? RESULT_BUSY
-                                         : targets_detach_writers(targets, last, deadline);
+    return capture_open_on_this_thread() ? RESULT_BUSY : targets_detach_writers(targets, terms);
 }
 
-static CUresult prepare_writers(struct targets targets, bool last, int64_t deadline) {
-    const CUresult result = detach_writers(targets, last, deadline);
-    if (launch_tries_again(result, last, deadline))
+static CUresult prepare_writers(struct targets targets, struct terms terms) {
+    const CUresult result = detach_writers(targets, terms);
+    if (launch_tries_again(result, terms))
         return result;
     struct target *end = targets.items + targets.count;
     for (struct target *next = targets.items; next < end; next++)
@@ -165,24 +164,23 @@ static CUresult prepare_writers(struct targets targets, bool last, int64_t deadl
 }
 
 /* Sets *began if the trial has taken over the targets. */
-static CUresult begin_trial(struct targets targets, bool last, bool *began, int64_t deadline) {
+static CUresult begin_trial(struct targets targets, bool *began, struct terms terms) {
     bool any = false;
     for (size_t i = 0; i < targets.count; i++)
         any |= targets.items[i].treatment == TREAT_TRY;
     struct device *device = device_to_detach_on(targets, true);
-    CUresult result = device ? trial_take_turn(device, last, deadline) : CUDA_SUCCESS;
+    CUresult result = device ? trial_take_turn(device, terms) : CUDA_SUCCESS;
     if (!any || result != CUDA_SUCCESS)
         return result;
-    result = trial_is_pending(NULL) || capture_open_on_this_thread()
-                 ? RESULT_BUSY
-                 : trial_begin(targets, last, deadline);
+    result = trial_is_pending(NULL) || capture_open_on_this_thread() ? RESULT_BUSY
+                                                                     : trial_begin(targets, terms);
     *began = result == CUDA_SUCCESS;
     /* Memory that is writable needs no trial. And most kernels only read, and succeed anyway. */
-    return device && launch_tries_again(result, last, deadline) ? result : CUDA_SUCCESS;
+    return device && launch_tries_again(result, terms) ? result : CUDA_SUCCESS;
 }
 
-static CUresult guard_pointers(const struct uses *uses, bool last, enum enforcement *outcome,
-                               int64_t deadline) {
+static CUresult guard_pointers(const struct uses *uses, enum enforcement *outcome,
+                               struct terms terms) {
     struct targets targets = {.items = malloc(uses->count * sizeof *targets.items)};
     if (!targets.items)
         return CUDA_ERROR_OUT_OF_MEMORY;
@@ -193,9 +191,9 @@ static CUresult guard_pointers(const struct uses *uses, bool last, enum enforcem
     }
     const uint64_t detaches = process.detaches;
     bool began = false;
-    CUresult result = prepare_writers(targets, last, deadline);
+    CUresult result = prepare_writers(targets, terms);
     if (result == CUDA_SUCCESS)
-        result = begin_trial(targets, last, &began, deadline);
+        result = begin_trial(targets, &began, terms);
     if (process.detaches != detaches) {
         process.trials++;
         activity_trial(&process.activity, clock_now());
@@ -210,13 +208,11 @@ static CUresult guard_pointers(const struct uses *uses, bool last, enum enforcem
     return result;
 }
 
-CUresult enforce_uses(const struct uses *uses, bool last, enum enforcement *outcome,
-                      int64_t deadline) {
+CUresult enforce_uses(const struct uses *uses, enum enforcement *outcome, struct terms terms) {
     *outcome = ENFORCED_FOR_GOOD;
-    CUresult result =
-        uses->starved ? CUDA_ERROR_OUT_OF_MEMORY : prepare_all_memory(uses, last, deadline);
+    CUresult result = uses->starved ? CUDA_ERROR_OUT_OF_MEMORY : prepare_all_memory(uses, terms);
     if (result == CUDA_SUCCESS && uses->count)
-        result = guard_pointers(uses, last, outcome, deadline);
+        result = guard_pointers(uses, outcome, terms);
     uses_note_launch();
     return result;
 }

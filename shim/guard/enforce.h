@@ -12,7 +12,6 @@ enum enforcement {
 
 /* Backs what the launch may touch, and makes private what it may write. With `last`, it will not be
  * tried again, so a launch that finds no room goes ahead on shared pages. */
-CUresult enforce_uses(const struct uses *uses, bool last, enum enforcement *outcome,
-                      int64_t deadline);
+CUresult enforce_uses(const struct uses *uses, enum enforcement *outcome, struct terms terms);
 
 #endif

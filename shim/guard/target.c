@@ -48,10 +48,10 @@ bool target_lacks_room(const struct target *target) {
     return mark && room_mark(target->allocation->device) <= mark;
 }
 
-static bool fits(const struct device *device, size_t bytes) {
+static bool fits(const struct device *device, size_t bytes, struct terms terms) {
     return bytes <= detach_headroom(device) &&
            (device_may_have_room(device, bytes) ||
-            (host_memory_is_due() && host_memory_has_room(device, bytes)));
+            (host_memory_is_due(terms) && host_memory_has_room(device, bytes)));
 }
 
 static bool is_meant(const struct target *target, bool tried) {
@@ -59,7 +59,7 @@ static bool is_meant(const struct target *target, bool tried) {
 }
 
 /* Reaches overlap, and an extent is copied once. */
-static bool all_fit(struct targets targets, bool tried) {
+static bool all_fit(struct targets targets, bool tried, struct terms terms) {
     size_t bytes[MAX_DEVICES] = {0};
     const struct allocation *counted = NULL;
     uint32_t counted_end = 0;
@@ -74,22 +74,22 @@ static bool all_fit(struct targets targets, bool tried) {
         counted_end = counted->pages[pages.end - 1].extent->end;
     }
     for (const struct device *device = devices; device; device = device->next)
-        if (bytes[device->ordinal] && !fits(device, bytes[device->ordinal]))
+        if (bytes[device->ordinal] && !fits(device, bytes[device->ordinal], terms))
             return false;
     return true;
 }
 
 /* One extent for each target in turn, so that a long reach cannot take the room of a short one. */
-static CUresult copy_what_fits(struct targets targets, bool tried, int64_t deadline) {
+static CUresult copy_what_fits(struct targets targets, bool tried, struct terms terms) {
     for (bool copied = true; copied;) {
         copied = false;
         for (const struct target *next = targets.items; next < targets.items + targets.count;
              next++) {
             const struct detachment pages = target_pages(next);
             const size_t bytes = is_meant(next, tried) ? detach_next_bytes(pages) : 0;
-            if (!bytes || !fits(next->allocation->device, bytes))
+            if (!bytes || !fits(next->allocation->device, bytes, terms))
                 continue;
-            const CUresult result = detach_prepare_next(pages, deadline);
+            const CUresult result = detach_prepare_next(pages, terms);
             if (result != CUDA_SUCCESS)
                 return result;
             copied = true;
@@ -98,20 +98,20 @@ static CUresult copy_what_fits(struct targets targets, bool tried, int64_t deadl
     return CUDA_SUCCESS;
 }
 
-CUresult targets_prepare(struct targets targets, bool tried, bool last, int64_t deadline) {
+CUresult targets_prepare(struct targets targets, bool tried, struct terms terms) {
     for (const struct target *next = targets.items; next < targets.items + targets.count; next++)
         if (is_meant(next, tried))
             detach_prepare_in_place(target_pages(next));
-    return last || all_fit(targets, tried) ? copy_what_fits(targets, tried, deadline)
-                                           : CUDA_ERROR_OUT_OF_MEMORY;
+    return terms.last || all_fit(targets, tried, terms) ? copy_what_fits(targets, tried, terms)
+                                                        : CUDA_ERROR_OUT_OF_MEMORY;
 }
 
 CUresult targets_apply(struct targets targets, bool tried, struct extent **loans) {
     CUresult result = CUDA_SUCCESS;
     for (size_t i = 0; i < targets.count && result == CUDA_SUCCESS; i++)
         if (is_meant(&targets.items[i], tried))
-            result = detach_apply(target_pages(&targets.items[i]), loans);
-    return result;
+            result = detach_apply_in_place(target_pages(&targets.items[i]));
+    return result == CUDA_SUCCESS ? detach_apply_copies(loans) : result;
 }
 
 static bool any_writer_is_prepared(struct targets targets) {
@@ -126,10 +126,10 @@ static CUresult apply_at_rest(struct targets targets) {
     return drained == CUDA_SUCCESS ? targets_apply(targets, false, NULL) : drained;
 }
 
-CUresult targets_detach_writers(struct targets targets, bool last, int64_t deadline) {
+CUresult targets_detach_writers(struct targets targets, struct terms terms) {
     CUresult result = CUDA_SUCCESS;
     /* What one round gives up may make room for the next. */
-    while (((result = targets_prepare(targets, false, last, deadline)) == CUDA_SUCCESS || last) &&
+    while (((result = targets_prepare(targets, false, terms)) == CUDA_SUCCESS || terms.last) &&
            any_writer_is_prepared(targets)) {
         result = apply_at_rest(targets);
         detach_tidy();

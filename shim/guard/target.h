@@ -36,13 +36,13 @@ bool target_lacks_room(const struct target *target);
 /* Prepares to detach what the targets that are to be tried can reach, or with `tried` false those
  * that may write. Without room for all of it, that gives out-of-memory, or with `last` prepares
  * what fits, nearest to each pointer first. */
-CUresult targets_prepare(struct targets targets, bool tried, bool last, int64_t deadline);
+CUresult targets_prepare(struct targets targets, bool tried, struct terms terms);
 
-/* Detaches what is prepared. Needs a drained GPU. `loans` is as for detach_apply(). */
+/* Detaches what is prepared. Needs a drained GPU. `loans` is as for detach_apply_copies(). */
 CUresult targets_apply(struct targets targets, bool tried, struct extent **loans);
 
 /* All the steps, and the drain, for those that may write. */
-CUresult targets_detach_writers(struct targets targets, bool last, int64_t deadline);
+CUresult targets_detach_writers(struct targets targets, struct terms terms);
 
 /* After that: its writable weights stay private, since it is known to write. */
 void target_keep_private(const struct target *target);

@@ -22,7 +22,7 @@ static struct trial {
 static struct device *turn;
 static bool has_news; /* for the pool */
 
-CUresult trial_take_turn(struct device *device, bool last, int64_t deadline) {
+CUresult trial_take_turn(struct device *device, struct terms terms) {
     /* A holder that has outlasted one call may be stopped, and is not waited for again. */
     static bool gave_up;
     if (turn)
@@ -32,8 +32,8 @@ CUresult trial_take_turn(struct device *device, bool last, int64_t deadline) {
         gave_up = false;
         return CUDA_SUCCESS;
     }
-    gave_up |= clock_now() >= deadline;
-    return last || gave_up ? CUDA_SUCCESS : RESULT_BUSY;
+    gave_up |= clock_now() >= terms.deadline;
+    return terms.last || gave_up ? CUDA_SUCCESS : RESULT_BUSY;
 }
 
 void trial_end_turn(void) {
@@ -84,7 +84,7 @@ static void learn_all(bool alone) {
 /* With `untouched` no kernel has run. Otherwise only a copy that was compared may be dropped. */
 static void return_loans(bool untouched) {
     for (struct extent *loan = trial.loans, *next = NULL; loan; loan = next) {
-        next = loan->next_spent;
+        next = loan->next;
         struct allocation *allocation = detach_lender(loan);
         if (allocation &&
             (untouched ||
@@ -120,7 +120,7 @@ static void judge(bool alone) {
     finish(false);
 }
 
-static CUresult prepare(struct targets targets, bool last, int64_t deadline) {
+static CUresult prepare(struct targets targets, struct terms terms) {
     trial.witnesses = calloc(targets.count, sizeof *trial.witnesses);
     if (!trial.witnesses)
         return CUDA_ERROR_OUT_OF_MEMORY;
@@ -132,11 +132,11 @@ static CUresult prepare(struct targets targets, bool last, int64_t deadline) {
     }
     /* Without samples there is no verdict, but the kernel must still find its memory writable. */
     trial.spoilt = samples_plan(&trial.samples, targets, trial.witnesses) != CUDA_SUCCESS;
-    const CUresult result = targets_prepare(targets, true, last, deadline);
-    return last ? CUDA_SUCCESS : result;
+    const CUresult result = targets_prepare(targets, true, terms);
+    return terms.last ? CUDA_SUCCESS : result;
 }
 
-static CUresult close_gate_and_detach(struct targets targets, bool last, int64_t deadline) {
+static CUresult close_gate_and_detach(struct targets targets, struct terms terms) {
     CUresult result = drain_begin();
     if (result != CUDA_SUCCESS)
         return result;
@@ -144,17 +144,17 @@ static CUresult close_gate_and_detach(struct targets targets, bool last, int64_t
     if (trial.spoilt)
         trial.samples.count = 0;
     result = targets_apply(targets, true, &trial.loans);
-    if (!launch_tries_again(result, last, deadline))
+    if (!launch_tries_again(result, terms))
         return CUDA_SUCCESS;
     finish(true);
     drain_end();
     return result;
 }
 
-CUresult trial_begin(struct targets targets, bool last, int64_t deadline) {
-    CUresult result = prepare(targets, last, deadline);
+CUresult trial_begin(struct targets targets, struct terms terms) {
+    CUresult result = prepare(targets, terms);
     if (result == CUDA_SUCCESS)
-        result = close_gate_and_detach(targets, last, deadline);
+        result = close_gate_and_detach(targets, terms);
     if (result == CUDA_SUCCESS) {
         trial.targets = targets;
     } else {

@@ -12,7 +12,7 @@
 
 /* Called with no earlier trial. On success it has taken over the targets and closed the gate, and
  * the caller keeps the lock until it has launched and called trial_end(). */
-CUresult trial_begin(struct targets targets, bool last, int64_t deadline);
+CUresult trial_begin(struct targets targets, struct terms terms);
 
 /* Opens the gate. `launched` is false if the driver refused the launch. */
 void trial_end(bool launched);
@@ -34,7 +34,7 @@ void trial_tidy(void);
 void trial_make_way(struct targets targets);
 
 /* Takes the turn of this GPU, or gives RESULT_BUSY. With `last` it goes on without. */
-CUresult trial_take_turn(struct device *device, bool last, int64_t deadline);
+CUresult trial_take_turn(struct device *device, struct terms terms);
 
 /* Unless a trial still needs it, or copies wait for the next try. */
 void trial_end_turn(void);

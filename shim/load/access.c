@@ -43,7 +43,7 @@ bool access_is_ready(struct span span) {
     return true;
 }
 
-CUresult access_prepare_for(struct span span, bool recorded, int64_t deadline) {
+CUresult access_prepare_for(struct span span, bool recorded, struct terms terms) {
     struct allocation *allocation = allocation_at(span.address);
     if (!allocation || !span.size)
         return CUDA_SUCCESS;
@@ -55,12 +55,12 @@ CUresult access_prepare_for(struct span span, bool recorded, int64_t deadline) {
     const uint32_t first = page_index(allocation, span.address);
     const uint32_t end = page_index(allocation, span.address + span.size - 1) + 1;
     if (span.access == ACCESS_READ) {
-        CUresult result = partial_pages_complete(allocation, first, end, deadline);
-        return result ? result : backing_realise(allocation, first, end, FOR_WEIGHTS, deadline);
+        CUresult result = partial_pages_complete(allocation, first, end, terms);
+        return result ? result : backing_realise(allocation, first, end, FOR_WEIGHTS, terms);
     }
-    CUresult result =
-        recorded ? backing_realise(allocation, first, end, FOR_USE, deadline)
-                 : backing_make_mutable(allocation, first, end, REASON_REWRITTEN, deadline);
+    CUresult result = recorded
+                          ? backing_realise(allocation, first, end, FOR_USE, terms)
+                          : backing_make_mutable(allocation, first, end, REASON_REWRITTEN, terms);
     for (uint32_t index = first; index < end && result == CUDA_SUCCESS; index++)
         if (page_is_writable(&allocation->pages[index])) {
             allocation_keep_private(allocation, index, REASON_REWRITTEN);
@@ -70,6 +70,6 @@ CUresult access_prepare_for(struct span span, bool recorded, int64_t deadline) {
     return result;
 }
 
-CUresult access_prepare(struct span span, int64_t deadline) {
-    return access_prepare_for(span, false, deadline);
+CUresult access_prepare(struct span span, struct terms terms) {
+    return access_prepare_for(span, false, terms);
 }

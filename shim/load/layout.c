@@ -6,8 +6,8 @@
 #include "shim/space/contents.h"
 #include "shim/space/detach.h"
 #include "shim/space/host_memory.h"
+#include "shim/space/move.h"
 #include "shim/space/readback.h"
-#include "shim/space/remap.h"
 #include "shim/space/tensors.h"
 #include "shim/space/usage.h"
 #include "shim/sync/capture.h"
@@ -17,7 +17,8 @@
 
 static bool was_deferred_and_is_blank(const struct allocation *allocation,
                                       const struct extent *extent) {
-    if (!extent || extent->state != EXTENT_PRIVATE || !part_at(allocation, extent->first).predicted)
+    if (!extent || extent->state != EXTENT_PRIVATE ||
+        !(extent->programs_handle || part_at(allocation, extent->first).predicted))
         return false;
     for (uint32_t index = extent->first; index < extent->end; index++)
         if (allocation->pages[index].state != PAGE_BLANK)
@@ -45,9 +46,10 @@ static bool may_last(void) {
     return true;
 }
 
-static void unmap_blank_extents(struct allocation *allocation, struct digest zeros) {
+static void unmap_blank_extents(struct pages pages, struct digest zeros) {
+    struct allocation *allocation = pages.allocation;
     DRAIN_SCOPE(drained);
-    for (uint32_t next = 0; next < allocation->page_count && drained == CUDA_SUCCESS;) {
+    for (uint32_t next = pages.first; next < pages.end && drained == CUDA_SUCCESS;) {
         struct extent *extent = allocation->pages[next].extent;
         next = extent ? extent->end : next + 1;
         /* No page's state tells what a kernel has written. */
@@ -55,6 +57,24 @@ static void unmap_blank_extents(struct allocation *allocation, struct digest zer
             readback_confirms(allocation, extent, &zeros))
             backing_defer_again(allocation, extent);
     }
+}
+
+static void give_up_blank_extents(struct pages pages) {
+    struct digest zeros;
+    if (drain_backs_off() || !digest_zeros(&zeros))
+        return;
+    RELAXED_CAPTURE_SCOPE;
+    DEVICE_SCOPE(pages.allocation->device);
+    unmap_blank_extents(pages, zeros);
+    detach_tidy();
+    readback_free_buffer();
+}
+
+static void give_up_programs_handle(struct allocation *allocation, uint32_t index, size_t size) {
+    const struct extent *extent = allocation->pages[index].extent;
+    if (extent && extent->programs_handle && size >= SMALLEST_BLOCK &&
+        was_deferred_and_is_blank(allocation, extent))
+        give_up_blank_extents((struct pages){allocation, extent->first, extent->end});
 }
 
 /* A load that has stalled halfway goes on with tensors, and no kernel has run in between. */
@@ -67,17 +87,12 @@ static bool begins_or_resumes(const struct allocation *allocation, size_t size) 
 static void defer_again(struct allocation *allocation, CUdeviceptr address, size_t size) {
     const struct page *first = &allocation->pages[page_index(allocation, address)];
     const struct page *last = &allocation->pages[page_index(allocation, address + size - 1)];
-    struct digest zeros;
     if (!allocation->provisional || !begins_or_resumes(allocation, size) ||
         (!was_deferred_and_is_blank(allocation, first->extent) &&
          !was_deferred_and_is_blank(allocation, last->extent)) ||
-        drain_backs_off() || !may_last() || !digest_zeros(&zeros))
+        !may_last())
         return;
-    RELAXED_CAPTURE_SCOPE;
-    DEVICE_SCOPE(allocation->device);
-    unmap_blank_extents(allocation, zeros);
-    detach_tidy();
-    readback_free_buffer();
+    give_up_blank_extents((struct pages){allocation, 0, allocation->page_count});
 }
 
 /* A settle has taken the stall for the end, and has committed the start of one of the pool's
@@ -113,8 +128,9 @@ static void cut_at(struct allocation *allocation, CUdeviceptr bound) {
         !can_be_copied(allocation, extent))
         return;
     const uint32_t end = aligned ? extent->end : index + 1;
-    NEED_SCOPE(NEED_CAN_FAIL);
-    if (remap_to_copy(allocation, index, end, 0) == CUDA_SUCCESS) {
+    struct moves moves = {0};
+    if (!moves_run(&moves, moves_add_copy(&moves, (struct pages){allocation, index, end},
+                                          terms_until(0)))) {
         allocation_note_cut(allocation, index);
         allocation_note_cut(allocation, end);
     }
@@ -137,6 +153,8 @@ static void cut_around(struct allocation *allocation, CUdeviceptr address) {
 
 void layout_prepare(struct allocation *allocation, CUdeviceptr address, size_t size) {
     take_back_cut_short(allocation, page_index(allocation, address), size);
+    give_up_programs_handle(allocation, page_index(allocation, address), size);
+    give_up_programs_handle(allocation, page_index(allocation, address + size - 1), size);
     defer_again(allocation, address, size);
     cut_around(allocation, address);
 }

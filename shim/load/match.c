@@ -16,24 +16,24 @@ static bool is_open(const struct page *page, const struct extent *held) {
     return !page->extent || page->extent == held;
 }
 
-struct pages {
+struct window {
     uint32_t first, end;
 };
 
 /* Any extent that replaces the held one has to account for the pages that matched it. */
-static struct pages needed_with(const struct allocation *allocation, uint32_t index) {
+static struct window needed_with(const struct allocation *allocation, uint32_t index) {
     const struct extent *held = allocation->pages[index].extent;
-    struct pages needed = {index, index + 1};
+    struct window needed = {index, index + 1};
     for (uint32_t other = held ? held->first : 0; held && other < held->end; other++)
         if (allocation->pages[other].state == PAGE_UPLOADED)
-            needed = (struct pages){MIN(needed.first, other), MAX(needed.end, other + 1)};
+            needed = (struct window){MIN(needed.first, other), MAX(needed.end, other + 1)};
     return needed;
 }
 
-static struct pages open_around(const struct allocation *allocation, uint32_t index,
-                                struct pages bounds) {
+static struct window open_around(const struct allocation *allocation, uint32_t index,
+                                 struct window bounds) {
     const struct extent *held = allocation->pages[index].extent;
-    struct pages open = {index, index + 1};
+    struct window open = {index, index + 1};
     while (open.first > bounds.first && is_open(&allocation->pages[open.first - 1], held))
         open.first--;
     while (open.end < bounds.end && is_open(&allocation->pages[open.end], held))
@@ -42,7 +42,7 @@ static struct pages open_around(const struct allocation *allocation, uint32_t in
 }
 
 /* Without a match, `found` has the pages that are best backed together with this one. */
-static struct extent *hold_in(const struct allocation *allocation, struct pages window,
+static struct extent *hold_in(const struct allocation *allocation, struct window window,
                               uint32_t index, struct digest digest, struct found *found) {
     struct digest digests[MAX_ITEMS];
     for (uint32_t other = window.first; other < window.end; other++) {
@@ -53,7 +53,7 @@ static struct extent *hold_in(const struct allocation *allocation, struct pages 
     digests[index - window.first] = digest;
     const struct place place = allocation_place(allocation, window.first, window.end);
     const uint32_t start = window.first - place.first;
-    const struct pages needed = needed_with(allocation, index);
+    const struct window needed = needed_with(allocation, index);
     const struct find_request request = {place, needed.first - start, needed.end - start,
                                          index - start};
     struct extent *extent = NULL;
@@ -75,21 +75,22 @@ static struct extent *hold_in(const struct allocation *allocation, struct pages 
 /* Looks in the page's cell, and then across its edge, for bytes that lie shifted here. */
 static struct extent *hold_match(const struct allocation *allocation, uint32_t index,
                                  struct digest digest, struct found *found) {
-    const struct pages cell = {cell_start(allocation, index), cell_end(allocation, index)};
-    const struct pages needed = needed_with(allocation, index);
+    const struct window cell = {cell_start(allocation, index), cell_end(allocation, index)};
+    const struct window needed = needed_with(allocation, index);
     struct extent *extent = NULL;
     *found = (struct found){.first = index, .end = index + 1};
     if (cell.first <= needed.first && needed.end <= cell.end)
         extent = hold_in(allocation, open_around(allocation, index, cell), index, digest, found);
     const uint32_t reach = MIN(needed.first + arena.cell_pages, part_at(allocation, index).end);
-    const struct pages across = open_around(allocation, index, (struct pages){needed.first, reach});
+    const struct window across =
+        open_around(allocation, index, (struct window){needed.first, reach});
     if (!extent && across.end > cell_end(allocation, across.first))
         extent = hold_in(allocation, across, index, digest, &(struct found){0});
     return extent;
 }
 
 CUresult match_page(struct allocation *allocation, uint32_t index, struct page_facts facts,
-                    bool *matched, int64_t deadline) {
+                    bool *matched, struct terms terms) {
     struct page *page = &allocation->pages[index];
     struct extent *held = page->extent;
     *matched = held && digest_equal(held->expected[index - held->first], facts.digest);
@@ -103,7 +104,7 @@ CUresult match_page(struct allocation *allocation, uint32_t index, struct page_f
             CUresult result = match_missed();
             const uint32_t first = held ? index : found.first;
             const uint32_t end = held ? index + 1 : MIN(found.end, allocation->page_count);
-            return result ? result : backing_realise(allocation, first, end, FOR_WEIGHTS, deadline);
+            return result ? result : backing_realise(allocation, first, end, FOR_WEIGHTS, terms);
         }
         if (better->end > allocation->page_count) /* a slab, whose next blocks are to come */
             allocation_resize(allocation, allocation->size, better->end);

@@ -9,7 +9,7 @@
  * by then this process holds the extent, so the bytes cannot go away. Otherwise it is backed, and
  * the caller goes on as with any real page. */
 CUresult match_page(struct allocation *allocation, uint32_t index, struct page_facts facts,
-                    bool *matched, int64_t deadline);
+                    bool *matched, struct terms terms);
 
 /* The error of a strict reader whose weights the pool does not have. CUDA_SUCCESS for others. */
 CUresult match_missed(void);

@@ -24,9 +24,9 @@ bool partial_page_accepts(const struct allocation *allocation, uint32_t index, s
            (page->state == PAGE_PARTIAL && pieces_accept(&page->page_buffer->pieces, piece));
 }
 
-static CUresult realise(const struct page_buffer *page_buffer, int64_t deadline) {
+static CUresult realise(const struct page_buffer *page_buffer, struct terms terms) {
     return backing_realise(page_buffer->allocation, page_buffer->index, page_buffer->index + 1,
-                           FOR_WEIGHTS, deadline);
+                           FOR_WEIGHTS, terms);
 }
 
 /* Without reading its borrowed pieces, if the page is known to be their lender's. */
@@ -47,12 +47,12 @@ static CUresult examine(struct page_buffer *page_buffer, struct page_facts *fact
     return CUDA_SUCCESS;
 }
 
-static CUresult complete(struct page_buffer *page_buffer, int64_t deadline) {
+static CUresult complete(struct page_buffer *page_buffer, struct terms terms) {
     struct allocation *allocation = page_buffer->allocation;
     const uint32_t index = page_buffer->index;
     CUresult result = CUDA_SUCCESS;
     if (!page_buffer->bytes) {
-        result = realise(page_buffer, deadline);
+        result = realise(page_buffer, terms);
         if (result == CUDA_SUCCESS)
             allocation_apply(allocation, index, PAGE_GETS_CLAIM);
         return result;
@@ -61,14 +61,14 @@ static CUresult complete(struct page_buffer *page_buffer, int64_t deadline) {
     bool matched = false;
     result = examine(page_buffer, &facts);
     if (result == CUDA_SUCCESS && page_is_absent(page_of(page_buffer)))
-        result = match_page(allocation, index, facts, &matched, deadline);
+        result = match_page(allocation, index, facts, &matched, terms);
     if (result == CUDA_SUCCESS && !matched)
         allocation_learn(allocation, index, facts);
     return result;
 }
 
-static CUresult spill(struct page_buffer *page_buffer, int64_t deadline) {
-    CUresult result = realise(page_buffer, deadline);
+static CUresult spill(struct page_buffer *page_buffer, struct terms terms) {
+    CUresult result = realise(page_buffer, terms);
     if (result == CUDA_SUCCESS)
         page_buffer_spill(page_buffer);
     return result;
@@ -76,27 +76,27 @@ static CUresult spill(struct page_buffer *page_buffer, int64_t deadline) {
 
 /* Takes the buffer whose loss costs least: that of a page that is whole, then of one that is backed
  * already. Spilling a deferred page gives it private memory. */
-static CUresult free_a_buffer(int64_t deadline) {
+static CUresult free_a_buffer(struct terms terms) {
     struct page_buffer *real = NULL;
     for (struct page_buffer *page_buffer = page_buffers_with_memory; page_buffer;
          page_buffer = page_buffer->next) {
         if (is_whole(page_buffer))
-            return complete(page_buffer, deadline);
+            return complete(page_buffer, terms);
         if (!real && !page_is_absent(page_of(page_buffer)))
             real = page_buffer;
     }
-    return page_buffers_with_memory ? spill(real ? real : page_buffers_with_memory, deadline)
+    return page_buffers_with_memory ? spill(real ? real : page_buffers_with_memory, terms)
                                     : CUDA_SUCCESS;
 }
 
-static CUresult provide_buffer(struct page_buffer *page_buffer, int64_t deadline) {
+static CUresult provide_buffer(struct page_buffer *page_buffer, struct terms terms) {
     if (page_buffer->bytes || page_buffer->spilled ||
         page_buffer_take_memory(page_buffer, arena.page_size))
         return CUDA_SUCCESS;
-    if (free_a_buffer(deadline) == CUDA_SUCCESS &&
+    if (free_a_buffer(terms) == CUDA_SUCCESS &&
         page_buffer_take_memory(page_buffer, arena.page_size))
         return CUDA_SUCCESS;
-    return spill(page_buffer, deadline);
+    return spill(page_buffer, terms);
 }
 
 /* The piece need not be read if the held extent's page is known to have it. */
@@ -120,14 +120,14 @@ static void take_bytes(struct page_buffer *page_buffer, const struct source *sou
 }
 
 CUresult partial_page_record(struct allocation *allocation, uint32_t index,
-                             const struct source *source, bool *absorbed, int64_t deadline) {
+                             const struct source *source, bool *absorbed, struct terms terms) {
     const struct piece piece = source->piece;
     struct page *page = &allocation->pages[index];
     struct page_buffer *page_buffer = allocation_obtain_page_buffer(allocation, index);
     if (!page_buffer)
         return CUDA_ERROR_OUT_OF_MEMORY;
     allocation_apply(allocation, index, PAGE_GETS_PIECE);
-    CUresult result = source->bytes ? provide_buffer(page_buffer, deadline) : CUDA_SUCCESS;
+    CUresult result = source->bytes ? provide_buffer(page_buffer, terms) : CUDA_SUCCESS;
     if (result != CUDA_SUCCESS)
         return result;
     if (!pieces_add(&page_buffer->pieces, piece))
@@ -139,19 +139,19 @@ CUresult partial_page_record(struct allocation *allocation, uint32_t index,
         allocation->device->uploaded_bytes += piece.size;
     /* If completing fails, the page stays as it is, and the next call that needs it reports why. */
     const size_t full = allocation->is_slab ? arena.page_size : page_payload(allocation, index);
-    bool done = page_buffer->pieces.bytes == full && !complete(page_buffer, deadline);
+    bool done = page_buffer->pieces.bytes == full && !complete(page_buffer, terms);
     if (!done && (*absorbed || is_whole(page_buffer)))
         process.has_open_pages = true;
     return CUDA_SUCCESS;
 }
 
 CUresult partial_pages_complete(struct allocation *allocation, uint32_t first, uint32_t end,
-                                int64_t deadline) {
+                                struct terms terms) {
     CUresult result = CUDA_SUCCESS;
     for (uint32_t index = first; index < end && result == CUDA_SUCCESS; index++) {
         struct page_buffer *page_buffer = allocation->pages[index].page_buffer;
         if (page_buffer && is_whole(page_buffer))
-            result = complete(page_buffer, deadline);
+            result = complete(page_buffer, terms);
     }
     return result;
 }
@@ -178,42 +178,42 @@ static bool may_be_a_buffer(const struct allocation *allocation) {
 
 /* If it is a model after all, a settle merges it, so it must not fill the card meanwhile. Without
  * any memory it stays deferred, and only a launch that points into it fails. */
-static CUresult back_at_once(struct allocation *allocation, int64_t deadline) {
+static CUresult back_at_once(struct allocation *allocation, struct terms terms) {
     const size_t bytes = pages_bytes(allocation->absent_pages);
     if (bytes > usage_headroom(allocation->device, COUNT_UNWRITTEN))
         return CUDA_SUCCESS;
     if (!device_has_room(allocation->device, bytes)) {
-        if (!host_memory_is_owed() || !host_memory_has_room(allocation->device, bytes))
+        if (terms.host == HOST_NEVER || !host_memory_has_room(allocation->device, bytes))
             return CUDA_SUCCESS;
         allocation_overdraw(allocation, bytes);
     }
-    const CUresult result = backing_realise_all(allocation, deadline);
-    return result == CUDA_ERROR_OUT_OF_MEMORY && host_memory_is_due() ? CUDA_SUCCESS : result;
+    const CUresult result = backing_realise_all(allocation, terms);
+    return result == CUDA_ERROR_OUT_OF_MEMORY && host_memory_is_due(terms) ? CUDA_SUCCESS : result;
 }
 
 /* A page that is backed in the middle of an upload keeps the rest of its extent from matching, so
  * a load that launches keep interrupting ends as a second copy. Without room for that, the load is
  * left alone, and only a launch that points into it gets it backed. */
-static CUresult flush(struct allocation *allocation, int64_t deadline) {
+static CUresult flush(struct allocation *allocation, struct terms terms) {
     if (may_be_a_buffer(allocation)) {
         const CUresult result =
-            partial_pages_complete(allocation, 0, allocation->page_count, deadline);
-        return result || !allocation->absent_pages ? result : back_at_once(allocation, deadline);
+            partial_pages_complete(allocation, 0, allocation->page_count, terms);
+        return result || !allocation->absent_pages ? result : back_at_once(allocation, terms);
     }
     allocation_put_off_flush(allocation, is_half_loaded(allocation) &&
                                              pages_bytes(allocation->absent_pages) >
                                                  device_free_bytes(allocation->device));
     if (allocation->flush_put_off)
         return CUDA_SUCCESS;
-    CUresult result = partial_pages_complete(allocation, 0, allocation->page_count, deadline);
+    CUresult result = partial_pages_complete(allocation, 0, allocation->page_count, terms);
     for (uint32_t index = 0; index < allocation->page_count && allocation->absent_pages && !result;
          index++)
         if (is_begun(&allocation->pages[index]))
-            result = backing_realise(allocation, index, index + 1, FOR_WEIGHTS, deadline);
+            result = backing_realise(allocation, index, index + 1, FOR_WEIGHTS, terms);
     return result;
 }
 
-static CUresult flush_all(bool for_launch, int64_t deadline) {
+static CUresult flush_all(bool for_launch, struct terms terms) {
     CUresult result = CUDA_SUCCESS;
     bool any_left = false;
     for (struct allocation *next = arena.allocations; next && process.has_open_pages && !result;
@@ -221,7 +221,7 @@ static CUresult flush_all(bool for_launch, int64_t deadline) {
         if (next->life == ALLOCATION_LIVE) {
             DEVICE_SCOPE(next->device);
             if (for_launch || !allocation_awaits_uploads(next))
-                result = flush(next, deadline);
+                result = flush(next, terms);
             else
                 any_left = true;
         }
@@ -230,12 +230,12 @@ static CUresult flush_all(bool for_launch, int64_t deadline) {
     return result;
 }
 
-CUresult partial_pages_flush(int64_t deadline) {
-    return flush_all(true, deadline);
+CUresult partial_pages_flush(struct terms terms) {
+    return flush_all(true, terms);
 }
 
-CUresult partial_pages_flush_begun(int64_t deadline) {
-    return flush_all(false, deadline);
+CUresult partial_pages_flush_begun(struct terms terms) {
+    return flush_all(false, terms);
 }
 
 void partial_pages_free_buffers(void) {

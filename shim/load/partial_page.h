@@ -14,17 +14,17 @@ bool partial_page_accepts(const struct allocation *allocation, uint32_t index, s
 /* Records a first write. Sets *absorbed if the page was absent, so that
  * the write must not reach the GPU. On failure nothing is recorded. */
 CUresult partial_page_record(struct allocation *allocation, uint32_t index,
-                             const struct source *source, bool *absorbed, int64_t deadline);
+                             const struct source *source, bool *absorbed, struct terms terms);
 
 /* Completes those of these pages that are whole. */
 CUresult partial_pages_complete(struct allocation *allocation, uint32_t first, uint32_t end,
-                                int64_t deadline);
+                                struct terms terms);
 
 /* Completes whole pages everywhere, and makes real what is partly written or partly matched. */
-CUresult partial_pages_flush(int64_t deadline);
+CUresult partial_pages_flush(struct terms terms);
 
 /* The same when a load seems over. An allocation that awaits its uploads is left to a launch. */
-CUresult partial_pages_flush_begun(int64_t deadline);
+CUresult partial_pages_flush_begun(struct terms terms);
 
 /* Frees the buffers of real pages, once no more pieces are expected. */
 void partial_pages_free_buffers(void);

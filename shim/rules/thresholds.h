@@ -147,6 +147,8 @@
 /* The deadline for all waits of one call: for a busy GPU, for room, and for frees in a stream. */
 #define CALL_PATIENCE (10 * SECOND)
 #define CALL_RETRY_INTERVAL 2
+/* Between two looks at what another process or the driver has to change. */
+#define POLL_INTERVAL 10
 
 /* A drain stalls the program, so it gives up early. Its limit doubles with each failure, or a
  * server with long queues would never be drained. */
@@ -185,9 +187,8 @@
 /* How soon the exporter notices that the program has closed its socket. */
 #define IPC_CHECK_INTERVAL 1000
 
-/* A hole in the program's memory is fatal, so mapping the old handle back is tried for a second. */
-#define RESTORE_ATTEMPTS 50
-#define RESTORE_INTERVAL 20
+/* A hole in the program's memory is fatal, so mapping the old handle back is tried this long. */
+#define RESTORE_PATIENCE SECOND
 
 /* -- A full card -- */
 
@@ -219,9 +220,6 @@
 
 /* Moved in one drain. More would only keep a submission waiting longer for a sleep to stop. */
 #define SWAPPED_AT_ONCE (256 * MIB)
-
-/* A sleeper's copies pause after this much, so that other threads get the lock. */
-#define WOKEN_AT_ONCE (1024 * MIB)
 
 /* A neighbour that shows that it is swapping is waited for beyond the call's deadline. This is
  * enough to pin and fill host memory for the largest card. */

@@ -7,8 +7,8 @@
 #include "shim/guard/trial.h"
 #include "shim/settle/rest.h"
 #include "shim/space/contents.h"
+#include "shim/space/move.h"
 #include "shim/space/readback.h"
-#include "shim/space/remap.h"
 #include "shim/space/usage.h"
 #include "shim/sync/lock.h"
 #include "shim/sync/process.h"
@@ -27,7 +27,7 @@ struct item {
     struct device *device;
     uint64_t serial, stamps[2]; /* of its allocation, and of the extents at its ends */
     enum stage stage;
-    struct exchange exchange;
+    struct moves moves;
     struct item *prev, *next;
     bool changed[]; /* the pages that differed from their digest when they were sealed */
 };
@@ -118,19 +118,15 @@ static bool needs_copy(struct run run) {
            (!run.in_pool && (extent->state == EXTENT_SHARED || !extent_can_be_exported(extent)));
 }
 
-size_t run_copied_bytes(struct run run) {
+static size_t run_copied_bytes(struct run run) {
     return needs_copy(run) ? pages_bytes(last_extent(run)->end - first_extent(run)->first) : 0;
 }
 
 /* What lies beside the weights is private memory, and exists twice for a moment. */
-bool run_copy_fits(struct run run, size_t copied) {
+static bool run_copy_fits(struct run run, size_t copied) {
     const struct device *device = run.allocation->device;
     return copied - pages_bytes(run.end - run.first) <= usage_headroom(device, COUNT_UNWRITTEN) &&
            device_has_room(device, copied);
-}
-
-uint64_t batch_copied_bytes(void) {
-    return copied_bytes;
 }
 
 static bool is_on_host(struct run run) {
@@ -143,11 +139,11 @@ static bool is_on_host(struct run run) {
 /* A copy replaces all of the extents that it cuts. */
 static bool is_about_to_be_replaced(struct run run) {
     const struct item *last = items ? items->prev : NULL;
-    return last && last->exchange.copies_on && last->serial == run.allocation->serial &&
-           last->exchange.fresh[last->exchange.count - 1]->end > run.first;
+    return last && last->stage == STAGE_SEAL && last->moves.list &&
+           last->serial == run.allocation->serial && last->moves.list->pages.end > run.first;
 }
 
-bool batch_add(struct run run, int64_t deadline) {
+bool batch_add(struct run run, struct terms terms) {
     struct device *device = run.allocation->device;
     /* Moving it back brings on the next settle. */
     if (!run.in_pool && is_on_host(run)) {
@@ -172,10 +168,11 @@ bool batch_add(struct run run, int64_t deadline) {
     enter_stage(item,
                 copied || first_extent(run)->state != EXTENT_SHARED ? STAGE_SEAL : STAGE_DIGEST);
     const CUresult result =
-        copied ? remap_prepare_copy(&item->exchange, run.allocation, run.first, run.end, deadline)
+        copied ? moves_add_copy(&item->moves, (struct pages){run.allocation, run.first, run.end},
+                                terms)
                : CUDA_SUCCESS;
     if (result != CUDA_SUCCESS) {
-        remap_finish(&item->exchange);
+        moves_finish(&item->moves);
         abandon(item, report_error("make weights read-only", result));
     }
     added_bytes += bytes;
@@ -186,10 +183,15 @@ bool batch_add(struct run run, int64_t deadline) {
 
 /* -- With the gate closed -- */
 
+static CUresult apply_move(struct item *item) {
+    const struct move *move = item->moves.list;
+    return move && !move_is_current(move) ? RESULT_BUSY : moves_apply(&item->moves);
+}
+
 static void seal(struct item *item) {
-    CUresult result = item->exchange.count ? remap_apply(&item->exchange) : CUDA_SUCCESS;
+    CUresult result = apply_move(item);
     if (result == CUDA_SUCCESS)
-        result = remap_seal(item->run.allocation, first_extent(item->run));
+        result = extent_seal(item->run.allocation, first_extent(item->run));
     if (result == CUDA_SUCCESS)
         enter_stage(item, STAGE_DIGEST);
     else
@@ -197,7 +199,7 @@ static void seal(struct item *item) {
 }
 
 static void attach(struct item *item) {
-    const CUresult result = remap_apply(&item->exchange);
+    const CUresult result = apply_move(item);
     if (result == CUDA_SUCCESS)
         item->stage = STAGE_DONE;
     else
@@ -208,7 +210,7 @@ static void attach(struct item *item) {
 static void unseal(struct item *item) {
     const struct run run = item->run;
     item->stage = STAGE_DONE;
-    if (remap_unseal(run.allocation, first_extent(run)) != CUDA_SUCCESS)
+    if (extent_unseal(run.allocation, first_extent(run)) != CUDA_SUCCESS)
         return;
     bool any = false;
     for (uint32_t index = run.first; index < run.end; index++)
@@ -245,46 +247,23 @@ static CUresult remap_all(int64_t patience) {
 
 /* -- With the gate open -- */
 
-static void finish_exchange(struct item *item) {
-    if (!item->exchange.allocation)
-        return;
-    DEVICE_SCOPE(item->device);
-    remap_finish(&item->exchange);
-}
-
 static void publish(struct item *item, const struct digest *digests) {
     const struct run run = item->run;
     struct extent *extent = first_extent(run), *held = NULL;
-    const struct offer_request request = {allocation_place(run.allocation, run.first, run.end),
-                                          part_at(run.allocation, run.first).serial};
-    struct found found = {0};
-    int descriptor = -1;
-    DEVICE_SCOPE(item->device);
-    descriptor_hold_forks();
-    const bool offered = extent->state == EXTENT_SEALED && settings.mode != MODE_READ;
-    CUresult exported = offered ? vmm_export(extent->handle, &descriptor) : CUDA_SUCCESS;
-    enum offer_outcome outcome =
-        request_offer(&request, digests, exported ? -1 : descriptor, &found);
-    if (offered && exported == CUDA_SUCCESS)
-        close(descriptor);
-    found.first = run.first;
-    found.end = run.end;
-    CUresult imported = outcome == OFFER_DUPLICATE ? extent_import(&found, &held) : CUDA_SUCCESS;
-    descriptor_allow_forks();
-
-    if (held) {
-        item->exchange = remap_prepare_attach(run.allocation, held);
+    CUresult error = CUDA_SUCCESS;
+    const enum offer_outcome outcome =
+        extent_publish(run.allocation, extent, digests, &held, &error);
+    if (held && (error = moves_add(&item->moves, run.allocation, held, true)) == CUDA_SUCCESS) {
         item->stage = STAGE_ATTACH;
     } else if (outcome == OFFER_DUPLICATE) {
-        abandon(item, report_error("import memory from the keeper", imported));
-    } else if (outcome == OFFER_DECLINED && exported != CUDA_SUCCESS) {
-        abandon(item, report_error("export memory for the keeper", exported));
+        abandon(item, report_error("import memory from the keeper", error));
+    } else if (outcome == OFFER_DECLINED && error != CUDA_SUCCESS) {
+        abandon(item, report_error("export memory for the keeper", error));
     } else if (outcome == OFFER_DECLINED) {
-        if (offered && client_is_connected())
+        if (extent->state == EXTENT_SEALED && settings.mode != MODE_READ && client_is_connected())
             trouble_report_keeper(&(struct failure){"the keeper is out of memory or descriptors"});
         abandon(item, REASON_NO_KEEPER);
     } else {
-        extent_note_committed(run.allocation, extent, found.reference);
         item->stage = STAGE_DONE;
         if (outcome == OFFER_LOST)
             run_leave_private(run, REASON_NO_KEEPER);
@@ -343,7 +322,7 @@ static void remove_items(bool all) {
         next = item->next;
         if (!all && item->stage != STAGE_DONE)
             continue;
-        finish_exchange(item);
+        moves_finish(&item->moves);
         /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): a lone head is its own `prev` */
         DL_DELETE(items, item);
         free(item);
@@ -355,10 +334,10 @@ static void remove_items(bool all) {
 /* A neighbour may be waiting for their memory, and does so for CALL_PATIENCE. */
 static void drop_copies(void) {
     for (struct item *item = items; item; item = item->next)
-        if (item->exchange.copies_on) {
+        if (item->moves.announced_gpus) {
             if (goes_on(item))
                 abandon(item, REASON_PENDING);
-            finish_exchange(item);
+            moves_finish(&item->moves);
         }
 }
 
@@ -371,7 +350,7 @@ CUresult batch_advance(void) {
     if (result != CUDA_SUCCESS)
         return result;
     for (struct item *item = items; item; item = item->next)
-        finish_exchange(item);
+        moves_finish(&item->moves);
     for (struct item *item = items; item && !process.exiting; memory_lock_yield())
         item = digest_some(item);
     remove_items(false);

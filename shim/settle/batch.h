@@ -23,16 +23,8 @@ bool page_is_candidate(const struct allocation *allocation, uint32_t index);
 
 void run_leave_private(struct run run, enum reason reason);
 
-/* How much is copied to make it an extent, and whether the card and the limit allow that. Both
- * need its device to be current. */
-size_t run_copied_bytes(struct run run);
-bool run_copy_fits(struct run run, size_t copied);
-
-/* The size of the copies that wait for the next closing. */
-uint64_t batch_copied_bytes(void);
-
 /* Adds the run, or leaves it private. Fails if batch_advance() has to come first. */
-bool batch_add(struct run run, int64_t deadline);
+bool batch_add(struct run run, struct terms terms);
 
 /* One closing and what follows it. Fails only if the GPU does not come to rest. */
 CUresult batch_advance(void);

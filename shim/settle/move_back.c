@@ -3,7 +3,7 @@
 #include "shim/client/neighbours.h"
 #include "shim/guard/trial.h"
 #include "shim/settle/rest.h"
-#include "shim/space/remap.h"
+#include "shim/space/move.h"
 #include "shim/sync/gate.h"
 #include "shim/sync/process.h"
 
@@ -36,22 +36,11 @@ static const struct extent *movable_extent(const struct allocation *allocation) 
     return NULL;
 }
 
-static CUresult prepare(struct exchange *exchange, struct allocation *allocation,
-                        const struct extent *extent) {
-    DEVICE_SCOPE(allocation->device);
-    return remap_prepare_copy(exchange, allocation, extent->first, extent->end, clock_now());
-}
-
-static bool apply_at_rest(struct exchange *exchange, uint32_t first) {
-    struct allocation *allocation = exchange->allocation;
-    const uint64_t serial = allocation->serial, stamp = allocation->pages[first].extent->stamp;
+static bool apply_at_rest(struct moves *moves) {
+    struct allocation *allocation = moves->list->pages.allocation;
     REST_SCOPE(rested, CALL_PATIENCE / 2);
-    if (rested != CUDA_SUCCESS || allocation->serial != serial || !may_move(allocation) ||
-        allocation->pages[first].extent->stamp != stamp ||
-        extent_has_excluded_page(allocation, allocation->pages[first].extent))
-        return false;
-    DEVICE_SCOPE(allocation->device);
-    if (remap_apply(exchange) != CUDA_SUCCESS)
+    if (rested != CUDA_SUCCESS || !move_is_current(moves->list) || !may_move(allocation) ||
+        moves_apply(moves) != CUDA_SUCCESS)
         return false;
     /* So that the weights in it are committed. */
     allocation_note_settle(allocation, SETTLE_STALLS);
@@ -66,11 +55,12 @@ bool move_back_one(void) {
     if (!allocation)
         return false;
     const struct device *device = allocation->device;
-    struct exchange exchange;
-    const bool moved = prepare(&exchange, allocation, extent) == CUDA_SUCCESS &&
-                       apply_at_rest(&exchange, extent->first);
-    DEVICE_SCOPE(device);
-    remap_finish(&exchange);
+    struct moves moves = {0};
+    const bool moved =
+        !moves_add_copy(&moves, (struct pages){allocation, extent->first, extent->end},
+                        terms_until(clock_now())) &&
+        apply_at_rest(&moves);
+    moves_finish(&moves);
     if (moved && !device->host_bytes)
         log_info("GPU %d has room again, and nothing is left in host memory", device->ordinal);
     return moved;

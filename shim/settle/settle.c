@@ -26,10 +26,10 @@
 #include "shim/sync/process.h"
 
 /* Does a little for the allocation from *page on, and advances *page. */
-typedef CUresult walk_step(struct allocation *allocation, uint32_t *page, int64_t deadline);
+typedef CUresult walk_step(struct allocation *allocation, uint32_t *page, struct terms terms);
 
 static pthread_mutex_t settling = PTHREAD_MUTEX_INITIALIZER;
-static struct share_terms terms;
+static struct share_terms sharing;
 
 struct settle_facts settle_facts_of(const struct allocation *allocation) {
     return (struct settle_facts){.status = allocation->settle,
@@ -76,7 +76,7 @@ static void note_for_chosen(enum settle_event event) {
             allocation_note_settle(next, event);
 }
 
-static CUresult walk(walk_step *step, int64_t deadline) {
+static CUresult walk(walk_step *step, struct terms terms) {
     CUresult result = CUDA_SUCCESS;
     for (arena_walk = (struct walk){arena.allocations, 0}; arena_walk.allocation && !result;) {
         struct allocation *allocation = arena_walk.allocation;
@@ -85,8 +85,8 @@ static CUresult walk(walk_step *step, int64_t deadline) {
             arena_walk = (struct walk){allocation->next, 0};
             continue;
         }
-        result = process.exiting ? CUDA_ERROR_DEINITIALIZED
-                                 : step(allocation, &arena_walk.page, deadline);
+        result =
+            process.exiting ? CUDA_ERROR_DEINITIALIZED : step(allocation, &arena_walk.page, terms);
         memory_lock_yield();
     }
     arena_walk = (struct walk){0};
@@ -104,8 +104,8 @@ static bool needs_look(const struct allocation *allocation, const struct page *p
 
 /* Digests some pages while they are still writable. A page that a kernel keeps writing is found
  * here, and so is never sealed under that kernel. */
-static CUresult look(struct allocation *allocation, uint32_t *next, int64_t deadline) {
-    (void)deadline;
+static CUresult look(struct allocation *allocation, uint32_t *next, struct terms terms) {
+    (void)terms;
     CUdeviceptr addresses[MAX_ITEMS];
     struct page_facts facts[MAX_ITEMS];
     uint32_t count = 0;
@@ -128,8 +128,8 @@ static CUresult look(struct allocation *allocation, uint32_t *next, int64_t dead
     return result;
 }
 
-static CUresult share(struct allocation *allocation, uint32_t *next, int64_t deadline) {
-    return share_next_run(allocation, next, &terms, deadline);
+static CUresult share(struct allocation *allocation, uint32_t *next, struct terms terms) {
+    return share_next_run(allocation, next, &sharing, terms);
 }
 
 /* Found weights are committed anyway, and are no reason to take an input along. */
@@ -141,7 +141,7 @@ static uint64_t burst_bytes(void) {
                      !page_is_absent(&next->pages[index]) &&
                      next->pages[index].extent->state != EXTENT_SHARED &&
                      !page_is_unused(next, index) && !next->pages[index].found &&
-                     !(terms.spares_inputs && page_may_be_input(next, index));
+                     !(sharing.spares_inputs && page_may_be_input(next, index));
     return pages * arena.page_size;
 }
 
@@ -163,26 +163,25 @@ static CUresult begin_round(void) {
     return result;
 }
 
-static CUresult look_and_share(enum settle_kind kind, int64_t deadline) {
+static CUresult look_and_share(enum settle_kind kind, struct terms terms) {
     CUresult result = begin_round();
     if (result != CUDA_SUCCESS)
         return result;
     note_for_chosen(SETTLE_CLEARS);
 
-    result = walk(look, deadline);
+    result = walk(look, terms);
     if (result == CUDA_SUCCESS && kind == SETTLE_COMMIT) {
         for (struct allocation *next = arena.allocations; next; next = next->next)
             if (next->settle.chosen && !next->pinned)
                 allocation_claim_rewritten(next);
-        result = walk(look, deadline);
+        result = walk(look, terms);
     }
-    terms.load_is_over = kind != SETTLE_QUIET && kind != SETTLE_ON_DEMAND;
-    terms.last_added = 0;
-    terms.detour_failed = false;
-    terms.spares_inputs = kind != SETTLE_COMMIT && request_data_is_all_that_came();
-    terms.worth_committing = kind == SETTLE_COMMIT || burst_is_model(burst_bytes());
+    sharing.load_is_over = kind != SETTLE_QUIET && kind != SETTLE_ON_DEMAND;
+    sharing.last_added = 0;
+    sharing.spares_inputs = kind != SETTLE_COMMIT && request_data_is_all_that_came();
+    sharing.worth_committing = kind == SETTLE_COMMIT || burst_is_model(burst_bytes());
     if (result == CUDA_SUCCESS)
-        result = batch_finish(walk(share, deadline));
+        result = batch_finish(walk(share, terms));
     if (result != CUDA_SUCCESS)
         note_for_chosen(SETTLE_SEES_CHANGE);
     readback_free_buffer();
@@ -192,14 +191,14 @@ static CUresult look_and_share(enum settle_kind kind, int64_t deadline) {
 /* An allocation that was wrongly taken for weights must not fault when a kernel reaches it through
  * a pointer that the guard cannot see. One that has had no upload may only be waiting for a slow
  * loader, and is left to the next launch. */
-static void back_the_unwritten(int64_t deadline) {
+static void back_the_unwritten(struct terms terms) {
     for (struct allocation *next = arena.allocations; next; next = next->next) {
         if (next->life != ALLOCATION_LIVE)
             continue;
         if (next->absent_pages && !allocation_awaits_uploads(next) &&
             pages_bytes(next->absent_pages) <=
                 MIN(device_free_bytes(next->device), usage_headroom(next->device, COUNT_UNWRITTEN)))
-            backing_realise_all(next, deadline);
+            backing_realise_all(next, terms);
         if (next->absent_pages && next->predicted)
             process.has_open_pages = true; /* the next launch may take host memory for it */
         if (!next->absent_pages && !allocation_holds_weights(next))
@@ -216,26 +215,26 @@ void settle_end_load(void) {
         election_resign(&device->election);
 }
 
-static CUresult run(enum settle_kind kind, int64_t deadline) {
+static CUresult run(enum settle_kind kind, struct terms terms) {
     const int64_t start = clock_now();
     const bool wanted_finish = process.activity.wants_finish;
     for (struct allocation *next = arena.allocations; next && process.has_open_pages;
          next = next->next)
         if (next->life == ALLOCATION_LIVE) {
             DEVICE_SCOPE(next->device);
-            partial_pages_complete(next, 0, next->page_count, deadline);
+            partial_pages_complete(next, 0, next->page_count, terms);
         }
     if (kind == SETTLE_FINISH) {
-        partial_pages_flush_begun(deadline);
+        partial_pages_flush_begun(terms);
         process.activity.wants_finish = false;
     }
-    const CUresult trimmed = trim_slabs(deadline);
+    const CUresult trimmed = trim_slabs(terms);
     process.activity.wants_finish |= trimmed != CUDA_SUCCESS;
     if (trimmed != CUDA_SUCCESS)
         return trimmed;
     CUresult result = CUDA_SUCCESS;
     if (choose(kind)) {
-        result = look_and_share(kind, deadline);
+        result = look_and_share(kind, terms);
         if (result == CUDA_SUCCESS && kind != SETTLE_RETRY)
             process.settles++;
         if (result == CUDA_SUCCESS)
@@ -251,7 +250,7 @@ static CUresult run(enum settle_kind kind, int64_t deadline) {
     /* If uploads went on meanwhile, the model is not whole yet. */
     const bool finished = kind == SETTLE_FINISH && !process.activity.wants_finish;
     if (result == CUDA_SUCCESS && finished) {
-        back_the_unwritten(deadline);
+        back_the_unwritten(terms);
         summary_of_unparked();
     }
     if (result == CUDA_SUCCESS && (finished || kind == SETTLE_COMMIT)) {
@@ -274,7 +273,7 @@ static CUresult run_alone(enum settle_kind kind, struct rest_terms rest, int64_t
         return CUDA_ERROR_DEINITIALIZED;
     DRIVER_LOCK_SCOPE;
     rest_set_terms(rest);
-    const CUresult result = run(kind, deadline);
+    const CUresult result = run(kind, terms_until(deadline));
     rest_waited = 0;
     return result;
 }

@@ -3,7 +3,6 @@
 #include "shim/guard/trial.h"
 #include "shim/rules/sharing.h"
 #include "shim/settle/batch.h"
-#include "shim/settle/detour.h"
 #include "shim/space/contents.h"
 #include "shim/space/extent.h"
 #include "shim/space/request_data.h"
@@ -25,16 +24,17 @@ static bool may_be_input(struct run run) {
     return true;
 }
 
-static bool is_worth_committing(struct run run, struct share_terms terms) {
+static bool is_worth_committing(struct run run, struct share_terms sharing) {
     const struct allocation *allocation = run.allocation;
-    if (terms.spares_inputs && may_be_input(run))
+    if (sharing.spares_inputs && may_be_input(run))
         return false;
-    return terms.worth_committing || allocation->marked || terms.last_added == allocation->serial ||
+    return sharing.worth_committing || allocation->marked ||
+           sharing.last_added == allocation->serial ||
            pages_belong_to_model(allocation->pages, allocation->page_count,
-                                 process.loading && (process.has_shared || terms.last_added));
+                                 process.loading && (process.has_shared || sharing.last_added));
 }
 
-static struct run_facts facts_of(struct run run, struct share_terms terms) {
+static struct run_facts facts_of(struct run run, struct share_terms sharing) {
     const uint32_t cell = cell_start(run.allocation, run.first);
     return (struct run_facts){.in_pool = run.in_pool,
                               .constant = is_constant(run),
@@ -42,29 +42,16 @@ static struct run_facts facts_of(struct run run, struct share_terms terms) {
                               .may_grow = run_may_grow(run.allocation->pages + cell,
                                                        cell_end(run.allocation, cell) - cell,
                                                        run.first - cell, run.end - cell),
-                              .load_is_over = terms.load_is_over,
-                              .worth_committing = is_worth_committing(run, terms)};
-}
-
-static bool needs_detour(struct run run, struct share_terms terms) {
-    return !terms.detour_failed && run_decide(facts_of(run, terms)) == RUN_SHARE &&
-           detour_is_due(run);
-}
-
-/* The run is looked at again afterwards. Copies that wait may be about to replace its extents. */
-static CUresult take_detour(struct run run, struct share_terms *terms, int64_t deadline) {
-    if (batch_copied_bytes())
-        return batch_advance();
-    terms->detour_failed = !detour_cut(run, deadline);
-    return CUDA_SUCCESS;
+                              .load_is_over = sharing.load_is_over,
+                              .worth_committing = is_worth_committing(run, sharing)};
 }
 
 /* Fails if the batch has no place for it yet. */
-static bool consider(struct run run, struct share_terms *terms, int64_t deadline) {
-    switch (run_decide(facts_of(run, *terms))) {
+static bool consider(struct run run, struct share_terms *sharing, struct terms terms) {
+    switch (run_decide(facts_of(run, *sharing))) {
     case RUN_SHARE:
-        terms->last_added = run.allocation->serial;
-        return batch_add(run, deadline);
+        sharing->last_added = run.allocation->serial;
+        return batch_add(run, terms);
     case RUN_CONSTANT:
         for (uint32_t index = run.first; index < run.end; index++)
             allocation_keep_private(run.allocation, index, REASON_CONSTANT);
@@ -155,8 +142,8 @@ static bool cut(struct run *run) {
     return true;
 }
 
-CUresult share_next_run(struct allocation *allocation, uint32_t *next, struct share_terms *terms,
-                        int64_t deadline) {
+CUresult share_next_run(struct allocation *allocation, uint32_t *next, struct share_terms *sharing,
+                        struct terms terms) {
     /* Its copies may yet be dropped for the shared extents. The settle that judges it comes back.
      */
     if (trial_is_pending(allocation)) {
@@ -171,9 +158,7 @@ CUresult share_next_run(struct allocation *allocation, uint32_t *next, struct sh
     run.end = end_of_candidates(allocation, run.first, last);
     if (run.first < run.end && !cut(&run))
         run_leave_private(run, REASON_NO_KEEPER);
-    else if (run.first < run.end && needs_detour(run, *terms))
-        return take_detour(run, terms, deadline);
-    else if (run.first < run.end && !consider(run, terms, deadline))
+    else if (run.first < run.end && !consider(run, sharing, terms))
         return batch_advance();
     *next = run.end;
     return CUDA_SUCCESS;

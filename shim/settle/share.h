@@ -9,13 +9,12 @@ struct share_terms {
     bool worth_committing;
     bool spares_inputs; /* what page_may_be_input() is not committed */
     bool load_is_over;
-    bool detour_failed;  /* so the other cuts of this settle are made on the GPU */
     uint64_t last_added; /* the serial of the allocation that last had a run to share, or 0 */
 };
 
-/* Deals with the next run from the page *next on, and advances *next. Or it advances the batch
- * or cuts the run, which lets go of the lock. Fails only if the GPU does not come to rest. */
-CUresult share_next_run(struct allocation *allocation, uint32_t *next, struct share_terms *terms,
-                        int64_t deadline);
+/* Deals with the next run from the page *next on, and advances *next. Or it advances the batch,
+ * which lets go of the lock. Fails only if the GPU does not come to rest. */
+CUresult share_next_run(struct allocation *allocation, uint32_t *next, struct share_terms *sharing,
+                        struct terms terms);
 
 #endif

@@ -41,7 +41,7 @@ static CUresult await_queued_work(void) {
     return rested;
 }
 
-CUresult trim_slabs(int64_t deadline) {
+CUresult trim_slabs(struct terms terms) {
     struct gap gap;
     for (struct allocation *slab = NULL; (slab = next_to_trim(&gap));) {
         const uint64_t serial = slab->serial;
@@ -53,7 +53,7 @@ CUresult trim_slabs(int64_t deadline) {
             trial_is_pending(slab) || slab->pages[gap.first].extent->stamp != stamp ||
             extent_has_excluded_page(slab, slab->pages[gap.first].extent))
             continue;
-        result = slab_release_gap(slab, gap, deadline);
+        result = slab_release_gap(slab, gap, terms);
         if (result == RESULT_BUSY)
             return result;
         if (result != CUDA_SUCCESS)

@@ -4,8 +4,9 @@
 #define WEIGHTPOOL_SETTLE_TRIM_H
 
 #include "shim/gpu/driver.h"
+#include "shim/rules/terms.h"
 
 /* Part of a settle. Lets go of the lock, and fails only if the GPU does not come to rest. */
-CUresult trim_slabs(int64_t deadline);
+CUresult trim_slabs(struct terms terms);
 
 #endif

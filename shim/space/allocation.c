@@ -89,7 +89,7 @@ bool arena_prepare(const struct device *device, struct failure *failure) {
 
 static CUdeviceptr free_after(const struct allocation *allocation) {
     if (!allocation)
-        return arena.base + CELL_SIZE;
+        return arena_scratch(SCRATCH_CELLS);
     const size_t kept = allocation->is_slab ? CELL_SIZE : allocation->reserved;
     return allocation->base + MAX(pages_bytes(allocation->page_count), kept) + arena.page_size;
 }

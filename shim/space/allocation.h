@@ -7,6 +7,7 @@
 #include "shim/rules/objects.h"
 #include "shim/rules/page.h"
 #include "shim/rules/settle_state.h"
+#include "shim/rules/terms.h"
 #include "shim/sync/device.h"
 
 enum allocation_life {
@@ -96,7 +97,15 @@ struct allocation {
     struct allocation *prev, *next; /* by address */
 };
 
-/* The first cell is scratch, for handles that are filled or read before they get their place. An
+/* Adjacent pages of one allocation. */
+struct pages {
+    struct allocation *allocation;
+    uint32_t first, end;
+};
+
+#define SCRATCH_CELLS 2
+
+/* The first cells are scratch, for handles that are filled or read before they get their place. An
  * unmapped page follows each allocation, so a pointer just past one is in no other. */
 struct arena {
     _Atomic uint64_t size; /* a power of two, or 0 until the rest is set */
@@ -143,6 +152,14 @@ static inline struct allocation *allocation_at(CUdeviceptr address) {
 
 static inline size_t pages_bytes(uint32_t count) {
     return (size_t)count << arena.page_shift;
+}
+
+static inline size_t pages_size(struct pages pages) {
+    return pages_bytes(pages.end - pages.first);
+}
+
+static inline CUdeviceptr arena_scratch(unsigned cell) {
+    return arena.base + cell * CELL_SIZE;
 }
 
 static inline CUdeviceptr page_address(const struct allocation *allocation, uint32_t index) {

@@ -33,54 +33,63 @@ static CUresult write_pieces(const struct page_buffer *page_buffer, CUdeviceptr 
     return driver.cuMemcpyHtoDAsync(address, page_buffer->bytes, arena.page_size, stream);
 }
 
-/* Pages that have matched are in `held`: either `extent` itself, or mapped at the scratch address.
+/* Pages that have matched are in `held`: either `extent` itself, or mapped at the second scratch.
  */
 static CUresult write_contents(const struct allocation *allocation, const struct extent *extent,
-                               const struct extent *held, CUstream stream) {
-    CUresult result = held ? CUDA_SUCCESS
-                           : driver.cuMemsetD8Async(page_address(allocation, extent->first), 0,
-                                                    extent_bytes(extent), stream);
+                               const struct extent *held, CUdeviceptr start, CUstream stream) {
+    CUresult result =
+        held ? CUDA_SUCCESS : driver.cuMemsetD8Async(start, 0, extent_bytes(extent), stream);
     for (uint32_t index = extent->first; index < extent->end && result == CUDA_SUCCESS; index++) {
         const struct page *page = &allocation->pages[index];
-        CUdeviceptr address = page_address(allocation, index);
+        const size_t offset = pages_bytes(index - extent->first);
         if (held && page->state != PAGE_UPLOADED)
-            result = driver.cuMemsetD8Async(address, 0, arena.page_size, stream);
+            result = driver.cuMemsetD8Async(start + offset, 0, arena.page_size, stream);
         else if (held && held != extent)
-            result = driver.cuMemcpyDtoDAsync(
-                address, arena.base + pages_bytes(index - held->first), arena.page_size, stream);
+            result = driver.cuMemcpyDtoDAsync(start + offset, arena_scratch(1) + offset,
+                                              arena.page_size, stream);
         if (result == CUDA_SUCCESS && page->state == PAGE_PARTIAL)
-            result = write_pieces(page->page_buffer, address, stream);
+            result = write_pieces(page->page_buffer, start + offset, stream);
     }
     return result;
 }
 
+/* The extent is mapped writable at `start`. */
 static CUresult fill(const struct allocation *allocation, const struct extent *extent,
-                     const struct extent *held) {
+                     CUdeviceptr start) {
+    const struct extent *held = allocation->pages[extent->first].extent;
     const bool copies = held && held != extent;
-    CUresult result = copies ? extent_map(allocation, held, arena.base, false) : CUDA_SUCCESS;
+    CUresult result =
+        copies ? extent_map_aside(allocation, held, arena_scratch(1), false) : CUDA_SUCCESS;
     if (result != CUDA_SUCCESS)
         return result;
     OWN_STREAM_SCOPE(own);
     result = own_stream_open(&own, allocation->device);
     if (result == CUDA_SUCCESS)
-        result = own_stream_wait(&own, write_contents(allocation, extent, held, own.stream));
+        result = own_stream_wait(&own, write_contents(allocation, extent, held, start, own.stream));
     if (copies)
-        vmm_unmap(arena.base, extent_bytes(held));
+        vmm_unmap(arena_scratch(1), extent_bytes(held));
     return result;
 }
 
-/* Its pages have no extent, or are exactly those of one that is held. */
-static CUresult put_in_place(struct allocation *allocation, struct extent *extent) {
-    struct extent *held = allocation->pages[extent->first].extent;
-    const CUdeviceptr address = page_address(allocation, extent->first);
-    CUresult result = extent_map(allocation, extent, address, true);
+static CUresult fill_and_map(const struct allocation *allocation, const struct extent *extent,
+                             bool is_new) {
+    const CUdeviceptr start = is_new ? page_address(allocation, extent->first) : arena_scratch(0);
+    CUresult result = is_new ? extent_map(allocation, extent, true)
+                             : extent_map_aside(allocation, extent, start, true);
     if (result != CUDA_SUCCESS)
         return result;
-    result = fill(allocation, extent, held);
-    if (result != CUDA_SUCCESS) {
-        vmm_unmap(address, extent_bytes(extent));
+    result = fill(allocation, extent, start);
+    if (result != CUDA_SUCCESS || !is_new)
+        vmm_unmap(start, extent_bytes(extent));
+    return result != CUDA_SUCCESS || is_new ? result : extent_map(allocation, extent, true);
+}
+
+/* Its pages have no extent, or are exactly those of one that is held. */
+static CUresult put_in_place(struct allocation *allocation, struct extent *extent, bool is_new) {
+    struct extent *held = allocation->pages[extent->first].extent;
+    const CUresult result = fill_and_map(allocation, extent, is_new);
+    if (result != CUDA_SUCCESS)
         return result;
-    }
     if (held)
         allocation_note_settle(allocation, SETTLE_SEES_CHANGE);
     if (held && held != extent)
@@ -96,12 +105,22 @@ static CUresult put_in_place(struct allocation *allocation, struct extent *exten
     return CUDA_SUCCESS;
 }
 
-static CUresult realise_run(struct allocation *allocation, uint32_t first, uint32_t end,
-                            int64_t deadline) {
+static CUresult realise_run(struct pages run, bool is_new, struct terms terms) {
     struct extent *extent = NULL;
-    CUresult result = extent_create(allocation, first, end, &extent, deadline);
-    if (result == CUDA_SUCCESS && (result = put_in_place(allocation, extent)) != CUDA_SUCCESS)
+    CUresult result = extent_create(run, false, &extent, terms);
+    if (result == CUDA_SUCCESS && (result = put_in_place(run.allocation, extent, is_new)))
         extent_destroy(extent);
+    return result;
+}
+
+CUresult backing_adopt_new(struct pages pages, vmm_handle handle) {
+    struct extent *extent = extent_of_handle(pages, handle);
+    if (!extent)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    extent->programs_handle = true;
+    const CUresult result = put_in_place(pages.allocation, extent, true);
+    if (result != CUDA_SUCCESS)
+        free(extent);
     return result;
 }
 
@@ -124,7 +143,7 @@ static CUresult read_borrowed(struct page_buffer *page_buffer, const struct exte
     if (!digest_equal(page_buffer->lender, held->expected[place]))
         return CUDA_ERROR_UNKNOWN;
     DEVICE_SCOPE(allocation->device);
-    CUresult result = extent_map(allocation, held, arena.base, false);
+    CUresult result = extent_map_aside(allocation, held, arena.base, false);
     if (result != CUDA_SUCCESS)
         return result;
     OWN_STREAM_SCOPE(own);
@@ -153,7 +172,7 @@ CUresult backing_fetch_borrowed(struct allocation *allocation, const struct exte
 }
 
 CUresult backing_attach(struct allocation *allocation, struct extent *held) {
-    CUresult result = extent_map(allocation, held, page_address(allocation, held->first), false);
+    CUresult result = extent_map(allocation, held, false);
     if (result == CUDA_SUCCESS) {
         extent_note_attached(allocation, held);
         allocation_note_mapped(allocation, held->end - held->first);
@@ -161,22 +180,23 @@ CUresult backing_attach(struct allocation *allocation, struct extent *held) {
     return result;
 }
 
-static CUresult realise_held(struct allocation *allocation, struct extent *held, int64_t deadline) {
+static CUresult realise_held(struct allocation *allocation, struct extent *held,
+                             struct terms terms) {
     if (held->matched == held->end - held->first && !backing_attach(allocation, held))
         return CUDA_SUCCESS;
     struct extent *copy = NULL;
     CUresult result = backing_fetch_borrowed(allocation, held);
     if (result != CUDA_SUCCESS)
         return result;
-    result = extent_create_copy(allocation, held->first, held->end, true, &copy, deadline);
+    result = extent_create((struct pages){allocation, held->first, held->end}, true, &copy, terms);
     if (result == CUDA_SUCCESS) {
-        if ((result = put_in_place(allocation, copy)) != CUDA_SUCCESS)
+        if ((result = put_in_place(allocation, copy, false)) != CUDA_SUCCESS)
             extent_destroy(copy);
         request_flush_releases();
         device_end_transient(allocation->device);
     }
     return result == CUDA_ERROR_OUT_OF_MEMORY && take_from_pool(held)
-               ? put_in_place(allocation, held)
+               ? put_in_place(allocation, held, false)
                : result;
 }
 
@@ -188,8 +208,8 @@ static size_t uncounted_bytes(const struct allocation *allocation, uint32_t firs
     return pages_bytes(unbacked);
 }
 
-CUresult backing_realise(struct allocation *allocation, uint32_t first, uint32_t end,
-                         enum purpose purpose, int64_t deadline) {
+static CUresult realise(struct allocation *allocation, uint32_t first, uint32_t end,
+                        enum purpose purpose, bool is_new, struct terms terms) {
     /* The absent pages of an IPC open are about to get the exporter's memory. */
     if (allocation->life == ALLOCATION_BUSY && allocation->absent_pages)
         return CUDA_ERROR_INVALID_VALUE;
@@ -208,9 +228,9 @@ CUresult backing_realise(struct allocation *allocation, uint32_t first, uint32_t
         if (!extent) {
             while (stop < MIN(end, cell_end(allocation, index)) && !allocation->pages[stop].extent)
                 stop++;
-            result = realise_run(allocation, index, stop, deadline);
+            result = realise_run((struct pages){allocation, index, stop}, is_new, terms);
         } else if (extent->state == EXTENT_HELD) {
-            result = realise_held(allocation, extent, deadline);
+            result = realise_held(allocation, extent, terms);
         }
         index = stop;
     }
@@ -218,10 +238,19 @@ CUresult backing_realise(struct allocation *allocation, uint32_t first, uint32_t
     return result;
 }
 
-CUresult backing_realise_all(struct allocation *allocation, int64_t deadline) {
+CUresult backing_realise(struct allocation *allocation, uint32_t first, uint32_t end,
+                         enum purpose purpose, struct terms terms) {
+    return realise(allocation, first, end, purpose, false, terms);
+}
+
+CUresult backing_realise_new(struct pages pages, enum purpose purpose, struct terms terms) {
+    return realise(pages.allocation, pages.first, pages.end, purpose, true, terms);
+}
+
+CUresult backing_realise_all(struct allocation *allocation, struct terms terms) {
     if (!allocation->absent_pages)
         return CUDA_SUCCESS;
-    return backing_realise(allocation, 0, allocation->page_count, FOR_USE, deadline);
+    return backing_realise(allocation, 0, allocation->page_count, FOR_USE, terms);
 }
 
 void backing_defer_again(struct allocation *allocation, struct extent *extent) {
@@ -236,18 +265,18 @@ void backing_defer_again(struct allocation *allocation, struct extent *extent) {
 }
 
 CUresult backing_make_mutable(struct allocation *allocation, uint32_t first, uint32_t end,
-                              enum reason reason, int64_t deadline) {
-    CUresult result = backing_realise(allocation, first, end, FOR_USE, deadline);
+                              enum reason reason, struct terms terms) {
+    CUresult result = backing_realise(allocation, first, end, FOR_USE, terms);
     if (result == CUDA_SUCCESS)
-        result = detach_for_write(allocation, first, end, deadline);
+        result = detach_for_write(allocation, first, end, terms);
     for (uint32_t index = first; index < end && result == CUDA_SUCCESS; index++)
         allocation_keep_private(allocation, index, reason);
     return result;
 }
 
-CUresult backing_pin(struct allocation *allocation, int64_t deadline) {
+CUresult backing_pin(struct allocation *allocation, struct terms terms) {
     CUresult result =
-        backing_make_mutable(allocation, 0, allocation->page_count, REASON_PINNED, deadline);
+        backing_make_mutable(allocation, 0, allocation->page_count, REASON_PINNED, terms);
     allocation->pinned |= result == CUDA_SUCCESS;
     return result;
 }

@@ -1,4 +1,6 @@
-/* Gives absent pages memory. Nothing can be using them, so none of this needs a drain. */
+/* Gives absent pages memory. That replaces no mapping, so it needs no drain. A kernel may still
+ * store there through a pointer that we cannot see. That store has to fault or to last, so memory
+ * is filled elsewhere, and mapped at its address only when its contents are final. */
 #ifndef WEIGHTPOOL_SPACE_BACKING_H
 #define WEIGHTPOOL_SPACE_BACKING_H
 
@@ -13,9 +15,14 @@ enum purpose {
 /* Makes the absent ones among these pages real, with whatever has been written to them and zeros
  * elsewhere. A held extent is given up as a whole. */
 CUresult backing_realise(struct allocation *allocation, uint32_t first, uint32_t end,
-                         enum purpose purpose, int64_t deadline);
+                         enum purpose purpose, struct terms terms);
 
-CUresult backing_realise_all(struct allocation *allocation, int64_t deadline);
+CUresult backing_realise_all(struct allocation *allocation, struct terms terms);
+
+/* Backs pages that the program has not been given yet, and so can be filled where they lie. */
+CUresult backing_realise_new(struct pages pages, enum purpose purpose, struct terms terms);
+/* The same with one handle, which it takes over if it succeeds. */
+CUresult backing_adopt_new(struct pages pages, vmm_handle handle);
 
 /* Before a held extent is given up: reads the pieces that its pages have borrowed into their
  * buffers. */
@@ -30,9 +37,9 @@ void backing_defer_again(struct allocation *allocation, struct extent *extent);
 
 /* Backs, detaches, and makes these pages mutable. */
 CUresult backing_make_mutable(struct allocation *allocation, uint32_t first, uint32_t end,
-                              enum reason reason, int64_t deadline);
+                              enum reason reason, struct terms terms);
 
 /* The same for all of an allocation, which then keeps its handles for good. */
-CUresult backing_pin(struct allocation *allocation, int64_t deadline);
+CUresult backing_pin(struct allocation *allocation, struct terms terms);
 
 #endif

@@ -4,7 +4,7 @@
 #include <utlist.h>
 
 #include "shim/base/text.h"
-#include "shim/space/remap.h"
+#include "shim/space/move.h"
 #include "shim/space/usage.h"
 #include "shim/sync/capture.h"
 #include "shim/sync/drain.h"
@@ -12,12 +12,10 @@
 #include "shim/trace/trace.h"
 
 static struct extent *spent;
+/* The copies that wait for a drain, and the loans that have come back in one. */
+static struct moves spares, returns;
+static uint64_t batch_of_spares = 1;
 static THREAD_LOCAL bool made_spares;
-/* For each GPU: whether its neighbours were told of spares, and their size at most. */
-static struct {
-    bool announced;
-    uint64_t bytes;
-} spares[MAX_DEVICES];
 
 static struct extent *read_only_from(struct detachment detachment, uint32_t index) {
     for (; index < detachment.end; index++)
@@ -36,7 +34,7 @@ static bool goes_in_place(const struct extent *extent) {
 
 static struct extent *next_from(struct detachment detachment, uint32_t index, bool prepared) {
     struct extent *extent = read_only_from(detachment, index);
-    while (extent && (goes_in_place(extent) || extent->spare) != prepared)
+    while (extent && (goes_in_place(extent) || extent->copied_in == batch_of_spares) != prepared)
         extent = read_only_from(detachment, extent->end);
     return extent;
 }
@@ -124,98 +122,78 @@ void detach_prepare_in_place(struct detachment detachment) {
         return;
     }
     activity_trial(&process.activity, clock_now());
-    /* It most likely will in any case, in a second. Acting as the writer makes a new replica wait
-     * for that, and not upload a second copy. */
+    /* The next settle will probably commit these extents again. Acting as the writer makes a new
+     * replica wait for that, and not upload a second copy. */
     election_resume(&detachment.allocation->device->election);
 }
 
-CUresult detach_prepare_next(struct detachment detachment, int64_t deadline) {
-    struct allocation *allocation = detachment.allocation;
-    struct device *device = allocation->device;
-    struct extent *extent = next_from(detachment, detachment.first, false), *spare = NULL;
-    CUresult result = extent_create_copy(allocation, extent->first, extent->end,
-                                         !spares[device->ordinal].announced, &spare, deadline);
-    if (result != CUDA_SUCCESS)
-        return result;
+CUresult detach_prepare_next(struct detachment detachment, struct terms terms) {
+    struct extent *extent = next_from(detachment, detachment.first, false);
     made_spares = true;
-    spares[device->ordinal].announced = true;
-    if ((result = remap_fill(allocation, spare)) != CUDA_SUCCESS) {
-        extent_destroy(spare);
-        return result;
+    const CUresult result = moves_add_copy(
+        &spares, (struct pages){detachment.allocation, extent->first, extent->end}, terms);
+    if (result == CUDA_SUCCESS) {
+        extent->copied_in = batch_of_spares;
+        spares.list->prev->kernel = detachment.kernel;
     }
-    spare->stamp = extent->stamp;
-    extent->spare = spare;
-    spares[device->ordinal].bytes += extent_bytes(spare);
-    return CUDA_SUCCESS;
+    return result;
 }
 
 uint64_t detach_headroom(const struct device *device) {
-    return excess(usage_headroom(device, COUNT_UNWRITTEN), spares[device->ordinal].bytes);
+    return excess(usage_headroom(device, COUNT_UNWRITTEN), spares.bytes);
 }
 
 void detach_spend(struct extent *extent) {
-    LL_PREPEND2(spent, extent, next_spent);
+    LL_PREPEND(spent, extent);
 }
 
-/* On success the old extent is the caller's. Otherwise the new one is spent. */
-static CUresult replace(struct allocation *allocation, struct extent *fresh, bool is_filled) {
-    struct exchange exchange = remap_prepare_attach(allocation, fresh);
-    CUresult result = is_filled ? CUDA_SUCCESS : remap_fill(allocation, fresh);
-    if (result == CUDA_SUCCESS)
-        result = remap_apply(&exchange);
-    if (result != CUDA_SUCCESS)
-        detach_spend(fresh);
-    return result;
-}
-
-static CUresult apply_spare(struct detachment detachment, struct extent *extent,
-                            struct extent **loans) {
-    struct allocation *allocation = detachment.allocation;
-    struct extent *spare = extent->spare;
-    extent->spare = NULL;
-    spares[allocation->device->ordinal].bytes -= extent_bytes(spare);
-    /* After a failure of the driver, a sealed extent may be writable in part. */
-    const CUresult result =
-        replace(allocation, spare, extent->state == EXTENT_SHARED && extent->stamp == spare->stamp);
-    if (result != CUDA_SUCCESS)
-        return result;
-    note_detached(detachment, extent, false);
-    if (!loans || extent->state != EXTENT_SHARED) {
-        detach_spend(extent);
-        return CUDA_SUCCESS;
-    }
+static void lend(struct move *move, struct extent **loans) {
+    struct extent *extent = move->extents;
+    move->extents = NULL;
     extent_apply(extent, EXTENT_GETS_LOAN);
-    extent->lent_at = page_address(allocation, extent->first);
-    extent->lender = allocation->serial;
-    LL_PREPEND2(*loans, extent, next_spent);
-    return CUDA_SUCCESS;
+    extent->lent_at = page_address(move->pages.allocation, extent->first);
+    extent->lender = move->serial;
+    LL_PREPEND(*loans, extent);
 }
 
-static CUresult apply_in_place(struct detachment detachment, struct extent *extent) {
-    extent->stays_sealed = remap_unseal(detachment.allocation, extent) != CUDA_SUCCESS;
-    if (extent->stays_sealed)
-        return RESULT_BUSY;
-    note_detached(detachment, extent, true);
-    return CUDA_SUCCESS;
-}
-
-CUresult detach_apply(struct detachment detachment, struct extent **loans) {
-    CUresult result = CUDA_SUCCESS;
-    struct extent *extent = NULL;
-    for (uint32_t index = detachment.first;
-         result == CUDA_SUCCESS && (extent = next_from(detachment, index, true));
-         index = extent->end)
-        result = goes_in_place(extent) ? apply_in_place(detachment, extent)
-                                       : apply_spare(detachment, extent, loans);
+CUresult detach_apply_copies(struct extent **loans) {
+    const CUresult result = moves_apply(&spares);
+    for (struct move *move = spares.list; move; move = move->next) {
+        if (!move->applied || !move->extents)
+            continue;
+        note_detached((struct detachment){move->pages.allocation, .kernel = move->kernel},
+                      move->extents, false);
+        if (loans && move->extents->state == EXTENT_SHARED) {
+            lend(move, loans);
+        } else {
+            detach_spend(move->extents);
+            move->extents = NULL;
+        }
+    }
     return result;
+}
+
+CUresult detach_apply_in_place(struct detachment detachment) {
+    for (struct extent *extent = read_only_from(detachment, detachment.first); extent;
+         extent = read_only_from(detachment, extent->end)) {
+        if (!goes_in_place(extent))
+            continue;
+        extent->stays_sealed = extent_unseal(detachment.allocation, extent) != CUDA_SUCCESS;
+        if (extent->stays_sealed)
+            return RESULT_BUSY;
+        note_detached(detachment, extent, true);
+    }
+    return CUDA_SUCCESS;
 }
 
 void detach_tidy(void) {
     for (struct extent *next = NULL; spent; spent = next) {
-        next = spent->next_spent;
+        next = spent->next;
         extent_destroy(spent);
     }
-    request_flush_releases();
+    moves_finish(&returns);
+    moves_tidy(&spares);
+    batch_of_spares += !spares.list;
 }
 
 bool detach_has_spares(void) {
@@ -226,21 +204,8 @@ void detach_drop_spares(void) {
     if (!made_spares)
         return;
     made_spares = false;
-    for (const struct allocation *next = arena.allocations; next; next = next->next) {
-        const uint32_t end = spares[next->device->ordinal].bytes ? next->page_count : 0;
-        for (struct extent *extent = extent_from(next, 0, end); extent;
-             extent = extent_from(next, extent->end, end)) {
-            if (extent->spare)
-                extent_destroy(extent->spare);
-            extent->spare = NULL;
-        }
-    }
-    for (struct device *device = devices; device; device = device->next) {
-        if (spares[device->ordinal].announced)
-            device_end_transient(device);
-        spares[device->ordinal].announced = false;
-        spares[device->ordinal].bytes = 0;
-    }
+    moves_finish(&spares);
+    batch_of_spares++;
 }
 
 struct allocation *detach_lender(const struct extent *loan) {
@@ -254,19 +219,18 @@ struct allocation *detach_lender(const struct extent *loan) {
 }
 
 void detach_undo(struct allocation *allocation, struct extent *loan) {
-    struct extent *copy = allocation->pages[loan->first].extent;
-    if (replace(allocation, loan, true) == CUDA_SUCCESS)
-        detach_spend(copy);
+    if (moves_add(&returns, allocation, loan, true) == CUDA_SUCCESS)
+        moves_apply(&returns);
 }
 
-static CUresult prepare_copies(struct detachment detachment, int64_t deadline) {
+static CUresult prepare_copies(struct detachment detachment, struct terms terms) {
     struct device *device = detachment.allocation->device;
     const size_t bytes = detach_bytes(detachment);
     if (bytes > detach_headroom(device))
         return usage_refuse(device, bytes);
     for (const struct extent *extent = NULL;
          (extent = next_from(detachment, detachment.first, false));) {
-        const CUresult result = detach_prepare_next(detachment, deadline);
+        const CUresult result = detach_prepare_next(detachment, terms);
         /* Nobody else may have an orphan, and then giving it up makes room for the next copy. */
         if (result != CUDA_SUCCESS ||
             (extent_is_orphan(extent) && !device_has_room(device, detach_bytes(detachment))))
@@ -277,18 +241,19 @@ static CUresult prepare_copies(struct detachment detachment, int64_t deadline) {
 
 static CUresult apply_at_rest(struct detachment detachment) {
     DRAIN_SCOPE(drained);
-    return drained == CUDA_SUCCESS ? detach_apply(detachment, NULL) : drained;
+    const CUresult result = drained == CUDA_SUCCESS ? detach_apply_in_place(detachment) : drained;
+    return result == CUDA_SUCCESS ? detach_apply_copies(NULL) : result;
 }
 
 CUresult detach_for_write(struct allocation *allocation, uint32_t first, uint32_t end,
-                          int64_t deadline) {
+                          struct terms terms) {
     const struct detachment detachment = {allocation, first, end, NULL};
     CUresult result = CUDA_SUCCESS;
     while (result == CUDA_SUCCESS && detach_is_due(detachment)) {
         if (capture_open_on_this_thread())
             return RESULT_BUSY;
         detach_prepare_in_place(detachment);
-        result = prepare_copies(detachment, deadline);
+        result = prepare_copies(detachment, terms);
         if (result == CUDA_SUCCESS)
             result = apply_at_rest(detachment);
         detach_tidy();

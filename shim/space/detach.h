@@ -27,7 +27,7 @@ size_t detach_bytes(struct detachment detachment);
 size_t detach_next_bytes(struct detachment detachment);
 
 /* Makes a spare for that first one. Spares outlast a drain that fails, until they are dropped. */
-CUresult detach_prepare_next(struct detachment detachment, int64_t deadline);
+CUresult detach_prepare_next(struct detachment detachment, struct terms terms);
 
 /* What the memory limit leaves for more spares. */
 uint64_t detach_headroom(const struct device *device);
@@ -35,10 +35,11 @@ uint64_t detach_headroom(const struct device *device);
 /* Whether applying has anything to do. */
 bool detach_is_prepared(struct detachment detachment);
 
-/* Makes writable what is prepared. Needs a drained GPU. With `loans`, a shared extent is not given
- * up, but held on that list, for detach_undo() or detach_spend(). RESULT_BUSY means that one needs
- * a copy after all. */
-CUresult detach_apply(struct detachment detachment, struct extent **loans);
+/* These two need a drained GPU. The first makes writable what needs no copy, or gives RESULT_BUSY
+ * if one needs a copy after all. The second maps all spares. With `loans`, a shared extent is not
+ * given up, but held on that list, for detach_undo() or detach_spend(). */
+CUresult detach_apply_in_place(struct detachment detachment);
+CUresult detach_apply_copies(struct extent **loans);
 
 /* Leaves an extent that is not mapped to the next detach_tidy(). */
 void detach_spend(struct extent *extent);
@@ -60,6 +61,6 @@ void detach_undo(struct allocation *allocation, struct extent *loan);
 
 /* All the steps, and the drain, for all of them: in place where it can, and otherwise by copy. */
 CUresult detach_for_write(struct allocation *allocation, uint32_t first, uint32_t end,
-                          int64_t deadline);
+                          struct terms terms);
 
 #endif

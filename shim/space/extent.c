@@ -59,47 +59,40 @@ static CUresult create_on_host(struct allocation *allocation, struct extent *ext
 }
 
 static CUresult create_handle(struct allocation *allocation, struct extent *extent, bool transient,
-                              int64_t deadline) {
-    if (host_memory_is_for_detour())
-        return create_on_host(allocation, extent);
-    if (!host_memory_is_owed())
-        return create_on_gpu(allocation->device, extent, transient, deadline);
-    if ((host_memory_comes_first() || (allocation->host_first_bytes && allocation->absent_pages)) &&
+                              struct terms terms) {
+    struct device *device = allocation->device;
+    if (terms.host == HOST_NEVER)
+        return create_on_gpu(device, extent, transient, terms.deadline);
+    if ((terms.host == HOST_FIRST || (allocation->host_first_bytes && allocation->absent_pages)) &&
         create_on_host(allocation, extent) == CUDA_SUCCESS)
         return CUDA_SUCCESS;
-    const bool due = host_memory_is_due();
-    const bool waits = !due || !allocation->device->host_bytes;
-    const CUresult result =
-        create_on_gpu(allocation->device, extent, transient, waits ? deadline : 0);
+    const bool due = host_memory_is_due(terms);
+    const bool waits = !due || !device->host_bytes;
+    const CUresult result = create_on_gpu(device, extent, transient, waits ? terms.deadline : 0);
     return result == CUDA_ERROR_OUT_OF_MEMORY && due ? create_on_host(allocation, extent) : result;
 }
 
-static CUresult create(struct allocation *allocation, uint32_t first, uint32_t end, bool transient,
-                       struct extent **out, int64_t deadline) {
-    thread_expect_nobody_waits("allocate");
+struct extent *extent_of_handle(struct pages pages, vmm_handle handle) {
     struct extent *extent = malloc(sizeof *extent);
-    if (!extent)
-        return CUDA_ERROR_OUT_OF_MEMORY;
-    *extent = (struct extent){.state = EXTENT_PRIVATE, .first = first, .end = end};
-    const CUresult result = create_handle(allocation, extent, transient, deadline);
-    if (result == CUDA_SUCCESS)
-        *out = extent;
-    else
+    if (extent)
+        *extent = (struct extent){
+            .state = EXTENT_PRIVATE, .first = pages.first, .end = pages.end, .handle = handle};
+    return extent;
+}
+
+CUresult extent_create(struct pages pages, bool announce, struct extent **out, struct terms terms) {
+    thread_expect_nobody_waits("allocate");
+    struct extent *extent = extent_of_handle(pages, 0);
+    const CUresult result = extent ? create_handle(pages.allocation, extent, announce, terms)
+                                   : CUDA_ERROR_OUT_OF_MEMORY;
+    if (result != CUDA_SUCCESS) {
         free(extent);
-    return result;
-}
-
-CUresult extent_create(struct allocation *allocation, uint32_t first, uint32_t end,
-                       struct extent **out, int64_t deadline) {
-    return create(allocation, first, end, false, out, deadline);
-}
-
-CUresult extent_create_copy(struct allocation *allocation, uint32_t first, uint32_t end,
-                            bool is_first, struct extent **out, int64_t deadline) {
-    const CUresult result = create(allocation, first, end, is_first, out, deadline);
-    if (is_first && result == CUDA_SUCCESS && (*out)->stands_in_on)
-        device_begin_transient(allocation->device);
-    return result;
+        return result;
+    }
+    if (announce && extent->stands_in_on)
+        device_begin_transient(pages.allocation->device);
+    *out = extent;
+    return CUDA_SUCCESS;
 }
 
 CUresult extent_import(const struct found *found, struct extent **out) {
@@ -134,7 +127,7 @@ bool extent_expect(struct extent *extent, const struct digest *digests) {
 
 bool extent_can_be_exported(const struct extent *extent) {
     if (!extent->imported)
-        return !extent->stands_in_on;
+        return !extent->stands_in_on && !extent->programs_handle;
     int descriptor = -1;
     descriptor_hold_forks();
     bool exported = vmm_export(extent->handle, &descriptor) == CUDA_SUCCESS;
@@ -144,7 +137,7 @@ bool extent_can_be_exported(const struct extent *extent) {
     return exported;
 }
 
-static void destroy_one(struct extent *extent) {
+void extent_destroy(struct extent *extent) {
     thread_expect_nobody_waits("release memory");
     if (!extent->swapped)
         driver.cuMemRelease(extent->handle);
@@ -158,25 +151,47 @@ static void destroy_one(struct extent *extent) {
     free(extent);
 }
 
-void extent_destroy(struct extent *extent) {
-    if (extent->spare)
-        destroy_one(extent->spare);
-    destroy_one(extent);
-}
-
 void extent_install(struct allocation *allocation, struct extent *extent, bool present) {
     for (uint32_t index = extent->first; index < extent->end; index++)
         allocation->pages[index].extent = present ? extent : NULL;
     extent->stamp = ++last_stamp;
+    extent->copied_in = 0;
     process.usage_version++;
 }
 
 CUresult extent_map(const struct allocation *allocation, const struct extent *extent,
-                    CUdeviceptr address, bool writable) {
-    struct vmm vmm = allocation->device->vmm;
-    if (address - arena.base < pages_bytes(arena.cell_pages)) /* scratch */
-        vmm.peers = 0;
-    return vmm_map(&vmm, address, extent_bytes(extent), extent->handle, writable);
+                    bool writable) {
+    return vmm_map(&allocation->device->vmm, page_address(allocation, extent->first),
+                   extent_bytes(extent), extent->handle, writable);
+}
+
+CUresult extent_map_aside(const struct allocation *allocation, const struct extent *extent,
+                          CUdeviceptr address, bool writable) {
+    return vmm_map(&(struct vmm){.device = allocation->device->ordinal}, address,
+                   extent_bytes(extent), extent->handle, writable);
+}
+
+static CUresult protect(const struct allocation *allocation, const struct extent *extent,
+                        bool writable) {
+    process.usage_version++;
+    return vmm_protect(&allocation->device->vmm, page_address(allocation, extent->first),
+                       extent_bytes(extent), writable);
+}
+
+CUresult extent_seal(const struct allocation *allocation, struct extent *extent) {
+    /* First, because a failure may leave it read-only for some devices. */
+    extent_apply(extent, EXTENT_GETS_SEAL);
+    const CUresult result = protect(allocation, extent, false);
+    if (result != CUDA_SUCCESS)
+        extent_unseal(allocation, extent);
+    return result;
+}
+
+CUresult extent_unseal(const struct allocation *allocation, struct extent *extent) {
+    const CUresult result = protect(allocation, extent, true);
+    if (result == CUDA_SUCCESS)
+        extent_apply(extent, EXTENT_GETS_UNSEAL);
+    return result;
 }
 
 void extent_remove(struct allocation *allocation, struct extent *extent) {
@@ -194,6 +209,7 @@ void extent_apply(struct extent *extent, enum extent_event event) {
     else
         extent->state = after;
     extent->stays_sealed = false;
+    extent->copied_in = 0;
     extent->stamp = ++last_stamp;
 }
 
@@ -217,15 +233,39 @@ static void note_shared(struct allocation *allocation, struct extent *extent, co
 
 void extent_note_attached(struct allocation *allocation, struct extent *extent) {
     extent_apply(extent, EXTENT_GETS_ATTACH);
-    allocation->device->attached_bytes += extent_bytes(extent);
+    /* Pages that come back, as after a trial, have used their part of the credit already. */
+    for (uint32_t index = extent->first; index < extent->end; index++)
+        allocation->device->attached_bytes +=
+            allocation->pages[index].was_shared ? 0 : arena.page_size;
     note_shared(allocation, extent, "attach");
 }
 
-void extent_note_committed(struct allocation *allocation, struct extent *extent,
-                           struct reference reference) {
-    extent_apply(extent, EXTENT_GETS_COMMIT);
-    extent->reference = reference;
-    note_shared(allocation, extent, "commit");
+enum offer_outcome extent_publish(struct allocation *allocation, struct extent *extent,
+                                  const struct digest *digests, struct extent **held,
+                                  CUresult *error) {
+    const struct offer_request request = {allocation_place(allocation, extent->first, extent->end),
+                                          part_at(allocation, extent->first).serial};
+    const bool gives = extent->state == EXTENT_SEALED && settings.mode != MODE_READ;
+    struct found found = {0};
+    int descriptor = -1;
+    DEVICE_SCOPE(allocation->device);
+    descriptor_hold_forks();
+    *error = gives ? vmm_export(extent->handle, &descriptor) : CUDA_SUCCESS;
+    const enum offer_outcome outcome =
+        request_offer(&request, digests, *error ? -1 : descriptor, &found);
+    if (gives && *error == CUDA_SUCCESS)
+        close(descriptor);
+    found.first = extent->first;
+    found.end = extent->end;
+    if (outcome == OFFER_DUPLICATE)
+        *error = extent_import(&found, held);
+    descriptor_allow_forks();
+    if (outcome == OFFER_STORED || outcome == OFFER_LOST) {
+        extent_apply(extent, EXTENT_GETS_COMMIT);
+        extent->reference = found.reference;
+        note_shared(allocation, extent, "commit");
+    }
+    return outcome;
 }
 
 void extent_hold(struct allocation *allocation, struct extent *held, struct extent *replaced) {

@@ -14,7 +14,8 @@ struct extent {
     vmm_handle handle;
     bool imported;
     struct device *stands_in_on; /* if it is host memory */
-    bool swapped, moving; /* swap/move.h: its handle is its backup's, or is about to change */
+    bool swapped;                /* its handle is its backup's */
+    bool programs_handle;        /* made by the program's own cuMemCreate, and longer than a cell */
     struct backup *backup;
     uint64_t stamp; /* unique, and new whenever it is installed or changes state */
     struct reference reference;
@@ -24,11 +25,11 @@ struct extent {
     /* While a trial's copy stands in for it: its address, and its allocation's serial. */
     CUdeviceptr lent_at;
     uint64_t lender;
-    /* While it is being detached: the copy that will take its place, and whether it needs one
+    /* While it is being detached: in which batch of copies it has one, and whether it needs one
      * because the driver would not make it writable. */
-    struct extent *spare;
+    uint64_t copied_in;
     bool stays_sealed;
-    struct extent *next_spent;
+    struct extent *next; /* while it is not installed */
 };
 
 static inline size_t extent_bytes(const struct extent *extent) {
@@ -39,12 +40,16 @@ static inline bool page_is_absent(const struct page *page) {
     return !page->extent || page->extent->state == EXTENT_HELD;
 }
 
+static inline bool page_is_mapped(const struct page *page) {
+    return page->extent && page->extent->state != EXTENT_HELD;
+}
+
 static inline bool page_is_writable(const struct page *page) {
     return page->extent && page->extent->state == EXTENT_PRIVATE;
 }
 
 static inline bool page_is_read_only(const struct page *page) {
-    return !page_is_absent(page) && !page_is_writable(page);
+    return page_is_mapped(page) && !page_is_writable(page);
 }
 
 /* Shared through a keeper that is gone, or whose answer was lost. Nobody counts its users now, so
@@ -57,18 +62,26 @@ static inline bool extent_is_orphan(const struct extent *extent) {
 /* The first extent that has a page from `index` up to `end`, or NULL. */
 struct extent *extent_from(const struct allocation *allocation, uint32_t index, uint32_t end);
 
+#define EACH_EXTENT_IN(name, allocation, first, last)                                              \
+    for (struct extent * (name) = extent_from(allocation, first, last); (name);                    \
+         (name) = extent_from(allocation, (name)->end, last))
+#define EACH_EXTENT(name, allocation) EACH_EXTENT_IN (name, allocation, 0, (allocation)->page_count)
+
+/* Widens mapped pages to the ends of their extents. */
+static inline struct pages pages_in_whole_extents(struct pages pages) {
+    const struct page *all = pages.allocation->pages;
+    return (struct pages){pages.allocation, all[pages.first].extent->first,
+                          all[pages.end - 1].extent->end};
+}
+
 /* Another device may address an excluded page's memory, so such an extent is never replaced. */
 bool extent_has_excluded_page(const struct allocation *allocation, const struct extent *extent);
 
-/* A private extent that is not mapped yet. Evicts idle extents if it must, and takes host memory
- * if host_memory.h says so. */
-CUresult extent_create(struct allocation *allocation, uint32_t first, uint32_t end,
-                       struct extent **out, int64_t deadline);
-
-/* The same for one that will soon replace another. Success with `is_first` has begun a transient on
- * the device, which the caller ends. */
-CUresult extent_create_copy(struct allocation *allocation, uint32_t first, uint32_t end,
-                            bool is_first, struct extent **out, int64_t deadline);
+/* A private extent that is not mapped yet. Evicts idle extents if it must. Success with `announce`
+ * has begun a transient on the device, which the caller ends. */
+CUresult extent_create(struct pages pages, bool announce, struct extent **out, struct terms terms);
+/* One for a handle that exists, which it takes over unless it returns NULL. */
+struct extent *extent_of_handle(struct pages pages, vmm_handle handle);
 
 /* A held extent. Takes over the descriptor and the reference, even if it fails. */
 CUresult extent_import(const struct found *found, struct extent **out);
@@ -85,8 +98,20 @@ void extent_destroy(struct extent *extent);
 /* Makes it the extent of its pages, or with `present` false takes it from them. */
 void extent_install(struct allocation *allocation, struct extent *extent, bool present);
 
+/* Maps it at its pages' addresses, for its GPU and that one's peers. */
 CUresult extent_map(const struct allocation *allocation, const struct extent *extent,
-                    CUdeviceptr address, bool writable);
+                    bool writable);
+/* Maps it elsewhere, for its GPU alone. */
+CUresult extent_map_aside(const struct allocation *allocation, const struct extent *extent,
+                          CUdeviceptr address, bool writable);
+/* These two need a drained GPU. After a failure it is sealed if it may be read-only for any GPU. */
+CUresult extent_seal(const struct allocation *allocation, struct extent *extent);
+CUresult extent_unseal(const struct allocation *allocation, struct extent *extent);
+/* Gives the keeper a sealed extent whose pages have these digests, unless the mode forbids that.
+ * If the pool has an equal one, *held is set to that. */
+enum offer_outcome extent_publish(struct allocation *allocation, struct extent *extent,
+                                  const struct digest *digests, struct extent **held,
+                                  CUresult *error);
 
 /* Unmaps and destroys an installed extent. Nothing may be using it. */
 void extent_remove(struct allocation *allocation, struct extent *extent);
@@ -94,10 +119,8 @@ void extent_remove(struct allocation *allocation, struct extent *extent);
 /* The only way that an extent changes state. A forbidden event is reported, and changes nothing. */
 void extent_apply(struct extent *extent, enum extent_event event);
 
-/* An installed extent is now shared: the pool's was mapped, or ours was given to the keeper. */
+/* An installed extent of the pool was mapped. */
 void extent_note_attached(struct allocation *allocation, struct extent *extent);
-void extent_note_committed(struct allocation *allocation, struct extent *extent,
-                           struct reference reference);
 
 /* Installs a held extent. It inherits the matches of the held one that it replaces, if any. */
 void extent_hold(struct allocation *allocation, struct extent *held, struct extent *replaced);

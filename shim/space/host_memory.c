@@ -5,34 +5,11 @@
 #include "shim/space/swap/backup.h"
 #include "shim/space/usage.h"
 
-static THREAD_LOCAL enum need current_need;
 static uint64_t bytes_in_use, backups; /* as stand-ins, and for swapping */
 static struct failure drivers_refusal;
 
-enum need need_scope_begin(enum need need) {
-    const enum need outer = current_need;
-    current_need = need;
-    return outer;
-}
-
-void need_scope_end(const enum need *outer) {
-    current_need = *outer;
-}
-
-bool host_memory_is_owed(void) {
-    return current_need != NEED_CAN_FAIL;
-}
-
-bool host_memory_is_due(void) {
-    return current_need >= NEED_LAST_TRY || (current_need == NEED_FIRST_TRY && bytes_in_use);
-}
-
-bool host_memory_comes_first(void) {
-    return current_need == NEED_OFF_THE_CARD;
-}
-
-bool host_memory_is_for_detour(void) {
-    return current_need == NEED_DETOUR;
+bool host_memory_is_due(struct terms terms) {
+    return terms_fall_back(terms, bytes_in_use);
 }
 
 static uint64_t cap(void) {
@@ -92,8 +69,7 @@ bool host_memory_works(const struct device *device, struct failure *failure) {
 
 static void explain_refusal(const struct device *device, const char *cause) {
     static bool explained;
-    if (host_memory_is_for_detour())
-        return;
+
     if (!explained)
         log_warn("GPU %d is full, and host memory cannot stand in: %s", device->ordinal, cause);
     explained = true;
@@ -116,12 +92,12 @@ CUresult host_memory_create(struct device *device, size_t bytes, vmm_handle *han
         explain_refusal(device, failure.text);
         return CUDA_ERROR_OUT_OF_MEMORY;
     }
-    if (!announced && !host_memory_is_for_detour())
+    if (!announced)
         log_warn(
             "GPU %d is full, so host memory stands in, which is slow; it moves back when there "
             "is room, and `weightpool status` shows how much",
             device->ordinal);
-    announced |= !host_memory_is_for_detour();
+    announced = true;
     bytes_in_use += bytes;
     device->host_bytes += bytes;
     return CUDA_SUCCESS;

@@ -16,7 +16,7 @@ CUresult opened_add_extent(struct allocation *allocation, const struct found *fo
     CUresult result = extent_import(found, &extent);
     if (result != CUDA_SUCCESS)
         return result;
-    result = extent_map(allocation, extent, page_address(allocation, extent->first), true);
+    result = extent_map(allocation, extent, true);
     if (result != CUDA_SUCCESS) {
         extent_destroy(extent);
         return result;

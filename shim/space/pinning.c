@@ -3,45 +3,49 @@
 #include "shim/space/backing.h"
 #include "shim/space/contents.h"
 #include "shim/space/host_memory.h"
-#include "shim/space/remap.h"
+#include "shim/space/move.h"
 #include "shim/space/slab.h"
 
-static CUresult replace_unexportable(struct allocation *allocation, int64_t deadline) {
+static CUresult replace_unexportable(struct allocation *allocation, struct terms terms) {
     CUresult result = CUDA_SUCCESS;
     for (uint32_t index = 0; index < allocation->page_count && result == CUDA_SUCCESS;) {
         const struct extent *extent = allocation->pages[index].extent;
-        const uint32_t first = index;
+        const struct pages pages = {allocation, index, extent->end};
+        struct moves moves = {0};
         index = extent->end;
         if (!extent_can_be_exported(extent))
-            result = remap_to_copy(allocation, first, index, deadline);
+            result = moves_run(&moves, moves_add_copy(&moves, pages, terms));
     }
     return result;
 }
 
-CUresult pinning_prepare(struct allocation *allocation, int64_t deadline) {
+CUresult pinning_prepare(struct allocation *allocation, struct terms terms) {
     if (allocation->opened || allocation->exported)
         return CUDA_SUCCESS;
     slab_forget_holes(allocation);
     /* On a full card a copy goes to the host first, which may free the room that it then takes. */
-    const CUresult result = allocation->pinned ? CUDA_SUCCESS : backing_pin(allocation, deadline);
-    NEED_SCOPE(NEED_CAN_FAIL);
-    return result == CUDA_SUCCESS ? replace_unexportable(allocation, deadline) : result;
+    const CUresult result = allocation->pinned ? CUDA_SUCCESS : backing_pin(allocation, terms);
+    return result == CUDA_SUCCESS ? replace_unexportable(allocation, terms_with(terms, HOST_NEVER))
+                                  : result;
 }
 
-CUresult pinning_export(struct allocation *allocation, int64_t deadline) {
-    const CUresult result = pinning_prepare(allocation, deadline);
+CUresult pinning_export(struct allocation *allocation, struct terms terms) {
+    const CUresult result = pinning_prepare(allocation, terms);
     allocation->exported = result == CUDA_SUCCESS;
     return result;
 }
 
 CUresult pinning_exclude(struct allocation *allocation, uint32_t first, uint32_t end,
-                         int64_t deadline) {
-    NEED_SCOPE(NEED_CAN_FAIL);
-    const CUresult result = backing_make_mutable(allocation, first, end, REASON_PINNED, deadline);
+                         struct terms terms) {
+    const CUresult result =
+        backing_make_mutable(allocation, first, end, REASON_PINNED, terms_with(terms, HOST_NEVER));
     if (result != CUDA_SUCCESS)
         return result;
     for (uint32_t index = first; index < end; index++)
         allocation->pages[index].excluded = true;
+    /* A move that waits for its drain is out of date now. */
+    EACH_EXTENT_IN (extent, allocation, first, end)
+        extent_install(allocation, extent, true);
     allocation_set_reason(allocation, first, end, REASON_PINNED);
     return CUDA_SUCCESS;
 }

@@ -84,13 +84,16 @@ bool readback_confirms(const struct allocation *allocation, const struct extent 
                        const struct digest *digest) {
     CUdeviceptr addresses[MAX_ITEMS] = {0};
     struct page_facts facts[MAX_ITEMS] = {0};
-    const uint32_t count = extent->end - extent->first;
-    for (uint32_t i = 0; i < count; i++)
-        addresses[i] = page_address(allocation, extent->first + i);
-    bool equal = readback_digest(allocation->device, addresses, count, facts) == CUDA_SUCCESS;
-    for (uint32_t i = 0; i < count && equal; i++)
-        equal = digest_equal(facts[i].digest,
-                             digest ? *digest : allocation->pages[extent->first + i].digest);
+    bool equal = true;
+    for (uint32_t first = extent->first; first < extent->end && equal; first += MAX_ITEMS) {
+        const uint32_t count = MIN(extent->end - first, MAX_ITEMS);
+        for (uint32_t i = 0; i < count; i++)
+            addresses[i] = page_address(allocation, first + i);
+        equal = readback_digest(allocation->device, addresses, count, facts) == CUDA_SUCCESS;
+        for (uint32_t i = 0; i < count && equal; i++)
+            equal = digest_equal(facts[i].digest,
+                                 digest ? *digest : allocation->pages[first + i].digest);
+    }
     return equal;
 }
 

@@ -5,8 +5,8 @@
 #include "shim/space/backing.h"
 #include "shim/space/contents.h"
 #include "shim/space/detach.h"
+#include "shim/space/move.h"
 #include "shim/space/readback.h"
-#include "shim/space/remap.h"
 #include "shim/space/tensors.h"
 #include "shim/sync/process.h"
 
@@ -56,29 +56,29 @@ static void update_object(struct allocation *slab, uint32_t index) {
 }
 
 /* A launch or a pause has made the last page count as whole, and the next block starts in it. */
-static CUresult reopen_last_page(struct allocation *slab, int64_t deadline) {
+static CUresult reopen_last_page(struct allocation *slab, struct terms terms) {
     const uint32_t index = page_index(slab, slab->base + slab->size);
     const uint32_t used = (uint32_t)(slab->size - pages_bytes(index));
     if (!used || !page_holds_weights(&slab->pages[index]))
         return CUDA_SUCCESS;
-    CUresult result = backing_realise(slab, index, index + 1, FOR_WEIGHTS, deadline);
+    CUresult result = backing_realise(slab, index, index + 1, FOR_WEIGHTS, terms);
     if (result == CUDA_SUCCESS)
-        result = detach_for_write(slab, index, index + 1, deadline);
+        result = detach_for_write(slab, index, index + 1, terms);
     if (result == CUDA_SUCCESS)
         allocation_reopen_page(slab, index, used);
     return result;
 }
 
-CUresult slab_add_block(struct allocation *slab, CUdeviceptr *address, int64_t deadline) {
+CUresult slab_add_block(struct allocation *slab, CUdeviceptr *address, struct terms terms) {
     const size_t size = slab->size;
     const uint32_t pages = slab->page_count, index = block_count(slab);
-    CUresult result = reopen_last_page(slab, deadline);
+    CUresult result = reopen_last_page(slab, terms);
     if (result != CUDA_SUCCESS)
         return result;
     allocation_resize(slab, end_of_block(slab, index),
                       pages + (uint32_t)(slab_next_bytes(slab) >> arena.page_shift));
     if (!slab->provisional)
-        result = backing_realise(slab, pages, slab->page_count, FOR_USE, deadline);
+        result = backing_realise_new((struct pages){slab, pages, slab->page_count}, FOR_USE, terms);
     if (result != CUDA_SUCCESS) {
         allocation_resize(slab, size, pages);
         return result;
@@ -115,13 +115,15 @@ struct gap slab_next_gap(const struct allocation *slab, uint32_t index) {
     return gap;
 }
 
-CUresult slab_release_gap(struct allocation *slab, struct gap gap, int64_t deadline) {
+CUresult slab_release_gap(struct allocation *slab, struct gap gap, struct terms terms) {
     if (!slab->holes && !(slab->holes = calloc(arena.cell_pages, sizeof *slab->holes)))
         return CUDA_ERROR_OUT_OF_MEMORY;
     DEVICE_SCOPE(slab->device);
     const struct extent *around = slab->pages[gap.first].extent;
     if (around->first != gap.first || around->end != gap.end) {
-        const CUresult result = remap_to_copy(slab, gap.first, gap.end, deadline);
+        struct moves moves = {0};
+        const CUresult result = moves_run(
+            &moves, moves_add_copy(&moves, (struct pages){slab, gap.first, gap.end}, terms));
         if (result != CUDA_SUCCESS)
             return result;
     }

@@ -19,7 +19,7 @@ size_t slab_next_bytes(const struct allocation *slab);
 
 /* Backs the block, unless the slab is provisional. On failure the slab has the blocks that it had.
  */
-CUresult slab_add_block(struct allocation *slab, CUdeviceptr *address, int64_t deadline);
+CUresult slab_add_block(struct allocation *slab, CUdeviceptr *address, struct terms terms);
 
 /* Returns whether the slab has any left. Its memory stays, since the GPU may still be using it. */
 bool slab_free_block(struct allocation *slab, struct block block);
@@ -34,7 +34,7 @@ struct gap slab_next_gap(const struct allocation *slab, uint32_t index);
 
 /* Gives up their memory and leaves holes, once the GPU is done with those blocks. The rest of
  * their extent is copied. */
-CUresult slab_release_gap(struct allocation *slab, struct gap gap, int64_t deadline);
+CUresult slab_release_gap(struct allocation *slab, struct gap gap, struct terms terms);
 
 void slab_note_trimmed(struct allocation *slab);
 

@@ -145,14 +145,13 @@ bool tensors_hear(CUdeviceptr address, size_t size, enum object_note note) {
 }
 
 static CUresult protect_tensor(struct allocation *allocation, struct object tensor,
-                               int64_t deadline) {
+                               struct terms terms) {
     const struct reach reach = reach_of_tensor(tensor);
     const uint32_t first = page_index(allocation, reach.first);
     const uint32_t end = page_index(allocation, reach.end - 1) + 1;
-    const CUresult result =
-        reach_holds_weights(reach)
-            ? backing_make_mutable(allocation, first, end, REASON_REUSED, deadline)
-            : CUDA_SUCCESS;
+    const CUresult result = reach_holds_weights(reach)
+                                ? backing_make_mutable(allocation, first, end, REASON_REUSED, terms)
+                                : CUDA_SUCCESS;
     if (result != CUDA_SUCCESS)
         return result;
     /* Not even a commit takes these pages for weights, unless a copy writes them again. */
@@ -163,27 +162,27 @@ static CUresult protect_tensor(struct allocation *allocation, struct object tens
     return CUDA_SUCCESS;
 }
 
-static CUresult protect_all(struct allocation *allocation, int64_t deadline) {
+static CUresult protect_all(struct allocation *allocation, struct terms terms) {
     CUresult result = CUDA_SUCCESS;
     for (struct object tensor = tensor_last(allocation, allocation->base + allocation->size - 1);
          tensor.size && result == CUDA_SUCCESS;
          tensor = tensor_last(allocation, arena.base + tensor.offset - 1))
         if (tensor.on_weights)
-            result = protect_tensor(allocation, tensor, deadline);
+            result = protect_tensor(allocation, tensor, terms);
     return result;
 }
 
-CUresult tensors_protect_new(bool last, int64_t deadline) {
+CUresult tensors_protect_new(struct terms terms) {
     const uint64_t landed = tensor_counts.landed;
     bool busy = false;
     for (struct allocation *next = arena.allocations; next && landed != tensor_counts.protected;
          next = next->next) {
         if (next->life != ALLOCATION_LIVE || !atomic_exchange(&next->has_new_tensors, false))
             continue;
-        const CUresult result = protect_all(next, deadline);
+        const CUresult result = protect_all(next, terms);
         if (result != CUDA_SUCCESS)
             next->has_new_tensors = true;
-        if (launch_tries_again(result, last, deadline))
+        if (launch_tries_again(result, terms))
             return result;
         busy |= result == RESULT_BUSY;
     }

@@ -68,7 +68,7 @@ bool tensors_hear(CUdeviceptr address, size_t size, enum object_note note);
 
 /* Makes private the tensors that were made on top of a freed tensor's weights, since a kernel may
  * write to them through any pointer. With `last`, those that cannot be are left. Needs the lock. */
-CUresult tensors_protect_new(bool last, int64_t deadline);
+CUresult tensors_protect_new(struct terms terms);
 
 /* An upload that was compared with the weights has ended here. If that is a new tensor's end, the
  * tensor has got its contents, and the pages that still hold weights are its own. */

@@ -4,7 +4,7 @@
 
 #include "shim/client/swap_requests.h"
 #include "shim/guard/trial.h"
-#include "shim/space/swap/move.h"
+#include "shim/space/swap/swapped.h"
 #include "shim/swap/idleness.h"
 
 /* With NULL it only counts. */

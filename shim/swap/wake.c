@@ -6,7 +6,7 @@
 #include "shim/client/neighbours.h"
 #include "shim/space/pressure.h"
 #include "shim/space/release.h"
-#include "shim/space/swap/move.h"
+#include "shim/space/swap/swapped.h"
 #include "shim/swap/idleness.h"
 #include "shim/swap/notice.h"
 #include "shim/sync/drain.h"
@@ -24,19 +24,19 @@ static bool may_return(const struct allocation *allocation, const struct extent 
            !extent_has_excluded_page(allocation, extent);
 }
 
-/* Adds extents from this address on, until `moves` is full or one fails. Leaves the address at the
+/* Adds extents from this address on, until `swap` is full or one fails. Leaves the address at the
  * first that it did not add, or at 0 after the last. */
-static CUresult gather(struct moves *moves, CUdeviceptr *from, bool from_pool_only) {
+static CUresult gather(struct swap *swap, CUdeviceptr *from, bool from_pool_only) {
     for (struct allocation *next = arena.allocations; next; next = next->next)
         for (struct extent *extent = extent_from(next, 0, next->page_count);
-             extent && next->device == moves->device;
+             extent && next->device == swap->device;
              extent = extent_from(next, extent->end, next->page_count)) {
             if (!may_return(next, extent) || page_address(next, extent->first) < *from)
                 continue;
             *from = page_address(next, extent->first);
-            if (!moves_have_place(moves, extent))
+            if (!swap_has_place(swap))
                 return CUDA_SUCCESS;
-            const CUresult result = moves_add_in(moves, next, extent, from_pool_only);
+            const CUresult result = swap_add_in(swap, next, extent, from_pool_only);
             if (result != CUDA_SUCCESS && !from_pool_only)
                 return result;
         }
@@ -44,19 +44,19 @@ static CUresult gather(struct moves *moves, CUdeviceptr *from, bool from_pool_on
     return CUDA_SUCCESS;
 }
 
-static CUresult step(struct moves *moves, CUdeviceptr *from, bool from_pool_only) {
-    DEVICE_SCOPE(moves->device);
+static CUresult step(struct swap *swap, CUdeviceptr *from, bool from_pool_only) {
+    DEVICE_SCOPE(swap->device);
     /* While the process sleeps, a submission waits for this wake as it would at a closed gate. */
-    moves->stays_at_rest = gate_flags & GATE_ASLEEP && drain_once();
-    const CUresult gathered = gather(moves, from, from_pool_only);
-    const CUresult result = moves_run(moves, NULL);
+    swap->moves.at_rest = gate_flags & GATE_ASLEEP && drain_once();
+    const CUresult gathered = gather(swap, from, from_pool_only);
+    const CUresult result = swap_run(swap, NULL);
     return result == CUDA_SUCCESS ? gathered : result;
 }
 
-static CUresult bring_back(struct moves *moves, bool from_pool_only) {
+static CUresult bring_back(struct swap *swap, bool from_pool_only) {
     CUresult result = CUDA_SUCCESS;
     for (CUdeviceptr from = arena.base; from && result == CUDA_SUCCESS; memory_lock_yield())
-        result = process.exiting ? CUDA_ERROR_DEINITIALIZED : step(moves, &from, from_pool_only);
+        result = process.exiting ? CUDA_ERROR_DEINITIALIZED : step(swap, &from, from_pool_only);
     return result;
 }
 
@@ -87,35 +87,35 @@ static bool make_room(struct pressure *pressure, const struct device *device, in
                             MIN(deadline, clock_now() + DEATH_LAG));
 }
 
-static void fill_room(struct moves *moves, enum urgency urgency, int64_t deadline) {
+static void fill_room(struct swap *swap, enum urgency urgency, int64_t deadline) {
     struct pressure pressure = {0};
     CUresult result = CUDA_SUCCESS;
-    uint64_t moved = moves->moved_bytes;
-    while ((result = bring_back(moves, false)) != CUDA_SUCCESS) {
+    uint64_t moved = swap->moved_bytes;
+    while ((result = bring_back(swap, false)) != CUDA_SUCCESS) {
         if (result == RESULT_BUSY && fence_is_possible() && drain_is_worth_waiting(deadline)) {
             drain_await_lull(deadline);
             continue;
         }
         if (result != CUDA_ERROR_OUT_OF_MEMORY)
             break;
-        if (moves->moved_bytes > moved)
+        if (swap->moved_bytes > moved)
             pressure = (struct pressure){0};
-        moved = moves->moved_bytes;
-        if (!make_room(&pressure, moves->device, urgency == WAKE_PATIENTLY ? deadline : 0))
+        moved = swap->moved_bytes;
+        if (!make_room(&pressure, swap->device, urgency == WAKE_PATIENTLY ? deadline : 0))
             return;
     }
     if (result != CUDA_SUCCESS && result != RESULT_BUSY)
-        log_debug("cannot bring memory back to GPU %d: %s", moves->device->ordinal,
+        log_debug("cannot bring memory back to GPU %d: %s", swap->device->ordinal,
                   driver_error_name(result));
 }
 
-static void report(const struct moves *moves, int64_t start) {
-    const struct device *device = moves->device;
-    log_debug("swapped %s into GPU %d", text_gib(moves->moved_bytes).text, device->ordinal);
+static void report(const struct swap *swap, int64_t start) {
+    const struct device *device = swap->device;
+    log_debug("swapped %s into GPU %d", text_gib(swap->moved_bytes).text, device->ordinal);
     TRACE("swap_in",
           "\"gpu\":%d,\"size\":%" PRIu64 ",\"copied_bytes\":%" PRIu64 ",\"left_bytes\":%" PRIu64
           ",\"duration\":%" PRId64,
-          device->ordinal, moves->moved_bytes, moves->copied_bytes, device->swapped_bytes,
+          device->ordinal, swap->moved_bytes, swap->moves.copied_bytes, device->swapped_bytes,
           (clock_now() - start) * 1000);
 }
 
@@ -139,10 +139,10 @@ void wake_on(struct device *device, enum urgency urgency, int64_t deadline) {
     /* What the program freed in its sleep needs no room. */
     if (release_pending_bytes(device) && gate_flags & GATE_ASLEEP && drain_once())
         release_reap();
-    struct moves moves = {.device = device};
+    struct swap swap = swap_on(device);
     /* What a replica has kept in the pool needs no room. */
     if (device_free_bytes(device) < device->swapped_bytes)
-        bring_back(&moves, true);
+        bring_back(&swap, true);
     while (device->swapped_bytes && !try_for_turn(device, urgency, deadline)) {
         if (urgency == WAKE_IF_ROOM)
             return;
@@ -150,7 +150,7 @@ void wake_on(struct device *device, enum urgency urgency, int64_t deadline) {
         notice_renew();
         clock_sleep(ROOM_RETRY_INTERVAL);
     }
-    fill_room(&moves, urgency, deadline);
+    fill_room(&swap, urgency, deadline);
     if (!device_first_swapped() && process.has_shared && !process.loading)
         request_ready();
     /* So that the next in turn sees who has the memory now, and until when. */
@@ -158,6 +158,6 @@ void wake_on(struct device *device, enum urgency urgency, int64_t deadline) {
         idleness_note_work();
     notice_update();
     election_end_wake_turn(&device->election);
-    if (moves.moved_bytes)
-        report(&moves, start);
+    if (swap.moved_bytes)
+        report(&swap, start);
 }

@@ -3,6 +3,7 @@
 #define WEIGHTPOOL_SYNC_DRAIN_H
 
 #include "shim/gpu/driver.h"
+#include "shim/rules/terms.h"
 
 /* Closes the gate and waits for all queued work. Declares `result`: with CUDA_SUCCESS, the GPU
  * stays at rest until the end of the block. The wait has a limit of its own, LONGEST_DRAIN,
@@ -39,10 +40,10 @@ bool drain_backs_off(void);
 bool drain_is_worth_waiting(int64_t deadline);
 
 /* Whether a launch should try again after this result, or else go ahead on pages that may still be
- * read-only. Its `last` try is the last for want of memory, and may yet wait for the GPU. */
-static inline bool launch_tries_again(CUresult result, bool last, int64_t deadline) {
+ * read-only. Its last try is the last for want of memory, and may yet wait for the GPU. */
+static inline bool launch_tries_again(CUresult result, struct terms terms) {
     return result != CUDA_SUCCESS &&
-           (!last || (result == RESULT_BUSY && drain_is_worth_waiting(deadline)));
+           (!terms.last || (result == RESULT_BUSY && drain_is_worth_waiting(terms.deadline)));
 }
 
 /* Gives the work that outlasted a drain a moment to end. */

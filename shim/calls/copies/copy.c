@@ -11,12 +11,12 @@ struct accesses {
     bool recorded;
 };
 
-static CUresult prepare_all(void *argument, struct step step) {
+static CUresult prepare_all(void *argument, struct terms terms) {
     const struct accesses *accesses = argument;
     CUresult result = CUDA_SUCCESS;
     for (size_t i = 0; i < accesses->spans.count && result == CUDA_SUCCESS; i++)
         result = access_prepare_for(accesses->spans.at(accesses->spans.source, i),
-                                    accesses->recorded, step.deadline);
+                                    accesses->recorded, terms);
     return result;
 }
 

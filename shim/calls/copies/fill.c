@@ -23,12 +23,12 @@ static struct piece piece_in(const struct fill *fill, size_t offset, uint32_t in
     return piece;
 }
 
-static CUresult record(void *argument, struct step step) {
+static CUresult record(void *argument, struct terms terms) {
     const struct fill *fill = argument;
     const struct span span = span_of(fill);
     struct allocation *allocation = allocation_at(span.address);
     if (!allocation || !allocation_holds(allocation, span.address, span.size))
-        return access_prepare(span, step.deadline);
+        return access_prepare(span, terms);
     const size_t offset = span.address - allocation->base;
     const uint32_t first = page_index(allocation, span.address);
     const uint32_t end = page_index(allocation, span.address + span.size - 1) + 1;
@@ -38,18 +38,17 @@ static CUresult record(void *argument, struct step step) {
         all_absent &= page_is_absent(&allocation->pages[index]);
     }
     if (!all_first)
-        return access_prepare(span, step.deadline);
+        return access_prepare(span, terms);
 
-    CUresult result = all_absent
-                          ? CUDA_SUCCESS
-                          : backing_realise(allocation, first, end, FOR_WEIGHTS, step.deadline);
+    CUresult result =
+        all_absent ? CUDA_SUCCESS : backing_realise(allocation, first, end, FOR_WEIGHTS, terms);
     bool all_absorbed = true;
     for (uint32_t index = first; index < end && result == CUDA_SUCCESS; index++) {
         bool absorbed = false;
         if (partial_page_record(allocation, index,
                                 &(struct source){.piece = piece_in(fill, offset, index)}, &absorbed,
-                                step.deadline))
-            return access_prepare(span, step.deadline);
+                                terms))
+            return access_prepare(span, terms);
         all_absorbed &= absorbed;
     }
     if (result != CUDA_SUCCESS)
@@ -58,7 +57,7 @@ static CUresult record(void *argument, struct step step) {
     if (all_absorbed)
         return RESULT_DONE;
     /* Completing its first page may have backed its second, and left the first one shared. */
-    return all_absent ? access_prepare(span, step.deadline) : CUDA_SUCCESS;
+    return all_absent ? access_prepare(span, terms) : CUDA_SUCCESS;
 }
 
 CUresult memory_before_fill(struct call *call, struct fill fill) {

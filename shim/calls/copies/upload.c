@@ -120,7 +120,7 @@ static struct upload *plan(struct host_copy copy) {
 /* With `final`, the source's digests are known and a page may match. Sets *absorbed if it did, or
  * if its piece went into a buffer, so that it needs no copy. */
 static CUresult take_page(struct upload *upload, uint32_t index, bool final, bool *absorbed,
-                          int64_t deadline) {
+                          struct terms terms) {
     struct allocation *allocation = upload->allocation;
     struct page *page = &allocation->pages[index];
     const struct piece piece = piece_in(upload, index);
@@ -133,15 +133,15 @@ static CUresult take_page(struct upload *upload, uint32_t index, bool final, boo
     if (!partial_page_accepts(allocation, index, piece))
         return access_prepare(
             (struct span){page_address(allocation, index) + piece.offset, piece.size, ACCESS_COPY},
-            deadline);
+            terms);
     if (!facts || page->state != PAGE_BLANK) {
         const struct source *end = &upload->ends[index != upload->first];
         const struct source source =
             end->bytes == source_of(upload, index) ? *end : source_in(upload, index);
-        result = partial_page_record(allocation, index, &source, absorbed, deadline);
+        result = partial_page_record(allocation, index, &source, absorbed, terms);
     } else {
         if (page_is_absent(page))
-            result = match_page(allocation, index, *facts, absorbed, deadline);
+            result = match_page(allocation, index, *facts, absorbed, terms);
         if (result == CUDA_SUCCESS && !*absorbed) {
             allocation_apply(allocation, index, PAGE_GETS_UPLOAD);
             if (final)
@@ -164,7 +164,7 @@ static CUresult copy_piece(const struct upload *upload, uint32_t index, struct o
                                     source_of(upload, index), piece.size, own->stream);
 }
 
-static CUresult absorb_cell(void *argument, struct step step) {
+static CUresult absorb_cell(void *argument, struct terms terms) {
     struct upload *upload = argument;
     struct allocation *allocation = upload->allocation;
     if (is_gone(upload))
@@ -174,7 +174,7 @@ static CUresult absorb_cell(void *argument, struct step step) {
     const uint32_t end = MIN(upload->stop, cell_end(allocation, upload->next));
     while (upload->next < end && result == CUDA_SUCCESS) {
         bool absorbed = false;
-        result = take_page(upload, upload->next, true, &absorbed, step.deadline);
+        result = take_page(upload, upload->next, true, &absorbed, terms);
         if (result == CUDA_SUCCESS && !absorbed)
             result = copy_piece(upload, upload->next, &own);
         upload->next += result == CUDA_SUCCESS;
@@ -217,7 +217,7 @@ static CUresult absorb(struct upload *upload) {
 
 /* Prepares the pages for the program's own copy. Queued work may still change its source, which can
  * only make a digest stale: the one that counts is read back when the page is sealed. */
-static CUresult make_way(void *argument, struct step step) {
+static CUresult make_way(void *argument, struct terms terms) {
     struct upload *upload = argument;
     struct allocation *allocation = upload->allocation;
     if (is_gone(upload))
@@ -227,13 +227,12 @@ static CUresult make_way(void *argument, struct step step) {
         !process.has_shared)
         result = match_missed();
     if (result == CUDA_SUCCESS)
-        result =
-            backing_realise(allocation, upload->first, upload->end, FOR_WEIGHTS, step.deadline);
+        result = backing_realise(allocation, upload->first, upload->end, FOR_WEIGHTS, terms);
     if (result == CUDA_SUCCESS)
-        result = detach_for_write(allocation, upload->first, upload->end, step.deadline);
+        result = detach_for_write(allocation, upload->first, upload->end, terms);
     for (uint32_t index = upload->first; index < upload->end && result == CUDA_SUCCESS; index++)
         /* All that is left to fail is host memory, and that costs only the sharing of a page. */
-        if (take_page(upload, index, false, &(bool){false}, step.deadline) != CUDA_SUCCESS)
+        if (take_page(upload, index, false, &(bool){false}, terms) != CUDA_SUCCESS)
             allocation_keep_private(allocation, index, REASON_REWRITTEN);
     return result;
 }

@@ -165,7 +165,7 @@ struct export {
     struct ipc_handle handle;
 };
 
-static CUresult prepare(void *argument, struct step step) {
+static CUresult prepare(void *argument, struct terms terms) {
     struct export *export = argument;
     struct allocation *allocation = allocation_at(export->address);
     if (!allocation || allocation->life != ALLOCATION_LIVE || allocation->stream_pool ||
@@ -174,7 +174,7 @@ static CUresult prepare(void *argument, struct step step) {
         return CUDA_ERROR_INVALID_VALUE;
     if (!start_server())
         return CUDA_ERROR_OPERATING_SYSTEM;
-    CUresult result = pinning_export(allocation, step.deadline);
+    CUresult result = pinning_export(allocation, terms);
     export->handle = handle_of(allocation, block_at(allocation, export->address).index);
     return result;
 }

@@ -168,12 +168,12 @@ void memory_graph_destroying(CUgraphExec executable) {
     forget(executable);
 }
 
-static CUresult prepare(void *argument, struct step step) {
+static CUresult prepare(void *argument, struct terms terms) {
     const struct graph_launch *launch = argument;
     struct graph *record = record_of(launch->executable);
     const struct uses *uses = record ? &record->uses : &(struct uses){.opaque = true};
     enum enforcement outcome;
-    const CUresult result = enforce_uses(uses, step.last, &outcome, step.deadline);
+    const CUresult result = enforce_uses(uses, &outcome, terms);
     if (tensors_are_listened_to())
         hear_uses(uses);
     launch->call->in_trial = outcome == ENFORCED_BY_TRIAL;

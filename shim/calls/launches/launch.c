@@ -29,8 +29,8 @@ static bool keep_claim(void *kernel, uint16_t word, CUdeviceptr address) {
     return contract_keep_claim(kernel, word, address);
 }
 
-static CUresult keep_claims(void *argument, struct step step) {
-    (void)step;
+static CUresult keep_claims(void *argument, struct terms terms) {
+    (void)terms;
     const struct node_work *work = argument;
     struct kernel *kernel = kernel_of(work->function);
     return kernel && kernel_scan(kernel, work->parameters, work->extra, keep_claim, kernel)
@@ -38,7 +38,7 @@ static CUresult keep_claims(void *argument, struct step step) {
                : CUDA_ERROR_OUT_OF_MEMORY;
 }
 
-static CUresult prepare(void *argument, struct step step) {
+static CUresult prepare(void *argument, struct terms terms) {
     const struct launch *launch = argument;
     struct uses uses = {0};
     uses_add(&uses, &launch->work, NULL);
@@ -48,7 +48,7 @@ static CUresult prepare(void *argument, struct step step) {
                                      .parameters = launch->others[i].kernelParams},
                  NULL);
     enum enforcement outcome;
-    const CUresult result = enforce_uses(&uses, step.last, &outcome, step.deadline);
+    const CUresult result = enforce_uses(&uses, &outcome, terms);
     launch->call->in_trial = outcome == ENFORCED_BY_TRIAL;
     if (tensors_are_listened_to())
         hear_uses(&uses);

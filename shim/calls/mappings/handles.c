@@ -35,21 +35,21 @@ static CUresult check_properties(const struct device *device,
 }
 
 /* It is deferred for the reasons that an allocation is: see calls/memory/allocate.c. */
-static CUresult create(void *argument, struct step step) {
+static CUresult create(void *argument, struct terms terms) {
     struct handle_request *request = argument;
     struct device *device = request->device;
     const bool predicted = size_is_predicted(device, request->size);
     const bool deferred = predicted || request->size > usage_headroom(device, COUNT_UNWRITTEN);
     if (deferred && !predicted && !process.loading)
-        return step.last ? usage_refuse(device, request->size) : CUDA_ERROR_OUT_OF_MEMORY;
+        return terms.last ? usage_refuse(device, request->size) : CUDA_ERROR_OUT_OF_MEMORY;
     /* This finds a context that has faulted. */
     CUresult result = deferred ? driver.cuMemGetInfo(&(size_t){0}, &(size_t){0}) : CUDA_SUCCESS;
     if (result == CUDA_SUCCESS && deferred)
         result = check_properties(device, request->properties);
     struct stand_in *stand_in = NULL;
     if (result == CUDA_SUCCESS)
-        result = stand_in_create(device, request->size, request->properties, deferred, &stand_in,
-                                 step.deadline);
+        result =
+            stand_in_create(device, request->size, request->properties, deferred, &stand_in, terms);
     if (result != CUDA_SUCCESS)
         return result;
     part_set_predicted(device, &stand_in->part, predicted);
@@ -180,7 +180,7 @@ static CUresult refusal_of_export(const struct stand_in *stand_in, CUmemAllocati
     return result == CUDA_SUCCESS ? CUDA_ERROR_INVALID_VALUE : result;
 }
 
-static CUresult unveil(void *argument, struct step step) {
+static CUresult unveil(void *argument, struct terms terms) {
     struct unveiling *unveiling = argument;
     struct stand_in *stand_in = held(unveiling->handle);
     if (!stand_in)
@@ -188,7 +188,7 @@ static CUresult unveil(void *argument, struct step step) {
     const CUmemAllocationHandleType *type = unveiling->exported_as;
     if (type && !(*type & stand_in->properties.requestedHandleTypes))
         return refusal_of_export(stand_in, *type);
-    const CUresult result = stand_in_make_real(stand_in, step.deadline);
+    const CUresult result = stand_in_make_real(stand_in, terms);
     if (result == CUDA_SUCCESS)
         unveiling->handle = stand_in->real;
     return result;

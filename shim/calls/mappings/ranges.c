@@ -65,22 +65,22 @@ static uint32_t end_of(const struct allocation *reservation, const struct range_
 /* Stand-ins that were unmapped and not released still have their contents in these pages. Fails if
  * any other is there. */
 static CUresult vacate(struct allocation *reservation, const struct range_call *call,
-                       int64_t deadline) {
+                       struct terms terms) {
     const uint32_t end = MIN(end_of(reservation, call), reservation->page_count);
     for (uint32_t index = page_index(reservation, call->address); index < end; index++) {
         const struct stand_in *stand_in = reservation->reserved_pages[index].mapped;
         if (stand_in && stand_in->state != STAND_IN_LEFT)
             return CUDA_ERROR_INVALID_VALUE;
     }
-    return stand_ins_make_real(reservation, call->address, call->size, deadline);
+    return stand_ins_make_real(reservation, call->address, call->size, terms);
 }
 
-static CUresult free_addresses(void *argument, struct step step) {
+static CUresult free_addresses(void *argument, struct terms terms) {
     const struct range_call *call = argument;
     struct allocation *reservation = reservation_of(call->address, call->size);
     if (!reservation || call->size != reservation->reserved)
         return CUDA_ERROR_INVALID_VALUE;
-    const CUresult result = vacate(reservation, call, step.deadline);
+    const CUresult result = vacate(reservation, call, terms);
     if (result != CUDA_SUCCESS)
         return result;
     if (!reservation_is_empty(reservation, 0, reservation->page_count))
@@ -141,20 +141,20 @@ static CUresult map_for_driver(struct allocation *reservation, const struct rang
     return result;
 }
 
-static CUresult map(void *argument, struct step step) {
+static CUresult map(void *argument, struct terms terms) {
     const struct range_call *call = argument;
     struct stand_in *stand_in = stand_in_is_name(call->handle) ? stand_in_find(call->handle) : NULL;
     struct allocation *reservation = reservation_of(call->address, call->size);
     if ((arena_contains(call->address) && !reservation) ||
         (stand_in_is_name(call->handle) && !(stand_in && stand_in->references)))
         return CUDA_ERROR_INVALID_VALUE;
-    CUresult result = reservation ? vacate(reservation, call, step.deadline) : CUDA_SUCCESS;
+    CUresult result = reservation ? vacate(reservation, call, terms) : CUDA_SUCCESS;
     if (result == CUDA_SUCCESS && is_first_mapping(stand_in, reservation, call)) {
         stand_in_map(stand_in, reservation, page_index(reservation, call->address));
         return CUDA_SUCCESS;
     }
     if (result == CUDA_SUCCESS && stand_in)
-        result = stand_in_make_real(stand_in, step.deadline);
+        result = stand_in_make_real(stand_in, terms);
     return result ? result
                   : map_for_driver(reservation, call, stand_in ? stand_in->real : call->handle);
 }
@@ -285,7 +285,7 @@ static uint64_t granted_gpus(const struct stand_in *stand_in, const struct range
 
 /* What the driver protects stays as it is, so shared pages stay read-only. Gives RESULT_NOT_OURS if
  * the stand-in cannot have this access. */
-static CUresult grant(struct stretch stretch, const struct range_call *call, int64_t deadline) {
+static CUresult grant(struct stretch stretch, const struct range_call *call, struct terms terms) {
     struct stand_in *stand_in = stretch.stand_in;
     const uint64_t own = UINT64_C(1) << stand_in->device->ordinal;
     const uint64_t gpus = is_whole_mapping(stretch) ? granted_gpus(stand_in, call) : 0;
@@ -295,7 +295,7 @@ static CUresult grant(struct stretch stretch, const struct range_call *call, int
         if (!(gpus & own) || !process.sharing ||
             !reservation_accepts(stand_in->reservation, stand_in->device))
             return RESULT_NOT_OURS;
-        const CUresult result = stand_in_back(stand_in, deadline);
+        const CUresult result = stand_in_back(stand_in, terms);
         if (result != CUDA_SUCCESS)
             return result == CUDA_ERROR_OUT_OF_MEMORY ? result : RESULT_NOT_OURS;
     }
@@ -303,15 +303,15 @@ static CUresult grant(struct stretch stretch, const struct range_call *call, int
     return CUDA_SUCCESS;
 }
 
-static CUresult set_access(void *argument, struct step step) {
+static CUresult set_access(void *argument, struct terms terms) {
     const struct range_call *call = argument;
     struct allocation *reservation = reservation_of(call->address, call->size);
     if (!reservation || !call->access || !call->access_count || has_gap(reservation, call))
         return CUDA_ERROR_INVALID_VALUE;
     CUresult result = CUDA_SUCCESS;
     for (struct stretch next = {0}; !result && next_stretch(reservation, call, &next);)
-        if (next.stand_in && (result = grant(next, call, step.deadline)) == RESULT_NOT_OURS)
-            result = stand_in_make_real(next.stand_in, step.deadline);
+        if (next.stand_in && (result = grant(next, call, terms)) == RESULT_NOT_OURS)
+            result = stand_in_make_real(next.stand_in, terms);
     for (struct stretch next = {0}; !result && next_stretch(reservation, call, &next);)
         if (!next.stand_in)
             result =
@@ -325,7 +325,7 @@ CUresult mappings_set_access(CUdeviceptr address, size_t size, const CUmemAccess
     return arena_contains(address) ? slow_path(NULL, set_access, &call) : RESULT_NOT_OURS;
 }
 
-static CUresult pin(void *argument, struct step step) {
+static CUresult pin(void *argument, struct terms terms) {
     const struct range_call *call = argument;
     struct allocation *reservation = reservation_around(call->address);
     if (!reservation)
@@ -336,7 +336,7 @@ static CUresult pin(void *argument, struct step step) {
     return stand_ins_make_real(
         reservation, reach.first,
         MIN(reach.end - reach.first, reservation->base + reservation->reserved - reach.first),
-        step.deadline);
+        terms);
 }
 
 CUresult mappings_pin(CUdeviceptr address, size_t size) {

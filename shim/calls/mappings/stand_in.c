@@ -44,7 +44,7 @@ static void unlist(vmm_handle key) {
         table_delete(&listings, listing);
 }
 
-static CUresult create_real(struct stand_in *stand_in, int64_t deadline) {
+static CUresult create_real(struct stand_in *stand_in, struct terms terms) {
     const size_t size = stand_in->part.size;
     struct pressure pressure = {0};
     vmm_handle real = 0;
@@ -52,7 +52,7 @@ static CUresult create_real(struct stand_in *stand_in, int64_t deadline) {
     do {
         result = driver.cuMemCreate(&real, size, &stand_in->properties, 0);
     } while (result == CUDA_ERROR_OUT_OF_MEMORY &&
-             pressure_relieve(&pressure, stand_in->device, size, deadline));
+             pressure_relieve(&pressure, stand_in->device, size, terms.deadline));
     if (result == CUDA_SUCCESS) {
         stand_in->real = real;
         driver_memory_add_handle(stand_in->device, real, size);
@@ -60,12 +60,17 @@ static CUresult create_real(struct stand_in *stand_in, int64_t deadline) {
     return result;
 }
 
-static void release_real(struct stand_in *stand_in) {
-    if (!stand_in->real)
-        return;
-    driver_memory_drop_handle(stand_in->real);
-    driver.cuMemRelease(stand_in->real);
+/* The caller gets the driver's handle. */
+static vmm_handle give_up_real(struct stand_in *stand_in) {
+    const vmm_handle real = stand_in->real;
+    driver_memory_drop_handle(real);
     stand_in->real = 0;
+    return real;
+}
+
+static void release_real(struct stand_in *stand_in) {
+    if (stand_in->real)
+        driver.cuMemRelease(give_up_real(stand_in));
 }
 
 static void destroy(struct stand_in *stand_in) {
@@ -79,7 +84,7 @@ static void destroy(struct stand_in *stand_in) {
 }
 
 CUresult stand_in_create(struct device *device, size_t size, const CUmemAllocationProp *properties,
-                         bool deferred, struct stand_in **out, int64_t deadline) {
+                         bool deferred, struct stand_in **out, struct terms terms) {
     struct stand_in *stand_in = recycled ? recycled : calloc(1, sizeof *stand_in);
     if (!stand_in)
         return RESULT_NOT_OURS;
@@ -94,7 +99,7 @@ CUresult stand_in_create(struct device *device, size_t size, const CUmemAllocati
     stand_in->part = (struct part){.size = size};
     CUresult result = list(stand_in->name, stand_in) ? CUDA_SUCCESS : RESULT_NOT_OURS;
     if (result == CUDA_SUCCESS && !deferred)
-        result = create_real(stand_in, deadline);
+        result = create_real(stand_in, terms);
     if (result == CUDA_SUCCESS)
         *out = stand_in;
     else
@@ -126,17 +131,25 @@ void stand_in_map(struct stand_in *stand_in, struct allocation *reservation, uin
     note_on_pages(stand_in, stand_in, HOLE_EMPTY);
 }
 
-CUresult stand_in_back(struct stand_in *stand_in, int64_t deadline) {
+/* A cache that is exported later has to be one handle again, which would take a copy of it. So a
+ * long handle stays until an upload comes (load/layout.h). A short one becomes an extent, which is
+ * fit for the pool and can be given back whole. */
+static CUresult back_pages(struct stand_in *stand_in, struct pages pages, struct terms terms) {
+    if (stand_in->real && pages_size(pages) > CELL_SIZE &&
+        backing_adopt_new(pages, stand_in->real) == CUDA_SUCCESS) {
+        give_up_real(stand_in);
+        return CUDA_SUCCESS;
+    }
+    release_real(stand_in);
+    return backing_realise_new(pages, FOR_WEIGHTS, terms);
+}
+
+CUresult stand_in_back(struct stand_in *stand_in, struct terms terms) {
     struct allocation *reservation = stand_in->reservation;
     DEVICE_SCOPE(stand_in->device);
-    /* Extents must be fit for the pool and no larger than a cell, so they take the handle's room.
-     */
-    release_real(stand_in);
+    const struct pages pages = {reservation, stand_in->part.first, stand_in->part.end};
     reservation_add_part(reservation, stand_in->device, &stand_in->part, stand_in->deferred);
-    const CUresult result = stand_in->deferred
-                                ? CUDA_SUCCESS
-                                : backing_realise(reservation, stand_in->part.first,
-                                                  stand_in->part.end, FOR_WEIGHTS, deadline);
+    const CUresult result = stand_in->deferred ? CUDA_SUCCESS : back_pages(stand_in, pages, terms);
     if (result == CUDA_SUCCESS)
         stand_in->state = STAND_IN_BACKED;
     else
@@ -157,7 +170,9 @@ void stand_in_unmap(struct stand_in *stand_in) {
  * copy nor a drain, which matters for a tensor that is sent while kernels run. */
 static bool take_extent(struct stand_in *stand_in) {
     const struct vmm *vmm = &stand_in->device->vmm;
-    if ((stand_in->properties.requestedHandleTypes & ~vmm->properties.requestedHandleTypes) ||
+    const struct extent *extent = stand_in->reservation->pages[stand_in->part.first].extent;
+    if ((!extent->programs_handle &&
+         (stand_in->properties.requestedHandleTypes & ~vmm->properties.requestedHandleTypes)) ||
         !reservation_give_away(stand_in->reservation, &stand_in->part, &stand_in->real))
         return false;
     driver_memory_add_handle(stand_in->device, stand_in->real, stand_in->part.size);
@@ -168,43 +183,40 @@ static bool take_extent(struct stand_in *stand_in) {
     return true;
 }
 
-static CUresult replace_part(struct stand_in *stand_in, int64_t deadline) {
+static CUresult replace_part(struct stand_in *stand_in, struct terms terms) {
     const struct part *part = &stand_in->part;
-    CUresult result =
-        partial_pages_complete(stand_in->reservation, part->first, part->end, deadline);
+    CUresult result = partial_pages_complete(stand_in->reservation, part->first, part->end, terms);
     if (result == CUDA_SUCCESS)
-        result = backing_realise(stand_in->reservation, part->first, part->end, FOR_USE, deadline);
+        result = backing_realise(stand_in->reservation, part->first, part->end, FOR_USE, terms);
     if (result != CUDA_SUCCESS || take_extent(stand_in))
         return result;
-    result = create_real(stand_in, deadline);
+    result = create_real(stand_in, terms);
     /* Without us this call would take no memory, so the old copy makes way for the new. */
-    if (result == CUDA_ERROR_OUT_OF_MEMORY && host_memory_is_due() &&
-        (result = reservation_move_part_to_host(stand_in->reservation, part, deadline)) ==
+    if (result == CUDA_ERROR_OUT_OF_MEMORY && host_memory_is_due(terms) &&
+        (result = reservation_move_part_to_host(stand_in->reservation, part, terms)) ==
             CUDA_SUCCESS)
-        result = create_real(stand_in, deadline);
+        result = create_real(stand_in, terms);
     if (result == CUDA_SUCCESS)
-        result = reservation_replace_part(stand_in->reservation, part, stand_in->real,
-                                          stand_in->peers, stand_in->state == STAND_IN_BACKED);
-    if (result != CUDA_SUCCESS)
-        release_real(stand_in);
-    return result;
+        result = reservation_replace_part(stand_in->reservation, part, give_up_real(stand_in),
+                                          stand_in->state == STAND_IN_BACKED);
+    return result == CUDA_SUCCESS && !take_extent(stand_in) ? CUDA_ERROR_UNKNOWN : result;
 }
 
-static CUresult provide_real(struct stand_in *stand_in, int64_t deadline) {
+static CUresult provide_real(struct stand_in *stand_in, struct terms terms) {
     if (stand_in->state == STAND_IN_BACKED || stand_in->state == STAND_IN_LEFT)
-        return replace_part(stand_in, deadline);
-    const CUresult result = stand_in->real ? CUDA_SUCCESS : create_real(stand_in, deadline);
+        return replace_part(stand_in, terms);
+    const CUresult result = stand_in->real ? CUDA_SUCCESS : create_real(stand_in, terms);
     return result == CUDA_SUCCESS && stand_in->state == STAND_IN_MAPPED
                ? driver.cuMemMap(stand_in_address(stand_in), stand_in->part.size, 0, stand_in->real,
                                  0)
                : result;
 }
 
-CUresult stand_in_make_real(struct stand_in *stand_in, int64_t deadline) {
+CUresult stand_in_make_real(struct stand_in *stand_in, struct terms terms) {
     if (stand_in->state == STAND_IN_REAL)
         return CUDA_SUCCESS;
     DEVICE_SCOPE(stand_in->device);
-    const CUresult result = provide_real(stand_in, deadline);
+    const CUresult result = provide_real(stand_in, terms);
     if (result != CUDA_SUCCESS)
         return result;
     if (stand_in->state == STAND_IN_LEFT) {
@@ -224,12 +236,12 @@ CUresult stand_in_make_real(struct stand_in *stand_in, int64_t deadline) {
 }
 
 CUresult stand_ins_make_real(struct allocation *reservation, CUdeviceptr address, size_t size,
-                             int64_t deadline) {
+                             struct terms terms) {
     CUresult result = CUDA_SUCCESS;
     const uint32_t end =
         size ? MIN(page_index(reservation, address + size - 1) + 1, reservation->page_count) : 0;
     for (uint32_t index = page_index(reservation, address); index < end && !result; index++)
         if (reservation->reserved_pages[index].mapped)
-            result = stand_in_make_real(reservation->reserved_pages[index].mapped, deadline);
+            result = stand_in_make_real(reservation->reserved_pages[index].mapped, terms);
     return result;
 }

@@ -45,7 +45,7 @@ struct stand_in *stand_in_find(vmm_handle handle);
 
 /* One that is not deferred gets its room now, or fails as the driver does. */
 CUresult stand_in_create(struct device *device, size_t size, const CUmemAllocationProp *properties,
-                         bool deferred, struct stand_in **out, int64_t deadline);
+                         bool deferred, struct stand_in **out, struct terms terms);
 
 void stand_in_release(struct stand_in *stand_in);
 
@@ -55,14 +55,14 @@ static inline CUdeviceptr stand_in_address(const struct stand_in *stand_in) {
 
 /* The steps of the diagram. After an unmap it is gone, unless the program still has its handle. */
 void stand_in_map(struct stand_in *stand_in, struct allocation *reservation, uint32_t first);
-CUresult stand_in_back(struct stand_in *stand_in, int64_t deadline);
+CUresult stand_in_back(struct stand_in *stand_in, struct terms terms);
 void stand_in_unmap(struct stand_in *stand_in);
 
 /* Likewise gone after it. On failure it stays as it was. */
-CUresult stand_in_make_real(struct stand_in *stand_in, int64_t deadline);
+CUresult stand_in_make_real(struct stand_in *stand_in, struct terms terms);
 
 /* The same for each that has a page of this range, which lies in the reservation. */
 CUresult stand_ins_make_real(struct allocation *reservation, CUdeviceptr address, size_t size,
-                             int64_t deadline);
+                             struct terms terms);
 
 #endif

@@ -24,9 +24,9 @@ bool size_is_predicted(const struct device *device, size_t size) {
 }
 
 /* Checked as a whole, so that nothing is evicted for an allocation that cannot succeed. */
-static bool await_room(const struct device *device, size_t bytes, int64_t deadline) {
+static bool await_room(const struct device *device, size_t bytes, struct terms terms) {
     for (struct pressure pressure = {0}; !device_has_room(device, bytes);)
-        if (!pressure_relieve(&pressure, device, bytes, deadline))
+        if (!pressure_relieve(&pressure, device, bytes, terms.deadline))
             return false;
     return true;
 }
@@ -57,7 +57,7 @@ static uint64_t overdraft(const struct device *device, size_t bytes) {
     return host_memory_has_room(device, excess(bytes, room)) ? owed : 0;
 }
 
-static CUresult create(void *argument, struct step step) {
+static CUresult create(void *argument, struct terms terms) {
     struct request *request = argument;
     struct device *device = request->device;
     const size_t rounded = roundup(request->size, arena.page_size);
@@ -72,13 +72,13 @@ static CUresult create(void *argument, struct step step) {
      * its pages are deferred, and are counted when they are used for anything else. */
     const bool provisional = !predicted && rounded > usage_headroom(device, COUNT_UNWRITTEN);
     if (provisional && !process.loading)
-        return step.last ? usage_refuse(device, rounded) : CUDA_ERROR_OUT_OF_MEMORY;
+        return terms.last ? usage_refuse(device, rounded) : CUDA_ERROR_OUT_OF_MEMORY;
     uint64_t on_host = 0;
     if (predicted && rounded > free_bytes && credit_left(device) &&
         !device_has_room(device, rounded))
         on_host = credit_left(device); /* if its bytes turn out to differ */
-    if (!predicted && rounded > free_bytes && !await_room(device, rounded, step.deadline)) {
-        on_host = step.last ? overdraft(device, rounded) : 0;
+    if (!predicted && rounded > free_bytes && !await_room(device, rounded, terms)) {
+        on_host = terms.last ? overdraft(device, rounded) : 0;
         if (!on_host)
             return CUDA_ERROR_OUT_OF_MEMORY;
     }
@@ -93,9 +93,9 @@ static CUresult create(void *argument, struct step step) {
     allocation_set_predicted(allocation, predicted);
     if (on_host)
         allocation_overdraw(allocation, on_host);
-    NEED_SCOPE(on_host ? NEED_LAST_TRY : NEED_CAN_FAIL);
-    result =
-        allocation->provisional ? CUDA_SUCCESS : backing_realise_all(allocation, step.deadline);
+    if (!allocation->provisional)
+        result = backing_realise_new((struct pages){allocation, 0, allocation->page_count}, FOR_USE,
+                                     terms_with(terms, on_host ? HOST_IF_FULL : HOST_NEVER));
     if (result != CUDA_SUCCESS) {
         release_now(allocation);
         return result;

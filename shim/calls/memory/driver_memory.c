@@ -111,14 +111,15 @@ static struct driver_memory *unlist(struct listing *listing) {
     return memory;
 }
 
-static CUresult charge(void *argument, struct step step) {
+static CUresult charge(void *argument, struct terms terms) {
     struct attempt *attempt = argument;
     /* Memory that waits for its weights must not crowd out the small allocations of the same load.
      */
     const enum counting counting =
         attempt->bytes < SMALLEST_LARGE_ALLOCATION ? SPARE_UNWRITTEN : COUNT_UNWRITTEN;
     if (attempt->bytes > usage_headroom(attempt->device, counting))
-        return step.last ? usage_refuse(attempt->device, attempt->bytes) : CUDA_ERROR_OUT_OF_MEMORY;
+        return terms.last ? usage_refuse(attempt->device, attempt->bytes)
+                          : CUDA_ERROR_OUT_OF_MEMORY;
     attempt->device->driver_bytes_charged += attempt->bytes;
     attempt->charged = true;
     return CUDA_SUCCESS;

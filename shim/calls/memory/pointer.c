@@ -196,11 +196,10 @@ CUresult memory_set_attribute(const void *value, CUpointer_attribute attribute,
     return set_sync_memops(address, *(const unsigned char *)value);
 }
 
-static CUresult pin(void *argument, struct step step) {
+static CUresult pin(void *argument, struct terms terms) {
     struct allocation *allocation = allocation_at(*(CUdeviceptr *)argument);
-    return allocation && allocation->life == ALLOCATION_LIVE
-               ? pinning_prepare(allocation, step.deadline)
-               : CUDA_ERROR_INVALID_VALUE;
+    return allocation && allocation->life == ALLOCATION_LIVE ? pinning_prepare(allocation, terms)
+                                                             : CUDA_ERROR_INVALID_VALUE;
 }
 
 CUresult memory_pin(CUdeviceptr address, size_t size) {

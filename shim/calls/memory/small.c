@@ -28,7 +28,7 @@ static struct allocation *begin_slab(const struct request *request) {
     return slab;
 }
 
-static CUresult grow(struct allocation *slab, struct request *request, int64_t deadline) {
+static CUresult grow(struct allocation *slab, struct request *request, struct terms terms) {
     /* As for a large allocation: the limit does not count weights. */
     if (!slab->provisional &&
         slab_next_bytes(slab) > usage_headroom(slab->device, COUNT_UNWRITTEN)) {
@@ -36,15 +36,14 @@ static CUresult grow(struct allocation *slab, struct request *request, int64_t d
             return RESULT_NOT_OURS;
         allocation_set_origin(slab, slab->stream_pool, true);
     }
-    NEED_SCOPE(NEED_CAN_FAIL);
-    const CUresult result = slab_add_block(slab, &request->address, deadline);
+    const CUresult result = slab_add_block(slab, &request->address, terms_with(terms, HOST_NEVER));
     /* An allocation must not wait for a busy GPU. The next one starts another slab. */
     if (result == RESULT_BUSY)
         request->series->slab = 0;
     return result == RESULT_BUSY ? RESULT_NOT_OURS : result;
 }
 
-static CUresult add_block(void *argument, struct step step) {
+static CUresult add_block(void *argument, struct terms terms) {
     struct request *request = argument;
     /* That load is over. Another must not lie behind it, where no other process would have it. */
     if (request->series->slab && process.launched && !process.activity.wants_finish) {
@@ -58,7 +57,7 @@ static CUresult add_block(void *argument, struct step step) {
     struct allocation *slab = slab_with_room(request);
     if (!slab && !(slab = begin_slab(request)))
         return RESULT_NOT_OURS;
-    result = grow(slab, request, step.deadline);
+    result = grow(slab, request, terms);
     if (result != CUDA_SUCCESS) {
         if (!slab->size)
             release_now(slab);

@@ -4,12 +4,12 @@
 #include "shim/load/partial_page.h"
 #include "shim/space/backing.h"
 
-static CUresult realise_allocation(void *argument, struct step step) {
+static CUresult realise_allocation(void *argument, struct terms terms) {
     struct allocation *allocation = allocation_at(*(CUdeviceptr *)argument);
     if (!allocation)
         return CUDA_SUCCESS;
-    CUresult result = partial_pages_complete(allocation, 0, allocation->page_count, step.deadline);
-    return result ? result : backing_realise_all(allocation, step.deadline);
+    CUresult result = partial_pages_complete(allocation, 0, allocation->page_count, terms);
+    return result ? result : backing_realise_all(allocation, terms);
 }
 
 CUresult memory_before_embedding(CUdeviceptr address) {

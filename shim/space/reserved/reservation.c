@@ -4,8 +4,8 @@
 
 #include "shim/space/contents.h"
 #include "shim/space/host_memory.h"
+#include "shim/space/move.h"
 #include "shim/space/readback.h"
-#include "shim/space/remap.h"
 #include "shim/space/request_data.h"
 #include "shim/space/swap/backup.h"
 #include "shim/sync/drain.h"
@@ -137,36 +137,27 @@ static void leave_holes(struct allocation *reservation, const struct part *part)
     process.usage_version++;
 }
 
-static void drop_extents(struct allocation *reservation, const struct part *part, bool unmap) {
-    uint32_t absent = 0;
-    for (uint32_t index = part->first; index < part->end; index++)
-        absent += page_is_absent(&reservation->pages[index]);
-    for (struct extent *extent = NULL; (extent = extent_from(reservation, part->first, part->end));)
-        if (unmap) {
-            extent_remove(reservation, extent);
-        } else {
-            extent_install(reservation, extent, false);
-            extent_destroy(extent);
-        }
-    allocation_note_mapped(reservation, absent);
-    leave_holes(reservation, part);
-    request_flush_releases();
-}
-
 void reservation_remove_part(struct allocation *reservation, const struct part *part) {
     DEVICE_SCOPE(reservation->device);
     readback_await(reservation);
     request_data_withdraw_freed(reservation);
     activity_free(&process.activity, MIN(part->size, reservation->uploaded_bytes),
                   reservation->uploaded_at, clock_now());
-    drop_extents(reservation, part, true);
+    uint32_t absent = 0;
+    for (uint32_t index = part->first; index < part->end; index++)
+        absent += page_is_absent(&reservation->pages[index]);
+    for (struct extent *extent = NULL; (extent = extent_from(reservation, part->first, part->end));)
+        extent_remove(reservation, extent);
+    allocation_note_mapped(reservation, absent);
+    leave_holes(reservation, part);
+    request_flush_releases();
 }
 
 bool reservation_give_away(struct allocation *reservation, const struct part *part,
                            vmm_handle *handle) {
     struct extent *extent = reservation->pages[part->first].extent;
     if (!extent || extent->end != part->end || extent->state != EXTENT_PRIVATE ||
-        extent->imported || extent->stands_in_on || extent->spare)
+        extent->imported || extent->stands_in_on)
         return false;
     readback_await(reservation);
     *handle = extent->handle;
@@ -177,69 +168,39 @@ bool reservation_give_away(struct allocation *reservation, const struct part *pa
 }
 
 CUresult reservation_move_part_to_host(struct allocation *reservation, const struct part *part,
-                                       int64_t deadline) {
-    NEED_SCOPE(NEED_OFF_THE_CARD);
+                                       struct terms terms) {
+
     CUresult result = CUDA_SUCCESS;
     for (uint32_t index = part->first; index < part->end && result == CUDA_SUCCESS;) {
         const struct extent *extent = reservation->pages[index].extent;
-        const uint32_t first = index;
+        const struct pages pages = {reservation, index, extent->end};
+        struct moves moves = {0};
         index = extent->end;
         if (!extent->stands_in_on)
-            result = remap_to_copy(reservation, first, index, deadline);
+            result =
+                moves_run(&moves, moves_add_copy(&moves, pages, terms_with(terms, HOST_FIRST)));
     }
     allocation_note_settle(reservation, SETTLE_SEES_CHANGE);
     activity_change(&process.activity, clock_now());
     return result;
 }
 
-/* The scratch cell may be too small, so the handle gets addresses of its own for a moment. */
-static CUresult copy_into(const struct device *device, vmm_handle handle, CUdeviceptr from,
-                          size_t size) {
-    OWN_STREAM_SCOPE(own);
-    CUdeviceptr to = 0;
-    CUresult result = own_stream_open(&own, device);
-    if (result == CUDA_SUCCESS)
-        result = driver.cuMemAddressReserve(&to, size, arena.page_size, 0, 0);
-    if (result != CUDA_SUCCESS)
-        return result;
-    result = vmm_map(&(struct vmm){.device = device->ordinal}, to, size, handle, true);
-    if (result == CUDA_SUCCESS) {
-        result = own_stream_wait(&own, driver.cuMemcpyDtoDAsync(to, from, size, own.stream));
-        vmm_unmap(to, size);
-    }
-    driver.cuMemAddressFree(to, size);
-    return result;
-}
-
-static CUresult swap_in(const struct allocation *reservation, const struct part *part,
-                        vmm_handle handle, uint64_t peers) {
-    const struct device *device = reservation->device;
-    const CUdeviceptr address = page_address(reservation, part->first);
-    CUresult result = copy_into(device, handle, address, part->size);
-    if (result == CUDA_SUCCESS)
-        result = vmm_unmap(address, part->size);
-    if (result != CUDA_SUCCESS)
-        return result;
-    result = vmm_map(&(struct vmm){.device = device->ordinal, .peers = peers}, address, part->size,
-                     handle, true);
-    if (result != CUDA_SUCCESS)
-        remap_restore(reservation, part->first, part->end);
-    return result;
-}
-
-static CUresult drain_and_swap_in(const struct allocation *reservation, const struct part *part,
-                                  vmm_handle handle, uint64_t peers) {
-    DRAIN_SCOPE(drained);
-    return drained == CUDA_SUCCESS ? swap_in(reservation, part, handle, peers) : drained;
-}
-
 CUresult reservation_replace_part(struct allocation *reservation, const struct part *part,
-                                  vmm_handle handle, uint64_t peers, bool in_use) {
+                                  vmm_handle handle, bool in_use) {
     DEVICE_SCOPE(reservation->device);
     readback_await(reservation);
-    const CUresult result = in_use ? drain_and_swap_in(reservation, part, handle, peers)
-                                   : swap_in(reservation, part, handle, peers);
-    if (result == CUDA_SUCCESS)
-        drop_extents(reservation, part, false);
+    struct extent *extent =
+        extent_of_handle((struct pages){reservation, part->first, part->end}, handle);
+    if (!extent) {
+        driver.cuMemRelease(handle);
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    }
+    extent->programs_handle = true;
+    struct moves moves = {0};
+    CUresult result = moves_add(&moves, reservation, extent, false);
+    if (in_use)
+        return moves_run(&moves, result);
+    result = result == CUDA_SUCCESS ? moves_apply(&moves) : result;
+    moves_finish(&moves);
     return result;
 }

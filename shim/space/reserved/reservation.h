@@ -51,11 +51,11 @@ bool reservation_give_away(struct allocation *reservation, const struct part *pa
 
 /* Gives up the GPU memory of a part that has no absent page. It moves back when there is room. */
 CUresult reservation_move_part_to_host(struct allocation *reservation, const struct part *part,
-                                       int64_t deadline);
+                                       struct terms terms);
 
-/* Copies the part, which has no absent page, into the handle and maps that in its place, with
- * access for its GPU and the `peers`. Drains if it is `in_use`. On failure the part stays. */
+/* Moves the part, which has no absent page, into a handle with the program's properties. Takes that
+ * over even if it fails. Drains if the part is `in_use`. */
 CUresult reservation_replace_part(struct allocation *reservation, const struct part *part,
-                                  vmm_handle handle, uint64_t peers, bool in_use);
+                                  vmm_handle handle, bool in_use);
 
 #endif

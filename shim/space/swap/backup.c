@@ -65,21 +65,21 @@ static bool create(const struct device *device, struct backup *backup, struct di
 }
 
 bool backup_obtain(const struct allocation *allocation, struct extent *extent,
-                   struct digest *contents, struct failure *failure) {
-    *contents = contents_of(allocation, extent);
+                   struct failure *failure) {
+    struct digest contents = contents_of(allocation, extent);
     if (backup_is_current(allocation, extent))
         return true;
     backup_drop(extent);
     if (!host_memory_allows(extent_bytes(extent), failure))
         return false;
     /* From here on the digests stand for the bytes, so they are taken from the read-only memory. */
-    if (digest_known(*contents) && !readback_confirms(allocation, extent, NULL))
-        *contents = (struct digest){0};
+    if (digest_known(contents) && !readback_confirms(allocation, extent, NULL))
+        contents = (struct digest){0};
     struct backup *backup = malloc(sizeof *backup);
     if (!backup)
         return fail(failure, "the host is out of memory");
-    *backup = (struct backup){.bytes = extent_bytes(extent)};
-    if (!create(allocation->device, backup, *contents, failure)) {
+    *backup = (struct backup){.bytes = extent_bytes(extent), .coming = contents};
+    if (!create(allocation->device, backup, contents, failure)) {
         free(backup);
         return false;
     }
@@ -88,9 +88,10 @@ bool backup_obtain(const struct allocation *allocation, struct extent *extent,
     return true;
 }
 
-void backup_note_filled(struct extent *extent, struct digest contents) {
-    struct backup *backup = extent->backup;
-    backup->contents = contents;
+void backup_note_filled(struct backup *backup) {
+    if (digest_known(backup->contents))
+        return;
+    const struct digest contents = backup->contents = backup->coming;
     vmm_handle theirs = 0;
     /* Another user of the weights may have been quicker. */
     if (backup->exportable && consult_pool(backup, contents, &backup->handle, &theirs)) {
@@ -114,8 +115,7 @@ void backups_trim(bool all) {
     for (const struct allocation *next = arena.allocations; next; next = next->next)
         for (struct extent *extent = extent_from(next, 0, next->page_count); extent;
              extent = extent_from(next, extent->end, next->page_count))
-            if (extent->backup && !extent->swapped && !extent->moving &&
-                (all || !backup_is_current(next, extent))) {
+            if (extent->backup && !extent->swapped && (all || !backup_is_current(next, extent))) {
                 DEVICE_SCOPE(next->device);
                 backup_drop(extent);
             }

@@ -10,6 +10,7 @@ struct backup {
     size_t bytes;
     /* What it holds, if it is of shared weights. From then on it is never written. */
     struct digest contents;
+    struct digest coming; /* what it will hold once it is filled */
     bool exportable;
     uint64_t keeper; /* that counts this process as its user, or 0 */
 };
@@ -22,12 +23,12 @@ bool extent_digests(const struct allocation *allocation, const struct extent *ex
 bool backup_is_current(const struct allocation *allocation, const struct extent *extent);
 
 /* Gives an extent on the GPU a backup: the one that it has if that is current, the pool's, or one
- * that has yet to be filled. Sets *contents to what backup_note_filled() needs then. */
+ * that has yet to be filled. */
 bool backup_obtain(const struct allocation *allocation, struct extent *extent,
-                   struct digest *contents, struct failure *failure);
+                   struct failure *failure);
 
-/* No writable mapping of it may be left, since it goes to the pool. */
-void backup_note_filled(struct extent *extent, struct digest contents);
+/* No writable mapping of it may be left, since it goes to the pool. Its handle may change. */
+void backup_note_filled(struct backup *backup);
 
 /* It must not be mapped. */
 void backup_drop(struct extent *extent);

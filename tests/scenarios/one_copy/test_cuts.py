@@ -1,7 +1,7 @@
-"""Cutting weights out of an extent does not raise the card's peak."""
+"""Cutting weights out of an extent takes one extent more for a moment, if that is there."""
 
 import pytest
-from harness import MIB, PAGE, Result, Weights
+from harness import MIB, PAGE, Weights
 
 SIZE, WEIGHTS = 16 * MIB, Weights(10 * MIB)
 
@@ -30,45 +30,20 @@ def on_host(host):
     return host.card.statistics()["host_backed"]
 
 
-def test_a_first_process_holds_no_more_than_it_has_allocated(host):
+def test_a_cut_is_made_on_the_card_and_never_in_host_memory(host):
     worker = load(host)
     assert worker.commit() == WEIGHTS.size
     verify(worker)
-    assert host.gpu_statistics()["peak"] == SIZE
-    assert on_host(host) == {"used": 0, "peak": SIZE}
-    assert not worker.lines("host memory")
-
-
-@pytest.mark.parametrize(
-    "options", [{"host_memory": 0}, {"sim": {"host_handles": 2}}], ids=["turned off", "refused"]
-)
-def test_without_host_memory_the_copy_is_made_on_the_gpu(host, options):
-    worker = load(host, **options)
-    assert worker.commit() == WEIGHTS.size
-    verify(worker)
-    assert not worker.lines("host memory")
-
-
-def test_a_replica_that_has_saved_as_much_copies_on_the_gpu(host):
-    shared = Weights(SIZE, seed=2)
-    host.replica(shared)
-    worker = host.replica(shared)
-    worker.upload(worker.allocate(SIZE - PAGE), WEIGHTS)
-    assert worker.commit() == SIZE + WEIGHTS.size
+    assert host.gpu_statistics()["peak"] <= 2 * SIZE
     assert on_host(host)["peak"] == 0
+    assert not worker.lines("host memory")
 
 
-def test_what_finds_no_room_on_its_return_stays_right_and_moves_back(host):
-    rehearsal = load(host)
-    rehearsal.commit()
-    last = host.driver_statistics(rehearsal)["calls"]["cuMemCreate"]
-    rehearsal.kill()
-    host.wait_pool(idle_bytes=WEIGHTS.size)
-    host.cli("evict")
-    worker = load(host, sim={"fail": f"cuMemCreate:{last}:{int(Result.UNKNOWN)}"})
-    worker.commit()
-    worker.wait_line("could not return at once")
+def test_a_card_without_room_for_the_cut_is_left_as_it_is(host):
+    host.configure(memory=SIZE + 4 * PAGE)
+    worker = load(host)
+    assert worker.commit() == 0
     verify(worker)
-    worker.wait_line("nothing is left in host memory")
-    assert worker.commit() == WEIGHTS.size
-    verify(worker)
+    assert host.gpu_statistics()["peak"] <= SIZE + PAGE
+    assert on_host(host)["peak"] == 0
+    assert not host.wait_row(worker, settles=1)["trouble"]

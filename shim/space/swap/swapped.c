@@ -1,0 +1,146 @@
+#include "shim/space/swap/swapped.h"
+
+#include "shim/base/descriptor.h"
+#include "shim/space/swap/backup.h"
+#include "shim/sync/drain.h"
+
+bool extent_may_swap(const struct allocation *allocation, const struct extent *extent) {
+    return allocation->life == ALLOCATION_LIVE && !allocation->pinned && !allocation->opened &&
+           extent->state != EXTENT_HELD && !extent->stands_in_on &&
+           !extent_has_excluded_page(allocation, extent);
+}
+
+static struct pages pages_of(struct allocation *allocation, const struct extent *extent) {
+    return (struct pages){allocation, extent->first, extent->end};
+}
+
+bool swap_add_out(struct swap *swap, struct allocation *allocation, struct extent *extent,
+                  struct failure *failure) {
+    DEVICE_SCOPE(swap->device);
+    if (!backup_obtain(allocation, extent, failure))
+        return false;
+    const bool filled = backup_is_current(allocation, extent);
+    struct extent *swapped = extent_of_handle(pages_of(allocation, extent), extent->backup->handle);
+    if (!swapped)
+        return fail(failure, "the host is out of memory");
+    swapped->state = extent->state;
+    swapped->swapped = true;
+    swapped->stands_in_on = swap->device;
+    swapped->backup = extent->backup;
+    extent->backup = NULL;
+    swap->device->swapped_bytes += extent_bytes(extent);
+    swap->added_bytes += extent_bytes(extent);
+    const CUresult result = moves_add(&swap->moves, allocation, swapped, filled);
+    return result == CUDA_SUCCESS || driver_fail(failure, "copy to host memory", result);
+}
+
+static struct extent *find_in_pool(struct allocation *allocation, struct extent *extent) {
+    struct digest digests[MAX_ITEMS];
+    struct extent *held = NULL;
+    if (backup_is_current(allocation, extent) && extent_digests(allocation, extent, digests))
+        extent_publish(allocation, extent, digests, &held, &(CUresult){CUDA_SUCCESS});
+    return held;
+}
+
+static CUresult create_like(struct allocation *allocation, const struct extent *extent,
+                            struct extent **out) {
+    vmm_handle handle = 0;
+    const CUresult result = vmm_create(&allocation->device->vmm, extent_bytes(extent), &handle);
+    if (result != CUDA_SUCCESS)
+        return result;
+    if (!(*out = extent_of_handle(pages_of(allocation, extent), handle))) {
+        driver.cuMemRelease(handle);
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    }
+    (*out)->state = extent->state == EXTENT_PRIVATE ? EXTENT_PRIVATE : EXTENT_SEALED;
+
+    return CUDA_SUCCESS;
+}
+
+CUresult swap_add_in(struct swap *swap, struct allocation *allocation, struct extent *extent,
+                     bool from_pool_only) {
+    DEVICE_SCOPE(swap->device);
+    struct extent *fresh = find_in_pool(allocation, extent);
+    const bool filled = fresh;
+    const CUresult result = filled           ? CUDA_SUCCESS
+                            : from_pool_only ? CUDA_ERROR_NOT_FOUND
+                                             : create_like(allocation, extent, &fresh);
+    if (result != CUDA_SUCCESS)
+        return result;
+    swap->added_bytes += extent_bytes(extent);
+    return moves_add(&swap->moves, allocation, fresh, filled);
+}
+
+/* A backup goes to the pool when it is whole and no longer writable. */
+static void publish_backups(const struct moves *moves) {
+    for (const struct move *move = moves->list; move; move = move->next)
+        if (move->filled && !move->applied && move->extents->swapped) {
+            backup_note_filled(move->extents->backup);
+            move->extents->handle = move->extents->backup->handle;
+        }
+}
+
+static CUresult apply(struct moves *moves, bool (*at_rest)(void)) {
+    if (moves->at_rest)
+        return moves_apply(moves);
+    const CUresult result = moves_await(moves);
+    if (result != CUDA_SUCCESS)
+        return result;
+    publish_backups(moves);
+    DRAIN_SCOPE(drained);
+    if (drained != CUDA_SUCCESS)
+        return drained;
+    return !at_rest || at_rest() ? moves_apply(moves) : RESULT_BUSY;
+}
+
+/* Memory that is left in the pool comes free only by an eviction, so it is taken out at once. */
+static void leave_pool(struct swap *swap, struct extent *old) {
+    uint8_t withdrawn = 0;
+    if (!old->reference.keeper)
+        return;
+    request_withdraw(old->reference.keeper, &old->reference.extent, 1, true, &withdrawn);
+    if (withdrawn)
+        old->reference = (struct reference){0};
+    else
+        swap->still_used_bytes += extent_bytes(old);
+}
+
+/* Its bytes came from a backup whose digests were confirmed, so they need no second look. */
+static void return_to_pool(struct allocation *allocation, struct extent *extent,
+                           const struct extent *old) {
+    struct digest digests[MAX_ITEMS];
+    struct extent *held = NULL;
+    if (extent->state == EXTENT_SEALED && backup_is_current(allocation, old) &&
+        extent_digests(allocation, old, digests))
+        extent_publish(allocation, extent, digests, &held, &(CUresult){CUDA_SUCCESS});
+    if (held)
+        extent_destroy(held);
+    bool waits = extent->state != EXTENT_PRIVATE && !extent->reference.keeper;
+    for (uint32_t index = extent->first; index < extent->end; index++)
+        waits |= allocation->pages[index].reason == REASON_NO_ROOM;
+    if (waits)
+        allocation_note_settle(allocation, SETTLE_STALLS);
+}
+
+CUresult swap_run(struct swap *swap, bool (*at_rest)(void)) {
+    DEVICE_SCOPE(swap->device);
+    const CUresult result = swap->moves.list ? apply(&swap->moves, at_rest) : CUDA_SUCCESS;
+    for (struct move *move = swap->moves.list; move; move = move->next) {
+        struct allocation *allocation = move->pages.allocation;
+        struct extent *installed = allocation->pages[move->pages.first].extent;
+        struct extent *other = move->extents;
+        if (move->applied && other->swapped)
+            return_to_pool(allocation, installed, other);
+        else if (move->applied)
+            leave_pool(swap, other);
+        swap->moved_bytes += move->applied ? extent_bytes(other) : 0;
+        /* A backup stays with the extent that is mapped, for the next swap. */
+        if (other->backup) {
+            installed->backup = other->backup;
+            other->backup = NULL;
+        }
+    }
+    moves_finish(&swap->moves);
+    swap->added_bytes = 0;
+    return result;
+}

@@ -1,0 +1,41 @@
+/* The moves that take extents to their backups in host memory, and bring them back.
+ *
+ * A swapped extent stays mapped, and keeps its state and so its access. So whatever reaches it is
+ * slow and right. A shared one has let go of the pool's extent, and finds or commits it again on
+ * its way back.
+ *
+ * The caller holds the lock from the first extent that it adds until it has called swap_run(). */
+#ifndef WEIGHTPOOL_SPACE_SWAP_SWAPPED_H
+#define WEIGHTPOOL_SPACE_SWAP_SWAPPED_H
+
+#include "shim/space/move.h"
+
+/* Extents of one GPU that go the same way in one drain. */
+struct swap {
+    struct device *device;
+    struct moves moves;
+    uint64_t added_bytes;                   /* since the last run */
+    uint64_t moved_bytes, still_used_bytes; /* sums over all its runs */
+};
+
+static inline struct swap swap_on(struct device *device) {
+    return (struct swap){.device = device, .moves.overlaps = true};
+}
+
+/* Whether it is on the GPU, and nobody else can address it. */
+bool extent_may_swap(const struct allocation *allocation, const struct extent *extent);
+/* Whether another extent has a place before the next run. */
+static inline bool swap_has_place(const struct swap *swap) {
+    return swap->added_bytes < SWAPPED_AT_ONCE;
+}
+
+bool swap_add_out(struct swap *swap, struct allocation *allocation, struct extent *extent,
+                  struct failure *failure);
+/* It makes no room. With `from_pool_only`, it fails unless the pool has the extent. */
+CUresult swap_add_in(struct swap *swap, struct allocation *allocation, struct extent *extent,
+                     bool from_pool_only);
+/* Drains, remaps and releases. `at_rest` is called in the drain, and can call it all off, which
+ * gives RESULT_BUSY. It may be NULL. */
+CUresult swap_run(struct swap *swap, bool (*at_rest)(void));
+
+#endif
