@@ -103,13 +103,15 @@ def own_pool(*devices: "torch.device | str | int") -> Iterator[None]:
     """Gives the tensors that this thread makes in the block a `torch.cuda.MemPool` of their own.
 
     A model that is loaded there lies as in every other replica, whatever came before it. The
-    default device is the current one.
+    default device is the current one. Only PyTorch's own allocator has such pools, so with another,
+    or with no GPU, this does nothing.
     """
     with contextlib.ExitStack() as stack:
         if present():
             import torch
 
-            for device in devices or [torch.cuda.current_device()]:
-                with torch.cuda.device(device):
-                    stack.enter_context(torch.cuda.use_mem_pool(torch.cuda.MemPool()))
+            if torch.cuda.is_available() and torch.cuda.get_allocator_backend() == "native":
+                for device in devices or [torch.cuda.current_device()]:
+                    with torch.cuda.device(device):
+                        stack.enter_context(torch.cuda.use_mem_pool(torch.cuda.MemPool()))
         yield
