@@ -16,7 +16,7 @@ PORTABLE_FLAGS = BUILD=$(PORTABLE) \
 	LDFLAGS='--sysroot=$(SYSROOT) -B$(SYSROOT)/usr/lib64 -L$(SYSROOT)/usr/lib64 $(LDFLAGS)' \
 	COMMAND_LIBS='$(HOST_ARCHIVES) $(UNUSED_BY_LIBEVENT) -lm'
 
-.PHONY: install uninstall portable dist deb wheel deploy-tools
+.PHONY: install uninstall portable dist deb wheel chart deploy-tools
 ## install: Install under PREFIX, staged in DESTDIR if that is set
 ## uninstall: Remove what install put there
 install: all
@@ -44,5 +44,10 @@ wheel: portable
 	PYTHONPATH=$(DEPLOY_TOOLS)/hatchling scripts/package.sh wheel $(PORTABLE) $(VERSION) \
 		$(BUILD)/dist/weightpool-$(VERSION)-py3-none-manylinux_2_28_$(MACHINE).whl
 
+## chart: Write the Helm chart
+chart:
+	scripts/package.sh chart $(BUILD) $(VERSION) $(BUILD)/dist/weightpool-$(VERSION).tgz
+
 deploy-tools:
+	scripts/setup.sh deploy
 	scripts/setup-deploy.sh

@@ -1,10 +1,10 @@
 #!/bin/sh
-# Packs a portable build. `make dist`, `make deb`, `make wheel` and `make gpu-bundle` call it.
+# Packs a portable build, or the chart. The targets of scripts/package.mk call it.
 #
-#   scripts/package.sh tarball|deb|wheel|gpu-bundle BUILD VERSION OUTPUT
+#   scripts/package.sh tarball|deb|wheel|chart|gpu-bundle BUILD VERSION OUTPUT
 set -eu
 [ $# -eq 4 ] || {
-    echo "usage: $0 tarball|deb|wheel|gpu-bundle BUILD VERSION OUTPUT" >&2
+    echo "usage: $0 tarball|deb|wheel|chart|gpu-bundle BUILD VERSION OUTPUT" >&2
     exit 2
 }
 form=$1 build=$2 version=$3 output=$4
@@ -21,8 +21,6 @@ require_old_glibc() {
         exit 1
     fi
 }
-require_old_glibc "$build/bin/weightpool"
-require_old_glibc "$build/lib/libweightpool.so"
 
 # copy_licences FOLDER PACKAGE...: of these, and of what is linked into the product.
 copy_licences() {
@@ -38,6 +36,8 @@ copy_licences() {
 
 # fill FOLDER PREFIX
 fill() {
+    require_old_glibc "$build/bin/weightpool"
+    require_old_glibc "$build/lib/libweightpool.so"
     scripts/install.sh install "$build" "$version" "$1" "$2"
     strip --strip-debug "$1/bin/weightpool" "$1/lib/libweightpool.so"
     copy_licences "$1/share/doc/weightpool/licences"
@@ -70,6 +70,9 @@ pack() {
 }
 
 mkdir -p "$(dirname "$output")"
+# An earlier release's file would match the wildcards of the manual and the Dockerfile too.
+name=${output##*/}
+rm -f "${output%/*}/${name%%"$version"*}"*"${name#*"$version"}"
 if [ "$form" = tarball ]; then
     fill "$stage/weightpool" /opt/weightpool
     pack weightpool
@@ -77,7 +80,11 @@ elif [ "$form" = wheel ]; then
     fill "$stage/prefix" /opt/weightpool
     PORTABLE_INSTALLATION=$stage/prefix python3 -m hatchling build --target wheel \
         --directory "$stage" 2>"$stage/log" || { cat "$stage/log" >&2 && exit 1; }
-    mv "$stage/${output##*/}" "$output"
+    mv "$stage/$name" "$output"
+elif [ "$form" = chart ]; then
+    cp -R scripts/deploy/chart "$stage/weightpool"
+    sed -i "s/@VERSION@/$version/" "$stage/weightpool/Chart.yaml"
+    pack weightpool
 elif [ "$form" = gpu-bundle ]; then
     fill_gpu_bundle "$stage/gpu-bundle"
     pack gpu-bundle

@@ -6,6 +6,7 @@
 #   scripts/setup.sh aarch64 the same, and the cross compiler and emulator of `make test-aarch64`
 #   scripts/setup.sh stress  the same, and the tools of `make fuzz` and `make coverage`
 #   scripts/setup.sh ptxas   the same, and the assembler of `make test-ptxas`
+#   scripts/setup.sh deploy  the same, and the container tools of `make test-deploy`
 #   scripts/setup.sh headers only the CUDA headers, which need no root; fails if more is missing
 #   scripts/setup.sh probe   installs nothing; fails if this machine cannot compile the project
 #
@@ -138,6 +139,7 @@ lint=false
 aarch64=false
 stress=false
 ptxas=false
+deploy=false
 headers=false
 probe=false
 case "$*" in
@@ -146,6 +148,7 @@ lint) lint=true ;;
 aarch64) aarch64=true ;;
 stress | proofs) stress=true ;;
 ptxas) ptxas=true ;;
+deploy) deploy=true ;;
 headers) headers=true ;;
 probe) probe=true ;;
 *) die "unknown argument '$*'; the top of $0 lists them" ;;
@@ -187,6 +190,15 @@ if $lint; then
     need clang-format has_command clang-format
     need clang-tidy has_command clang-tidy
     need shellcheck has_command shellcheck
+fi
+if $deploy; then
+    need python3-venv python3 -c 'import ensurepip'
+    need iproute2 has_command ip
+    need podman has_command podman
+    need runc has_command runc
+    need catatonit has_command catatonit
+    need mmdebstrap has_command mmdebstrap
+    need debian-archive-keyring test -e /usr/share/keyrings/debian-archive-keyring.gpg
 fi
 if $stress; then
     need clang has_command clang

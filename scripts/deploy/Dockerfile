@@ -2,6 +2,7 @@
 #
 #   make dist && docker build -t weightpool -f scripts/deploy/Dockerfile build/dist
 FROM debian:12-slim
+# For a folder with the tarballs of several releases.
 ARG VERSION=*
 ADD weightpool-${VERSION}-linux-*.tar.gz /opt/
 # The NVIDIA runtime mounts the driver for these. The keeper has to see every GPU of the pool.

@@ -8,6 +8,7 @@ x-gpus: &gpus
 services:
   keeper:
     image: weightpool
+    pull_policy: never
     command: [keep, --group, "2000"]
     restart: unless-stopped
     network_mode: none
@@ -15,13 +16,15 @@ services:
     volumes:
       - pool:/run/weightpool
     healthcheck:
-      test: [CMD, weightpool, status, --check]
+      # Not --check, which fails when any one server has trouble.
+      test: weightpool status --prometheus | grep -x 'weightpool_keeper_up 1'
       interval: 5s
     deploy:
       resources: *gpus
 
   install:
     image: weightpool
+    pull_policy: never
     command: [install, /weightpool]
     network_mode: none
     volumes:

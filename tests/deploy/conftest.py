@@ -2,9 +2,14 @@
 
 import pytest
 
-pytest.register_assert_rewrite("deploy.site")
+pytest.register_assert_rewrite("deploy.node", "deploy.site")
 
+from .node import BASE_NOTE  # noqa: E402
 from .site import Demo, release_file  # noqa: E402
+
+
+def pytest_report_header():
+    return BASE_NOTE
 
 
 @pytest.fixture

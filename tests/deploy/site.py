@@ -8,6 +8,8 @@ from harness import BUILD, MIB, ROOT
 from harness.paths import SIMULATOR
 
 TOOLS = ROOT / "build/deploy-tools"
+DEPLOY = ROOT / "scripts/deploy"
+PYTHON_TOOLS = {"preload": False, "env": {"PYTHONPATH": TOOLS / "python"}}
 WEIGHTS = 258 * MIB  # in whole pages
 VERSION = re.search(r'^version = "(.*)"', (ROOT / "pyproject.toml").read_text(), re.M)[1]
 
@@ -36,13 +38,13 @@ class Demo:
         ask = 'echo question | "$0" serve-on-cpu "$1"'
         self.answer = host.run("sh", "-c", ask, self.program, self.model, preload=False).stdout
 
-    def serve(self, *wrapper, **options):
+    def serve(self, *wrapper):
         """Starts a server that answers one question and then stays. Checks the answer."""
         # It holds its own input open, so that it is the only process and never sees the end.
         script = 'rm -f "$2" && mkfifo "$2" && exec 0<>"$2" && echo question >&0'
         script += ' && exec "$0" serve "$1" >&2'
-        command = ["sh", "-c", script, self.program, self.model, options.pop("fifo", "questions")]
-        server = self.host.spawn(*wrapper, *command, preload=False, env=self.variables, **options)
+        command = ["sh", "-c", script, self.program, self.model, "questions"]
+        server = self.host.spawn(*wrapper, *command, preload=False, env=self.variables)
         assert server.wait_line("^tokens") == self.answer.strip()
         return server
 

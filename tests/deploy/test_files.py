@@ -3,14 +3,10 @@
 import json
 import re
 import shutil
-import sys
 
-from harness import COMMAND, EXTENT, ROOT, Weights, wait_until
+from harness import COMMAND, EXTENT, Weights, wait_until
 
-from .site import TOOLS
-
-DEPLOY = ROOT / "scripts/deploy"
-PYTHON_TOOLS = {"preload": False, "env": {"PYTHONPATH": TOOLS / "python"}}
+from .site import DEPLOY, PYTHON_TOOLS, TOOLS
 
 
 def assert_starts(host, words):
@@ -45,24 +41,8 @@ def test_the_compose_file(host):
     assert server["environment"]["WEIGHTPOOL_KEEPER"] == "external"
     assert keeper["command"][-1] in server["group_add"]
     assert_starts(host, keeper["command"])
-    assert_starts(host, keeper["healthcheck"]["test"][2:])
     assert_starts(host, services["install"]["command"])
     assert_starts(host, server["entrypoint"][1:])
-
-
-def test_the_kubernetes_manifests(host):
-    path = DEPLOY / "kubernetes.yaml"
-    checked = host.run(TOOLS / "python/bin/kubernetes-validate", "--strict", path, **PYTHON_TOOLS)
-    assert (checked.stdout + checked.stderr).count("passed for resource") == 2
-    to_json = "import json,sys,yaml; print(json.dumps([*yaml.safe_load_all(open(sys.argv[1]))]))"
-    documents = json.loads(host.run(sys.executable, "-c", to_json, path, **PYTHON_TOOLS).stdout)
-    assert [document["kind"] for document in documents] == ["DaemonSet", "Deployment"]
-    keeper, server = (document["spec"]["template"]["spec"] for document in documents)
-    assert keeper["volumes"][0] in server["volumes"]
-    arguments = keeper["containers"][0]["args"]
-    assert int(arguments[-1]) in server["securityContext"]["supplementalGroups"]
-    assert_starts(host, arguments)
-    assert_starts(host, server["initContainers"][0]["args"])
 
 
 def test_the_metrics_pass_promtool_with_odd_labels_and_equal_pids(host):
