@@ -1,11 +1,13 @@
 """What pip installs: the command, the library and the module, outside the checkout."""
 
 import platform
+import shlex
 import sys
 
 import pytest
-from harness import ROOT
+from harness import BUILD, ROOT
 
+from . import manual
 from .site import VERSION, release_file
 
 NO_CHECKOUT = {"preload": False, "env": {"PYTHONPATH": None}}
@@ -38,11 +40,11 @@ except OSError as error:
 """
 
 
-def install(host, *arguments, **options):
-    prefix = host.root / "venv"
-    host.run(sys.executable, "-m", "venv", prefix, **NO_CHECKOUT)
-    host.run(prefix / "bin/pip", "install", *arguments, **NO_CHECKOUT, **options)
-    return prefix
+def install(host, script, **options):
+    """Runs it in a new virtual environment, which it returns."""
+    host.run(sys.executable, "-m", "venv", "venv", **NO_CHECKOUT)
+    host.run("sh", "-ec", f". venv/bin/activate\n{script}", **NO_CHECKOUT, **options)
+    return host.root / "venv"
 
 
 def assert_the_module_works(host, prefix):
@@ -56,7 +58,9 @@ def assert_the_module_works(host, prefix):
 def test_the_wheel(host, demo):
     wheel = release_file(".whl")
     assert wheel.name == f"weightpool-{VERSION}-py3-none-manylinux_2_28_{platform.machine()}.whl"
-    prefix = install(host, "--no-index", wheel)
+    (host.root / "build").symlink_to(BUILD)
+    prefix = install(host, manual.script("Installing"))
+    (host.root / "build").unlink()
     demo.assert_installed(prefix)
     assert_the_module_works(host, prefix)
     assert list(prefix.glob("lib/*/site-packages/weightpool/py.typed"))
@@ -67,6 +71,7 @@ def test_the_wheel(host, demo):
 
 @pytest.mark.timeout(900)
 def test_a_git_url(host, demo):
-    prefix = install(host, "--no-cache-dir", f"git+file://{ROOT}", timeout=800)
+    url = shlex.quote(f"git+{ROOT.as_uri()}")
+    prefix = install(host, f"pip install --no-cache-dir {url}", timeout=800)
     demo.assert_installed(prefix)
     assert_the_module_works(host, prefix)
