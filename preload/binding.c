@@ -4,17 +4,9 @@
 #include <errno.h>
 #include <pthread.h>
 
+#include "preload/libc.h"
 #include "shim/base/thread.h"
 #include "shim/calls/calls.h"
-
-/* The oldest version of dlsym on each processor. Every later glibc keeps it. */
-#if defined(__x86_64__)
-#define DLSYM_VERSION "GLIBC_2.2.5"
-#elif defined(__aarch64__)
-#define DLSYM_VERSION "GLIBC_2.17"
-#else
-#error "weightpool supports x86-64 and aarch64"
-#endif
 
 typedef void *lookup_function(void *handle, const char *symbol);
 
@@ -34,7 +26,7 @@ static _Atomic bool found_early, bound;
 void *binding_lookup(void *handle, const char *symbol) {
     static lookup_function *_Atomic real;
     if (!real)
-        real = dlvsym(RTLD_NEXT, "dlsym", DLSYM_VERSION);
+        real = libc_lookup_function("dlsym");
     lookup_function *lookup = real;
     /* volatile: a tail call would make our caller the one that RTLD_NEXT starts from. */
     void *volatile found = lookup ? lookup(handle, symbol) : NULL;

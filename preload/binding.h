@@ -49,6 +49,13 @@ void *binding_route(enum entry_id id);
 /* libc's dlsym, past ours and anybody else's. */
 void *binding_lookup(void *handle, const char *symbol);
 
+/* Not strcmp: a sanitizer's runtime looks that up through us before its own can be called. */
+static inline bool binding_same_name(const char *left, const char *right) {
+    for (; *left && *left == *right; left++)
+        right++;
+    return *left == *right;
+}
+
 static inline bool binding_may_be_hooked(const char *name) {
     return name && name[0] == 'c' && name[1] == 'u' && name[2] >= 'A' && name[2] <= 'Z';
 }

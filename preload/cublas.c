@@ -1,7 +1,5 @@
 /* cuBLAS's kernels are closed, but its calls say which matrix they write. These hooks hold that up
  * to the guard while the call launches its kernels, and change nothing else. */
-#include <string.h>
-
 #include "preload/binding.h"
 #include "preload/original.h"
 #include "shim/guard/contract.h"
@@ -56,8 +54,5 @@ int cublasSetWorkspace_v2(void *handle, void *workspace, size_t size) {
 }
 
 struct original *original_in_cublas(const char *symbol) {
-    for (size_t i = 0; i < LENGTH(originals); i++)
-        if (strcmp(originals[i].symbol, symbol) == 0)
-            return &originals[i];
-    return NULL;
+    return original_among(originals, LENGTH(originals), symbol);
 }

@@ -1,4 +1,4 @@
-/* The second door: dlsym.
+/* The second door: dlsym, and dlvsym for libraries whose symbols have versions.
  *
  * glibc knows its caller by the return address, and RTLD_NEXT and RTLD_DEFAULT depend on the
  * caller. So whatever we do not answer ourselves is passed on by a jump, which only assembly can
@@ -12,14 +12,16 @@
 #include "shim/trace/trace.h"
 
 typedef void *lookup_function(void *handle, const char *symbol);
+typedef void *versioned_function(void *handle, const char *symbol, const char *version);
 
 /* Comes back in two registers. */
 struct decision {
-    lookup_function *jump; /* or NULL, to return the value */
+    void *jump; /* or NULL, to return the value */
     void *value;
 };
 
 struct decision dlsym_decide(void *handle, const char *symbol);
+struct decision dlvsym_decide(void *handle, const char *symbol, const char *version);
 
 /* libc's, or another interposer's. */
 static lookup_function *next_dlsym(void) {
@@ -36,29 +38,39 @@ static int entry_of(const char *symbol) {
     return -1;
 }
 
-/* Not strncmp: a sanitizer's runtime looks that up through us before its own can be called. */
-static bool begins_with(const char *symbol, const char *prefix) {
-    for (; symbol && *prefix && *symbol == *prefix; prefix++)
-        symbol++;
-    return !*prefix;
+static struct original *original_named(const char *symbol) {
+    struct original *(*const libraries[])(const char *) = {original_in_cublas, original_in_pytorch,
+                                                           original_in_nvml, original_in_dma};
+    struct original *original = NULL;
+    for (size_t i = 0; symbol && !original && i < LENGTH(libraries); i++)
+        original = libraries[i](symbol);
+    return original;
 }
 
 /* For a symbol that is not the driver's. Our hook must not make its library seem to be there. */
 static struct decision decide_for_library(void *handle, const char *symbol) {
-    const bool of_nvml = begins_with(symbol, "nvmlDeviceGetMemoryInfo");
-    struct original *original = NULL;
-    if (begins_with(symbol, "cublas"))
-        original = original_in_cublas(symbol);
-    else if (begins_with(symbol, "_ZN3c10"))
-        original = original_in_pytorch(symbol);
-    else if (of_nvml)
-        original = original_in_nvml(symbol);
+    struct original *original = original_named(symbol);
     if (original && original_is_missing(original, handle))
         return (struct decision){.value = binding_lookup(RTLD_NEXT, symbol)};
-    if (of_nvml && handle != RTLD_NEXT && handle != RTLD_DEFAULT)
-        return (struct decision){
-            .value = original_replace_in_nvml(symbol, next_dlsym()(handle, symbol))};
+    if (original && original->hook && handle != RTLD_NEXT && handle != RTLD_DEFAULT)
+        return (struct decision){.value = original_replace(original, next_dlsym()(handle, symbol))};
     return (struct decision){.jump = next_dlsym()};
+}
+
+/* Our exports have no version, so dlvsym passes them by. NCCL finds the RDMA library that way. */
+__attribute__((used)) struct decision dlvsym_decide(void *handle, const char *symbol,
+                                                    const char *version) {
+    static versioned_function *_Atomic next;
+    /* Another interposer's, or libc's. */
+    if (!next)
+        next = binding_lookup(RTLD_NEXT, "dlvsym");
+    struct original *original = symbol ? original_in_dma(symbol) : NULL;
+    /* A search from here would miss the caller's own scope. */
+    if (original && (handle == RTLD_NEXT || handle == RTLD_DEFAULT))
+        handle = original_library(original);
+    if (!original || !handle)
+        return (struct decision){.jump = next};
+    return (struct decision){.value = original_replace(original, next(handle, symbol, version))};
 }
 
 /* A look-up comes last on every path, so that dlerror() tells of the program's and not of ours. */
@@ -82,65 +94,76 @@ __attribute__((used)) struct decision dlsym_decide(void *handle, const char *sym
 
     if (trace_enabled)
         trace_lookup(symbol, "dlsym", entries[id].version, true);
-    void *wrapped = pass_on.jump(handle, symbol);
+    void *wrapped = next_dlsym()(handle, symbol);
     if (wrapped && wrapped != found && wrapped != entries[id].hook)
         binding_next[id] = wrapped;
     return (struct decision){.value = wrapped ? entries[id].hook : NULL};
 }
 
+/* Calls `name`_decide with the same three registers of arguments. */
 #if defined(__x86_64__)
-__asm__(".pushsection .text\n"
-        ".globl dlsym\n"
-        ".type dlsym, @function\n"
-        "dlsym:\n"
-        "  .cfi_startproc\n"
-        "  endbr64\n"
-        "  sub $24, %rsp\n"
-        "  .cfi_adjust_cfa_offset 24\n"
-        "  mov %rdi, (%rsp)\n"
-        "  mov %rsi, 8(%rsp)\n"
-        "  call dlsym_decide\n"
-        "  mov (%rsp), %rdi\n"
-        "  mov 8(%rsp), %rsi\n"
-        "  add $24, %rsp\n"
-        "  .cfi_adjust_cfa_offset -24\n"
-        "  test %rax, %rax\n"
-        "  jz 1f\n"
-        "  jmp *%rax\n"
-        "1:\n"
-        "  mov %rdx, %rax\n"
-        "  ret\n"
-        "  .cfi_endproc\n"
-        ".size dlsym, . - dlsym\n"
-        ".popsection\n");
+#define DOOR(name)                                                                                 \
+    __asm__(".pushsection .text\n"                                                                 \
+            ".globl " name "\n"                                                                    \
+            ".type " name ", @function\n" name ":\n"                                               \
+            "  .cfi_startproc\n"                                                                   \
+            "  endbr64\n"                                                                          \
+            "  sub $24, %rsp\n"                                                                    \
+            "  .cfi_adjust_cfa_offset 24\n"                                                        \
+            "  mov %rdi, (%rsp)\n"                                                                 \
+            "  mov %rsi, 8(%rsp)\n"                                                                \
+            "  mov %rdx, 16(%rsp)\n"                                                               \
+            "  call " name "_decide\n"                                                             \
+            "  mov %rdx, %rcx\n"                                                                   \
+            "  mov (%rsp), %rdi\n"                                                                 \
+            "  mov 8(%rsp), %rsi\n"                                                                \
+            "  mov 16(%rsp), %rdx\n"                                                               \
+            "  add $24, %rsp\n"                                                                    \
+            "  .cfi_adjust_cfa_offset -24\n"                                                       \
+            "  test %rax, %rax\n"                                                                  \
+            "  jz 1f\n"                                                                            \
+            "  jmp *%rax\n"                                                                        \
+            "1:\n"                                                                                 \
+            "  mov %rcx, %rax\n"                                                                   \
+            "  ret\n"                                                                              \
+            "  .cfi_endproc\n"                                                                     \
+            ".size " name ", . - " name "\n"                                                       \
+            ".popsection\n")
+#elif defined(__aarch64__)
+#define DOOR(name)                                                                                 \
+    __asm__(".pushsection .text\n"                                                                 \
+            ".balign 4\n"                                                                          \
+            ".globl " name "\n"                                                                    \
+            ".type " name ", %function\n" name ":\n"                                               \
+            "  .cfi_startproc\n"                                                                   \
+            "  hint 34\n" /* bti c */                                                              \
+            "  stp x29, x30, [sp, -48]!\n"                                                         \
+            "  .cfi_adjust_cfa_offset 48\n"                                                        \
+            "  .cfi_rel_offset x29, 0\n"                                                           \
+            "  .cfi_rel_offset x30, 8\n"                                                           \
+            "  mov x29, sp\n"                                                                      \
+            "  stp x0, x1, [sp, 16]\n"                                                             \
+            "  str x2, [sp, 32]\n"                                                                 \
+            "  bl " name "_decide\n"                                                               \
+            "  mov x16, x0\n"                                                                      \
+            "  mov x17, x1\n"                                                                      \
+            "  ldp x0, x1, [sp, 16]\n"                                                             \
+            "  ldr x2, [sp, 32]\n"                                                                 \
+            "  ldp x29, x30, [sp], 48\n"                                                           \
+            "  .cfi_adjust_cfa_offset -48\n"                                                       \
+            "  .cfi_restore x29\n"                                                                 \
+            "  .cfi_restore x30\n"                                                                 \
+            "  cbz x16, 1f\n"                                                                      \
+            "  br x16\n"                                                                           \
+            "1:\n"                                                                                 \
+            "  mov x0, x17\n"                                                                      \
+            "  ret\n"                                                                              \
+            "  .cfi_endproc\n"                                                                     \
+            ".size " name ", . - " name "\n"                                                       \
+            ".popsection\n")
 #else
-__asm__(".pushsection .text\n"
-        ".balign 4\n"
-        ".globl dlsym\n"
-        ".type dlsym, %function\n"
-        "dlsym:\n"
-        "  .cfi_startproc\n"
-        "  hint 34\n" /* bti c */
-        "  stp x29, x30, [sp, -32]!\n"
-        "  .cfi_adjust_cfa_offset 32\n"
-        "  .cfi_rel_offset x29, 0\n"
-        "  .cfi_rel_offset x30, 8\n"
-        "  mov x29, sp\n"
-        "  stp x0, x1, [sp, 16]\n"
-        "  bl dlsym_decide\n"
-        "  mov x16, x0\n"
-        "  mov x17, x1\n"
-        "  ldp x0, x1, [sp, 16]\n"
-        "  ldp x29, x30, [sp], 32\n"
-        "  .cfi_adjust_cfa_offset -32\n"
-        "  .cfi_restore x29\n"
-        "  .cfi_restore x30\n"
-        "  cbz x16, 1f\n"
-        "  br x16\n"
-        "1:\n"
-        "  mov x0, x17\n"
-        "  ret\n"
-        "  .cfi_endproc\n"
-        ".size dlsym, . - dlsym\n"
-        ".popsection\n");
+#error "weightpool supports x86-64 and aarch64"
 #endif
+
+DOOR("dlsym");
+DOOR("dlvsym");

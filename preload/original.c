@@ -53,6 +53,8 @@ static void *find(const struct original *original, const void *caller) {
     function = look_in(file_of(caller).dli_fname, symbol);
     if (function && fnmatch(original->library, file_of(function).dli_fname, 0) == 0)
         return function;
+    if (original->in_library)
+        return original->in_library;
     if (*next)
         return look_in(next, symbol);
     /* The caller has the library linked in, unless it is an interposer that comes before us. */
@@ -82,4 +84,26 @@ bool original_is_missing(struct original *original, void *handle) {
     const bool searches = handle == RTLD_NEXT || handle == RTLD_DEFAULT;
     return (searches || is_ours(binding_lookup(handle, original->symbol))) &&
            !original_search(original, NULL);
+}
+
+void *original_library(const struct original *original) {
+    struct search search = {.pattern = original->library};
+    dl_iterate_phdr(note_if_library, &search);
+    return *search.path ? dlopen(search.path, RTLD_LAZY | RTLD_NOLOAD) : NULL;
+}
+
+void *original_replace(struct original *original, void *found) {
+    const char *path = file_of(found).dli_fname;
+    /* A hook leads to one copy of its library, and to the current version of the function. */
+    if (!original->in_library && fnmatch(original->library, path, 0) == 0 &&
+        look_in(path, original->symbol) == found)
+        original->in_library = found;
+    return found && found == original->in_library ? original->hook : found;
+}
+
+struct original *original_among(struct original *originals, size_t count, const char *symbol) {
+    for (size_t i = 0; i < count; i++)
+        if (binding_same_name(originals[i].symbol, symbol))
+            return &originals[i];
+    return NULL;
 }

@@ -9,6 +9,8 @@
 struct original {
     const char *symbol;
     const char *library;         /* an fnmatch() pattern for the path of the one that defines it */
+    void *hook;                  /* if a look-up on the library's handle is to give it too */
+    void *_Atomic in_library;    /* what such a look-up found */
     struct handle_map by_caller; /* from return addresses */
 };
 
@@ -23,12 +25,26 @@ static inline void *original_for(struct original *original, const void *caller) 
 /* Whether dlsym() would find our hook through this handle, with nothing behind it. */
 bool original_is_missing(struct original *original, void *handle);
 
-/* Our hook of that name in PyTorch, cuBLAS or NVML, or NULL. */
+/* For one with a `hook`. An interposer after us may have taken that for the library's function, and
+ * so call back. `active` is the one whose hook this thread is already in, or NULL. */
+static inline void *original_past(struct original *original, const struct original *active,
+                                  const void *caller) {
+    return active == original && original->in_library ? original->in_library
+                                                      : original_for(original, caller);
+}
+
+/* A handle of its library, which then stays open. NULL if that is not loaded. */
+void *original_library(const struct original *original);
+
+/* The `hook`, if a look-up has found the function that it leads to. Otherwise `found`. */
+void *original_replace(struct original *original, void *found);
+
+/* Our hook of that name in each of these, or NULL. */
 struct original *original_in_pytorch(const char *symbol);
 struct original *original_in_cublas(const char *symbol);
 struct original *original_in_nvml(const char *symbol);
+struct original *original_in_dma(const char *symbol);
 
-/* Our hook if dlsym() has found NVML's own function of that name. Otherwise `found`. */
-void *original_replace_in_nvml(const char *symbol, void *found);
+struct original *original_among(struct original *originals, size_t count, const char *symbol);
 
 #endif

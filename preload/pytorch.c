@@ -1,7 +1,5 @@
 /* PyTorch's allocator tells its profiler of every tensor that it makes or frees, whether or not a
  * profiler runs. That is how we learn where tensors begin and end. */
-#include <string.h>
-
 #include "preload/binding.h"
 #include "preload/original.h"
 #include "shim/space/tensors.h"
@@ -30,5 +28,5 @@ void pytorch_report(void *address, int64_t size, size_t allocated, size_t reserv
 }
 
 struct original *original_in_pytorch(const char *symbol) {
-    return strcmp(symbol, REPORT_SYMBOL) == 0 ? &report : NULL;
+    return original_among(&report, 1, symbol);
 }

@@ -13,7 +13,7 @@ test-scenarios: all sim scenario-programs
 
 scenario-programs: $(CHECKED_LIBRARY) $(addprefix $(SCENARIO_BUILD)/,libharness.so libcaller.so load api runtime-static \
 	runtime-shared libwrong-digest.so hooked/libc10.so hooked/user-12.so hooked/user-13.so \
-	nvml-linked nvml-loaded libnvml-layer.so libhungry-launch.so)
+	nvml-linked nvml-loaded libnvml-layer.so libhungry-launch.so dma/user.so)
 
 $(SCENARIO_BUILD)/libharness.so: $(call objects,tests/harness/kernels.c tests/support/pattern.c)
 $(SCENARIO_BUILD)/libwrong-digest.so: $(call objects,tests/scenarios/programs/wrong_digest.c)
@@ -54,6 +54,16 @@ $(SCENARIO_BUILD)/hooked/user-%.so: $(call objects,tests/scenarios/programs/hook
 		-o $(@D)/libcublas.so.$*
 	$(CC) -shared $(LDFLAGS) $< $(@D)/libcublas.so.$* \
 		-Wl,--disable-new-dtags,-rpath,'$$ORIGIN' -o $@
+
+DMA_OBJECT := $(call objects,tests/scenarios/programs/dma_device.c)
+$(DMA_OBJECT): OBJECT_FLAGS := -Wno-unused-parameter
+$(SCENARIO_BUILD)/dma/user.so: $(call objects,tests/scenarios/programs/dma_user.c) $(DMA_OBJECT)
+	@mkdir -p $(@D)
+	for name in ibverbs mlx5 gdrapi cufile; do \
+		$(CC) -shared $(LDFLAGS) $(DMA_OBJECT) -Wl,-soname,lib$$name.so.1,--default-symver \
+			-o $(@D)/lib$$name.so.1 || exit; done
+	$(CC) -shared $(LDFLAGS) $< $(@D)/libibverbs.so.1 -Wl,--disable-new-dtags,-rpath,'$$ORIGIN' \
+		-ldl -o $@
 
 $(SCENARIO_BUILD)/nvml-linked: $(BUILD)/sim/libnvidia-ml.so.1
 $(SCENARIO_BUILD)/nvml-linked $(SCENARIO_BUILD)/nvml-loaded: \

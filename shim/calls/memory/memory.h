@@ -75,6 +75,10 @@ CUresult memory_set_attribute(const void *value, CUpointer_attribute attribute,
 /* Another device is about to address it. Succeeds for memory that is not ours. */
 CUresult memory_pin(CUdeviceptr address, size_t size);
 
+/* The same for all allocations in the range, or with size 0 for what the pointer reaches. A failure
+ * gets a line that names the library's `call`. */
+bool memory_before_dma(const char *call, CUdeviceptr address, size_t size);
+
 CUresult memory_ipc_export(CUipcMemHandle *handle, CUdeviceptr address);
 CUresult memory_ipc_open(CUdeviceptr *address, CUipcMemHandle handle, unsigned flags);
 CUresult memory_ipc_close(CUdeviceptr address);

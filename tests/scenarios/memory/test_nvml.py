@@ -23,11 +23,11 @@ def figures(process):
 
 
 def free(host, program=LOADED, way="handle", **options):
-    """What a process sees that only asks NVML. Both versions must agree, and add up."""
+    """What a process sees that only asks NVML. Both versions must agree, and `used` is true."""
     process = host.run(program, way, **options)
     first, second = figures(process)
-    assert first == [second[0], CARD + RESERVED - second[0], CARD + RESERVED]
-    assert second == [first[0], CARD - first[0], CARD + RESERVED]
+    assert first == [second[0], host.used() + RESERVED, CARD + RESERVED]
+    assert second == [first[0], host.used(), CARD + RESERVED]
     assert process.stderr == ""
     return first[0]
 
@@ -79,6 +79,13 @@ def test_a_process_gets_one_figure_from_both_libraries_at_each_stage(host, limit
     host.wait_row(worker, state="ready")
     worker.allocate(16 * MIB)
     assert agreed() == at_first - 16 * MIB - (0 if limit else WEIGHTS.size)
+
+
+@pytest.mark.parametrize("options", [{"model": "chat"}, {"memory_limit": "25%"}], ids=str)
+def test_a_monitor_sees_what_a_live_server_uses(host, options):
+    host.replica(WEIGHTS, model="chat")
+    _, (free_bytes, used, _) = figures(host.run(LOADED, "handle", **options))
+    assert used == WEIGHTS.size and free_bytes != CARD - used
 
 
 def test_asking_makes_no_file_keeper_or_output(host):
