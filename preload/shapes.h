@@ -149,6 +149,10 @@ static inline CUstream resolve_stream(CUstream stream, bool per_thread) {
     if ((result = capture_beginning(&capture, STREAM(stream), mode)) == CUDA_SUCCESS)              \
     result = capture_begun(capture, (driver_call))
 
+#define MAKE_TENSOR_MAP(driver_call, address)                                                      \
+    AROUND(driver_call, memory_before_embedding(address),                                          \
+           result = memory_tensor_map_made(map, address))
+
 /* Changes `node` of `executable`. */
 #define EDIT(driver_call, description)                                                             \
     const struct node_work work = (description);                                                   \

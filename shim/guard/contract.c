@@ -1,6 +1,7 @@
 #include "shim/guard/contract.h"
 
 #include <stdlib.h>
+#include <utlist.h>
 
 #include "shim/space/tensors.h"
 #include "shim/sync/lock.h"
@@ -10,6 +11,12 @@ struct kept_claim {
     struct table_node node;
     uint64_t key[3];
     enum claim claim;
+    size_t holds;
+};
+
+struct hold {
+    struct kept_claim *kept;
+    struct hold *next;
 };
 
 THREAD_LOCAL const struct contract *contract_in_force;
@@ -17,6 +24,8 @@ THREAD_LOCAL const struct contract *contract_in_force;
 /* A struct range for each cuBLAS handle, which one thread uses at a time. */
 static struct handle_map workspaces;
 static struct table kept_claims;
+/* A list of holds for each graph, and one for all the captures that are open. */
+static struct handle_map holds;
 
 void contract_set_workspace(const void *handle, struct range workspace) {
     struct range *known = handle_map_get(&workspaces, handle);
@@ -67,13 +76,39 @@ enum claim contract_claim(const struct contract *contract, CUdeviceptr address) 
     return CLAIM_NO_OPERAND;
 }
 
+/* A hold that cannot be listed is never let go, since losing a claim could lose a write. */
+static void hold(const void *holder, struct kept_claim *kept) {
+    struct hold *first = malloc(sizeof *first);
+    kept->holds++;
+    if (first)
+        *first = (struct hold){kept, handle_map_get(&holds, holder)};
+    if (first && !handle_map_set(&holds, holder, first))
+        free(first);
+}
+
 bool contract_keep_claim(const struct kernel *kernel, uint16_t word, CUdeviceptr address) {
     const uint64_t key[] = {(uintptr_t)kernel, word, address};
     struct kept_claim *kept = table_obtain(&kept_claims, key, sizeof key, sizeof *kept);
-    const enum claim claim = contract_claim(contract_in_force, address);
-    if (kept)
-        kept->claim = MAX(kept->claim, claim);
-    return kept;
+    if (!kept)
+        return false;
+    kept->claim = MAX(kept->claim, contract_claim(contract_in_force, address));
+    hold(OPEN_CAPTURES, kept);
+    return true;
+}
+
+void contract_share_claims(const void *holder, CUgraph graph) {
+    for (const struct hold *next = handle_map_get(&holds, holder); next; next = next->next)
+        hold(graph, next->kept);
+}
+
+void contract_drop_claims(const void *holder) {
+    struct hold *first = handle_map_get(&holds, holder), *held = NULL, *next = NULL;
+    handle_map_set(&holds, holder, NULL);
+    LL_FOREACH_SAFE (first, held, next) {
+        if (--held->kept->holds == 0)
+            table_delete(&kept_claims, held->kept);
+        free(held);
+    }
 }
 
 enum claim contract_kept_claim(const struct kernel *kernel, uint16_t word, CUdeviceptr address) {

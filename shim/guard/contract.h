@@ -32,4 +32,9 @@ enum claim contract_claim(const struct contract *contract, CUdeviceptr address);
 bool contract_keep_claim(const struct kernel *kernel, uint16_t word, CUdeviceptr address);
 enum claim contract_kept_claim(const struct kernel *kernel, uint16_t word, CUdeviceptr address);
 
+/* A claim lasts while a graph holds it. The open captures are one more holder, and the first. */
+#define OPEN_CAPTURES ((const void *)1)
+void contract_share_claims(const void *holder, CUgraph graph);
+void contract_drop_claims(const void *holder);
+
 #endif

@@ -60,7 +60,7 @@ static CUresult add_parameter(struct kernel *kernel, size_t index, size_t offset
         (struct parameter){(uint16_t)index, (uint16_t)(first * WORD - offset), (uint16_t)first,
                            (uint16_t)(end - first)};
     kernel->word_count = (uint16_t)MAX(kernel->word_count, end);
-    kernel->has_few_words &= end <= FEW_WORDS;
+    kernel->has_few_words &= end <= FEW_WORDS && end - first < MAP_WORDS;
     for (size_t word = first; word < end && kernel->has_few_words; word++) {
         kernel->watched |= UINT32_C(1) << word;
         kernel->places[word] =
@@ -164,6 +164,16 @@ struct kernel *kernel_of(CUfunction function) {
     if (kernel)
         handle_map_set(&kernels_by_handle, function, kernel);
     return kernel;
+}
+
+void kernel_join_handles(CUfunction function, CUkernel kernel) {
+    CUmodule module = NULL;
+    if (!function || !kernel || handle_map_get(&kernels_by_handle, function))
+        return;
+    if (driver.cuFuncGetModule)
+        driver.cuFuncGetModule(&module, function);
+    if (digest_equal(module_digest(module), (struct digest){0}))
+        handle_map_set(&kernels_by_handle, function, kernel_of((CUfunction)kernel));
 }
 
 void kernel_forget_handles(void) {

@@ -7,6 +7,7 @@
 
 #include "shim/base/table.h"
 #include "shim/guard/handle_map.h"
+#include "shim/guard/tensor_map.h"
 #include "shim/rules/words.h"
 #include "shim/space/allocation.h"
 
@@ -44,7 +45,8 @@ struct kernel {
     struct table_node node;
     struct digest id;
     bool opaque; /* the driver does not tell its layout */
-    /* If it has FEW_WORDS at most: a bit for each that is not RELIED_ALWAYS, and where it lies. */
+    /* If it has FEW_WORDS at most, and no room for a tensor map: a bit for each word that is not
+     * RELIED_ALWAYS, and where it lies. */
     bool has_few_words;
     _Atomic uint32_t watched;
     struct word_place places[FEW_WORDS];
@@ -66,6 +68,10 @@ extern struct kernel *_Atomic kernels_known;
 
 /* NULL without memory. */
 struct kernel *kernel_of(CUfunction function);
+
+/* A graph's node has named one kernel by both. The function is known as the kernel from now on, if
+ * the driver made its module unseen. */
+void kernel_join_handles(CUfunction function, CUkernel kernel);
 
 /* Handles may come to mean other kernels. */
 void kernel_forget_handles(void);
@@ -93,11 +99,15 @@ scan_words(const char *bytes, size_t first, size_t count, pointer_visitor *visit
                 return false;
         }
     }
+    for (size_t index = 0; UNLIKELY(tensor_maps_hide) && index + MAP_WORDS <= count; index++)
+        if ((address = tensor_map_reveal(bytes + index * WORD)) &&
+            !visit(argument, (uint16_t)(first + index), address))
+            return false;
     return true;
 }
 
-/* Visits each word of the arguments that is an address in the arena, which must exist. Needs no
- * lock. Returns false if the visitor did. */
+/* Visits each word of the arguments that is an address in the arena, which must exist, or begins a
+ * tensor map of one. Needs no lock. Returns false if the visitor did. */
 __attribute__((always_inline)) static inline bool kernel_scan(const struct kernel *kernel,
                                                               void **parameters, void **extra,
                                                               pointer_visitor *visit,

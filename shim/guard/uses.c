@@ -22,6 +22,16 @@ static void append(struct uses *uses, struct use use) {
     uses->items[uses->count++] = use;
 }
 
+/* A kernel may hold one operand in several maps, for tiles of several shapes. */
+static bool is_tensor_map(const struct use *use) {
+    const struct parameter *parameter = use->kernel->parameters;
+    const struct parameter *last = parameter + use->kernel->parameter_count - 1;
+    while (parameter < last && parameter[1].first_word <= use->word)
+        parameter++;
+    return use->word + MAP_WORDS <= (size_t)parameter->first_word + parameter->word_count &&
+           tensor_map_has(use->span.address);
+}
+
 static bool collect(void *argument, uint16_t word, CUdeviceptr address) {
     const struct collection *collection = argument;
     struct uses *uses = collection->uses;
@@ -31,7 +41,8 @@ static bool collect(void *argument, uint16_t word, CUdeviceptr address) {
     else if (contract_in_force)
         use.claim = contract_claim(contract_in_force, address);
     for (size_t i = collection->first; i < uses->count; i++)
-        if (uses->items[i].span.address == address)
+        if (uses->items[i].span.address == address && !is_tensor_map(&use) &&
+            !is_tensor_map(&uses->items[i]))
             use.twice = uses->items[i].twice = true;
     append(uses, use);
     return true;

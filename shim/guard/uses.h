@@ -14,7 +14,7 @@ struct use {
     struct kernel *kernel;
     uint16_t word;
     enum claim claim;
-    bool twice;       /* the same launch has its address in another slot */
+    bool twice; /* the same launch has its address in another slot, and neither is a tensor map */
     bool may_not_run; /* its node may be switched off */
     struct span span;
     const void *node; /* of the graph, to replace it by; NULL outside a graph */

@@ -74,6 +74,18 @@ TWIN(clear_when) {
         *pointer(params, 1) = 0;
 }
 
+// Has no PTX. Stores the parameter's last word through the tensor map that it begins with, whose
+// address the simulator may have hidden by flipping its bits.
+TWIN(store_mapped) {
+    const int64_t *words = params[0];
+    *(int64_t *)(words[0] < 0 ? ~words[0] : words[0]) = words[23];
+}
+
+// Has no PTX either. llama.cpp's struct of fused operands, once it had gained an output.
+TWIN(_Z7fused8031ggml_cuda_mm_fusion_args_device) {
+    *((uint64_t **)params[0])[8] = 0;
+}
+
 // The same kernels under the C++ names of tests/scenarios/writes/engine.py.
 #define ALSO_NAMED(twin, name)                                                                     \
     void twin##_in_cpp(void **params) __asm__("cusim_kernel_" name)                                \

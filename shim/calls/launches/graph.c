@@ -56,6 +56,7 @@ static struct node_work describe_node(CUgraphNode node, union node_description *
         if (!settings.guard || !driver.cuGraphKernelNodeGetParams ||
             driver.cuGraphKernelNodeGetParams(node, &space->kernel))
             return opaque;
+        kernel_join_handles(space->kernel.func, space->kernel.kern);
         return work_of_kernel_node(&space->kernel);
     case CU_GRAPH_NODE_TYPE_MEMCPY:
         if (driver.cuGraphMemcpyNodeGetParams(node, &space->copy))

@@ -50,6 +50,11 @@ CUresult memory_before_launches(struct call *call, const CUDA_LAUNCH_PARAMS *lau
 
 CUresult memory_before_graph_launch(struct call *call, CUgraphExec graph, CUstream stream);
 
+/* The life of a graph that is not executable. `from` may be NULL. */
+CUresult memory_capture_ended(CUstream stream, const CUgraph *graph, CUresult result);
+void memory_graph_copied(CUgraph from, CUgraph to);
+void memory_source_graph_destroying(CUgraph graph);
+
 /* After `executable` was instantiated from `graph`, or updated to it. */
 void memory_graph_built(CUgraphExec executable, CUgraph graph, bool is_update);
 void memory_graph_destroying(CUgraphExec executable);

@@ -1,6 +1,7 @@
-/* Addresses that go into textures, tensor maps and graph nodes, where the guard cannot see them. */
+/* Addresses that go into textures, tensor maps and graph nodes. */
 #include "shim/calls/objects/objects.h"
 #include "shim/calls/slow_path.h"
+#include "shim/guard/tensor_map.h"
 #include "shim/load/partial_page.h"
 #include "shim/space/backing.h"
 
@@ -17,4 +18,9 @@ CUresult memory_before_embedding(CUdeviceptr address) {
     if (!allocation || !allocation->absent_pages)
         return CUDA_SUCCESS;
     return slow_path(NULL, realise_allocation, &address);
+}
+
+CUresult memory_tensor_map_made(const CUtensorMap *map, CUdeviceptr address) {
+    return !arena_contains(address) || tensor_map_note(map, address) ? CUDA_SUCCESS
+                                                                     : CUDA_ERROR_OUT_OF_MEMORY;
 }

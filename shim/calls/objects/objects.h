@@ -31,5 +31,6 @@ void memory_function_derived(CUfunction function, CUkernel kernel);
 
 /* The address goes into an object that is used later, and the driver may check it now. */
 CUresult memory_before_embedding(CUdeviceptr address);
+CUresult memory_tensor_map_made(const CUtensorMap *map, CUdeviceptr address);
 
 #endif

@@ -141,3 +141,15 @@ FACT(arguments_are_fixed_when_the_launch_returns) {
     watch->release = 1;
     assert_total(arguments.total);
 }
+
+INCIDENTAL_FACT(tensor_map_begins_with_its_address) {
+    gpu_open();
+    CUdeviceptr address = gpu_allocate(MIB);
+    CUtensorMap map;
+    if (gpu_driver_version() < 12000 ||
+        cuTensorMapEncodeTiled(&map, CU_TENSOR_MAP_DATA_TYPE_UINT32, 1, (void *)address,
+                               (cuuint64_t[]){256}, (cuuint64_t[]){1024}, (cuuint32_t[]){256},
+                               (cuuint32_t[]){1}, 0, 0, 0, 0) != CUDA_SUCCESS)
+        child_skip("this GPU makes no tensor maps");
+    assert_int_equal(map.opaque[0], address);
+}

@@ -79,6 +79,25 @@ FACT(captured_kernel_node_can_be_read_back) {
     assert_graph_is_a_fill(captured_fill(address, MIB, 5), address, 5);
 }
 
+// Whether it gives one handle or both is an experiment.
+FACT(captured_library_kernel_comes_back_as_that_kernel) {
+    if (gpu_driver_version() < 12000)
+        child_skip("it needs a driver for CUDA 12.0 or newer");
+    gpu_open();
+    CUlibrary library;
+    CUkernel kernel;
+    assert_succeeds(cuLibraryLoadData(&library, kernels_text(), NULL, NULL, 0, NULL, NULL, 0));
+    assert_succeeds(cuLibraryGetKernel(&kernel, library, "do_nothing"));
+    assert_succeeds(kernel_launch_single((CUfunction)kernel, NULL, NULL));
+    CUstream stream = capture_begin();
+    assert_succeeds(kernel_launch_single((CUfunction)kernel, stream, NULL));
+    CUgraphNode node = only_node(capture_end(stream), CU_GRAPH_NODE_TYPE_KERNEL);
+
+    CUDA_KERNEL_NODE_PARAMS read;
+    assert_succeeds(cuGraphKernelNodeGetParams(node, &read));
+    assert_ptr_equal(read.kern ? (void *)read.kern : (void *)read.func, kernel);
+}
+
 FACT(captured_copy_node_can_be_read_back) {
     gpu_open();
     CUdeviceptr source = gpu_allocate(MIB), target = vmm_map_new(1, SHARED_SIZE) + 256;

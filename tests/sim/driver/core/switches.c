@@ -106,6 +106,7 @@ void switches_load(void) {
     switches.persistence = setting_flag("CUSIM_PERSISTENCE");
     switches.execute = setting_flag("CUSIM_EXECUTE");
     switches.vmm_needs_context = setting_flag("CUSIM_VMM_NEEDS_CONTEXT");
+    switches.hidden_maps = setting_flag("CUSIM_HIDDEN_MAPS");
     switches.host_handles = HOST_HANDLES_WORK;
     switches.launch_log = text_kept("CUSIM_LAUNCH_LOG");
     switches.valid =

@@ -28,7 +28,7 @@ struct switches {
     bool no_vmm, no_export, no_peers, rdma, clean_write_errors, sparse, persistence, execute;
     uint64_t decompression; // 1 for an engine, and 2 if its memory cannot be exported
     uint64_t host_handles;
-    bool vmm_needs_context;
+    bool vmm_needs_context, hidden_maps;
     const char *future_variant, *launch_log;
     struct injection *injections;
 };

@@ -41,7 +41,6 @@ API(cuGraphKernelNodeGetParams, , 10000, HEALTHY, (CUgraphNode, handle),
     CUDA_KERNEL_NODE_PARAMS_v2 full;
     TRY(do_cuGraphKernelNodeGetParams_v2(handle, &full));
     memcpy(out, &full, sizeof *out);
-    out->func = full.func ? full.func : (CUfunction)full.kern;
     return CUDA_SUCCESS;
 }
 

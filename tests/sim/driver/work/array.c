@@ -1,6 +1,7 @@
 // Arrays, and the objects that carry an address to a kernel without showing it.
 #include "tests/sim/driver/work/array.h"
 
+#include "tests/sim/driver/core/switches.h"
 #include "tests/sim/driver/memory/allocate.h"
 #include "tests/sim/driver/work/queue.h"
 
@@ -81,10 +82,10 @@ API(cuTexObjectDestroy, , 5000, IN_CONTEXT, (CUtexObject, handle)) {
     return CUDA_SUCCESS;
 }
 
-// The first word of a tensor map is its address with every bit flipped, which no scan will find.
+// The first word of a tensor map is its address, or that with every bit flipped.
 API(cuTensorMapReplaceAddress, , 12000, IN_CONTEXT, (CUtensorMap *, map), (void *, address)) {
     VALID(map && (uintptr_t)map % 64 == 0 && address && (uintptr_t)address % 16 == 0);
-    map->opaque[0] = ~(uintptr_t)address;
+    map->opaque[0] = switches.hidden_maps ? ~(uintptr_t)address : (uintptr_t)address;
     return CUDA_SUCCESS;
 }
 
@@ -96,5 +97,7 @@ API(cuTensorMapEncodeTiled, , 12000, IN_CONTEXT, (CUtensorMap *, map), (CUtensor
     VALID(rank >= 1 && rank <= 5 && sizes && tile && steps && (rank == 1 || strides));
     TRY(do_cuTensorMapReplaceAddress(map, address));
     memset(map->opaque + 1, 0, sizeof *map - sizeof *map->opaque);
+    for (unsigned i = 0; i < rank; i++)
+        map->opaque[1 + i] = sizes[i] << 16 | tile[i];
     return CUDA_SUCCESS;
 }

@@ -176,29 +176,37 @@ API(cuLibraryGetKernel, , 12000, HEALTHY, (CUkernel *, kernel), (CUlibrary, libr
     return find_named(kernel, library, OBJECT_LIBRARY, name);
 }
 
-static struct module *instance_here(struct module *library) {
+static struct module *instance_in(struct module *library, struct context *context) {
     struct module *module;
-    LL_SEARCH_SCALAR2(library->instances, module, object.owner, context_current(), next_instance);
+    LL_SEARCH_SCALAR2(library->instances, module, object.owner, context, next_instance);
     if (!module) {
-        module = module_new(library->signatures, context_current());
+        module = module_new(library->signatures, context);
         module->library = library;
         LL_PREPEND2(library->instances, module, next_instance);
     }
     return module;
 }
 
+struct function *kernel_function(const struct function *kernel, struct context *context) {
+    return &instance_in(kernel->module, context)->functions[kernel - kernel->module->functions];
+}
+
+struct function *function_kernel(const struct function *function) {
+    const struct module *module = function->module;
+    return module->library ? &module->library->functions[function - module->functions] : NULL;
+}
+
 API(cuLibraryGetModule, , 12000, IN_CONTEXT, (CUmodule *, module), (CUlibrary, handle)) {
     VALID(module);
     FIND(module, library, handle, OBJECT_LIBRARY);
-    *module = (CUmodule)instance_here(library);
+    *module = (CUmodule)instance_in(library, context_current());
     return CUDA_SUCCESS;
 }
 
 API(cuKernelGetFunction, , 12000, IN_CONTEXT, (CUfunction *, function), (CUkernel, handle)) {
     VALID(function);
     FIND(function, kernel, handle, OBJECT_KERNEL);
-    struct module *library = kernel->module;
-    *function = (CUfunction)&instance_here(library)->functions[kernel - library->functions];
+    *function = (CUfunction)kernel_function(kernel, context_current());
     return CUDA_SUCCESS;
 }
 

@@ -30,4 +30,10 @@ struct module {
 // Either kind.
 struct function *function_or_kernel(const void *handle);
 
+// The function that a library's kernel has in that context.
+struct function *kernel_function(const struct function *kernel, struct context *context);
+
+// The library's kernel that a function stands for, or NULL.
+struct function *function_kernel(const struct function *function);
+
 #endif

@@ -35,8 +35,8 @@ struct work {
     union {
         struct {
             struct signature *signature;
-            CUfunction function; // one of these two
-            CUkernel kernel;
+            CUfunction function;
+            CUkernel kernel; // too, if it is a library's, whichever handle the launch gave
             unsigned grid[3], block[3], shared;
         } launch;
         struct {
