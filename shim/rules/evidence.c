@@ -29,45 +29,76 @@ enum role {
     FIRST_WRITES_REST_UNUSED,
     FIRST_WRITES_REST_READ,
     FIRST_UNKNOWN_REST_UNUSED,
-    OUTPUT_THEN_INPUT, /* the kernel's first parameter writes, and a later one reads */
-    STRIDED_OPERANDS,  /* see strided_output() */
+    OUTPUT_THEN_INPUT, /* the kernel's first word writes, and its second reads */
+    STRIDED_OPERANDS,  /* see mark_strided() */
     SMALL_STRIDED_OPERANDS,
-    REDUCTION,      /* see mark_reduction() */
+    REDUCTION,      /* sizes and strides, mostly uninitialised, lie between its operation and its
+                       addresses */
     NEVER_IN_PLACE, /* no word is known, but an address that comes twice is no update */
 };
 
-/* The patterns are fnmatch()'s, over the demangled signature. The first row that fits decides. */
+/* A struct that was looked at: its size, and the offset of its first address. A struct of another
+ * size may have gained an output, so its words are left to trials. A list ends with a zero.
+ *
+ * PyTorch's were read from the PTX of 2.10, and the sizes are the same in 2.16. */
+struct layout {
+    uint16_t size, addresses;
+};
+
+/* Left out are the sizes from 616 to 640, 672 and 680, which closures with different numbers of
+ * operands have, or could well have. */
+static const struct layout strided[] = {
+    {432, 408}, {440, 408},   {448, 408},   {536, 504},   {544, 504}, {552, 504},
+    {560, 504}, {568, 504},   {576, 504},   {584, 504},   {648, 608}, {656, 608},
+    {664, 608}, {688, 608},   {752, 704},   {760, 704},   {768, 704}, {776, 704},
+    {784, 704}, {800, 704},   {864, 808},   {880, 808},   {888, 808}, {896, 808},
+    {968, 904}, {1080, 1008}, {1192, 1104}, {1200, 1104}, {0, 0}};
+static const struct layout reduction[] = {{1040, 976},  {1048, 984},  {1056, 992}, {1064, 1000},
+                                          {1072, 1008}, {1088, 1024}, {0, 0}};
+static const struct layout cat_inputs[] = {{2720, 0}, {3392, 0}, {0, 0}};
+static const struct layout cat_sizes[] = {{32, 0}, {0, 0}};
+static const struct layout tensor_info[] = {{216, 0}, {416, 0}, {0, 0}};
+/* llama.cpp's bias, gate and the gate's bias, and later two scales too. */
+static const struct layout fusion[] = {{32, 0}, {48, 0}, {0, 0}};
+
+/* The patterns are fnmatch()'s, over the demangled signature. The first row that fits decides. A
+ * row has no layouts if it trusts no word, or if the type spells its layout out. */
 static const struct family {
     const char *function, *type;
     enum role role;
+    const struct layout *layouts;
 } families[] = {
     /* PyTorch's optimisers and foreach operations, which cast const away. */
-    {"*multi_tensor_apply_kernel<*", "*", ALL_WRITE},
+    {"*multi_tensor_apply_kernel<*", "*", ALL_WRITE, NULL},
     /* Its element-wise kernels take the output and then the inputs, as an array. */
-    {"void at::native::*elementwise_kernel<*", "std::array<char[*], *>", FIRST_WRITES_REST_READ},
+    {"void at::native::*elementwise_kernel<*", "std::array<char[*], *>", FIRST_WRITES_REST_READ,
+     NULL},
     {"void at::native::*elementwise_kernel<*", "at::detail::Array<char[*], *>",
-     FIRST_WRITES_REST_READ},
+     FIRST_WRITES_REST_READ, NULL},
     {"void at::native::elementwise_kernel<*", "*::gpu_kernel_impl*<at::native::*Functor*",
-     SMALL_STRIDED_OPERANDS},
+     SMALL_STRIDED_OPERANDS, strided},
     {"void at::native::elementwise_kernel<*", "*::gpu_kernel_impl*<at::native::*_kernel_cuda(*",
-     SMALL_STRIDED_OPERANDS},
-    {"void at::native::elementwise_kernel<*", "*at::native::gpu_kernel_impl*", STRIDED_OPERANDS},
+     SMALL_STRIDED_OPERANDS, strided},
+    {"void at::native::elementwise_kernel<*", "*at::native::gpu_kernel_impl*", STRIDED_OPERANDS,
+     strided},
     /* Its lookup of many rows of an embedding. The other parameters are the indices and sizes. */
-    {"void at::native::vectorized_gather_kernel<*", "char[*]", OUTPUT_THEN_INPUT},
+    {"void at::native::vectorized_gather_kernel<*", "char[*]", OUTPUT_THEN_INPUT, NULL},
     /* Indexing, gathering and scattering pass their target once, among many stale words. */
-    {"void at::native::index_elementwise_kernel<*", "*{lambda(*", NEVER_IN_PLACE},
-    {"void at::native::_scatter_gather_elementwise_kernel<*", "*{lambda(*", NEVER_IN_PLACE},
-    {"void at::native::reduce_kernel<*", "at::native::ReduceOp<*", REDUCTION},
+    {"void at::native::index_elementwise_kernel<*", "*{lambda(*", NEVER_IN_PLACE, NULL},
+    {"void at::native::_scatter_gather_elementwise_kernel<*", "*{lambda(*", NEVER_IN_PLACE, NULL},
+    {"void at::native::reduce_kernel<*", "at::native::ReduceOp<*", REDUCTION, reduction},
     /* A concatenation's inputs and sizes, in arrays that are mostly left uninitialised. */
-    {"void at::native::*CatArrayBatchedCopy*", "*::CatArrInputTensorMetadata<*", ALL_READ},
-    {"void at::native::*CatArrayBatchedCopy*", "*::TensorSizeStride<*", ALL_UNUSED},
+    {"void at::native::*CatArrayBatchedCopy*", "*::CatArrInputTensorMetadata<*", ALL_READ,
+     cat_inputs},
+    {"void at::native::*CatArrayBatchedCopy*", "*::TensorSizeStride<*", ALL_UNUSED, cat_sizes},
     /* An address, and then sizes and strides that are mostly left uninitialised. */
-    {"void at::native::*", "at::cuda::detail::TensorInfo<* const, *>", FIRST_READS_REST_UNUSED},
+    {"void at::native::*", "at::cuda::detail::TensorInfo<* const, *>", FIRST_READS_REST_UNUSED,
+     tensor_info},
     {"void at::native::*indexFunc*Index<*", "at::cuda::detail::TensorInfo<*",
-     FIRST_WRITES_REST_UNUSED},
-    {"void at::*", "at::cuda::detail::TensorInfo<*", FIRST_UNKNOWN_REST_UNUSED},
-    /* The bias and gate that llama.cpp fuses into a matrix product. */
-    {"*", "ggml_cuda_mm_fusion_args_device", ALL_READ},
+     FIRST_WRITES_REST_UNUSED, tensor_info},
+    {"void at::*", "at::cuda::detail::TensorInfo<*", FIRST_UNKNOWN_REST_UNUSED, tensor_info},
+    /* What llama.cpp fuses into a matrix product. */
+    {"*", "ggml_cuda_mm_fusion_args_device", ALL_READ, fusion},
 };
 
 static bool fits(const char *pattern, const char *text) {
@@ -81,41 +112,20 @@ static const struct family *family_of(const char *function, const char *type) {
     return NULL;
 }
 
-/* PyTorch's kernel for strided operands takes a closure: the sizes of 25 dimensions, their strides
- * for each operand, the operands' addresses with the output's first, and a small functor. So its
- * size tells the number of operands. Returns the output's offset, or 0 if the size fits none. */
-static size_t strided_output(size_t size) {
-    const size_t sizes = 304, strides = 100, largest_functor = 64, most_operands = 8;
-    for (size_t operands = 1; operands <= most_operands; operands++) {
-        const size_t output = roundup(sizes + operands * strides, WORD);
-        if (size - (output + operands * WORD) <= largest_functor)
-            return output;
-    }
-    return 0;
-}
-
 static void mark(uint8_t *words, size_t offset, size_t size, enum evidence evidence) {
     for (size_t word = howmany(offset, WORD); word < (offset + size) / WORD; word++)
         words[word] = evidence;
 }
 
-/* Most of the sizes and strides are uninitialised. They are trusted only where the functor is known
- * to be small, since a large one would pass for another operand's strides. */
-static bool mark_strided(struct parameter_place place, bool small_functor, uint8_t *words) {
-    const size_t output = strided_output(place.size), first_size = 2 * WORD;
-    if (output && small_functor)
-        mark(words, place.offset + first_size, output - first_size, EVIDENCE_FAMILY_UNUSED);
-    if (output)
-        mark(words, place.offset + output, WORD, EVIDENCE_FAMILY_WRITES);
-    return output != 0;
-}
-
-/* A reduction's struct has its operation first and its addresses last. Between them lie sizes and
- * strides, mostly uninitialised. */
-static void mark_reduction(struct parameter_place place, uint8_t *words) {
-    const size_t operation = 64, addresses = 80;
-    mark(words, place.offset + operation, excess(place.size, operation + addresses),
-         EVIDENCE_FAMILY_UNUSED);
+/* PyTorch's kernel for strided operands takes a closure: the sizes of 25 dimensions, their strides
+ * for each operand, the operands' addresses with the output's first, and a functor. The sizes and
+ * strides are mostly uninitialised. They are trusted only where the functor is known to be small,
+ * since a large one could give the closure the size of one with another operand. */
+static void mark_strided(size_t offset, size_t output, bool small_functor, uint8_t *words) {
+    const size_t first_size = 2 * WORD;
+    if (small_functor)
+        mark(words, offset + first_size, output - first_size, EVIDENCE_FAMILY_UNUSED);
+    mark(words, offset + output, WORD, EVIDENCE_FAMILY_WRITES);
 }
 
 static void mark_tensor_info(struct parameter_place place, enum evidence address, uint8_t *words) {
@@ -124,8 +134,15 @@ static void mark_tensor_info(struct parameter_place place, enum evidence address
 }
 
 /* Returns whether that accounts for the kernel's updates in place. */
-static bool apply(enum role role, struct parameter_place place, uint8_t *words) {
-    switch (role) {
+static bool apply(const struct family *family, struct parameter_place place, uint8_t *words) {
+    const size_t largest_operation = 64;
+    const struct layout *layout = family->layouts;
+    while (layout && layout->size && layout->size != place.size)
+        layout++;
+    if (layout && !layout->size)
+        return false;
+    const size_t addresses = layout ? layout->addresses : 0;
+    switch (family->role) {
     case ALL_READ:
         mark(words, place.offset, place.size, EVIDENCE_FAMILY_READS);
         return false;
@@ -149,14 +166,18 @@ static bool apply(enum role role, struct parameter_place place, uint8_t *words) 
         mark_tensor_info(place, EVIDENCE_NONE, words);
         return false;
     case OUTPUT_THEN_INPUT:
+        if (place.offset > WORD)
+            return false;
         mark(words, place.offset, place.size,
              place.offset ? EVIDENCE_FAMILY_READS : EVIDENCE_FAMILY_WRITES);
         return true;
     case STRIDED_OPERANDS:
     case SMALL_STRIDED_OPERANDS:
-        return mark_strided(place, role == SMALL_STRIDED_OPERANDS, words);
+        mark_strided(place.offset, addresses, family->role == SMALL_STRIDED_OPERANDS, words);
+        return true;
     case REDUCTION:
-        mark_reduction(place, words);
+        mark(words, place.offset + largest_operation, addresses - largest_operation,
+             EVIDENCE_FAMILY_UNUSED);
         return true;
     case NEVER_IN_PLACE:
         return true;
@@ -178,7 +199,7 @@ bool evidence_from_name(const char *mangled, const struct parameter_place *param
     for (size_t i = 0; signature.count == count && i < count; i++) {
         const struct family *family = family_of(signature.function, signature.types[i]);
         if (family)
-            outputs_known |= apply(family->role, parameters[i], words);
+            outputs_known |= apply(family, parameters[i], words);
         else if (points_to_const(signature.types[i], parameters[i]))
             mark(words, parameters[i].offset, WORD, EVIDENCE_CONST);
     }

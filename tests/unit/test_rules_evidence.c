@@ -8,6 +8,16 @@
 #define MOST_WORDS 512
 #define READ(name, ...) read_name(name, (size_t[]){__VA_ARGS__, 0})
 
+static const char REDUCTION[] =
+    "_ZN2at6native13reduce_kernelILi512ELi1ENS0_8ReduceOpIfNS0_7MeanOpsIffffEEjfLi4ELi4EEEEEvT1_";
+static const char CONCATENATION[] =
+    "_ZN2at6native40_GLOBAL__N__a3f5660c_8_Shape_cu_49f7391c30CatArrayBatchedCopy_vectorizedINS1_"
+    "10OpaqueTypeILj2EEEjLi1ELi128ELi1ELi16ELi8EEEvPcNS1_25CatArrInputTensorMetadataIT_T0_XT2_EXT"
+    "3_EEENS1_16TensorSizeStrideIS8_Lj4EEEiS8_";
+static const char SELECTION[] =
+    "_ZN2at6native44_GLOBAL__N__7d18362d_11_Indexing_cu_89862edb21indexSelectSmallIndexIfljLi2ELi"
+    "2ELin2EEEvNS_4cuda6detail10TensorInfoIT_T1_EENS5_IKS6_S7_EENS5_IKT0_S7_EEiiS7_l";
+
 static bool outputs_known;
 
 /* A letter for each word: c for const, r and w for a family's reads and writes, u for
@@ -94,12 +104,12 @@ static void a_gather_writes_its_first_pointer_and_reads_its_second(void **state)
                         "wr......");
 }
 
-static void a_strided_kernel_has_its_output_where_its_size_says(void **state) {
+static void a_strided_kernel_has_its_output_where_it_was_seen(void **state) {
     (void)state;
     const char *name = "_ZN2at6native18elementwise_kernelILi128ELi4EZNS0_22gpu_kernel_impl_nocastI"
                        "NS0_15CUDAFunctor_addIN3c108BFloat16EEEEEvRNS_18TensorIteratorBaseERKT_EUl"
                        "iE_EEviT1_";
-    const struct { size_t size, output; } cases[] = {{528, 512}, {640, 616}, {744, 712}};
+    const struct { size_t size, output; } cases[] = {{536, 512}, {648, 616}, {752, 712}};
     for (size_t i = 0; i < LENGTH(cases); i++) {
         const char *letters = READ(name, 4, cases[i].size), *output = strchr(letters, 'w');
         assert_int_equal((size_t)(output - letters) * WORD, cases[i].output);
@@ -107,24 +117,34 @@ static void a_strided_kernel_has_its_output_where_its_size_says(void **state) {
         assert_null(strpbrk(output + 1, "crw"));
         assert_true(outputs_known);
     }
-    assert_null(strpbrk(READ(name, 4, 200), "crw"));
+    /* PyTorch has closures of 672 bytes with two operands, and with three. */
+    const size_t unknown[] = {200, 528, 640, 672, 744};
+    for (size_t i = 0; i < LENGTH(unknown); i++) {
+        assert_null(strpbrk(READ(name, 4, unknown[i]), "cruw"));
+        assert_false(outputs_known);
+    }
+}
+
+static void a_struct_of_a_size_that_was_never_seen_gives_no_evidence(void **state) {
+    (void)state;
+    const char *fused = "_Z1kPKv31ggml_cuda_mm_fusion_args_device";
+    assert_string_equal(READ(fused, 8, 48), "crrrrrr");
+    assert_string_equal(READ(fused, 8, 80), "c..........");
+    assert_null(strpbrk(READ(REDUCTION, 1096), "cruw"));
     assert_false(outputs_known);
+    assert_null(strpbrk(READ(CONCATENATION, 8, 2728, 40, 4, 4), "cruw"));
+    assert_null(strpbrk(READ(SELECTION, 224, 224, 224, 4, 4, 4, 8), "cruw"));
 }
 
 static void the_uninitialised_parts_of_a_reduction_and_a_concatenation_read(void **state) {
     (void)state;
-    const char *letters = READ("_ZN2at6native13reduce_kernelILi512ELi1ENS0_8ReduceOpIfNS0_7MeanOpsI"
-                               "ffffEEjfLi4ELi4EEEEEvT1_",
-                               1056);
+    const char *letters = READ(REDUCTION, 1056);
     assert_int_equal(letters[264 / WORD], 'u');
     assert_string_equal(letters + 992 / WORD, "........"); /* its source, outputs and buffers */
     assert_true(outputs_known);
-    assert_string_equal(
-        READ("_ZN2at6native40_GLOBAL__N__a3f5660c_8_Shape_cu_49f7391c30CatArrayBatchedCopy_"
-             "vectorizedINS1_10OpaqueTypeILj2EEEjLi1ELi128ELi1ELi16ELi8EEEvPcNS1_"
-             "25CatArrInputTensorMetadataIT_T0_XT2_EXT3_EEENS1_16TensorSizeStrideIS8_Lj4EEEiS8_",
-             8, 24, 16, 4, 4),
-        ".rrruu.");
+    letters = READ(CONCATENATION, 8, 2720, 32, 4, 4);
+    assert_int_equal(strspn(letters + 1, "r"), 2720 / WORD);
+    assert_string_equal(letters + 1 + 2720 / WORD, "uuuu.");
 }
 
 static void a_foreach_kernel_is_never_trusted(void **state) {
@@ -139,12 +159,11 @@ static void a_foreach_kernel_is_never_trusted(void **state) {
 
 static void the_description_of_a_const_tensor_reads(void **state) {
     (void)state;
-    assert_string_equal(
-        READ("_ZN2at6native44_GLOBAL__N__7d18362d_11_Indexing_cu_89862edb21indexSelectSmallIndexIfl"
-             "jLi2ELi2ELin2EEEvNS_4cuda6detail10TensorInfoIT_T1_EENS5_IKS6_S7_EENS5_IKT0_S7_EEiiS7_"
-             "l",
-             16, 16, 16, 4, 4, 4, 8),
-        ".ururu...");
+    const char *letters = READ(SELECTION, 216, 216, 216, 4, 4, 4, 8);
+    for (size_t i = 0; i < 3; i++) {
+        assert_int_equal(letters[i * 216 / WORD], ".rr"[i]);
+        assert_int_equal(strspn(letters + i * 216 / WORD + 1, "u"), 208 / WORD);
+    }
 }
 
 int main(void) {
@@ -155,8 +174,9 @@ int main(void) {
         cmocka_unit_test(a_bias_that_llama_cpp_passes_twice_or_fuses_reads),
         cmocka_unit_test(the_first_operand_of_an_element_wise_kernel_writes),
         cmocka_unit_test(a_gather_writes_its_first_pointer_and_reads_its_second),
-        cmocka_unit_test(a_strided_kernel_has_its_output_where_its_size_says),
+        cmocka_unit_test(a_strided_kernel_has_its_output_where_it_was_seen),
         cmocka_unit_test(the_uninitialised_parts_of_a_reduction_and_a_concatenation_read),
+        cmocka_unit_test(a_struct_of_a_size_that_was_never_seen_gives_no_evidence),
         cmocka_unit_test(a_foreach_kernel_is_never_trusted),
         cmocka_unit_test(the_description_of_a_const_tensor_reads),
     };

@@ -17,6 +17,16 @@ int cublasLtMatmul(work *handle) {
     return handle(own_path());
 }
 
+// These add the upper half of their first size to the result.
+#define PRODUCT(name)                                                                              \
+    int name(work *handle, int transpose_a, int transpose_b, long m);                              \
+    int name(work *handle, int transpose_a, int transpose_b, long m) {                             \
+        return handle(own_path()) + transpose_a + transpose_b + (int)(m >> 32);                    \
+    }
+PRODUCT(cublasSgemmBatched)
+PRODUCT(cublasSgemmBatched_64)
+PRODUCT(cublasSgemm_v2_64)
+
 int cublasSetWorkspace_v2(void) {
     return 0;
 }

@@ -49,18 +49,19 @@ def load_tensors(gpu, weights, tensors, address=None):
 
 
 def launch_in_product(gpu, call, operands, *launch, stream=0, workspace=(0, 0)):
-    """Launches from inside cublasSgemm_v2 or cublasLtMatmul. `operands` are A, B and the output."""
+    """Launches from inside a product of hooked.c. `operands` are A, B and the output."""
     ctypes.CDLL(str(HOOKED / "libcublas.so.12"))
     if not hasattr(gpu, "blas_handle"):
         gpu.blas_handle = Work(lambda _: gpu.blas_work() or 0)
     gpu.blas_work = lambda: gpu.launch(*launch, stream=stream)
     a, b, output = operands
+    upper = 5 * call.endswith("_64")  # half of a size, which such a call returns
     if call == "cublasLtMatmul":
         arguments = (0, 0, a, 0, b, 0, 0, output, 0, output, 0, 0, *workspace, stream)
     else:
         ctypes.CDLL(None).cublasSetWorkspace_v2(gpu.blas_handle, *map(c_uint64, workspace))
-        arguments = (0, 0, 1, 1, 1, 0, a, 1, b, 1, 0, output, 1)
-    assert ctypes.CDLL(None)[call](gpu.blas_handle, *map(c_uint64, arguments)) == 0
+        arguments = (0, 0, 1 + (upper << 32), 1, 1, 0, a, 1, b, 1, 0, output, 1, 1)
+    assert ctypes.CDLL(None)[call](gpu.blas_handle, *map(c_uint64, arguments)) == upper
 
 
 def cost(worker):

@@ -20,7 +20,8 @@ from .engine import (
 
 WEIGHTS = Weights(32 * MIB)
 CLEARED = WEIGHTS.filled(0, 8, 0)
-PRODUCTS = ["cublasSgemm_v2", "cublasLtMatmul"]
+PRODUCTS = ["cublasSgemm_v2", "cublasLtMatmul", "cublasSgemm_v2_64"]
+BATCHED = ["cublasSgemmBatched", "cublasSgemmBatched_64"]
 
 
 def test_a_pointer_to_const_needs_no_trial_and_the_trace_says_why(host, neighbour):
@@ -53,7 +54,7 @@ def test_a_family_that_casts_const_away_is_not_trusted_after_an_update_by_zero(h
 def test_the_output_of_an_element_wise_kernel_is_not_trusted_after_equal_bytes(host, neighbour):
     worker = host.replica(WEIGHTS)
     source = worker.allocate_pinned(8)
-    closure = bytes(608) + words(worker.address, source, 0, 0)
+    closure = bytes(608) + words(worker.address, source, 0, 0, 0)
     for value in (int.from_bytes(WEIGHTS.read(0, 8), "little"), 0):
         assert worker.commit() == WEIGHTS.size
         worker.poke(source, value)
@@ -66,12 +67,28 @@ def test_stale_words_of_an_element_wise_kernel_leave_the_weights_shared(host, ne
     worker = host.replica(WEIGHTS)
     cell = worker.allocate_pinned(8)
     stale = {384: worker.address, 504: worker.address, 568: worker.address, 616: cell, 624: cell}
-    closure = words(*(stale.get(offset, 0) for offset in range(8, 648, 8)))
+    closure = words(*(stale.get(offset, 0) for offset in range(8, 656, 8)))
     for _ in range(3):
         worker.run(launch_cpp, "copy_strided", 0, closure)
         assert worker.counters().shared_bytes == WEIGHTS.size
         worker.memory_info()  # settles
     assert worker.counters().trials == 1
+
+
+def test_a_struct_that_has_gained_an_output_is_not_taken_for_the_old_one(host, neighbour):
+    host.require_simulator("the kernel has no PTX")
+    worker = host.replica(WEIGHTS)
+    worker.run(launch_fused, words(worker.address, 0, 0, 0))
+    assert cost(worker) == (0, 0)
+    worker.run(launch_fused, words(*[0] * 8, worker.address, 0))
+    worker.verify(worker.address, CLEARED)
+
+
+def launch_fused(gpu, fusion):
+    name = f"_Z7fused{len(fusion)}31ggml_cuda_mm_fusion_args_device"
+    entry = f".visible .entry {name}(.param .align 8 .b8 fusion[{len(fusion)}]) {{ ret; }}"
+    gpu.launch(name, fusion, ptx=f".version 7.0\n.target sm_70\n.address_size 64\n{entry}\n")
+    gpu.synchronize()
 
 
 def in_product(gpu, graph, *arguments, **keywords):
@@ -88,7 +105,7 @@ each_way = pytest.mark.parametrize("graph", [False, True], ids=["eager", "in a g
 
 
 @each_way
-@pytest.mark.parametrize("call", PRODUCTS)
+@pytest.mark.parametrize("call", PRODUCTS + BATCHED)
 def test_the_input_of_a_product_needs_no_trial_however_often_it_comes(host, neighbour, call, graph):
     worker = host.replica(WEIGHTS)
     at, cell = worker.address, worker.allocate_pinned(8)
