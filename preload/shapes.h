@@ -7,6 +7,7 @@
 #include "shim/calls/launches/launches.h"
 #include "shim/calls/mappings/mappings.h"
 #include "shim/calls/memory/memory.h"
+#include "shim/calls/memory/stream_pool.h"
 #include "shim/calls/objects/objects.h"
 #include "shim/gpu/spans.h"
 #include "shim/space/peer_access.h"
@@ -118,6 +119,10 @@ static inline CUstream resolve_stream(CUstream stream, bool per_thread) {
     result = driver_memory_allocated(&attempt, kind, result == CUDA_SUCCESS ? (key) : 0, result)
 
 #define IF_ALLOWED(ours) (capture_forbids_allocation() ? RESULT_NOT_OURS : (ours))
+
+#define ORDERED(pool)                                                                              \
+    IF_ALLOWED(stream_pool_allocated(memory_allocate_ordered(address, size, pool, STREAM(stream)), \
+                                     address, size))
 
 #define ALLOCATE(driver_call, ours, kind, size, key, stream)                                       \
     if ((result = (ours)) == RESULT_NOT_OURS) {                                                    \

@@ -89,6 +89,8 @@
     X(cuKernelGetLibrary)                                                                          \
     X(cuGraphKernelNodeGetParams)                                                                  \
     X(cuGraphBatchMemOpNodeGetParams)                                                              \
+    X(cuMemPoolGetAttribute)                                                                       \
+    X(cuMemPoolSetAttribute)                                                                       \
     X(cuDeviceGetMemPool)                                                                          \
     X(cuDeviceGetDefaultMemPool)
 

@@ -24,7 +24,8 @@
  *
  * The rest are innermost, and none of the above is taken under them: the mutexes of the fence, the
  * lull, the read-back, the hashing threads, the captures, the commit requests, the trouble, the
- * trace, the idleness, the notice, space/outside.c and arbiter/lock.c.
+ * trace, the idleness, the notice, the tensor maps, the stream pools, space/outside.c and
+ * arbiter/lock.c.
  *
  * Two things are outside the order. descriptor_hold_forks() is a read lock whose only writer,
  * fork(), gives up after a while. File locks are only ever tried, and their waiters poll. */

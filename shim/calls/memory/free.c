@@ -1,6 +1,7 @@
 /* cuMemFree and cuMemFreeAsync of our allocations. */
 #include "shim/calls/memory/loads.h"
 #include "shim/calls/memory/memory.h"
+#include "shim/calls/memory/stream_pool.h"
 #include "shim/space/release.h"
 #include "shim/space/slab.h"
 #include "shim/sync/capture.h"
@@ -42,6 +43,7 @@ CUresult memory_free(CUdeviceptr address, CUstream stream) {
         allocation->opened || allocation->reserved)
         return CUDA_ERROR_INVALID_VALUE;
     load_note_freed(allocation, block);
+    stream_pool_freed(allocation, block.size);
     CUresult result = CUDA_SUCCESS;
     if (allocation->is_slab)
         result = free_block(allocation, block, stream);

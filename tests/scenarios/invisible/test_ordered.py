@@ -4,6 +4,7 @@ import struct
 
 import pytest
 from harness import MIB, Result, assert_stays
+from harness.driver import words
 
 from .compare import SMALL, attribute, code, output
 
@@ -143,3 +144,52 @@ def test_a_captured_allocation_is_the_graphs(host):
     seen = worker.run(allocate_in_a_graph)
     assert seen == host.worker(preload=False).run(allocate_in_a_graph)
     assert seen[0] == 4 and ours(worker) == SMALL.size
+
+
+THRESHOLD, RESERVED, RESERVED_HIGH, USED, USED_HIGH = range(4, 9)  # CUmemPool_attribute
+
+
+def follow_the_pool(gpu, threshold):
+    """Every attribute after each step."""
+    pool, seen = gpu.get("cuDeviceGetDefaultMemPool", gpu.device), []
+
+    def note():
+        gpu.synchronize()
+        values = [0] * 9
+        for name in range(1, 9):
+            gpu.call("cuMemPoolGetAttribute", pool, name, value := output())
+            values[name] = value._obj.value
+        seen.append(values[1:])
+        return values[RESERVED] - values[USED]
+
+    gpu.call("cuMemPoolSetAttribute", pool, THRESHOLD, words(threshold))
+    gpu.call("cuMemFreeAsync", gpu.get("cuMemAllocAsync", 2 * MIB, 0), 0)
+    note()
+    small = gpu.get("cuMemAllocAsync", 2 * MIB, 0)
+    first, second = load_in_order(gpu, 0), load_in_order(gpu, 0)
+    note()
+    gpu.call("cuMemFreeAsync", first, 0)
+    note()
+    for mark in (USED_HIGH, RESERVED_HIGH):
+        gpu.call("cuMemPoolSetAttribute", pool, mark, words(0))
+    unused = note()
+    # Programs add the unused reserve to free memory.
+    assert unused + gpu.memory_info()[0] <= gpu.memory_info()[1] - SMALL.size - 2 * MIB
+    gpu.call("cuMemFreeAsync", small, 0)
+    gpu.call("cuMemFreeAsync", second, 0)
+    note()
+    gpu.call("cuMemPoolTrimTo", pool, 0)
+    note()
+    return seen
+
+
+@pytest.mark.either_gpu
+@pytest.mark.parametrize("threshold", [0, 2**64 - 1], ids=["releasing", "keeping"])
+def test_every_attribute_of_the_pool_reads_as_without_the_preload(host, threshold):
+    host.require_simulator("a real pool reserves in larger steps")
+    bare = host.worker(preload=False)
+    expected = bare.run(follow_the_pool, threshold)
+    bare.kill()
+    worker = host.worker()
+    assert worker.run(follow_the_pool, threshold) == expected
+    assert worker.counters().uploaded_bytes >= 2 * SMALL.size
