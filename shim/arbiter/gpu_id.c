@@ -25,3 +25,7 @@ bool gpu_id_parse(const char *text, struct gpu_id *gpu) {
 bool gpu_id_equal(struct gpu_id a, struct gpu_id b) {
     return memcmp(&a, &b, sizeof a) == 0;
 }
+
+bool gpu_id_selects(struct gpu_id selection, struct gpu_id gpu) {
+    return gpu_id_equal(selection, (struct gpu_id){0}) || gpu_id_equal(selection, gpu);
+}

@@ -1,60 +1,56 @@
 #include "shim/arbiter/ledger.h"
 
+#include <errno.h>
 #include <fcntl.h>
+#include <linux/futex.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
+#include "shim/arbiter/gpu_id.h"
+#include "shim/arbiter/message.h"
+#include "shim/base/clock.h"
 #include "shim/base/descriptor.h"
+#include "shim/rules/thresholds.h"
 
 /* A read may meet a write half way, or come between a claim and its first write. */
 #define READ_ATTEMPTS 3
-#define RELEASED_SIZE offsetof(struct ledger_row, extension)
+#define BELL_OFFSET (LEDGER_ROW_SIZE - sizeof(uint64_t))
+#define ORDER_OFFSET (BELL_OFFSET - sizeof(struct order))
 
-const char *const process_state_names[PROCESS_STATE_COUNT] = {"starting", "waiting", "loading",
-                                                              "ready",    "private", "standby"};
+_Static_assert(sizeof(struct ledger_row) <= ORDER_OFFSET, "a row must fit its seat");
 
-bool ledger_is_swapped(const struct ledger_row *row) {
-    for (uint32_t i = 0; i < row->gpu_count; i++)
-        if (row->gpus[i].swapped_bytes)
-            return true;
-    return false;
+const char *const process_state_names[PROCESS_STATE_COUNT] = {
+    "starting", "waiting", "loading", "ready", "private", "standby", "swapped"};
+
+static off_t offset_of(int seat, size_t offset) {
+    return (off_t)seat * LEDGER_ROW_SIZE + (off_t)offset;
 }
 
-const char *ledger_state_name(const struct ledger_row *row) {
-    return ledger_is_swapped(row) ? SWAPPED_STATE_NAME : process_state_names[row->state];
+/* A row and an order both begin with their checksum. */
+static uint64_t checksum_of(const void *record, size_t size) {
+    return digest_bytes((const uint64_t *)record + 1, size - sizeof(uint64_t), 0).low;
 }
 
-static uint64_t checksum_of(const struct ledger_row *row) {
-    const size_t skipped = sizeof row->checksum;
-    return digest_bytes((const char *)row + skipped, RELEASED_SIZE - skipped, 0).low;
+static bool read_record(int file, off_t offset, void *record, size_t size) {
+    return pread(file, record, size, offset) == (ssize_t)size &&
+           *(const uint64_t *)record == checksum_of(record, size);
 }
 
-/* The seed keeps an old library's row from inheriting the extension of the row's last owner. */
-static uint64_t extension_checksum_of(const struct ledger_row *row) {
-    const size_t skipped = sizeof row->extension.checksum;
-    return digest_bytes((const char *)&row->extension + skipped, sizeof row->extension - skipped,
-                        row->checksum)
-        .low;
+static bool write_record(int file, off_t offset, const void *record, size_t size) {
+    return lseek(file, offset, SEEK_SET) >= 0 && descriptor_write(file, record, size);
 }
 
-void ledger_row_seal(struct ledger_row *row) {
-    row->checksum = checksum_of(row);
-    row->extension.checksum = extension_checksum_of(row);
-}
+#define ENDS(text) memchr(text, 0, sizeof(text))
 
-bool ledger_row_is_valid(const struct ledger_row *row) {
-    return row->version == LEDGER_VERSION && row->checksum == checksum_of(row) &&
-           row->state < PROCESS_STATE_COUNT && row->gpu_count <= LEDGER_GPUS &&
-           memchr(row->label, 0, sizeof row->label) &&
-           memchr(row->command, 0, sizeof row->command) &&
-           memchr(row->trouble, 0, sizeof row->trouble);
-}
-
-static bool read_row(int ledger, int64_t index, struct ledger_row *row) {
-    const ssize_t size = pread(ledger, row, sizeof *row, index * LEDGER_ROW_SIZE);
-    if (size != sizeof *row || row->extension.checksum != extension_checksum_of(row))
-        row->extension = (struct ledger_extension){0};
-    return size >= (ssize_t)RELEASED_SIZE && ledger_row_is_valid(row);
+static bool read_row(int file, int seat, struct ledger_row *row) {
+    row->version = 0;
+    return read_record(file, offset_of(seat, 0), row, sizeof *row) &&
+           row->version == LEDGER_VERSION && row->state < PROCESS_STATE_COUNT &&
+           row->gpu_count <= LEDGER_GPUS && row->notice.gpu_count <= LEDGER_GPUS &&
+           ENDS(row->label) && ENDS(row->command) && ENDS(row->trouble) &&
+           ENDS(row->notice.obstacle);
 }
 
 bool ledger_claim(struct ledger_seat *seat, const struct directory *directory,
@@ -68,62 +64,149 @@ bool ledger_claim(struct ledger_seat *seat, const struct directory *directory,
     if (outcome != LOCK_TAKEN)
         return false;
     lock_release(&seat->lock);
-    *seat = (struct ledger_seat){.lock = lock, .index = byte - LOCK_ROW(0)};
+    *seat = (struct ledger_seat){.lock = lock, .index = (int)(byte - LOCK_ROW(0))};
     return true;
 }
 
 enum ledger_outcome ledger_write(struct ledger_seat *seat, const struct directory *directory,
                                  struct ledger_row *row, struct failure *failure) {
-    int ledger = directory_open_file(directory, LEDGER_NAME, O_RDWR | O_CREAT, failure);
-    if (ledger < 0)
+    const int file = directory_open_file(directory, LEDGER_NAME, O_RDWR | O_CREAT, failure);
+    if (file < 0)
         return LEDGER_FAILED;
     row->version = LEDGER_VERSION;
-    ledger_row_seal(row);
-
-    struct ledger_row stored = {0};
-    bool intact = read_row(ledger, seat->index, &stored) && stored.checksum == seat->checksum;
+    row->checksum = checksum_of(row, sizeof *row);
+    struct ledger_row stored;
+    const bool intact = read_row(file, seat->index, &stored) && stored.checksum == seat->checksum;
     enum ledger_outcome outcome = intact || !seat->checksum ? LEDGER_WRITTEN : LEDGER_REPAIRED;
-    if ((!intact || stored.extension.checksum != row->extension.checksum) &&
-        (lseek(ledger, seat->index * LEDGER_ROW_SIZE, SEEK_SET) < 0 ||
-         !descriptor_write(ledger, row, sizeof *row))) {
+    if ((!intact || stored.checksum != row->checksum) &&
+        !write_record(file, offset_of(seat->index, 0), row, sizeof *row)) {
         fail(failure, "cannot write the ledger in %s: %m", directory->path);
         outcome = LEDGER_FAILED;
     }
     seat->checksum = outcome == LEDGER_FAILED ? 0 : row->checksum;
-    close(ledger);
+    close(file);
     return outcome;
 }
 
-/* Whether any row from `index` on has an owner. */
-static bool any_live_from(int lock_file, int64_t index) {
-    return lock_any_is_busy(lock_file, LOCK_ROW(index), LEDGER_ROWS - index);
+struct ledger ledger_open(const char *path) {
+    struct ledger ledger = {.lock_file = -1, .file = -1};
+    struct directory directory;
+    struct failure ignored;
+    if (!directory_open(&directory, path, false, &ignored))
+        return ledger;
+    ledger.lock_file = directory_open_file(&directory, LOCK_NAME, O_RDONLY, &ignored);
+    ledger.file = directory_open_file(&directory, LEDGER_NAME, O_RDWR, &ignored);
+    /* A monitor may have the directory mounted read-only. */
+    if (ledger.file < 0)
+        ledger.file = directory_open_file(&directory, LEDGER_NAME, O_RDONLY, &ignored);
+    directory_close(&directory);
+    return ledger;
 }
 
-size_t ledger_visit(const struct directory *directory,
-                    void (*visit)(const struct ledger_row *row, void *argument), void *argument) {
-    struct failure ignored;
-    int lock_file = directory_open_file(directory, LOCK_NAME, O_RDONLY, &ignored);
-    if (lock_file < 0)
-        return 0;
-    int ledger = directory_open_file(directory, LEDGER_NAME, O_RDONLY, &ignored);
-    size_t unreadable = 0;
-    for (int64_t index = 0; index < LEDGER_ROWS && any_live_from(lock_file, index); index++) {
-        if (!lock_is_busy(lock_file, LOCK_ROW(index)))
-            continue;
-        struct ledger_row row = {0};
-        bool valid = false;
-        for (int attempt = 0; ledger >= 0 && attempt < READ_ATTEMPTS && !valid; attempt++) {
-            if (attempt)
-                clock_sleep(1);
-            valid = read_row(ledger, index, &row);
+void ledger_close(const struct ledger *ledger) {
+    if (ledger->file >= 0)
+        close(ledger->file);
+    if (ledger->lock_file >= 0)
+        close(ledger->lock_file);
+}
+
+bool ledger_read(struct ledger *ledger, int seat, struct ledger_row *row) {
+    for (int attempt = 1; lock_is_busy(ledger->lock_file, LOCK_ROW(seat)); attempt++) {
+        if (read_row(ledger->file, seat, row))
+            return true;
+        if (attempt == READ_ATTEMPTS) {
+            ledger->unreadable++;
+            ledger->of_other_version +=
+                row->version && row->version <= UINT8_MAX && row->version != LEDGER_VERSION;
+            break;
         }
-        if (valid)
-            visit(&row, argument);
-        else
-            unreadable++;
+        clock_sleep(1);
     }
-    if (ledger >= 0)
-        close(ledger);
-    close(lock_file);
-    return unreadable;
+    return false;
+}
+
+int ledger_next(struct ledger *ledger, int seat, struct ledger_row *row) {
+    for (; seat < LEDGER_ROWS &&
+           lock_any_is_busy(ledger->lock_file, LOCK_ROW(seat), LEDGER_ROWS - seat);
+         seat++)
+        if (ledger_read(ledger, seat, row))
+            return seat;
+    return -1;
+}
+
+bool ledger_explain_unreadable(const struct ledger *ledger, struct failure *failure) {
+    if (ledger->of_other_version)
+        return fail(failure,
+                    "%zu processes in this pool are of another version of weightpool "
+                    "than " WEIGHTPOOL_VERSION ", and share nothing with it; " OTHER_VERSION_REMEDY,
+                    ledger->of_other_version);
+    return !ledger->unreadable ||
+           fail(failure, "%zu processes have no readable row in the ledger", ledger->unreadable);
+}
+
+/* The bell's value means nothing. Returns 0 or errno. */
+static int use_bell(const struct ledger *ledger, int seat, int operation, int64_t patience) {
+    const off_t offset = offset_of(seat, BELL_OFFSET), in_page = offset % getpagesize();
+    uint32_t value = 0;
+    const struct timespec span = clock_timespec(patience);
+    if (pread(ledger->file, &value, sizeof value, offset) < 0)
+        return errno;
+    char *page = mmap(NULL, 1, PROT_READ, MAP_SHARED, ledger->file, offset - in_page);
+    if (page == MAP_FAILED)
+        return errno;
+    const int error = syscall(SYS_futex, page + in_page, operation,
+                              operation == FUTEX_WAKE ? 1 : value, &span, NULL, 0) < 0
+                          ? errno
+                          : 0;
+    munmap(page, 1);
+    return error;
+}
+
+void ledger_ring(const struct ledger *ledger, int seat) {
+    use_bell(ledger, seat, FUTEX_WAKE, 0);
+}
+
+bool ledger_await_bell(const struct ledger *ledger, int seat, int64_t patience) {
+    const int error = use_bell(ledger, seat, FUTEX_WAIT, patience);
+    if (error && error != ETIMEDOUT)
+        clock_sleep(patience);
+    return !error;
+}
+
+bool ledger_read_order(const struct ledger *ledger, int seat, struct digest client,
+                       struct order *order) {
+    return read_record(ledger->file, offset_of(seat, ORDER_OFFSET), order, sizeof *order) &&
+           digest_equal(order->client, client) && clock_now() < order->expires_at;
+}
+
+void ledger_post(const struct ledger *ledger, int seat, const struct ledger_row *row,
+                 struct order order) {
+    struct order waiting;
+    const bool is_taken = ledger_read_order(ledger, seat, row->client, &waiting) &&
+                          waiting.id != row->answer.order && waiting.id != order.id;
+    if (is_taken || order.id == row->answer.order)
+        return;
+    order.client = row->client;
+    /* An order that a stopped process finds late must not be carried out. */
+    order.expires_at = clock_now() + NOTICE_LIFE;
+    order.checksum = checksum_of(&order, sizeof order);
+    write_record(ledger->file, offset_of(seat, ORDER_OFFSET), &order, sizeof order);
+    ledger_ring(ledger, seat);
+}
+
+bool notice_is_fresh(const struct notice *notice) {
+    return notice->written_at && notice->written_at > clock_now() - NOTICE_LIFE;
+}
+
+struct notice_gpu notice_on(const struct notice *notice, struct gpu_id gpu) {
+    struct notice_gpu sum = {.id = gpu};
+    for (const struct notice_gpu *next = notice->gpus; next < notice->gpus + notice->gpu_count;
+         next++)
+        if (gpu_id_selects(gpu, next->id)) {
+            sum.private_bytes += next->private_bytes;
+            sum.weight_bytes += next->weight_bytes;
+            sum.resident_bytes += next->resident_bytes;
+            sum.swapped_bytes += next->swapped_bytes;
+        }
+    return sum;
 }

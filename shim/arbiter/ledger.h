@@ -1,10 +1,11 @@
-/* The ledger: a file in shared memory with one row for each live process. It informs waiters and
- * `status`. No byte of weights depends on it.
+/* The ledger: a file in shared memory with one seat for each live process. A seat has a row that
+ * its owner writes, an order that anybody writes, and a bell. It works without a keeper, and no
+ * byte of GPU memory depends on it.
  *
- * Row i lies at offset i * LEDGER_ROW_SIZE, and counts only while its byte of the lock file is
- * held. Each row has its own version and checksum, so damage and other versions cost single rows.
- * The file is read and written, never mapped: cutting it short must not raise SIGBUS in a server.
- */
+ * A seat counts only while its byte of the lock file is held. Each row has its own version and
+ * checksum, so damage and other versions cost single rows. Of two orders at once one is lost, and
+ * its writer tries again. The file is read and written, and only the kernel touches the bell, so
+ * cutting the file short raises no SIGBUS in a server. */
 #ifndef WEIGHTPOOL_ARBITER_LEDGER_H
 #define WEIGHTPOOL_ARBITER_LEDGER_H
 
@@ -12,11 +13,10 @@
 #include "shim/arbiter/protocol.h"
 #include "shim/rules/reason.h"
 
-#define LEDGER_VERSION 1
+#define LEDGER_VERSION 2
 #define LEDGER_ROW_SIZE 8192
 #define LEDGER_ROWS 4096
 #define LEDGER_GPUS 16
-#define LEDGER_REASONS 21
 
 enum process_state {
     PROCESS_STARTING,
@@ -25,6 +25,7 @@ enum process_state {
     PROCESS_READY,
     PROCESS_PRIVATE,
     PROCESS_STANDBY,
+    PROCESS_SWAPPED,
     PROCESS_STATE_COUNT
 };
 
@@ -36,48 +37,81 @@ struct ledger_gpu {
     int64_t writer_locks[2]; /* the bytes that it holds as this GPU's writer, or 0 */
     uint64_t shared_bytes, private_bytes, deferred_bytes, mappings, uploaded_bytes, skipped_bytes;
     /* By enum reason. They add up to private_bytes, plus large allocations left to the driver. */
-    uint64_t unshared[LEDGER_REASONS];
+    uint64_t unshared[REASON_COUNT];
     uint64_t swapped_bytes; /* the part of all that is swapped out, while the process sleeps */
-    uint64_t host_bytes;    /* the part of private_bytes that host memory stands in for */
-    uint64_t knows_bounds;  /* of the tensors in its weights; older libraries leave 0 here */
+    uint64_t host_bytes;    /* the part that it runs from host memory */
+    uint64_t knows_bounds;  /* of the tensors in its weights */
 };
 
-/* What the first release neither writes nor reads. It is all zero in a row of that release. */
-struct ledger_extension {
-    uint64_t checksum;    /* of the rest of this struct, seeded with the row's */
-    struct digest client; /* its name at the keeper */
-    uint64_t has_tensors, finds_weights;
-    uint64_t spare[123];
+/* What a process that allows swapping could give up on one GPU. */
+struct notice_gpu {
+    struct gpu_id id;
+    /* Weights are divided among their users, so notices add up. */
+    uint64_t private_bytes, weight_bytes;
+    uint64_t resident_bytes; /* all that is neither pinned nor swapped */
+    uint64_t swapped_bytes;
+};
+
+/* All zero in a process that does not allow swapping. */
+struct notice {
+    int64_t written_at;
+    int64_t used_at;  /* when it last had work for the GPU */
+    int64_t ready_at; /* from when it may be swapped, if no more comes; 0 after ORDER_SLEEP */
+    uint32_t working, gpu_count;
+    char obstacle[256]; /* why it cannot give up more, or empty */
+    struct notice_gpu gpus[LEDGER_GPUS];
+};
+
+/* To the last order that was carried out. */
+struct answer {
+    uint64_t order;
+    uint64_t failed;
+    uint64_t given_bytes, still_used_bytes; /* and how much of that others still map */
 };
 
 struct ledger_row {
-    uint64_t checksum; /* of the rest of this struct, up to the extension */
+    /* These three stay where they are in every version. */
+    uint64_t checksum; /* of the rest */
     uint32_t version;
     int32_t pid; /* in its own namespace, so for display only */
-    uint32_t state;
-    uint32_t gpu_count;
-    uint64_t progress; /* grows while it loads or settles */
-    /* The keeper's count of commit requests that it has carried out, and the last that failed. */
-    uint64_t commits_done, commit_failed;
-    uint64_t settles, detaches, trials;
+
+    struct digest client; /* its name here and at the keeper */
     struct digest model;
+    uint32_t state, gpu_count;
+    uint32_t has_tensors, finds_weights;
+    uint64_t progress; /* grows while it loads or settles */
+    uint64_t settles, detaches, trials;
     char label[LABEL_CAPACITY];
     char command[512];
     char trouble[512]; /* empty if there is none */
     struct ledger_gpu gpus[LEDGER_GPUS];
-    struct ledger_extension extension;
+    struct notice notice;
+    struct answer answer;
 };
 
-WIRE_SIZE(ledger_gpu, 280);
-WIRE_SIZE(ledger_extension, 1024);
-WIRE_SIZE(ledger_row, 5848 + sizeof(struct ledger_extension));
-_Static_assert(sizeof(struct ledger_row) <= LEDGER_ROW_SIZE, "rows must not overlap");
-_Static_assert(REASON_COUNT <= LEDGER_REASONS, "a row must have room for every reason");
+enum order_kind {
+    ORDER_COMMIT = 1,
+    ORDER_MAKE_ROOM,
+    ORDER_SLEEP,
+    ORDER_WAKE
+};
 
-/* A process's claim on a row. All zero means none. */
+struct order {
+    uint64_t checksum;
+    uint64_t id; /* random and never 0 */
+    uint64_t kind;
+    struct gpu_id gpu;    /* zero for all */
+    uint64_t bytes;       /* of room */
+    struct digest client; /* so that the seat's next owner does not carry it out */
+    int64_t expires_at;
+};
+
+/* -- A process's own seat -- */
+
+/* All zero means none. */
 struct ledger_seat {
     struct lock lock;
-    int64_t index;
+    int index;
     uint64_t checksum; /* of what it wrote last */
 };
 
@@ -87,34 +121,55 @@ enum ledger_outcome {
     LEDGER_FAILED
 };
 
-/* Takes a row, giving up any that it had in a lock file that is gone. */
+/* Takes a seat, giving up any that it had in a lock file that is gone. */
 bool ledger_claim(struct ledger_seat *seat, const struct directory *directory,
                   struct failure *failure);
-
 /* Sets the row's version and checksum, and writes it unless the file holds it already. */
 enum ledger_outcome ledger_write(struct ledger_seat *seat, const struct directory *directory,
                                  struct ledger_row *row, struct failure *failure);
 
-/* Sets its checksums. */
-void ledger_row_seal(struct ledger_row *row);
+/* -- Everybody's -- */
 
-/* Whether bytes from the file are a row of this version. Its fields are then in range, and its
- * strings end. */
-bool ledger_row_is_valid(const struct ledger_row *row);
+struct ledger {
+    int lock_file, file;
+    /* The live seats that ledger_next() has passed over, and how many of them are of another
+     * version. */
+    size_t unreadable, of_other_version;
+};
 
-/* Calls `visit` for each live process's row. Returns how many such rows could not be read. */
-size_t ledger_visit(const struct directory *directory,
-                    void (*visit)(const struct ledger_row *row, void *argument), void *argument);
+/* Declares one, which is empty if there is no such pool. */
+#define LEDGER_SCOPE(name, path) SCOPED(ledger_close) struct ledger name = ledger_open(path)
+struct ledger ledger_open(const char *path);
+void ledger_close(const struct ledger *ledger);
 
-/* Older releases take a row in a state that they do not know for damage, so this one has no number.
+/* Whether the seat has a live owner and a valid row: its counts are in range and its strings end.
  */
-#define SWAPPED_STATE_NAME "swapped"
+bool ledger_read(struct ledger *ledger, int seat, struct ledger_row *row);
+/* The first such seat from this one on, or -1. */
+int ledger_next(struct ledger *ledger, int seat, struct ledger_row *row);
+#define EACH_ROW(seat, ledger, row)                                                                \
+    for (int(seat) = 0; ((seat) = ledger_next(ledger, seat, row)) >= 0; (seat)++)
 
-bool ledger_is_swapped(const struct ledger_row *row);
-const char *ledger_state_name(const struct ledger_row *row);
+/* Writes it unless another is waiting, and rings the bell. `row` is the seat's. */
+void ledger_post(const struct ledger *ledger, int seat, const struct ledger_row *row,
+                 struct order order);
+void ledger_ring(const struct ledger *ledger, int seat);
+/* Returns whether it rang within that time. A ring that nobody waits for is lost. */
+bool ledger_await_bell(const struct ledger *ledger, int seat, int64_t patience);
+/* Whether the seat has an order for that client that is still good. It may have been answered. */
+bool ledger_read_order(const struct ledger *ledger, int seat, struct digest client,
+                       struct order *order);
+
+/* A process that is stopped, or inside one long call, has a notice that is not. */
+bool notice_is_fresh(const struct notice *notice);
+/* Zeros if it does not use that GPU. For a zero `gpu`, the sums over all. */
+struct notice_gpu notice_on(const struct notice *notice, struct gpu_id gpu);
 
 static inline bool ledger_is_writer(const struct ledger_gpu *gpu) {
     return gpu->writer_locks[0] || gpu->writer_locks[1];
 }
+
+/* Returns true, and leaves `failure` alone, if no seat was passed over. */
+bool ledger_explain_unreadable(const struct ledger *ledger, struct failure *failure);
 
 #endif

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "shim/base/descriptor.h"
+#include "shim/rules/thresholds.h"
 
 struct shape {
     size_t body, item;
@@ -31,14 +32,14 @@ static const struct shape shapes[][2] = {
     [REQUEST_TRUST] = {{BODY(kernel), ITEM(words)}, {0}},
     [REQUEST_RECALL] = {{ITEM(digests)}, {ITEM(digests)}},
     [REQUEST_REMEMBER] = {{ITEM(facts)}, {0}},
-    [REQUEST_COMMIT] = {{0}, {BODY(pong)}},
     [REQUEST_LIST_GPUS] = {{BODY(list)}, {ITEM(gpus)}},
     [REQUEST_LIST_MODELS] = {{BODY(list)}, {ITEM(models)}},
     [REQUEST_FORGET_SLOTS] = {{0}, {0}},
     [REQUEST_LIST_HOLDERS] = {{BODY(list)}, {ITEM(holders)}},
     [REQUEST_IDLE_USERS] = {{BODY(idle_users), ITEM(extents)}, {ITEM(marks)}},
-    [REQUEST_BACKUP] = {{BODY(contents)}, {0}},
+    [REQUEST_BACKUP] = {{BODY(contents)}, {BODY(contents)}},
     [REQUEST_DROP_BACKUP] = {{ITEM(digests)}, {0}},
+    [REQUEST_IPC_EXTENT] = {{BODY(ipc)}, {BODY(exported)}},
 };
 
 union control {
@@ -166,4 +167,28 @@ int message_exchange(int socket, struct message *message, int64_t deadline) {
         return -EPROTO;
     }
     return result;
+}
+
+bool message_explain(int result, const struct message *reply, const char *path,
+                     struct failure *failure) {
+    const uint32_t status = result ? REPLY_OK : reply->header.status;
+    if (result == -EPROTONOSUPPORT || status == REPLY_WRONG_VERSION)
+        return fail(failure,
+                    "the keeper in %s is of another version of weightpool: it speaks protocol "
+                    "version %u, and " WEIGHTPOOL_VERSION " speaks %d; " OTHER_VERSION_REMEDY,
+                    path, reply->header.version, PROTOCOL_VERSION);
+    if (result == -ETIMEDOUT)
+        return fail(failure, "the keeper in %s did not answer within %d s", path,
+                    (int)(REQUEST_DEADLINE / SECOND));
+    if (result == -EPIPE || result == -ECONNRESET)
+        return fail(failure, "the keeper in %s has gone", path);
+    if (status == REPLY_WRONG_USER)
+        return fail(failure,
+                    "the keeper in %s does not serve user %u (`weightpool keep --group` admits "
+                    "others)",
+                    path, geteuid());
+    if (status == REPLY_EXHAUSTED)
+        return fail(failure, "the keeper in %s is out of memory or file descriptors", path);
+    errno = result ? -result : EPROTO;
+    return fail(failure, "cannot talk to the keeper in %s: %m", path);
 }

@@ -3,6 +3,7 @@
 #define WEIGHTPOOL_ARBITER_MESSAGE_H
 
 #include "shim/arbiter/protocol.h"
+#include "shim/base/log.h"
 
 enum direction {
     TO_KEEPER,
@@ -32,6 +33,8 @@ struct message {
         struct digest kernel, contents;
         struct idle_users_request idle_users;
         struct list_request list;
+        struct ipc_request ipc;
+        struct ipc_reply exported;
     } body;
     union {
         struct digest digests[MAX_ITEMS];
@@ -64,5 +67,13 @@ int message_decode(const void *bytes, size_t size, struct message *message,
 /* Sends a request and replaces it with the reply. The request's descriptor stays open. Returns as
  * message_receive() does, -ETIMEDOUT, or -EPIPE if the request was never delivered. */
 int message_exchange(int socket, struct message *message, int64_t deadline);
+
+#define OTHER_VERSION_REMEDY                                                                       \
+    "stop every process of the older version and its keeper, or give each version its own "        \
+    "WEIGHTPOOL_DIR"
+
+/* Says why an exchange with the keeper in that directory brought no answer. Returns false. */
+bool message_explain(int result, const struct message *reply, const char *path,
+                     struct failure *failure);
 
 #endif

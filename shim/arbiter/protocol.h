@@ -5,8 +5,7 @@
  * one descriptor. Numbers are in the host's byte order, and times are milliseconds.
  *
  * The header's layout never changes. A keeper answers a version that it does not speak with a bare
- * header that holds REPLY_WRONG_VERSION and its own version. From version 2 on, a keeper also
- * serves the version before its own.
+ * header that holds REPLY_WRONG_VERSION and its own version.
  *
  * A client holds references to extents, counted per extent. They last until it releases them or
  * dies, and its token tells which. The connection does not: the program may close our socket and
@@ -21,10 +20,10 @@
 #include "shim/settings.h"
 
 #define PROTOCOL_MAGIC UINT32_C(0x6c6f6f70)
-#define PROTOCOL_VERSION 1
+#define PROTOCOL_VERSION 2
 
-/* An allocation is divided into cells from its start. No extent is longer than a cell, and none
- * is committed across a cell's edge. */
+/* An allocation is divided into cells from its start. No extent of the pool is longer than a
+ * cell, and one crosses a cell's edge only where the pool's bytes lie shifted. */
 #define CELL_SIZE (64 * MIB)
 #define SMALLEST_PAGE (64 * KIB)
 #define MAX_ITEMS 1024 /* the pages of a cell, at the smallest page size */
@@ -49,14 +48,14 @@ enum request_kind {
     REQUEST_TRUST,
     REQUEST_RECALL,
     REQUEST_REMEMBER,
-    REQUEST_COMMIT,
     REQUEST_LIST_GPUS,
     REQUEST_LIST_MODELS,
     REQUEST_FORGET_SLOTS,
-    REQUEST_LIST_HOLDERS = 24,
+    REQUEST_LIST_HOLDERS,
     REQUEST_IDLE_USERS,
     REQUEST_BACKUP,
     REQUEST_DROP_BACKUP,
+    REQUEST_IPC_EXTENT,
 };
 
 enum reply_status {
@@ -81,9 +80,8 @@ struct gpu_id {
     uint8_t bytes[16];
 };
 
-/* Pages of an allocation, inside one cell. Extents match where gpu, page_size and the digests are
- * equal. The size and the pages' indices are hints, but the first release's keeper needs those to
- * be equal too. */
+/* Up to MAX_ITEMS pages of an allocation. Extents match where gpu, page_size and the digests are
+ * equal. The size and the pages' indices are hints. */
 struct place {
     struct gpu_id gpu;
     uint64_t allocation_size;
@@ -113,9 +111,8 @@ struct ping_request {
     uint64_t expecting;
 };
 
-/* Also the reply to COMMIT, which raises the number first. */
 struct ping_reply {
-    uint64_t commit_requests;
+    uint64_t writers_noted; /* grows whenever a kernel is found to write */
 };
 
 /* PREDICT: how many allocations of this size have extents in the pool? An allocation is a client
@@ -151,17 +148,12 @@ struct find_reply {
 };
 
 /* COVER has a `struct place` and its digests. The reply has one byte a page, which lays extents
- * that match wholly over those pages, from the left and longest first. It takes no reference.
- *
- * A client may map an extent across a cell's edge. It then gives the pages as the first ones of an
- * allocation, and to COVER, as those of one of ANY_SIZE. Only that may get COVER_BEYOND. */
-#define ANY_SIZE UINT64_MAX
+ * that match wholly over those pages, from the left and longest first. It takes no reference. */
 
 enum cover_mark {
     COVER_NONE,
     COVER_START,
     COVER_MORE,
-    COVER_BEYOND, /* an extent starts here that matches up to the last page, and is longer */
 };
 
 /* OFFER, with its digests. If an extent with the same digests exists, the reply is
@@ -210,13 +202,10 @@ struct evict_reply {
 /* READY has no body. On each GPU where the client holds references, its model now consists of those
  * extents. The model is ready until any extent of any of those GPUs leaves the pool. */
 
-/* The keeper stores a set of slots under any `struct digest`. TRUSTED asks for that set, and TRUST
- * adds to it. The items, of TRUSTED's reply and of TRUST's request, are uint16_t indices of the
- * 8-byte words of a kernel's arguments. The first release keeps a kernel's readers under the
- * kernel's own digest. Later ones keep readers and writers under two that guard/slot.c derives.
- *
- * FORGET_SLOTS has no body, and empties all sets. The first release's keeper does not know it, and
- * answers REPLY_MALFORMED, so only a command sends it. */
+/* TRUSTED asks what is known of the kernel with that `struct digest`, and TRUST adds to it. The
+ * items, of TRUSTED's reply and of TRUST's request, are uint16_t indices of the 8-byte words of its
+ * arguments. Those that write have SLOT_WRITES set. FORGET_SLOTS has no body, and forgets all. */
+#define SLOT_WRITES 0x8000
 
 /* RECALL has the digests of file ranges as items, and the reply the digest of each one's contents,
  * or zero. REMEMBER has pairs of the two, and `count` is the number of pairs. */
@@ -224,9 +213,7 @@ struct file_fact {
     struct digest range, contents;
 };
 
-/* The three requests of swapping. The first release's keeper answers REPLY_MALFORMED.
- *
- * IDLE_USERS says from when the client may be swapped out, and has extent ids as items. The reply
+/* IDLE_USERS says from when the client may be swapped out, and has extent ids as items. The reply
  * has a byte for each: its references if all their holders may be swapped out `by` then, or 0. */
 struct idle_users_request {
     int64_t ready_at, by;
@@ -257,9 +244,8 @@ struct model_listing {
     char label[LABEL_CAPACITY];
 };
 
-/* LIST_HOLDERS is paged like those two. Only a command sends it, for the same reason as
- * FORGET_SLOTS. A model's main copy on a GPU is what one of its clients holds there: the one whose
- * extents are the most widely held among them. */
+/* LIST_HOLDERS is paged like those two. A model's main copy on a GPU is what one of its clients
+ * holds there: the one whose extents are the most widely held among them. */
 struct holder_listing {
     struct gpu_id gpu;
     struct digest client, main_copy;
@@ -267,33 +253,16 @@ struct holder_listing {
     uint64_t apart_bytes;  /* of its extents that are not in the main copy */
 };
 
-/* Other releases read these structs, so a change of size needs a new version. */
-#define WIRE_SIZE(name, bytes)                                                                     \
-    _Static_assert(sizeof(struct name) == (bytes), "struct " #name " is a released format")
+/* IPC_EXTENT goes to the process that made an IPC handle, and not to the keeper. It asks for the
+ * extent that starts at that page, and the reply has its descriptor. */
+struct ipc_request {
+    uint8_t handle[64];
+    uint64_t first;
+};
 
-WIRE_SIZE(digest, 16);
-WIRE_SIZE(message_header, 16);
-WIRE_SIZE(gpu_id, 16);
-WIRE_SIZE(place, 40);
-WIRE_SIZE(hello_request, 296);
-WIRE_SIZE(hello_reply, 24);
-WIRE_SIZE(ping_request, 8);
-WIRE_SIZE(ping_reply, 8);
-WIRE_SIZE(predict_request, 32);
-WIRE_SIZE(predict_reply, 8);
-WIRE_SIZE(find_request, 56);
-WIRE_SIZE(find_reply, 16);
-WIRE_SIZE(offer_request, 48);
-WIRE_SIZE(offer_reply, 8);
-WIRE_SIZE(withdraw_request, 8);
-WIRE_SIZE(usage_reply, 40);
-WIRE_SIZE(evict_request, 40);
-WIRE_SIZE(evict_reply, 16);
-WIRE_SIZE(file_fact, 32);
-WIRE_SIZE(idle_users_request, 16);
-WIRE_SIZE(list_request, 8);
-WIRE_SIZE(gpu_listing, 48);
-WIRE_SIZE(model_listing, 320);
-WIRE_SIZE(holder_listing, 64);
+struct ipc_reply {
+    uint64_t page_size;
+    uint32_t first, end;
+};
 
 #endif

@@ -2,9 +2,12 @@
 #ifndef WEIGHTPOOL_BASE_COMMON_H
 #define WEIGHTPOOL_BASE_COMMON_H
 
+#include <stdatomic.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <stdlib.h>
+#include <string.h>
 #include <sys/param.h>
 
 #define KIB (UINT64_C(1) << 10)
@@ -27,6 +30,27 @@ static inline double to_gib(uint64_t bytes) {
 /* Subtracts, stopping at zero. */
 static inline uint64_t excess(uint64_t amount, uint64_t over) {
     return amount > over ? amount - over : 0;
+}
+
+/* True the first time that this place in the code is reached, for a line that is said once. */
+#define FIRST_TIME()                                                                               \
+    __extension__({                                                                                \
+        static _Atomic bool reached;                                                               \
+        !atomic_exchange(&reached, true);                                                          \
+    })
+
+/* Makes room for one more item. `array` is the address of the pointer to the items. */
+static inline bool array_make_room(void *array, size_t count, size_t *capacity, size_t item_size) {
+    if (count < *capacity)
+        return true;
+    void *items = NULL;
+    memcpy(&items, array, sizeof items);
+    const size_t grown = count ? 2 * count : 16;
+    if (!(items = realloc(items, grown * item_size)))
+        return false;
+    memcpy(array, &items, sizeof items);
+    *capacity = grown;
+    return true;
 }
 
 #endif

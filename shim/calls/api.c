@@ -11,6 +11,7 @@
 #include "shim/space/contents.h"
 #include "shim/space/pinning.h"
 #include "shim/space/usage.h"
+#include "shim/sync/job.h"
 #include "shim/sync/lock.h"
 #include "shim/sync/process.h"
 #include "shim/sync/trouble.h"
@@ -65,7 +66,8 @@ int64_t api_commit(void) {
     if (!memory_active)
         return 0;
     CALL_SCOPE;
-    int error = error_of(trouble_explain_fault(settle_commit()));
+    JOB_SCOPE;
+    int error = error_of(trouble_explain_fault(settle_in_job(SETTLE_COMMIT)));
     return error ? error : (int64_t)count().shared_bytes;
 }
 

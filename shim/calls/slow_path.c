@@ -6,6 +6,7 @@
 #include "shim/guard/trial.h"
 #include "shim/settle/settle.h"
 #include "shim/space/host_memory.h"
+#include "shim/space/pressure.h"
 #include "shim/space/release.h"
 #include "shim/sync/capture.h"
 #include "shim/sync/drain.h"
@@ -21,7 +22,7 @@ bool slow_path_reclaim(bool patient, int64_t deadline) {
         waiting = release_reap() && patient && clock_now() < deadline;
     }
     if (patient)
-        settle(SETTLE_ON_DEMAND, deadline);
+        settle_on_demand(deadline);
     else
         settle_unless_busy(deadline);
     return true;
@@ -38,13 +39,29 @@ static void await_lull(int64_t deadline) {
 }
 
 static void give_up(void) {
-    static _Atomic bool explained;
+
     DRIVER_LOCK_SCOPE;
     trial_end_tries();
-    if (!atomic_exchange(&explained, true))
+    if (FIRST_TIME())
         log_warn("a write to shared weights failed: they cannot be made private while %s; "
                  "weightpool_exclude() or WEIGHTPOOL_MODE=off avoids this",
                  capture_any_open() ? "a stream capture is open" : "a kernel keeps running");
+}
+
+/* Runs the step again for as long as neighbours make the room that it lacks. */
+static CUresult run_with_room(slow_step *run, void *argument, struct terms terms) {
+    for (int tries = 0;; tries++) {
+        const CUresult result = run(argument, terms);
+        struct device *device = devices;
+        while (device && !device->awaited_bytes)
+            device = device->next;
+        const uint64_t bytes = device ? device->awaited_bytes : 0;
+        if (device)
+            device->awaited_bytes = 0;
+        if (result != CUDA_ERROR_OUT_OF_MEMORY || !bytes || terms.last ||
+            !pressure_await_room(device, bytes, true, terms.deadline) || tries == MAX_ITEMS)
+            return result;
+    }
 }
 
 /* The gate is entered under the lock, so that nothing is remapped between the step and the call.
@@ -54,7 +71,7 @@ static CUresult run_locked(struct call *call, slow_step *run, void *argument, st
     gate_knock();
     RELAXED_CAPTURE_SCOPE;
     terms.host = call && call->needs_card ? HOST_FIRST : terms.last ? HOST_IF_FULL : HOST_NOT_YET;
-    const CUresult result = run(argument, terms);
+    const CUresult result = run_with_room(run, argument, terms);
     if (call && call->in_trial)
         return result;
     if (result != RESULT_BUSY)

@@ -1,14 +1,10 @@
 /* `weightpool commit`. */
 
+#include "shim/arbiter/ledger.h"
 #include "shim/cli/cli.h"
 #include "shim/cli/session.h"
-#include "shim/cli/snapshot.h"
+#include "shim/rules/thresholds.h"
 
-#define POLL_PERIOD 25
-/* A row says this while its process has no keeper, and for up to one beat after it has found one.
- */
-#define NO_KEEPER UINT64_MAX
-#define LEDGER_LAG (SECOND / 2)
 #define DEFAULT_TIMEOUT (120 * SECOND)
 
 static const struct cli_option options[] = {
@@ -16,47 +12,47 @@ static const struct cli_option options[] = {
     {0},
 };
 
-static bool is_pending(const struct ledger_row *row, uint64_t request) {
-    return row->commits_done < request && row->commit_failed != request;
-}
+struct target {
+    int seat;
+    struct ledger_row row;
+    bool answered, gone;
+};
 
-/* A process that trouble has made private says that it is done, so that nobody waits for it. */
-static bool has_committed(const struct ledger_row *row, uint64_t request) {
-    return row->commits_done >= request && row->commit_failed != request &&
-           !(row->state == PROCESS_PRIVATE && row->trouble[0]);
-}
-
-static bool any_pending(const struct snapshot *snapshot, uint64_t request, int64_t waited) {
-    for (size_t i = 0; i < snapshot->process_count; i++)
-        if (is_pending(&snapshot->processes[i], request) ||
-            (snapshot->processes[i].commits_done == NO_KEEPER && waited < LEDGER_LAG))
-            return true;
-    return snapshot->unreadable_rows;
-}
-
-static bool tell_outcome(const struct snapshot *snapshot, uint64_t request) {
-    bool all_done = !snapshot->unreadable_rows;
-    if (snapshot->unreadable_rows)
-        cli_warn("%zu processes have no readable row in the ledger", snapshot->unreadable_rows);
-    for (size_t i = 0; i < snapshot->process_count; i++) {
-        const struct ledger_row *row = &snapshot->processes[i];
-        uint64_t shared = 0;
-        for (uint32_t gpu = 0; gpu < row->gpu_count; gpu++)
-            shared += row->gpus[gpu].shared_bytes;
-        bool done = has_committed(row, request);
-        if (done)
-            cli_print("process %d shares %s", row->pid, text_gib(shared).text);
-        else if (is_pending(row, request))
-            cli_warn("process %d did not commit in time; it is %s", row->pid,
-                     process_state_names[row->state]);
-        else
-            cli_warn("process %d could not commit: %s", row->pid,
-                     row->trouble[0] ? row->trouble : "its stderr and `weightpool status` say why");
-        all_done &= done;
+/* They all settle at once. Returns whether any has yet to answer. */
+static bool remind(struct ledger *ledger, struct target *targets, size_t count,
+                   struct order order) {
+    bool pending = false;
+    for (struct target *next = targets; next < targets + count; next++) {
+        struct ledger_row row;
+        if (next->answered || next->gone)
+            continue;
+        next->gone =
+            !ledger_read(ledger, next->seat, &row) || !digest_equal(row.client, next->row.client);
+        if (next->gone)
+            continue;
+        next->row = row;
+        next->answered = row.answer.order == order.id;
+        pending |= !next->answered;
+        ledger_post(ledger, next->seat, &row, order);
     }
-    if (all_done && !snapshot->process_count)
-        cli_print("nothing to commit: no process uses the pool in %s", settings.directory);
-    return all_done;
+    return pending;
+}
+
+static bool tell_outcome(const struct target *target) {
+    const struct ledger_row *row = &target->row;
+    uint64_t shared = 0;
+    for (uint32_t gpu = 0; gpu < row->gpu_count; gpu++)
+        shared += row->gpus[gpu].shared_bytes;
+    const bool failed = row->answer.failed || (row->state == PROCESS_PRIVATE && row->trouble[0]);
+    if (!target->answered)
+        cli_warn("process %d did not commit in time; it is %s", row->pid,
+                 process_state_names[row->state]);
+    else if (failed)
+        cli_warn("process %d could not commit: %s", row->pid,
+                 row->trouble[0] ? row->trouble : "its stderr and `weightpool status` say why");
+    else
+        cli_print("process %d shares %s", row->pid, text_gib(shared).text);
+    return target->answered && !failed;
 }
 
 static int commit(struct cli_arguments *arguments) {
@@ -65,28 +61,31 @@ static int commit(struct cli_arguments *arguments) {
         timeout = cli_duration(arguments);
     struct session session;
     struct failure failure;
-    struct message message;
-    message_init(&message, REQUEST_COMMIT);
-    if (session_open(&session, &failure) != SESSION_OPEN ||
-        !session_ask(&session, &message, &failure))
+    if (session_open(&session, &failure) != SESSION_OPEN)
         cli_die("%s", failure.text);
-
-    uint64_t request = message.body.pong.commit_requests;
-    int64_t start = clock_now();
-    struct snapshot snapshot;
-    for (;;) {
-        snapshot_take_processes(&snapshot, &session.directory);
-        int64_t waited = clock_now() - start;
-        if (!any_pending(&snapshot, request, waited) || waited >= timeout)
-            break;
-        snapshot_finish(&snapshot);
+    LEDGER_SCOPE(ledger, settings.directory);
+    struct target *targets = NULL, next = {0};
+    size_t count = 0;
+    EACH_ROW (seat, &ledger, &next.row) {
+        next.seat = seat;
+        targets = cli_resize(targets, count + 1, sizeof *targets);
+        targets[count++] = next;
+    }
+    const struct order order = {.id = digest_unique_id(), .kind = ORDER_COMMIT};
+    for (const int64_t deadline = clock_now() + timeout;
+         remind(&ledger, targets, count, order) && clock_now() < deadline;
+         clock_sleep(POLL_INTERVAL))
         if (session_has_ended(&session))
             cli_die("the keeper in %s stopped before every process had committed",
                     settings.directory);
-        clock_sleep(POLL_PERIOD);
-    }
-    bool all_done = tell_outcome(&snapshot, request);
-    snapshot_finish(&snapshot);
+    bool all_done = ledger_explain_unreadable(&ledger, &failure);
+    if (!all_done)
+        cli_warn("%s", failure.text);
+    else if (!count)
+        cli_print("nothing to commit: no process uses the pool in %s", settings.directory);
+    for (size_t i = 0; i < count; i++)
+        all_done &= targets[i].gone || tell_outcome(&targets[i]);
+    free(targets);
     session_close(&session);
     return all_done ? EXIT_SUCCESS : EXIT_FAILURE;
 }

@@ -83,8 +83,6 @@ static void forget_verdicts(const struct session *session) {
     message_init(&message, REQUEST_FORGET_SLOTS);
     if (session_ask(session, &message, &failure))
         cli_print("cleared the verdicts on kernels; running processes keep their own");
-    else if (message.header.status == REPLY_MALFORMED)
-        cli_die("this keeper is too old to clear verdicts; they go when it is restarted");
     else
         cli_die("%s", failure.text);
 }

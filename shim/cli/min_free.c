@@ -81,7 +81,7 @@ static void look_at_gpus(void) {
 }
 
 static void *watch(void *unused) {
-    for (; wanted_bytes; clock_sleep(MIN_FREE_INTERVAL))
+    for (; wanted_bytes; clock_sleep(LISTENER_CHECK_INTERVAL))
         look_at_gpus();
     return unused;
 }

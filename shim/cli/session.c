@@ -7,28 +7,6 @@
 
 #include "shim/cli/cli.h"
 
-static bool explain(const struct session *session, const struct message *reply, int result,
-                    struct failure *failure) {
-    const char *path = session->directory.path;
-    if (result == -EPROTONOSUPPORT || (!result && reply->header.status == REPLY_WRONG_VERSION))
-        return fail(failure,
-                    "the keeper in %s speaks protocol version %u, and this command version %u",
-                    path, reply->header.version, PROTOCOL_VERSION);
-    if (result == -ETIMEDOUT)
-        return fail(failure, "the keeper in %s did not answer within %d s", path,
-                    (int)(REQUEST_DEADLINE / SECOND));
-    if (result)
-        return fail(failure, "lost the keeper in %s: %s", path, strerror(-result));
-    if (reply->header.status == REPLY_WRONG_USER)
-        return fail(failure,
-                    "the keeper in %s refuses user %u (`weightpool keep --group` admits others)",
-                    path, geteuid());
-    if (reply->header.status == REPLY_EXHAUSTED)
-        return fail(failure, "the keeper in %s is out of memory or file descriptors", path);
-    return fail(failure, "the keeper in %s refused a request, with status %u", path,
-                reply->header.status);
-}
-
 static int exchange(const struct session *session, struct message *message) {
     return message_exchange(session->socket, message, clock_now() + REQUEST_DEADLINE);
 }
@@ -36,7 +14,7 @@ static int exchange(const struct session *session, struct message *message) {
 bool session_ask(const struct session *session, struct message *message, struct failure *failure) {
     int result = exchange(session, message);
     return (!result && message->header.status == REPLY_OK) ||
-           explain(session, message, result, failure);
+           message_explain(result, message, session->directory.path, failure);
 }
 
 enum session_outcome session_open(struct session *session, struct failure *failure) {
@@ -55,7 +33,7 @@ enum session_outcome session_open(struct session *session, struct failure *failu
     message_init(&message, REQUEST_HELLO);
     int result = exchange(session, &message);
     if (result || message.header.status != REPLY_OK) {
-        explain(session, &message, result, failure);
+        message_explain(result, &message, session->directory.path, failure);
         /* An empty keeper may have left just now. */
         return result == -EPIPE || result == -ECONNRESET ? SESSION_NO_KEEPER : SESSION_FAILED;
     }

@@ -1,4 +1,5 @@
 /* `weightpool sleep` and `weightpool wake`. */
+#include "shim/arbiter/gpu_id.h"
 #include "shim/cli/selector.h"
 #include "shim/client/neighbours.h"
 
@@ -26,15 +27,16 @@ struct choices {
 
 struct target {
     int seat;
-    struct notice notice;
+    struct ledger_row row;
     bool answered, gone;
 };
 
-static bool is_chosen(const struct choices *choices, const struct notice *notice) {
+static bool is_chosen(const struct choices *choices, const struct ledger_row *row) {
+    const struct notice *notice = &row->notice;
     bool uses_gpu = false;
     for (uint32_t i = 0; i < notice->gpu_count; i++)
         uses_gpu |= gpu_id_selects(choices->order.gpu, notice->gpus[i].id);
-    return uses_gpu && model_selector_matches(&choices->selector, notice->model, notice->label);
+    return uses_gpu && model_selector_matches(&choices->selector, row->model, row->label);
 }
 
 /* Work that keeps it awake may end at any moment. */
@@ -43,23 +45,22 @@ static bool is_busy(const struct choices *choices, const struct notice *notice) 
            notice_on(notice, choices->order.gpu).resident_bytes && !notice->obstacle[0];
 }
 
-static void give_order(const struct notice_board *board, const struct choices *choices,
+static void give_order(struct ledger *ledger, const struct choices *choices,
                        struct target *target) {
-    const struct digest owner = target->notice.owner;
+    const struct digest owner = target->row.client;
     struct order order = choices->order;
     order.id = digest_unique_id();
     target->answered = false;
     for (bool done = false; !done && !target->gone && clock_now() < choices->deadline;) {
-        struct notice notice = target->notice;
-        done = neighbours_order(board, target->seat, &notice, order, choices->deadline);
-        target->gone = notice_next(board, target->seat, &notice) != target->seat ||
-                       !digest_equal(notice.owner, owner);
+        struct ledger_row row = target->row;
+        done = neighbours_order(ledger, target->seat, &row, order, choices->deadline);
+        target->gone = !ledger_read(ledger, target->seat, &row) || !digest_equal(row.client, owner);
         if (!target->gone)
-            target->notice = notice;
+            target->row = row;
         target->answered |= done;
         if (done)
             order.id = digest_unique_id();
-        done &= !is_busy(choices, &target->notice);
+        done &= !is_busy(choices, &target->row.notice);
         if (!done)
             clock_sleep(RETRY_PERIOD);
     }
@@ -74,23 +75,23 @@ static const char *why_awake(const struct notice *notice) {
 }
 
 static bool tell_outcome(const struct choices *choices, const struct target *target) {
-    const struct notice *notice = &target->notice;
+    const struct notice *notice = &target->row.notice;
     const struct notice_gpu on = notice_on(notice, choices->order.gpu);
     const bool sleeps = choices->order.kind == ORDER_SLEEP;
     const uint64_t left = sleeps ? on.resident_bytes : on.swapped_bytes;
     const char *cause = sleeps ? why_awake(notice) : "the GPU has no room for it";
     if (target->gone)
-        cli_warn("process %d (%s) has ended", notice->pid, notice->label);
+        cli_warn("process %d (%s) has ended", target->row.pid, target->row.label);
     else if (!target->answered)
-        cli_warn("process %d (%s) did not answer in time", notice->pid, notice->label);
+        cli_warn("process %d (%s) did not answer in time", target->row.pid, target->row.label);
     else if (left)
-        cli_warn("process %d (%s) still has %s %s: %s", notice->pid, notice->label,
+        cli_warn("process %d (%s) still has %s %s: %s", target->row.pid, target->row.label,
                  cli_size_text(left).text, sleeps ? "on the GPU" : "in host memory", cause);
     else if (sleeps)
-        cli_print("process %d (%s) has swapped out %s", notice->pid, notice->label,
+        cli_print("process %d (%s) has swapped out %s", target->row.pid, target->row.label,
                   cli_size_text(on.swapped_bytes).text);
     else
-        cli_print("process %d (%s) is awake", notice->pid, notice->label);
+        cli_print("process %d (%s) is awake", target->row.pid, target->row.label);
     return !target->gone && target->answered && !left;
 }
 
@@ -105,12 +106,12 @@ static int run(struct cli_arguments *arguments, enum order_kind kind) {
             choices.deadline = cli_duration(arguments);
     choices.deadline += clock_now();
 
-    NOTICE_BOARD_SCOPE(board, settings.directory);
+    LEDGER_SCOPE(ledger, settings.directory);
     struct target *targets = NULL;
     size_t count = 0;
-    for (struct target next = {0}; (next.seat = notice_next(&board, next.seat, &next.notice)) >= 0;
+    for (struct target next = {0}; (next.seat = ledger_next(&ledger, next.seat, &next.row)) >= 0;
          next.seat++)
-        if (is_chosen(&choices, &next.notice)) {
+        if (is_chosen(&choices, &next.row)) {
             targets = cli_resize(targets, count + 1, sizeof *targets);
             targets[count++] = next;
         }
@@ -118,12 +119,12 @@ static int run(struct cli_arguments *arguments, enum order_kind kind) {
         cli_die("no process%s%s in %s allows swapping (WEIGHTPOOL_SWAP)",
                 choices.selector.text[0] ? " of " : "", choices.selector.text, settings.directory);
     for (size_t i = 0; i < count; i++)
-        give_order(&board, &choices, &targets[i]);
+        give_order(&ledger, &choices, &targets[i]);
     /* Shared weights go only once all their users are asleep, which the first ones could not know.
      */
     for (size_t i = 0; i + 1 < count && kind == ORDER_SLEEP; i++)
-        if (notice_on(&targets[i].notice, choices.order.gpu).resident_bytes)
-            give_order(&board, &choices, &targets[i]);
+        if (notice_on(&targets[i].row.notice, choices.order.gpu).resident_bytes)
+            give_order(&ledger, &choices, &targets[i]);
     bool all_done = true;
     for (size_t i = 0; i < count; i++)
         all_done &= tell_outcome(&choices, &targets[i]);

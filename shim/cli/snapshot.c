@@ -4,12 +4,6 @@
 #include "shim/cli/cli.h"
 #include "shim/cli/session.h"
 
-static void add_process(const struct ledger_row *row, void *argument) {
-    struct snapshot *snapshot = argument;
-    snapshot->processes = cli_resize(snapshot->processes, snapshot->process_count + 1, sizeof *row);
-    snapshot->processes[snapshot->process_count++] = *row;
-}
-
 static void include_gpu(struct snapshot *snapshot, struct gpu_id gpu) {
     for (size_t i = 0; i < snapshot->gpu_count; i++)
         if (gpu_id_equal(snapshot->gpus[i].gpu, gpu))
@@ -18,33 +12,36 @@ static void include_gpu(struct snapshot *snapshot, struct gpu_id gpu) {
     snapshot->gpus[snapshot->gpu_count++] = (struct gpu_listing){.gpu = gpu};
 }
 
-void snapshot_take_processes(struct snapshot *snapshot, const struct directory *directory) {
-    *snapshot = (struct snapshot){0};
-    snapshot->unreadable_rows = ledger_visit(directory, add_process, snapshot);
+static void take_processes(struct snapshot *snapshot) {
+    LEDGER_SCOPE(ledger, settings.directory);
+    struct ledger_row row;
+    EACH_ROW (seat, &ledger, &row) {
+        snapshot->processes =
+            cli_resize(snapshot->processes, snapshot->process_count + 1, sizeof row);
+        snapshot->processes[snapshot->process_count++] = row;
+    }
+    ledger_explain_unreadable(&ledger, &snapshot->unreadable);
 }
 
-static bool take(struct snapshot *snapshot, bool with_holders, struct failure *failure) {
+bool snapshot_take(struct snapshot *snapshot, struct failure *failure) {
     struct session session;
     enum session_outcome outcome = session_open(&session, failure);
     *snapshot = (struct snapshot){0};
-    if (session.directory.descriptor >= 0)
-        snapshot_take_processes(snapshot, &session.directory);
+    take_processes(snapshot);
     bool whole = outcome != SESSION_FAILED;
     if (outcome == SESSION_OPEN) {
         snapshot->keeper_running = true;
         snapshot->keeper_pid = session.keeper_pid;
-        whole = session_list_gpus(&session, &snapshot->gpus, &snapshot->gpu_count, failure) &&
-                session_list_models(&session, &snapshot->models, &snapshot->model_count, failure);
+        whole =
+            session_list_gpus(&session, &snapshot->gpus, &snapshot->gpu_count, failure) &&
+            session_list_models(&session, &snapshot->models, &snapshot->model_count, failure) &&
+            session_list_holders(&session, &snapshot->holders, &snapshot->holder_count, failure);
         /* An empty keeper may leave between two requests. */
         if (!whole && session_has_ended(&session)) {
             whole = true;
             snapshot->keeper_running = false;
-            snapshot->gpu_count = snapshot->model_count = 0;
+            snapshot->gpu_count = snapshot->model_count = snapshot->holder_count = 0;
         }
-        snapshot->lists_holders =
-            with_holders && whole &&
-            session_list_holders(&session, &snapshot->holders, &snapshot->holder_count,
-                                 &(struct failure){""});
     }
     session_close(&session);
     snapshot->keeper_unreachable = !whole;
@@ -55,14 +52,6 @@ static bool take(struct snapshot *snapshot, bool with_holders, struct failure *f
         for (uint32_t gpu = 0; gpu < snapshot->processes[i].gpu_count; gpu++)
             include_gpu(snapshot, snapshot->processes[i].gpus[gpu].id);
     return whole;
-}
-
-bool snapshot_take(struct snapshot *snapshot, struct failure *failure) {
-    return take(snapshot, false, failure);
-}
-
-bool snapshot_take_with_holders(struct snapshot *snapshot, struct failure *failure) {
-    return take(snapshot, true, failure);
 }
 
 void snapshot_finish(struct snapshot *snapshot) {

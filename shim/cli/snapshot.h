@@ -13,19 +13,12 @@ struct snapshot {
     struct ledger_row *processes;
     struct holder_listing *holders;
     size_t gpu_count, model_count, process_count, holder_count;
-    bool lists_holders; /* it was asked to, and is newer than the first release */
-    size_t unreadable_rows;
+    struct failure unreadable; /* of processes that are missing here, or empty */
 };
 
 /* Of settings.directory. A missing keeper or directory is no failure, but `failure` then says which
  * it is. After a failure it holds what could be read. Finish it in any case. */
 bool snapshot_take(struct snapshot *snapshot, struct failure *failure);
-
-/* The same, with what each process holds in common with others. */
-bool snapshot_take_with_holders(struct snapshot *snapshot, struct failure *failure);
-
-/* The same, from the ledger alone. */
-void snapshot_take_processes(struct snapshot *snapshot, const struct directory *directory);
 
 void snapshot_finish(struct snapshot *snapshot);
 

@@ -27,15 +27,18 @@ static bool is_loading(const struct ledger_row *row) {
     return loading;
 }
 
-static bool is_ready_and_swapped(const struct ledger_row *row) {
-    return row->state == PROCESS_READY && ledger_is_swapped(row);
+static bool sleeps_with_weights(const struct ledger_row *row) {
+    bool any = false;
+    for (uint32_t gpu = 0; gpu < row->gpu_count; gpu++)
+        any |= row->gpus[gpu].shared_bytes > 0;
+    return any && row->state == PROCESS_SWAPPED;
 }
 
 /* Then what the pool lacks of the model there is in that process's host memory. */
 static bool sleeps_on(const struct snapshot *snapshot, struct digest model, struct gpu_id gpu) {
     for (size_t i = 0; i < snapshot->process_count; i++) {
         const struct ledger_row *row = &snapshot->processes[i];
-        if (!digest_equal(row->model, model) || !is_ready_and_swapped(row))
+        if (!digest_equal(row->model, model) || !sleeps_with_weights(row))
             continue;
         for (uint32_t index = 0; index < row->gpu_count; index++)
             if (gpu_id_equal(row->gpus[index].id, gpu))
@@ -69,7 +72,7 @@ static bool is_ready(const struct snapshot *snapshot, const struct model_selecto
         const struct ledger_row *row = &snapshot->processes[i];
         if (!model_selector_matches(selector, row->model, row->label))
             continue;
-        if (!is_ready_and_swapped(row))
+        if (!sleeps_with_weights(row))
             fail(why, "process %d is %s%s%s", row->pid, process_state_names[row->state],
                  row->trouble[0] ? ": " : "", row->trouble);
         else if (is_whole(snapshot, row->model, why))

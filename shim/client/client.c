@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <poll.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <string.h>
@@ -23,7 +24,7 @@ static struct {
      * to answer, and nobody waits for it. */
     bool silent;
     ino_t socket_file; /* of the keeper that was dialled last */
-    _Atomic bool named, connected;
+    _Atomic bool connected;
     _Atomic uint64_t keeper, seed;
 } client = {.mutex = PTHREAD_MUTEX_INITIALIZER};
 
@@ -45,23 +46,6 @@ static int token(struct failure *failure) {
     return -1;
 }
 
-static bool explain(int result, const struct message *reply, struct failure *failure) {
-    const char *directory = settings.directory;
-    if (result == -EPROTONOSUPPORT)
-        return fail(failure, "the keeper in %s speaks protocol version %u, and this library %d",
-                    directory, reply->header.version, PROTOCOL_VERSION);
-    if (result == -ETIMEDOUT)
-        return fail(failure, "the keeper in %s did not answer within 2 s", directory);
-    if (result == -EPIPE || result == -ECONNRESET)
-        return fail(failure, "the keeper in %s has gone", directory);
-    if (result == 0 && reply->header.status == REPLY_WRONG_USER)
-        return fail(failure, "the keeper in %s does not serve user %u", directory, geteuid());
-    if (result == 0 && reply->header.status == REPLY_EXHAUSTED)
-        return fail(failure, "the keeper in %s is out of memory or descriptors", directory);
-    errno = result ? -result : EPROTO;
-    return fail(failure, "cannot talk to the keeper in %s: %m", directory);
-}
-
 /* Sets errno to ECONNREFUSED if the keeper left meanwhile. */
 static bool take_welcome(int result, const struct message *reply, struct failure *failure) {
     client.silent = result == -ETIMEDOUT;
@@ -71,7 +55,7 @@ static bool take_welcome(int result, const struct message *reply, struct failure
         client.connected = true;
         return true;
     }
-    explain(result, reply, failure);
+    message_explain(result, reply, settings.directory, failure);
     if (!client.silent)
         descriptor_drop(&client.socket);
     errno = result == -EPIPE || result == -ECONNRESET ? ECONNREFUSED : EPROTO;
@@ -82,10 +66,7 @@ static bool greet(struct failure *failure) {
     struct message message;
     message_init(&message, REQUEST_HELLO);
     message.body.hello.model = model_own()->key;
-    if (!client.named)
-        client.id = digest_unique();
-    client.named = true;
-    message.body.hello.client = client.id;
+    message.body.hello.client = client_name();
     message.body.hello.linger = settings.linger;
     memcpy(message.body.hello.label, model_own()->label, sizeof message.body.hello.label);
     message.descriptor = token(failure);
@@ -184,8 +165,21 @@ bool client_is_connected(void) {
     return client.connected;
 }
 
+static void make_name(void) {
+    client.id = digest_unique();
+}
+
 struct digest client_name(void) {
-    return client.named ? client.id : (struct digest){0};
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, make_name);
+    /* Children that were forked before CUDA was used may have the same number. */
+    return (struct digest){client.id.low, client.id.high ^ (uint64_t)getpid()};
+}
+
+bool client_has_hung_up(void) {
+    MUTEX_SCOPE(&client.mutex);
+    struct pollfd watched = {.fd = descriptor_of(&client.socket)};
+    return !client.connected || watched.fd < 0 || poll(&watched, 1, 0) > 0;
 }
 
 uint64_t client_keeper(void) {
@@ -213,7 +207,7 @@ static int exchange(struct message *message, uint64_t keeper) {
         return result;
     if (result || message->header.status >= REPLY_WRONG_VERSION) {
         /* A late reply must not be taken for the next request's. */
-        explain(result, message, &client.loss);
+        message_explain(result, message, settings.directory, &client.loss);
         client.connected = false;
         client.silent = result == -ETIMEDOUT;
         descriptor_drop(&client.socket);

@@ -27,8 +27,10 @@ bool client_is_connected(void);
 /* The keeper that it was connected to last, or 0. */
 uint64_t client_keeper(void);
 
-/* Its name at any keeper. Zero until it has first tried to connect. */
+/* Its name in the ledger and at any keeper. */
 struct digest client_name(void);
+/* Whether the connection is known to be lost, which takes no request. */
+bool client_has_hung_up(void);
 
 /* Why the last connection ended. */
 struct failure client_last_loss(void);

@@ -29,9 +29,14 @@ struct sighting {
     uint64_t progress, uploaded, allocated;
 };
 
-static int64_t byte_for(const struct election *election, const void *name, size_t size) {
+static int64_t byte_in_any_version(const struct election *election, const void *name, size_t size) {
     return lock_byte(
         digest_extend(digest_bytes(&election->gpu, sizeof election->gpu, 0), name, size));
+}
+
+/* Versions share no memory, so they do not wait for each other either. */
+static int64_t byte_for(const struct election *election, const void *name, size_t size) {
+    return byte_in_any_version(election, name, size) ^ (int64_t)PROTOCOL_VERSION << 32;
 }
 
 static int64_t writer_byte(const struct election *election, int which) {
@@ -42,19 +47,23 @@ static int64_t writer_byte(const struct election *election, int which) {
 
 static int64_t active_byte(const struct election *election) {
     struct digest group[] = {digest_bytes(settings.failover, strlen(settings.failover), 0), {0}};
-    return byte_for(election, group, sizeof group);
+    return byte_in_any_version(election, group, sizeof group);
+}
+
+static enum lock_outcome take_or_fail(struct lock *lock, int64_t byte, struct failure *failure) {
+    struct directory directory;
+    MUTEX_SCOPE(&mutex);
+    if (lock->mapping)
+        return LOCK_TAKEN;
+    if (!directory_open(&directory, settings.directory, true, failure))
+        return LOCK_FAILED;
+    const enum lock_outcome outcome = lock_take(lock, &directory, byte, failure);
+    directory_close(&directory);
+    return outcome;
 }
 
 static enum lock_outcome take(struct lock *lock, int64_t byte) {
-    struct directory directory;
-    struct failure failure;
-    if (!directory_open(&directory, settings.directory, true, &failure))
-        return LOCK_FAILED;
-    MUTEX_SCOPE(&mutex);
-    const enum lock_outcome outcome =
-        lock->mapping ? LOCK_TAKEN : lock_take(lock, &directory, byte, &failure);
-    directory_close(&directory);
-    return outcome;
+    return take_or_fail(lock, byte, &(struct failure){""});
 }
 
 static void give_up(struct lock *lock) {
@@ -62,13 +71,15 @@ static void give_up(struct lock *lock) {
     lock_release(lock);
 }
 
-static void notice_writer(const struct ledger_row *row, void *argument) {
-    struct sighting *sighting = argument;
-    for (const struct ledger_gpu *gpu = row->gpus; gpu < row->gpus + row->gpu_count; gpu++)
-        if (gpu->writer_locks[0] == sighting->byte || gpu->writer_locks[1] == sighting->byte)
-            *sighting = (struct sighting){
-                sighting->byte, row->pid, row->progress, gpu->uploaded_bytes + gpu->skipped_bytes,
-                gpu->shared_bytes + gpu->private_bytes + gpu->deferred_bytes};
+static void find_writer(struct sighting *sighting) {
+    LEDGER_SCOPE(ledger, settings.directory);
+    struct ledger_row row;
+    EACH_ROW (seat, &ledger, &row)
+        for (const struct ledger_gpu *gpu = row.gpus; gpu < row.gpus + row.gpu_count; gpu++)
+            if (gpu->writer_locks[0] == sighting->byte || gpu->writer_locks[1] == sighting->byte)
+                *sighting = (struct sighting){
+                    sighting->byte, row.pid, row.progress, gpu->uploaded_bytes + gpu->skipped_bytes,
+                    gpu->shared_bytes + gpu->private_bytes + gpu->deferred_bytes};
 }
 
 /* Whether the byte is held. With `look`, the ledger is searched for its holder. */
@@ -81,9 +92,9 @@ static bool is_held(struct sighting *sighting, bool look) {
     bool held = file >= 0 && lock_is_busy(file, sighting->byte);
     if (file >= 0)
         close(file);
-    if (held && look)
-        ledger_visit(&directory, notice_writer, sighting);
     directory_close(&directory);
+    if (held && look)
+        find_writer(sighting);
     return held;
 }
 
@@ -117,7 +128,7 @@ static enum wait_outcome await_release(struct election *election, int which, int
             break;
         if (now >= next_look) {
             outcome = WAIT_ENDED;
-            next_look = now + LEDGER_LOOK_INTERVAL;
+            next_look = now + HEARTBEAT_INTERVAL;
             if (seen.progress != before.progress || seen.pid != before.pid)
                 moved = now;
             if (now >= next_report && (seen.pid || now - start > SECOND)) {
@@ -134,7 +145,7 @@ static enum wait_outcome await_release(struct election *election, int which, int
             outcome = WAIT_ABANDONED;
             election->gave_up = true;
         }
-        clock_sleep(ELECTION_POLL_INTERVAL);
+        clock_sleep(POLL_INTERVAL);
     }
     election_waiting--;
     trace_wait(election, "writer", seen.pid, start);
@@ -194,7 +205,7 @@ static bool await_commit(const struct election *election, int64_t deadline) {
     election_waiting++;
     bool committed = false;
     while (!committed && clock_now() < deadline) {
-        clock_sleep(INT64_C(5) * ELECTION_POLL_INTERVAL);
+        clock_sleep(INT64_C(5) * POLL_INTERVAL);
         committed = has_commit(election);
     }
     election_waiting--;
@@ -242,7 +253,15 @@ void election_resign(struct election *election) {
 }
 
 bool election_claim_active(struct election *election) {
-    return !settings.failover[0] || take(&election->active, active_byte(election)) != LOCK_BUSY;
+    struct failure failure;
+    const enum lock_outcome outcome =
+        settings.failover[0] ? take_or_fail(&election->active, active_byte(election), &failure)
+                             : LOCK_TAKEN;
+    if (outcome == LOCK_FAILED && FIRST_TIME())
+        log_warn("%s; without that lock the group %s could have two active processes, so this one "
+                 "waits",
+                 failure.text, settings.failover);
+    return outcome == LOCK_TAKEN;
 }
 
 static ino_t lock_file_now(void) {
@@ -267,13 +286,13 @@ void election_stand_by(struct election *election, uint64_t size, uint64_t known)
             if (!is_held(&writer, false) &&
                 request_predict(election->gpu, size, UINT64_MAX) > known)
                 break;
-            next_look = now + LEDGER_LOOK_INTERVAL;
+            next_look = now + HEARTBEAT_INTERVAL;
         }
         if (!announced)
             log_info("parked as a standby of the group %s on GPU %d", settings.failover,
                      election->ordinal);
         announced = true;
-        clock_sleep(ELECTION_POLL_INTERVAL / 2);
+        clock_sleep(POLL_INTERVAL / 2);
         ino_t current = lock_file_now();
         if (current != lock_file)
             not_before = now + RELOCK_GRACE;
@@ -299,14 +318,17 @@ static bool renew(struct lock *lock, const struct directory *directory, int64_t 
     return lock->mapping;
 }
 
-void election_describe(struct election *election, const struct directory *directory,
-                       struct ledger_gpu *row) {
+void election_describe(struct election *election, struct ledger_gpu *row) {
+    struct directory directory;
+    if (!directory_open(&directory, settings.directory, true, &(struct failure){""}))
+        return;
     MUTEX_SCOPE(&mutex);
     for (int which = 0; which < WRITER_LOCKS; which++) {
         int64_t byte = writer_byte(election, which);
-        row->writer_locks[which] = renew(&election->writer[which], directory, byte) ? byte : 0;
+        row->writer_locks[which] = renew(&election->writer[which], &directory, byte) ? byte : 0;
     }
-    renew(&election->active, directory, active_byte(election));
+    renew(&election->active, &directory, active_byte(election));
+    directory_close(&directory);
 }
 
 static int64_t trial_byte(const struct election *election) {

@@ -58,8 +58,7 @@ void election_retract_transient(struct election *election);
 bool election_neighbour_has_transient(const struct election *election);
 
 /* Takes its locks again if the lock file was replaced, and notes them in the ledger's row. */
-void election_describe(struct election *election, const struct directory *directory,
-                       struct ledger_gpu *row);
+void election_describe(struct election *election, struct ledger_gpu *row);
 
 /* A GPU has one trial at a time. Taking the turn fails only if another process has it. */
 bool election_take_trial_turn(struct election *election);

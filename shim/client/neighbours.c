@@ -1,126 +1,116 @@
 #include "shim/client/neighbours.h"
 
+#include "shim/client/client.h"
+
 #include <stdatomic.h>
 #include <unistd.h>
 
-struct digest neighbours_own_name(void) {
-    static _Atomic uint64_t random;
-    if (!random)
-        atomic_compare_exchange_strong(&random, &(uint64_t){0}, digest_unique_id());
-    /* Children that were forked before CUDA was used have the same number. */
-    return (struct digest){random, (uint64_t)getpid()};
-}
-
-static int next_neighbour(const struct notice_board *board, int seat, struct notice *notice) {
-    while ((seat = notice_next(board, seat, notice)) >= 0 &&
-           (digest_equal(notice->owner, neighbours_own_name()) || !notice_is_fresh(notice)))
+static int next_neighbour(struct ledger *ledger, int seat, struct ledger_row *row) {
+    while ((seat = ledger_next(ledger, seat, row)) >= 0 &&
+           (digest_equal(row->client, client_name()) || !notice_is_fresh(&row->notice)))
         seat++;
     return seat;
 }
 
-static uint64_t offer_of(const struct notice *notice, struct gpu_id gpu, int64_t by) {
-    const struct notice_gpu on = notice_on(notice, gpu);
-    return notice->ready_at <= by ? on.private_bytes + on.weight_bytes : 0;
+static uint64_t offer_of(const struct ledger_row *row, struct gpu_id gpu, int64_t by) {
+    const struct notice_gpu on = notice_on(&row->notice, gpu);
+    return row->notice.ready_at <= by ? on.private_bytes + on.weight_bytes : 0;
 }
 
 uint64_t neighbours_offer(struct gpu_id gpu, int64_t by) {
-    NOTICE_BOARD_SCOPE(board, settings.directory);
-    struct notice notice;
+    LEDGER_SCOPE(ledger, settings.directory);
+    struct ledger_row row;
     uint64_t bytes = 0;
-    for (int seat = 0; (seat = next_neighbour(&board, seat, &notice)) >= 0; seat++) {
-        bytes += offer_of(&notice, gpu, by);
+    for (int seat = 0; (seat = next_neighbour(&ledger, seat, &row)) >= 0; seat++) {
+        bytes += offer_of(&row, gpu, by);
     }
     return bytes;
 }
 
 uint64_t neighbours_swappable_bytes(const char *directory, struct digest model, struct gpu_id gpu) {
-    NOTICE_BOARD_SCOPE(board, directory);
-    struct notice notice;
+    LEDGER_SCOPE(ledger, directory);
+    struct ledger_row row;
     uint64_t bytes = 0;
-    for (int seat = 0; (seat = next_neighbour(&board, seat, &notice)) >= 0; seat++) {
-        const bool same_model = digest_equal(notice.model, model);
-        if (!notice.working)
-            bytes += excess(offer_of(&notice, gpu, clock_now() + SWAPPABLE_SOON),
-                            same_model ? notice_on(&notice, gpu).weight_bytes : 0);
+    for (int seat = 0; (seat = next_neighbour(&ledger, seat, &row)) >= 0; seat++) {
+        const bool same_model = digest_equal(row.model, model);
+        if (!row.notice.working)
+            bytes += excess(offer_of(&row, gpu, clock_now() + SWAPPABLE_SOON),
+                            same_model ? notice_on(&row.notice, gpu).weight_bytes : 0);
     }
     return bytes;
 }
 
-bool neighbours_order(const struct notice_board *board, int seat, struct notice *notice,
-                      struct order order, int64_t deadline) {
-    const struct digest owner = notice->owner;
-    /* An order that a stopped process finds late must not be carried out. */
-    order.expires_at = clock_now() + NOTICE_LIFE;
-    for (const uint64_t before = notice->order_done; clock_now() < deadline;) {
-        notice_post_order(board, seat, notice, &order);
-        clock_sleep(ORDER_POLL_INTERVAL);
-        if (notice_next(board, seat, notice) != seat || !digest_equal(notice->owner, owner))
+bool neighbours_order(struct ledger *ledger, int seat, struct ledger_row *row, struct order order,
+                      int64_t deadline) {
+    const struct digest client = row->client;
+    for (const uint64_t before = row->answer.order; clock_now() < deadline;) {
+        ledger_post(ledger, seat, row, order);
+        clock_sleep(CALL_RETRY_INTERVAL);
+        if (!ledger_read(ledger, seat, row) || !digest_equal(row->client, client))
             return false;
-        if (notice->order_done == order.id)
+        if (row->answer.order == order.id)
             return true;
         /* Another's order came first, and what this one is for may have changed. */
-        if (notice->order_done != before || !notice_is_fresh(notice))
+        if (row->answer.order != before || !notice_is_fresh(&row->notice))
             return false;
-        order.expires_at = clock_now() + NOTICE_LIFE;
     }
     return false;
 }
 
 /* Weights come free only when all their users have let go, so those are asked in a row. */
-static int rank_of(const struct asking *asking, const struct notice *notice) {
-    return digest_equal(notice->owner, asking->last)                                  ? 2
-           : digest_known(asking->last) && digest_equal(notice->model, asking->model) ? 0
-                                                                                      : 1;
+static int rank_of(const struct asking *asking, const struct ledger_row *row) {
+    return digest_equal(row->client, asking->last)                                 ? 2
+           : digest_known(asking->last) && digest_equal(row->model, asking->model) ? 0
+                                                                                   : 1;
 }
 
-static int choose(const struct notice_board *board, const struct asking *asking, struct gpu_id gpu,
-                  struct notice *best) {
+static int choose(struct ledger *ledger, const struct asking *asking, struct gpu_id gpu,
+                  struct ledger_row *best) {
     int best_seat = -1;
-    struct notice notice;
-    for (int seat = 0; (seat = next_neighbour(board, seat, &notice)) >= 0; seat++) {
-        if (!offer_of(&notice, gpu, clock_now()))
+    struct ledger_row row;
+    for (int seat = 0; (seat = next_neighbour(ledger, seat, &row)) >= 0; seat++) {
+        if (!offer_of(&row, gpu, clock_now()))
             continue;
-        const int rank = rank_of(asking, &notice);
+        const int rank = rank_of(asking, &row);
         if (best_seat < 0 || rank < rank_of(asking, best) ||
-            (rank == rank_of(asking, best) && notice.used_at < best->used_at)) {
-            *best = notice;
+            (rank == rank_of(asking, best) && row.notice.used_at < best->notice.used_at)) {
+            *best = row;
             best_seat = seat;
         }
     }
     return best_seat;
 }
 
-enum answer neighbours_ask(struct asking *asking, struct gpu_id gpu, uint64_t bytes,
-                           int64_t deadline) {
+enum help neighbours_ask(struct asking *asking, struct gpu_id gpu, uint64_t bytes,
+                         int64_t deadline) {
     /* Nobody is swapped for a request that would fail all the same. */
     if (asking->turns >= MOST_SWAP_ORDERS ||
         neighbours_offer(gpu, MAX(deadline, clock_now())) < bytes)
-        return ANSWER_NO;
-    NOTICE_BOARD_SCOPE(board, settings.directory);
-    struct notice notice;
+        return HELP_NO;
+    LEDGER_SCOPE(ledger, settings.directory);
+    struct ledger_row row;
     const int seat =
-        neighbours_offer(gpu, clock_now()) < bytes ? -1 : choose(&board, asking, gpu, &notice);
+        neighbours_offer(gpu, clock_now()) < bytes ? -1 : choose(&ledger, asking, gpu, &row);
     if (seat < 0)
-        return clock_now() < deadline ? ANSWER_LATER : ANSWER_NO;
+        return clock_now() < deadline ? HELP_LATER : HELP_NO;
     asking->turns++;
     const struct order order = {
         .id = digest_unique_id(), .kind = ORDER_MAKE_ROOM, .gpu = gpu, .bytes = bytes};
-    if (!neighbours_order(&board, seat, &notice, order, clock_now() + LONGEST_SWAP) ||
-        !notice.given_bytes)
-        return ANSWER_LATER;
-    asking->last = notice.still_used_bytes ? notice.owner : (struct digest){0};
-    asking->model = notice.model;
-    return ANSWER_GIVEN;
+    if (!neighbours_order(&ledger, seat, &row, order, clock_now() + LONGEST_SWAP) ||
+        !row.answer.given_bytes)
+        return HELP_LATER;
+    asking->last = row.answer.still_used_bytes ? row.client : (struct digest){0};
+    asking->model = row.model;
+    return HELP_GIVEN;
 }
 
 void neighbours_explain_refusal(struct gpu_id gpu, int ordinal) {
-    static _Atomic bool explained;
-    NOTICE_BOARD_SCOPE(board, settings.directory);
-    struct notice notice;
-    for (int seat = 0; (seat = next_neighbour(&board, seat, &notice)) >= 0; seat++) {
-        if (notice.obstacle[0] && notice_on(&notice, gpu).resident_bytes &&
-            !atomic_exchange(&explained, true))
+
+    LEDGER_SCOPE(ledger, settings.directory);
+    struct ledger_row row;
+    for (int seat = 0; (seat = next_neighbour(&ledger, seat, &row)) >= 0; seat++) {
+        if (row.notice.obstacle[0] && notice_on(&row.notice, gpu).resident_bytes && FIRST_TIME())
             log_warn("GPU %d is full, and process %d cannot be swapped out to host memory: %s",
-                     ordinal, notice.pid, notice.obstacle);
+                     ordinal, row.pid, row.notice.obstacle);
     }
 }

@@ -1,11 +1,7 @@
-/* Asks the GPU's other processes for room, through arbiter/notices.h. Thread-safe. */
+/* Asks the GPU's other processes for room, through the ledger. Thread-safe. */
 #ifndef WEIGHTPOOL_CLIENT_NEIGHBOURS_H
 #define WEIGHTPOOL_CLIENT_NEIGHBOURS_H
-
-#include "shim/arbiter/notices.h"
-
-/* The `owner` of this process's own notice. */
-struct digest neighbours_own_name(void);
+#include "shim/arbiter/ledger.h"
 
 /* What they could give up by that time, if they get no work until then. */
 uint64_t neighbours_offer(struct gpu_id gpu, int64_t by);
@@ -21,21 +17,21 @@ struct asking {
     int turns;
 };
 
-enum answer {
-    ANSWER_NO,    /* they cannot make that much room by the deadline */
-    ANSWER_LATER, /* they may, once they have been idle for long enough */
-    ANSWER_GIVEN, /* one has given some or all of it */
+enum help {
+    HELP_NO,    /* they cannot make that much room by the deadline */
+    HELP_LATER, /* they may, once they have been idle for long enough */
+    HELP_GIVEN, /* one has given some or all of it */
 };
 
 /* Asks the one that has been idle longest, and waits for as long as it is swapping. */
-enum answer neighbours_ask(struct asking *asking, struct gpu_id gpu, uint64_t bytes,
-                           int64_t deadline);
+enum help neighbours_ask(struct asking *asking, struct gpu_id gpu, uint64_t bytes,
+                         int64_t deadline);
 
-/* Has the owner of that notice carry out the order, and leaves its newest notice there. Fails if it
+/* Has the owner of that row carry out the order, and leaves its newest row there. Fails if it
  * dies, stops, answers another order first, or is not done by the deadline. It may still carry the
  * order out then, so whoever goes on waiting for that answer asks again with the same id. */
-bool neighbours_order(const struct notice_board *board, int seat, struct notice *notice,
-                      struct order order, int64_t deadline);
+bool neighbours_order(struct ledger *ledger, int seat, struct ledger_row *row, struct order order,
+                      int64_t deadline);
 
 /* Says once why a neighbour that allows swapping has not made room, if there is such a one. */
 void neighbours_explain_refusal(struct gpu_id gpu, int ordinal);

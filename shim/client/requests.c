@@ -7,13 +7,17 @@
 
 #include "shim/base/thread.h"
 
-/* Releases wait here, so that they travel together and outlast a keeper that hangs for a while. */
-static struct {
-    pthread_mutex_t mutex;
+/* What is given back waits here, so that it travels together and outlasts a keeper that hangs for a
+ * while. */
+static struct returns {
+    enum request_kind kind;
+    size_t item_size;
     uint64_t keeper;
-    uint64_t *extents;
+    char *items;
     size_t count, capacity;
-} releases = {.mutex = PTHREAD_MUTEX_INITIALIZER};
+} releases = {REQUEST_RELEASE, .item_size = sizeof(uint64_t)},
+  drops = {REQUEST_DROP_BACKUP, .item_size = sizeof(struct digest)};
+static pthread_mutex_t returning = PTHREAD_MUTEX_INITIALIZER;
 
 static bool ask(struct message *message) {
     return client_request(message, &(uint64_t){0}) == DELIVERY_ANSWERED &&
@@ -25,14 +29,13 @@ static void add_items(struct message *message, const void *items, size_t count, 
     memcpy(&message->items, items, count * item_size);
 }
 
-bool request_ping(bool expecting, uint64_t *keeper, uint64_t *commit_requests) {
+bool request_ping(bool expecting, uint64_t *writers_noted) {
     struct message message;
     message_init(&message, REQUEST_PING);
     message.body.ping.expecting = expecting;
-    *keeper = 0;
-    if (client_request(&message, keeper) != DELIVERY_ANSWERED || message.header.status != REPLY_OK)
+    if (!ask(&message))
         return false;
-    *commit_requests = message.body.pong.commit_requests;
+    *writers_noted = message.body.pong.writers_noted;
     return true;
 }
 
@@ -118,45 +121,45 @@ enum offer_outcome request_offer(const struct offer_request *request, const stru
     return message.header.status == REPLY_DUPLICATE ? OFFER_DUPLICATE : OFFER_STORED;
 }
 
-static enum delivery send_releases(uint64_t keeper, const uint64_t *extents, size_t count) {
+static enum delivery give_back(const struct returns *returns, const void *items, size_t count) {
     struct message message;
-    message_init(&message, REQUEST_RELEASE);
-    add_items(&message, extents, count, sizeof *extents);
-    return client_request(&message, &keeper);
+    message_init(&message, returns->kind);
+    add_items(&message, items, count, returns->item_size);
+    return client_request(&message, &(uint64_t){returns->keeper});
+}
+
+static void give_back_later(struct returns *returns, uint64_t keeper, const void *item) {
+    if (!keeper || keeper != client_keeper())
+        return;
+    MUTEX_SCOPE(&returning);
+    if (returns->keeper != keeper)
+        returns->count = 0;
+    returns->keeper = keeper;
+    if (array_make_room(&returns->items, returns->count, &returns->capacity, returns->item_size))
+        memcpy(returns->items + returns->count++ * returns->item_size, item, returns->item_size);
+    else
+        give_back(returns, item, 1);
+}
+
+static void flush(struct returns *returns) {
+    while (returns->count) {
+        const size_t count = MIN(returns->count, MAX_ITEMS), first = returns->count - count;
+        /* One that may have arrived is never sent again: it could take a newer reference. */
+        if (give_back(returns, returns->items + first * returns->item_size, count) ==
+            DELIVERY_REFUSED)
+            break;
+        returns->count = first;
+    }
 }
 
 void request_release(struct reference reference) {
-    if (!reference.keeper || reference.keeper != client_keeper())
-        return;
-    MUTEX_SCOPE(&releases.mutex);
-    if (releases.keeper != reference.keeper)
-        releases.count = 0;
-    releases.keeper = reference.keeper;
-    if (releases.count == releases.capacity) {
-        size_t capacity = MAX(64, 2 * releases.capacity);
-        uint64_t *grown = realloc(releases.extents, capacity * sizeof *grown);
-        if (grown) {
-            releases.extents = grown;
-            releases.capacity = capacity;
-        }
-    }
-    if (releases.count < releases.capacity)
-        releases.extents[releases.count++] = reference.extent;
-    else
-        send_releases(reference.keeper, &reference.extent, 1);
+    give_back_later(&releases, reference.keeper, &reference.extent);
 }
 
 void request_flush_releases(void) {
-    MUTEX_SCOPE(&releases.mutex);
-    while (releases.count) {
-        size_t count = MIN(releases.count, MAX_ITEMS);
-
-        /* One that may have arrived is never sent again: it could take a newer reference. */
-        if (send_releases(releases.keeper, releases.extents + releases.count - count, count) ==
-            DELIVERY_REFUSED)
-            break;
-        releases.count -= count;
-    }
+    MUTEX_SCOPE(&returning);
+    flush(&releases);
+    flush(&drops);
 }
 
 void request_withdraw(uint64_t keeper, const uint64_t *extents, size_t count, bool polite,
@@ -228,4 +231,32 @@ void request_remember(const struct file_fact *facts, size_t count) {
     message_init(&message, REQUEST_REMEMBER);
     add_items(&message, facts, count, sizeof *facts);
     ask(&message);
+}
+
+bool request_idle_users(struct idle_users_request request, const uint64_t *extents, size_t count,
+                        uint8_t *users) {
+    struct message message;
+    message_init(&message, REQUEST_IDLE_USERS);
+    message.body.idle_users = request;
+    add_items(&message, extents, count, sizeof *extents);
+    if (!ask(&message) || message.header.count != count)
+        return false;
+    memcpy(users, message.items.marks, count);
+    return true;
+}
+
+uint64_t request_backup(struct digest contents, int descriptor, int *theirs) {
+    uint64_t keeper = 0;
+    struct message message;
+    message_init(&message, REQUEST_BACKUP);
+    message.body.contents = contents;
+    message.descriptor = descriptor;
+    const enum delivery delivery = client_request(&message, &keeper);
+    *theirs = delivery == DELIVERY_ANSWERED ? message.descriptor : -1;
+    /* The keeper takes back a use whose reply was not read. */
+    return delivery == DELIVERY_ANSWERED && message.header.status != REPLY_ABSENT ? keeper : 0;
+}
+
+void request_drop_backup(uint64_t keeper, struct digest contents) {
+    give_back_later(&drops, keeper, &contents);
 }

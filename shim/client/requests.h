@@ -23,7 +23,8 @@ enum offer_outcome {
     OFFER_LOST,     /* it may, and others may come to map it */
 };
 
-bool request_ping(bool expecting, uint64_t *keeper, uint64_t *commit_requests);
+/* Sets *writers_noted as in struct ping_reply. */
+bool request_ping(bool expecting, uint64_t *writers_noted);
 
 uint64_t request_predict(struct gpu_id gpu, uint64_t allocation_size, uint64_t known);
 
@@ -61,5 +62,16 @@ bool request_recall(struct digest *digests, size_t count);
 
 /* At most MAX_ITEMS / 2. */
 void request_remember(const struct file_fact *facts, size_t count);
+
+/* For up to MAX_ITEMS extents of the present keeper. Fails without an answer. */
+bool request_idle_users(struct idle_users_request request, const uint64_t *extents, size_t count,
+                        uint8_t *users);
+
+/* Offers `descriptor`, which may be -1 and stays open. Returns the keeper that now counts this
+ * process as a user, or 0. Sets *theirs to the descriptor of a copy that the pool had, or to -1. */
+uint64_t request_backup(struct digest contents, int descriptor, int *theirs);
+
+/* It takes effect at the next flush. */
+void request_drop_backup(uint64_t keeper, struct digest contents);
 
 #endif

@@ -8,11 +8,6 @@
 #include "shim/arbiter/ledger.h"
 #include "shim/base/descriptor.h"
 
-struct search {
-    struct digest model;
-    bool found;
-};
-
 static long parent_of(int pid) {
     static const char field[] = "\nPPid:";
     char path[32], status[512] = "";
@@ -22,18 +17,12 @@ static long parent_of(int pid) {
     return line ? strtol(line + strlen(field), NULL, 10) : -1;
 }
 
-static void note_if_sibling(const struct ledger_row *row, void *argument) {
-    struct search *search = argument;
-    search->found |= digest_equal(row->model, search->model) && row->pid != getpid() &&
-                     parent_of(row->pid) == getppid();
-}
-
 bool sibling_has_model(const char *path, struct digest model) {
-    struct search search = {.model = model};
-    struct directory directory;
-    if (directory_open(&directory, path, false, &(struct failure){""})) {
-        ledger_visit(&directory, note_if_sibling, &search);
-        directory_close(&directory);
-    }
-    return search.found;
+    LEDGER_SCOPE(ledger, path);
+    struct ledger_row row;
+    EACH_ROW (seat, &ledger, &row)
+        if (digest_equal(row.model, model) && row.pid != getpid() &&
+            parent_of(row.pid) == getppid())
+            return true;
+    return false;
 }

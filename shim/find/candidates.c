@@ -38,7 +38,7 @@ bool page_is_filled_by(const struct allocation *allocation, uint32_t index,
     return true;
 }
 
-bool page_is_open(const struct allocation *allocation, uint32_t index) {
+bool page_is_claimable(const struct allocation *allocation, uint32_t index) {
     const struct page *page = &allocation->pages[index];
     const bool is_left_over = page_reason(page) == REASON_SMALL && !page->found;
     return page_is_writable(page) && (!page_holds_weights(page) || is_left_over) &&
@@ -59,7 +59,7 @@ static void count_pages(struct candidate *candidate) {
         const bool is_inner = index > first && index + 1 < end;
         weights += page_holds_weights(&allocation->pages[index]);
         found += allocation->pages[index].found;
-        candidate->open_pages += page_is_open(allocation, index) &&
+        candidate->open_pages += page_is_claimable(allocation, index) &&
                                  (is_inner || page_is_filled_by(allocation, index, is_any));
     }
     /* While it is listened to, the write itself is heard. */

@@ -50,6 +50,6 @@ bool page_is_filled_by(const struct allocation *allocation, uint32_t index,
                        bool (*test)(const struct candidate *));
 
 /* Whether it is private, and only finding weights there would change that. */
-bool page_is_open(const struct allocation *allocation, uint32_t index);
+bool page_is_claimable(const struct allocation *allocation, uint32_t index);
 
 #endif

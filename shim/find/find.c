@@ -111,7 +111,7 @@ static void plan_looks(void) {
 
 static void take_looks(void) {
     consult_pool();
-    const int64_t end = clock_now() + SETTLE_TICK;
+    const int64_t end = clock_now() + WORKER_TICK;
     bool needs_fence = false;
     finder.looks_due = false;
     EACH_CANDIDATE (candidate) {
@@ -182,12 +182,13 @@ static void end_period(int64_t now) {
     if (tensors_are_listened_to() && (finder.work.launches || !was_listening))
         process.epoch++;
     account(was_listening, now);
-    finder.period_ends = now + LOOK_PERIOD;
+    finder.period_ends = now + QUIET_TIME;
 }
 
-bool find_is_due(void) {
-    return settings_find_weights() && arena.size &&
-           (finder.looks_due || clock_now() >= finder.period_ends);
+int64_t find_due_at(void) {
+    if (!settings_find_weights() || !arena.size)
+        return FOREVER;
+    return finder.looks_due ? 0 : finder.period_ends;
 }
 
 void find_step(void) {

@@ -6,14 +6,16 @@
  *
  * May call: base, settings, gpu, rules, trace, client, sync, space, guard.
  *
- * Lock: the memory lock, on the background thread alone. Hearing needs no lock. */
+ * Lock: the memory lock, on the worker alone. Hearing needs no lock. */
 #ifndef WEIGHTPOOL_FIND_FIND_H
 #define WEIGHTPOOL_FIND_FIND_H
 
 #include "shim/base/common.h"
 
-/* Whether find_step() has anything to do. Needs no lock. */
-bool find_is_due(void);
+#include <stdint.h>
+
+/* When find_step() next has anything to do. */
+int64_t find_due_at(void);
 
 /* Works for about a tick at most, and lets others have the lock between digests. */
 void find_step(void);

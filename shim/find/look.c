@@ -122,7 +122,8 @@ static bool is_confirmed(const struct candidate *candidate) {
 }
 
 static bool claim_page(struct allocation *allocation, uint32_t index) {
-    if (!page_is_open(allocation, index) || !page_is_filled_by(allocation, index, is_confirmed))
+    if (!page_is_claimable(allocation, index) ||
+        !page_is_filled_by(allocation, index, is_confirmed))
         return false;
     allocation_claim_found(allocation, index);
     /* Tensors come and go without the lock, and one that came just now saw no weights here. */

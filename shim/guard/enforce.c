@@ -47,7 +47,7 @@ static CUresult prepare_all_memory(const struct uses *uses, struct terms terms) 
     /* Without room for all of it, what the launch points to is what matters. */
     if (result == CUDA_ERROR_OUT_OF_MEMORY && terms.last && !uses->opaque) {
         result = CUDA_SUCCESS;
-        process.has_open_pages = false;
+        process.has_pages_to_flush = false;
     }
     if (result == CUDA_SUCCESS && uses->opaque)
         result = realise_everything(terms);

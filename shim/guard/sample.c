@@ -12,14 +12,9 @@ static struct page *page_at(const struct allocation *allocation, CUdeviceptr add
 
 static CUresult add_one(struct samples *samples, struct allocation *allocation, CUdeviceptr address,
                         uint32_t size) {
-    if (samples->count == samples->capacity) {
-        const size_t capacity = MAX(64, 2 * samples->capacity);
-        struct sample *grown = realloc(samples->items, capacity * sizeof *grown);
-        if (!grown)
-            return CUDA_ERROR_OUT_OF_MEMORY;
-        samples->items = grown;
-        samples->capacity = capacity;
-    }
+    if (!array_make_room(&samples->items, samples->count, &samples->capacity,
+                         sizeof *samples->items))
+        return CUDA_ERROR_OUT_OF_MEMORY;
     const struct page *page = page_at(allocation, address);
     struct sample *sample = &samples->items[samples->count++];
     *sample = (struct sample){allocation, allocation->serial,       address,

@@ -11,17 +11,6 @@
 
 static _Atomic bool relies_on_trials;
 
-/* The keeper stores a set of words for any digest. Each kernel has two, under digests of their own,
- * so every keeper serves them, and the older kind of trust is never mixed in. */
-static struct digest set_of(const struct kernel *kernel, bool writers) {
-    return digest_extend(kernel->id, writers ? "w" : "r", 1);
-}
-
-/* A file fact that stands for no file. It changes whenever a set of writers is published. */
-static struct digest bulletin(void) {
-    return digest_bytes("writers", sizeof "writers", 0);
-}
-
 static void trace_as(const struct kernel *kernel, uint16_t word, bool writes, const char *reason) {
     log_debug("%s %s through byte %zu of its arguments (%s)", kernel->name,
               writes ? "may write" : "only reads", word * WORD, reason);
@@ -121,47 +110,41 @@ void slots_consult_pool(struct kernel *kernel) {
     uint16_t words[MAX_ITEMS];
     trouble_fault_handler = distrust_after_fault;
     kernel->consulted = true;
-    for (int writers = 0; writers < 2; writers++) {
-        const size_t count = request_trusted_slots(set_of(kernel, writers), words);
-        for (size_t i = 0; i < count; i++) {
-            const struct slot *slot =
-                words[i] < kernel->word_count ? &kernel->slots[words[i]] : NULL;
-            /* A neighbour's fault may have any cause. It must not make a running server copy its
-             * whole model, where a name or cuBLAS has vouched for the slot so far. */
-            if (slot && (slot->reliance == RELIED_NEVER || rests_on_trial(slot)))
-                slot_learn(kernel, words[i], writers ? EVIDENCE_POOL_WRITES : EVIDENCE_POOL_READS);
-        }
+    const size_t count = request_trusted_slots(kernel->id, words);
+    for (size_t i = 0; i < count; i++) {
+        const uint16_t word = words[i] & ~SLOT_WRITES;
+        const struct slot *slot = word < kernel->word_count ? &kernel->slots[word] : NULL;
+        /* A neighbour's fault may have any cause. It must not make a running server copy its
+         * whole model, where a name or cuBLAS has vouched for the slot so far. */
+        if (slot && (slot->reliance == RELIED_NEVER || rests_on_trial(slot)))
+            slot_learn(kernel, word,
+                       words[i] & SLOT_WRITES ? EVIDENCE_POOL_WRITES : EVIDENCE_POOL_READS);
     }
 }
 
-static bool publish_set(const struct kernel *kernel, bool writers, bool *any) {
+static bool publish(const struct kernel *kernel) {
     uint16_t words[MAX_ITEMS];
     size_t count = 0;
     for (uint16_t word = 0; word < kernel->word_count && count < MAX_ITEMS; word++)
-        if (writers ? kernel->slots[word].evidence >= EVIDENCE_POOL_WRITES
-                    : rests_on_trial(&kernel->slots[word]))
+        if (kernel->slots[word].evidence >= EVIDENCE_POOL_WRITES)
+            words[count++] = word | SLOT_WRITES;
+        else if (rests_on_trial(&kernel->slots[word]))
             words[count++] = word;
-    *any |= writers && count;
-    return !count || request_trust_slots(set_of(kernel, writers), words, count);
+    return !count || request_trust_slots(kernel->id, words, count);
 }
 
 void slots_publish(void) {
     const uint64_t keeper = client_keeper();
-    bool any_writers = false;
     for (struct kernel *kernel = kernels_known; kernel; kernel = kernel->next_known)
-        if (kernel->published_to != keeper && publish_set(kernel, true, &any_writers) &&
-            publish_set(kernel, false, &any_writers))
+        if (kernel->published_to != keeper && publish(kernel))
             kernel->published_to = keeper;
-    if (any_writers)
-        request_remember(&(struct file_fact){bulletin(), digest_unique()}, 1);
 }
 
-void slots_refresh(void) {
-    static struct digest seen;
-    struct digest current = bulletin();
-    if (!relies_on_trials || !request_recall(&current, 1) || digest_equal(current, seen))
+void slots_refresh(uint64_t writers_noted) {
+    static uint64_t seen;
+    if (!relies_on_trials || writers_noted == seen)
         return;
-    seen = current;
+    seen = writers_noted;
     for (struct kernel *kernel = kernels_known; kernel; kernel = kernel->next_known) {
         LOCK_SCOPE;
         if (kernel->consulted)

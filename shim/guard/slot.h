@@ -31,6 +31,6 @@ void slots_consult_pool(struct kernel *kernel);
 void slots_publish(void);
 
 /* Called without the lock: stops trusting a trial's word where the pool has since seen a write. */
-void slots_refresh(void);
+void slots_refresh(uint64_t writers_noted);
 
 #endif

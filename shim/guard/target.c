@@ -44,7 +44,8 @@ static uint32_t room_mark(const struct device *device) {
 }
 
 bool target_lacks_room(const struct target *target) {
-    const uint32_t mark = target->allocation->pages[target_pages(target).first].room_when_crowded;
+    const uint32_t mark =
+        target->allocation->pages[target_pages(target).first].free_pages_at_failed_copy;
     return mark && room_mark(target->allocation->device) <= mark;
 }
 

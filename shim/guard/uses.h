@@ -49,12 +49,12 @@ __attribute__((always_inline)) static inline bool pointer_is_harmless(CUdevicept
 
 /* Whether every launch has something to do first, whatever it points to. Needs no lock. */
 static inline bool uses_have_chores(void) {
-    return process.has_open_pages || tensors_need_protecting();
+    return process.has_pages_to_flush || tensors_need_protecting();
 }
 
 /* Whether it has none, and nobody listens either. That costs no more to ask. */
 static inline bool uses_are_routine(void) {
-    return !process.has_open_pages && tensors_need_nothing();
+    return !process.has_pages_to_flush && tensors_need_nothing();
 }
 
 /* Called inside the gate by every launch, before it looks at anything else. */

@@ -52,7 +52,7 @@ static bool lives(const struct client *client) {
 static void take_back_unread(struct clients *clients, struct connection *connection) {
     int error = 0;
     socklen_t size = sizeof error;
-    if (connection->last_grant.extent &&
+    if ((connection->last_grant.extent || digest_known(connection->last_grant.backup)) &&
         getsockopt(connection->socket, SOL_SOCKET, SO_ERROR, &error, &size) == 0 &&
         error == ECONNRESET)
         request_take_back(clients->pool, &connection->client->holder, connection->last_grant);

@@ -3,22 +3,12 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "shim/base/common.h"
 #include "shim/rules/thresholds.h"
 
-static bool make_room(struct closing *closing) {
-    if (closing->count < closing->capacity)
-        return true;
-    const size_t capacity = MAX(64, 2 * closing->capacity);
-    int *grown = realloc(closing->waiting, capacity * sizeof *grown);
-    if (!grown)
-        return false;
-    closing->waiting = grown;
-    closing->capacity = capacity;
-    return true;
-}
-
 void closing_add(struct closing *closing, int descriptor) {
-    if (closing->closed >= MOST_CLOSES_AT_ONCE && make_room(closing)) {
+    if (closing->closed >= MOST_CLOSES_AT_ONCE &&
+        array_make_room(&closing->waiting, closing->count, &closing->capacity, sizeof descriptor)) {
         closing->waiting[closing->count++] = descriptor;
     } else {
         close(descriptor);

@@ -53,8 +53,7 @@ bool place_is_valid(const struct place *place) {
     uint64_t page_size = place->page_size;
     if (!page_size_is_valid(page_size) || place->first >= place->end)
         return false;
-    uint64_t start = place->first * page_size, last_start = (place->end - 1) * page_size;
-    return last_start < place->allocation_size && start / CELL_SIZE == last_start / CELL_SIZE;
+    return (place->end - 1) * page_size < place->allocation_size && place_pages(place) <= MAX_ITEMS;
 }
 
 static struct cell_key cell_key_of(const struct place *place) {
@@ -149,17 +148,12 @@ void index_remove(struct index *index, struct extent *extent) {
     remove_first_pages(index, extent, place_pages(&extent->place));
 }
 
-static bool start_agrees(const struct extent *extent, const struct digest *digests,
-                         uint32_t count) {
-    for (uint32_t offset = 0; offset < count; offset++)
+static bool agrees(const struct extent *extent, const struct digest *digests) {
+    for (uint32_t offset = 0; offset < place_pages(&extent->place); offset++)
         if (digest_known(digests[offset]) &&
             !digest_equal(digests[offset], extent->pages[offset].digest))
             return false;
     return true;
-}
-
-static bool agrees(const struct extent *extent, const struct digest *digests) {
-    return start_agrees(extent, digests, place_pages(&extent->place));
 }
 
 static const struct digest *digests_from(const struct query *query, uint32_t page) {
@@ -282,18 +276,6 @@ struct extent *index_find(const struct index *index, const struct find_request *
     return NULL;
 }
 
-/* Whether an extent begins with all of the window, whose digests are known, and is longer. */
-static bool reaches_beyond(const struct index *index, const struct query *query) {
-    const uint32_t count = place_pages(&query->window);
-    const struct posting *posting = find_posting(index, &query->window, query->digests[0]);
-    const struct extent_page *page = posting ? posting->pages : NULL;
-    for (int tried = 0; page && tried < MOST_CANDIDATES; page = page->next, tried++)
-        if (page == page->extent->pages && place_pages(&page->extent->place) > count &&
-            start_agrees(page->extent, query->digests, count))
-            return true;
-    return false;
-}
-
 void index_cover(const struct index *index, const struct place *place, const struct digest *digests,
                  uint8_t *marks) {
     memset(marks, COVER_NONE, place_pages(place));
@@ -310,10 +292,6 @@ void index_cover(const struct index *index, const struct place *place, const str
         if (extent) {
             memset(marks + offset, COVER_MORE, place_pages(&extent->place));
             marks[offset] = COVER_START;
-        } else if (place->allocation_size == ANY_SIZE && known_end == place->end &&
-                   reaches_beyond(index, &query)) {
-            marks[offset] = COVER_BEYOND;
-            return;
         }
         page += extent ? place_pages(&extent->place) : 1;
     }

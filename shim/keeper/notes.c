@@ -3,7 +3,7 @@
 struct trusted {
     struct table_node node;
     struct digest kernel;
-    uint8_t words[MAX_ARGUMENT_WORDS / NBBY];
+    uint8_t readers[MAX_ARGUMENT_WORDS / NBBY], writers[MAX_ARGUMENT_WORDS / NBBY];
 };
 
 struct fact {
@@ -21,9 +21,13 @@ static void *obtain_within(struct table *table, size_t limit, struct digest key,
 bool notes_trust(struct notes *notes, struct digest kernel, const uint16_t *words, uint32_t count) {
     struct trusted *trusted =
         obtain_within(&notes->kernels, MAX_TRUSTED_KERNELS, kernel, sizeof *trusted);
-    for (uint32_t i = 0; trusted && i < count; i++)
-        if (words[i] < MAX_ARGUMENT_WORDS)
-            setbit(trusted->words, words[i]);
+    for (uint32_t i = 0; trusted && i < count; i++) {
+        const unsigned word = words[i] & ~SLOT_WRITES;
+        if (word >= MAX_ARGUMENT_WORDS)
+            continue;
+        notes->writers_noted += words[i] & SLOT_WRITES && isclr(trusted->writers, word);
+        setbit(words[i] & SLOT_WRITES ? trusted->writers : trusted->readers, word);
+    }
     return trusted;
 }
 
@@ -31,7 +35,9 @@ uint32_t notes_trusted(const struct notes *notes, struct digest kernel, uint16_t
     const struct trusted *trusted = table_find(&notes->kernels, &kernel, sizeof kernel);
     uint32_t count = 0;
     for (uint16_t word = 0; trusted && word < MAX_ARGUMENT_WORDS && count < MAX_ITEMS; word++)
-        if (isset(trusted->words, word))
+        if (isset(trusted->writers, word))
+            words[count++] = word | SLOT_WRITES;
+        else if (isset(trusted->readers, word))
             words[count++] = word;
     return count;
 }

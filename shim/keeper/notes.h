@@ -15,6 +15,7 @@
 /* All zero means empty. */
 struct notes {
     struct table kernels, facts;
+    uint64_t writers_noted;
 };
 
 /* Adds to the kernel's trusted words. Fails only if memory runs out. */

@@ -38,7 +38,7 @@ struct holder {
 struct pool {
     int64_t now;       /* its owner keeps this current */
     uint64_t max_idle; /* bytes on each GPU */
-    uint64_t last_id, commit_requests;
+    uint64_t last_id;
     int64_t last_death;  /* or -1 */
     int64_t next_expiry; /* no idle extent expires earlier */
     struct table extents, gpus;

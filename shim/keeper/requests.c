@@ -71,7 +71,8 @@ static bool offer_is_valid(const struct message *message) {
     for (uint32_t i = 0; i < message->header.count; i++)
         if (!digest_known(message->items.digests[i]))
             return false;
-    return has_digests_for(message, &message->body.offer.place);
+    const struct place *place = &message->body.offer.place;
+    return has_digests_for(message, place) && place_pages(place) * place->page_size <= CELL_SIZE;
 }
 
 static enum reply_status offer(struct pool *pool, struct request *request, struct message *reply) {
@@ -110,10 +111,7 @@ static bool answer_plainly(struct pool *pool, const struct request *request,
     case REQUEST_PING:
         if (!message->body.ping.expecting)
             forecast_end_expectations(&pool->forecast, &holder->expectations);
-        reply->body.pong.commit_requests = pool->commit_requests;
-        return true;
-    case REQUEST_COMMIT:
-        reply->body.pong.commit_requests = ++pool->commit_requests;
+        reply->body.pong.writers_noted = pool->notes.writers_noted;
         return true;
     case REQUEST_RELEASE:
         for (uint32_t i = 0; i < count; i++)
@@ -202,14 +200,18 @@ struct grant request_grant(const struct message *reply) {
     uint16_t kind = reply->header.kind;
     uint32_t status = reply->header.status;
     if (kind == REQUEST_FIND && status == REPLY_OK)
-        return (struct grant){reply->body.found.extent, false};
+        return (struct grant){.extent = reply->body.found.extent};
     if (kind == REQUEST_OFFER && (status == REPLY_OK || status == REPLY_DUPLICATE))
-        return (struct grant){reply->body.offered.extent, status == REPLY_OK};
+        return (struct grant){.extent = reply->body.offered.extent, .is_new = status == REPLY_OK};
+    if (kind == REQUEST_BACKUP && (status == REPLY_OK || status == REPLY_DUPLICATE))
+        return (struct grant){.backup = reply->body.contents};
     return (struct grant){0};
 }
 
 void request_take_back(struct pool *pool, struct holder *holder, struct grant grant) {
-    if (grant.is_new)
+    if (digest_known(grant.backup))
+        swapping_drop(pool, holder, grant.backup);
+    else if (grant.is_new)
         pool_withdraw(pool, holder, grant.extent, false);
     else
         pool_release(pool, holder, grant.extent);

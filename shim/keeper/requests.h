@@ -24,6 +24,7 @@ void request_answer(struct pool *pool, struct request *request, struct message *
 struct grant {
     uint64_t extent;
     bool is_new;
+    struct digest backup;
 };
 
 struct grant request_grant(const struct message *reply);

@@ -44,6 +44,7 @@ static enum reply_status answer_backup(struct pool *pool, struct request *reques
         return REPLY_EXHAUSTED;
     }
     backup->users += use->users++ == 0;
+    reply->body.contents = *key;
     if (known) {
         reply->descriptor = backup->descriptor;
         return REPLY_DUPLICATE;
@@ -62,6 +63,12 @@ static void end_use(struct pool *pool, struct holder *holder, struct backup *use
     }
 }
 
+void swapping_drop(struct pool *pool, struct holder *holder, struct digest contents) {
+    struct backup *use = table_find(&holder->backups, &contents, sizeof contents);
+    if (use && --use->users == 0)
+        end_use(pool, holder, use);
+}
+
 enum reply_status swapping_answer(struct pool *pool, struct request *request,
                                   struct message *reply) {
     const struct message *message = &request->message;
@@ -73,12 +80,8 @@ enum reply_status swapping_answer(struct pool *pool, struct request *request,
         answer_idle_users(pool, request, reply);
         return REPLY_OK;
     }
-    for (uint32_t i = 0; i < message->header.count; i++) {
-        struct backup *use = table_find(&request->holder->backups, &message->items.digests[i],
-                                        sizeof(struct digest));
-        if (use && --use->users == 0)
-            end_use(pool, request->holder, use);
-    }
+    for (uint32_t i = 0; i < message->header.count; i++)
+        swapping_drop(pool, request->holder, message->items.digests[i]);
     return REPLY_OK;
 }
 

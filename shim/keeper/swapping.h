@@ -12,4 +12,7 @@ enum reply_status swapping_answer(struct pool *pool, struct request *request,
 /* The holder has died. */
 void swapping_forget(struct pool *pool, struct holder *holder);
 
+/* Ends one use of a backup, if the holder has any. */
+void swapping_drop(struct pool *pool, struct holder *holder, struct digest contents);
+
 #endif

@@ -72,20 +72,16 @@ static struct extent *hold_in(const struct allocation *allocation, struct window
     return extent;
 }
 
-/* Looks in the page's cell, and then across its edge, for bytes that lie shifted here. */
+/* Looks from the start of the page's cell, and across its end for bytes that lie shifted here. */
 static struct extent *hold_match(const struct allocation *allocation, uint32_t index,
                                  struct digest digest, struct found *found) {
-    const struct window cell = {cell_start(allocation, index), cell_end(allocation, index)};
     const struct window needed = needed_with(allocation, index);
-    struct extent *extent = NULL;
-    *found = (struct found){.first = index, .end = index + 1};
-    if (cell.first <= needed.first && needed.end <= cell.end)
-        extent = hold_in(allocation, open_around(allocation, index, cell), index, digest, found);
-    const uint32_t reach = MIN(needed.first + arena.cell_pages, part_at(allocation, index).end);
-    const struct window across =
-        open_around(allocation, index, (struct window){needed.first, reach});
-    if (!extent && across.end > cell_end(allocation, across.first))
-        extent = hold_in(allocation, across, index, digest, &(struct found){0});
+    const uint32_t first = MIN(cell_start(allocation, index), needed.first);
+    const uint32_t end = MIN(needed.first + arena.cell_pages, part_at(allocation, index).end);
+    struct window open = open_around(allocation, index, (struct window){first, end});
+    open.end = MIN(open.end, open.first + MAX_ITEMS);
+    struct extent *extent = hold_in(allocation, open, index, digest, found);
+    found->end = MIN(found->end, cell_end(allocation, index));
     return extent;
 }
 
@@ -119,6 +115,6 @@ CUresult match_page(struct allocation *allocation, uint32_t index, struct page_f
     allocation_learn(allocation, index, facts);
     /* If mapping fails now, the next call that needs these pages tries again, and reports it. */
     if (!extent_count_match(held) || backing_attach(allocation, held))
-        process.has_open_pages = true;
+        process.has_pages_to_flush = true;
     return CUDA_SUCCESS;
 }

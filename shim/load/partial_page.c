@@ -141,7 +141,7 @@ CUresult partial_page_record(struct allocation *allocation, uint32_t index,
     const size_t full = allocation->is_slab ? arena.page_size : page_payload(allocation, index);
     bool done = page_buffer->pieces.bytes == full && !complete(page_buffer, terms);
     if (!done && (*absorbed || is_whole(page_buffer)))
-        process.has_open_pages = true;
+        process.has_pages_to_flush = true;
     return CUDA_SUCCESS;
 }
 
@@ -216,7 +216,7 @@ static CUresult flush(struct allocation *allocation, struct terms terms) {
 static CUresult flush_all(bool for_launch, struct terms terms) {
     CUresult result = CUDA_SUCCESS;
     bool any_left = false;
-    for (struct allocation *next = arena.allocations; next && process.has_open_pages && !result;
+    for (struct allocation *next = arena.allocations; next && process.has_pages_to_flush && !result;
          next = next->next)
         if (next->life == ALLOCATION_LIVE) {
             DEVICE_SCOPE(next->device);
@@ -226,7 +226,7 @@ static CUresult flush_all(bool for_launch, struct terms terms) {
                 any_left = true;
         }
     if (result == CUDA_SUCCESS)
-        process.has_open_pages = any_left;
+        process.has_pages_to_flush = any_left;
     return result;
 }
 

@@ -52,8 +52,8 @@ struct page {
 
     uint32_t round;      /* in which it became weights; its bytes may be queued until the next */
     uint32_t doubted_in; /* the round in which a pointer that nothing can clear reached it, or 0 */
-    uint32_t
-        room_when_crowded; /* if a pointer into it found too little, as guard/target.c counts */
+    uint32_t free_pages_at_failed_copy; /* if a pointer into it found too little, as guard/target.c
+                                           counts */
     _Atomic uint8_t state;
     uint8_t reason; /* why it is private, once UPLOADED or MUTABLE */
     bool constant;

@@ -36,16 +36,9 @@ static bool can_join(const struct piece *left, const struct piece *right) {
 }
 
 static bool insert(struct pieces *pieces, uint32_t index, struct piece piece) {
-    if (pieces->count == MOST_PIECES)
+    if (pieces->count == MOST_PIECES ||
+        !array_make_room(&pieces->items, pieces->count, &pieces->capacity, sizeof piece))
         return false;
-    if (pieces->count == pieces->capacity) {
-        uint32_t capacity = MAX(4, 2 * pieces->capacity);
-        struct piece *grown = realloc(pieces->items, capacity * sizeof *grown);
-        if (!grown)
-            return false;
-        pieces->items = grown;
-        pieces->capacity = capacity;
-    }
     struct piece *place = pieces->items + index;
     memmove(place + 1, place, (pieces->count++ - index) * sizeof *place);
     *place = piece;

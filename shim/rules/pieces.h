@@ -14,8 +14,8 @@ struct piece {
 /* Sorted and disjoint. All zero means none. */
 struct pieces {
     struct piece *items;
-    uint32_t count, capacity;
-    uint32_t bytes;
+    size_t capacity;
+    uint32_t count, bytes;
 };
 
 /* The part of a write that lies in the page `index`. `offset` is from the allocation's start. */

@@ -1,4 +1,4 @@
-/* Why memory is not shared. The ledger stores these numbers, so new ones go at the end. */
+/* Why memory is not shared.  */
 #ifndef WEIGHTPOOL_RULES_REASON_H
 #define WEIGHTPOOL_RULES_REASON_H
 

@@ -8,7 +8,7 @@ void activity_change(struct activity *activity, int64_t now) {
 }
 
 void activity_upload(struct activity *activity, uint64_t bytes, int64_t now) {
-    if (now - activity->churn_time > CHURN_WINDOW)
+    if (now - activity->churn_time > QUIET_TIME)
         activity->churn = 0;
     if (bytes > activity->churn)
         activity_change(activity, now);
@@ -31,7 +31,7 @@ void activity_driver_allocate(struct activity *activity, uint64_t total, int64_t
 }
 
 void activity_free(struct activity *activity, uint64_t bytes, int64_t uploaded_at, int64_t now) {
-    if (bytes && now - uploaded_at < CHURN_WINDOW) {
+    if (bytes && now - uploaded_at < QUIET_TIME) {
         activity->churn += bytes;
         activity->churn_time = now;
     }
@@ -57,9 +57,19 @@ enum due schedule_due(const struct activity *activity, struct load_status load_s
     int64_t on_trial = activity->first_trial ? now - activity->first_trial : -1;
     if (quiet < QUIET_TIME)
         return on_trial >= LONGEST_TRIAL ? DUE_SETTLE : DUE_NOTHING;
-    if (on_trial >= 0 && on_trial < SHORTEST_TRIAL)
+    if (on_trial >= 0 && on_trial < QUIET_TIME)
         return DUE_NOTHING;
     if (activity->wants_finish && quiet >= patience(activity, load_status))
         return DUE_FINISH;
     return load_status.needs_settle || on_trial >= 0 ? DUE_SETTLE : DUE_NOTHING;
+}
+
+int64_t schedule_next(const struct activity *activity, bool unsettled, int64_t now) {
+    if (!activity->wants_finish && !activity->first_trial && !unsettled)
+        return FOREVER;
+    const int64_t quiet_at = activity->last_change + QUIET_TIME;
+    const int64_t overdue_at =
+        activity->first_trial ? activity->first_trial + LONGEST_TRIAL : FOREVER;
+    /* After that, a launch can end a longer patience, and calls nobody. */
+    return MIN(quiet_at, overdue_at) > now ? MIN(quiet_at, overdue_at) : now + WORKER_TICK;
 }

@@ -48,6 +48,10 @@ void activity_change(struct activity *activity, int64_t now);
 
 enum due schedule_due(const struct activity *activity, struct load_status load_status, int64_t now);
 
+/* When schedule_due() may next say otherwise, if nothing more happens, or FOREVER. `unsettled` is
+ * whether any allocation has weights that no settle has seen. */
+int64_t schedule_next(const struct activity *activity, bool unsettled, int64_t now);
+
 /* Whether this much, uploaded and not yet shared, is taken for a model without being asked. */
 static inline bool burst_is_model(uint64_t bytes) {
     return bytes >= SMALLEST_BURST;

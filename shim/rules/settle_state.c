@@ -47,7 +47,7 @@ struct settle_status settle_status_after(struct settle_status status, enum settl
 
 bool settle_is_due(struct settle_facts facts, int64_t now) {
     return facts.on_trial ||
-           (facts.status.state == STATE_CHANGED && now - facts.uploaded_at >= ALLOCATION_REST_TIME);
+           (facts.status.state == STATE_CHANGED && now - facts.uploaded_at >= QUIET_TIME);
 }
 
 bool settle_has_work(struct settle_facts facts, enum settle_kind kind, int64_t now) {

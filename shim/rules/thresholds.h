@@ -55,14 +55,10 @@
 
 /* -- When to settle -- */
 
-/* No engine says when it has loaded. Uploads that pause for this long may be over. */
+/* No engine says when it has loaded. Uploads that pause for this long may be over. Memory that
+ * is freed sooner after its upload held a request, and a tensor that lives longer is no activation.
+ * The first launches of a request come within it, so one settle serves all their trials. */
 #define QUIET_TIME SECOND
-
-/* An allocation that was uploaded to more recently may be a request's, and be freed soon. */
-#define ALLOCATION_REST_TIME QUIET_TIME
-
-/* Memory that is freed this soon after its upload held a request, not a model. */
-#define CHURN_WINDOW QUIET_TIME
 
 /* While memory waits to be written, a pause is more likely a slow disk than the end. Both are
  * under WRITER_STALL_LIMIT, and both end a wait between ranks that are writers of different
@@ -70,8 +66,8 @@
 #define PATIENCE_UNWRITTEN (3 * SECOND)
 #define PATIENCE_HALF_LOADED (5 * SECOND)
 
-/* How often the background thread looks for work: a tenth of QUIET_TIME. */
-#define SETTLE_TICK 100
+/* How often the worker looks while it waits for something that does not call it. */
+#define WORKER_TICK 100
 
 /* A stalled allocation is tried again soon, and then ever less often, since each try drains. */
 #define SHORTEST_SETTLE_RETRY SECOND
@@ -89,7 +85,6 @@
 
 /* A commit outwaits a capture or a long kernel, but the program may be waiting for it. */
 #define COMMIT_PATIENCE (5 * SECOND)
-#define COMMIT_INTERVAL 10
 
 /* A GPU that keeps cuMemGetInfo waiting for longer is serving, and is settled in the background. */
 #define QUESTION_PATIENCE 100
@@ -103,15 +98,12 @@
 #define READ_BACK_AT_ONCE (64 * MIB)
 
 /* A settle stops after its current step, and exit must not hang if that step does. */
-#define EXIT_PATIENCE_SECONDS 5
+#define EXIT_PATIENCE (5 * SECOND)
 
 /* -- The guard -- */
 
-/* What the guard leaves private, the next settle shares again. The first launches of a request come
- * together, and one settle should serve them all. */
-#define SHORTEST_TRIAL QUIET_TIME
-
-/* Those are copies of weights, so uploads that never pause must not put that off for ever. */
+/* What the guard leaves private, the next settle shares again. Those are copies of weights, so
+ * uploads that never pause must not put that off for ever. */
 #define LONGEST_TRIAL (5 * SECOND)
 
 /* A trial reads back twice what lies behind the weights in its reach, with the program held up. An
@@ -119,9 +111,6 @@
 #define MOST_SPARE_BYTES_COMPARED GIB
 
 /* -- Weights that kernels made -- */
-
-/* A tensor that lives from one period to the next is no activation. */
-#define LOOK_PERIOD QUIET_TIME
 
 /* Periods with reads. One could hold only the end of a request whose write came before the look. */
 #define READS_BETWEEN_LOOKS 2
@@ -198,7 +187,6 @@
 /* How late the memory of closed descriptors and of dead processes may come back. */
 #define EVICTION_LAG SECOND
 #define DEATH_LAG (2 * SECOND)
-#define ROOM_RETRY_INTERVAL 10
 
 /* One eviction gets time to show before more is thrown away. */
 #define BETWEEN_EVICTIONS 100
@@ -207,9 +195,6 @@
 #define BLIND_EVICTION (256 * MIB)
 
 /* -- Swapping -- */
-
-/* How often a process that allows it looks whether it has had work, and writes its notice. */
-#define SWAP_TICK 100
 
 /* A notice that is older is that of a stopped process, or of one inside a long call. */
 #define NOTICE_LIFE (3 * SECOND)
@@ -224,7 +209,6 @@
 /* A neighbour that shows that it is swapping is waited for beyond the call's deadline. This is
  * enough to pin and fill host memory for the largest card. */
 #define LONGEST_SWAP (300 * SECOND)
-#define ORDER_POLL_INTERVAL 2
 
 /* For one call, so that neighbours which keep waking cannot hold it for ever. */
 #define MOST_SWAP_ORDERS 64
@@ -261,12 +245,6 @@
 
 /* -- The election -- */
 
-/* Trying a lock is cheap, and delays a start by this much at most. */
-#define ELECTION_POLL_INTERVAL 10
-
-/* The writer's row changes once in a HEARTBEAT_INTERVAL. */
-#define LEDGER_LOOK_INTERVAL 200
-
 /* Every starting process holds the locks for a moment. A shorter wait was not for a load. */
 #define SHORTEST_LOAD 150
 
@@ -297,7 +275,7 @@
 /* A keeper that we start may lose to one that is just leaving, so another is started. */
 #define KEEPER_START_INTERVAL (SECOND / 2)
 
-/* How stale a ledger row may be, and how late a commit request is seen. */
+/* How stale a ledger row may be. */
 #define HEARTBEAT_INTERVAL 200
 
 /* A lost keeper is replaced soon. One that cannot start is tried ever less often. */
@@ -307,7 +285,8 @@
 /* A deleted directory is noticed in several ways within this time, and gets one line. */
 #define SAME_ACCIDENT_WINDOW (5 * SECOND)
 
-/* How soon the keeper notices that its socket or lock file was deleted. */
+/* How soon the keeper notices that its socket or lock file was deleted, or that a card runs short.
+ */
 #define LISTENER_CHECK_INTERVAL 100
 
 /* A keeper that a client started outlasts the gap between two clients, and then leaves. */
@@ -332,8 +311,5 @@
 
 /* The answer to an eviction waits for its descriptors to close, but stays within its deadline. */
 #define LONGEST_EVICTION (REQUEST_DEADLINE / 2)
-
-/* How often `keep --min-free` looks at the free memory of GPUs with idle extents. */
-#define MIN_FREE_INTERVAL 100
 
 #endif

@@ -44,6 +44,6 @@ uint64_t looking_cost(struct looking_work work) {
 }
 
 int64_t looking_rests_until(int64_t rested_until, struct looking_work work, int64_t now) {
-    return MAX(rested_until, now - LOOK_PERIOD) +
+    return MAX(rested_until, now - QUIET_TIME) +
            (int64_t)howmany(looking_cost(work) * LOOKING_SHARE, NANOSECONDS_IN_MILLISECOND);
 }

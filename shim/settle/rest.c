@@ -1,36 +1,29 @@
 #include "shim/settle/rest.h"
 
-#include "shim/settle/commit_requests.h"
 #include "shim/settle/settle.h"
 #include "shim/space/release.h"
 #include "shim/sync/capture.h"
 #include "shim/sync/drain.h"
 #include "shim/sync/fence.h"
 #include "shim/sync/gate.h"
+#include "shim/sync/job.h"
 #include "shim/sync/lock.h"
 #include "shim/sync/process.h"
 
 _Atomic int64_t rest_waited;
-_Atomic int rest_rivals;
 
 static struct rest_terms terms;
 /* The first and the last moment of the present run of waits. */
 static int64_t busy_since, busy_until;
-static int64_t longest_wait;
 
 void rest_set_terms(struct rest_terms new_terms) {
     terms = new_terms;
     rest_waited = 0;
-    longest_wait = 0;
-}
-
-bool rest_has_met_long_work(void) {
-    return longest_wait >= SHORTEST_DRAIN;
 }
 
 static bool must_stop(void) {
     return process.exiting || capture_open_on_this_thread() ||
-           (terms.in_background && (rest_rivals || commit_is_wanted(commit_requests_read())));
+           (terms.in_background && job_is_in_the_way());
 }
 
 bool rest_may_wait_on(void) {
@@ -38,7 +31,7 @@ bool rest_may_wait_on(void) {
 }
 
 static void note_busy(int64_t now) {
-    static bool said;
+
     /* A first launch that compiles its kernel is part of the load. */
     if (now - busy_until > LONGEST_DRAIN + QUIET_TIME || gate_holds_slow_call())
         busy_since = now;
@@ -46,11 +39,10 @@ static void note_busy(int64_t now) {
     if (now - busy_since < WRITER_BUSY_LIMIT)
         return;
     settle_end_load();
-    if (!said)
+    if (FIRST_TIME())
         log_info("weights stay private for now: sharing them needs a moment in which %s",
                  capture_any_open() ? "no stream capture is open"
                                     : "the GPU has no work of this process");
-    said = true;
 }
 
 static CUresult try_for_a_tick(int64_t deadline) {
@@ -58,10 +50,10 @@ static CUresult try_for_a_tick(int64_t deadline) {
     const bool backs_off = terms.in_background && drain_backs_off();
     if (gate_holds_slow_call() || (backs_off && fence_running_since() != FOREVER)) {
         UNLOCKED_SCOPE;
-        clock_sleep(backs_off ? SETTLE_TICK : CALL_RETRY_INTERVAL);
+        clock_sleep(backs_off ? WORKER_TICK : CALL_RETRY_INTERVAL);
         return RESULT_BUSY;
     }
-    const int64_t until = clock_now() + (backs_off ? CALL_RETRY_INTERVAL : SETTLE_TICK);
+    const int64_t until = clock_now() + (backs_off ? CALL_RETRY_INTERVAL : WORKER_TICK);
     return drain_await_lull(MIN(until, deadline)) ? drain_begin() : RESULT_BUSY;
 }
 
@@ -77,7 +69,7 @@ CUresult rest_scope_begin(int64_t patience) {
             return result;
         }
         note_busy(now);
-        longest_wait = MAX(longest_wait, now - start);
+
         if (now >= deadline || must_stop())
             return RESULT_BUSY;
         release_reap();

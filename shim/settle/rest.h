@@ -10,9 +10,8 @@ struct rest_terms {
     bool in_background;   /* it backs off, and gives way to a settle that somebody waits for */
 };
 
-/* How long the running settle has waited so far, and how many threads wait to run one. */
+/* How long the running settle has waited so far. */
 extern _Atomic int64_t rest_waited;
-extern _Atomic int rest_rivals;
 
 /* When a settle begins. */
 void rest_set_terms(struct rest_terms terms);
@@ -23,9 +22,6 @@ void rest_set_terms(struct rest_terms terms);
 
 CUresult rest_scope_begin(int64_t patience);
 void rest_scope_end(const CUresult *rested);
-
-/* Whether the running settle has had to wait for work that would outlast a drain. */
-bool rest_has_met_long_work(void);
 
 /* Whether a settle whose patience has run out may still wait for something else. */
 bool rest_may_wait_on(void);

@@ -3,12 +3,10 @@
 #include <pthread.h>
 
 #include "shim/base/thread.h"
-#include "shim/find/find.h"
 #include "shim/guard/trial.h"
 #include "shim/load/partial_page.h"
 #include "shim/rules/sharing.h"
 #include "shim/settle/batch.h"
-#include "shim/settle/move_back.h"
 #include "shim/settle/rest.h"
 #include "shim/settle/share.h"
 #include "shim/settle/summary.h"
@@ -22,13 +20,13 @@
 #include "shim/sync/capture.h"
 #include "shim/sync/drain.h"
 #include "shim/sync/fence.h"
+#include "shim/sync/job.h"
 #include "shim/sync/lock.h"
 #include "shim/sync/process.h"
 
 /* Does a little for the allocation from *page on, and advances *page. */
 typedef CUresult walk_step(struct allocation *allocation, uint32_t *page, struct terms terms);
 
-static pthread_mutex_t settling = PTHREAD_MUTEX_INITIALIZER;
 static struct share_terms sharing;
 
 struct settle_facts settle_facts_of(const struct allocation *allocation) {
@@ -200,7 +198,7 @@ static void back_the_unwritten(struct terms terms) {
                 MIN(device_free_bytes(next->device), usage_headroom(next->device, COUNT_UNWRITTEN)))
             backing_realise_all(next, terms);
         if (next->absent_pages && next->predicted)
-            process.has_open_pages = true; /* the next launch may take host memory for it */
+            process.has_pages_to_flush = true; /* the next launch may take host memory for it */
         if (!next->absent_pages && !allocation_holds_weights(next))
             allocation_set_predicted(next, false);
     }
@@ -210,7 +208,7 @@ void settle_end_load(void) {
     process.loading = false;
     for (const struct allocation *next = arena.allocations; next; next = next->next)
         if (allocation_awaits_uploads(next))
-            process.has_open_pages = true;
+            process.has_pages_to_flush = true;
     for (struct device *device = devices; device; device = device->next)
         election_resign(&device->election);
 }
@@ -218,7 +216,7 @@ void settle_end_load(void) {
 static CUresult run(enum settle_kind kind, struct terms terms) {
     const int64_t start = clock_now();
     const bool wanted_finish = process.activity.wants_finish;
-    for (struct allocation *next = arena.allocations; next && process.has_open_pages;
+    for (struct allocation *next = arena.allocations; next && process.has_pages_to_flush;
          next = next->next)
         if (next->life == ALLOCATION_LIVE) {
             DEVICE_SCOPE(next->device);
@@ -262,7 +260,7 @@ static CUresult run(enum settle_kind kind, struct terms terms) {
         /* Until the keeper hears that nothing is deferred, it holds extents back for this process.
          */
         if (!process.absent_pages)
-            request_ping(false, &(uint64_t){0}, &(uint64_t){0});
+            request_ping(false, &(uint64_t){0});
         settle_end_load();
     }
     return result;
@@ -278,17 +276,29 @@ static CUresult run_alone(enum settle_kind kind, struct rest_terms rest, int64_t
     return result;
 }
 
-CUresult settle(enum settle_kind kind, int64_t deadline) {
+static CUresult run_in_job(enum settle_kind kind, int64_t deadline) {
     if (!arena.size)
         return CUDA_SUCCESS;
     const bool awaited = kind == SETTLE_COMMIT || kind == SETTLE_ON_DEMAND;
-    rest_rivals += awaited;
-    MUTEX_SCOPE(&settling);
-    rest_rivals -= awaited;
     const struct rest_terms rest = {.each = kind == SETTLE_COMMIT ? COMMIT_PATIENCE : FOREVER,
                                     .in_all = kind == SETTLE_ON_DEMAND ? LONGEST_DRAIN : FOREVER,
                                     .in_background = !awaited};
     return run_alone(kind, rest, deadline);
+}
+
+CUresult settle_in_job(enum settle_kind kind) {
+    const int64_t deadline =
+        clock_now() + (kind == SETTLE_COMMIT ? COMMIT_PATIENCE : CALL_PATIENCE);
+    CUresult result = CUDA_SUCCESS;
+    while ((result = run_in_job(kind, deadline)) == RESULT_BUSY && kind == SETTLE_COMMIT &&
+           !capture_open_on_this_thread() && clock_now() < deadline)
+        clock_sleep(POLL_INTERVAL);
+    return result;
+}
+
+void settle_on_demand(int64_t deadline) {
+    JOB_SCOPE;
+    run_in_job(SETTLE_ON_DEMAND, deadline);
 }
 
 void settle_unless_busy(int64_t deadline) {
@@ -297,50 +307,11 @@ void settle_unless_busy(int64_t deadline) {
         process.launched || process.launch_era ? QUESTION_PATIENCE : LONGEST_DRAIN;
     if (clock_now() - fence_running_since() >= patience)
         return;
-    while (pthread_mutex_trylock(&settling) != 0) {
-        if (rest_waited >= patience)
+    while (!job_try_to_begin()) {
+        if (rest_waited >= patience || clock_now() >= deadline)
             return;
         clock_sleep(1);
     }
     run_alone(SETTLE_ON_DEMAND, (struct rest_terms){.each = FOREVER, .in_all = patience}, deadline);
-    pthread_mutex_unlock(&settling);
-}
-
-bool settle_move_back(void) {
-    MUTEX_SCOPE(&settling);
-    if (process.exiting || drain_backs_off())
-        return false;
-    DRIVER_LOCK_SCOPE;
-    rest_set_terms((struct rest_terms){.each = FOREVER, .in_all = FOREVER, .in_background = true});
-    const bool moved = move_back_one();
-    rest_waited = 0;
-    return moved;
-}
-
-void settle_find(void) {
-    if (!find_is_due())
-        return;
-    MUTEX_SCOPE(&settling);
-    if (process.exiting)
-        return;
-    DRIVER_LOCK_SCOPE;
-    find_step();
-}
-
-CUresult settle_commit(void) {
-    const int64_t deadline = clock_now() + COMMIT_PATIENCE;
-    CUresult result = CUDA_SUCCESS;
-    while ((result = settle(SETTLE_COMMIT, deadline)) == RESULT_BUSY &&
-           !capture_open_on_this_thread() && clock_now() < deadline)
-        clock_sleep(COMMIT_INTERVAL);
-    return result;
-}
-
-void settle_stop(void) {
-    process.exiting = true;
-    struct timespec deadline;
-    clock_gettime(CLOCK_REALTIME, &deadline);
-    deadline.tv_sec += EXIT_PATIENCE_SECONDS;
-    if (pthread_mutex_timedlock(&settling, &deadline) == 0)
-        pthread_mutex_unlock(&settling);
+    job_end();
 }

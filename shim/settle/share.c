@@ -96,49 +96,31 @@ static uint32_t end_of_candidates(const struct allocation *allocation, uint32_t 
     return index;
 }
 
-/* Shortens the run to the pool's first extent in it, or to the pages before that. Fails without a
- * keeper. */
-static bool cut_by_cover(struct run *run, struct place place) {
+/* Shortens the run to the pool's first extent in it, which may cross the cell's edge, or to the
+ * pages before that. Of those it keeps the cuts at tensors' bounds. Fails without a keeper. */
+static bool cut(struct run *run) {
+    struct allocation *allocation = run->allocation;
+    const uint32_t last = MIN(run->first + MIN(2 * arena.cell_pages, MAX_ITEMS),
+                              MIN(part_at(allocation, run->first).end, allocation->page_count));
+    set_aside(allocation, run->end, last);
+    const uint32_t count = end_of_candidates(allocation, run->first, last) - run->first;
+    const struct place place = allocation_place(allocation, run->first, run->first + count);
     struct digest digests[MAX_ITEMS] = {0};
     uint8_t marks[MAX_ITEMS];
-    const uint32_t count = run->end - run->first;
     for (uint32_t i = 0; i < count; i++)
-        digests[i] = run->allocation->pages[run->first + i].digest;
+        digests[i] = allocation->pages[run->first + i].digest;
     if (!request_cover(&place, digests, marks))
         return false;
     run->in_pool = marks[0] == COVER_START;
     uint32_t length = 1;
-    while (length < count && marks[length] == (run->in_pool ? COVER_MORE : COVER_NONE))
-        length++;
+    if (run->in_pool)
+        while (length < count && marks[length] == COVER_MORE)
+            length++;
+    else
+        while (run->first + length < run->end && marks[length] == COVER_NONE &&
+               !allocation->pages[run->first + length].follows_cut)
+            length++;
     run->end = run->first + length;
-    return true;
-}
-
-/* The same for the pool's extents that lie shifted here, and so cross the cell's edge. */
-static void cut_as_shifted(struct run *run) {
-    struct allocation *allocation = run->allocation;
-    const uint32_t last = MIN(run->first + arena.cell_pages, part_at(allocation, run->first).end);
-    set_aside(allocation, run->end, last);
-    struct run across = {allocation, run->first, end_of_candidates(allocation, run->end, last),
-                         false};
-    const struct place place = {allocation->device->id, ANY_SIZE, arena.page_size, 0,
-                                across.end - across.first};
-    if (cut_by_cover(&across, place) && (across.in_pool || across.end < run->end))
-        *run = across;
-}
-
-/* The pool may have cut the same bytes in other places, and then its cuts are taken. Otherwise
- * those at tensors' bounds are kept. Fails without a keeper. */
-static bool cut(struct run *run) {
-    const struct allocation *allocation = run->allocation;
-    if (!cut_by_cover(run, allocation_place(allocation, run->first, run->end)))
-        return false;
-    if (!run->in_pool && run->end == cell_end(allocation, run->first) &&
-        run->end < part_at(allocation, run->first).end)
-        cut_as_shifted(run);
-    for (uint32_t index = run->first + 1; index < run->end && !run->in_pool; index++)
-        if (allocation->pages[index].follows_cut)
-            run->end = index;
     return true;
 }
 

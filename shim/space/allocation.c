@@ -261,9 +261,8 @@ void allocation_note_unmapped(struct allocation *allocation, uint32_t pages) {
 
 struct place allocation_place(const struct allocation *allocation, uint32_t first, uint32_t end) {
     const struct part part = part_at(allocation, first);
-    const uint32_t start = end > cell_end(allocation, first) ? first : part.first;
-    return (struct place){allocation->device->id, part.size, arena.page_size, first - start,
-                          end - start};
+    return (struct place){allocation->device->id, part.size, arena.page_size, first - part.first,
+                          end - part.first};
 }
 
 uint64_t allocation_predicted_count(const struct device *device, size_t size) {

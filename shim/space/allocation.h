@@ -267,7 +267,7 @@ static inline bool allocation_awaits_uploads(const struct allocation *allocation
 void allocation_note_mapped(struct allocation *allocation, uint32_t pages);
 void allocation_note_unmapped(struct allocation *allocation, uint32_t pages);
 
-/* Its pages count from the start of their part, or from the first if they cross a cell's edge. */
+/* Its pages count from the start of their part. */
 struct place allocation_place(const struct allocation *allocation, uint32_t first, uint32_t end);
 
 /* How many live allocations of this size and device count against the pool's. */

@@ -261,7 +261,7 @@ void backing_defer_again(struct allocation *allocation, struct extent *extent) {
     detach_spend(extent);
     allocation_note_unmapped(allocation, pages);
     allocation->deferred_again = true;
-    process.has_open_pages = true;
+    process.has_pages_to_flush = true;
 }
 
 CUresult backing_make_mutable(struct allocation *allocation, uint32_t first, uint32_t end,

@@ -135,7 +135,7 @@ void allocation_note_upload(struct allocation *allocation, size_t bytes) {
     if (!allocation->uploaded_bytes)
         allocation->launch_era = process.launch_era;
     if (allocation->flush_put_off)
-        process.has_open_pages = true;
+        process.has_pages_to_flush = true;
     allocation->uploaded_bytes += bytes;
     allocation->uploaded_at = clock_now();
     activity_upload(&process.activity, bytes, allocation->uploaded_at);
@@ -151,7 +151,7 @@ void allocation_note_doubt(struct allocation *allocation, uint32_t index) {
 }
 
 void allocation_note_crowded(struct allocation *allocation, uint32_t index, uint32_t room) {
-    allocation->pages[index].room_when_crowded = room;
+    allocation->pages[index].free_pages_at_failed_copy = room;
 }
 
 void allocation_note_upload_end(struct allocation *allocation) {

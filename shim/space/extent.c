@@ -219,7 +219,7 @@ static void note_shared(struct allocation *allocation, struct extent *extent, co
     extent->expected = NULL;
     for (uint32_t index = extent->first; index < extent->end; index++) {
         allocation->pages[index].was_shared = true;
-        allocation->pages[index].room_when_crowded = 0;
+        allocation->pages[index].free_pages_at_failed_copy = 0;
         allocation->pages[index].reason = REASON_PENDING;
     }
     allocation_set_predicted(allocation, true);

@@ -68,11 +68,9 @@ bool host_memory_works(const struct device *device, struct failure *failure) {
 }
 
 static void explain_refusal(const struct device *device, const char *cause) {
-    static bool explained;
 
-    if (!explained)
+    if (FIRST_TIME())
         log_warn("GPU %d is full, and host memory cannot stand in: %s", device->ordinal, cause);
-    explained = true;
 }
 
 bool host_memory_has_room(const struct device *device, uint64_t bytes) {
@@ -84,7 +82,7 @@ bool host_memory_has_room(const struct device *device, uint64_t bytes) {
 }
 
 CUresult host_memory_create(struct device *device, size_t bytes, vmm_handle *handle) {
-    static bool announced;
+
     if (!host_memory_has_room(device, bytes))
         return CUDA_ERROR_OUT_OF_MEMORY;
     struct failure failure;
@@ -92,12 +90,12 @@ CUresult host_memory_create(struct device *device, size_t bytes, vmm_handle *han
         explain_refusal(device, failure.text);
         return CUDA_ERROR_OUT_OF_MEMORY;
     }
-    if (!announced)
+    if (FIRST_TIME())
         log_warn(
             "GPU %d is full, so host memory stands in, which is slow; it moves back when there "
             "is room, and `weightpool status` shows how much",
             device->ordinal);
-    announced = true;
+
     bytes_in_use += bytes;
     device->host_bytes += bytes;
     return CUDA_SUCCESS;

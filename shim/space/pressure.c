@@ -8,6 +8,10 @@ static bool query_free(const struct device *device, size_t *free_bytes) {
     CUdevice current = 0;
     size_t total = 0;
     RELAXED_CAPTURE_SCOPE;
+    if (memory_lock_is_mine()) {
+        *free_bytes = device_free_bytes(device);
+        return true;
+    }
     return driver.cuCtxGetDevice(&current) == CUDA_SUCCESS && current == device->ordinal &&
            driver.cuMemGetInfo(free_bytes, &total) == CUDA_SUCCESS;
 }
@@ -22,24 +26,32 @@ static bool evict(const struct device *device, uint64_t bytes) {
 
 /* Idle extents go before anybody is swapped, and neither for a request that would fail all the
  * same. */
-static enum answer take_room(struct pressure *pressure, const struct device *device, size_t bytes,
-                             uint64_t idle_bytes, bool may_evict, int64_t deadline) {
+static enum help take_room(struct pressure *pressure, struct device *device, size_t bytes,
+                           uint64_t idle_bytes, bool may_evict, int64_t deadline) {
     size_t free_bytes = 0;
     const bool known = bytes && query_free(device, &free_bytes);
     uint64_t shortfall = known ? MAX(excess(bytes, free_bytes), 1) : bytes ? bytes : BLIND_EVICTION;
     if (idle_bytes && (!known || shortfall <= idle_bytes))
-        return may_evict && evict(device, shortfall) ? ANSWER_GIVEN : ANSWER_NO;
+        return may_evict && evict(device, shortfall) ? HELP_GIVEN : HELP_NO;
     /* Memory that has come back meanwhile is no reason to swap. */
     if (known && bytes <= free_bytes && !pressure->saw_room) {
         pressure->saw_room = true;
-        return ANSWER_NO;
+        return HELP_NO;
     }
     if (!known)
         shortfall = MAX(MIN(shortfall, neighbours_offer(device->id, deadline)), 1);
-    return neighbours_ask(&pressure->asking, device->id, shortfall - idle_bytes, deadline);
+    if (!memory_lock_is_mine())
+        return neighbours_ask(&pressure->asking, device->id, shortfall - idle_bytes, deadline);
+    if (pressure->may_unlock) {
+        UNLOCKED_SCOPE;
+        return neighbours_ask(&pressure->asking, device->id, shortfall - idle_bytes, deadline);
+    }
+    if (neighbours_offer(device->id, MAX(deadline, clock_now())) >= shortfall - idle_bytes)
+        device->awaited_bytes = bytes;
+    return HELP_NO;
 }
 
-bool pressure_relieve(struct pressure *pressure, const struct device *device, size_t bytes,
+bool pressure_relieve(struct pressure *pressure, struct device *device, size_t bytes,
                       int64_t deadline) {
     struct failure ignored;
     if (settings.mode == MODE_TRACE || bytes > device->total_bytes ||
@@ -53,11 +65,15 @@ bool pressure_relieve(struct pressure *pressure, const struct device *device, si
     struct usage_reply pool = request_usage(device->id);
     int64_t since_eviction = pressure->evicted_at ? now - pressure->evicted_at : FOREVER;
     const int swaps = pressure->asking.turns;
-    const enum answer answer = since_eviction < BETWEEN_EVICTIONS
-                                   ? ANSWER_NO
-                                   : take_room(pressure, device, bytes, pool.idle_bytes,
-                                               !late || !pressure->has_evicted, deadline);
-    if (answer == ANSWER_GIVEN) {
+    if (memory_lock_is_mine())
+        device->awaited_bytes = 0;
+    const enum help answer = since_eviction < BETWEEN_EVICTIONS
+                                 ? HELP_NO
+                                 : take_room(pressure, device, bytes, pool.idle_bytes,
+                                             !late || !pressure->has_evicted, deadline);
+    if (memory_lock_is_mine() && device->awaited_bytes)
+        return false;
+    if (answer == HELP_GIVEN) {
         pressure->evicted_at = clock_now();
         /* What a neighbour gave may have gone idle in the pool, and gets an eviction of its own. */
         pressure->has_evicted = pressure->asking.turns == swaps;
@@ -72,10 +88,17 @@ bool pressure_relieve(struct pressure *pressure, const struct device *device, si
     const bool waiting_may_help =
         now - MAX(pressure->started, pressure->transient_seen_at) < DEATH_NOTICE_LAG ||
         pool.since_death < DEATH_LAG;
-    if (answer == ANSWER_NO && since_eviction >= EVICTION_LAG && (late || !waiting_may_help)) {
+    if (answer == HELP_NO && since_eviction >= EVICTION_LAG && (late || !waiting_may_help)) {
         neighbours_explain_refusal(device->id, device->ordinal);
         return false;
     }
-    clock_sleep(ROOM_RETRY_INTERVAL);
+    clock_sleep(POLL_INTERVAL);
+    return true;
+}
+
+bool pressure_await_room(struct device *device, size_t bytes, bool may_unlock, int64_t deadline) {
+    for (struct pressure pressure = {.may_unlock = may_unlock}; !device_has_room(device, bytes);)
+        if (!pressure_relieve(&pressure, device, bytes, deadline))
+            return false;
     return true;
 }

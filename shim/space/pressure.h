@@ -1,5 +1,9 @@
 /* Makes room on a full card, by evicting idle extents, by having idle neighbours swap out, and by
- * waiting for memory that is on its way back. It neither needs nor takes the memory lock. */
+ * waiting for memory that is on its way back. It needs no lock.
+ *
+ * A neighbour may take minutes to swap out, which no holder of the memory lock waits for. Its step
+ * fails, with `awaited_bytes` set on the device, and pressure_await_room() comes before the next.
+ */
 #ifndef WEIGHTPOOL_SPACE_PRESSURE_H
 #define WEIGHTPOOL_SPACE_PRESSURE_H
 
@@ -12,12 +16,16 @@ struct pressure {
     int64_t transient_seen_at; /* a neighbour's, which will soon be free */
     struct asking asking;
     bool has_evicted, saw_room, sees_transient;
+    bool may_unlock; /* the caller has the lock, and can do without it for a while */
 };
 
 /* After out-of-memory: whether the call is worth making again. `bytes` is 0 if nobody knows.
  * Past the deadline it still evicts once, and gives that memory time to come back: a long call that
  * is making progress must not fail beside idle extents. */
-bool pressure_relieve(struct pressure *pressure, const struct device *device, size_t bytes,
+bool pressure_relieve(struct pressure *pressure, struct device *device, size_t bytes,
                       int64_t deadline);
+
+/* Until that much is free, or idle in the pool. Needs the lock. */
+bool pressure_await_room(struct device *device, size_t bytes, bool may_unlock, int64_t deadline);
 
 #endif

@@ -6,6 +6,7 @@
 #include "shim/space/slab.h"
 #include "shim/sync/capture.h"
 #include "shim/sync/fence.h"
+#include "shim/sync/job.h"
 #include "shim/sync/process.h"
 #include "shim/sync/trouble.h"
 #include "shim/trace/trace.h"
@@ -76,8 +77,10 @@ uint64_t release_pending_bytes(const struct device *device) {
 static void set_life(struct allocation *allocation, enum allocation_life life) {
     allocation->life = life;
     allocation->freed_before_fence = fence_next();
-    if (life == ALLOCATION_RETIRED)
+    if (life == ALLOCATION_RETIRED) {
         device_begin_transient(allocation->device);
+        job_call_worker();
+    }
 }
 
 static void retire(struct allocation *allocation, enum allocation_life life) {

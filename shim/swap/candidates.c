@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "shim/client/swap_requests.h"
+#include "shim/client/requests.h"
 #include "shim/guard/trial.h"
 #include "shim/space/swap/swapped.h"
 #include "shim/swap/idleness.h"

@@ -66,8 +66,8 @@ struct idleness idleness_read(void) {
         return (struct idleness){since, 0, false};
     /* However short the setting, it takes a tick to see that nothing runs. */
     const bool working = !unbroken || !at_rest;
-    return (struct idleness){since, MAX(since + settings.swap_after, working ? now + SWAP_TICK : 0),
-                             working};
+    return (struct idleness){
+        since, MAX(since + settings.swap_after, working ? now + WORKER_TICK : 0), working};
 }
 
 bool idleness_allows_swap(void) {

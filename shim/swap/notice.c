@@ -6,34 +6,21 @@
 
 #include "shim/base/thread.h"
 #include "shim/client/neighbours.h"
+#include "shim/client/row.h"
 #include "shim/space/host_memory.h"
 #include "shim/space/swap/backup.h"
 #include "shim/swap/candidates.h"
 #include "shim/swap/idleness.h"
 
-static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
-static struct notice notice;
-static struct notice_seat seat;
-
 static struct failure last_obstacle;
 static int64_t obstacle_until;
 
-static void publish(void) {
-    static bool warned;
+static void stamp(struct notice *notice) {
     const struct idleness idleness = idleness_read();
-    notice.owner = neighbours_own_name();
-    notice.pid = getpid();
-    notice.used_at = idleness.used_at;
-    notice.ready_at = idleness.ready_at;
-    notice.working = idleness.working;
-    notice.model = model_own()->key;
-    memcpy(notice.label, model_own()->label, sizeof notice.label);
-    struct failure failure;
-    /* A deleted directory has a line of its own, and is back within a heartbeat. */
-    if (notice_publish(&seat, &notice, &failure) || seat.lock.mapping || warned)
-        return;
-    log_warn("this process cannot be swapped out: %s", failure.text);
-    warned = true;
+    notice->written_at = clock_now();
+    notice->used_at = idleness.used_at;
+    notice->ready_at = idleness.ready_at;
+    notice->working = idleness.working;
 }
 
 /* Offers what host memory can take, and sets `obstacle` if that is not all. */
@@ -69,43 +56,23 @@ static struct notice_gpu count(const struct device *device, struct failure *obst
 }
 
 void notice_update(void) {
-    struct notice_gpu gpus[LEDGER_GPUS];
+    struct notice notice = {0};
     struct failure obstacle = {""};
-    uint32_t gpu_count = 0;
-    for (const struct device *next = devices; next && gpu_count < LEDGER_GPUS; next = next->next)
-        gpus[gpu_count++] = count(next, &obstacle);
-    MUTEX_SCOPE(&mutex);
-    for (notice.gpu_count = 0; notice.gpu_count < gpu_count; notice.gpu_count++)
-        notice.gpus[notice.gpu_count] = gpus[notice.gpu_count];
+    for (const struct device *next = devices; next && notice.gpu_count < LEDGER_GPUS;
+         next = next->next)
+        notice.gpus[notice.gpu_count++] = count(next, &obstacle);
     snprintf(notice.obstacle, sizeof notice.obstacle, "%.255s", obstacle.text);
-    publish();
+    stamp(&notice);
+    ROW_SCOPE(row);
+    row->notice = notice;
 }
 
 void notice_renew(void) {
-    MUTEX_SCOPE(&mutex);
-    publish();
-}
-
-void notice_note_done(uint64_t order, uint64_t given_bytes, uint64_t still_used_bytes) {
-    MUTEX_SCOPE(&mutex);
-    notice.order_done = order;
-    notice.given_bytes = given_bytes;
-    notice.still_used_bytes = still_used_bytes;
+    ROW_SCOPE(row);
+    stamp(&row->notice);
 }
 
 void notice_note_obstacle(const struct failure *failure) {
     last_obstacle = *failure;
     obstacle_until = clock_now() + SWAP_RETRY_INTERVAL;
-}
-
-static struct notice_seat current_seat(void) {
-    MUTEX_SCOPE(&mutex);
-    return seat;
-}
-
-bool notice_take_order(struct order *order, int64_t patience) {
-    const struct notice_seat current = current_seat();
-    const bool found = notice_await_order(&current, patience, order);
-    MUTEX_SCOPE(&mutex);
-    return found && order->id != notice.order_done;
 }

@@ -1,18 +1,21 @@
-/* Lets more models than fit take turns. A process that allows it has a thread (this file) that
- * keeps its notice true (notice.h) and carries out its neighbours' orders. Idle, it gives up its
- * memory (sleep.h). Its next submission brings that back (wake.h). idleness.h tells the two apart,
- * at no cost to a launch. space/swap/ moves the bytes.
+/* Lets more models than fit take turns. In a process that allows it, the worker keeps its notice
+ * true (notice.h) and carries out its neighbours' orders. Idle, it gives up its memory (sleep.h).
+ * Its next submission brings that back (wake.h). idleness.h tells the two apart, at no cost to a
+ * launch. What a full card has sent to host memory comes back the same way, in any process.
+ * space/swap/ moves the bytes.
  *
  * May call: base, settings, gpu, rules, arbiter, trace, client, sync, space, guard.
  *
- * Lock: called without the memory lock. A process sleeps or wakes on one thread at a time, under a
- * mutex that comes before it. */
+ * Lock: each function here is a job (sync/job.h), and needs the memory lock. */
 #ifndef WEIGHTPOOL_SWAP_SWAP_H
 #define WEIGHTPOOL_SWAP_SWAP_H
 
-#include "shim/base/common.h"
+#include "shim/arbiter/ledger.h"
 
-/* Starts the thread, if the settings allow swapping and it is not running. */
-bool swap_start(void);
+/* Has submissions watched, if the settings allow swapping. Needs no lock. */
+void swap_start(void);
+struct answer swap_carry_out(const struct order *order);
+/* Does what is due, and returns when more will be. */
+int64_t swap_tend(void);
 
 #endif

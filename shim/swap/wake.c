@@ -4,6 +4,7 @@
 
 #include "shim/base/text.h"
 #include "shim/client/neighbours.h"
+#include "shim/guard/trial.h"
 #include "shim/space/pressure.h"
 #include "shim/space/release.h"
 #include "shim/space/swap/swapped.h"
@@ -16,12 +17,41 @@
 #include "shim/sync/process.h"
 #include "shim/trace/trace.h"
 
+static uint64_t bytes_off_card(const struct device *device) {
+    return device->swapped_bytes + device->host_bytes;
+}
+
+static uint64_t room_by(const struct device *device, int64_t time) {
+    return device_free_bytes(device) + request_usage(device->id).idle_bytes +
+           neighbours_offer(device->id, time);
+}
+
+/* Weights that no settle has seen may be in the pool, and then need no room at all. An overdrawn
+ * allocation has left memory free on purpose, so it waits until there is room for everything. */
+static bool has_waited_enough(const struct allocation *allocation) {
+    const struct device *device = allocation->device;
+    return !trial_is_pending(allocation) &&
+           (!allocation_holds_weights(allocation) || allocation->settle.state < STATE_POSTPONED) &&
+           (!allocation->overdrawn ||
+            (!process.activity.wants_finish && room_by(device, clock_now()) >= device->host_bytes));
+}
+
 /* What is pinned and swapped was not handed out, since that needs all of it on the GPU. But once
  * sharing has stopped, calls that we do not see may use it. */
 static bool may_return(const struct allocation *allocation, const struct extent *extent) {
-    return extent->swapped && allocation->life == ALLOCATION_LIVE &&
-           (!allocation->pinned || process.sharing) &&
-           !extent_has_excluded_page(allocation, extent);
+    return extent->stands_in_on && allocation->life == ALLOCATION_LIVE &&
+           !extent_has_excluded_page(allocation, extent) &&
+           (extent->swapped ? !allocation->pinned || process.sharing
+                            : has_waited_enough(allocation));
+}
+
+/* The size of the first extent that may return, or 0. */
+static uint64_t next_bytes(const struct device *device) {
+    for (const struct allocation *next = arena.allocations; next; next = next->next)
+        EACH_EXTENT (extent, next)
+            if (next->device == device && may_return(next, extent))
+                return extent_bytes(extent);
+    return 0;
 }
 
 /* Adds extents from this address on, until `swap` is full or one fails. Leaves the address at the
@@ -60,11 +90,6 @@ static CUresult bring_back(struct swap *swap, bool from_pool_only) {
     return result;
 }
 
-static uint64_t room_by(const struct device *device, int64_t time) {
-    return device_free_bytes(device) + request_usage(device->id).idle_bytes +
-           neighbours_offer(device->id, time);
-}
-
 /* Returns whether it is time to go on, with the turn if that could be had. */
 static bool try_for_turn(struct device *device, enum urgency urgency, int64_t deadline) {
     const bool late = clock_now() >= deadline;
@@ -78,12 +103,12 @@ static bool try_for_turn(struct device *device, enum urgency urgency, int64_t de
     return false;
 }
 
-static bool make_room(struct pressure *pressure, const struct device *device, int64_t deadline) {
-    DEVICE_SCOPE(device);
-    const uint64_t bytes = MIN(device->swapped_bytes, room_by(device, clock_now()));
+static bool make_room(struct pressure *pressure, struct device *device, int64_t deadline) {
+    const uint64_t bytes = MIN(bytes_off_card(device), room_by(device, clock_now()));
+    pressure->may_unlock = true;
     /* Where that is free already, memory that is on its way back may still bring the rest. */
     return pressure_relieve(pressure, device,
-                            bytes > device_free_bytes(device) ? bytes : device->swapped_bytes,
+                            bytes > device_free_bytes(device) ? bytes : bytes_off_card(device),
                             MIN(deadline, clock_now() + DEATH_LAG));
 }
 
@@ -121,9 +146,10 @@ static void report(const struct swap *swap, int64_t start) {
 
 /* A serving process is held up only for a wake that can get somewhere. */
 static bool is_worth_a_pause(const struct device *device) {
-    const uint64_t room = room_by(device, clock_now()) + request_usage(device->id).own_model_bytes;
-    return room >= MIN(device->swapped_bytes, CELL_SIZE) && !drain_backs_off() &&
-           drain_await_lull(clock_now() + SWAP_TICK);
+    const uint64_t bytes = next_bytes(device);
+    const uint64_t in_pool = device->swapped_bytes ? request_usage(device->id).own_model_bytes : 0;
+    return bytes && room_by(device, clock_now()) + in_pool >= bytes && !drain_backs_off() &&
+           drain_await_lull(clock_now() + WORKER_TICK);
 }
 
 void wake_on(struct device *device, enum urgency urgency, int64_t deadline) {
@@ -140,15 +166,16 @@ void wake_on(struct device *device, enum urgency urgency, int64_t deadline) {
     if (release_pending_bytes(device) && gate_flags & GATE_ASLEEP && drain_once())
         release_reap();
     struct swap swap = swap_on(device);
+    const bool ran_from_host = !(gate_flags & GATE_ASLEEP);
     /* What a replica has kept in the pool needs no room. */
     if (device_free_bytes(device) < device->swapped_bytes)
         bring_back(&swap, true);
-    while (device->swapped_bytes && !try_for_turn(device, urgency, deadline)) {
+    while (wake_is_due(device) && !try_for_turn(device, urgency, deadline)) {
         if (urgency == WAKE_IF_ROOM)
             return;
         UNLOCKED_SCOPE;
         notice_renew();
-        clock_sleep(ROOM_RETRY_INTERVAL);
+        clock_sleep(POLL_INTERVAL);
     }
     fill_room(&swap, urgency, deadline);
     if (!device_first_swapped() && process.has_shared && !process.loading)
@@ -156,8 +183,11 @@ void wake_on(struct device *device, enum urgency urgency, int64_t deadline) {
     /* So that the next in turn sees who has the memory now, and until when. */
     if (urgency != WAKE_IF_ROOM)
         idleness_note_work();
-    notice_update();
+    if (settings.swaps)
+        notice_update();
     election_end_wake_turn(&device->election);
     if (swap.moved_bytes)
         report(&swap, start);
+    if (swap.moved_bytes && ran_from_host && !wake_is_due(device))
+        log_info("GPU %d has room again, and nothing is left in host memory", device->ordinal);
 }

@@ -1,4 +1,4 @@
-/* Brings swapped memory back to the GPU.
+/* Brings host memory back to the GPU: what was swapped out, and what found the card full.
  *
  * One process at a time does so on a GPU, or two that wake at once would get half of it each. It
  * takes that turn only when the room can be had, and holds no other's lock while it waits. */
@@ -15,5 +15,9 @@ enum urgency {
 
 /* Needs the lock, and lets go of it meanwhile. What finds no room stays in host memory. */
 void wake_on(struct device *device, enum urgency urgency, int64_t deadline);
+
+static inline bool wake_is_due(const struct device *device) {
+    return device->swapped_bytes || device->host_bytes;
+}
 
 #endif

@@ -34,6 +34,7 @@ struct device {
 
     _Atomic(CUcontext) primary;
     unsigned transients;
+    uint64_t awaited_bytes; /* space/pressure.h */
     uint64_t uploaded_bytes, skipped_bytes;
     uint64_t attached_bytes; /* at any time so far */
     uint64_t host_bytes;     /* that stand in for its memory now */

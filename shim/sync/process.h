@@ -5,11 +5,13 @@
 #include "shim/rules/schedule.h"
 
 struct process {
-    _Atomic bool sharing;        /* new large allocations become ours */
-    _Atomic bool loading;        /* the first load has not finished */
-    _Atomic bool launched;       /* since the last first write to a page */
-    _Atomic bool has_open_pages; /* some page has to be completed or made real before a launch */
-    _Atomic bool has_shared;     /* at any time so far */
+    _Atomic bool sharing;  /* new large allocations become ours */
+    _Atomic bool loading;  /* the first load has not finished */
+    _Atomic bool launched; /* since the last first write to a page */
+    _Atomic bool
+        has_pages_to_flush;    /* some page has to be completed or made real before a launch */
+    _Atomic bool has_shared;   /* at any time so far */
+    _Atomic bool needs_keeper; /* since its first large allocation */
     _Atomic bool exiting;
     /* Changes just after a launch that was safe may have stopped being so, so that graphs and pages
      * are checked again. */

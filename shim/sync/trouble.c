@@ -17,7 +17,7 @@ static struct {
 
 void trouble_note(const struct failure *failure) {
     MUTEX_SCOPE(&trouble.mutex);
-    trouble.current = *failure;
+    trouble.current = failure ? *failure : (struct failure){""};
 }
 
 void trouble_note_keeper(const struct failure *failure) {
@@ -82,9 +82,9 @@ static void explain_fault(void) {
 }
 
 CUresult trouble_explain_fault(CUresult result) {
-    static _Atomic bool explained;
+
     if (result == CUDA_ERROR_ILLEGAL_ADDRESS && (process.has_shared || process.absent_pages) &&
-        !atomic_exchange(&explained, true))
+        FIRST_TIME())
         explain_fault();
     return result;
 }

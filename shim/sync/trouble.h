@@ -8,7 +8,7 @@
 void trouble_report(const struct failure *failure);
 /* The same for a CUresult: "cannot `action`: CUDA_ERROR_...". */
 void trouble_report_result(const char *action, CUresult result);
-/* The same without a line. */
+/* The same without a line. NULL clears it. */
 void trouble_note(const struct failure *failure);
 
 /* Trouble with the keeper is kept apart, since it ends when a keeper answers. NULL clears it. */

@@ -71,8 +71,6 @@ static void take_request(struct input *input, struct message *message) {
         break;
     case REQUEST_COVER:
         message->body.place = place;
-        if (number % 2)
-            message->body.place.allocation_size = ANY_SIZE;
         take_digests(input, message, place);
         break;
     case REQUEST_USAGE:

@@ -1,27 +1,21 @@
-// A row with right checksums and any contents, which may then be damaged or cut short. What is read
-// back from the file is shown in every form.
+// A row and an order with right checksums and any contents, which may then be damaged or cut short.
+// What is read back from the file is shown in every form.
 #include "tests/fuzz/folder.h"
 
 #include "shim/arbiter/ollama.h"
 #include "shim/cli/cli.h"
 #include "shim/cli/status/status.h"
+#include "shim/client/neighbours.h"
 
 static struct directory directory;
 static struct ledger_seat seat;
-static int file;
 
-static void show(const struct ledger_row *row, void *sealed) {
-    const struct ledger_row *written = sealed;
-    assert(memcmp((const char *)row, sealed, offsetof(struct ledger_row, extension)) == 0);
-    assert(memcmp(&row->extension, &written->extension, sizeof row->extension) == 0 ||
-           memcmp(&row->extension, &(struct ledger_extension){0}, sizeof row->extension) == 0);
+static void show(const struct ledger_row *row) {
     struct ledger_row rows[] = {*row, *row};
-    struct gpu_listing gpu = {.gpu = rows[0].gpus[0].id, .pool_bytes = MIB};
-    struct model_listing model = {.gpu = gpu.gpu, .model = rows[0].model, .bytes = MIB};
-    struct holder_listing holder = {gpu.gpu, rows[0].extension.client, rows[0].extension.client,
-                                    MIB, MIB};
+    struct gpu_listing gpu = {.gpu = row->gpus[0].id, .pool_bytes = MIB};
+    struct model_listing model = {.gpu = gpu.gpu, .model = row->model, .bytes = MIB};
+    struct holder_listing holder = {gpu.gpu, row->client, row->client, MIB, MIB};
     const struct snapshot snapshot = {.keeper_running = true,
-                                      .lists_holders = true,
                                       .holders = &holder,
                                       .holder_count = 1,
                                       .gpus = &gpu,
@@ -33,37 +27,43 @@ static void show(const struct ledger_row *row, void *sealed) {
     status_print_text(&snapshot);
     status_print_metrics(&snapshot);
     cli_print_json(status_json(&snapshot));
-    struct failure failure;
-    status_check(&snapshot, &(struct model_selector){0}, 0.5, &failure);
-    ollama_label_has(rows[0].label, rows[0].command);
+    status_check(&snapshot, &(struct model_selector){0}, 0.5, &(struct failure){""});
+    ollama_label_has(row->label, row->command);
+    neighbours_swappable_bytes(folder, row->model, (struct gpu_id){0});
+    neighbours_explain_refusal(row->notice.gpus[0].id, 0);
 }
 
-static void open_ledger(void) {
-    struct failure failure;
-    make_folder();
-    assert(directory_open(&directory, folder, false, &failure));
-    assert(ledger_claim(&seat, &directory, &failure) && seat.index == 0);
-    file = directory_open_file(&directory, LEDGER_NAME, O_RDWR | O_CREAT, &failure);
+static void damage(struct input *input, int file) {
+    uint16_t offset, length;
+    take(input, &offset, sizeof offset);
+    take(input, &length, sizeof length);
+    assert(pwrite(file, input->bytes, input->size, offset % LEDGER_ROW_SIZE) >= 0);
+    assert(!length || ftruncate(file, length % LEDGER_ROW_SIZE) == 0);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
-    if (!directory.path)
-        open_ledger();
+    struct failure failure;
+    if (!directory.path) {
+        make_folder();
+        memcpy(settings.directory, folder, sizeof folder);
+        assert(directory_open(&directory, folder, false, &failure));
+        assert(ledger_claim(&seat, &directory, &failure) && seat.index == 0);
+    }
     struct input input = {bytes, size};
-    struct ledger_row sealed = {.version = LEDGER_VERSION};
-    take_runs(&input, &sealed, sizeof sealed);
-    ledger_row_seal(&sealed);
-    // The reader would wait for its writer, which would take most of a run.
-    if (!ledger_row_is_valid(&sealed))
-        return 0;
-    struct ledger_row stored = sealed;
-    take_runs(&input, &stored.extension, sizeof stored.extension);
-    uint16_t cut;
-    take(&input, &cut, sizeof cut);
-    const size_t length = sizeof stored - cut % (sizeof stored.extension + 2);
-    assert(pwrite(file, &stored, length, 0) == (ssize_t)length);
-    assert(ftruncate(file, (off_t)length) == 0);
-    const size_t unread = ledger_visit(&directory, show, &sealed);
-    assert(unread == (length < offsetof(struct ledger_row, extension)));
+    struct ledger_row written = {0}, row;
+    struct order posted = {0}, order;
+    take_runs(&input, &written, sizeof written);
+    take_runs(&input, &posted, sizeof posted);
+    assert(ledger_write(&seat, &directory, &written, &failure) != LEDGER_FAILED);
+    LEDGER_SCOPE(ledger, folder);
+    ledger_post(&ledger, 0, &written, posted);
+    damage(&input, ledger.file);
+    if (ledger_read(&ledger, 0, &row)) {
+        assert(memcmp((char *)&row, (char *)&written, sizeof row) == 0);
+        show(&row);
+    }
+    if (ledger_read_order(&ledger, 0, written.client, &order))
+        assert(order.id == posted.id && order.kind == posted.kind && order.bytes == posted.bytes);
+    assert(ftruncate(ledger.file, 0) == 0);
     return 0;
 }

@@ -1,4 +1,4 @@
-"""The keeper's protocol, version 1, written out a second time so that a change to it shows."""
+"""The keeper's protocol, version 2, written out a second time so that a change to it shows."""
 
 import enum
 import mmap
@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from .waiting import DEADLINE
 
-MAGIC, VERSION = 0x6C6F6F70, 1
+MAGIC, VERSION = 0x6C6F6F70, 2
 HEADER = struct.Struct("IHHII")
 LARGEST_MESSAGE = 1 << 16
 

@@ -1,15 +1,15 @@
-"""The first release's programs and today's, which released.mk builds side by side."""
+"""Earlier releases' programs and today's, which released.mk builds side by side."""
 
 import json
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness import BUILD, COMMAND, LIBRARY
+from harness import BUILD, COMMAND, LIBRARY, ROOT
 
 
 @dataclass(frozen=True)
 class Release:
-    name: str
+    source: Path
     library: Path
     command: Path
 
@@ -28,6 +28,10 @@ class Release:
         return host.replica(weights, env={"LD_PRELOAD": self.library}, **settings)
 
 
-SOURCE = BUILD / "released"
-FIRST = Release("first", SOURCE / "build/lib/libweightpool.so", SOURCE / "build/bin/weightpool")
-TODAY = Release("today", LIBRARY, COMMAND)
+def released(commit):
+    source = BUILD / "released" / commit
+    return Release(source, source / "build/lib/libweightpool.so", source / "build/bin/weightpool")
+
+
+EARLIER = {commit: released(commit) for commit in ("fc37213", "49b8bee")}
+TODAY = Release(ROOT, LIBRARY, COMMAND)

@@ -14,7 +14,7 @@ static void places_are_checked(void **state) {
                                 {gpu_a, GIB, 2 * CELL_SIZE, 0, 1},
                                 pages(3, 3),
                                 pages(4, 3),
-                                pages(31, 33)};
+                                {gpu_a, GIB, SMALLEST_PAGE, 0, MAX_ITEMS + 1}};
     for (size_t i = 0; i < LENGTH(good); i++)
         assert_true(place_is_valid(&good[i]));
     for (size_t i = 0; i < LENGTH(bad); i++)
@@ -89,14 +89,30 @@ static void what_an_undelivered_reply_gave_is_taken_back(void **state) {
     assert_true(exists(extent));
 }
 
-static void everybody_hears_of_a_commit_request(void **state) {
-    (void)state;
-    begin(&bea, REQUEST_COMMIT);
-    ask();
-    assert_int_equal(reply.body.pong.commit_requests, 1);
+static uint64_t writers_noted(void) {
     begin(&anna, REQUEST_PING);
-    ask();
-    assert_int_equal(reply.body.pong.commit_requests, 1);
+    assert_int_equal(ask(), REPLY_OK);
+    return reply.body.pong.writers_noted;
+}
+
+static void everybody_hears_once_of_a_slot_that_writes(void **state) {
+    (void)state;
+    const uint16_t words[] = {3, 3 | SLOT_WRITES, 3 | SLOT_WRITES};
+    for (size_t i = 0; i < LENGTH(words); i++) {
+        notes_trust(&pool.notes, (struct digest){7, 7}, &words[i], 1);
+        assert_int_equal(writers_noted(), i > 0);
+    }
+}
+
+static void a_backup_whose_reply_never_arrived_is_let_go(void **state) {
+    (void)state;
+    begin(&anna, REQUEST_BACKUP);
+    request.message.body.contents = (struct digest){7, 7};
+    request.message.descriptor = open("/dev/null", O_RDONLY);
+    assert_int_equal(ask(), REPLY_OK);
+    assert_int_equal(table_count(&pool.backups), 1);
+    request_take_back(&pool, &anna, request_grant(&reply));
+    assert_int_equal(table_count(&pool.backups), 0);
 }
 
 static void trusted_slots_add_up_for_each_kernel(void **state) {
@@ -197,7 +213,8 @@ int main(void) {
         POOL_TEST(a_command_gets_no_reference),
         POOL_TEST(without_a_free_descriptor_only_new_extents_are_refused),
         POOL_TEST(what_an_undelivered_reply_gave_is_taken_back),
-        POOL_TEST(everybody_hears_of_a_commit_request),
+        POOL_TEST(everybody_hears_once_of_a_slot_that_writes),
+POOL_TEST(a_backup_whose_reply_never_arrived_is_let_go),
         POOL_TEST(trusted_slots_add_up_for_each_kernel),
         POOL_TEST(the_oldest_file_facts_make_room),
         POOL_TEST(the_totals_stay_true_under_random_requests),

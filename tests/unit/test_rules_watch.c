@@ -57,10 +57,10 @@ static void a_server_that_never_stops_making_tensors_pays_under_a_thousandth(voi
         {.launches = 200000, .digests = 1000, .bytes_on_gpu = 40 * GIB},
         {.launches = 200000, .digests = 1000, .bytes_read_back = GIB}};
     for (size_t i = 0; i < LENGTH(periods); i++) {
-        int64_t rests_until = 0, now = LOOK_PERIOD;
+        int64_t rests_until = 0, now = QUIET_TIME;
         uint64_t nanoseconds = 0;
         for (int round = 0; round < 100; round++) {
-            for (int period = 0; period < FRUITLESS_PERIODS; period++, now += LOOK_PERIOD) {
+            for (int period = 0; period < FRUITLESS_PERIODS; period++, now += QUIET_TIME) {
                 rests_until = looking_rests_until(rests_until, periods[i], now);
                 nanoseconds += looking_cost(periods[i]);
             }

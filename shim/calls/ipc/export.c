@@ -45,10 +45,9 @@ static struct ipc_handle handle_of(const struct allocation *allocation, uint32_t
         .gpu = allocation->device->id,
         .secret = digest_extend(server.key, &allocation->serial, sizeof allocation->serial)};
     if (allocation->is_slab) {
-        handle.magic = IPC_BLOCK_MAGIC;
-        handle.block.size = allocation->block_size;
-        handle.block.index = (uint16_t)block;
-        handle.block.slab_pages = (uint16_t)allocation->page_count;
+        handle.block_size = allocation->block_size;
+        handle.block_index = (uint16_t)block;
+        handle.size = pages_bytes(allocation->page_count);
         handle.secret = digest_extend(handle.secret, &block, sizeof block);
     }
     return handle;
@@ -56,13 +55,13 @@ static struct ipc_handle handle_of(const struct allocation *allocation, uint32_t
 
 static const struct allocation *find_allocation(const struct message *request) {
     struct ipc_handle given;
-    memcpy(&given, &request->items, sizeof given);
+    memcpy(&given, request->body.ipc.handle, sizeof given);
     for (const struct allocation *next = arena.allocations; next; next = next->next) {
         if (!next->exported || next->life != ALLOCATION_LIVE)
             continue;
-        const struct ipc_handle handle = handle_of(next, given.block.index);
+        const struct ipc_handle handle = handle_of(next, given.block_index);
         if (memcmp(&handle, &given, sizeof handle) == 0)
-            return request->body.find.anchor < next->page_count ? next : NULL;
+            return request->body.ipc.first < next->page_count ? next : NULL;
     }
     return NULL;
 }
@@ -73,13 +72,13 @@ static void replace_with_reply(struct message *message) {
     descriptor_hold_forks();
     const struct allocation *allocation = find_allocation(message);
     const struct extent *extent =
-        allocation ? allocation->pages[message->body.find.anchor].extent : NULL;
+        allocation ? allocation->pages[message->body.ipc.first].extent : NULL;
     DEVICE_SCOPE(allocation ? allocation->device : devices);
-    message_init(message, REQUEST_FIND);
+    message_init(message, REQUEST_IPC_EXTENT);
     int descriptor = -1;
     if (extent && vmm_export(extent->handle, &descriptor) == CUDA_SUCCESS) {
         message->descriptor = descriptor;
-        message->body.found = (struct find_reply){arena.page_size, extent->first, extent->end};
+        message->body.exported = (struct ipc_reply){arena.page_size, extent->first, extent->end};
     } else {
         message->header.status = REPLY_ABSENT;
     }
@@ -92,8 +91,7 @@ static void answer(int connection) {
         return;
     if (message.descriptor >= 0)
         close(message.descriptor);
-    if (message.header.kind != REQUEST_FIND || message.header.count != IPC_HANDLE_ITEMS ||
-        process.exiting)
+    if (message.header.kind != REQUEST_IPC_EXTENT || process.exiting)
         return;
     replace_with_reply(&message);
     message_send(connection, &message, TO_CLIENT);

@@ -57,14 +57,13 @@ static CUresult fetch(struct allocation *allocation, const struct ipc_handle *ha
     while (result == CUDA_SUCCESS && allocation->absent_pages) {
         const uint32_t first = allocation->page_count - allocation->absent_pages;
         struct message message;
-        message_init(&message, REQUEST_FIND);
-        message.body.find.anchor = first;
-        message.header.count = IPC_HANDLE_ITEMS;
-        memcpy(&message.items, handle, sizeof *handle);
+        message_init(&message, REQUEST_IPC_EXTENT);
+        message.body.ipc.first = first;
+        memcpy(message.body.ipc.handle, handle, sizeof *handle);
         const int error = ask_unlocked(handle, &message);
-        const struct find_reply *reply = &message.body.found;
+        const struct ipc_reply *reply = &message.body.exported;
         bool fits = !error && allocation->serial == serial && message.header.status == REPLY_OK &&
-                    reply->extent == arena.page_size && reply->first == first &&
+                    reply->page_size == arena.page_size && reply->first == first &&
                     reply->end > first && reply->end <= allocation->page_count;
         if (!fits && !error && message.descriptor >= 0)
             close(message.descriptor);
@@ -94,36 +93,32 @@ static CUresult open_handle(const struct ipc_handle *handle, struct device *owne
     peer_access_update();
     if (!device_is_open_to(owner, here->ordinal))
         return CUDA_ERROR_PEER_ACCESS_UNSUPPORTED;
-    const bool is_block = handle->magic == IPC_BLOCK_MAGIC;
+
     struct allocation *allocation = already_open(handle, context);
     if (!allocation) {
-        allocation = opened_begin(owner, context,
-                                  is_block ? pages_bytes(handle->block.slab_pages) : handle->size);
+        allocation = opened_begin(owner, context, handle->size);
         if (!allocation)
             return CUDA_ERROR_OUT_OF_MEMORY;
 
         CUresult result = fetch(allocation, handle);
         if (result != CUDA_SUCCESS)
             return result;
-        if (is_block)
-            opened_narrow(allocation, handle->block.size, handle->block.index);
+        if (handle->block_size)
+            opened_narrow(allocation, handle->block_size, handle->block_index);
         opened_finish(allocation, handle->secret);
     }
     opened_retain(allocation);
-    *address =
-        allocation->base + (is_block ? handle->block.index * block_stride(handle->block.size) : 0);
+    *address = allocation->base + handle->block_index * block_stride(handle->block_size);
     return CUDA_SUCCESS;
 }
 
 CUresult memory_ipc_open(CUdeviceptr *address, CUipcMemHandle given, unsigned flags) {
     struct ipc_handle handle;
     memcpy(&handle, &given, sizeof handle);
-    if (handle.magic != IPC_MAGIC && handle.magic != IPC_BLOCK_MAGIC)
+    if (handle.magic != IPC_MAGIC)
         return RESULT_NOT_OURS;
-    if (handle.magic == IPC_BLOCK_MAGIC &&
-        (!handle.block.slab_pages || handle.block.index >= MOST_BLOCKS))
-        return CUDA_ERROR_INVALID_VALUE;
-    if (!address || !handle.size || flags > CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS)
+    if (handle.block_index >= MOST_BLOCKS || !address || !handle.size ||
+        flags > CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS)
         return CUDA_ERROR_INVALID_VALUE;
     if (ipc_is_own(&handle))
         return CUDA_ERROR_INVALID_CONTEXT;

@@ -261,7 +261,7 @@ CUresult mappings_unmap(CUdeviceptr address, size_t size) {
     /* A sleep unmaps many ranges, and waits once at most. */
     static _Atomic uint64_t settled_in;
     if (settled_in != process.epoch && has_unsettled_weights(&call)) {
-        settle(SETTLE_ON_DEMAND, clock_now() + CALL_PATIENCE);
+        settle_on_demand(clock_now() + CALL_PATIENCE);
         settled_in = process.epoch;
     }
     DRIVER_LOCK_SCOPE;

@@ -23,24 +23,14 @@ bool size_is_predicted(const struct device *device, size_t size) {
     return !capture_any_open() && request_predict(device->id, size, known) > known;
 }
 
-/* Checked as a whole, so that nothing is evicted for an allocation that cannot succeed. */
-static bool await_room(const struct device *device, size_t bytes, struct terms terms) {
-    for (struct pressure pressure = {0}; !device_has_room(device, bytes);)
-        if (!pressure_relieve(&pressure, device, bytes, terms.deadline))
-            return false;
-    return true;
-}
-
 static void explain_credit(const struct device *device, size_t bytes) {
-    static bool explained;
-    if (!explained)
+    if (FIRST_TIME())
         log_warn(
             "%s of the model %s on GPU %d counted as free, but this allocation of %s matches "
             "none of it and does not fit; the layout of the running server would have shared it "
             "(llama.cpp: --fit off), and another model needs another WEIGHTPOOL_MODEL",
             text_gib(credit_left(device)).text, model_own()->label, device->ordinal,
             text_gib(bytes).text);
-    explained = true;
 }
 
 /* How much of an allocation that does not fit goes to the host, or 0 if it fails. It is owed what
@@ -77,7 +67,9 @@ static CUresult create(void *argument, struct terms terms) {
     if (predicted && rounded > free_bytes && credit_left(device) &&
         !device_has_room(device, rounded))
         on_host = credit_left(device); /* if its bytes turn out to differ */
-    if (!predicted && rounded > free_bytes && !await_room(device, rounded, terms)) {
+    /* Checked as a whole, so that nothing is evicted for an allocation that cannot succeed. */
+    if (!predicted && rounded > free_bytes &&
+        !pressure_await_room(device, rounded, false, terms.deadline)) {
         on_host = terms.last ? overdraft(device, rounded) : 0;
         if (!on_host)
             return CUDA_ERROR_OUT_OF_MEMORY;
@@ -103,7 +95,7 @@ static CUresult create(void *argument, struct terms terms) {
     request->address = allocation->base;
     /* In a process that serves, a size is weak evidence, so the next launch looks at it. */
     if (predicted && !process.loading)
-        process.has_open_pages = true;
+        process.has_pages_to_flush = true;
     activity_allocate(&process.activity, arena.allocated_bytes, allocation->provisional,
                       process.loading, clock_now());
     TRACE("alloc", "\"gpu\":%d,\"address\":%llu,\"size\":%zu,\"kind\":\"%s\",\"backing\":\"%s\"",

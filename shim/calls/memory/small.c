@@ -65,7 +65,7 @@ static CUresult add_block(void *argument, struct terms terms) {
     }
     request->series->slab = slab->base;
     if (slab->predicted && !process.loading)
-        process.has_open_pages = true;
+        process.has_pages_to_flush = true;
     activity_allocate(&process.activity, arena.allocated_bytes, slab->provisional, process.loading,
                       clock_now());
     TRACE("alloc", "\"gpu\":%d,\"address\":%llu,\"size\":%zu,\"kind\":\"%s\",\"backing\":\"%s\"",

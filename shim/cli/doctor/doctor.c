@@ -7,6 +7,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include "shim/arbiter/ledger.h"
 #include "shim/cli/cli.h"
 #include "shim/cli/doctor/trial.h"
 #include "shim/cli/installation.h"
@@ -129,6 +130,15 @@ static void examine_keeper(void) {
     else
         pass("keeper: not running; the first server will start one");
     session_close(&session);
+    LEDGER_SCOPE(ledger, settings.directory);
+    struct ledger_row row;
+    EACH_ROW (seat, &ledger, &row)
+        continue;
+    if (ledger.of_other_version)
+        complain(
+            true,
+            SAY("processes: %zu are of another version of weightpool", ledger.of_other_version),
+            OTHER_VERSION_REMEDY);
 }
 
 static void examine_digests(int index, int64_t patience) {

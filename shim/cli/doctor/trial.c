@@ -20,7 +20,7 @@
 #define SAMPLE_SIZE 4096
 #define TIMED_PAGE (2 * MIB)
 #define MOST_TIMED_PAGES 64
-#define EXIT_PATIENCE (10 * SECOND)
+#define CHILD_PATIENCE (10 * SECOND)
 
 /* In memory that the children share with us, so that a crash leaves its last step behind. */
 struct work {
@@ -71,7 +71,7 @@ void trial_end_child(pid_t child) {
     if (child <= 0)
         return;
     kill(child, SIGKILL);
-    int64_t deadline = clock_now() + EXIT_PATIENCE;
+    int64_t deadline = clock_now() + CHILD_PATIENCE;
     while (waitpid(child, NULL, WNOHANG) == 0 && clock_now() < deadline)
         clock_sleep(2);
 }

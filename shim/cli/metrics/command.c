@@ -50,7 +50,7 @@ static void report_change(bool well, const struct failure *failure) {
 static char *render_metrics(size_t *size) {
     struct snapshot snapshot;
     struct failure failure;
-    report_change(snapshot_take_with_holders(&snapshot, &failure), &failure);
+    report_change(snapshot_take(&snapshot, &failure), &failure);
     char *text = NULL;
     FILE *page = open_memstream(&text, size), *output = stdout;
     if (!page)

@@ -63,9 +63,8 @@ bool status_check(const struct snapshot *snapshot, const struct model_selector *
     }
     if (!snapshot->keeper_running)
         return blame_for_no_keeper(snapshot, selector, failure);
-    if (snapshot->unreadable_rows)
-        return fail(failure, "%zu processes have no readable row in the ledger",
-                    snapshot->unreadable_rows);
+    if (snapshot->unreadable.text[0])
+        return fail(failure, "%s", snapshot->unreadable.text);
     size_t users = 0;
     for (size_t i = 0; i < snapshot->process_count; i++) {
         const struct ledger_row *row = &snapshot->processes[i];

@@ -50,8 +50,8 @@ static json_t *process_gpu_json(const struct ledger_gpu *gpu, struct sharing sha
 static json_t *process_json(const struct snapshot *snapshot, const struct ledger_row *row) {
     json_t *object =
         json_pack("{si so so ss so}", "pid", row->pid, "command", cli_json_text(row->command),
-                  "model", cli_json_text(row->label), "state", ledger_state_name(row), "trouble",
-                  row->trouble[0] ? cli_json_text(row->trouble) : json_null());
+                  "model", cli_json_text(row->label), "state", process_state_names[row->state],
+                  "trouble", row->trouble[0] ? cli_json_text(row->trouble) : json_null());
     cli_json_set_count(object, "settles", row->settles);
     cli_json_set_count(object, "detaches", row->detaches);
     cli_json_set_count(object, "trials", row->trials);

@@ -125,12 +125,10 @@ static void print_processes(const struct snapshot *snapshot) {
     const struct ledger_row *rows = snapshot->processes;
     print_family("process_state", "1 for the state that the process is in.");
     for (size_t i = 0; i < snapshot->process_count; i++)
-        for (uint32_t state = 0; state <= PROCESS_STATE_COUNT; state++) {
-            const char *name =
-                state < PROCESS_STATE_COUNT ? process_state_names[state] : SWAPPED_STATE_NAME;
+        for (uint32_t state = 0; state < PROCESS_STATE_COUNT; state++) {
             begin_process_sample("process_state", snapshot, i);
-            printf(",state=\"%s\"", name);
-            end_sample(NULL, strcmp(name, ledger_state_name(&rows[i])) == 0);
+            printf(",state=\"%s\"", process_state_names[state]);
+            end_sample(NULL, state == rows[i].state);
         }
     print_family("process_trouble", "Whether the process reports trouble.");
     for (size_t i = 0; i < snapshot->process_count; i++) {

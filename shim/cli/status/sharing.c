@@ -6,24 +6,21 @@
 
 struct sharing status_sharing(const struct snapshot *snapshot, const struct ledger_row *row,
                               const struct ledger_gpu *gpu) {
-    struct sharing sharing = {
-        .holdings = {.pooled = gpu->shared_bytes,
-                     .sent = gpu->uploaded_bytes + gpu->skipped_bytes,
-                     .has_tensors = row->extension.has_tensors || gpu->knows_bounds,
-                     .finds_weights = row->extension.finds_weights},
-        .known =
-            !gpu->shared_bytes || (snapshot->lists_holders && digest_known(row->extension.client))};
+    struct sharing sharing = {.holdings = {.pooled = gpu->shared_bytes,
+                                           .sent = gpu->uploaded_bytes + gpu->skipped_bytes,
+                                           .has_tensors = row->has_tensors,
+                                           .finds_weights = row->finds_weights},
+                              .known = !gpu->shared_bytes || snapshot->keeper_running};
     memcpy(sharing.holdings.unshared, gpu->unshared, sizeof sharing.holdings.unshared);
     for (size_t i = 0; i < snapshot->holder_count; i++) {
         const struct holder_listing *holder = &snapshot->holders[i];
-        if (!digest_equal(holder->client, row->extension.client) ||
-            !gpu_id_equal(holder->gpu, gpu->id))
+        if (!digest_equal(holder->client, row->client) || !gpu_id_equal(holder->gpu, gpu->id))
             continue;
         /* The keeper also counts the extents that a load holds and has not mapped yet. */
         sharing.common = MIN(holder->common_bytes, gpu->shared_bytes);
         sharing.apart = MIN(holder->apart_bytes, gpu->shared_bytes);
         for (size_t j = 0; j < snapshot->process_count; j++)
-            if (digest_equal(snapshot->processes[j].extension.client, holder->main_copy))
+            if (digest_equal(snapshot->processes[j].client, holder->main_copy))
                 sharing.main_copy = &snapshot->processes[j];
     }
     for (uint32_t i = 0; sharing.main_copy && i < sharing.main_copy->gpu_count; i++)

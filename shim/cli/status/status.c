@@ -82,7 +82,7 @@ static void print_json(const struct snapshot *snapshot, bool one_line) {
 static bool show(const struct choices *choices) {
     struct snapshot snapshot;
     struct failure failure;
-    bool well = snapshot_take_with_holders(&snapshot, &failure);
+    bool well = snapshot_take(&snapshot, &failure);
     if (choices->period && isatty(STDOUT_FILENO))
         fputs(CLEAR_SCREEN, stdout);
     if (choices->form == OPTION_CHECK) {
@@ -98,8 +98,8 @@ static bool show(const struct choices *choices) {
     }
     if (!well)
         cli_warn("%s", failure.text);
-    else if (snapshot.unreadable_rows)
-        cli_warn("%zu processes have no readable row in the ledger", snapshot.unreadable_rows);
+    else if (snapshot.unreadable.text[0])
+        cli_warn("%s", snapshot.unreadable.text);
     snapshot_finish(&snapshot);
     return well;
 }

@@ -35,7 +35,7 @@ static void print_reasons(const struct sharing *sharing, const struct ledger_gpu
 static void print_process(const struct snapshot *snapshot, const struct ledger_row *row,
                           const struct ledger_gpu *gpu) {
     const struct sharing sharing = status_sharing(snapshot, row, gpu);
-    cli_print("  %-8d %-8s %11s %11s %11s %11s  %s%s", row->pid, ledger_state_name(row),
+    cli_print("  %-8d %-8s %11s %11s %11s %11s  %s%s", row->pid, process_state_names[row->state],
               text_gib(gpu->shared_bytes).text, sharing.known ? text_gib(sharing.common).text : "?",
               text_gib(gpu->private_bytes).text, text_gib(gpu->deferred_bytes).text, row->label,
               ledger_is_writer(gpu) ? " (writer)" : "");

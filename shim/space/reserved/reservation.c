@@ -116,7 +116,7 @@ void reservation_add_part(struct allocation *reservation, struct device *device,
     /* In a process that serves, a size is weak evidence, so the next launch looks at it. */
     if (part->predicted && !process.loading) {
         reservation->uploaded_bytes = 0;
-        process.has_open_pages = true;
+        process.has_pages_to_flush = true;
     }
     activity_allocate(&process.activity, arena.allocated_bytes, deferred, process.loading,
                       clock_now());

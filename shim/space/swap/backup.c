@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "shim/client/swap_requests.h"
+#include "shim/client/requests.h"
 #include "shim/space/host_memory.h"
 #include "shim/space/readback.h"
 

@@ -115,7 +115,7 @@ static void return_to_pool(struct allocation *allocation, struct extent *extent,
         extent_publish(allocation, extent, digests, &held, &(CUresult){CUDA_SUCCESS});
     if (held)
         extent_destroy(held);
-    bool waits = extent->state != EXTENT_PRIVATE && !extent->reference.keeper;
+    bool waits = !old->swapped || (extent->state != EXTENT_PRIVATE && !extent->reference.keeper);
     for (uint32_t index = extent->first; index < extent->end; index++)
         waits |= allocation->pages[index].reason == REASON_NO_ROOM;
     if (waits)
@@ -129,7 +129,7 @@ CUresult swap_run(struct swap *swap, bool (*at_rest)(void)) {
         struct allocation *allocation = move->pages.allocation;
         struct extent *installed = allocation->pages[move->pages.first].extent;
         struct extent *other = move->extents;
-        if (move->applied && other->swapped)
+        if (move->applied && other->stands_in_on)
             return_to_pool(allocation, installed, other);
         else if (move->applied)
             leave_pool(swap, other);

@@ -142,11 +142,21 @@ def test_a_commit_that_outlasts_its_keeper_does_not_answer_for_the_next(host):
 
 
 def test_a_new_keeper_ends_only_the_trouble_that_was_about_keepers(host):
-    worker = host.worker(sim={"fail": "cuMemExportToShareableHandle:2:999"})
+    worker = host.worker(sim={"fail": "cuMemExportToShareableHandle:2+:999"})
     worker.share(Weights(32 * MIB))
     trouble = wait_until(lambda: host.row(worker)["trouble"], "its trouble to show")
     assert "export" in trouble
-    host.keeper().kill()
-    host.wait_pool(pool_bytes=32 * MIB)
+    old = host.keeper()
+    old.kill()
+    wait_until(lambda: host.keeper() not in (None, old), "a new keeper")
     assert_stays(lambda: host.row(worker)["trouble"], 0.5)
     assert host.row(worker)["trouble"] == trouble
+
+
+def test_trouble_ends_when_the_memory_that_it_kept_private_is_shared(host):
+    worker = host.worker(sim={"fail": "cuMemExportToShareableHandle:2:999"})
+    worker.share(Weights(32 * MIB))
+    worker.wait_line("export")
+    worker.wait_shared(32 * MIB)
+    host.wait_row(worker, trouble=None, state="ready")
+    host.cli("status", "--check")

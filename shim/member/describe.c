@@ -1,0 +1,99 @@
+#include "shim/member/describe.h"
+
+#include <stdio.h>
+
+#include "shim/base/text.h"
+#include "shim/client/row.h"
+#include "shim/space/outside.h"
+#include "shim/space/usage.h"
+#include "shim/sync/gate.h"
+#include "shim/sync/lock.h"
+#include "shim/sync/process.h"
+#include "shim/sync/trouble.h"
+
+static enum process_state state_of(const struct usage *total, bool in_trouble) {
+    if (gate_flags & GATE_ASLEEP && device_first_swapped())
+        return PROCESS_SWAPPED;
+    if (election_parked)
+        return PROCESS_STANDBY;
+    if (election_waiting)
+        return PROCESS_WAITING;
+    if (total->shared_bytes && !process.loading)
+        return PROCESS_READY;
+    if (in_trouble && !total->shared_bytes)
+        return PROCESS_PRIVATE;
+    if (process.loading && process.needs_keeper)
+        return PROCESS_LOADING;
+    return process.activity.last_change || process.activity.driver_grew_at || outside_uploaded_at()
+               ? PROCESS_PRIVATE
+               : PROCESS_STARTING;
+}
+
+/* Swapped memory is no trouble until the process runs from it. */
+static uint64_t slow_bytes(const struct device *device) {
+    return device->host_bytes + (gate_flags & GATE_ASLEEP ? 0 : device->swapped_bytes);
+}
+
+static void describe_gpu(struct device *device, struct ledger_row *whole) {
+    struct ledger_gpu *row = &whole->gpus[whole->gpu_count++];
+    const struct holdings holdings = usage_holdings(device);
+    const struct usage *usage = usage_of(device);
+    *row =
+        (struct ledger_gpu){.id = device->id,
+                            .ordinal = (uint64_t)device->ordinal,
+                            .shared_bytes = usage->shared_bytes,
+                            .private_bytes = usage->private_bytes,
+                            .deferred_bytes = usage->deferred_bytes,
+                            .swapped_bytes = gate_flags & GATE_ASLEEP ? device->swapped_bytes : 0,
+                            .host_bytes = slow_bytes(device),
+                            .mappings = usage->mappings,
+                            .uploaded_bytes = holdings.sent - device->skipped_bytes,
+                            .skipped_bytes = device->skipped_bytes};
+    memcpy(row->unshared, holdings.unshared, sizeof holdings.unshared);
+    row->knows_bounds = usage_knows_bounds(device);
+    whole->has_tensors |= holdings.has_tensors;
+    whole->finds_weights = holdings.finds_weights;
+}
+
+/* Needs the lock. */
+static void describe(struct ledger_row *row) {
+    row->gpu_count = row->has_tensors = 0;
+
+    /* Waiters must not take a writer that is inside one long call for a stalled one. */
+    process.progress +=
+        process.uploads_in_flight > 0 || (process.loading && gate_holds_slow_call());
+    row->progress = process.progress;
+    row->settles = process.settles;
+    row->detaches = process.detaches;
+    row->trials = process.trials;
+    for (struct device *device = devices; device && row->gpu_count < LEDGER_GPUS;
+         device = device->next)
+        describe_gpu(device, row);
+    const struct usage total = usage_total();
+    snprintf(row->trouble, sizeof row->trouble, "%s", trouble_current().text);
+    row->state = state_of(&total, row->trouble[0]);
+
+    for (const struct device *device = devices; device && !row->trouble[0]; device = device->next)
+        if (slow_bytes(device))
+            snprintf(row->trouble, sizeof row->trouble,
+                     "%s is in host memory, which is slow, because GPU %d is full",
+                     text_gib(slow_bytes(device)).text, device->ordinal);
+}
+
+void describe_process(int64_t patience) {
+    if (patience == FOREVER)
+        memory_lock();
+    /* The driver may compile a kernel under the lock. */
+    const bool is_locked = patience == FOREVER || memory_lock_within(patience);
+    ROW_SCOPE(row);
+    if (is_locked) {
+        describe(row);
+        memory_unlock();
+    } else {
+        row->progress = ++process.progress;
+    }
+    /* Even beside old figures, since waiters know their writer by its locks. */
+    struct device *device = devices;
+    for (uint32_t i = 0; device && i < row->gpu_count; i++, device = device->next)
+        election_describe(&device->election, &row->gpus[i]);
+}

@@ -1,0 +1,226 @@
+#include "shim/member/worker.h"
+
+#include <stdatomic.h>
+#include <stdlib.h>
+
+#include "shim/base/thread.h"
+#include "shim/client/client.h"
+#include "shim/client/row.h"
+#include "shim/find/find.h"
+#include "shim/guard/slot.h"
+#include "shim/member/describe.h"
+#include "shim/rules/page.h"
+#include "shim/settle/settle.h"
+#include "shim/settle/summary.h"
+#include "shim/space/release.h"
+#include "shim/space/request_data.h"
+#include "shim/space/usage.h"
+#include "shim/swap/swap.h"
+#include "shim/sync/job.h"
+#include "shim/sync/lock.h"
+#include "shim/sync/process.h"
+#include "shim/sync/trouble.h"
+
+static _Atomic bool new_keeper;
+
+static struct {
+    pthread_mutex_t mutex;
+    struct order order;
+    uint64_t taken; /* the id of the last one that the worker has begun */
+} inbox = {.mutex = PTHREAD_MUTEX_INITIALIZER};
+
+/* What the allocations need of the worker. */
+struct survey {
+    struct load_status load;
+    int64_t retry_at;
+    bool unsettled, retired;
+};
+
+static uint64_t blank_bytes(const struct allocation *allocation) {
+    uint32_t pages = 0;
+    for (uint32_t index = 0; index < allocation->page_count; index++)
+        pages += allocation->pages[index].state == PAGE_BLANK;
+    return pages_bytes(pages);
+}
+
+static struct survey take_survey(int64_t now) {
+    struct survey survey = {.load.launched = process.launched, .retry_at = FOREVER};
+    uint64_t blank = 0;
+    for (const struct allocation *next = arena.allocations; next; next = next->next) {
+        survey.retired |= next->life == ALLOCATION_RETIRED;
+        if (next->life != ALLOCATION_LIVE)
+            continue;
+        const struct settle_facts facts = settle_facts_of(next);
+        survey.load.needs_settle |= settle_is_due(facts, now);
+        survey.unsettled |= settle_is_due(facts, FOREVER);
+        if (settle_has_work(facts, SETTLE_RETRY, FOREVER) && client_is_connected())
+            survey.retry_at = MIN(survey.retry_at, facts.status.retry_at);
+        if (process.activity.wants_finish && !survey.load.launched &&
+            now - process.activity.last_change >= QUIET_TIME) {
+            const uint64_t bytes = blank_bytes(next);
+            survey.load.half_loaded |= next->uploaded_bytes && bytes >= SMALLEST_BURST;
+            blank += bytes;
+        }
+    }
+    survey.load.unwritten = blank >= SMALLEST_BURST;
+    return survey;
+}
+
+static void start_over(void) {
+    for (struct allocation *next = arena.allocations; next; next = next->next)
+        allocation_note_settle(next, SETTLE_MEETS_NEW_KEEPER);
+    process.activity.wants_finish = true;
+    slots_publish();
+}
+
+/* Trouble stands while any memory is private because of it. */
+static void clear_past_trouble(void) {
+    const struct usage total = usage_total();
+    bool stands = !process.sharing || !total.shared_bytes || total.unshared[REASON_PENDING] ||
+                  total.unshared[REASON_DRIVER_ERROR];
+    for (const struct device *device = devices; device; device = device->next)
+        stands |= device->driver_bytes[REASON_TROUBLE] > 0;
+    if (!stands)
+        trouble_note(NULL);
+}
+
+/* Returns when a settle may be due, and sets its kind if that is now. */
+static int64_t plan_settle(enum settle_kind *kind, int64_t now) {
+    DRIVER_LOCK_SCOPE;
+    if (atomic_exchange(&new_keeper, false))
+        start_over();
+    request_data_withdraw_unused();
+    const struct survey survey = take_survey(now);
+    const enum due due = schedule_due(&process.activity, survey.load, now);
+    const bool is_quiet = !process.activity.wants_finish;
+    *kind = due == DUE_FINISH ? SETTLE_FINISH : due == DUE_SETTLE ? SETTLE_QUIET : SETTLE_RETRY;
+    const int64_t soon = survey.retired && release_reap() ? now + WORKER_TICK : FOREVER;
+    if (due != DUE_NOTHING || (is_quiet && now >= survey.retry_at))
+        return process.uploads_in_flight ? now + WORKER_TICK : now;
+    if (is_quiet)
+        clear_past_trouble();
+    if (is_quiet && now - MAX(process.activity.last_change, process.activity.driver_grew_at) >=
+                        SILENCE_BEFORE_VERDICT)
+        summary_of_nothing_shared();
+    return MIN(MIN(soon, is_quiet ? survey.retry_at : FOREVER),
+               schedule_next(&process.activity, survey.unsettled, now));
+}
+
+static void give_up(CUresult result) {
+    struct failure failure;
+    driver_fail(&failure, "examine the weights", result);
+    if (trouble_explain_fault(result) == CUDA_ERROR_ILLEGAL_ADDRESS)
+        trouble_note(&failure);
+    else
+        trouble_report(&failure);
+    LOCK_SCOPE;
+    process.activity.wants_finish = false;
+    process.activity.first_trial = 0;
+    settle_end_load();
+}
+
+/* Like the other jobs, it returns when it is next due. */
+static int64_t tend_settles(void) {
+    static int failures;
+    static int64_t rests_until;
+    const int64_t now = clock_now();
+    enum settle_kind kind = SETTLE_QUIET;
+    const int64_t planned = plan_settle(&kind, now), due_at = MAX(planned, rests_until);
+    if (due_at > now)
+        return due_at;
+    const CUresult result = settle_in_job(kind);
+    failures = result == CUDA_SUCCESS || result == RESULT_BUSY ? 0 : failures + 1;
+    if (failures >= MOST_SETTLE_FAILURES && !process.exiting) {
+        give_up(result);
+        rests_until = clock_now() + LONGEST_SETTLE_RETRY;
+    }
+    return clock_now() + WORKER_TICK;
+}
+
+static int64_t tend_others(void) {
+    DRIVER_LOCK_SCOPE;
+    if (clock_now() >= find_due_at())
+        find_step();
+    const int64_t swap_due_at = swap_tend();
+    return MIN(swap_due_at, MAX(find_due_at(), clock_now() + WORKER_TICK));
+}
+
+/* One that asks for room is turned down if it cannot be carried out at once. */
+static bool take_order(struct order *order, bool has_job) {
+    MUTEX_SCOPE(&inbox.mutex);
+    *order = inbox.order;
+    if (order->id == inbox.taken || (!has_job && order->kind != ORDER_MAKE_ROOM))
+        return false;
+    inbox.taken = order->id;
+    job_note_order(false);
+    return true;
+}
+
+static struct answer carry_out(const struct order *order) {
+    if (order->kind == ORDER_COMMIT)
+        return (struct answer){order->id, .failed = settle_in_job(SETTLE_COMMIT) != CUDA_SUCCESS};
+    DRIVER_LOCK_SCOPE;
+    return swap_carry_out(order);
+}
+
+static void serve_order(bool has_job) {
+    struct order order;
+    if (!take_order(&order, has_job))
+        return;
+    const struct answer answer = has_job ? carry_out(&order) : (struct answer){.order = order.id};
+    /* The figures first, so that whoever reads the answer finds them at least as new. */
+    if (has_job)
+        describe_process(FOREVER);
+    ROW_SCOPE(row);
+    row->answer = answer;
+}
+
+static int64_t run_jobs(void) {
+    const bool has_job = job_try_to_begin();
+    int64_t due_at = clock_now() + POLL_INTERVAL;
+    if (!process.exiting)
+        serve_order(has_job);
+    if (has_job && !process.exiting) {
+        due_at = tend_settles();
+        const int64_t others = process.exiting ? FOREVER : tend_others();
+        due_at = MIN(due_at, others);
+    }
+    if (has_job)
+        job_end();
+    return due_at;
+}
+
+/* Nothing is due sooner than a quiet time after the call that causes it, or else that calls the
+ * worker. So a rest of that length misses no deadline. */
+static void *run(void *unused) {
+    while (!process.exiting) {
+        const int64_t latest = clock_now() + QUIET_TIME, due_at = run_jobs();
+        job_await_call(MIN(due_at, latest));
+    }
+    return unused;
+}
+
+/* The driver's own exit handlers were registered earlier, so they run after this one. */
+static void stop_at_exit(void) {
+    if (memory_active)
+        job_stop_all();
+}
+
+bool worker_start(void) {
+    swap_start();
+    return atexit(stop_at_exit) == 0 && thread_start("weightpool", run, NULL);
+}
+
+void worker_give_order(const struct order *order) {
+    MUTEX_SCOPE(&inbox.mutex);
+    if (order->id == inbox.order.id)
+        return;
+    inbox.order = *order;
+    job_note_order(true);
+    job_call_worker();
+}
+
+void worker_note_new_keeper(void) {
+    new_keeper = true;
+    job_call_worker();
+}

@@ -1,0 +1,73 @@
+#include "shim/sync/job.h"
+
+#include "shim/base/clock.h"
+#include "shim/base/thread.h"
+#include "shim/rules/thresholds.h"
+#include "shim/sync/process.h"
+
+static pthread_mutex_t running = PTHREAD_MUTEX_INITIALIZER;
+static _Atomic int rivals;
+static _Atomic bool order_waits;
+
+static struct {
+    pthread_mutex_t mutex;
+    pthread_cond_t changed;
+    bool prepared;
+    _Atomic bool called;
+} rest = {.mutex = PTHREAD_MUTEX_INITIALIZER};
+
+bool job_begin(void) {
+    rivals++;
+    pthread_mutex_lock(&running);
+    rivals--;
+    return true;
+}
+
+bool job_try_to_begin(void) {
+    return !rivals && pthread_mutex_trylock(&running) == 0;
+}
+
+void job_end(void) {
+    pthread_mutex_unlock(&running);
+}
+
+void job_scope_end(const bool *scope) {
+    (void)scope;
+    job_end();
+}
+
+bool job_is_in_the_way(void) {
+    return rivals || order_waits;
+}
+
+void job_note_order(bool is_waiting) {
+    order_waits = is_waiting;
+}
+
+void job_call_worker(void) {
+    if (atomic_exchange(&rest.called, true))
+        return;
+    MUTEX_SCOPE(&rest.mutex);
+    if (rest.prepared)
+        pthread_cond_signal(&rest.changed);
+}
+
+void job_await_call(int64_t deadline) {
+    MUTEX_SCOPE(&rest.mutex);
+    if (!rest.prepared)
+        condition_init(&rest.changed);
+    rest.prepared = true;
+    while (!rest.called && condition_wait(&rest.changed, &rest.mutex, deadline)) {
+    }
+    rest.called = false;
+}
+
+void job_stop_all(void) {
+    process.exiting = true;
+    for (const int64_t deadline = clock_now() + EXIT_PATIENCE; clock_now() < deadline;
+         clock_sleep(1))
+        if (pthread_mutex_trylock(&running) == 0) {
+            job_end();
+            return;
+        }
+}
