@@ -5,7 +5,7 @@
 
 #include "preload/binding.h"
 #include "preload/original.h"
-#include "shim/calls/memory/memory.h"
+#include "shim/calls/pointers/pointers.h"
 
 /* What we need of the libraries' headers. */
 enum {

@@ -4,11 +4,13 @@
 #define WEIGHTPOOL_PRELOAD_SHAPES_H
 
 #include "shim/calls/copies/copies.h"
+#include "shim/calls/ipc/ipc.h"
 #include "shim/calls/launches/launches.h"
 #include "shim/calls/mappings/mappings.h"
 #include "shim/calls/memory/memory.h"
 #include "shim/calls/memory/stream_pool.h"
 #include "shim/calls/objects/objects.h"
+#include "shim/calls/pointers/pointers.h"
 #include "shim/gpu/spans.h"
 #include "shim/space/peer_access.h"
 #include "shim/sync/capture.h"

@@ -22,6 +22,18 @@ while read -r called; do
     fi
 done < <(sed -nE 's,^#include "(shim/)?([a-z_]+)[/.].*,\2,p' "$file" | sort -u)
 
+# A folder of shim/calls may include only those before it in this list.
+calls=" memory objects mappings pointers ipc copies launches "
+if [[ $file == shim/calls/*/* ]]; then
+    IFS=/ read -r _ _ folder _ <<<"$file"
+    while read -r called; do
+        if [[ "${calls%% "$folder" *} $folder " != *" $called "* ]]; then
+            echo "$file includes a header of calls/$called, which comes after its own folder"
+            status=1
+        fi
+    done < <(sed -nE 's,^#include "shim/calls/([a-z_]+)/.*,\1,p' "$file" | sort -u)
+fi
+
 # The file is compiled against copies of the headers in which those fields are const.
 if [[ $file == *.c && " $allowed " == *" space "* ]]; then
     copies=$(mktemp -d)

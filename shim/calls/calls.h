@@ -1,6 +1,7 @@
-/* What the hooks call. Each subfolder has the header for its part of preload/entries/, and ipc/
- * serves IPC handles. A call first checks, inside the gate and without a lock, whether the
- * driver can have it as it is. Only if not does it go through slow_path.h to the layers below.
+/* What the hooks call. Each subfolder has the header for its part of preload/entries/, and
+ * scripts/check-layers.sh has the order in which they may call each other. A call first checks,
+ * inside the gate and without a lock, whether the driver can have it as it is. Only if not does it
+ * go through slow_path.h to the layers below.
  *
  * Everything here is thread-safe, and leaves errno alone. A stream is never NULL here: the hook
  * has put the legacy or the per-thread stream in its place.

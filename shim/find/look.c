@@ -42,7 +42,7 @@ static void choose_ends(struct candidate *candidate) {
 }
 
 static bool may_be_read(const struct page *page) {
-    return !page_is_absent(page) && !page->excluded;
+    return page_is_mapped(page) && !page->excluded;
 }
 
 static bool digest_part(const struct candidate *candidate, uint32_t index, struct digest *sum,

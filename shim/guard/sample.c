@@ -107,7 +107,7 @@ CUresult samples_plan(struct samples *samples, struct targets targets, struct wi
         for (next = MAX(next, reach.first); next < reach.end && result == CUDA_SUCCESS;) {
             const CUdeviceptr end =
                 MIN(reach.end, page_address(allocation, page_index(allocation, next) + 1));
-            if (page_at(allocation, next)->hole == HOLE_DRIVERS)
+            if (page_at(allocation, next)->state == PAGE_FOREIGN)
                 verdict_withhold(witnesses, targets.count, (struct change){next, end, false});
             if (!page_is_hole(page_at(allocation, next)))
                 result = add_one(samples, allocation, next, (uint32_t)(end - next));

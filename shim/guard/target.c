@@ -72,7 +72,8 @@ static bool all_fit(struct targets targets, bool tried, struct terms terms) {
             continue;
         bytes[next->allocation->device->ordinal] += detach_bytes(pages);
         counted = next->allocation;
-        counted_end = counted->pages[pages.end - 1].extent->end;
+        const struct extent *last = counted->pages[pages.end - 1].extent;
+        counted_end = last ? last->end : pages.end;
     }
     for (const struct device *device = devices; device; device = device->next)
         if (bytes[device->ordinal] && !fits(device, bytes[device->ordinal], terms))

@@ -36,7 +36,7 @@ bool access_is_ready(struct span span) {
     const uint32_t first = page_index(allocation, span.address);
     const uint32_t last = page_index(allocation, span.address + span.size - 1);
     for (uint32_t index = first; index <= last; index++)
-        if (allocation->pages[index].state != PAGE_MUTABLE)
+        if (allocation->pages[index].state < PAGE_MUTABLE) /* or a hole */
             return false;
     if (span.size >= SMALLEST_BULK_FILL)
         note_bulk_write(allocation, first, last, span.access == ACCESS_COPY);

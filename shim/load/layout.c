@@ -18,7 +18,7 @@
 static bool was_deferred_and_is_blank(const struct allocation *allocation,
                                       const struct extent *extent) {
     if (!extent || extent->state != EXTENT_PRIVATE ||
-        !(extent->programs_handle || part_at(allocation, extent->first).predicted))
+        !(extent->programs_handle || allocation->pages[extent->first].part->predicted))
         return false;
     for (uint32_t index = extent->first; index < extent->end; index++)
         if (allocation->pages[index].state != PAGE_BLANK)

@@ -13,7 +13,7 @@ CUresult match_missed(void) {
 }
 
 static bool is_open(const struct page *page, const struct extent *held) {
-    return !page->extent || page->extent == held;
+    return page->extent ? page->extent == held : !page_is_hole(page);
 }
 
 struct window {
@@ -77,7 +77,7 @@ static struct extent *hold_match(const struct allocation *allocation, uint32_t i
                                  struct digest digest, struct found *found) {
     const struct window needed = needed_with(allocation, index);
     const uint32_t first = MIN(cell_start(allocation, index), needed.first);
-    const uint32_t end = MIN(needed.first + arena.cell_pages, part_at(allocation, index).end);
+    const uint32_t end = MIN(needed.first + arena.cell_pages, allocation->pages[index].part->end);
     struct window open = open_around(allocation, index, (struct window){first, end});
     open.end = MIN(open.end, open.first + MAX_ITEMS);
     struct extent *extent = hold_in(allocation, open, index, digest, found);

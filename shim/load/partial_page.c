@@ -166,7 +166,7 @@ static bool is_half_loaded(const struct allocation *allocation) {
         begun |= is_begun(&allocation->pages[index]);
         blank |= page_is_absent(&allocation->pages[index]) && !is_begun(&allocation->pages[index]);
     }
-    return allocation->predicted && begun && blank;
+    return allocation->predicted_parts && begun && blank;
 }
 
 /* Deferred for its size alone, in a process that has loaded its model. A kernel may reach it

@@ -4,7 +4,7 @@
 
 enum page_state page_after(enum page_state state, enum page_event event) {
     /* clang-format off */
-    static const uint8_t next[PAGE_STATE_COUNT][PAGE_EVENT_COUNT] = {
+    static const uint8_t next[PAGE_HOLE][PAGE_GETS_HOLE] = {
         /*                 piece         upload         digest         claim          write         room */
         [PAGE_BLANK]    = {PAGE_PARTIAL, PAGE_ARRIVING, PAGE_BLANK,    PAGE_CLAIMED,  PAGE_MUTABLE, PAGE_BLANK},
         [PAGE_PARTIAL]  = {PAGE_PARTIAL, PAGE_MUTABLE,  PAGE_UPLOADED, PAGE_CLAIMED,  PAGE_MUTABLE, PAGE_PARTIAL},
@@ -14,7 +14,11 @@ enum page_state page_after(enum page_state state, enum page_event event) {
         [PAGE_MUTABLE]  = {PAGE_MUTABLE, PAGE_MUTABLE,  PAGE_MUTABLE,  PAGE_CLAIMED,  PAGE_MUTABLE, PAGE_MUTABLE},
     };
     /* clang-format on */
-    return next[state][event];
+    if (event == PAGE_GETS_HOLE || event == PAGE_GETS_FOREIGN)
+        return event == PAGE_GETS_HOLE ? PAGE_HOLE : PAGE_FOREIGN;
+    if (event == PAGE_GETS_PART)
+        return state >= PAGE_HOLE ? PAGE_BLANK : state;
+    return state >= PAGE_HOLE ? state : next[state][event];
 }
 
 bool page_holds_weights(const struct page *page) {

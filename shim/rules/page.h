@@ -7,6 +7,7 @@
  *                                        ^
  *   any ---claim----> CLAIMED -----------'
  *   any ---write----> MUTABLE                         also a second piece or upload
+ *   any ---hole-----> HOLE, FOREIGN ---part---> BLANK
  *
  * Where its bytes are is a separate matter, which its extent decides. */
 #ifndef WEIGHTPOOL_RULES_PAGE_H
@@ -23,6 +24,9 @@ enum page_state {
     PAGE_CLAIMED,  /* taken for weights, and the next settle will read it back for a digest */
     PAGE_UPLOADED, /* its digest is known */
     PAGE_MUTABLE,  /* always backed, private and writable, so writes to it need no lock */
+    /* It has no memory of ours, so all calls leave it to the driver. */
+    PAGE_HOLE,
+    PAGE_FOREIGN, /* a hole on which the program has mapped a handle of the driver */
     PAGE_STATE_COUNT
 };
 
@@ -33,22 +37,17 @@ enum page_event {
     PAGE_GETS_CLAIM,
     PAGE_GETS_WRITE,
     PAGE_GETS_ROOM, /* its allocation ended in it, and grows */
+    PAGE_GETS_HOLE,
+    PAGE_GETS_FOREIGN,
+    PAGE_GETS_PART, /* it is ours to back again */
     PAGE_EVENT_COUNT
-};
-
-/* In a reservation of the program, a page may have no memory of ours. It is then mutable and
- * excluded, and has a private extent without a handle, so that all leave it to the driver. */
-enum hole {
-    HOLE_NONE,
-    HOLE_EMPTY,
-    HOLE_DRIVERS, /* the program has mapped a handle of the driver there */
 };
 
 struct page {
     struct digest digest;
     struct extent *extent;           /* NULL while nothing backs it and no extent is held for it */
     struct page_buffer *page_buffer; /* while PARTIAL */
-    struct part *part;               /* in a reservation of the program */
+    struct part *part;               /* NULL only for a hole of a reservation */
 
     uint32_t round;      /* in which it became weights; its bytes may be queued until the next */
     uint32_t doubted_in; /* the round in which a pointer that nothing can clear reached it, or 0 */
@@ -60,7 +59,6 @@ struct page {
     bool was_shared;
     bool excluded;
     bool follows_cut;        /* extents are to start here, at the bound of a tensor */
-    uint8_t hole;            /* an enum hole */
     bool found;              /* it holds weights that kernels made */
     bool came_while_serving; /* and no commit has asked for it */
     /* Its contents came by bulk copies, so it may be rewritten weights, unlike a cache. */
@@ -74,7 +72,7 @@ struct page_facts {
 };
 
 static inline bool page_is_hole(const struct page *page) {
-    return page->hole != HOLE_NONE;
+    return page->state >= PAGE_HOLE;
 }
 
 enum page_state page_after(enum page_state state, enum page_event event);

@@ -96,7 +96,7 @@ static bool kernels_have_run(const struct allocation *allocation) {
 }
 
 static bool needs_look(const struct allocation *allocation, const struct page *page) {
-    return !page_is_absent(page) && page->extent->state != EXTENT_SHARED &&
+    return page_is_mapped(page) && page->extent->state != EXTENT_SHARED &&
            page_needs_read_back(page, process.round, kernels_have_run(allocation));
 }
 
@@ -197,10 +197,10 @@ static void back_the_unwritten(struct terms terms) {
             pages_bytes(next->absent_pages) <=
                 MIN(device_free_bytes(next->device), usage_headroom(next->device, COUNT_UNWRITTEN)))
             backing_realise_all(next, terms);
-        if (next->absent_pages && next->predicted)
+        if (next->absent_pages && next->predicted_parts)
             process.has_pages_to_flush = true; /* the next launch may take host memory for it */
         if (!next->absent_pages && !allocation_holds_weights(next))
-            allocation_set_predicted(next, false);
+            allocation_end_predictions(next);
     }
 }
 

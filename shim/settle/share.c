@@ -101,7 +101,7 @@ static uint32_t end_of_candidates(const struct allocation *allocation, uint32_t 
 static bool cut(struct run *run) {
     struct allocation *allocation = run->allocation;
     const uint32_t last = MIN(run->first + MIN(2 * arena.cell_pages, MAX_ITEMS),
-                              MIN(part_at(allocation, run->first).end, allocation->page_count));
+                              MIN(allocation->pages[run->first].part->end, allocation->page_count));
     set_aside(allocation, run->end, last);
     const uint32_t count = end_of_candidates(allocation, run->first, last) - run->first;
     const struct place place = allocation_place(allocation, run->first, run->first + count);

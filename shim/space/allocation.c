@@ -154,6 +154,10 @@ struct allocation *allocation_create(struct device *device, CUcontext context, s
     recycled = allocation->next;
     initialise(allocation, free_after(before), size);
     allocation->pages = pages;
+    allocation->whole =
+        (struct part){allocation, 0, allocation->page_count, size, allocation->serial, false};
+    for (uint32_t index = 0; index < allocation->page_count; index++)
+        pages[index].part = &allocation->whole;
     allocation->device = device;
     allocation->context = context;
     DL_APPEND_ELEM(arena.allocations, before, allocation);
@@ -172,8 +176,8 @@ uint64_t allocation_new_serial(void) {
 void allocation_resize(struct allocation *allocation, size_t size, uint32_t page_count) {
     const size_t first = (allocation->base - arena.base) >> arena.page_shift;
     const uint32_t before = allocation->page_count;
-    if (page_count > before)
-        allocation_note_unmapped(allocation, page_count - before);
+    for (uint32_t i = before; i < page_count; i++)
+        allocation_note_unmapped(allocation, !page_is_hole(&allocation->pages[i]));
     arena.allocated_bytes += size - allocation->size;
     allocation->page_count = page_count;
     allocation->size = size;
@@ -188,16 +192,6 @@ void allocation_resize(struct allocation *allocation, size_t size, uint32_t page
 void allocation_make_reservation(struct allocation *allocation) {
     allocation->reserved = allocation->size;
     allocation_resize(allocation, 0, 0);
-}
-
-void allocation_grow(struct allocation *allocation, uint32_t page_count) {
-    const size_t first = (allocation->base - arena.base) >> arena.page_shift;
-    const uint32_t before = allocation->page_count;
-    allocation->page_count = page_count;
-    allocation->size = pages_bytes(page_count);
-    for (uint32_t i = before; i < page_count; i++)
-        atomic_store_explicit(&arena.owners[first + i], allocation, memory_order_release);
-    arena.allocated_bytes += pages_bytes(page_count - before);
 }
 
 void allocation_set_origin(struct allocation *allocation, CUmemoryPool stream_pool,
@@ -225,7 +219,7 @@ void allocation_destroy(struct allocation *allocation) {
         arena_walk = (struct walk){.allocation = allocation->next};
     set_owner(allocation, NULL);
     forget_tensors_and_weights(allocation);
-    allocation_set_predicted(allocation, false);
+    allocation_end_predictions(allocation);
     allocation_note_mapped(allocation, allocation->absent_pages);
     for (uint32_t index = 0; index < allocation->page_count; index++)
         page_buffer_destroy(allocation->pages[index].page_buffer);
@@ -260,7 +254,7 @@ void allocation_note_unmapped(struct allocation *allocation, uint32_t pages) {
 }
 
 struct place allocation_place(const struct allocation *allocation, uint32_t first, uint32_t end) {
-    const struct part part = part_at(allocation, first);
+    const struct part part = *allocation->pages[first].part;
     return (struct place){allocation->device->id, part.size, arena.page_size, first - part.first,
                           end - part.first};
 }
@@ -284,14 +278,17 @@ static bool count_prediction(const struct device *device, size_t size, bool pred
     return true;
 }
 
-void allocation_set_predicted(struct allocation *allocation, bool predicted) {
-    if (allocation->predicted != predicted &&
-        (allocation->reserved ||
-         count_prediction(allocation->device, allocation_size_hint(allocation), predicted)))
-        allocation->predicted = predicted;
+void part_set_predicted(const struct device *device, struct part *part, bool predicted) {
+    if (part->predicted == predicted || !count_prediction(device, part->size, predicted))
+        return;
+    part->predicted = predicted;
+    if (part->allocation)
+        part->allocation->predicted_parts += predicted ? 1 : -1;
 }
 
-void part_set_predicted(const struct device *device, struct part *part, bool predicted) {
-    if (part->predicted != predicted && count_prediction(device, part->size, predicted))
-        part->predicted = predicted;
+void allocation_end_predictions(struct allocation *allocation) {
+    part_set_predicted(allocation->device, &allocation->whole, false);
+    for (uint32_t index = 0; allocation->predicted_parts && index < allocation->page_count; index++)
+        if (allocation->pages[index].part)
+            part_set_predicted(allocation->device, allocation->pages[index].part, false);
 }

@@ -22,12 +22,16 @@ enum bounds {
     BOUNDS_LOST,    /* it reported something that could not be recorded */
 };
 
-/* The pages of one mapping in a reservation of the program, or else all of an allocation. No extent
- * leaves its part, and the pool takes each part for an allocation. */
+/* An allocation is made of parts: one for each mapping in a reservation of the program, and
+ * otherwise one in all. No extent leaves its part, and the pool takes each for an allocation. */
 struct part {
-    uint32_t first, end;
-    uint64_t size, serial;
-    bool predicted; /* as an allocation is */
+    struct allocation *allocation; /* NULL for a handle of the program that is not mapped yet */
+    uint32_t first, end;           /* a slab's includes the pages that it may yet get */
+    uint64_t size, serial;         /* that the pool knows it by */
+    /* The pool has some number of parts of this size, and this one counts against that number. If
+     * the pool has two of 1 GiB, a process defers its first two of that size and backs the third.
+     */
+    bool predicted;
 };
 
 #define MOST_BLOCKS ((uint32_t)(CELL_SIZE / SMALLEST_BLOCK))
@@ -63,16 +67,14 @@ struct allocation {
 
     /* The rest needs the lock. */
     struct page *pages;
-    struct reserved_page *reserved_pages;
+    struct stand_in *_Atomic *mapped; /* on each page of a reservation; needs no lock */
     uint64_t first_serial;
     /* Once it is retired, the GPU is done with it after this event, or else after this fence. */
     CUevent freed_after;
     uint64_t freed_before_fence;
 
-    /* The pool has some number of allocations of this size, and this one counts against that
-     * number. If the pool has two of 1 GiB, a process defers its first two of that size and backs
-     * the third. */
-    bool predicted;
+    struct part whole; /* unless it is a reservation */
+    uint32_t predicted_parts;
     bool deferred_again; /* after a launch had backed it */
     bool provisional;    /* the memory limit has not been applied to it */
     bool pinned;         /* others address it, so it stays private and is never remapped */
@@ -87,7 +89,6 @@ struct allocation {
 
     /* slab.h */
     bool is_slab, has_lost_block, needs_trim;
-    struct extent *holes; /* one for each page, once it has any */
 
     struct settle_status settle;
     uint64_t uploaded_bytes;
@@ -180,19 +181,6 @@ static inline uint64_t slab_size_hint(size_t block_size) {
     return (UINT64_C(1) << 48) + block_size;
 }
 
-static inline uint64_t allocation_size_hint(const struct allocation *allocation) {
-    return allocation->is_slab ? slab_size_hint(allocation->block_size) : allocation->size;
-}
-
-/* That of a slab includes the pages that it may yet get. */
-static inline struct part part_at(const struct allocation *allocation, uint32_t index) {
-    const struct part *part = allocation->pages[index].part;
-    return part ? *part
-                : (struct part){0, allocation->is_slab ? arena.cell_pages : allocation->page_count,
-                                allocation_size_hint(allocation), allocation->serial,
-                                allocation->predicted};
-}
-
 /* The driver aligns its allocations to 512 bytes. */
 static inline size_t block_stride(size_t block_size) {
     return roundup(block_size, 512);
@@ -215,11 +203,13 @@ static inline struct block block_at(const struct allocation *allocation, CUdevic
 }
 
 static inline uint32_t cell_start(const struct allocation *allocation, uint32_t index) {
-    return index - ((index - part_at(allocation, index).first) & (arena.cell_pages - 1));
+    const struct part *part = allocation->pages[index].part;
+    return part ? index - ((index - part->first) & (arena.cell_pages - 1)) : index;
 }
 
 static inline uint32_t cell_end(const struct allocation *allocation, uint32_t index) {
-    return MIN(cell_start(allocation, index) + arena.cell_pages, part_at(allocation, index).end);
+    const struct part *part = allocation->pages[index].part;
+    return part ? MIN(cell_start(allocation, index) + arena.cell_pages, part->end) : index + 1;
 }
 
 static inline bool allocation_holds(const struct allocation *allocation, CUdeviceptr address,
@@ -234,10 +224,7 @@ struct allocation *allocation_create(struct device *device, CUcontext context, s
 /* Makes a new one a reservation, which keeps its addresses and has no pages yet. */
 void allocation_make_reservation(struct allocation *allocation);
 
-/* Gives a reservation that many pages, whose records are ready. */
-void allocation_grow(struct allocation *allocation, uint32_t page_count);
-
-/* For a slab. The pages that it gains or loses are blank, and have no memory. */
+/* The pages that it gains or loses have no memory. */
 void allocation_resize(struct allocation *allocation, size_t size, uint32_t page_count);
 
 uint64_t allocation_new_serial(void);
@@ -261,7 +248,7 @@ static inline bool allocation_holds_weights(const struct allocation *allocation)
 
 /* It is deferred for its size, and has had none. */
 static inline bool allocation_awaits_uploads(const struct allocation *allocation) {
-    return allocation->predicted && allocation->absent_pages && !allocation->uploaded_bytes;
+    return allocation->predicted_parts && allocation->absent_pages && !allocation->uploaded_bytes;
 }
 
 void allocation_note_mapped(struct allocation *allocation, uint32_t pages);
@@ -272,9 +259,8 @@ struct place allocation_place(const struct allocation *allocation, uint32_t firs
 
 /* How many live allocations of this size and device count against the pool's. */
 uint64_t allocation_predicted_count(const struct device *device, size_t size);
-void allocation_set_predicted(struct allocation *allocation, bool predicted);
-
-/* A reservation counts by its parts, each from the creation of its handle. */
 void part_set_predicted(const struct device *device, struct part *part, bool predicted);
+/* For all its parts. */
+void allocation_end_predictions(struct allocation *allocation);
 
 #endif

@@ -200,11 +200,15 @@ static CUresult realise_held(struct allocation *allocation, struct extent *held,
                : result;
 }
 
+static bool needs_extent(const struct page *page) {
+    return !page->extent && !page_is_hole(page);
+}
+
 /* What the memory limit has yet to count, if these pages are backed. */
 static size_t uncounted_bytes(const struct allocation *allocation, uint32_t first, uint32_t end) {
     uint32_t unbacked = 0;
     for (uint32_t index = first; index < end && allocation->provisional; index++)
-        unbacked += !allocation->pages[index].extent;
+        unbacked += needs_extent(&allocation->pages[index]);
     return pages_bytes(unbacked);
 }
 
@@ -224,12 +228,13 @@ static CUresult realise(struct allocation *allocation, uint32_t first, uint32_t 
     CUresult result = CUDA_SUCCESS;
     for (uint32_t index = first; index < end && allocation->absent_pages && !result;) {
         struct extent *extent = allocation->pages[index].extent;
-        uint32_t stop = extent ? extent->end : index;
-        if (!extent) {
-            while (stop < MIN(end, cell_end(allocation, index)) && !allocation->pages[stop].extent)
+        uint32_t stop = extent ? extent->end : index + 1;
+        if (needs_extent(&allocation->pages[index])) {
+            while (stop < MIN(end, cell_end(allocation, index)) &&
+                   needs_extent(&allocation->pages[stop]))
                 stop++;
             result = realise_run((struct pages){allocation, index, stop}, is_new, terms);
-        } else if (extent->state == EXTENT_HELD) {
+        } else if (extent && extent->state == EXTENT_HELD) {
             result = realise_held(allocation, extent, terms);
         }
         index = stop;

@@ -222,9 +222,8 @@ static void note_shared(struct allocation *allocation, struct extent *extent, co
         allocation->pages[index].free_pages_at_failed_copy = 0;
         allocation->pages[index].reason = REASON_PENDING;
     }
-    allocation_set_predicted(allocation, true);
-    if (allocation->reserved)
-        part_set_predicted(allocation->device, allocation->pages[extent->first].part, true);
+
+    part_set_predicted(allocation->device, allocation->pages[extent->first].part, true);
     process.has_shared = true;
     process.usage_version++;
     TRACE(event, "\"gpu\":%d,\"address\":%llu,\"size\":%zu", allocation->device->ordinal,
@@ -244,7 +243,7 @@ enum offer_outcome extent_publish(struct allocation *allocation, struct extent *
                                   const struct digest *digests, struct extent **held,
                                   CUresult *error) {
     const struct offer_request request = {allocation_place(allocation, extent->first, extent->end),
-                                          part_at(allocation, extent->first).serial};
+                                          allocation->pages[extent->first].part->serial};
     const bool gives = extent->state == EXTENT_SEALED && settings.mode != MODE_READ;
     struct found found = {0};
     int descriptor = -1;

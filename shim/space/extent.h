@@ -36,12 +36,12 @@ static inline size_t extent_bytes(const struct extent *extent) {
     return pages_bytes(extent->end - extent->first);
 }
 
-static inline bool page_is_absent(const struct page *page) {
-    return !page->extent || page->extent->state == EXTENT_HELD;
-}
-
 static inline bool page_is_mapped(const struct page *page) {
     return page->extent && page->extent->state != EXTENT_HELD;
+}
+
+static inline bool page_is_absent(const struct page *page) {
+    return !page_is_mapped(page) && !page_is_hole(page);
 }
 
 static inline bool page_is_writable(const struct page *page) {

@@ -14,7 +14,7 @@ static bool set_access(const struct device *owner, const struct device *peer, bo
             CUmemAccess_flags flags = extent->state == EXTENT_PRIVATE
                                           ? CU_MEM_ACCESS_FLAGS_PROT_READWRITE
                                           : CU_MEM_ACCESS_FLAGS_PROT_READ;
-            if (extent->state != EXTENT_HELD && !page_is_hole(&next->pages[extent->first]))
+            if (extent->state != EXTENT_HELD)
                 done &=
                     !vmm_grant(peer->ordinal, page_address(next, extent->first),
                                extent_bytes(extent), open ? flags : CU_MEM_ACCESS_FLAGS_PROT_NONE);

@@ -3,7 +3,6 @@
 #include "shim/space/extent.h"
 #include "shim/space/readback.h"
 #include "shim/space/request_data.h"
-#include "shim/space/slab.h"
 #include "shim/sync/capture.h"
 #include "shim/sync/fence.h"
 #include "shim/sync/job.h"
@@ -16,7 +15,7 @@ void release_now(struct allocation *allocation) {
     const bool was_retired = allocation->life == ALLOCATION_RETIRED;
     DEVICE_SCOPE(device);
     readback_await(allocation);
-    slab_forget_holes(allocation);
+
     request_data_withdraw_freed(allocation);
     for (uint32_t index = 0; index < allocation->page_count; index++)
         if (allocation->pages[index].extent)
@@ -85,7 +84,7 @@ static void set_life(struct allocation *allocation, enum allocation_life life) {
 
 static void retire(struct allocation *allocation, enum allocation_life life) {
     set_life(allocation, life);
-    allocation_set_predicted(allocation, false);
+    allocation_end_predictions(allocation);
     activity_free(&process.activity, allocation->uploaded_bytes, allocation->uploaded_at,
                   clock_now());
     process.usage_version++;

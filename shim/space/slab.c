@@ -15,6 +15,7 @@ struct allocation *slab_create(struct device *device, CUcontext context, size_t 
     if (slab) {
         allocation_resize(slab, 0, 0);
         slab->is_slab = true;
+        slab->whole.size = slab_size_hint(block_size);
         slab->block_size = (uint32_t)block_size;
         slab->bounds = BOUNDS_TENSORS;
     }
@@ -101,7 +102,7 @@ bool slab_free_block(struct allocation *slab, struct block block) {
 
 static bool is_left_over(const struct allocation *slab, uint32_t index) {
     const struct page *page = &slab->pages[index];
-    return !page_is_absent(page) && !extent_has_excluded_page(slab, page->extent) &&
+    return page_is_mapped(page) && !extent_has_excluded_page(slab, page->extent) &&
            page_is_unused(slab, index);
 }
 
@@ -116,8 +117,6 @@ struct gap slab_next_gap(const struct allocation *slab, uint32_t index) {
 }
 
 CUresult slab_release_gap(struct allocation *slab, struct gap gap, struct terms terms) {
-    if (!slab->holes && !(slab->holes = calloc(arena.cell_pages, sizeof *slab->holes)))
-        return CUDA_ERROR_OUT_OF_MEMORY;
     DEVICE_SCOPE(slab->device);
     const struct extent *around = slab->pages[gap.first].extent;
     if (around->first != gap.first || around->end != gap.end) {
@@ -129,15 +128,8 @@ CUresult slab_release_gap(struct allocation *slab, struct gap gap, struct terms 
     }
     readback_await(slab);
     extent_remove(slab, slab->pages[gap.first].extent);
-    for (uint32_t index = gap.first; index < gap.end; index++) {
-        struct page *page = &slab->pages[index];
-        allocation_keep_private(slab, index, REASON_UNUSED);
-        slab->holes[index] =
-            (struct extent){.state = EXTENT_PRIVATE, .first = index, .end = index + 1};
-        page->extent = &slab->holes[index];
-        page->excluded = true;
-        page->hole = HOLE_EMPTY;
-    }
+    for (uint32_t index = gap.first; index < gap.end; index++)
+        allocation_apply(slab, index, PAGE_GETS_HOLE);
     request_flush_releases();
     return CUDA_SUCCESS;
 }
@@ -147,16 +139,9 @@ void slab_note_trimmed(struct allocation *slab) {
 }
 
 void slab_forget_holes(struct allocation *allocation) {
-    for (uint32_t index = 0; allocation->holes && index < allocation->page_count; index++) {
-        struct page *page = &allocation->pages[index];
-        if (!page_is_hole(page))
-            continue;
-        page->state = PAGE_BLANK;
-        page->extent = NULL;
-        page->excluded = false;
-        page->hole = HOLE_NONE;
-        allocation_note_unmapped(allocation, 1);
-    }
-    free(allocation->holes);
-    allocation->holes = NULL;
+    for (uint32_t index = 0; allocation->is_slab && index < allocation->page_count; index++)
+        if (page_is_hole(&allocation->pages[index])) {
+            allocation_apply(allocation, index, PAGE_GETS_PART);
+            allocation_note_unmapped(allocation, 1);
+        }
 }

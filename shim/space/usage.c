@@ -101,7 +101,7 @@ static bool is_counted_on(const struct allocation *allocation, const struct devi
 static void separate_unused(const struct allocation *allocation, uint64_t *unshared) {
     for (uint32_t index = 0; index < allocation->page_count; index++) {
         const struct page *page = &allocation->pages[index];
-        if (!page_is_absent(page) && !page_is_hole(page) && page->extent->state != EXTENT_SHARED &&
+        if (page_is_mapped(page) && page->extent->state != EXTENT_SHARED &&
             page_is_unused(allocation, index)) {
             unshared[page_reason(page)] -= arena.page_size;
             unshared[REASON_UNUSED] += arena.page_size;

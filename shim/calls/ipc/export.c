@@ -6,7 +6,6 @@
 
 #include "shim/base/thread.h"
 #include "shim/calls/ipc/ipc.h"
-#include "shim/calls/memory/memory.h"
 #include "shim/calls/slow_path.h"
 #include "shim/space/extent.h"
 #include "shim/space/pinning.h"

@@ -3,7 +3,6 @@
 #include <unistd.h>
 
 #include "shim/calls/ipc/ipc.h"
-#include "shim/calls/memory/memory.h"
 #include "shim/member/first_use.h"
 #include "shim/space/opened.h"
 #include "shim/space/peer_access.h"

@@ -38,4 +38,9 @@ bool ipc_is_own(const struct ipc_handle *handle);
 /* In a forked child. */
 void ipc_forget_process(void);
 
+/* What the hooks call. Each may give RESULT_NOT_OURS. */
+CUresult memory_ipc_export(CUipcMemHandle *handle, CUdeviceptr address);
+CUresult memory_ipc_open(CUdeviceptr *address, CUipcMemHandle handle, unsigned flags);
+CUresult memory_ipc_close(CUdeviceptr address);
+
 #endif

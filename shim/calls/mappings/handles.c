@@ -141,8 +141,7 @@ CUresult mappings_retain(vmm_handle *handle, CUdeviceptr address) {
     const struct allocation *reservation = allocation_at(address);
     if (!reservation || !reservation->reserved)
         return CUDA_ERROR_INVALID_VALUE;
-    struct stand_in *stand_in =
-        reservation->reserved_pages[page_index(reservation, address)].mapped;
+    struct stand_in *stand_in = reservation->mapped[page_index(reservation, address)];
     if (!stand_in)
         return RESULT_NOT_OURS;
     if (!handle || stand_in->state == STAND_IN_LEFT)
@@ -164,7 +163,7 @@ CUresult mappings_properties(CUmemAllocationProp *properties, vmm_handle handle)
     return CUDA_SUCCESS;
 }
 
-struct unveiling {
+struct exchange {
     vmm_handle handle;
     const CUmemAllocationHandleType *exported_as; /* or NULL */
 };
@@ -180,32 +179,32 @@ static CUresult refusal_of_export(const struct stand_in *stand_in, CUmemAllocati
     return result == CUDA_SUCCESS ? CUDA_ERROR_INVALID_VALUE : result;
 }
 
-static CUresult unveil(void *argument, struct terms terms) {
-    struct unveiling *unveiling = argument;
-    struct stand_in *stand_in = held(unveiling->handle);
+static CUresult to_driver_handle(void *argument, struct terms terms) {
+    struct exchange *exchange = argument;
+    struct stand_in *stand_in = held(exchange->handle);
     if (!stand_in)
         return CUDA_ERROR_INVALID_VALUE;
-    const CUmemAllocationHandleType *type = unveiling->exported_as;
+    const CUmemAllocationHandleType *type = exchange->exported_as;
     if (type && !(*type & stand_in->properties.requestedHandleTypes))
         return refusal_of_export(stand_in, *type);
     const CUresult result = stand_in_make_real(stand_in, terms);
     if (result == CUDA_SUCCESS)
-        unveiling->handle = stand_in->real;
+        exchange->handle = stand_in->real;
     return result;
 }
 
-static CUresult unveil_name(vmm_handle *handle, const CUmemAllocationHandleType *exported_as) {
-    struct unveiling unveiling = {*handle, exported_as};
+static CUresult exchange_name(vmm_handle *handle, const CUmemAllocationHandleType *exported_as) {
+    struct exchange exchange = {*handle, exported_as};
     const CUresult result =
-        stand_in_is_name(*handle) ? slow_path(NULL, unveil, &unveiling) : CUDA_SUCCESS;
-    *handle = unveiling.handle;
+        stand_in_is_name(*handle) ? slow_path(NULL, to_driver_handle, &exchange) : CUDA_SUCCESS;
+    *handle = exchange.handle;
     return result;
 }
 
-CUresult mappings_unveil(vmm_handle *handle) {
-    return unveil_name(handle, NULL);
+CUresult mappings_to_driver_handle(vmm_handle *handle) {
+    return exchange_name(handle, NULL);
 }
 
-CUresult mappings_unveil_for_export(vmm_handle *handle, CUmemAllocationHandleType type) {
-    return unveil_name(handle, &type);
+CUresult mappings_to_exported_handle(vmm_handle *handle, CUmemAllocationHandleType type) {
+    return exchange_name(handle, &type);
 }

@@ -24,8 +24,8 @@ void mappings_retained(vmm_handle *handle);
 
 /* Before a call that needs the driver's handle. These put that in the place of a stand-in, and
  * never give RESULT_NOT_OURS. */
-CUresult mappings_unveil(vmm_handle *handle);
-CUresult mappings_unveil_for_export(vmm_handle *handle, CUmemAllocationHandleType type);
+CUresult mappings_to_driver_handle(vmm_handle *handle);
+CUresult mappings_to_exported_handle(vmm_handle *handle, CUmemAllocationHandleType type);
 
 /* Addresses */
 
@@ -37,21 +37,10 @@ CUresult mappings_map(CUdeviceptr address, size_t size, size_t offset, vmm_handl
 CUresult mappings_unmap(CUdeviceptr address, size_t size);
 CUresult mappings_set_access(CUdeviceptr address, size_t size, const CUmemAccessDesc *access,
                              size_t count);
-CUresult mappings_get_access(unsigned long long *flags, const CUmemLocation *location,
-                             CUdeviceptr address);
 
 /* After the driver has mapped or unmapped a range. */
 void mappings_mapped(CUdeviceptr address, size_t size, vmm_handle handle);
 void mappings_unmapped(CUdeviceptr address, size_t size);
-
-/* For calls/memory/pointer.c. The rest needs an address for which this is true. */
-
-bool mappings_contain(CUdeviceptr address);
-
-CUresult mappings_address_range(CUdeviceptr *base, size_t *size, CUdeviceptr address);
-CUresult mappings_attribute(void *data, CUpointer_attribute attribute, CUdeviceptr address);
-CUresult mappings_attributes(unsigned count, CUpointer_attribute *attributes, void **data,
-                             CUdeviceptr address);
 
 /* Another device is about to address this range, or with a size of 0 all that the address reaches.
  * Leaves its mappings to the driver for good. */

@@ -55,7 +55,7 @@ static struct allocation *reservation_of(CUdeviceptr address, size_t size) {
 
 /* The stand-in that the program has mapped at this address of the reservation, or NULL. */
 static struct stand_in *mapped_at(const struct allocation *reservation, CUdeviceptr address) {
-    return reservation->reserved_pages[page_index(reservation, address)].mapped;
+    return reservation->mapped[page_index(reservation, address)];
 }
 
 static uint32_t end_of(const struct allocation *reservation, const struct range_call *call) {
@@ -68,7 +68,7 @@ static CUresult vacate(struct allocation *reservation, const struct range_call *
                        struct terms terms) {
     const uint32_t end = MIN(end_of(reservation, call), reservation->page_count);
     for (uint32_t index = page_index(reservation, call->address); index < end; index++) {
-        const struct stand_in *stand_in = reservation->reserved_pages[index].mapped;
+        const struct stand_in *stand_in = reservation->mapped[index];
         if (stand_in && stand_in->state != STAND_IN_LEFT)
             return CUDA_ERROR_INVALID_VALUE;
     }
@@ -137,7 +137,7 @@ static CUresult map_for_driver(struct allocation *reservation, const struct rang
         driver_memory_mapped(call->address, call->size, handle);
     if (result == CUDA_SUCCESS && reservation)
         reservation_note(reservation, page_index(reservation, call->address),
-                         end_of(reservation, call), NULL, HOLE_DRIVERS);
+                         end_of(reservation, call), NULL, PAGE_GETS_FOREIGN);
     return result;
 }
 
@@ -200,7 +200,7 @@ static bool is_whole_mapping(struct stretch stretch) {
 static bool has_gap(const struct allocation *reservation, const struct range_call *call) {
     const uint32_t end = end_of(reservation, call);
     for (uint32_t index = page_index(reservation, call->address); index < end; index++) {
-        const struct stand_in *stand_in = reservation->reserved_pages[index].mapped;
+        const struct stand_in *stand_in = reservation->mapped[index];
         if (stand_in ? stand_in->state == STAND_IN_LEFT
                      : reservation_is_empty(reservation, index, index + 1))
             return true;
@@ -225,7 +225,7 @@ static CUresult unmap(const struct range_call *call) {
         driver_memory_unmapped(next.address, next.size);
         reservation_note(reservation, page_index(reservation, next.address),
                          page_index(reservation, next.address + next.size - 1) + 1, NULL,
-                         HOLE_EMPTY);
+                         PAGE_GETS_HOLE);
     }
     for (struct stretch next = {0}; next_stretch(reservation, call, &next);)
         if (next.stand_in)

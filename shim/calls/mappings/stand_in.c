@@ -108,7 +108,7 @@ CUresult stand_in_create(struct device *device, size_t size, const CUmemAllocati
 }
 
 static void note_on_pages(const struct stand_in *stand_in, struct stand_in *mapped,
-                          enum hole hole) {
+                          enum page_event hole) {
     reservation_note(stand_in->reservation, stand_in->part.first, stand_in->part.end, mapped, hole);
 }
 
@@ -118,7 +118,7 @@ void stand_in_release(struct stand_in *stand_in) {
         return;
     if (stand_in->state == STAND_IN_LEFT) {
         reservation_remove_part(stand_in->reservation, &stand_in->part);
-        note_on_pages(stand_in, NULL, HOLE_EMPTY);
+        note_on_pages(stand_in, NULL, PAGE_GETS_HOLE);
     }
     destroy(stand_in);
 }
@@ -128,7 +128,7 @@ void stand_in_map(struct stand_in *stand_in, struct allocation *reservation, uin
     stand_in->part.first = first;
     stand_in->part.end = first + (uint32_t)(stand_in->part.size >> arena.page_shift);
     stand_in->state = STAND_IN_MAPPED;
-    note_on_pages(stand_in, stand_in, HOLE_EMPTY);
+    note_on_pages(stand_in, stand_in, PAGE_GETS_HOLE);
 }
 
 /* A cache that is exported later has to be one handle again, which would take a copy of it. So a
@@ -159,7 +159,7 @@ CUresult stand_in_back(struct stand_in *stand_in, struct terms terms) {
 
 void stand_in_unmap(struct stand_in *stand_in) {
     if (stand_in->state == STAND_IN_MAPPED)
-        note_on_pages(stand_in, NULL, HOLE_EMPTY);
+        note_on_pages(stand_in, NULL, PAGE_GETS_HOLE);
     stand_in->state = stand_in->state == STAND_IN_MAPPED ? STAND_IN_LOOSE : STAND_IN_LEFT;
     stand_in->peers = 0;
     stand_in->references++;
@@ -221,10 +221,10 @@ CUresult stand_in_make_real(struct stand_in *stand_in, struct terms terms) {
         return result;
     if (stand_in->state == STAND_IN_LEFT) {
         vmm_unmap(stand_in_address(stand_in), stand_in->part.size);
-        note_on_pages(stand_in, NULL, HOLE_EMPTY);
+        note_on_pages(stand_in, NULL, PAGE_GETS_HOLE);
     } else if (stand_in->state != STAND_IN_LOOSE) {
         driver_memory_mapped(stand_in_address(stand_in), stand_in->part.size, stand_in->real);
-        note_on_pages(stand_in, NULL, HOLE_DRIVERS);
+        note_on_pages(stand_in, NULL, PAGE_GETS_FOREIGN);
     }
     stand_in->state = STAND_IN_REAL;
     part_set_predicted(stand_in->device, &stand_in->part, false);
@@ -241,7 +241,7 @@ CUresult stand_ins_make_real(struct allocation *reservation, CUdeviceptr address
     const uint32_t end =
         size ? MIN(page_index(reservation, address + size - 1) + 1, reservation->page_count) : 0;
     for (uint32_t index = page_index(reservation, address); index < end && !result; index++)
-        if (reservation->reserved_pages[index].mapped)
-            result = stand_in_make_real(reservation->reserved_pages[index].mapped, terms);
+        if (reservation->mapped[index])
+            result = stand_in_make_real(reservation->mapped[index], terms);
     return result;
 }

@@ -82,7 +82,7 @@ static CUresult create(void *argument, struct terms terms) {
         return CUDA_ERROR_OPERATING_SYSTEM;
     }
     allocation_set_origin(allocation, request->stream_pool, predicted || provisional);
-    allocation_set_predicted(allocation, predicted);
+    part_set_predicted(allocation->device, &allocation->whole, predicted);
     if (on_host)
         allocation_overdraw(allocation, on_host);
     if (!allocation->provisional)

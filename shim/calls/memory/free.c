@@ -8,6 +8,10 @@
 #include "shim/sync/lock.h"
 #include "shim/trace/trace.h"
 
+bool memory_owns(CUdeviceptr address) {
+    return arena_contains(address);
+}
+
 /* The driver has to refuse the call itself, to invalidate the capture as it would without us. It
  * must not free our address, so it gets one that is never valid. */
 bool memory_capture_refuses_free(CUdeviceptr address) {

@@ -1,4 +1,4 @@
-/* What preload/entries/allocation.def calls: allocating, freeing, and questions about memory. */
+/* What preload/entries/allocation.def calls: allocating, freeing, and how much is free. */
 #ifndef WEIGHTPOOL_CALLS_MEMORY_MEMORY_H
 #define WEIGHTPOOL_CALLS_MEMORY_MEMORY_H
 
@@ -29,6 +29,7 @@ CUresult memory_allocate(CUdeviceptr *address, size_t size);
 CUresult memory_allocate_ordered(CUdeviceptr *address, size_t size, CUmemoryPool pool,
                                  CUstream stream);
 
+bool memory_owns(CUdeviceptr address);
 /* Whether an open capture forbids cuMemFree of this address of ours. */
 bool memory_capture_refuses_free(CUdeviceptr address);
 
@@ -61,26 +62,5 @@ CUresult memory_get_info(CUresult (*query)(size_t *, size_t *), size_t *free_byt
 
 /* The same figure for NVML, from the card's true ones. The process need not have used CUDA. */
 uint64_t memory_free_for_nvml(const char *uuid, uint64_t free_bytes, uint64_t total_bytes);
-
-/* Questions about pointers. Each may give RESULT_NOT_OURS. */
-
-bool memory_owns(CUdeviceptr address);
-CUresult memory_address_range(CUdeviceptr *base, size_t *size, CUdeviceptr address);
-CUresult memory_attribute(void *data, CUpointer_attribute attribute, CUdeviceptr address);
-CUresult memory_attributes(unsigned count, CUpointer_attribute *attributes, void **data,
-                           CUdeviceptr address);
-CUresult memory_set_attribute(const void *value, CUpointer_attribute attribute,
-                              CUdeviceptr address);
-
-/* Another device is about to address it. Succeeds for memory that is not ours. */
-CUresult memory_pin(CUdeviceptr address, size_t size);
-
-/* The same for all allocations in the range, or with size 0 for what the pointer reaches. A failure
- * gets a line that names the library's `call`. */
-bool memory_before_dma(const char *call, CUdeviceptr address, size_t size);
-
-CUresult memory_ipc_export(CUipcMemHandle *handle, CUdeviceptr address);
-CUresult memory_ipc_open(CUdeviceptr *address, CUipcMemHandle handle, unsigned flags);
-CUresult memory_ipc_close(CUdeviceptr address);
 
 #endif

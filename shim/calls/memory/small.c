@@ -23,7 +23,7 @@ static struct allocation *begin_slab(const struct request *request) {
     struct allocation *slab = slab_create(request->device, request->context, request->size);
     if (slab) {
         allocation_set_origin(slab, request->stream_pool, predicted);
-        allocation_set_predicted(slab, predicted);
+        part_set_predicted(slab->device, &slab->whole, predicted);
     }
     return slab;
 }
@@ -64,7 +64,7 @@ static CUresult add_block(void *argument, struct terms terms) {
         return result;
     }
     request->series->slab = slab->base;
-    if (slab->predicted && !process.loading)
+    if (slab->predicted_parts && !process.loading)
         process.has_pages_to_flush = true;
     activity_allocate(&process.activity, arena.allocated_bytes, slab->provisional, process.loading,
                       clock_now());

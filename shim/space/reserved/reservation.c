@@ -16,20 +16,20 @@ static uint64_t reserved_bytes;
 struct allocation *reservation_create(struct device *device, size_t size) {
     if (size > arena.size / RESERVED_PART_OF_ARENA - reserved_bytes)
         return NULL;
-    struct reserved_page *pages = calloc(size >> arena.page_shift, sizeof *pages);
+    struct stand_in *_Atomic *pages = calloc(size >> arena.page_shift, sizeof *pages);
     struct allocation *reservation = pages ? allocation_create(device, NULL, size) : NULL;
     if (!reservation) {
         free(pages);
         return NULL;
     }
-    reservation->reserved_pages = pages;
+    reservation->mapped = pages;
     allocation_make_reservation(reservation);
     reserved_bytes += size;
     return reservation;
 }
 
 void reservation_destroy(struct allocation *reservation) {
-    struct reserved_page *pages = reservation->reserved_pages;
+    struct stand_in *_Atomic *pages = reservation->mapped;
     reserved_bytes -= reservation->reserved;
     allocation_destroy(reservation);
     free(pages);
@@ -45,8 +45,7 @@ struct allocation *reservation_around(CUdeviceptr address) {
 }
 
 static bool is_empty(const struct allocation *reservation, uint32_t index) {
-    return reservation->pages[index].hole == HOLE_EMPTY &&
-           !reservation->reserved_pages[index].mapped;
+    return reservation->pages[index].state == PAGE_HOLE && !reservation->mapped[index];
 }
 
 bool reservation_any_fits(size_t size) {
@@ -70,28 +69,20 @@ bool reservation_is_empty(const struct allocation *reservation, uint32_t first, 
 }
 
 static void make_hole(struct allocation *reservation, uint32_t index) {
-    struct reserved_page *records = &reservation->reserved_pages[index];
-    records->hole_extent =
-        (struct extent){.state = EXTENT_PRIVATE, .first = index, .end = index + 1};
-    records->hole_part = (struct part){.first = index, .end = index + 1};
-    reservation->pages[index] = (struct page){.extent = &records->hole_extent,
-                                              .part = &records->hole_part,
-                                              .state = PAGE_MUTABLE,
-                                              .reason = REASON_PINNED,
-                                              .excluded = true,
-                                              .hole = HOLE_EMPTY};
+    allocation_apply(reservation, index, PAGE_GETS_HOLE);
+    reservation->pages[index] = (struct page){.state = PAGE_HOLE};
 }
 
 void reservation_note(struct allocation *reservation, uint32_t first, uint32_t end,
-                      struct stand_in *stand_in, enum hole hole) {
+                      struct stand_in *stand_in, enum page_event hole) {
     for (uint32_t index = reservation->page_count; index < end; index++)
         make_hole(reservation, index);
     for (uint32_t index = first; index < end; index++) {
-        reservation->pages[index].hole = hole;
-        reservation->reserved_pages[index].mapped = stand_in;
+        allocation_apply(reservation, index, hole);
+        reservation->mapped[index] = stand_in;
     }
     if (end > reservation->page_count)
-        allocation_grow(reservation, end);
+        allocation_resize(reservation, pages_bytes(end), end);
 }
 
 bool reservation_accepts(const struct allocation *reservation, const struct device *device) {
@@ -111,8 +102,8 @@ void reservation_add_part(struct allocation *reservation, struct device *device,
         reservation->pages[index] = (struct page){.part = part};
     part->serial = allocation_new_serial();
     reservation->provisional |= deferred;
-    if (part->predicted)
-        allocation_set_predicted(reservation, true);
+    part->allocation = reservation;
+    reservation->predicted_parts += part->predicted;
     /* In a process that serves, a size is weak evidence, so the next launch looks at it. */
     if (part->predicted && !process.loading) {
         reservation->uploaded_bytes = 0;
@@ -125,11 +116,11 @@ void reservation_add_part(struct allocation *reservation, struct device *device,
 }
 
 /* Its extents are gone. The new serial stops all that was begun on them without the lock. */
-static void leave_holes(struct allocation *reservation, const struct part *part) {
-    for (uint32_t index = part->first; index < part->end; index++) {
-        allocation_apply(reservation, index, PAGE_GETS_WRITE);
+static void leave_holes(struct allocation *reservation, struct part *part) {
+    for (uint32_t index = part->first; index < part->end; index++)
         make_hole(reservation, index);
-    }
+    reservation->predicted_parts -= part->predicted;
+    part->allocation = NULL;
     reservation->serial = allocation_new_serial();
     if (reservation->settle.chosen)
         allocation_note_settle(reservation, SETTLE_SEES_CHANGE);
@@ -137,7 +128,7 @@ static void leave_holes(struct allocation *reservation, const struct part *part)
     process.usage_version++;
 }
 
-void reservation_remove_part(struct allocation *reservation, const struct part *part) {
+void reservation_remove_part(struct allocation *reservation, struct part *part) {
     DEVICE_SCOPE(reservation->device);
     readback_await(reservation);
     request_data_withdraw_freed(reservation);
@@ -153,8 +144,7 @@ void reservation_remove_part(struct allocation *reservation, const struct part *
     request_flush_releases();
 }
 
-bool reservation_give_away(struct allocation *reservation, const struct part *part,
-                           vmm_handle *handle) {
+bool reservation_give_away(struct allocation *reservation, struct part *part, vmm_handle *handle) {
     struct extent *extent = reservation->pages[part->first].extent;
     if (!extent || extent->end != part->end || extent->state != EXTENT_PRIVATE ||
         extent->imported || extent->stands_in_on)

@@ -8,11 +8,7 @@
 
 #include "shim/space/extent.h"
 
-struct reserved_page {
-    struct stand_in *_Atomic mapped; /* which the program has mapped here; needs no lock */
-    struct extent hole_extent;
-    struct part hole_part;
-};
+struct stand_in;
 
 /* NULL without memory, or if the program's reservations would take too much of the arena. */
 struct allocation *reservation_create(struct device *device, size_t size);
@@ -32,7 +28,7 @@ bool reservation_is_empty(const struct allocation *reservation, uint32_t first, 
 /* Notes what the program has mapped on these holes: a stand-in, a handle of the driver or nothing.
  */
 void reservation_note(struct allocation *reservation, uint32_t first, uint32_t end,
-                      struct stand_in *stand_in, enum hole hole);
+                      struct stand_in *stand_in, enum page_event hole);
 
 /* Whether it can have parts on that GPU. All of its parts are on one. */
 bool reservation_accepts(const struct allocation *reservation, const struct device *device);
@@ -42,12 +38,11 @@ void reservation_add_part(struct allocation *reservation, struct device *device,
                           bool deferred);
 
 /* Gives up its memory, which nothing may be using, and leaves empty holes. */
-void reservation_remove_part(struct allocation *reservation, const struct part *part);
+void reservation_remove_part(struct allocation *reservation, struct part *part);
 
 /* Leaves holes, on which the part's only extent stays mapped. Fails, and changes nothing, unless
  * that is private memory of the GPU. Sets the handle, which is now the caller's. */
-bool reservation_give_away(struct allocation *reservation, const struct part *part,
-                           vmm_handle *handle);
+bool reservation_give_away(struct allocation *reservation, struct part *part, vmm_handle *handle);
 
 /* Gives up the GPU memory of a part that has no absent page. It moves back when there is room. */
 CUresult reservation_move_part_to_host(struct allocation *reservation, const struct part *part,

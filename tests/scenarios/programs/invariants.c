@@ -24,6 +24,7 @@ static void check_page(const struct allocation *allocation, uint32_t index) {
     const struct extent *extent = page->extent;
     const size_t bit = (page_address(allocation, index) - arena.base) >> arena.page_shift;
     REQUIRE(arena_owner(page_address(allocation, index)) == allocation);
+    REQUIRE(page_is_hole(page) ? !extent : page->part && page->part->allocation == allocation);
     REQUIRE(!extent || (extent->first <= index && index < extent->end));
     REQUIRE(page->state != PAGE_MUTABLE || page_is_writable(page));
     REQUIRE(!page->page_buffer || page->state == PAGE_PARTIAL || page->state == PAGE_BLANK);

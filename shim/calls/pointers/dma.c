@@ -1,5 +1,5 @@
 /* Memory that a library registers for DMA, with no call of the driver. */
-#include "shim/calls/memory/memory.h"
+#include "shim/calls/pointers/pointers.h"
 #include "shim/space/allocation.h"
 #include "shim/sync/lock.h"
 #include "shim/sync/process.h"
