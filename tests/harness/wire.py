@@ -19,6 +19,7 @@ class Kind(enum.IntEnum):
     PING = 2
     FIND = 4
     OFFER = 6
+    LIST_HOLDERS = 19
 
 
 class Status(enum.IntEnum):
@@ -26,6 +27,7 @@ class Status(enum.IntEnum):
     ABSENT = 1
     WRONG_VERSION = 3
     MALFORMED = 5
+    EXHAUSTED = 6
 
 
 class Message(NamedTuple):

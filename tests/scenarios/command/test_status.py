@@ -4,9 +4,10 @@ import json
 import os
 import re
 import signal
+import struct
 
 import pytest
-from harness import EXTENT, MIB, Weights, wait_until
+from harness import EXTENT, MIB, Weights, wait_until, wire
 
 WEIGHTS = Weights(EXTENT)
 HOSTILE = 'a"b\\c\n\x1b[2J%s\x9b$(x)é'
@@ -160,3 +161,18 @@ def test_keep_does_not_open_a_directory_of_other_files_to_a_group(host):
     process = host.cli("keep", "--group", os.getegid(), dir=host.root, check=False)
     assert process.returncode == 1 and "holds other files" in process.stderr
     assert host.root.stat().st_mode == before and not (host.root / "lock").exists()
+
+def test_a_check_fails_if_the_keeper_does_not_say_who_holds_what(host):
+    welcome = struct.pack("QQq", 1, 1, 1)
+    host.directory.mkdir(0o700)
+    with wire.new_socket() as listener:
+        listener.bind(str(host.directory / "keeper.sock"))
+        listener.listen()
+        check = host.start_cli("status", "--check")
+        with listener.accept()[0] as connection:
+            while data := connection.recv(wire.LARGEST_MESSAGE):
+                kind = wire.Message.parse(data).kind
+                status = wire.Status.EXHAUSTED if kind == wire.Kind.LIST_HOLDERS else wire.Status.OK
+                body = welcome if kind == wire.Kind.HELLO else b""
+                connection.send(bytes(wire.Message(kind, body, status=status)))
+    assert check.wait() == 1 and "out of memory" in check.stderr

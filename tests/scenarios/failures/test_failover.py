@@ -273,3 +273,16 @@ def test_without_a_directory_it_runs_and_says_so(host):
     worker = member(host, dir="/dev/null/pool")
     worker.verify(worker.starting.result(), WEIGHTS)
     assert worker.lines("/dev/null/pool")
+
+def test_a_lock_that_fails_is_not_taken_for_won(host):
+    first, second = active(host), host.worker(failover="chat")
+    second.memory_info()
+    host.wait_row(second, state="starting")
+    os.link(host.directory / "lock", host.root / "second-name")
+    starting = second.start.run(start_up)
+    second.wait_line("could have two active processes")
+    second.wait_line(PARKED)
+    (host.root / "second-name").unlink()
+    assert not starting.done()
+    first.kill()
+    second.verify(starting.result(), WEIGHTS)

@@ -3,7 +3,6 @@
 import os
 import signal
 import subprocess
-import time
 
 import pytest
 from harness import EXTENT, MIB, Weights, assert_stays, wait_until
@@ -135,7 +134,7 @@ def test_a_commit_that_outlasts_its_keeper_does_not_answer_for_the_next(host):
         first.wait(1)
     keeper.kill()
     host.start_keeper()
-    time.sleep(5)  # after which the first commit has given up
+    assert first.wait() == 1
     worker.poke(flag, 1)
     host.cli("commit")
     assert worker.counters().shared_bytes == small.size

@@ -182,3 +182,27 @@ def test_under_a_limit_on_addresses_the_program_keeps_its_room(host):
     with (host.root / "model").open("wb") as file:
         file.truncate(50 * GIB)
     worker.run(map_file, host.root / "model")
+
+def test_a_trial_uses_up_none_of_what_was_reported_as_free(host):
+    host.configure(memory=4 * EXTENT + 8 * MIB)
+    first, small = host.worker(), Weights(EXTENT, seed=2)
+    first.load(small)
+    first.share(Weights(2 * EXTENT))
+    second = host.worker()
+    assert second.memory_info()[0] > 4 * EXTENT
+    address = second.load(small)
+    second.checksum(address, small.size)
+    second.launch("add_arrays", second.allocate_pinned(8), address, 1)
+    assert second.counters().trials == 2
+    second.fill(second.allocate(2 * EXTENT - 2 * MIB), 8, 1)
+
+
+@pytest.mark.slow
+@pytest.mark.extra
+def test_the_question_does_not_outwait_its_deadline_behind_a_settle(host):
+    worker = host.worker(sim={"delay": "cuMemcpyDtoHAsync:2:30000"})
+    worker.load(WEIGHTS)
+    commit = worker.on("other").start.commit()
+    wait_until(lambda: host.driver_statistics(worker)["calls"]["cuMemcpyDtoHAsync"] > 1, "it")
+    assert worker.memory_info()[0] > 0
+    assert not commit.done()

@@ -10,7 +10,7 @@ import pytest
 from harness import Result, fails_with, wait_until
 from harness.host import Host
 
-from .servers import SIZE, WEIGHT_BYTES, Server, card_for, wait_on_host
+from .servers import PART, SIZE, SPARE, WEIGHT_BYTES, Server, card_for, wait_on_host
 
 CALLS = (
     "cuMemCreate cuMemMap cuMemcpyDtoDAsync cuMemExportToShareableHandle cuMemUnmap cuMemSetAccess"
@@ -173,3 +173,15 @@ def test_a_sleeper_outlives_the_directory(host):
     host.cli("sleep")
     host.wait_used(0)
     server.serve()
+
+def test_a_write_waits_for_a_slow_neighbour_without_holding_up_other_threads(host):
+    host.configure(memory=2 * SIZE + PART + SPARE)
+    writer, _ = Server(host, 1, swap=None), Server(host, 1, swap=None)
+    slow = Server(host, 2, sim={"delay": "cuMemcpyDtoDAsync:1:3000"})
+    write = writer.worker.start.write(writer.addresses[0], b"x")
+    wait_until(lambda: slow.calls("cuMemcpyDtoDAsync"), "the swap to begin")
+    assert writer.worker.on("other").counters().shared_bytes == WEIGHT_BYTES
+    assert not write.done()
+    write.result()
+    assert writer.worker.read(writer.addresses[0], 1) == b"x"
+    assert not writer.worker.lines("host memory")

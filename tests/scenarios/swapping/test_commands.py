@@ -1,6 +1,7 @@
 """`sleep` and `wake`, and what the other commands know of swapping."""
 
 import json
+import os
 import signal
 
 import pytest
@@ -136,3 +137,8 @@ def test_a_plan_counts_only_the_largest_of_the_models_that_take_turns(host):
     assert [stage["prefix_words"][-2] for stage in report["stages"][:2]] == ["30s", "1500ms"]
     plan.write_text("gpus: [24GiB]\nstages: [{name: a, gpu: 0, swap: soon}]")
     assert "swap: 'soon' is not valid" in host.cli("plan", plan, check=False).stderr
+
+def test_a_pool_that_has_swapped_can_be_opened_to_a_group(host):
+    Server(host, 1).worker.kill()
+    host.keeper().kill()
+    assert host.start_keeper("--group", str(os.getgid())).alive

@@ -110,6 +110,36 @@ static void a_limit_leaves_room_for_weights_that_are_to_come(void **state) {
     assert_int_equal(free_memory_report(facts), 10);
 }
 
+static void the_worker_rests_until_something_can_be_due(void **state) {
+    (void)state;
+    const int64_t start = 100 * SECOND;
+    struct activity activity = {0};
+    assert_int_equal(schedule_next(&activity, false, start), FOREVER);
+    activity_upload(&activity, GIB, start);
+    assert_int_equal(schedule_next(&activity, true, start + 1), start + QUIET_TIME);
+    activity_trial(&activity, start);
+    activity_upload(&activity, GIB, start + LONGEST_TRIAL - 1);
+    assert_int_equal(schedule_next(&activity, true, start + LONGEST_TRIAL - 1),
+                     start + LONGEST_TRIAL);
+}
+
+static void no_rest_passes_over_a_settle_that_is_due(void **state) {
+    (void)state;
+    for (unsigned bits = 0; bits < 32; bits++) {
+        const struct load_status load = {bits & 1, bits & 2, bits & 4, bits & 8};
+        struct activity activity = {0};
+        activity_upload(&activity, GIB, SECOND);
+        if (bits & 16)
+            activity_trial(&activity, SECOND + SECOND / 2);
+        int64_t due = SECOND, woken = SECOND;
+        while (schedule_due(&activity, load, due) == DUE_NOTHING)
+            due++;
+        while (schedule_due(&activity, load, woken) == DUE_NOTHING)
+            woken = schedule_next(&activity, load.needs_settle, woken);
+        assert_in_range(woken, due, due + WORKER_TICK);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_quiet_second_finishes_a_load),
@@ -118,7 +148,9 @@ int main(void) {
         cmocka_unit_test(buffers_for_each_request_do_not_put_off_the_finish),
         cmocka_unit_test(a_model_loaded_after_another_is_progress),
         cmocka_unit_test(trials_are_judged_even_while_uploads_go_on),
-        cmocka_unit_test(the_own_model_is_free_until_it_is_allocated),
+        cmocka_unit_test(the_worker_rests_until_something_can_be_due),
+cmocka_unit_test(no_rest_passes_over_a_settle_that_is_due),
+cmocka_unit_test(the_own_model_is_free_until_it_is_allocated),
         cmocka_unit_test(a_model_with_the_same_name_and_other_bytes_is_not_free),
         cmocka_unit_test(the_figure_stays_between_nothing_and_the_card),
         cmocka_unit_test(a_limit_leaves_room_for_weights_that_are_to_come),
