@@ -144,33 +144,38 @@ bool ledger_explain_unreadable(const struct ledger *ledger, struct failure *fail
            fail(failure, "%zu processes have no readable row in the ledger", ledger->unreadable);
 }
 
-/* The bell's value means nothing. Returns 0 or errno. */
-static int use_bell(const struct ledger *ledger, int seat, int operation, int64_t patience) {
+/* NULL if there is no ledger. The bell's value means nothing, but a wait has to name it. */
+static uint32_t *map_bell(const struct ledger *ledger, int seat, uint32_t *value) {
     const off_t offset = offset_of(seat, BELL_OFFSET), in_page = offset % getpagesize();
-    uint32_t value = 0;
-    const struct timespec span = clock_timespec(patience);
-    if (pread(ledger->file, &value, sizeof value, offset) < 0)
-        return errno;
-    char *page = mmap(NULL, 1, PROT_READ, MAP_SHARED, ledger->file, offset - in_page);
-    if (page == MAP_FAILED)
-        return errno;
-    const int error = syscall(SYS_futex, page + in_page, operation,
-                              operation == FUTEX_WAKE ? 1 : value, &span, NULL, 0) < 0
-                          ? errno
-                          : 0;
-    munmap(page, 1);
-    return error;
+    char *page = pread(ledger->file, value, sizeof *value, offset) < 0
+                     ? MAP_FAILED
+                     : mmap(NULL, 1, PROT_READ, MAP_SHARED, ledger->file, offset - in_page);
+    return page == MAP_FAILED ? NULL : (uint32_t *)(void *)(page + in_page);
+}
+
+static void unmap_bell(uint32_t *bell) {
+    if (bell)
+        munmap((char *)bell - (uintptr_t)bell % (uintptr_t)getpagesize(), 1);
 }
 
 void ledger_ring(const struct ledger *ledger, int seat) {
-    use_bell(ledger, seat, FUTEX_WAKE, 0);
+    uint32_t *bell = map_bell(ledger, seat, &(uint32_t){0});
+    if (bell)
+        syscall(SYS_futex, bell, FUTEX_WAKE, 1, NULL, NULL, 0);
+    unmap_bell(bell);
 }
 
-bool ledger_await_bell(const struct ledger *ledger, int seat, int64_t patience) {
-    const int error = use_bell(ledger, seat, FUTEX_WAIT, patience);
-    if (error && error != ETIMEDOUT)
+bool ledger_await_bell(const char *path, int seat, int64_t patience) {
+    /* No descriptor stays open during the wait, since the program may reuse its number. */
+    const struct ledger ledger = ledger_open(path);
+    uint32_t value = 0, *bell = map_bell(&ledger, seat, &value);
+    ledger_close(&ledger);
+    const struct timespec span = clock_timespec(patience);
+    const bool rang = bell && syscall(SYS_futex, bell, FUTEX_WAIT, value, &span, NULL, 0) == 0;
+    if (!rang && (!bell || errno != ETIMEDOUT))
         clock_sleep(patience);
-    return !error;
+    unmap_bell(bell);
+    return rang;
 }
 
 bool ledger_read_order(const struct ledger *ledger, int seat, struct digest client,

@@ -155,7 +155,7 @@ void ledger_post(const struct ledger *ledger, int seat, const struct ledger_row 
                  struct order order);
 void ledger_ring(const struct ledger *ledger, int seat);
 /* Returns whether it rang within that time. A ring that nobody waits for is lost. */
-bool ledger_await_bell(const struct ledger *ledger, int seat, int64_t patience);
+bool ledger_await_bell(const char *path, int seat, int64_t patience);
 /* Whether the seat has an order for that client that is still good. It may have been answered. */
 bool ledger_read_order(const struct ledger *ledger, int seat, struct digest client,
                        struct order *order);

@@ -55,7 +55,7 @@ static void give_order(struct ledger *ledger, const struct choices *choices,
         struct ledger_row row = target->row;
         done = neighbours_order(ledger, target->seat, &row, order, choices->deadline);
         target->gone = !ledger_read(ledger, target->seat, &row) || !digest_equal(row.client, owner);
-        if (!target->gone)
+        if (!target->gone && (done || !target->answered))
             target->row = row;
         target->answered |= done;
         if (done)

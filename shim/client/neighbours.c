@@ -114,3 +114,10 @@ void neighbours_explain_refusal(struct gpu_id gpu, int ordinal) {
                      ordinal, row.pid, row.notice.obstacle);
     }
 }
+
+void neighbours_ring(void) {
+    LEDGER_SCOPE(ledger, settings.directory);
+    struct ledger_row row;
+    for (int seat = 0; (seat = next_neighbour(&ledger, seat, &row)) >= 0; seat++)
+        ledger_ring(&ledger, seat);
+}

@@ -36,4 +36,7 @@ bool neighbours_order(struct ledger *ledger, int seat, struct ledger_row *row, s
 /* Says once why a neighbour that allows swapping has not made room, if there is such a one. */
 void neighbours_explain_refusal(struct gpu_id gpu, int ordinal);
 
+/* Has those that allow swapping count again what they could give up. */
+void neighbours_ring(void);
+
 #endif

@@ -11,6 +11,7 @@
 #include "shim/guard/slot.h"
 #include "shim/member/describe.h"
 #include "shim/member/worker.h"
+#include "shim/sync/job.h"
 #include "shim/sync/process.h"
 #include "shim/sync/trouble.h"
 
@@ -75,19 +76,25 @@ static void keep_keeper(void) {
     request_flush_releases();
 }
 
-static void listen_for_orders(int64_t until) {
+static void look_for_order(void) {
     LEDGER_SCOPE(ledger, settings.directory);
     struct order order;
+    if (ledger_read_order(&ledger, row_seat(), client_name(), &order))
+        worker_give_order(&order);
+}
+
+/* A ring without an order says that a neighbour's row has changed. */
+static void listen_until(int64_t until) {
     for (int64_t now = clock_now(); now < until; now = clock_now()) {
-        if (ledger_read_order(&ledger, row_seat(), client_name(), &order))
-            worker_give_order(&order);
-        if (!ledger_await_bell(&ledger, row_seat(), until - now))
+        look_for_order();
+        if (!ledger_await_bell(settings.directory, row_seat(), until - now))
             return;
+        job_call_worker();
     }
 }
 
 static void *beat(void *unused) {
-    for (; !process.exiting; listen_for_orders(clock_now() + HEARTBEAT_INTERVAL)) {
+    for (; !process.exiting; listen_until(clock_now() + HEARTBEAT_INTERVAL)) {
         describe_process(HEARTBEAT_INTERVAL);
         keep_keeper();
     }

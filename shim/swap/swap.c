@@ -5,6 +5,7 @@
 #include "shim/arbiter/gpu_id.h"
 #include "shim/base/text.h"
 #include "shim/base/thread.h"
+#include "shim/client/neighbours.h"
 #include "shim/client/requests.h"
 #include "shim/space/host_memory.h"
 #include "shim/space/swap/backup.h"
@@ -96,9 +97,12 @@ int64_t swap_tend(void) {
         return FOREVER;
     backups_trim(host_memory_is_over_cap());
     notice_update();
+    const bool rested = rests;
     /* First, so that a submission from now on either calls the worker or is seen here. */
     rests = true;
     rests = !idleness_read().working;
+    if (rests != rested)
+        neighbours_ring();
     return rests ? FOREVER : clock_now() + WORKER_TICK;
 }
 

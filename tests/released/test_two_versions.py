@@ -1,5 +1,7 @@
 """During an upgrade two versions meet in one directory. They share nothing, and harm nobody."""
 
+import re
+
 import pytest
 from harness import EXTENT, Weights, assert_stays, wait_until
 
@@ -35,7 +37,7 @@ def test_beside_an_older_pool_a_process_runs_and_names_the_remedy(host, earlier)
     serve_and_write(old, new)
     assert len(new.lines()) == len(new.lines(REMEDY)) == 1
     assert "another version of weightpool" in doctor(host)
-    assert old.counters().shared_bytes == WEIGHTS.size
+    old.wait_shared(WEIGHTS.size)
 
 
 def test_an_older_process_runs_beside_todays_pool(host, earlier):
@@ -45,7 +47,7 @@ def test_an_older_process_runs_beside_todays_pool(host, earlier):
     assert old.lines("protocol version 2")
     assert "1 are of another version" in doctor(host)
     check = TODAY.cli(host, "status", "--check", check=False)
-    assert check.returncode == 1 and check.lines(REMEDY)
+    assert check.returncode == 1 and re.search(REMEDY, check.stderr)
 
 
 def test_it_shares_once_the_older_pool_has_gone(host, earlier):

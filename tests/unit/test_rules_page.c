@@ -11,7 +11,7 @@
 static void only_a_digest_makes_a_page_shareable(void **state) {
     (void)state;
     for (int from = 0; from < PAGE_STATE_COUNT; from++)
-        for (int event = 0; event < PAGE_EVENT_COUNT; event++) {
+        for (int event = 0; event < PAGE_GETS_HOLE; event++) {
             bool awaited = from == PAGE_PARTIAL || from == PAGE_ARRIVING || from == PAGE_CLAIMED ||
                            from == PAGE_UPLOADED;
             assert_int_equal(page_after(from, event) == PAGE_UPLOADED,
@@ -21,7 +21,7 @@ static void only_a_digest_makes_a_page_shareable(void **state) {
 
 static void a_second_write_makes_a_page_mutable(void **state) {
     (void)state;
-    for (int from = 0; from < PAGE_STATE_COUNT; from++) {
+    for (int from = 0; from < PAGE_HOLE; from++) {
         assert_int_equal(page_after(from, PAGE_GETS_WRITE), PAGE_MUTABLE);
         assert_int_equal(page_after(from, PAGE_GETS_UPLOAD),
                          from == PAGE_BLANK ? PAGE_ARRIVING : PAGE_MUTABLE);
@@ -32,9 +32,19 @@ static void a_second_write_makes_a_page_mutable(void **state) {
 
 static void only_a_claim_ends_mutability(void **state) {
     (void)state;
-    for (int event = 0; event < PAGE_EVENT_COUNT; event++)
+    for (int event = 0; event < PAGE_GETS_HOLE; event++)
         assert_int_equal(page_after(PAGE_MUTABLE, event),
                          event == PAGE_GETS_CLAIM ? PAGE_CLAIMED : PAGE_MUTABLE);
+}
+
+static void a_hole_stays_one_until_it_is_part_of_an_allocation_again(void **state) {
+    (void)state;
+    for (int from = 0; from < PAGE_STATE_COUNT; from++) {
+        assert_int_equal(page_after(from, PAGE_GETS_HOLE), PAGE_HOLE);
+        assert_int_equal(page_after(from, PAGE_GETS_PART), from >= PAGE_HOLE ? PAGE_BLANK : from);
+    }
+    for (int event = 0; event < PAGE_GETS_HOLE; event++)
+        assert_int_equal(page_after(PAGE_FOREIGN, event), PAGE_FOREIGN);
 }
 
 static void one_bit_anywhere_changes_the_facts(void **state) {
@@ -123,6 +133,7 @@ int main(void) {
         cmocka_unit_test(only_a_digest_makes_a_page_shareable),
         cmocka_unit_test(a_second_write_makes_a_page_mutable),
         cmocka_unit_test(only_a_claim_ends_mutability),
+        cmocka_unit_test(a_hole_stays_one_until_it_is_part_of_an_allocation_again),
         cmocka_unit_test(one_bit_anywhere_changes_the_facts),
         cmocka_unit_test(neighbours_join_in_any_order),
         cmocka_unit_test(a_page_is_whole_with_gaps_under_4_kib),
