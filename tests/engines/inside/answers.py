@@ -11,12 +11,46 @@ NEW_TOKENS, CANDIDATES = 3, 5
 
 
 def load(session, device):
-    """Returns the bytes of the parameters."""
+    """Returns the bytes of the parameters. With "auto" they are split over all GPUs."""
     masks = AutoConfig.from_pretrained(folder()).model_type == "bert"
     kind = AutoModelForMaskedLM if masks else AutoModelForCausalLM
-    session.model = kind.from_pretrained(folder()).to(device)
+    if device == "auto":
+        session.model = kind.from_pretrained(folder(), device_map=device)
+    else:
+        session.model = kind.from_pretrained(folder()).to(device)
     session.tokenizer = AutoTokenizer.from_pretrained(folder())
     return sum(parameter.nbytes for parameter in session.model.parameters())
+
+
+def tensor_sizes(session):
+    """For each GPU, the bytes of its parameters."""
+    sizes = {}
+    for parameter in session.model.parameters():
+        sizes.setdefault(parameter.device.index, []).append(parameter.nbytes)
+    return sizes
+
+
+@torch.no_grad()
+def next_word(session, text, by_graph):
+    """The word, and the logits' bits. A graph is captured at first, for texts of that length."""
+    tokens = session.tokenizer(text, return_tensors="pt").input_ids.to(session.model.device)
+
+    def forward(request):
+        return session.model(request, use_cache=False, logits_to_keep=1).logits
+
+    if by_graph and not hasattr(session, "graph"):
+        session.graph, session.request = torch.cuda.CUDAGraph(), torch.zeros_like(tokens)
+        side = torch.cuda.Stream()
+        side.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(side):
+            forward(session.request)
+        with torch.cuda.graph(session.graph, stream=side):
+            session.logits = forward(session.request)
+    if by_graph:
+        session.request.copy_(tokens)
+        session.graph.replay()
+    logits = session.logits if by_graph else forward(tokens)
+    return session.tokenizer.decode(logits.cpu().argmax()), digest(logits)
 
 
 def logits_for(session, texts):
