@@ -19,7 +19,7 @@ $(BUILD)/tests/experiments: $(call objects,$(wildcard tests/conformance/experime
 		$(CONFORMANCE_SHARED) | $(BUILD)/sim/libcuda.so.1 $(BUILD)/tests/launch-census
 	$(SUPPORT_LINK)
 
-$(BUILD)/tests/launch-census: $(call objects,tests/conformance/census/launch_census.c) \
+$(BUILD)/tests/launch-census: $(call objects,$(wildcard tests/conformance/census/*.c)) \
 		$(CONFORMANCE_SHARED) | $(BUILD)/sim/libcuda.so.1
 	$(SUPPORT_LINK) -Wl,--export-dynamic-symbol=dlsym
 

@@ -1,9 +1,11 @@
 """Checks weightpool, and what it assumes of the driver, on the first real GPU.
 
-Exit status: 0 if the check passed, 1 if it failed or is incomplete, 2 if it could not start.
+Exit status: 0 if the check passed, or the part of it that was asked for. 1 if it failed or is
+incomplete, and 2 if it could not start.
 """
 
 import argparse
+import json
 import os
 import shutil
 import signal
@@ -18,6 +20,7 @@ from harness.process import inherit_orphans
 
 from . import plan, report
 from .jobs import Outcome, Runner
+from .workloads import WORKLOADS
 
 IDENTIFY_SECONDS = 40
 # The check must not take its behaviour from the shell that starts it.
@@ -34,6 +37,7 @@ def parse_arguments():
     parser.add_argument("--rehearse", action="store_true", help="use the simulator")
     parser.add_argument("--python", help="the Python that has the engines' packages")
     parser.add_argument("--only", nargs="+", choices=plan.PARTS, default=plan.PARTS)
+    parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
     parser.add_argument("--seconds", type=int, default=plan.SECONDS, help="the time limit")
     arguments = parser.parse_args()
     if arguments.seconds <= 0:
@@ -63,7 +67,7 @@ def prepare_environment(scratch, rehearse):
         os.environ |= {
             "LD_LIBRARY_PATH": ":".join(search_path),
             "CUSIM_DIR": str(scratch / "host"),
-            "CUSIM_MEMORY": str(16 << 30),
+            "CUSIM_MEMORY": str(7 << 30),
             "CUSIM_RDMA": "1",
         }
 
@@ -83,6 +87,13 @@ def identify(rehearse):
     return about
 
 
+def driver_starts(rehearse):
+    if not rehearse:
+        return 0
+    statistics = subprocess.check_output([SIMULATOR / "cusim-stat"], timeout=IDENTIFY_SECONDS)
+    return len(json.loads(statistics)["processes"])
+
+
 def report_paths():
     folders = [BUILD, *(Path(out).resolve() for out in [os.environ.get("OUT")] if out)]
     for folder in folders:
@@ -97,27 +108,45 @@ def check(arguments, scratch):
     prepare_environment(scratch, arguments.rehearse)
     about = identify(arguments.rehearse)
     print(f"check-gpu: using {about['name']} ({about['kind']})", flush=True)
-    machine = plan.Machine(about, scratch, arguments.rehearse, arguments.python)
+    machine = plan.Machine(
+        about, scratch, arguments.rehearse, arguments.python, arguments.workloads
+    )
     stages = plan.stages(machine, arguments.only, arguments.seconds)
     jobs = [job for stage in stages for job in stage.jobs]
+    is_whole = {*plan.PARTS, *WORKLOADS} <= {*arguments.only, *arguments.workloads}
     heading = report.heading(machine)
 
+    def verdict():
+        return report.verdict(jobs, arguments.rehearse, is_whole)
+
+    def first_page():
+        return [
+            *heading,
+            "",
+            *report.summary(jobs, verdict()),
+            "",
+            *report.timing(stages, arguments.rehearse),
+        ]
+
     def on_finish(job):
-        report.write(paths, heading, jobs)
+        report.write(paths, first_page(), jobs)
         if job.outcome is not Outcome.NOT_REACHED and not (job.is_good and job.part in MANY_JOBS):
             elapsed = time.monotonic() - started
             print(f"{elapsed:4.0f} s  {job.part}, {job.name}: {job.outcome.value}", flush=True)
 
-    report.write(paths, heading, jobs)
+    report.write(paths, first_page(), jobs)
     runner = Runner(started, scratch, on_finish)
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda *_: runner.stopping.set())
     inherit_orphans()
     for stage in stages:
+        earlier = driver_starts(arguments.rehearse)
         runner.run(stage)
-    print("", *heading, "", *report.summary(jobs), "", sep="\n")
+        stage.starts = driver_starts(arguments.rehearse) - earlier
+    report.write(paths, first_page(), jobs)
+    print("", *first_page(), "", sep="\n")
     print(f"check-gpu: the report is {paths[-1]}")
-    return report.passed(jobs)
+    return verdict() in ("PASSED", "PARTIAL")
 
 
 def main():

@@ -1,7 +1,7 @@
 """Runs one workload's replicas without and then with the preload, and compares the two rounds.
 
-It fails if an output differs in any bit, a replica fails, or weightpool reports trouble or shares
-nothing. How much is shared, and how fast, is only reported.
+It fails if an output differs in any bit, a replica fails, weightpool reports trouble, or the card's
+memory after serving or at its peak is out of the workload's bounds. Times are only reported.
 """
 
 import argparse
@@ -16,6 +16,7 @@ import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from harness import EXTENT, MIB, PAGE, CudaError
 from harness.gpu import Gpu
 from harness.paths import COMMAND, LIBRARY, SIMULATOR
 from harness.process import inherit_orphans
@@ -24,22 +25,26 @@ from harness.worker import Worker, WorkerDied
 from . import SKIPPED_STATUS
 from .jobs import end_orphans
 from .turn import Turn
-from .workloads import WORKLOADS, Missing, Options, StepFailed, engine_variables
+from .workloads import REPLICAS, WORKLOADS, Missing, Options, StepFailed, engine_variables
 
-REPLICAS = 3
 STEP_SECONDS = 600  # the check's own limit comes first
-SETTLE_SECONDS = 15
-# `status` lags by 0.25 s, and the guard judges a trial a second after it.
-LAG, QUIET = 0.5, 2
+SETTLE_SECONDS, RESHARE_SECONDS = 15, 5
+STATUS_LAG, REST_SECONDS = 0.3, 0.2
 SAMPLE_SECONDS = 0.005
+# Beside one tensor, the peak may hold this: an extent that is being cut, and on a GPU what the
+# driver's own use varies by.
+PEAK_MARGIN, SIMULATED_PEAK_MARGIN = 128 * MIB, 24 * MIB
 LINES_SHOWN = 12
 LOADED, FIRST, SERVED, CHANGED = "loaded", "first requests", "served again", "weights changed"
+
+waits = []  # which a faster machine would not shorten
 
 
 class Card:
     """The memory in use by all processes, seen from one without the preload."""
 
     def __init__(self):
+        os.environ["CUSIM_SPARSE"] = "1"  # so that filling a simulated card costs the host nothing
         self._gpu = Gpu()
         self._gpu.use(0)
         self.peak = 0
@@ -56,19 +61,42 @@ class Card:
             self.used()
             time.sleep(SAMPLE_SECONDS)
 
+    def at_rest(self):
+        """What is in use once the driver has stopped freeing the memory of earlier processes."""
+        seen = [None]
 
-def await_rest(look, before=None):
-    """Returns what `look` gives once it stays so. A change since `before` takes longer to trust."""
-    seen, since = look(), time.monotonic()
-    deadline = since + SETTLE_SECONDS
-    while time.monotonic() < since + (LAG if before in (None, seen) else QUIET):
-        if time.monotonic() > deadline:
-            print(f"  the figures were still changing after {SETTLE_SECONDS} s")
-            break
-        time.sleep(0.1)
-        if (now := look()) != seen:
-            seen, since, before = now, time.monotonic(), before and seen
-    return seen
+        def is_unchanged():
+            seen.append(self.used())
+            return seen[-1] == seen[-2]
+
+        await_true(is_unchanged, REST_SECONDS)
+        return seen[-1]
+
+    def fill(self, spare):
+        step = 1 << 40
+        while step >= PAGE:
+            try:
+                if self._gpu.memory_info()[0] >= step + spare:
+                    self._gpu.allocate(step)
+                    continue
+            except CudaError:  # not all that counts as free can be had
+                pass
+            step //= 2
+
+
+def await_true(condition, pause=0.05, patience=SETTLE_SECONDS):
+    """Returns the seconds that it took, or None if it did not come true."""
+    start = time.monotonic()
+    while not condition():
+        if time.monotonic() > start + patience:
+            return None
+        wait(pause)
+    return time.monotonic() - start
+
+
+def wait(seconds):
+    time.sleep(seconds)
+    waits.append(seconds)
 
 
 class Replicas:
@@ -78,6 +106,7 @@ class Replicas:
         self.preload, self.folder = preload, folder
         folder.mkdir()
         variables = os.environ | engine_variables(arguments.scratch, arguments.simulated)
+        variables |= dict(WORKLOADS[arguments.workload].variables)
         if arguments.simulated and WORKLOADS[arguments.workload].simulator_lacks:
             variables["CUDA_VISIBLE_DEVICES"] = ""
         if preload:
@@ -126,13 +155,11 @@ class Replicas:
         """Waits until that many have finished their loads in weightpool's eyes, and says when."""
         if not self.preload:
             return ""
-        start = time.monotonic()
-        while time.monotonic() < start + SETTLE_SECONDS:
-            rows = [row for row in self.rows() if row["state"] in ("ready", "private")]
-            if sum(row["settles"] > 0 for row in rows) >= count:
-                return f", settled {time.monotonic() - start:.2f} s later"
-            time.sleep(0.05)
-        return f", NOT settled {SETTLE_SECONDS} s later"
+        done = ("ready", "private")
+        seconds = await_true(lambda: sum(row["state"] in done for row in self.rows()) >= count)
+        if seconds is None:
+            return f", NOT ready {SETTLE_SECONDS} s later"
+        return f", ready {seconds:.2f} s later"
 
     def settle_seconds(self):
         """The longest that any one process spent in settles, by the trace."""
@@ -156,10 +183,10 @@ class Replicas:
 
 @dataclass
 class Round:
-    weights: int = 0
-    peak: int = 0
+    tensors: list = field(default_factory=list)  # their sizes
+    peak: int = 0  # until the end of serving
     used: dict = field(default_factory=dict)  # by moment, as are the next two
-    outputs: dict = field(default_factory=dict)
+    outputs: dict = field(default_factory=dict)  # for each time of serving, each replica's
     rows: dict = field(default_factory=dict)
 
 
@@ -184,72 +211,106 @@ def describe(rows):
     )
 
 
-def run_round(replicas, card, changes_weights):
+def held_once(plain, used):
+    """The part of the weights that the replicas hold once, if the card holds that much."""
+    return (plain.used[SERVED] - used) / (REPLICAS - 1) / sum(plain.tensors)
+
+
+def peak_bound(plain, workload, margin):
+    saved = (REPLICAS - workload.copies_at_peak) * workload.least_share * sum(plain.tensors)
+    # Replicas that hold a copy each may all be cutting an extent out of it.
+    cuts = workload.copies_at_peak * EXTENT if workload.copies_at_peak > 1 else 0
+    return plain.peak - saved + max(cuts, *plain.tensors) + margin
+
+
+def run_round(replicas, card, workload, plain=None):
     """Prints each figure as it comes, so that a round that is cut short still tells something."""
     result = Round()
-    baseline = card.peak = await_rest(card.used)
+    baseline = card.peak = card.at_rest()
 
-    def look():
-        return replicas.rows(), card.used()
+    def record(moment, text):
+        result.rows[moment], result.used[moment] = replicas.rows(), card.used() - baseline
+        peak = mib(card.peak - baseline)
+        print(f"  {moment}: {text}; card {mib(result.used[moment])}, peak so far {peak}")
+        if result.rows[moment]:
+            print(describe(result.rows[moment]))
 
-    def record(moment, text, before):
-        rows, used = await_rest(look, before if replicas.preload else None)
-        result.rows[moment], result.used[moment] = rows, used - baseline
-        result.peak = card.peak - baseline
-        print(f"  {moment}: {text}; card {mib(used - baseline)}, peak so far {mib(result.peak)}")
-        if rows:
-            print(describe(rows))
+    def serve(moment):
+        outputs, seconds = replicas.ask("serve")
+        result.outputs.setdefault(moment, []).append(outputs)
+        return f"{seconds:.3f} s"
+
+    def is_within_bound():
+        if held_once(plain, card.used() - baseline) >= workload.least_share:
+            return True
+        if workload.copies_at_peak > 1:
+            serve(SERVED)
+        return False
 
     replicas.ask("open")
     print(f"  with contexts: card {mib(card.used() - baseline)}")
     first, others = replicas.workers[:1], replicas.workers[1:]
     times = []
     for who, workers, count in (("the first", first, 1), ("the others", others, REPLICAS)):
-        (result.weights, *_), seconds = replicas.ask("load", workers)
+        (result.tensors, *_), seconds = replicas.ask("load", workers)
         times.append(f"{who} in {seconds:.2f} s{replicas.await_settled(count)}")
-    record(LOADED, "; ".join(times), None)
-    for moment in (FIRST, SERVED, CHANGED)[: 2 + changes_weights]:
-        before = look()
-        if moment == CHANGED:
-            replicas.ask("change")
-        result.outputs[moment], seconds = replicas.ask("serve")
-        record(moment, f"{seconds:.3f} s", before)
-    if replicas.preload:
+    record(LOADED, "; ".join(times))
+    record(FIRST, serve(FIRST))
+    # Sharing may come late. A loss of it comes with the request, so one more follows the wait.
+    if plain:
+        patience = SETTLE_SECONDS if workload.copies_at_peak > 1 else RESHARE_SECONDS
+        await_true(is_within_bound, REST_SECONDS, patience)
+    took = serve(SERVED)
+    wait(STATUS_LAG if plain else 0)
+    record(SERVED, took)
+    result.peak = card.peak - baseline
+    if workload.changes_weights:
+        if plain and workload.fills_card:
+            card.fill(spare=min(max(result.tensors) // 2, 32 * MIB))
+        replicas.ask("change")
+        took = serve(CHANGED)
+        wait(STATUS_LAG if plain else 0)
+        record(CHANGED, took)
+    if plain:
         print(f"  time inside settles, in the busiest replica: {replicas.settle_seconds():.2f} s")
         replicas.show_logs(everything=False)
     replicas.end()
     return result
 
 
-def faults(plain, shared, must_share):
-    """Yields what is wrong, as sentences."""
-    if len({*plain.outputs[FIRST], *plain.outputs[SERVED]}) > 1:
+def output_faults(plain, shared):
+    served = (plain.outputs[FIRST], plain.outputs[SERVED])
+    if len({output for requests in served for outputs in requests for output in outputs}) > 1:
         yield "the replicas disagree even without the preload, so their outputs show nothing"
     else:
-        for moment, expected in plain.outputs.items():
-            for index, output in enumerate(shared.outputs[moment]):
-                if output != expected[index]:
+        for moment, (expected, *_) in plain.outputs.items():
+            for index, right in enumerate(expected):
+                if any(outputs[index] != right for outputs in shared.outputs[moment]):
                     yield f"WRONG OUTPUT from replica {index + 1} at '{moment}'"
-    if CHANGED in plain.outputs and len(set(plain.outputs[CHANGED])) < REPLICAS:
+    if CHANGED in plain.outputs and len(set(plain.outputs[CHANGED][0])) < REPLICAS:
         yield "the changes to the weights did not give each replica an output of its own"
-    troubles = {row["trouble"] for rows in shared.rows.values() for row in rows}
-    for trouble in troubles - {None}:
+
+
+def faults(plain, shared, workload, margin):
+    """Yields what is wrong, as sentences."""
+    yield from output_faults(plain, shared)
+    rows = dict(shared.rows)
+    if workload.fills_card and not total(rows.pop(CHANGED), "host_bytes"):
+        yield "host memory did not stand in on the full card"
+    for trouble in {row["trouble"] for some in rows.values() for row in some} - {None}:
         yield f"weightpool reports trouble: {trouble}"
-    if must_share and not any(total(rows, "shared_bytes") for rows in shared.rows.values()):
-        yield "nothing was shared"
+    if held_once(plain, shared.used[SERVED]) < workload.least_share:
+        yield "TOO LITTLE IS SHARED after serving"
+    if shared.peak > peak_bound(plain, workload, margin):
+        yield "THE PEAK IS TOO HIGH"
 
 
-def headline(plain, shared):
-    def held_once(moment):
-        saved = plain.used[moment] - shared.used[moment]
-        return f"{saved / (REPLICAS - 1) / plain.weights:.0%}"
-
-    last_rows = list(shared.rows.values())[-1]
-    changed = f", {held_once(CHANGED)} after the change" if CHANGED in plain.used else ""
+def headline(plain, shared, workload, margin):
     return (
-        f"of {mib(plain.weights)}, {held_once(LOADED)} held once after the load, "
-        f"{held_once(SERVED)} after serving{changed}; peak {mib(shared.peak)} against "
-        f"{mib(plain.peak)}; {sum(row['trials'] for row in last_rows)} trials"
+        f"of {mib(sum(plain.tensors))}, {held_once(plain, shared.used[SERVED]):.0%} held once "
+        f"after serving (at least {workload.least_share:.0%}); peak {mib(shared.peak)} (at most "
+        f"{mib(peak_bound(plain, workload, margin))}, and {mib(plain.peak)} without); "
+        f"{sum(row['trials'] for row in shared.rows[SERVED])} trials"
     )
 
 
@@ -260,7 +321,7 @@ def run_alone(start):
         print(f"  {step}: {lone.ask(step)[1]:.2f} s")
 
 
-def compare(start, workload, turn):
+def compare(start, workload, turn, margin):
     plain, shared = start("plain", REPLICAS, preload=False), start("shared", REPLICAS, preload=True)
     print(plain.await_prepared())
     shared.await_prepared()
@@ -268,14 +329,17 @@ def compare(start, workload, turn):
     card, rounds = Card(), []
     for title, replicas in (("without", plain), ("with", shared)):
         print(f"{REPLICAS} replicas {title} the preload")
-        rounds.append(run_round(replicas, card, workload.changes_weights))
-    wrong = list(faults(*rounds, workload.must_share))
-    print(f"result: {'; '.join(wrong) or 'outputs equal bit for bit'}; {headline(*rounds)}")
+        rounds.append(run_round(replicas, card, workload, *rounds))
+    print(f"waited: {sum(waits):.1f} s")
+    wrong = list(faults(*rounds, workload, margin))
+    figures = headline(*rounds, workload, margin)
+    print(f"result: {'; '.join(wrong) or 'outputs equal bit for bit'}; {figures}")
     return not wrong
 
 
 def run(arguments, folder, cleanup, turn):
     workload, started = WORKLOADS[arguments.workload], []
+    margin = SIMULATED_PEAK_MARGIN if arguments.simulated else PEAK_MARGIN
 
     def start(name, count, preload):
         started.append(Replicas(arguments, folder / name, count, preload))
@@ -292,7 +356,7 @@ def run(arguments, folder, cleanup, turn):
                 f"not run: the simulator lacks {workload.simulator_lacks}; it ran once on the CPU"
             )
             return SKIPPED_STATUS
-        elif not compare(start, workload, turn):
+        elif not compare(start, workload, turn, margin):
             return 1
     except Missing as reason:
         print(f"not run: {reason}")

@@ -24,5 +24,13 @@ gpu-bundle: portable
 	scripts/package.sh gpu-bundle $(PORTABLE) $(VERSION) $(BUILD)/gpu-bundle.tar.gz
 
 ## test-gpu-bundle: Rehearse check-gpu from that archive, outside the checkout
-test-gpu-bundle: gpu-bundle
+test-gpu-bundle: gpu-bundle $(addprefix $(BUILD)/tests/gpu_check/without-,kernel_join_handles.so \
+		tensor_map_has.so)
 	$(PYTEST) tests/gpu_check $(PYTEST_FLAGS)
+
+# The library with one function taken out, which the check has to notice.
+$(BUILD)/tests/gpu_check/without-%.so: $(call objects,tests/gpu_check/nothing.c $(LIBRARY_SOURCES)) \
+		$(COMMON_ARCHIVE)
+	@mkdir -p $(@D)
+	$(CC) -shared -pthread $(CFLAGS) -Wl,-soname,libweightpool.so,-Bsymbolic,-z,now,-z,nodelete \
+		$(LDFLAGS) $^ -Wl,--wrap=$*,--defsym=__wrap_$*=do_nothing $(DEMANGLER) -ldl -o $@

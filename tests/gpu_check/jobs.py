@@ -3,6 +3,7 @@
 import contextlib
 import enum
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -19,6 +20,11 @@ from . import SKIPPED_STATUS
 GRACE = 4  # seconds between asking a job to stop and killing it
 POLL = 0.02
 REPEAT_SECONDS = 30
+# cmocka's, and pytest's unless the test was never meant for this run.
+SKIP_MARK = re.compile(
+    r"\[  SKIPPED \]|^SKIPPED \[\d+\] \S+ (?!needs the simulator|needs the card to itself)",
+    re.MULTILINE,
+)
 KEEP_GPU_UP = "import ctypes, sys; ctypes.CDLL('libcuda.so.1').cuInit(0); sys.stdin.read()"
 
 
@@ -36,7 +42,7 @@ class Job:
     name: str
     command: list
     limit: float  # seconds
-    decides: bool = True  # the check fails unless this job passes or is skipped
+    decides: bool = True  # the check does not pass unless this job does
     quiet: bool = False  # its output is of no interest if it passes
     variables: dict = field(default_factory=dict)
     skip: str = ""  # a reason not to run it
@@ -55,10 +61,16 @@ class Job:
 
 @dataclass
 class Stage:
+    name: str
     jobs: list
-    ends_by: float  # seconds after the start of the check
+    share: float  # seconds
     width: int = 1  # how many jobs run at once
     keeps_gpu_up: bool = True
+    ends_by: float = 0  # seconds after the start of the check
+
+    seconds: float = 0
+    computing: float = 0  # processor seconds
+    starts: int = 0  # of the driver, which only a rehearsal can count
 
 
 class Runner:
@@ -70,6 +82,7 @@ class Runner:
         deadline = self._started + stage.ends_by
         if not stage.jobs or self._is_over(deadline):
             return
+        start, computed = time.monotonic(), _computed_by_children()
         # Without persistence mode, the GPU would take seconds to start again for every process.
         holder = subprocess.Popen(
             [sys.executable, "-S", "-c", KEEP_GPU_UP if stage.keeps_gpu_up else ""],
@@ -87,6 +100,8 @@ class Runner:
         with contextlib.suppress(subprocess.TimeoutExpired):
             holder.communicate(timeout=GRACE)
         end_orphans()
+        stage.seconds = time.monotonic() - start
+        stage.computing = _computed_by_children() - computed
 
     def _is_over(self, deadline):
         return self.stopping.is_set() or time.monotonic() >= deadline
@@ -123,13 +138,18 @@ class Runner:
             _stop(process)
         job.seconds = time.monotonic() - start
         job.output = log.read_text(errors="replace").rstrip()
-        job.outcome = _outcome_of(status, job.output)
+        job.outcome = outcome_of(status, job.output)
 
 
-def _outcome_of(status, output):
+def _computed_by_children():
+    times = os.times()
+    return times.children_user + times.children_system
+
+
+def outcome_of(status, output):
     if status is None:
         return Outcome.CUT_SHORT
-    if status == SKIPPED_STATUS or (status == 0 and "[  SKIPPED ]" in output):  # cmocka's mark
+    if status == SKIPPED_STATUS or (status == 0 and SKIP_MARK.search(output)):
         return Outcome.SKIPPED
     return Outcome.FAILED if status else Outcome.PASSED
 

@@ -19,6 +19,8 @@ SECONDS = 480
 PARTS = ("basics", "engines", "facts", "experiments", "speeds", "scenarios", "more-scenarios")
 MEMORY_PER_JOB = 3 << 30
 WIDEST = 12
+FIND_LIBRARIES = """import glob, sys
+print(*(found for folder in sys.path for found in glob.glob(folder + "/nvidia/*/lib")), sep=":")"""
 FAILED_TEST = re.compile(r"^(?:FAILED|ERROR) (tests/\S+?::\w+)", re.MULTILINE)
 
 # These assume nothing that only the simulator promises.
@@ -58,11 +60,25 @@ class Machine:
     scratch: Path
     rehearsal: bool
     engine_python: str | None
+    workloads: list
 
     @property
     def width(self):
+        if self.rehearsal:
+            return min(WIDEST, 2 * len(os.sched_getaffinity(0)))
         room = int(self.about["total_bytes"]) - int(self.about["used_bytes"])
         return max(1, min(WIDEST, 2 * len(os.sched_getaffinity(0)), room // MEMORY_PER_JOB))
+
+    @property
+    def testers(self):
+        return min(self.width, 8)
+
+    @property
+    def library_path(self):
+        """With the folders of the engines' own CUDA libraries, which wheels keep off the path."""
+        python = self.engine_python or sys.executable
+        asked = subprocess.run([python, "-c", FIND_LIBRARIES], capture_output=True, text=True)
+        return ":".join(filter(None, [os.environ.get("LD_LIBRARY_PATH"), asked.stdout.strip()]))
 
     @property
     def is_large(self):
@@ -86,18 +102,22 @@ def _basics(machine):
     ]
 
 
-def _engines(machine, warm_up, limit=SECONDS):
+def _engines(machine, with_packages, warm_up=False, limit=SECONDS):
     jobs = []
     for name, workload in WORKLOADS.items():
+        if bool(workload.packages) != with_packages or name not in machine.workloads:
+            continue
         command = [sys.executable, "-m", "gpu_check.compare", name, machine.scratch]
         command += ["--python", machine.engine_python or sys.executable]
         command += ["--simulated"] * machine.rehearsal + ["--warm-up"] * warm_up
         job = Job("engines", name, [*command, f"--seconds={limit}"], SECONDS)
         if workload.packages and not machine.engine_python:
             job.skip = f"it needs {', '.join(workload.packages)}, and --python was not given"
+        if name == "tensor-maps" and not machine.rehearsal and int(machine.about["capability"]) < 9:
+            job.skip, job.decides = "this GPU has no tensor maps", False
         if warm_up:
             job.name, job.limit, job.decides, job.quiet = f"{name} (warm-up)", 120, False, True
-        if not warm_up or (workload.packages and not job.skip):
+        if not (warm_up and job.skip):
             jobs.append(job)
     return jobs
 
@@ -107,6 +127,7 @@ def _facts(machine, alone):
 
     def job(name, traits):
         command, decides = [program, name], machine.rehearsal or "relied-on" in traits
+        decides &= "two-gpus" not in traits or int(machine.about["gpus"]) > 1
         repeat = (lambda _: command) if decides and not alone else None
         return Job("facts", name, command, 35, decides, quiet=True, repeat=repeat)
 
@@ -115,11 +136,15 @@ def _facts(machine, alone):
 
 def _experiments(machine, *needs):
     program = BUILD / "tests/experiments"
-    return [
-        Job("experiments", name, [program, name], 65, decides=machine.rehearsal)
-        for name, traits in _listed(program)
-        if tuple(traits) == needs
-    ]
+    names = [name for name, traits in _listed(program) if tuple(traits) == needs]
+    jobs = [Job("experiments", name, [program, name], 65, machine.rehearsal) for name in names]
+    for job in jobs:
+        if job.name == "library-launches" and machine.rehearsal:
+            job.command.insert(0, SIMULATOR / "run")
+            job.variables = {"CUSIM_RUNTIME": "13"}
+        elif job.name == "library-launches":
+            job.variables = {"LD_LIBRARY_PATH": machine.library_path}
+    return jobs
 
 
 def _weight_slots(machine):
@@ -151,16 +176,6 @@ def _speeds(machine):
     ]
 
 
-def _why_no_scenarios(machine):
-    if machine.about["mps"] == "on":
-        return "some fault on purpose, which under MPS stops other processes"
-    try:
-        os.close(os.pidfd_open(os.getpid()))
-    except (AttributeError, OSError):
-        return "they need pidfd_open, which this kernel or this Python lacks"
-    return ""
-
-
 def _scenarios(machine, part, files, only=()):
     """Runs them side by side, or `only` those named, in turn and with the card's memory checked."""
     pytest = [sys.executable, "-m", "pytest", "-p", "timeout", "-p", "xdist", "--real-gpu"]
@@ -173,34 +188,47 @@ def _scenarios(machine, part, files, only=()):
         job.name = "with memory measured"
         job.command += ["-k", " or ".join(only)]
     else:
-        job.command += ["--shared-gpu", f"-n{min(machine.width, 8)}", "--dist=worksteal"]
+        job.command += ["--shared-gpu", f"-n{machine.testers}", "--dist=worksteal"]
     if job.decides and not only:
         job.repeat = lambda output: pytest + (FAILED_TEST.findall(output) or paths)
     # The machine's own plug-ins may not suit our pytest.
     job.variables = {"PYTHONPATH": ROOT / "build/python", "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
-    job.skip = _why_no_scenarios(machine)
+    if machine.about["mps"] == "on":
+        job.skip = "some fault on purpose, which under MPS stops other processes"
     return [job]
 
 
 def stages(machine, parts, seconds):
+    """Each stage is sure of its own seconds, whatever those before it do."""
+    limit, wide = max(seconds, SECONDS) // 8, machine.width
+    engines = _engines(machine, with_packages=True, limit=limit)
     # The warm-ups make the models and fill the compilers' caches, which takes no quiet card.
-    unmeasured = [*_engines(machine, warm_up=True), _weight_slots(machine)]
-    unmeasured += _facts(machine, alone=False) + _experiments(machine)
-    engines = _engines(machine, warm_up=False, limit=max(seconds, SECONDS) // 8)
+    unmeasured = [*_engines(machine, with_packages=True, warm_up=True), _weight_slots(machine)]
+    measured_scenarios = _scenarios(machine, "scenarios", SCENARIOS, only=MEASURED_SCENARIOS)
     plan = [
-        Stage(_basics(machine), ends_by=60),
-        Stage(unmeasured, ends_by=170, width=machine.width),
-        Stage(engines, ends_by=350, width=len(engines) if machine.is_large else 1),
-        Stage(_speeds(machine), ends_by=390),
-        Stage(_facts(machine, alone=True) + _experiments(machine, "alone"), ends_by=400),
-        Stage(_experiments(machine, "unused-gpu"), ends_by=420, keeps_gpu_up=False),
-        Stage(_scenarios(machine, "scenarios", SCENARIOS), ends_by=465),
-        Stage(_scenarios(machine, "scenarios", SCENARIOS, only=MEASURED_SCENARIOS), ends_by=465),
-        Stage(_scenarios(machine, "more-scenarios", MORE_SCENARIOS), ends_by=465),
+        Stage("basics", _basics(machine), 20),
+        Stage("facts", _facts(machine, alone=False), 15, wide),
+        Stage("facts about memory", _facts(machine, alone=True), 15),
+        Stage("workloads of the driver", _engines(machine, with_packages=False, limit=limit), 45),
+        Stage("experiments that measure", _experiments(machine, "alone"), 45),
+        Stage("other experiments, warm-ups", unmeasured + _experiments(machine), 60, wide),
+        Stage("workloads of engines", engines, 130, len(engines) if machine.is_large else 1),
+        Stage("scenarios", _scenarios(machine, "scenarios", SCENARIOS), 40, machine.testers),
+        Stage("scenarios that measure", measured_scenarios, 25),
+        Stage("speeds", _speeds(machine), 35),
+        Stage("an unused GPU", _experiments(machine, "unused-gpu"), 20, keeps_gpu_up=False),
+        Stage(
+            "more scenarios",
+            _scenarios(machine, "more-scenarios", MORE_SCENARIOS),
+            15,
+            machine.testers,
+        ),
     ]
+    ends_by = 0
     for stage in plan:
         stage.jobs = [job for job in stage.jobs if job.part in parts]
-        stage.ends_by *= seconds / SECONDS
+        stage.share *= seconds / SECONDS
+        stage.ends_by = ends_by = ends_by + stage.share
         for job in stage.jobs:
             job.limit *= max(1, seconds / SECONDS)
     return plan

@@ -14,18 +14,41 @@ from .jobs import Outcome
 from .plan import PARTS
 
 REHEARSAL_NOTE = "**Simulated: this is a rehearsal. Nothing below was measured on a GPU.**"
+START_SECONDS = 0.5  # assumed, for cuInit and a context on a GPU that is kept up
+WAITED = re.compile(r"^waited: (\S+) s", re.MULTILINE)
 # What compare.py and a job that skips itself print, for those who read only the first screen.
-HEADLINE = re.compile(r"^ *(?:result|not run): (.*)", re.MULTILINE)
+HEADLINE = re.compile(
+    r"^ *(?:result:|not run:|SKIPPED \[\d+\] \S+(?! needs the )) (.*)", re.MULTILINE
+)
 
 
-def passed(jobs):
-    return all(job.is_good for job in jobs if job.decides)
-
-
-def _verdict(jobs):
-    if any(job.decides and job.outcome is Outcome.FAILED for job in jobs):
+def verdict(jobs, rehearsal, is_whole):
+    outcomes = {job.outcome for job in jobs if job.decides}
+    if Outcome.FAILED in outcomes:
         return "FAILED"
-    return "PASSED" if passed(jobs) else "INCOMPLETE"
+    # A rehearsal always lacks something, and says so.
+    if outcomes - {Outcome.PASSED, *[Outcome.SKIPPED] * rehearsal}:
+        return "INCOMPLETE"
+    return "PASSED" if is_whole and outcomes and not rehearsal else "PARTIAL"
+
+
+def _foreseen(stage):
+    """A GPU computes faster than the simulator, but waits as long, and starts more slowly."""
+    reported = sum(float(seconds) for job in stage.jobs for seconds in WAITED.findall(job.output))
+    waits = max(reported, stage.seconds - stage.computing)
+    return waits, waits + stage.starts * START_SECONDS / stage.width
+
+
+def timing(stages, rehearsal):
+    titles = ["Sure of", "Took", *["Waits", "With the driver's starts"] * rehearsal]
+    rows = [
+        (stage.name, stage.share, stage.seconds, *_foreseen(stage))[: 1 + len(titles)]
+        for stage in stages
+        if stage.seconds
+    ]
+    rows.append(("in all", *map(sum, list(zip(*rows, strict=True))[1:])))
+    lines = [f"| Stage, in seconds | {' | '.join(titles)} |", "|---|" + "--:|" * len(titles)]
+    return lines + [f"| {name} | {' | '.join(f'{s:.0f}' for s in row)} |" for name, *row in rows]
 
 
 def _read(path, pattern):
@@ -61,8 +84,8 @@ def _title(job):
     return f"{job.part}, {job.name}: {job.outcome.value}" + (f" ({job.note})" if job.note else "")
 
 
-def summary(jobs):
-    lines = [f"## {_verdict(jobs)}", "", "| Part | Jobs | Seconds, summed |", "|---|---|--:|"]
+def summary(jobs, outcome):
+    lines = [f"## {outcome}", "", "| Part | Jobs | Seconds, summed |", "|---|---|--:|"]
     for part in PARTS:
         if own := [job for job in jobs if job.part == part]:
             counts = Counter(job.outcome for job in own)
@@ -82,7 +105,9 @@ def summary(jobs):
 def _details(jobs):
     lines = []
     for job in sorted(jobs, key=lambda job: (job.is_good, PARTS.index(job.part))):
-        is_dull = job.outcome is Outcome.SKIPPED or (job.quiet and job.is_good)
+        is_dull = (job.outcome is Outcome.SKIPPED and "\n" not in job.output) or (
+            job.quiet and job.is_good
+        )
         if job.output and not is_dull:
             fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", job.output))])
             lines += ["", f"## {_title(job)} ({job.seconds:.0f} s)", "", fence, job.output, fence]
@@ -94,7 +119,7 @@ def _details(jobs):
 
 
 def write(paths, head, jobs):
-    text = "\n".join([*head, "", *summary(jobs), *_details(jobs), ""])
+    text = "\n".join([*head, *_details(jobs), ""])
     for path in paths:
         partial = path.with_suffix(".partial")
         partial.write_text(text, encoding="utf-8")

@@ -1,6 +1,8 @@
 """The bundle, unpacked far from the checkout, on a machine with next to no programs."""
 
+import itertools
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -74,11 +76,35 @@ def test_the_rehearsal_passes(bundle):
     make = [shutil.which("make"), "rehearse-gpu"]
     process = start(bundle, *make, PYTEST_ADDOPTS=f"-k '{SOME_SCENARIOS}'")
     output = finish(process, 0)
-    assert "## PASSED" in report(bundle) and "Nothing below was measured on a GPU" in output
-    assert "engines, driver: passed: outputs equal bit for bit; of 64 MiB, 100% held" in output
+    assert "## PARTIAL" in report(bundle) and "Nothing below was measured on a GPU" in output
+    for name in ("driver", "driver-graph", "tensor-maps", "own-mappings", "full-card"):
+        assert f"engines, {name}: passed: outputs equal bit for bit; of 64 MiB, 100% held" in output
+    assert "cuBLASLt, 16-bit matrix by matrix: kernels captured" in report(bundle)
+    stages = re.findall(
+        r"^\| [a-zA-Z ,-]+ \| (\d+) \| \d+ \| \d+ \| (\d+) \|$", output, re.MULTILINE
+    )
+    *stages, (allowed, _) = [tuple(map(int, stage)) for stage in stages]
+    assert len(stages) == 12 and allowed < 8 * 60
+    assert min(itertools.accumulate(share - foreseen for share, foreseen in stages)) > 0, output
     for row in ("and a wake", "a launch without SWAP", "restarting a loader"):
         assert row in report(bundle)
     assert "engines, jax: skipped: it needs jax" in output
+
+
+@pytest.mark.parametrize(
+    ("function", "workload", "fault"),
+    [
+        ("kernel_join_handles", "driver-graph", "THE PEAK IS TOO HIGH"),
+        ("tensor_map_has", "tensor-maps", "TOO LITTLE IS SHARED"),
+    ],
+)
+def test_it_fails_if_the_guard_is_a_step_short(bundle, function, workload, fault):
+    crippled = BUILD / f"tests/gpu_check/without-{function}.so"
+    shutil.copy(crippled, bundle / "build/lib/libweightpool.so")
+    options = ("--rehearse", "--only", "engines", "--workloads", workload)
+    finish(start(bundle, "scripts/check-gpu.sh", *options), 1)
+    assert "## FAILED" in report(bundle) and fault in report(bundle)
+    assert "WRONG OUTPUT" not in report(bundle)
 
 
 def test_a_check_that_is_stopped_leaves_a_report_of_what_it_has(bundle):
@@ -92,14 +118,25 @@ def test_a_check_that_is_stopped_leaves_a_report_of_what_it_has(bundle):
     process.send_signal(signal.SIGTERM)
     finish(process, 1)
     assert "experiments, stuck: cut short" in report(bundle) and "half an answer" in report(bundle)
-    assert "## Not reached\n\n- experiments, later" in report(bundle)
+    assert "- experiments, later" in report(bundle).partition("## Not reached")[2]
+
+
+def pretend_to_be_a_gpu(bundle, mps="off"):
+    about = "name=Mock kind=real cuda=13.0 gpus=1 capability=9 total_bytes=8589934592 used_bytes=0"
+    replace_program(bundle, "gpu-info", f"printf '%s\\n' {about} mps={mps}")
+    for name in ("experiments", "conformance"):
+        replace_program(bundle, name, ":")
+
+
+def test_scenarios_that_cannot_run_leave_the_check_of_a_gpu_incomplete(bundle):
+    pretend_to_be_a_gpu(bundle, mps="on")
+    output = finish(start(bundle, "scripts/check-gpu.sh", "--only", "scenarios"), 1)
+    assert "## INCOMPLETE" in output and "under MPS" in output
 
 
 @pytest.mark.parametrize(("trait", "status"), [("incidental", 0), ("relied-on", 1)])
 def test_only_a_fact_that_is_relied_on_fails_the_check_of_a_gpu(bundle, trait, status):
-    about = "name=Mock kind=real cuda=13.0 mps=off total_bytes=8589934592 used_bytes=0"
-    replace_program(bundle, "gpu-info", f"printf '%s\\n' {about}")
-    replace_program(bundle, "experiments", ":")
+    pretend_to_be_a_gpu(bundle)
     replace_program(bundle, "conformance", f'[ "$1" = --list ] && echo belief {trait}')
     finish(start(bundle, "scripts/check-gpu.sh", "--only", "facts"), status)
     repeated = " (once more, alone: failed)" if status else ""

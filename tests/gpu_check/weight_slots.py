@@ -18,7 +18,7 @@ from .workloads import Missing, require
 WIDTH = 1024
 RELAXED, KERNEL_NODE = 2, 0
 TENSOR_MAP_SIZE, TENSOR_MAP_ALIGNMENT = 128, 64
-NAME_SHOWN = 90
+NAME_SHOWN = 110
 
 
 class KernelNode(ctypes.Structure):
@@ -79,7 +79,8 @@ def captured_kernels(cuda, stream, operation):
         if kind.value == KERNEL_NODE:
             cuda.cuGraphKernelNodeGetParams_v2(handle, byref(node))
             name, layout = layout_of(cuda, node)
-            kernels.append((name, layout, arguments_of(node, layout)))
+            named = " and ".join(["func"] * bool(node.function) + ["kern"] * bool(node.kernel))
+            kernels.append((f"({named}) {name}", layout, arguments_of(node, layout)))
     cuda.cuGraphDestroy(graph)
     return kernels
 

@@ -11,7 +11,7 @@ import pytest
 
 from .card import RealCard, SimulatedCard
 from .paths import BUILD, CHECKED_LIBRARY, COMMAND, LIBRARY, ROOT, SIMULATOR
-from .process import Descendant, Process, children, identity, inherit_orphans
+from .process import Process, children, descendant_of, identity, inherit_orphans
 from .waiting import DEADLINE, wait_until
 from .worker import WORKER_COMMAND, Worker
 
@@ -221,7 +221,7 @@ class Host:
             if descendant.pid == pid and descendant.alive:
                 return descendant
         assert bytes(self.root) in identity(pid), f"process {pid} does not belong to this test"
-        self._descendants.append(Descendant(pid))
+        self._descendants.append(descendant_of(pid))
         return self._descendants[-1]
 
     def orphans(self):

@@ -114,6 +114,48 @@ class Descendant:
         os.close(self._descriptor)
 
 
+class PolledDescendant(Descendant):
+    """For a kernel without pidfd_open, as older gVisor is. Its start time names it."""
+
+    def __init__(self, pid):
+        self.pid, self._started = pid, _statistics(pid)[19]
+
+    def _has_ended(self):
+        try:
+            fields = _statistics(self.pid)
+        except OSError:
+            return True
+        return fields[19] != self._started or (fields[0] == "Z" and int(fields[17]) <= 1)
+
+    def _ended(self, timeout):
+        with contextlib.suppress(AssertionError):
+            wait_until(self._has_ended, "its end", timeout)
+        return self._has_ended()
+
+    def signal(self, number):
+        with contextlib.suppress(ProcessLookupError):
+            if self.alive:
+                os.kill(self.pid, number)
+
+    def close(self):
+        self.kill()
+        with contextlib.suppress(OSError):
+            if _statistics(self.pid)[19] == self._started:
+                os.waitpid(self.pid, os.WNOHANG)
+
+
+def descendant_of(pid):
+    try:
+        return Descendant(pid)
+    except (AttributeError, OSError):  # for a process that is gone, this raises OSError too
+        return PolledDescendant(pid)
+
+
+def _statistics(pid):
+    """The fields of /proc/PID/stat from the state on."""
+    return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+
+
 def inherit_orphans():
     """Makes this process the parent of what its children leave behind, such as a keeper."""
     set_child_subreaper = 36
@@ -143,7 +185,7 @@ def identity(pid):
 
 def processor_time(pid):
     """Seconds that a process has computed for, in the kernel too."""
-    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    fields = _statistics(pid)
     return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 

@@ -76,3 +76,13 @@ def test_errors_and_deaths_reach_the_test(host):
     assert failure.value.code == Result.OUT_OF_MEMORY
     with pytest.raises(WorkerDied, match="status 3"):
         worker.start.exit(3).result()
+
+
+def test_a_keeper_is_watched_and_ended_on_a_kernel_without_pidfd_open(host, monkeypatch):
+    monkeypatch.delattr("os.pidfd_open", raising=False)
+    worker = host.replica(Weights(8 * MIB))
+    keeper = host.keeper()
+    assert keeper.alive
+    keeper.kill()
+    assert not keeper.alive
+    worker.wait_line("has gone")

@@ -15,6 +15,10 @@ int main(void) {
     printf("kind=%s\n", gpu_is_simulated() ? "simulated" : "real");
     printf("cuda=%d.%d\n", version / 1000, version % 1000 / 10);
     printf("mps=%s\n", gpu_shares_faults() ? "on" : "off");
+    int count;
+    REQUIRE_CUDA(cuDeviceGetCount(&count));
+    printf("gpus=%d\n", count);
+    printf("capability=%d\n", gpu_attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR));
     size_t total_bytes;
     REQUIRE_CUDA(cuDeviceTotalMem(&total_bytes, gpu_device()));
     printf("total_bytes=%zu\n", total_bytes);

@@ -1,5 +1,6 @@
-// Counts the launches that a hook behind dlsym and cuGetProcAddress sees while cuBLAS multiplies,
+// Counts the launches that a hook behind dlsym and cuGetProcAddress sees while a library works,
 // against the kernels that a capture of the same call records. One of the experiments.
+#include "tests/conformance/census/census.h"
 #include "tests/conformance/kernels.h"
 #include "tests/support/child.h"
 #include "tests/support/gpu.h"
@@ -11,21 +12,8 @@
 #include <string.h>
 
 enum {
-    SIDE = 1024,
     MOST_NODES = 64,
-    // From cuBLAS's header, which may be missing.
-    REAL_32F = 0,
-    REAL_16F = 2,
-    COMPUTE_32F = 68,
-    DEFAULT_ALGORITHM = -1,
-};
-
-struct cublas {
-    void *handle;
-    int (*multiply)(void *handle, int transpose_a, int transpose_b, int m, int n, int k,
-                    const float *alpha, CUdeviceptr a, int a_type, int a_stride, CUdeviceptr b,
-                    int b_type, int b_stride, const float *beta, CUdeviceptr c, int c_type,
-                    int c_stride, int compute_type, int algorithm);
+    LIBRARY_SECONDS = 20,
 };
 
 static _Atomic unsigned launches_seen;
@@ -77,23 +65,6 @@ void *dlsym(void *restrict library, const char *restrict name) {
     return real ? hook_for(name, real) : NULL;
 }
 
-static struct cublas cublas_open(CUstream stream) {
-    void *library = dlopen("libcublas.so.13", RTLD_NOW);
-    if (!library)
-        library = dlopen("libcublas.so.12", RTLD_NOW);
-    if (!library)
-        child_skip("it needs libcublas.so.13 or libcublas.so.12, which are missing");
-    int (*create)(void **) = dlsym(library, "cublasCreate_v2");
-    int (*set_stream)(void *, CUstream) = dlsym(library, "cublasSetStream_v2");
-    struct cublas cublas = {.multiply = dlsym(library, "cublasGemmEx")};
-    REQUIRE(create && set_stream && cublas.multiply);
-    int error = create(&cublas.handle);
-    if (error != 0)
-        child_skip("cuBLAS does not start on this driver (status %d)", error);
-    REQUIRE(set_stream(cublas.handle, stream) == 0);
-    return cublas;
-}
-
 static bool tells_its_parameters(CUgraphNode node) {
     CUDA_KERNEL_NODE_PARAMS launch;
     size_t offset, size;
@@ -142,39 +113,44 @@ static void count_own_launch(CUstream stream, CUdeviceptr address) {
     census_end(stream, "our own kernel, as a control");
 }
 
-static void multiply(const struct cublas *cublas, int type, int columns, CUdeviceptr input,
-                     CUdeviceptr output) {
-    float one = 1, zero = 0;
-    int status =
-        cublas->multiply(cublas->handle, 0, 0, SIDE, columns, SIDE, &one, input, type, SIDE, input,
-                         type, SIDE, &zero, output, type, SIDE, COMPUTE_32F, DEFAULT_ALGORITHM);
+void census_take(CUstream stream, const char *label, int (*call)(const void *),
+                 const void *argument) {
+    // The first call of a kind loads its kernels, which is best done outside a capture.
+    int status = call(argument);
+    if (status == 0) {
+        census_begin(stream);
+        status = call(argument);
+        census_end(stream, label);
+    }
     if (status != 0)
-        fatal("cublasGemmEx gave status %d", status);
+        fatal("%s gave status %d", label, status);
+}
+
+static void count_library(int channel, const void *argument) {
+    (void)channel;
+    void (*const *count)(struct operands) = argument;
+    kernels_open();
+    const struct operands operands = {gpu_stream(), gpu_allocate(OPERAND_SIZE),
+                                      gpu_allocate(OPERAND_SIZE), gpu_allocate(OPERAND_SIZE)};
+    (*count)(operands);
+}
+
+static void count_control(struct operands operands) {
+    count_own_launch(operands.stream, operands.output);
 }
 
 int main(void) {
-    static const struct {
-        const char *label;
-        int type, columns;
-    } products[] = {
-        {"cuBLAS, 32-bit matrix by matrix", REAL_32F, SIDE},
-        {"cuBLAS, 16-bit matrix by matrix", REAL_16F, SIDE},
-        {"cuBLAS, 16-bit matrix by vector", REAL_16F, 1},
-    };
+    static void (*const counts[])(struct operands) = {count_control, census_of_cublas,
+                                                      census_of_cublas_lt, census_of_cudnn};
     setvbuf(stdout, NULL, _IOLBF, 0);
-    kernels_open();
-    CUstream stream = gpu_stream();
-    size_t size = sizeof(float) * SIDE * SIDE;
-    CUdeviceptr input = gpu_allocate(size), output = gpu_allocate(size);
-    count_own_launch(stream, input);
-
-    struct cublas cublas = cublas_open(stream);
-    for (size_t i = 0; i < sizeof products / sizeof *products; i++) {
-        // The first call of a kind loads its kernels, which is best done outside a capture.
-        multiply(&cublas, products[i].type, products[i].columns, input, output);
-        census_begin(stream);
-        multiply(&cublas, products[i].type, products[i].columns, input, output);
-        census_end(stream, products[i].label);
+    bool failed = false, skipped = false;
+    for (size_t i = 0; i < LENGTH(counts); i++) {
+        const enum child_outcome outcome =
+            child_wait(child_start(count_library, &counts[i], LIBRARY_SECONDS));
+        skipped |= outcome == CHILD_SKIPPED;
+        failed |= outcome != CHILD_PASSED && outcome != CHILD_SKIPPED;
     }
-    return 0;
+    if (skipped && !failed)
+        child_skip("a library is missing from the count");
+    return failed;
 }

@@ -1,12 +1,23 @@
 // A handle of host memory behind one of device memory, in one reservation.
 #include "tests/conformance/experiments/experiment.h"
 
+#include <stdlib.h>
+
 #define HALF (64 * MIB)
 
 struct place {
     const char *name;
     CUmemLocationType type;
     CUdevice_attribute offered;
+};
+
+static const struct place places[] = {
+    {"HOST", CU_MEM_LOCATION_TYPE_HOST,
+     CU_DEVICE_ATTRIBUTE_HOST_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED},
+    {"HOST_NUMA, node 0", CU_MEM_LOCATION_TYPE_HOST_NUMA,
+     CU_DEVICE_ATTRIBUTE_HOST_NUMA_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED},
+    {"DEVICE, as a control", CU_MEM_LOCATION_TYPE_DEVICE,
+     CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED},
 };
 
 static CUresult create(vmm_handle *handle, const struct place *place, bool exportable) {
@@ -124,15 +135,35 @@ static void try_tensor_map(int channel, const void *place) {
     say_tensor_map_load(filled_halves(place) + HALF, HALF);
 }
 
+// The CPU has no access to such a page, and the driver may do a pageable copy on the CPU.
+static void try_pageable(int channel, const void *place) {
+    (void)channel;
+    const CUdeviceptr start = filled_halves(place) + HALF;
+    void *pageable = malloc(HALF);
+    REQUIRE(pageable);
+    static const size_t sizes[] = {64, 64 * KIB, HALF};
+    for (uint32_t i = 0; i < COUNT_OF(sizes); i++) {
+        pattern_make(pageable, sizes[i], 2 + i);
+        CUresult result = cuMemcpyHtoD(start, pageable, sizes[i]);
+        result = result == CUDA_SUCCESS ? cuCtxSynchronize() : result;
+        say("  %zu bytes into it: %s; bytes right: %s", sizes[i], result_brief(result),
+            yes_or_no(result == CUDA_SUCCESS && kernel_sees_pattern(start, sizes[i], 2 + i)));
+        REQUIRE_CUDA(fill_run(start, sizes[i], 1));
+        result = cuMemcpy((CUdeviceptr)pageable, start, sizes[i]);
+        say("  and out of it, by cuMemcpy: %s; bytes right: %s", result_brief(result),
+            yes_or_no(pattern_matches(pageable, sizes[i], 1)));
+    }
+    free(pageable);
+}
+
+void experiment_host_pageable(void) {
+    for (size_t i = 0; i < COUNT_OF(places); i++) {
+        say("%s", places[i].name);
+        trial_run(try_pageable, &places[i]);
+    }
+}
+
 void experiment_host_backed(void) {
-    static const struct place places[] = {
-        {"HOST", CU_MEM_LOCATION_TYPE_HOST,
-         CU_DEVICE_ATTRIBUTE_HOST_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED},
-        {"HOST_NUMA, node 0", CU_MEM_LOCATION_TYPE_HOST_NUMA,
-         CU_DEVICE_ATTRIBUTE_HOST_NUMA_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED},
-        {"DEVICE, as a control", CU_MEM_LOCATION_TYPE_DEVICE,
-         CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED},
-    };
     static const struct {
         const char *name;
         child_main *run;

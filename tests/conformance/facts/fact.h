@@ -29,6 +29,8 @@ void fact_register(struct fact *fact);
 #define FACT(name) DEFINE_FACT(name, "relied-on")
 // Reads the device's total of used memory, so nothing else may run meanwhile.
 #define MEMORY_FACT(name) DEFINE_FACT(name, "relied-on alone")
+// Decides nothing on a machine with one GPU.
+#define TWO_GPU_FACT(name) DEFINE_FACT(name, "relied-on two-gpus")
 // The simulator behaves so, and weightpool works either way. On a GPU the check only reports it.
 #define INCIDENTAL_FACT(name) DEFINE_FACT(name, "incidental")
 

@@ -175,7 +175,7 @@ FACT(mapping_outlives_its_handle_and_gives_it_back) {
     assert_succeeds(cuMemRelease(retained));
 }
 
-FACT(another_gpu_reads_a_mapping_once_it_is_given_access) {
+TWO_GPU_FACT(another_gpu_reads_a_mapping_once_it_is_given_access) {
     gpu_open();
     int count, reachable = 0;
     CUdevice peer = 0;
@@ -201,7 +201,7 @@ FACT(another_gpu_reads_a_mapping_once_it_is_given_access) {
     assert_true(kernel_sees_pattern(address, page, 2));
 }
 
-FACT(peer_copies_reach_a_mapping_that_the_other_gpu_has_no_access_to) {
+TWO_GPU_FACT(peer_copies_reach_a_mapping_that_the_other_gpu_has_no_access_to) {
     CUcontext owner = gpu_open(), other;
     int count;
     CUdevice peer;

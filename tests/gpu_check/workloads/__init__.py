@@ -12,6 +12,8 @@ import traceback
 from dataclasses import dataclass
 from pathlib import Path
 
+REPLICAS = 3
+
 
 class Missing(Exception):
     """The machine lacks something that the workload needs."""
@@ -35,7 +37,11 @@ class Workload:
     description: str
     simulator_lacks: str = ""  # a rehearsal then runs it once on the CPU
     changes_weights: bool = False
-    must_share: bool = True
+    fills_card: bool = False  # before that change, so that host memory has to stand in
+    # The bounds. With several copies at the peak, requests go on until the share is reached.
+    least_share: float = 0.85
+    copies_at_peak: int = 1
+    variables: tuple = ()  # (name, value)
 
 
 def engine_variables(scratch, simulated):
@@ -56,7 +62,36 @@ def engine_variables(scratch, simulated):
 
 WORKLOADS = {
     "driver": Workload(
-        "driver.Checksums", (), "The driver API alone: kernels sum up one uploaded buffer."
+        "driver.Checksums",
+        (),
+        "The driver API alone: kernels sum up uploaded tensors.",
+        least_share=0.95,
+    ),
+    "driver-graph": Workload(
+        "driver.Graphed",
+        (),
+        "A library's kernel runs once, and is then captured over all tensors and replayed.",
+        least_share=0.95,
+    ),
+    "tensor-maps": Workload(
+        "driver.Mapped",
+        (),
+        "Each launch has its tensor in two tensor maps, as CUTLASS's do on B200.",
+        least_share=0.95,
+    ),
+    "own-mappings": Workload(
+        "driver.OwnMappings",
+        (),
+        "The tensors lie in memory that the program maps.",
+        least_share=0.95,
+    ),
+    "full-card": Workload(
+        "driver.Written",
+        (),
+        "After serving, the card is filled, and two replicas each write to a tensor.",
+        changes_weights=True,
+        fills_card=True,
+        least_share=0.95,
     ),
     "transformers": Workload(
         "hugging_face.Llama",
@@ -73,16 +108,28 @@ WORKLOADS = {
         changes_weights=True,
     ),
     "cuda-graph": Workload(
-        "pytorch.Graphed", ("torch",), "PyTorch: the decoder, captured as CUDA graphs and replayed."
+        "pytorch.GraphedDecoder",
+        ("torch",),
+        "PyTorch: the decoder as CUDA graphs, over cuBLAS and cuBLASLt.",
+    ),
+    "convolution": Workload(
+        "pytorch.Convolution",
+        ("torch",),
+        "PyTorch: convolutions and batch norms through cuDNN, as CUDA graphs after a warm-up.",
+    ),
+    "found-weights": Workload(
+        "pytorch.Cast",
+        ("torch",),
+        "PyTorch: a decoder without biases is cast on the GPU, under expandable_segments.",
+        least_share=0.75,
+        copies_at_peak=REPLICAS,
+        variables=(("PYTORCH_CUDA_ALLOC_CONF", "expandable_segments:True"),),
     ),
     "torch-compile": Workload(
         "pytorch.Compiled",
         ("torch", "triton"),
         "PyTorch: the decoder under torch.compile.",
         simulator_lacks="a way to run Triton's cubins",
-    ),
-    "convolution": Workload(
-        "pytorch.Convolution", ("torch",), "PyTorch: convolutions and batch norms, through cuDNN."
     ),
     "triton": Workload(
         "triton_kernels.Layers",
@@ -101,7 +148,7 @@ WORKLOADS = {
         ("jax",),
         "JAX: jitted layers, with its allocator set to grow.",
         simulator_lacks="JAX's static runtime",
-        must_share=False,
+        least_share=0.5,  # its allocator's regions double, and hold activations too
     ),
 }
 
@@ -117,7 +164,7 @@ class Model:
         raise NotImplementedError
 
     def load(self):
-        """Puts the weights on the GPU, waits for that, and returns their size in bytes."""
+        """Puts the weights on the GPU, waits for that, and returns each tensor's bytes."""
         raise NotImplementedError
 
     def answers(self):

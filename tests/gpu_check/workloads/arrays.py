@@ -27,7 +27,7 @@ class Layers(Model):
 
     def load(self):
         self.layers = [tuple(map(self.upload, layer)) for layer in self.layers]
-        return sum(array.nbytes for layer in self.layers for array in layer)
+        return [array.nbytes for layer in self.layers for array in layer]
 
     def answers(self):
         for rows in (1, 17, 300):

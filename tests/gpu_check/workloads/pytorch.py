@@ -60,7 +60,7 @@ class TorchModel(Model):
     def loaded_bytes(self):
         if self.device == "cuda":
             torch.cuda.synchronize()
-        return sum(tensor.nbytes for tensor in self.network.state_dict().values())
+        return [tensor.nbytes for tensor in self.network.state_dict().values()]
 
     def from_file(self, name, build):
         """A network whose weights lie in a mapped file, as a server's do."""
@@ -75,13 +75,16 @@ class TorchModel(Model):
         network.load_state_dict(weights, assign=True)
         return network.eval()
 
+    def forward(self, request):
+        return self.network(request)
+
 
 class Block(nn.Module):
-    def __init__(self, width):
+    def __init__(self, width, bias):
         super().__init__()
         self.first_norm, self.second_norm = nn.LayerNorm(width), nn.LayerNorm(width)
-        self.attend, self.mix = nn.Linear(width, 3 * width), nn.Linear(width, width)
-        self.up, self.down = nn.Linear(width, 4 * width), nn.Linear(4 * width, width)
+        self.attend, self.mix = nn.Linear(width, 3 * width, bias), nn.Linear(width, width, bias)
+        self.up, self.down = nn.Linear(width, 4 * width, bias), nn.Linear(4 * width, width, bias)
 
     def forward(self, state):
         heads = self.attend(self.first_norm(state)).unflatten(-1, (3, -1, HEAD_SIZE))
@@ -92,19 +95,20 @@ class Block(nn.Module):
 
 
 class Eager(TorchModel):
+    has_biases = True
+
     def __init__(self, options):
         super().__init__(options)
         width, depth = (1024, 1) if options.simulated else (2048, 6)
 
         def build():
-            blocks = (Block(width) for _ in range(depth))
-            embedding, head = nn.Embedding(VOCABULARY, width), nn.Linear(width, VOCABULARY)
+            blocks = (Block(width, self.has_biases) for _ in range(depth))
+            # A product with a bias goes to cuBLASLt, and one without to cuBLAS.
+            head = nn.Linear(width, VOCABULARY, bias=False)
+            embedding = nn.Embedding(VOCABULARY, width)
             return nn.Sequential(embedding, *blocks, nn.LayerNorm(width), head)
 
-        self.network = self.from_file("decoder", build)
-
-    def forward(self, request):
-        return self.network(request)
+        self.network = self.from_file(f"decoder-{self.has_biases}", build)
 
     def answers(self):
         for length in self.lengths:
@@ -125,7 +129,16 @@ class LoraMerge(Eager):
         return [noise(self.options.replica, *shape, scale=0.05).to(self.device) for shape in shapes]
 
 
-class Graphed(Eager):
+class Cast(Eager):
+    has_biases = False
+
+    def load(self):
+        self.network.to(self.device).half()
+        torch.cuda.empty_cache()
+        return self.loaded_bytes()
+
+
+class Graphed(TorchModel):
     def __init__(self, options):
         super().__init__(options)
         self.graphs = {}
@@ -150,6 +163,10 @@ class Graphed(Eager):
         return output
 
 
+class GraphedDecoder(Graphed, Eager):
+    pass
+
+
 class Compiled(Eager):
     def __init__(self, options):
         require_c_compiler()
@@ -161,7 +178,7 @@ class Compiled(Eager):
             block.compile(fullgraph=True, dynamic=True)
 
 
-class Convolution(TorchModel):
+class Convolution(Graphed):
     def __init__(self, options):
         super().__init__(options)
         channels, depth, self.side = (1024, 2, 2) if options.simulated else (1024, 16, 14)
@@ -179,4 +196,4 @@ class Convolution(TorchModel):
     def answers(self):
         for count in (1, 2):
             images = noise(count, count, 3, self.side, self.side)
-            yield tensor_bytes(self.network(images.to(self.device)))
+            yield tensor_bytes(self.forward(images.to(self.device)))
