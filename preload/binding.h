@@ -49,11 +49,12 @@ void *binding_route(enum entry_id id);
 /* libc's dlsym, past ours and anybody else's. */
 void *binding_lookup(void *handle, const char *symbol);
 
-/* Not strcmp: a sanitizer's runtime looks that up through us before its own can be called. */
-static inline bool binding_same_name(const char *left, const char *right) {
-    for (; *left && *left == *right; left++)
-        right++;
-    return *left == *right;
+/* The rest of the name, or NULL. Not strncmp: a sanitizer's runtime looks that up through us before
+ * its own can be called. */
+static inline const char *binding_past_prefix(const char *name, const char *prefix) {
+    for (; *prefix && *name == *prefix; prefix++)
+        name++;
+    return *prefix ? NULL : name;
 }
 
 static inline bool binding_may_be_hooked(const char *name) {

@@ -38,13 +38,19 @@ static int entry_of(const char *symbol) {
     return -1;
 }
 
+/* A sanitizer's runtime looks its own symbols up through us, before the other files can run. */
 static struct original *original_named(const char *symbol) {
-    struct original *(*const libraries[])(const char *) = {original_in_cublas, original_in_pytorch,
-                                                           original_in_nvml, original_in_dma};
-    struct original *original = NULL;
-    for (size_t i = 0; symbol && !original && i < LENGTH(libraries); i++)
-        original = libraries[i](symbol);
-    return original;
+    static const struct {
+        const char *prefix;
+        struct original *(*find)(const char *);
+    } libraries[] = {{"cublas", original_in_cublas}, {"_ZN3c10", original_in_pytorch},
+                     {"nvml", original_in_nvml},     {"ibv_", original_in_dma},
+                     {"mlx5dv_", original_in_dma},   {"gdr_", original_in_dma},
+                     {"cuFile", original_in_dma}};
+    for (size_t i = 0; symbol && i < LENGTH(libraries); i++)
+        if (binding_past_prefix(symbol, libraries[i].prefix))
+            return libraries[i].find(symbol);
+    return NULL;
 }
 
 /* For a symbol that is not the driver's. Our hook must not make its library seem to be there. */
@@ -64,11 +70,13 @@ __attribute__((used)) struct decision dlvsym_decide(void *handle, const char *sy
     /* Another interposer's, or libc's. */
     if (!next)
         next = binding_lookup(RTLD_NEXT, "dlvsym");
-    struct original *original = symbol ? original_in_dma(symbol) : NULL;
+    struct original *original = original_named(symbol);
+    if (!original || !original->hook)
+        return (struct decision){.jump = next};
     /* A search from here would miss the caller's own scope. */
-    if (original && (handle == RTLD_NEXT || handle == RTLD_DEFAULT))
+    if (handle == RTLD_NEXT || handle == RTLD_DEFAULT)
         handle = original_library(original);
-    if (!original || !handle)
+    if (!handle)
         return (struct decision){.jump = next};
     return (struct decision){.value = original_replace(original, next(handle, symbol, version))};
 }

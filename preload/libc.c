@@ -34,7 +34,8 @@ void *libc_lookup_function(const char *name) {
     for (const char *next = name; *next; next++)
         hash = hash * 33 + (unsigned char)*next;
     for (uint32_t index = buckets[hash % header->bucket_count]; index; index++) {
-        if (binding_same_name(names + symbols[index].st_name, name))
+        const char *rest = binding_past_prefix(names + symbols[index].st_name, name);
+        if (rest && !*rest)
             return (void *)(file->l_addr + symbols[index].st_value);
         if (chains[index - header->first_symbol] & 1)
             break;

@@ -6,6 +6,7 @@
 #include <limits.h>
 #include <link.h>
 #include <stdio.h>
+#include <string.h>
 
 #include "preload/binding.h"
 
@@ -103,7 +104,7 @@ void *original_replace(struct original *original, void *found) {
 
 struct original *original_among(struct original *originals, size_t count, const char *symbol) {
     for (size_t i = 0; i < count; i++)
-        if (binding_same_name(originals[i].symbol, symbol))
+        if (strcmp(originals[i].symbol, symbol) == 0)
             return &originals[i];
     return NULL;
 }
