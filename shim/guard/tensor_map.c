@@ -1,6 +1,7 @@
 #include "shim/guard/tensor_map.h"
 
 #include <pthread.h>
+#include <string.h>
 
 #include "shim/base/table.h"
 #include "shim/base/thread.h"
@@ -26,12 +27,12 @@ static _Atomic CUdeviceptr *place_of(CUdeviceptr address) {
     return &recent[handle_hash((const void *)address) % LENGTH(recent)];
 }
 
-bool tensor_map_note(const CUtensorMap *map, CUdeviceptr address) {
+bool tensor_map_note(const void *map, CUdeviceptr address) {
     atomic_store_explicit(place_of(address), address, memory_order_relaxed);
-    if (LIKELY(map->opaque[0] == address))
+    if (LIKELY(memcmp(map, &address, WORD) == 0))
         return true;
     MUTEX_SCOPE(&mutex);
-    struct hidden *hidden = table_obtain(&hidden_maps, map, sizeof *map, sizeof *hidden);
+    struct hidden *hidden = table_obtain(&hidden_maps, map, sizeof hidden->map, sizeof *hidden);
     if (hidden)
         hidden->address = address;
     tensor_maps_hide = true;

@@ -15,7 +15,7 @@
 extern _Atomic bool tensor_maps_hide;
 
 /* The driver has put this address of ours into the map. Fails without memory. */
-bool tensor_map_note(const CUtensorMap *map, CUdeviceptr address);
+bool tensor_map_note(const void *map, CUdeviceptr address);
 
 /* Whether a map was made of it. That may be forgotten after thousands of others. */
 bool tensor_map_has(CUdeviceptr address);
