@@ -36,6 +36,7 @@ def test_two_heads_on_one_backbone_share_it(host, record_property):
 def test_bert_in_stream_ordered_memory_is_held_once(host, record_property):
     first, second = computing_workers(host, BERT_HF, 2, STREAM_ORDERED)
     size = first.do("answers.load", "cuda")
+    assert size <= first.do("model.allocated") <= 1.01 * size
     host.wait_settled(first)
     answer, alone = first.do("answers.answer", TEXT), host.used()
     second.do("answers.load", "cuda")

@@ -179,6 +179,10 @@ def reserved(session):
     )
 
 
+def allocated(session):
+    return torch.cuda.memory_allocated()
+
+
 def variable(session, name):
     return os.environ.get(name)
 
