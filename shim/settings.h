@@ -56,6 +56,11 @@ static inline bool settings_find_weights(void) {
     return settings.guard && !settings.uploads_only;
 }
 
+/* Whether weights are sealed before a second process wants them. */
+static inline bool settings_seal_at_once(void) {
+    return settings.mode == MODE_WRITE || settings.mode == MODE_READ || settings.failover[0];
+}
+
 /* The setting with this flag, or NULL. */
 const struct setting *setting_of_flag(const char *flag);
 

@@ -79,7 +79,8 @@ struct ledger_row {
     struct digest model;
     uint32_t state, gpu_count;
     uint32_t has_tensors, finds_weights;
-    uint64_t progress; /* grows while it loads or settles */
+    uint64_t progress;  /* grows while it loads or settles */
+    int64_t load_began; /* the uploads that it is in the middle of, or 0 */
     uint64_t settles, detaches, trials;
     char label[LABEL_CAPACITY];
     char command[512];

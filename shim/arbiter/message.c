@@ -21,8 +21,8 @@ static const struct shape shapes[][2] = {
     [REQUEST_PING] = {{BODY(ping)}, {BODY(pong)}},
     [REQUEST_PREDICT] = {{BODY(predict)}, {BODY(prediction)}},
     [REQUEST_FIND] = {{BODY(find), ITEM(digests)}, {BODY(found), ITEM(digests)}},
-    [REQUEST_COVER] = {{BODY(place), ITEM(digests)}, {ITEM(marks)}},
-    [REQUEST_OFFER] = {{BODY(offer), ITEM(digests)}, {BODY(offered)}},
+    [REQUEST_COVER] = {{BODY(cover), ITEM(digests)}, {ITEM(marks)}},
+    [REQUEST_COMMIT] = {{BODY(offer), ITEM(digests)}, {BODY(offered)}},
     [REQUEST_RELEASE] = {{ITEM(extents)}, {0}},
     [REQUEST_WITHDRAW] = {{BODY(withdraw), ITEM(extents)}, {ITEM(marks)}},
     [REQUEST_USAGE] = {{BODY(gpu)}, {BODY(usage)}},
@@ -40,6 +40,10 @@ static const struct shape shapes[][2] = {
     [REQUEST_BACKUP] = {{BODY(contents)}, {BODY(contents)}},
     [REQUEST_DROP_BACKUP] = {{ITEM(digests)}, {0}},
     [REQUEST_IPC_EXTENT] = {{BODY(ipc)}, {BODY(exported)}},
+    [REQUEST_OFFER] = {{BODY(offer), ITEM(digests)}, {BODY(offered)}},
+    [REQUEST_WANTED] = {{0}, {ITEM(extents)}},
+    [REQUEST_FAULT] = {{BODY(fault)}, {0}},
+    [REQUEST_LIST_FAULTS] = {{BODY(list)}, {ITEM(faults)}},
 };
 
 union control {

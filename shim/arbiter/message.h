@@ -22,7 +22,8 @@ struct message {
         struct predict_reply prediction;
         struct find_request find;
         struct find_reply found;
-        struct place place;
+        struct cover_request cover;
+        struct fault_request fault;
         struct offer_request offer;
         struct offer_reply offered;
         struct withdraw_request withdraw;
@@ -45,6 +46,7 @@ struct message {
         struct gpu_listing gpus[MAX_ITEMS / 4];
         struct model_listing models[MAX_ITEMS / 32];
         struct holder_listing holders[MAX_ITEMS / 4];
+        struct fault_listing faults[MAX_ITEMS / 32];
     } items;
     int descriptor; /* or -1; whoever received it closes it */
 };

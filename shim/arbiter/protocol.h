@@ -7,6 +7,10 @@
  * The header's layout never changes. A keeper answers a version that it does not speak with a bare
  * header that holds REPLY_WRONG_VERSION and its own version.
  *
+ * An extent is sealed or offered. A sealed one is read-only everywhere, and its digests are true.
+ * An offered one is writable in the one client that holds it. Its digests are hints, and nobody
+ * else maps it while that client does.
+ *
  * A client holds references to extents, counted per extent. They last until it releases them or
  * dies, and its token tells which. The connection does not: the program may close our socket and
  * keep the mappings, and a forked child may keep the socket of a dead parent.
@@ -38,7 +42,7 @@ enum request_kind {
     REQUEST_PREDICT,
     REQUEST_FIND,
     REQUEST_COVER,
-    REQUEST_OFFER,
+    REQUEST_COMMIT,
     REQUEST_RELEASE,
     REQUEST_WITHDRAW,
     REQUEST_USAGE,
@@ -56,12 +60,16 @@ enum request_kind {
     REQUEST_BACKUP,
     REQUEST_DROP_BACKUP,
     REQUEST_IPC_EXTENT,
+    REQUEST_OFFER,
+    REQUEST_WANTED,
+    REQUEST_FAULT,
+    REQUEST_LIST_FAULTS,
 };
 
 enum reply_status {
     REPLY_OK,
-    REPLY_ABSENT,        /* FIND, OFFER: the pool has no such extent */
-    REPLY_DUPLICATE,     /* OFFER: the pool had it already */
+    REPLY_ABSENT,        /* COMMIT, BACKUP: the pool has no such extent */
+    REPLY_DUPLICATE,     /* COMMIT: the pool had it already */
     REPLY_WRONG_VERSION, /* the keeper then closes the connection */
     REPLY_WRONG_USER,    /* likewise */
     REPLY_MALFORMED,     /* likewise */
@@ -96,7 +104,9 @@ struct place {
 struct hello_request {
     struct digest client;
     struct digest model;
-    int64_t linger; /* for the extents that this client commits */
+    uint64_t
+        seals_at_once; /* so it attaches idle extents that are sealed, and does not take them */
+    int64_t linger;    /* for the extents that this client commits */
     char label[LABEL_CAPACITY];
 };
 
@@ -104,6 +114,7 @@ struct hello_reply {
     uint64_t keeper; /* random and never 0; extent ids mean something to this keeper alone */
     uint64_t seed;   /* for the digests of pages */
     int64_t pid;
+    uint64_t fault_level; /* of the client's model */
 };
 
 /* PING. Without `expecting`, it ends what the client's PREDICT requests began. */
@@ -113,11 +124,12 @@ struct ping_request {
 
 struct ping_reply {
     uint64_t writers_noted; /* grows whenever a kernel is found to write */
+    uint64_t is_wanted;     /* WANTED would list something */
 };
 
 /* PREDICT: how many allocations of this size have extents in the pool? An allocation is a client
- * and an `origin`, as given to OFFER. If there are more than `known`, the client defers backing,
- * and the keeper notes that it is expecting extents of this size. */
+ * and an `origin`, as given to OFFER or COMMIT. If there are more than `known`, the client defers
+ * backing, and the keeper notes that it is expecting extents of this size. */
 struct predict_request {
     struct gpu_id gpu;
     uint64_t allocation_size;
@@ -126,6 +138,7 @@ struct predict_request {
 
 struct predict_reply {
     uint64_t allocations;
+    uint32_t of_own_model, in_use; /* whether any of them is */
 };
 
 /* FIND, with a digest for each page of `window`: an extent that lies inside the window, covers the
@@ -138,35 +151,66 @@ struct find_request {
     uint64_t anchor;
 };
 
-/* With REPLY_OK: a new reference, the extent's digests as items, and its descriptor.
- * With REPLY_ABSENT: the pages of the window around `anchor` up to the nearest edges of any extent
- * in that cell, whatever it holds, or of one that has the anchor's bytes and does not fit. The
- * client backs these, and may still match beyond them. */
-struct find_reply {
-    uint64_t extent;
-    uint32_t first, end;
+enum find_outcome {
+    /* A new reference, the sealed extent's digests as items, and its descriptor. */
+    FOUND_SEALED,
+    /* Only if the anchor is the one page that is needed: an idle extent has its digest. The reply
+     * has the descriptor, which the keeper closes, and the extent's pages as far as they lie in the
+     * window. The extent is now an offer of this client, which copies it. */
+    FOUND_IDLE,
+    /* The client `owner` has offered that digest, and WANTED now tells it so. */
+    FOUND_OFFERED,
+    FOUND_NOTHING,
 };
 
-/* COVER has a `struct place` and its digests. The reply has one byte a page, which lays extents
- * that match wholly over those pages, from the left and longest first. It takes no reference. */
+/* After the last two, the client may back the pages from `first` to `end`, and still match beyond
+ * them. They lie around the anchor, up to the nearest edges of any extent in that cell, whatever it
+ * holds, or of one that has the anchor's bytes and does not fit. */
+struct find_reply {
+    uint64_t outcome;
+    uint64_t extent;
+    uint32_t first, end;
+    uint32_t skipped_pages, pages; /* of an idle extent: those before `first`, and all */
+    struct digest owner;
+};
+
+/* COVER, with its digests. The reply has one byte a page. It lays the sealed extents in use
+ * over the pages that they match wholly, from the left and longest first. It takes no
+ * reference. */
+struct cover_request {
+    struct place place;
+    uint64_t origin;
+    uint32_t seals;      /* it is about to in any case, so idle extents count too */
+    uint16_t wants;      /* offers with the same bytes are marked, and their owners told */
+    uint16_t merges_own; /* so are the client's own, from another origin */
+};
 
 enum cover_mark {
     COVER_NONE,
     COVER_START,
     COVER_MORE,
+    COVER_TWIN, /* no sealed extent lies here, but a live offer has these bytes */
 };
 
-/* OFFER, with its digests. If an extent with the same digests exists, the reply is
+/* COMMIT, with its digests. If a sealed extent with the same digests exists, the reply is
  * REPLY_DUPLICATE with a new reference and that extent's descriptor. Otherwise the descriptor that
- * came with the request becomes an extent, with one reference. Without one: REPLY_ABSENT. */
+ * came with the request becomes a sealed extent, with one reference. Without one: REPLY_ABSENT.
+ *
+ * OFFER makes an offered extent, and has a zero digest for each page that is not on offer. It needs
+ * no descriptor if the offer that it replaces has one. */
 struct offer_request {
     struct place place;
     uint64_t origin;
+    uint64_t replaces; /* an offer of this client, which goes if the request succeeds, or 0 */
+    uint32_t passing;  /* it goes with its last reference, unless another client has held it */
+    uint32_t refuses;  /* the owner cannot seal it now, so nobody should wait for that */
 };
 
 struct offer_reply {
     uint64_t extent;
 };
+
+/* WANTED has no body. Its reply has, as items, the ids of the offers that others wait for. */
 
 /* RELEASE has extent ids as items, one for each reference. Unknown ones are ignored. */
 
@@ -183,16 +227,20 @@ struct usage_reply {
     uint64_t own_model_bytes;  /* other clients of the caller's model do, and the caller does not */
     uint64_t referenced_bytes; /* the caller does */
     uint64_t model_ready;      /* the caller's model, on this GPU */
+    uint64_t model_is_idle;    /* some of it is, and the caller would take that */
+    uint64_t wanted_bytes;     /* of others' offers, which are about to be merged */
     int64_t since_death;       /* since any client died, or FOREVER */
 };
 
-/* EVICT drops idle extents, longest idle first, until `bytes` are gone. Their descriptors are
+/* EVICT drops idle extents, longest idle first and the caller's model last, until `bytes`
+ * are gone. Their descriptors are
  * closed before the reply, unless that takes over a second. A zero `gpu` or `model` stands for all.
  */
 struct evict_request {
     struct gpu_id gpu;
     struct digest model;
     uint64_t bytes;
+    uint64_t only_own; /* those that the caller has left */
 };
 
 struct evict_reply {
@@ -204,7 +252,8 @@ struct evict_reply {
 
 /* TRUSTED asks what is known of the kernel with that `struct digest`, and TRUST adds to it. The
  * items, of TRUSTED's reply and of TRUST's request, are uint16_t indices of the 8-byte words of its
- * arguments. Those that write have SLOT_WRITES set. FORGET_SLOTS has no body, and forgets all. */
+ * arguments. Those that write have SLOT_WRITES set. FORGET_SLOTS has no body, and forgets all
+ * of that, and the marks of faults. */
 #define SLOT_WRITES 0x8000
 
 /* RECALL has the digests of file ranges as items, and the reply the digest of each one's contents,
@@ -263,6 +312,25 @@ struct ipc_request {
 struct ipc_reply {
     uint64_t page_size;
     uint32_t first, end;
+};
+
+/* FAULT says that a process of the client's model has met an illegal address. The model's mark
+ * becomes at least `level`, or with FAULT_NONE it goes. LIST_FAULTS is paged like LIST_GPUS. */
+enum fault_level {
+    FAULT_NONE,
+    FAULT_ONCE,  /* while it shared; the next start tries what it would take on trust */
+    FAULT_AGAIN, /* in such a start; the next stays private */
+};
+
+struct fault_request {
+    uint64_t level;
+};
+
+struct fault_listing {
+    struct digest model;
+    uint64_t level;
+    int64_t time_left;
+    char label[LABEL_CAPACITY];
 };
 
 #endif

@@ -40,17 +40,6 @@ static inline uint64_t excess(uint64_t amount, uint64_t over) {
     })
 
 /* Makes room for one more item. `array` is the address of the pointer to the items. */
-static inline bool array_make_room(void *array, size_t count, size_t *capacity, size_t item_size) {
-    if (count < *capacity)
-        return true;
-    void *items = NULL;
-    memcpy(&items, array, sizeof items);
-    const size_t grown = count ? 2 * count : 16;
-    if (!(items = realloc(items, grown * item_size)))
-        return false;
-    memcpy(array, &items, sizeof items);
-    *capacity = grown;
-    return true;
-}
+bool array_make_room(void *array, size_t count, size_t *capacity, size_t item_size);
 
 #endif

@@ -51,3 +51,16 @@ void table_clear(struct table *table) {
         node = next;
     }
 }
+
+bool array_make_room(void *array, size_t count, size_t *capacity, size_t item_size) {
+    if (count < *capacity)
+        return true;
+    void *items = NULL;
+    memcpy(&items, array, sizeof items);
+    const size_t grown = count ? 2 * count : 16;
+    if (!(items = realloc(items, grown * item_size)))
+        return false;
+    memcpy(array, &items, sizeof items);
+    *capacity = grown;
+    return true;
+}

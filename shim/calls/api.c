@@ -9,6 +9,7 @@
 #include "shim/settle/settle.h"
 #include "shim/space/backing.h"
 #include "shim/space/contents.h"
+#include "shim/space/offers.h"
 #include "shim/space/pinning.h"
 #include "shim/space/usage.h"
 #include "shim/sync/job.h"
@@ -35,7 +36,9 @@ static int error_of(CUresult result) {
 }
 
 static struct weightpool_counters count(void) {
-    LOCK_SCOPE;
+    DRIVER_LOCK_SCOPE;
+    if (offers_are_urgent())
+        offers_update();
     const struct usage total = usage_total();
     struct weightpool_counters counters = {.shared_bytes = total.shared_bytes,
                                            .private_bytes = total.private_bytes,

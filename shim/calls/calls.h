@@ -35,6 +35,7 @@ void memory_launch_unseen(void);
 struct call {
     struct gate_lane *lane;
     struct upload *upload;
+    struct observation *observation;
     bool in_trial;    /* this thread holds the memory lock, and has closed the gate */
     int cancel_state; /* from before the trial */
     bool refused;     /* by us, so the driver must not get it */
@@ -50,7 +51,7 @@ bool memory_make_room_for_launch(struct call *call, struct attempt *attempt);
 CUresult memory_finish_call_slowly(struct call *call, CUresult result);
 
 static inline CUresult memory_finish_call(struct call *call, CUresult result) {
-    if (UNLIKELY(result != CUDA_SUCCESS || call->upload || call->in_trial))
+    if (UNLIKELY(result != CUDA_SUCCESS || call->upload || call->observation || call->in_trial))
         return memory_finish_call_slowly(call, result);
     if (call->lane)
         gate_leave(call->lane);

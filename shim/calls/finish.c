@@ -4,6 +4,7 @@
 #include "shim/calls/calls.h"
 #include "shim/calls/copies/upload.h"
 #include "shim/calls/memory/memory.h"
+#include "shim/guard/observe.h"
 #include "shim/guard/trial.h"
 #include "shim/sync/lock.h"
 #include "shim/sync/trouble.h"
@@ -20,7 +21,16 @@ static void end_trial(struct call *call, bool launched) {
     pthread_setcancelstate(call->cancel_state, NULL);
 }
 
+static void end_observation(struct call *call, bool launched) {
+    if (!call->observation)
+        return;
+    CALL_SCOPE;
+    observation_end(call->observation, launched);
+    call->observation = NULL;
+}
+
 bool memory_make_room_for_launch(struct call *call, struct attempt *attempt) {
+    end_observation(call, false);
     if (!call->in_trial)
         return attempt_make_room(attempt);
     const bool had_copies = trial_has_copies();
@@ -41,6 +51,7 @@ CUresult memory_finish_call_slowly(struct call *call, CUresult result) {
         result = CUDA_SUCCESS;
     if (call->in_trial)
         end_trial(call, result == CUDA_SUCCESS);
+    end_observation(call, result == CUDA_SUCCESS);
     if (call->lane)
         gate_leave(call->lane);
     if (call->upload)

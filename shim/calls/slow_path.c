@@ -3,6 +3,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
+#include "shim/guard/observe.h"
 #include "shim/guard/trial.h"
 #include "shim/settle/settle.h"
 #include "shim/space/host_memory.h"
@@ -35,7 +36,7 @@ static void await_lull(int64_t deadline) {
         UNLOCKED_SCOPE;
         clock_sleep(CALL_RETRY_INTERVAL);
     }
-    drain_await_lull(MIN(deadline, fence_running_since() + CALL_PATIENCE));
+    drain_await_lull(deadline);
 }
 
 static void give_up(void) {
@@ -81,6 +82,8 @@ static CUresult run_locked(struct call *call, slow_step *run, void *argument, st
         call->lane->came_slowly = true;
     }
     memory_unlock();
+    if (call && call->observation)
+        observation_begin(call->observation);
     return result;
 }
 
@@ -94,11 +97,21 @@ static CUresult run_until_done(struct call *call, slow_step *run, void *argument
     bool was_busy = false;
     for (struct terms terms = {.deadline = clock_now() + CALL_PATIENCE};;) {
         /* Read before the step too: a step that returned busy expects another try. */
-        const bool hopeful = drain_is_worth_waiting(terms.deadline);
+        const bool hopeful = drain_is_worth_waiting(terms.deadline, true);
         const CUresult result = run_locked(call, run, argument, terms);
-        if (result == RESULT_BUSY && (hopeful || drain_is_worth_waiting(terms.deadline))) {
+        if (result == RESULT_OFFERED) {
+            election_waiting++;
+            clock_sleep(CALL_RETRY_INTERVAL);
+            election_waiting--;
+            terms.deadline = clock_now() + CALL_PATIENCE;
+            continue;
+        }
+        if (result == RESULT_BUSY && (hopeful || drain_is_worth_waiting(terms.deadline, true))) {
             was_busy = true;
-            await_lull(terms.deadline);
+            if (clock_now() >= terms.deadline && FIRST_TIME())
+                log_info("a write to shared weights waits for the work that this process has "
+                         "queued on the GPU");
+            await_lull(clock_now() + WORKER_TICK);
             continue;
         }
         if (terms.last || (result != RESULT_BUSY && result != CUDA_ERROR_OUT_OF_MEMORY)) {
@@ -111,7 +124,7 @@ static CUresult run_until_done(struct call *call, slow_step *run, void *argument
         if (result == CUDA_ERROR_OUT_OF_MEMORY) {
             slow_path_reclaim(true, terms.deadline);
             if (was_busy)
-                await_lull(terms.deadline);
+                await_lull(MIN(terms.deadline, fence_running_since() + CALL_PATIENCE));
         }
         terms.last = true;
     }

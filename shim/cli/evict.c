@@ -31,7 +31,7 @@ static uint64_t evict_from(const struct session *session, struct gpu_id gpu, str
     uint64_t freed = 0;
     do {
         message_init(&message, REQUEST_EVICT);
-        message.body.evict = (struct evict_request){gpu, model, BATCH_BYTES};
+        message.body.evict = (struct evict_request){gpu, model, .bytes = BATCH_BYTES};
         ask(session, &message);
         freed += message.body.evicted.bytes;
     } while (message.body.evicted.bytes >= BATCH_BYTES);

@@ -94,3 +94,11 @@ bool session_list_holders(const struct session *session, struct holder_listing *
     *rows = found;
     return listed;
 }
+
+bool session_list_faults(const struct session *session, struct fault_listing **rows, size_t *count,
+                         struct failure *failure) {
+    void *found = NULL;
+    bool listed = list(session, REQUEST_LIST_FAULTS, sizeof **rows, &found, count, failure);
+    *rows = found;
+    return listed;
+}

@@ -38,5 +38,7 @@ bool session_list_models(const struct session *session, struct model_listing **r
 /* A keeper of the first release refuses this, and ends the session. */
 bool session_list_holders(const struct session *session, struct holder_listing **rows,
                           size_t *count, struct failure *failure);
+bool session_list_faults(const struct session *session, struct fault_listing **rows, size_t *count,
+                         struct failure *failure);
 
 #endif

@@ -35,7 +35,8 @@ bool snapshot_take(struct snapshot *snapshot, struct failure *failure) {
         whole =
             session_list_gpus(&session, &snapshot->gpus, &snapshot->gpu_count, failure) &&
             session_list_models(&session, &snapshot->models, &snapshot->model_count, failure) &&
-            session_list_holders(&session, &snapshot->holders, &snapshot->holder_count, failure);
+            session_list_holders(&session, &snapshot->holders, &snapshot->holder_count, failure) &&
+            session_list_faults(&session, &snapshot->faults, &snapshot->fault_count, failure);
         /* An empty keeper may leave between two requests. */
         if (!whole && session_has_ended(&session)) {
             whole = true;
@@ -58,6 +59,7 @@ void snapshot_finish(struct snapshot *snapshot) {
     free(snapshot->gpus);
     free(snapshot->models);
     free(snapshot->holders);
+    free(snapshot->faults);
     free(snapshot->processes);
     *snapshot = (struct snapshot){0};
 }

@@ -12,7 +12,8 @@ struct snapshot {
     struct model_listing *models;
     struct ledger_row *processes;
     struct holder_listing *holders;
-    size_t gpu_count, model_count, process_count, holder_count;
+    struct fault_listing *faults;
+    size_t gpu_count, model_count, process_count, holder_count, fault_count;
     struct failure unreadable; /* of processes that are missing here, or empty */
 };
 

@@ -25,7 +25,7 @@ static struct {
     bool silent;
     ino_t socket_file; /* of the keeper that was dialled last */
     _Atomic bool connected;
-    _Atomic uint64_t keeper, seed;
+    _Atomic uint64_t keeper, seed, fault_level;
 } client = {.mutex = PTHREAD_MUTEX_INITIALIZER};
 
 /* If the program closed the descriptor, a new token is made. The old mapping stays, so a keeper
@@ -51,6 +51,8 @@ static bool take_welcome(int result, const struct message *reply, struct failure
     client.silent = result == -ETIMEDOUT;
     if (!result && reply->header.status == REPLY_OK) {
         atomic_compare_exchange_strong(&client.seed, &(uint64_t){0}, reply->body.welcome.seed);
+        if (!client.keeper)
+            client.fault_level = MIN(reply->body.welcome.fault_level, FAULT_AGAIN);
         client.keeper = reply->body.welcome.keeper;
         client.connected = true;
         return true;
@@ -67,6 +69,7 @@ static bool greet(struct failure *failure) {
     message_init(&message, REQUEST_HELLO);
     message.body.hello.model = model_own()->key;
     message.body.hello.client = client_name();
+    message.body.hello.seals_at_once = settings_seal_at_once();
     message.body.hello.linger = settings.linger;
     memcpy(message.body.hello.label, model_own()->label, sizeof message.body.hello.label);
     message.descriptor = token(failure);
@@ -180,6 +183,10 @@ bool client_has_hung_up(void) {
     MUTEX_SCOPE(&client.mutex);
     struct pollfd watched = {.fd = descriptor_of(&client.socket)};
     return !client.connected || watched.fd < 0 || poll(&watched, 1, 0) > 0;
+}
+
+enum fault_level client_fault_level(void) {
+    return (enum fault_level)client.fault_level;
 }
 
 uint64_t client_keeper(void) {

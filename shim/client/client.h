@@ -32,6 +32,8 @@ struct digest client_name(void);
 /* Whether the connection is known to be lost, which takes no request. */
 bool client_has_hung_up(void);
 
+/* The mark that its model had when this process first connected. */
+enum fault_level client_fault_level(void);
 /* Why the last connection ended. */
 struct failure client_last_loss(void);
 

@@ -8,6 +8,7 @@
 
 #include "shim/base/text.h"
 #include "shim/base/thread.h"
+#include "shim/client/neighbours.h"
 #include "shim/client/requests.h"
 #include "shim/rules/thresholds.h"
 #include "shim/trace/trace.h"
@@ -26,6 +27,7 @@ enum wait_outcome {
 struct sighting {
     int64_t byte;
     int pid;
+    struct digest client;
     uint64_t progress, uploaded, allocated;
 };
 
@@ -39,10 +41,12 @@ static int64_t byte_for(const struct election *election, const void *name, size_
     return byte_in_any_version(election, name, size) ^ (int64_t)PROTOCOL_VERSION << 32;
 }
 
-static int64_t writer_byte(const struct election *election, int which) {
-    return which == WRITER_OF_MODEL
-               ? byte_for(election, &model_own()->key, sizeof(struct digest))
-               : byte_for(election, &election->first_size, sizeof election->first_size);
+static int64_t size_byte(const struct election *election, uint64_t size) {
+    return byte_for(election, &size, sizeof size);
+}
+
+static int64_t model_byte(const struct election *election) {
+    return byte_for(election, &model_own()->key, sizeof(struct digest));
 }
 
 static int64_t active_byte(const struct election *election) {
@@ -77,9 +81,13 @@ static void find_writer(struct sighting *sighting) {
     EACH_ROW (seat, &ledger, &row)
         for (const struct ledger_gpu *gpu = row.gpus; gpu < row.gpus + row.gpu_count; gpu++)
             if (gpu->writer_locks[0] == sighting->byte || gpu->writer_locks[1] == sighting->byte)
-                *sighting = (struct sighting){
-                    sighting->byte, row.pid, row.progress, gpu->uploaded_bytes + gpu->skipped_bytes,
-                    gpu->shared_bytes + gpu->private_bytes + gpu->deferred_bytes};
+                *sighting =
+                    (struct sighting){sighting->byte,
+                                      row.pid,
+                                      row.client,
+                                      row.progress,
+                                      gpu->uploaded_bytes + gpu->skipped_bytes,
+                                      gpu->shared_bytes + gpu->private_bytes + gpu->deferred_bytes};
 }
 
 /* Whether the byte is held. With `look`, the ledger is searched for its holder. */
@@ -112,8 +120,8 @@ static void trace_wait(const struct election *election, const char *what, int pi
           election->ordinal, what, pid, (clock_now() - start) * 1000);
 }
 
-static enum wait_outcome await_release(struct election *election, int which, int64_t deadline) {
-    struct sighting seen = {.byte = writer_byte(election, which)};
+static enum wait_outcome await_release(struct election *election, int64_t byte, int64_t deadline) {
+    struct sighting seen = {.byte = byte};
     if (!is_held(&seen, false))
         return WAIT_NONE;
     if (election->gave_up)
@@ -144,6 +152,7 @@ static enum wait_outcome await_release(struct election *election, int which, int
                                      : "has shown no progress for 10 s");
             outcome = WAIT_ABANDONED;
             election->gave_up = true;
+            neighbours_note_silent(seen.client);
         }
         clock_sleep(POLL_INTERVAL);
     }
@@ -152,52 +161,44 @@ static enum wait_outcome await_release(struct election *election, int which, int
     return outcome;
 }
 
-static bool is_predicted(const struct election *election) {
-    return request_predict(election->gpu, election->first_size, UINT64_MAX) > 0;
+static bool is_predicted(const struct election *election, uint64_t size) {
+    return request_predict(election->gpu, size, UINT64_MAX).allocations > 0;
 }
 
-/* Takes both locks or neither. Returns the one that is busy, or WRITER_LOCKS. */
-static int take_writer_locks(struct election *election) {
-    for (int which = 0; which < WRITER_LOCKS; which++)
-        if (take(&election->writer[which], writer_byte(election, which)) == LOCK_BUSY) {
-            election_resign(election);
-            return which;
-        }
-    return WRITER_LOCKS;
+/* An idle model goes to one process, and the others then share with that. */
+static bool is_in_use(const struct election *election) {
+    const struct usage_reply pool = request_usage(election->gpu);
+    return pool.model_ready && !pool.model_is_idle;
 }
 
-static void contend(struct election *election, int64_t deadline) {
+static void contend(struct election *election, uint64_t size, int64_t deadline) {
+    struct lock *lock = &election->writer[WRITER_OF_MODEL];
     for (int waits = 0; clock_now() < deadline;) {
-        bool ready = request_usage(election->gpu).model_ready;
-        if (ready && (waits || is_predicted(election)))
-            return;
-        int busy = take_writer_locks(election);
-        if (busy == WRITER_LOCKS) {
-            /* Asked under the locks, since a writer may have finished just before. */
-            if (is_predicted(election))
-                give_up(&election->writer[WRITER_OF_SIZE]);
-            if (request_usage(election->gpu).model_ready)
-                give_up(&election->writer[WRITER_OF_MODEL]);
+        if (take(lock, model_byte(election)) != LOCK_BUSY) {
+            /* Asked under the lock, since a writer may have finished just before. */
+            if (is_in_use(election) && (waits || is_predicted(election, size)))
+                give_up(lock);
             return;
         }
-        enum wait_outcome outcome =
-            waits < MOST_WRITER_WAITS ? await_release(election, busy, deadline) : WAIT_ABANDONED;
+        const enum wait_outcome outcome =
+            waits < MOST_WRITER_WAITS ? await_release(election, model_byte(election), deadline)
+                                      : WAIT_ABANDONED;
         if (outcome == WAIT_ABANDONED)
             return;
         waits += outcome == WAIT_ENDED;
     }
 }
 
-static bool has_commit(const struct election *election) {
+static bool has_commit(const struct election *election, uint64_t size) {
     struct failure ignored;
-    struct sighting writer = {.byte = writer_byte(election, WRITER_OF_SIZE)};
+    struct sighting writer = {.byte = size_byte(election, size)};
     return client_connect(false, &ignored) &&
            (request_usage(election->gpu).model_ready ||
-            (is_predicted(election) && !is_held(&writer, false)));
+            (is_predicted(election, size) && !is_held(&writer, false)));
 }
 
-static bool await_commit(const struct election *election, int64_t deadline) {
-    if (has_commit(election))
+static bool await_commit(const struct election *election, uint64_t size, int64_t deadline) {
+    if (has_commit(election, size))
         return true;
     const int64_t start = clock_now();
     log_info("waiting for a process to commit the model %s on GPU %d (WEIGHTPOOL_MODE=read)",
@@ -206,31 +207,63 @@ static bool await_commit(const struct election *election, int64_t deadline) {
     bool committed = false;
     while (!committed && clock_now() < deadline) {
         clock_sleep(INT64_C(5) * POLL_INTERVAL);
-        committed = has_commit(election);
+        committed = has_commit(election, size);
     }
     election_waiting--;
     trace_wait(election, "commit", 0, start);
     return committed;
 }
 
-static void note_first_size(struct election *election, uint64_t size) {
+bool election_announce_size(struct election *election, uint64_t size) {
+    struct lock fresh = {0};
+    if (take(&fresh, size_byte(election, size)) != LOCK_TAKEN)
+        return false;
     MUTEX_SCOPE(&mutex);
-    election->first_size = size;
+    lock_release(&election->writer[WRITER_OF_SIZE]);
+    election->writer[WRITER_OF_SIZE] = fresh;
+    election->announced_size = size;
+    return true;
+}
+
+static bool has_announced(const struct election *election, uint64_t size) {
+    MUTEX_SCOPE(&mutex);
+    return election->writer[WRITER_OF_SIZE].mapping && election->announced_size == size;
+}
+
+void election_await_size(struct election *election, uint64_t size) {
+    if (!has_announced(election, size) && settings.timeout)
+        await_release(election, size_byte(election, size), clock_now() + settings.timeout);
+}
+
+struct lock election_take_size_turn(const struct election *election, uint64_t size) {
+    struct lock turn = {0};
+    const int64_t byte = byte_for(election, (uint64_t[]){size, 0, 0}, 3 * sizeof size);
+    for (const int64_t deadline = clock_now() + CALL_PATIENCE;
+         take(&turn, byte) == LOCK_BUSY && clock_now() < deadline;)
+        clock_sleep(CALL_RETRY_INTERVAL);
+    return turn;
+}
+
+void election_end_size_turn(struct lock *turn) {
+    give_up(turn);
 }
 
 bool election_run(struct election *election, uint64_t first_size, struct failure *failure) {
-    note_first_size(election, first_size);
+
     const int64_t deadline = clock_now() + settings.timeout;
     if (settings.mode == MODE_READ)
-        return await_commit(election, deadline) ||
+        return await_commit(election, first_size, deadline) ||
                fail(failure, "no process committed the model %s within WEIGHTPOOL_TIMEOUT",
                     model_own()->label);
     if (!election_claim_active(election))
-        await_release(election, WRITER_OF_MODEL, deadline);
+        await_release(election, model_byte(election), deadline);
     else if (settings.mode == MODE_WRITE || !settings.timeout)
         election_resume(election);
     else
-        contend(election, deadline);
+        contend(election, first_size, deadline);
+    /* For processes in mode read that name the model differently. */
+    if (settings.mode == MODE_WRITE)
+        election_announce_size(election, first_size);
     return true;
 }
 
@@ -238,13 +271,13 @@ bool election_await_writer(struct election *election) {
     if (settings.mode == MODE_WRITE)
         return false;
     enum wait_outcome outcome =
-        await_release(election, WRITER_OF_MODEL, clock_now() + settings.timeout);
+        await_release(election, model_byte(election), clock_now() + settings.timeout);
     return outcome == WAIT_BRIEF || outcome == WAIT_ENDED;
 }
 
 void election_resume(struct election *election) {
-    for (int which = 0; which < WRITER_LOCKS && settings.mode != MODE_READ; which++)
-        take(&election->writer[which], writer_byte(election, which));
+    if (settings.mode != MODE_READ)
+        take(&election->writer[WRITER_OF_MODEL], model_byte(election));
 }
 
 void election_resign(struct election *election) {
@@ -282,9 +315,9 @@ void election_stand_by(struct election *election, uint64_t size, uint64_t known)
     ino_t lock_file = lock_file_now();
     for (int64_t now = start, next_look = start, not_before = start; !active; now = clock_now()) {
         if (now >= next_look) {
-            struct sighting writer = {.byte = writer_byte(election, WRITER_OF_MODEL)};
+            struct sighting writer = {.byte = model_byte(election)};
             if (!is_held(&writer, false) &&
-                request_predict(election->gpu, size, UINT64_MAX) > known)
+                request_predict(election->gpu, size, UINT64_MAX).allocations > known)
                 break;
             next_look = now + HEARTBEAT_INTERVAL;
         }
@@ -324,7 +357,9 @@ void election_describe(struct election *election, struct ledger_gpu *row) {
         return;
     MUTEX_SCOPE(&mutex);
     for (int which = 0; which < WRITER_LOCKS; which++) {
-        int64_t byte = writer_byte(election, which);
+        const int64_t byte = which == WRITER_OF_MODEL
+                                 ? model_byte(election)
+                                 : size_byte(election, election->announced_size);
         row->writer_locks[which] = renew(&election->writer[which], &directory, byte) ? byte : 0;
     }
     renew(&election->active, &directory, active_byte(election));

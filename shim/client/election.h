@@ -1,8 +1,8 @@
 /* Decides which of the processes that start together on a GPU uploads, while the others wait.
  *
- * The writer holds two locks: one for its model, and one for the size of its first large
- * allocation, which brings together processes that name the same model differently. Nothing but
- * time and memory depends on the outcome: two writers merge their copies when they settle. */
+ * The writer holds a lock for its model. A second lock only announces the size of an allocation
+ * that is about to get weights, for a process that has no room for another. Nothing but time and
+ * memory depends on the outcome: two writers merge their copies when they settle. */
 #ifndef WEIGHTPOOL_CLIENT_ELECTION_H
 #define WEIGHTPOOL_CLIENT_ELECTION_H
 
@@ -18,7 +18,7 @@ enum {
 struct election {
     struct gpu_id gpu;
     int ordinal;
-    uint64_t first_size;
+    uint64_t announced_size;
     _Atomic bool gave_up; /* on a writer, which is then not waited for again */
     struct lock writer[WRITER_LOCKS];
     struct lock trial; /* the turn to make copies for a trial */
@@ -36,6 +36,14 @@ bool election_run(struct election *election, uint64_t first_size, struct failure
 
 /* Before that allocation: waits while the model has a writer. Returns whether it had one. */
 bool election_await_writer(struct election *election);
+
+/* Equal allocations of which only one fits are made in turn, or each could get half. */
+struct lock election_take_size_turn(const struct election *election, uint64_t size);
+void election_end_size_turn(struct lock *turn);
+/* Until election_resign(). Fails if another process has announced it. */
+bool election_announce_size(struct election *election, uint64_t size);
+/* Waits while another process has. */
+void election_await_size(struct election *election, uint64_t size);
 
 /* Becomes the writer again if nobody else is, for while this process has weights out of the pool.
  */

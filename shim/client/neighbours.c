@@ -1,5 +1,6 @@
 #include "shim/client/neighbours.h"
 
+#include "shim/arbiter/gpu_id.h"
 #include "shim/client/client.h"
 
 #include <stdatomic.h>
@@ -120,4 +121,70 @@ void neighbours_ring(void) {
     struct ledger_row row;
     for (int seat = 0; (seat = next_neighbour(&ledger, seat, &row)) >= 0; seat++)
         ledger_ring(&ledger, seat);
+}
+
+void neighbours_ring_all(void) {
+    LEDGER_SCOPE(ledger, settings.directory);
+    struct ledger_row row;
+    EACH_ROW (seat, &ledger, &row)
+        ledger_ring(&ledger, seat);
+}
+
+static _Atomic uint64_t silent;
+
+void neighbours_note_silent(struct digest client) {
+    silent = client.low;
+}
+
+static bool loads_ahead(const struct ledger_row *row, int64_t load_began) {
+    if (!row->load_began || !load_began)
+        return row->load_began;
+    return row->load_began != load_began ? row->load_began < load_began
+                                         : row->client.low < client_name().low;
+}
+
+bool neighbours_await_seal(struct following *following, struct digest owner, int64_t load_began,
+                           bool copy_fits) {
+    const int64_t now = clock_now();
+    if (!following->since)
+        following->since = following->moved_at = following->said_at = now;
+    LEDGER_SCOPE(ledger, settings.directory);
+    struct ledger_row row;
+    int seat = 0;
+    while ((seat = ledger_next(&ledger, seat, &row)) >= 0 && !digest_equal(row.client, owner))
+        seat++;
+    /* The keeper has yet to notice its death. */
+    if (seat < 0)
+        return now - following->since < DEATH_LAG;
+    const bool loads = loads_ahead(&row, load_began);
+    if (loads && row.progress != following->progress)
+        following->moved_at = now;
+    following->progress = row.progress;
+    ledger_ring(&ledger, seat);
+    const bool is_silent = silent == owner.low;
+    if (now - following->since >= settings.timeout ||
+        (copy_fits && (is_silent || now - following->moved_at >= WRITER_STALL_LIMIT))) {
+        if (!is_silent && settings.timeout)
+            log_warn("process %d has not made its weights read-only in time; going on without it",
+                     row.pid);
+        neighbours_note_silent(owner);
+        return false;
+    }
+    if (now - following->said_at >= WAIT_REPORT_INTERVAL) {
+        log_info("waiting for process %d to %s the same weights", row.pid,
+                 loads ? "load" : "share");
+        following->said_at = now;
+    }
+    return true;
+}
+
+uint64_t neighbours_private_bytes(struct digest model, struct gpu_id gpu) {
+    LEDGER_SCOPE(ledger, settings.directory);
+    struct ledger_row row;
+    uint64_t most = 0;
+    EACH_ROW (seat, &ledger, &row)
+        for (uint32_t i = 0; i < row.gpu_count; i++)
+            if (digest_equal(row.model, model) && gpu_id_equal(row.gpus[i].id, gpu))
+                most = MAX(most, row.gpus[i].private_bytes);
+    return most;
 }

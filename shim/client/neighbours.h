@@ -39,4 +39,25 @@ void neighbours_explain_refusal(struct gpu_id gpu, int ordinal);
 /* Has those that allow swapping count again what they could give up. */
 void neighbours_ring(void);
 
+/* Has all look for offers that are wanted. */
+void neighbours_ring_all(void);
+
+/* The course of the waits for owners of offers. It starts as all zero. */
+struct following {
+    int64_t since; /* of the present wait; the caller clears it when that has ended */
+    int64_t moved_at, said_at;
+    uint64_t progress;
+};
+
+/* Tells the owner that its offer is wanted, and returns whether to go on waiting for it. An owner
+ * whose load began before ours has time for as long as that makes progress. */
+bool neighbours_await_seal(struct following *following, struct digest owner, int64_t load_began,
+                           bool copy_fits);
+
+/* The most private memory that a process of this model has on that GPU. */
+uint64_t neighbours_private_bytes(struct digest model, struct gpu_id gpu);
+
+/* That process has not moved in time, so it is waited for again only where a copy does not fit. */
+void neighbours_note_silent(struct digest client);
+
 #endif

@@ -16,6 +16,7 @@ static struct returns {
     char *items;
     size_t count, capacity;
 } releases = {REQUEST_RELEASE, .item_size = sizeof(uint64_t)},
+  ended_offers = {REQUEST_WITHDRAW, .item_size = sizeof(uint64_t)},
   drops = {REQUEST_DROP_BACKUP, .item_size = sizeof(struct digest)};
 static pthread_mutex_t returning = PTHREAD_MUTEX_INITIALIZER;
 
@@ -29,21 +30,21 @@ static void add_items(struct message *message, const void *items, size_t count, 
     memcpy(&message->items, items, count * item_size);
 }
 
-bool request_ping(bool expecting, uint64_t *writers_noted) {
+bool request_ping(bool expecting, struct ping_reply *reply) {
     struct message message;
     message_init(&message, REQUEST_PING);
     message.body.ping.expecting = expecting;
     if (!ask(&message))
         return false;
-    *writers_noted = message.body.pong.writers_noted;
+    *reply = message.body.pong;
     return true;
 }
 
-uint64_t request_predict(struct gpu_id gpu, uint64_t allocation_size, uint64_t known) {
+struct predict_reply request_predict(struct gpu_id gpu, uint64_t allocation_size, uint64_t known) {
     struct message message;
     message_init(&message, REQUEST_PREDICT);
     message.body.predict = (struct predict_request){gpu, allocation_size, known};
-    return ask(&message) ? message.body.prediction.allocations : 0;
+    return ask(&message) ? message.body.prediction : (struct predict_reply){0};
 }
 
 /* Skipping a copy rests on this, so the keeper's word is not taken for it. */
@@ -62,7 +63,17 @@ static bool is_match(const struct find_request *request, const struct digest *di
     return true;
 }
 
-bool request_find(const struct find_request *request, struct digest *digests, struct found *found) {
+static bool can_be_taken(const struct find_request *request, const struct message *reply) {
+    const struct find_reply *found = &reply->body.found;
+    return reply->descriptor >= 0 && request->window.first <= found->first &&
+           found->first <= request->need_first && request->need_end <= found->end &&
+           found->end <= request->window.end &&
+           found->pages * request->window.page_size <= CELL_SIZE &&
+           (uint64_t)found->skipped_pages + found->end - found->first <= found->pages;
+}
+
+struct find_reply request_find(const struct find_request *request, struct digest *digests,
+                               struct found *found) {
     const struct place *window = &request->window;
     struct message message;
     message_init(&message, REQUEST_FIND);
@@ -71,31 +82,33 @@ bool request_find(const struct find_request *request, struct digest *digests, st
     *found = (struct found){.first = window->first, .end = window->end, .descriptor = -1};
     uint64_t keeper = 0;
     if (client_request(&message, &keeper) != DELIVERY_ANSWERED)
-        return false;
-
-    const struct find_reply *reply = &message.body.found;
-    struct reference reference = {keeper, reply->extent};
-    if (message.header.status == REPLY_OK && is_match(request, digests, &message)) {
-        *found = (struct found){reference, reply->first, reply->end, message.descriptor};
+        return (struct find_reply){.outcome = FOUND_NOTHING};
+    struct find_reply reply = message.body.found;
+    const struct reference reference = {keeper, reply.extent};
+    if ((reply.outcome == FOUND_SEALED && is_match(request, digests, &message)) ||
+        (reply.outcome == FOUND_IDLE && can_be_taken(request, &message))) {
+        *found = (struct found){reference, reply.first, reply.end, message.descriptor};
         memcpy(digests, message.items.digests, message.header.count * sizeof *digests);
-        return true;
+        return reply;
     }
     if (message.descriptor >= 0)
         close(message.descriptor);
-    if (message.header.status == REPLY_OK) {
+    if (reply.outcome <= FOUND_IDLE) {
         request_release(reference);
-    } else if (reply->first <= request->anchor && request->anchor < reply->end) {
-        found->first = MAX(reply->first, window->first);
-        found->end = MIN(reply->end, window->end);
+    } else if (reply.first <= request->anchor && request->anchor < reply.end) {
+        found->first = MAX(reply.first, window->first);
+        found->end = MIN(reply.end, window->end);
     }
-    return false;
+    reply.outcome = reply.outcome == FOUND_OFFERED ? FOUND_OFFERED : FOUND_NOTHING;
+    return reply;
 }
 
-bool request_cover(const struct place *place, const struct digest *digests, uint8_t *marks) {
-    const size_t count = place->end - place->first;
+bool request_cover(const struct cover_request *request, const struct digest *digests,
+                   uint8_t *marks) {
+    const size_t count = request->place.end - request->place.first;
     struct message message;
     message_init(&message, REQUEST_COVER);
-    message.body.place = *place;
+    message.body.cover = *request;
     add_items(&message, digests, count, sizeof *digests);
     if (!ask(&message) || message.header.count != count)
         return false;
@@ -103,22 +116,23 @@ bool request_cover(const struct place *place, const struct digest *digests, uint
     return true;
 }
 
-enum offer_outcome request_offer(const struct offer_request *request, const struct digest *digests,
-                                 int descriptor, struct found *found) {
+enum commit_outcome request_commit(const struct offer_request *request,
+                                   const struct digest *digests, int descriptor,
+                                   struct found *found) {
     struct message message;
-    message_init(&message, REQUEST_OFFER);
+    message_init(&message, REQUEST_COMMIT);
     message.body.offer = *request;
     message.descriptor = descriptor;
     add_items(&message, digests, request->place.end - request->place.first, sizeof *digests);
     uint64_t keeper = 0;
     enum delivery delivery = client_request(&message, &keeper);
     if (delivery != DELIVERY_ANSWERED || message.header.status == REPLY_ABSENT)
-        return delivery == DELIVERY_UNKNOWN && descriptor >= 0 ? OFFER_LOST : OFFER_DECLINED;
+        return delivery == DELIVERY_UNKNOWN && descriptor >= 0 ? COMMIT_LOST : COMMIT_DECLINED;
     *found = (struct found){{keeper, message.body.offered.extent},
                             request->place.first,
                             request->place.end,
                             message.descriptor};
-    return message.header.status == REPLY_DUPLICATE ? OFFER_DUPLICATE : OFFER_STORED;
+    return message.header.status == REPLY_DUPLICATE ? COMMIT_DUPLICATE : COMMIT_STORED;
 }
 
 static enum delivery give_back(const struct returns *returns, const void *items, size_t count) {
@@ -156,9 +170,44 @@ void request_release(struct reference reference) {
     give_back_later(&releases, reference.keeper, &reference.extent);
 }
 
+struct reference request_offer(const struct offer_request *request, const struct digest *digests,
+                               int descriptor) {
+    struct message message;
+    message_init(&message, REQUEST_OFFER);
+    message.body.offer = *request;
+    message.descriptor = descriptor;
+    add_items(&message, digests, request->place.end - request->place.first, sizeof *digests);
+    uint64_t keeper = 0;
+    return client_request(&message, &keeper) == DELIVERY_ANSWERED &&
+                   message.header.status == REPLY_OK
+               ? (struct reference){keeper, message.body.offered.extent}
+               : (struct reference){0};
+}
+
+void request_end_offer(struct reference reference) {
+    give_back_later(&ended_offers, reference.keeper, &reference.extent);
+}
+
+size_t request_wanted(uint64_t *ids) {
+    struct message message;
+    message_init(&message, REQUEST_WANTED);
+    if (!ask(&message))
+        return 0;
+    memcpy(ids, message.items.extents, message.header.count * sizeof *ids);
+    return message.header.count;
+}
+
+void request_fault(enum fault_level level) {
+    struct message message;
+    message_init(&message, REQUEST_FAULT);
+    message.body.fault.level = level;
+    ask(&message);
+}
+
 void request_flush_releases(void) {
     MUTEX_SCOPE(&returning);
     flush(&releases);
+    flush(&ended_offers);
     flush(&drops);
 }
 
@@ -189,6 +238,14 @@ uint64_t request_evict(struct gpu_id gpu, uint64_t bytes) {
     message_init(&message, REQUEST_EVICT);
     message.body.evict = (struct evict_request){.gpu = gpu, .bytes = bytes};
     return ask(&message) ? message.body.evicted.bytes : 0;
+}
+
+void request_evict_own(void) {
+    request_flush_releases();
+    struct message message;
+    message_init(&message, REQUEST_EVICT);
+    message.body.evict = (struct evict_request){.bytes = UINT64_MAX, .only_own = true};
+    ask(&message);
 }
 
 bool request_ready(void) {

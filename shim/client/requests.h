@@ -16,26 +16,39 @@ struct found {
     int descriptor;
 };
 
-enum offer_outcome {
-    OFFER_STORED,
-    OFFER_DUPLICATE,
-    OFFER_DECLINED, /* the keeper does not have our descriptor */
-    OFFER_LOST,     /* it may, and others may come to map it */
+enum commit_outcome {
+    COMMIT_STORED,
+    COMMIT_DUPLICATE,
+    COMMIT_DECLINED, /* the keeper does not have our descriptor */
+    COMMIT_LOST,     /* it may, and others may come to map it */
 };
 
-/* Sets *writers_noted as in struct ping_reply. */
-bool request_ping(bool expecting, uint64_t *writers_noted);
+bool request_ping(bool expecting, struct ping_reply *reply);
 
-uint64_t request_predict(struct gpu_id gpu, uint64_t allocation_size, uint64_t known);
+struct predict_reply request_predict(struct gpu_id gpu, uint64_t allocation_size, uint64_t known);
 
-/* On a match, `digests` is replaced by the extent's. Otherwise `found` holds the pages to back. */
-bool request_find(const struct find_request *request, struct digest *digests, struct found *found);
+/* `found` has the pages of the reply, and for a sealed or an idle extent its reference and
+ * descriptor. For a sealed one, `digests` is replaced by the extent's. */
+struct find_reply request_find(const struct find_request *request, struct digest *digests,
+                               struct found *found);
 
-bool request_cover(const struct place *place, const struct digest *digests, uint8_t *marks);
+bool request_cover(const struct cover_request *request, const struct digest *digests,
+                   uint8_t *marks);
 
-/* `descriptor` may be -1, and stays open. With OFFER_DUPLICATE, `found` has the pool's. */
-enum offer_outcome request_offer(const struct offer_request *request, const struct digest *digests,
-                                 int descriptor, struct found *found);
+/* `descriptor` may be -1, and stays open. With COMMIT_DUPLICATE, `found` has the pool's. */
+enum commit_outcome request_commit(const struct offer_request *request,
+                                   const struct digest *digests, int descriptor,
+                                   struct found *found);
+
+/* Likewise. Returns the new reference, or none, and then the offer that it was to replace may be
+ * gone. */
+struct reference request_offer(const struct offer_request *request, const struct digest *digests,
+                               int descriptor);
+/* Takes back an offer at the next flush. */
+void request_end_offer(struct reference reference);
+/* `ids` has room for MAX_ITEMS. Returns how many there are. */
+size_t request_wanted(uint64_t *ids);
+void request_fault(enum fault_level level);
 
 /* Only after the extent is unmapped and its handle released. It takes effect at the next flush. */
 void request_release(struct reference reference);
@@ -50,6 +63,8 @@ struct usage_reply request_usage(struct gpu_id gpu);
 /* Returns the bytes evicted. */
 uint64_t request_evict(struct gpu_id gpu, uint64_t bytes);
 
+/* Evicts the idle extents that this process has left. */
+void request_evict_own(void);
 bool request_ready(void);
 
 /* `words` has room for MAX_ITEMS. Returns how many there are. */

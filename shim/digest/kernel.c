@@ -40,35 +40,61 @@ static void derive_keys(struct keys *keys, uint64_t seed, uint64_t page_size) {
     keys->merge[1].start = ~(page_size * UINT64_C(0xC2B2AE3D27D4EB4F));
 }
 
-static CUresult run_slice(const struct digest_kernel *kernel, struct keys *keys,
-                          struct gpu_pages slice, struct page_facts *facts) {
-    CUdeviceptr addresses[SLICE_PAGES] = {0};
+static CUresult queue(const struct digest_kernel *kernel, struct gpu_pages pages,
+                      CUdeviceptr results) {
+    struct keys keys;
+    derive_keys(&keys, pages.seed, pages.page_size);
+    uint32_t tiles = (uint32_t)(pages.page_size / TILE_SIZE);
+    CUresult result = CUDA_SUCCESS;
+    for (size_t done = 0; done < pages.count && result == CUDA_SUCCESS; done += SLICE_PAGES) {
+        CUdeviceptr addresses[SLICE_PAGES] = {0}, on_gpu = results + done * sizeof(struct result);
+        const size_t count = MIN(pages.count - done, SLICE_PAGES);
+        memcpy(addresses, pages.addresses + done, count * sizeof *addresses);
+        result = driver.cuLaunchKernel(kernel->function, (unsigned)count, 1, 1, THREADS, 1, 1, 0,
+                                       pages.stream, (void *[]){&keys, addresses, &tiles, &on_gpu},
+                                       NULL);
+    }
+    return result;
+}
+
+/* At most a slice. */
+static CUresult fetch(CUdeviceptr on_gpu, CUstream stream, size_t count, struct page_facts *facts) {
     struct result results[SLICE_PAGES];
-    CUdeviceptr on_gpu = kernel->results;
-    uint32_t tiles = (uint32_t)(slice.page_size / TILE_SIZE);
-    memcpy(addresses, slice.addresses, slice.count * sizeof *addresses);
-    CUresult result =
-        driver.cuLaunchKernel(kernel->function, (unsigned)slice.count, 1, 1, THREADS, 1, 1, 0,
-                              slice.stream, (void *[]){keys, addresses, &tiles, &on_gpu}, NULL);
-    if (result != CUDA_SUCCESS)
-        return result;
-    result = driver.cuMemcpyDtoHAsync(results, on_gpu, slice.count * sizeof *results, slice.stream);
-    result = driver_finish_stream(slice.stream, result);
-    for (size_t i = 0; i < slice.count && result == CUDA_SUCCESS; i++)
+    const CUresult result = driver_finish_stream(
+        stream, driver.cuMemcpyDtoHAsync(results, on_gpu, count * sizeof *results, stream));
+    for (size_t i = 0; i < count && result == CUDA_SUCCESS; i++)
         facts[i] = (struct page_facts){results[i].digest, results[i].is_constant};
+    return result;
+}
+
+static CUdeviceptr note_address(const struct digest_kernel *kernel, size_t note) {
+    return kernel->results + (SLICE_PAGES + note) * sizeof(struct result);
+}
+
+CUresult digest_kernel_queue(const struct digest_kernel *kernel, struct gpu_pages pages,
+                             size_t first_note) {
+    return queue(kernel, pages, note_address(kernel, first_note));
+}
+
+CUresult digest_kernel_fetch(const struct digest_kernel *kernel, CUstream stream, size_t first_note,
+                             size_t count, struct page_facts *facts) {
+    CUresult result = CUDA_SUCCESS;
+    for (size_t done = 0; done < count && result == CUDA_SUCCESS; done += SLICE_PAGES)
+        result = fetch(note_address(kernel, first_note + done), stream,
+                       MIN(count - done, SLICE_PAGES), facts + done);
     return result;
 }
 
 CUresult digest_kernel_run(const struct digest_kernel *kernel, struct gpu_pages pages,
                            struct page_facts *facts) {
-    struct keys keys;
-    derive_keys(&keys, pages.seed, pages.page_size);
     CUresult result = CUDA_SUCCESS;
     for (size_t done = 0; done < pages.count && result == CUDA_SUCCESS; done += SLICE_PAGES) {
         struct gpu_pages slice = pages;
         slice.addresses += done;
         slice.count = MIN(pages.count - done, SLICE_PAGES);
-        result = run_slice(kernel, &keys, slice, facts + done);
+        result = queue(kernel, slice, kernel->results);
+        if (result == CUDA_SUCCESS)
+            result = fetch(kernel->results, slice.stream, slice.count, facts + done);
     }
     return result;
 }

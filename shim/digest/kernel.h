@@ -19,4 +19,13 @@ bool digest_kernel_load(struct digest_kernel *kernel, CUstream stream, struct fa
 CUresult digest_kernel_run(const struct digest_kernel *kernel, struct gpu_pages pages,
                            struct page_facts *facts);
 
+/* Digests can also be left on the GPU, as notes that the caller numbers. This many fit, which is
+ * kernel.ptx's figure too. Any thread may queue them, in any stream of the context. */
+#define DIGEST_NOTES 32768
+#define DIGEST_ALIGNMENT 16
+CUresult digest_kernel_queue(const struct digest_kernel *kernel, struct gpu_pages pages,
+                             size_t first_note);
+CUresult digest_kernel_fetch(const struct digest_kernel *kernel, CUstream stream, size_t first_note,
+                             size_t count, struct page_facts *facts);
+
 #endif

@@ -40,9 +40,9 @@ bool page_is_filled_by(const struct allocation *allocation, uint32_t index,
 
 bool page_is_claimable(const struct allocation *allocation, uint32_t index) {
     const struct page *page = &allocation->pages[index];
-    const bool is_left_over = page_reason(page) == REASON_SMALL && !page->found;
+    const bool is_left_over = page_reason(page) == REASON_SMALL && !page_was_found(page);
     return page_is_writable(page) && (!page_holds_weights(page) || is_left_over) &&
-           !page->excluded && !allocation->pinned;
+           !page->excluded && !page_has_escaped(allocation, index) && !allocation->pinned;
 }
 
 static bool is_any(const struct candidate *candidate) {
@@ -58,7 +58,7 @@ static void count_pages(struct candidate *candidate) {
     for (uint32_t index = first; index < end; index++) {
         const bool is_inner = index > first && index + 1 < end;
         weights += page_holds_weights(&allocation->pages[index]);
-        found += allocation->pages[index].found;
+        found += page_was_found(&allocation->pages[index]);
         candidate->open_pages += page_is_claimable(allocation, index) &&
                                  (is_inner || page_is_filled_by(allocation, index, is_any));
     }

@@ -89,7 +89,7 @@ static void weigh_what_was_heard(void) {
     finder.fruitless = progress ? 0 : finder.fruitless + (hearing.launches > 0);
 }
 
-/* The pool may know better than a kernel's name, as after a fault. */
+/* The pool may know better than a kernel's name. */
 static void consult_pool(void) {
     for (struct kernel *kernel = kernels_known; kernel; kernel = kernel->next_known)
         if (!kernel->consulted) {
@@ -136,7 +136,7 @@ static void claim(bool at_once) {
     if (!finder.unclaimed || (more_to_come && !at_once && finder.unclaimed <= MOST_CLAIM_DELAY))
         return;
     finder.unclaimed = 0;
-    slots_rely_on_heard();
+
     const uint64_t bytes = look_claim_confirmed(&finder.work);
     finder.found_bytes += bytes;
     /* A model that is all found is ready only now. */

@@ -11,8 +11,8 @@ static void hear_pointer(const struct kernel *kernel, uint16_t word, CUdeviceptr
         verdict_use(kernel->slots[word].evidence, claim, kernel->outputs_named);
     if (use == USE_MAY_WRITE)
         tensors_hear(address, 1, OBJECT_TOUCHED);
-    else if (use == USE_READS && is_meant && tensors_hear(address, 1, OBJECT_READ))
-        slot_note_heard(&kernel->slots[word]);
+    else if (use == USE_READS && is_meant)
+        tensors_hear(address, 1, OBJECT_READ);
 }
 
 static bool hear_word(void *kernel, uint16_t word, CUdeviceptr address) {

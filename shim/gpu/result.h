@@ -15,6 +15,8 @@
 /* A capture, or work that does not end, is in the way. Let go of the lock and try again. */
 #define RESULT_BUSY ((CUresult)0x7f03)
 
+/* Another process has yet to seal what this one wants. Let go of the lock and try again. */
+#define RESULT_OFFERED ((CUresult)0x7f04)
 /* What the program gets when a call is still busy at its deadline. */
 #define RESULT_GAVE_UP CUDA_ERROR_NOT_PERMITTED
 

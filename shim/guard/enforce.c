@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "shim/client/client.h"
 #include "shim/guard/slot.h"
 #include "shim/guard/trial.h"
 #include "shim/load/access.h"
@@ -81,6 +82,16 @@ static enum treatment weigh(const struct use *use, const struct target *target) 
         .shows_writes = target_shows_writes(target)});
 }
 
+/* After a fault, the next start takes nothing on trust that it can try at no risk. */
+static bool is_tried_again(const struct use *use, const struct target *target) {
+    const struct slot *slot = &use->kernel->slots[use->word];
+    const size_t bytes = detach_bytes(target_pages(target));
+    return !slot->tried && use->claim != CLAIM_READS && slot->evidence != EVIDENCE_FAMILY_UNUSED &&
+           !use->may_not_run && !launches_block() && target_shows_writes(target) &&
+           bytes <= detach_headroom(target->allocation->device) &&
+           device_has_room(target->allocation->device, bytes);
+}
+
 /* `asked` is the kernel that the pool was last asked about for this launch. */
 static enum treatment decide(const struct use *use, const struct target *target,
                              const struct kernel **asked) {
@@ -90,11 +101,15 @@ static enum treatment decide(const struct use *use, const struct target *target,
     enum treatment treatment = weigh(use, target);
     const bool first_trust =
         treatment == TREAT_TRUST && kernel->slots[use->word].reliance == RELIED_NEVER;
-    if (*asked != kernel && (!kernel->consulted || first_trust || treatment == TREAT_TRY)) {
+    if (*asked != kernel && (!kernel->consulted || first_trust ||
+                             (treatment == TREAT_TRY && detach_is_due(target_pages(target))))) {
         slots_consult_pool(kernel);
         *asked = kernel;
         treatment = weigh(use, target);
     }
+    if (treatment == TREAT_TRUST && client_fault_level() != FAULT_NONE &&
+        kernel->slots[use->word].reliance == RELIED_NEVER && is_tried_again(use, target))
+        return TREAT_TRY;
     const enum evidence evidence = kernel->slots[use->word].evidence;
     if (treatment == TREAT_TRUST)
         slot_rely(kernel, use->word,
@@ -148,7 +163,7 @@ static CUresult detach_writers(struct targets targets, struct terms terms) {
 
 static CUresult prepare_writers(struct targets targets, struct terms terms) {
     const CUresult result = detach_writers(targets, terms);
-    if (launch_tries_again(result, terms))
+    if (launch_tries_again(result, terms, true))
         return result;
     struct target *end = targets.items + targets.count;
     for (struct target *next = targets.items; next < end; next++)
@@ -163,56 +178,66 @@ static CUresult prepare_writers(struct targets targets, struct terms terms) {
     return CUDA_SUCCESS;
 }
 
-/* Sets *began if the trial has taken over the targets. */
-static CUresult begin_trial(struct targets targets, bool *began, struct terms terms) {
-    bool any = false;
-    for (size_t i = 0; i < targets.count; i++)
-        any |= targets.items[i].treatment == TREAT_TRY;
+/* Such a launch would have waited for that work in any case. */
+static bool is_behind_own_work(CUstream stream) {
+    return driver.cuStreamQuery(stream) == CUDA_ERROR_NOT_READY;
+}
+
+/* The trial or the observation takes over the targets, if `outcome` has one. */
+static CUresult try_unknown(struct targets targets, CUstream stream, struct enforcement *outcome,
+                            struct terms terms) {
     struct device *device = device_to_detach_on(targets, true);
+    if (!device && observation_is_possible(targets)) {
+        outcome->observation = observation_plan(targets, stream);
+        return CUDA_SUCCESS;
+    }
     CUresult result = device ? trial_take_turn(device, terms) : CUDA_SUCCESS;
-    if (!any || result != CUDA_SUCCESS)
+    if (result != CUDA_SUCCESS)
         return result;
     result = trial_is_pending(NULL) || capture_open_on_this_thread() ? RESULT_BUSY
                                                                      : trial_begin(targets, terms);
-    *began = result == CUDA_SUCCESS;
+    outcome->in_trial = result == CUDA_SUCCESS;
     /* Memory that is writable needs no trial. And most kernels only read, and succeed anyway. */
-    return device && launch_tries_again(result, terms) ? result : CUDA_SUCCESS;
+    return device && launch_tries_again(result, terms,
+                                        result == RESULT_BUSY && is_behind_own_work(stream))
+               ? result
+               : CUDA_SUCCESS;
 }
 
-static CUresult guard_pointers(const struct uses *uses, enum enforcement *outcome,
-                               struct terms terms) {
+static CUresult guard_pointers(const struct uses *uses, CUstream stream,
+                               struct enforcement *outcome, struct terms terms) {
     struct targets targets = {.items = malloc(uses->count * sizeof *targets.items)};
     if (!targets.items)
         return CUDA_ERROR_OUT_OF_MEMORY;
+    observations_judge();
     enum treatment worst = list_targets(uses, &targets);
     if (worst != TREAT_IGNORE && trial_is_pending(NULL)) {
         trial_make_way(targets);
         worst = list_targets(uses, &targets);
     }
     const uint64_t detaches = process.detaches;
-    bool began = false;
+
     CUresult result = prepare_writers(targets, terms);
-    if (result == CUDA_SUCCESS)
-        result = begin_trial(targets, &began, terms);
+    if (result == CUDA_SUCCESS && worst != TREAT_IGNORE)
+        result = try_unknown(targets, stream, outcome, terms);
     if (process.detaches != detaches) {
         process.trials++;
         activity_trial(&process.activity, clock_now());
     }
-    if (began) {
-        *outcome = ENFORCED_BY_TRIAL;
-        return CUDA_SUCCESS;
-    }
-    *outcome = worst == TREAT_IGNORE ? ENFORCED_FOR_GOOD : ENFORCED_FOR_NOW;
-    free(targets.items);
-    trial_end_turn();
+    outcome->for_good = worst == TREAT_IGNORE;
+    if (!outcome->in_trial && !outcome->observation)
+        free(targets.items);
+    if (!outcome->in_trial)
+        trial_end_turn();
     return result;
 }
 
-CUresult enforce_uses(const struct uses *uses, enum enforcement *outcome, struct terms terms) {
-    *outcome = ENFORCED_FOR_GOOD;
+CUresult enforce_uses(const struct uses *uses, CUstream stream, struct enforcement *outcome,
+                      struct terms terms) {
+    *outcome = (struct enforcement){.for_good = true};
     CUresult result = uses->starved ? CUDA_ERROR_OUT_OF_MEMORY : prepare_all_memory(uses, terms);
     if (result == CUDA_SUCCESS && uses->count)
-        result = guard_pointers(uses, outcome, terms);
+        result = guard_pointers(uses, stream, outcome, terms);
     uses_note_launch();
     return result;
 }

@@ -36,7 +36,8 @@ enum reliance {
 struct slot {
     _Atomic uint8_t reliance, evidence;
     _Atomic uint8_t traced; /* the evidence that the trace has */
-    _Atomic bool heard;     /* it has read a tensor that may be weights which kernels made */
+    bool observed;          /* observe.h has yet to judge it */
+    bool tried;             /* by this process */
 };
 
 /* One for each identity, and never freed. Only `watched`, `slots` and the last two fields change.

@@ -53,7 +53,7 @@ static CUresult look_at_next(struct sample **next, const struct sample *end) {
     return result;
 }
 
-static CUresult look_at_all(const struct samples *samples) {
+CUresult samples_look(const struct samples *samples) {
     CUresult result = CUDA_SUCCESS;
     const struct sample *end = samples->items + samples->count;
     for (struct sample *next = samples->items; next < end && result == CUDA_SUCCESS;) {
@@ -119,17 +119,15 @@ CUresult samples_plan(struct samples *samples, struct targets targets, struct wi
 
 CUresult samples_take(struct samples *samples) {
     /* A writable page may no longer equal its upload, which would not be this kernel's doing. */
-    const CUresult result = look_at_all(samples);
+    const CUresult result = samples_look(samples);
     for (size_t i = 0; i < samples->count; i++)
         samples->items[i].digest = samples->items[i].latest;
     return result;
 }
 
-CUresult samples_compare(const struct samples *samples, struct witness *witnesses, size_t count,
-                         bool alone) {
-    const CUresult result = look_at_all(samples);
-    if (result != CUDA_SUCCESS)
-        return result;
+void samples_compare(const struct samples *samples, struct witness *witnesses, size_t count,
+                     bool alone) {
+
     for (struct sample *next = samples->items; next < samples->items + samples->count; next++) {
         const struct change change = {next->address, next->address + next->size, next->in_weights};
         if (is_gone(next)) {
@@ -148,7 +146,6 @@ CUresult samples_compare(const struct samples *samples, struct witness *witnesse
             allocation_keep_private(next->allocation, page_index(next->allocation, next->address),
                                     REASON_KERNEL_WROTE);
     }
-    return CUDA_SUCCESS;
 }
 
 static int by_address(const void *key, const void *item) {

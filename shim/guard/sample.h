@@ -29,10 +29,13 @@ CUresult samples_plan(struct samples *samples, struct targets targets, struct wi
 /* After that, with a drained GPU. */
 CUresult samples_take(struct samples *samples);
 
-/* With a drained GPU: blames each change on the witnesses, and keeps changed weights private. With
+/* Sets `latest`, with a drained GPU. */
+CUresult samples_look(const struct samples *samples);
+
+/* Blames each change on the witnesses, and keeps changed weights private. With
  * `alone`, nothing but the trial's launch has run since the samples were taken. */
-CUresult samples_compare(const struct samples *samples, struct witness *witnesses, size_t count,
-                         bool alone);
+void samples_compare(const struct samples *samples, struct witness *witnesses, size_t count,
+                     bool alone);
 
 /* Whether all of these pages were compared, and still are the weights that they were. */
 bool samples_clear_pages(const struct samples *samples, struct detachment pages);

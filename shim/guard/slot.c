@@ -7,8 +7,6 @@
 #include "shim/sync/trouble.h"
 #include "shim/trace/trace.h"
 
-#define MOST_NAMED_SLOTS 3
-
 static _Atomic bool relies_on_trials;
 
 static void trace_as(const struct kernel *kernel, uint16_t word, bool writes, const char *reason) {
@@ -54,35 +52,6 @@ void slot_learn(struct kernel *kernel, uint16_t word, enum evidence evidence) {
     process.epoch++;
 }
 
-static bool any_has_faulted(void) {
-    for (const struct kernel *kernel = kernels_known; kernel; kernel = kernel->next_known)
-        for (uint16_t word = 0; word < kernel->word_count; word++)
-            if (kernel->slots[word].evidence == EVIDENCE_FAULT)
-                return true;
-    return false;
-}
-
-/* A fault does not say which kernel wrote, unless it came in a trial. The caller may or may not
- * hold the lock, so this touches only atomic fields. */
-static void distrust_after_fault(char *clause, size_t capacity) {
-    const bool culprit_known = any_has_faulted();
-    size_t count = 0;
-    for (struct kernel *kernel = kernels_known; kernel; kernel = kernel->next_known)
-        for (uint16_t word = 0; word < kernel->word_count; word++) {
-            if (!culprit_known && kernel->slots[word].reliance != RELIED_NEVER)
-                slot_learn(kernel, word, EVIDENCE_FAULT);
-            if (kernel->slots[word].evidence == EVIDENCE_FAULT && count++ < MOST_NAMED_SLOTS)
-                text_append(clause, capacity, "%s%.100s (byte %zu)",
-                            count == 1 ? "; the pool stops trusting " : ", ", kernel->name,
-                            word * WORD);
-        }
-    if (count > MOST_NAMED_SLOTS)
-        text_append(clause, capacity, " and %zu more", count - MOST_NAMED_SLOTS);
-    if (count)
-        text_append(clause, capacity, ", until `weightpool evict --verdicts`");
-    slots_publish();
-}
-
 void slot_rely(struct kernel *kernel, uint16_t word, enum reliance reliance) {
     struct slot *slot = &kernel->slots[word];
     if (reliance <= slot->reliance)
@@ -96,26 +65,16 @@ void slot_rely(struct kernel *kernel, uint16_t word, enum reliance reliance) {
     }
 }
 
-void slots_rely_on_heard(void) {
-    for (struct kernel *kernel = kernels_known; kernel; kernel = kernel->next_known)
-        for (uint16_t word = 0; kernel->consulted && word < kernel->word_count; word++) {
-            const enum evidence evidence = kernel->slots[word].evidence;
-            if (kernel->slots[word].heard && !evidence_says_writes(evidence))
-                slot_rely(kernel, word,
-                          evidence_says_reads(evidence) ? RELIED_ALWAYS : RELIED_IN_CUBLAS);
-        }
-}
-
 void slots_consult_pool(struct kernel *kernel) {
     uint16_t words[MAX_ITEMS];
-    trouble_fault_handler = distrust_after_fault;
+
     kernel->consulted = true;
     const size_t count = request_trusted_slots(kernel->id, words);
     for (size_t i = 0; i < count; i++) {
         const uint16_t word = words[i] & ~SLOT_WRITES;
         const struct slot *slot = word < kernel->word_count ? &kernel->slots[word] : NULL;
-        /* A neighbour's fault may have any cause. It must not make a running server copy its
-         * whole model, where a name or cuBLAS has vouched for the slot so far. */
+        /* A neighbour must not make a running server copy its whole model, where a name or cuBLAS
+         * has vouched for the slot so far. */
         if (slot && (slot->reliance == RELIED_NEVER || rests_on_trial(slot)))
             slot_learn(kernel, word,
                        words[i] & SLOT_WRITES ? EVIDENCE_POOL_WRITES : EVIDENCE_POOL_READS);

@@ -11,16 +11,6 @@ void slot_learn(struct kernel *kernel, uint16_t word, enum evidence evidence);
 /* From now on, launches pass this slot without the lock. */
 void slot_rely(struct kernel *kernel, uint16_t word, enum reliance reliance);
 
-/* Notes that it reads a tensor which may turn out to be weights. Needs no lock. */
-static inline void slot_note_heard(struct slot *slot) {
-    if (!slot->heard)
-        slot->heard = true;
-}
-
-/* Before such tensors are taken for weights. A fault then costs those slots the pool's trust, even
- * if it comes before their next launch, and so a restart does not find the same tensors. */
-void slots_rely_on_heard(void);
-
 /* Puts the slot's evidence in the trace, unless it is there already. */
 void slot_trace(struct kernel *kernel, uint16_t word);
 

@@ -30,7 +30,7 @@ bool target_shows_writes(const struct target *target) {
     for (uint32_t index = pages.first; index < pages.end && bytes < 2 * SMALLEST_HOLE; index++)
         /* Found weights are an earlier result, and this may be the kernel that made them. */
         if (is_varied_weights(&allocation->pages[index]) &&
-            (!allocation->pages[index].found || target->kernel->outputs_named))
+            (!page_was_found(&allocation->pages[index]) || target->kernel->outputs_named))
             bytes += MIN(target->reach.end, page_address(allocation, index + 1)) -
                      MAX(target->reach.first, page_address(allocation, index));
     return bytes >= 2 * SMALLEST_HOLE;

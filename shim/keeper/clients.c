@@ -6,6 +6,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "shim/keeper/faults.h"
 #include "shim/keeper/holders.h"
 #include "shim/keeper/requests.h"
 #include "shim/rules/thresholds.h"
@@ -176,6 +177,8 @@ static void answer(struct clients *clients, struct connection *connection, int r
         message_init(reply, kind);
         reply->header.status = greet(clients, connection, request);
         reply->body.welcome = clients->welcome;
+        reply->body.welcome.fault_level =
+            faults_level(clients->pool, request->message.body.hello.model);
     } else {
         request->from_command = !connection->client;
         request->holder = connection->client ? &connection->client->holder : &connection->command;
@@ -193,8 +196,9 @@ static bool deliver(struct clients *clients, struct connection *connection, stru
         request_take_back(clients->pool, &connection->client->holder, request_grant(reply));
     connection->last_grant = sent ? (struct grant){0} : request_grant(reply);
     if (sent == -ETOOMANYREFS) {
-        refuse(reply, reply->header.kind, REPLY_EXHAUSTED);
-        sent = message_send(socket, reply, TO_CLIENT);
+        struct message refusal;
+        refuse(&refusal, reply->header.kind, REPLY_EXHAUSTED);
+        return !message_send(socket, &refusal, TO_CLIENT);
     }
     uint32_t status = reply->header.status;
     return !sent && (status < REPLY_WRONG_VERSION || status == REPLY_EXHAUSTED);
@@ -236,6 +240,8 @@ void clients_serve(struct clients *clients, int socket) {
     } else if (!deliver(clients, connection, &reply)) {
         hang_up(clients, connection);
     }
+    if (request.gives_away)
+        close(reply.descriptor);
 }
 
 void clients_finish_evictions(struct clients *clients) {

@@ -16,12 +16,21 @@ struct extent {
     struct table_node node;
     uint64_t id;
     struct place place; /* where it was committed */
-    int descriptor;
+    int descriptor;     /* -1 while a client that has taken it fills its copy */
+    uint64_t bytes;     /* in use, only those of the pages that are on offer */
+    bool sealed, is_superseded;
+    bool passing; /* as in struct offer_request */
+    struct digest last_holder;
     struct pool_gpu *gpu;
     uint64_t references;
     int64_t linger, expiry;
     struct extent *older, *newer;               /* while idle, in the whole pool */
     struct extent *older_on_gpu, *newer_on_gpu; /* likewise, on its GPU */
+                                                /* offers.c, while it is offered and in use */
+    struct holder *owner;
+    uint64_t origin;
+    bool wanted, refused;
+
     /* forecast.c */
     struct source *sources;
     /* models.c */
@@ -37,7 +46,7 @@ static inline uint32_t place_pages(const struct place *place) {
 }
 
 static inline uint64_t extent_bytes(const struct extent *extent) {
-    return place_pages(&extent->place) * extent->place.page_size;
+    return extent->bytes;
 }
 
 #endif

@@ -1,5 +1,8 @@
 #include "shim/keeper/forecast.h"
 
+#include "shim/keeper/models.h"
+#include "shim/rules/thresholds.h"
+
 #include <stdlib.h>
 #include <utlist.h>
 
@@ -10,6 +13,7 @@ struct size_class {
         uint64_t size;
     } key;
     uint64_t allocations, expecting_clients;
+    struct source *sources;
 };
 
 struct origin {
@@ -26,6 +30,8 @@ struct origin {
 struct source {
     struct origin *origin;
     struct source *next;
+    const struct extent *extent;
+    struct source *prev_of_size, *next_of_size;
 };
 
 struct expectation {
@@ -53,13 +59,13 @@ static struct origin *obtain_origin(struct forecast *forecast, const struct offe
     return origin;
 }
 
-bool forecast_add(struct forecast *forecast, struct extent *extent, struct digest client,
-                  const struct offer_request *offer) {
+bool forecast_add(struct forecast *forecast, struct extent *extent,
+                  const struct hello_request *client, const struct offer_request *offer) {
     for (const struct source *known = extent->sources; known; known = known->next)
         if (known->origin->key.size->key.size == offer->place.allocation_size)
             return true;
     struct source *source = malloc(sizeof *source);
-    struct origin *origin = source ? obtain_origin(forecast, offer, client) : NULL;
+    struct origin *origin = source ? obtain_origin(forecast, offer, client->client) : NULL;
     if (!origin) {
         free(source);
         return false;
@@ -67,6 +73,8 @@ bool forecast_add(struct forecast *forecast, struct extent *extent, struct diges
     if (origin->extents++ == 0)
         origin->key.size->allocations++;
     source->origin = origin;
+    source->extent = extent;
+    DL_APPEND2(origin->key.size->sources, source, prev_of_size, next_of_size);
     LL_PREPEND(extent->sources, source);
     return true;
 }
@@ -76,6 +84,8 @@ void forecast_remove(struct forecast *forecast, struct extent *extent) {
         struct source *source = extent->sources;
         struct origin *origin = source->origin;
         extent->sources = source->next;
+        /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): a lone head is its own `prev` */
+        DL_DELETE2(origin->key.size->sources, source, prev_of_size, next_of_size);
         free(source);
         if (--origin->extents)
             continue;
@@ -86,10 +96,19 @@ void forecast_remove(struct forecast *forecast, struct extent *extent) {
     }
 }
 
-uint64_t forecast_allocations(const struct forecast *forecast, struct gpu_id gpu, uint64_t size) {
+struct predict_reply forecast_predict(const struct forecast *forecast, struct gpu_id gpu,
+                                      uint64_t size, const struct hello_request *client) {
     struct size_key key = {gpu, size};
     const struct size_class *found = table_find(&forecast->sizes, &key, sizeof key);
-    return found ? found->allocations : 0;
+    struct predict_reply reply = {.allocations = found ? found->allocations : 0};
+    const struct source *source = found ? found->sources : NULL;
+    for (int tried = 0; source && tried < MOST_CANDIDATES; source = source->next_of_size, tried++) {
+        const struct extent *extent = source->extent;
+        reply.of_own_model |= models_include(extent, client->model);
+        reply.in_use |=
+            extent->references > (uint64_t)digest_equal(extent->last_holder, client->client);
+    }
+    return reply;
 }
 
 bool forecast_expect(struct forecast *forecast, struct table *expectations, struct gpu_id gpu,

@@ -11,12 +11,13 @@ struct forecast {
 
 /* Counts the extent towards the allocation that it is offered from, unless it counts towards one of
  * that size already. Fails only if memory runs out. */
-bool forecast_add(struct forecast *forecast, struct extent *extent, struct digest client,
-                  const struct offer_request *offer);
+bool forecast_add(struct forecast *forecast, struct extent *extent,
+                  const struct hello_request *client, const struct offer_request *offer);
 
 void forecast_remove(struct forecast *forecast, struct extent *extent);
 
-uint64_t forecast_allocations(const struct forecast *forecast, struct gpu_id gpu, uint64_t size);
+struct predict_reply forecast_predict(const struct forecast *forecast, struct gpu_id gpu,
+                                      uint64_t size, const struct hello_request *client);
 
 /* `expectations` is one client's, and starts empty. The size must have allocations. Fails only if
  * memory runs out. */

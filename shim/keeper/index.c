@@ -41,6 +41,7 @@ struct query {
     struct place window;
     const struct digest *digests;
     uint32_t need_first, need_end;
+    bool idle_too;
 };
 
 /* An extent, and the page of the window at which it starts. */
@@ -105,6 +106,8 @@ static void remove_first_pages(struct index *index, struct extent *extent, uint3
     struct span *span = extent->span;
     for (uint32_t offset = 0; offset < count; offset++) {
         struct extent_page *page = &extent->pages[offset];
+        if (!digest_known(page->digest))
+            continue;
         struct posting *posting = find_posting(index, &extent->place, page->digest);
         /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): as below */
         DL_DELETE(posting->pages, page);
@@ -130,6 +133,8 @@ bool index_add(struct index *index, struct extent *extent, const struct digest *
     extent->span->length++;
     DL_APPEND2(extent->span->extents, extent, prev_in_span, next_in_span);
     for (uint32_t offset = 0; offset < place_pages(&extent->place); offset++) {
+        if (!digest_known(digests[offset]))
+            continue;
         struct posting_key key = {extent->place.gpu, extent->place.page_size, digests[offset]};
         struct posting *posting = table_obtain(&index->postings, &key, sizeof key, sizeof *posting);
         if (!posting) {
@@ -148,7 +153,16 @@ void index_remove(struct index *index, struct extent *extent) {
     remove_first_pages(index, extent, place_pages(&extent->place));
 }
 
-static bool agrees(const struct extent *extent, const struct digest *digests) {
+const struct extent_page *index_pages_with(const struct index *index, const struct place *place,
+                                           struct digest digest) {
+    const struct posting *posting = find_posting(index, place, digest);
+    return posting ? posting->pages : NULL;
+}
+
+static bool agrees(const struct query *query, const struct extent *extent,
+                   const struct digest *digests) {
+    if (!extent->sealed || (!extent->references && !query->idle_too))
+        return false;
     for (uint32_t offset = 0; offset < place_pages(&extent->place); offset++)
         if (digest_known(digests[offset]) &&
             !digest_equal(digests[offset], extent->pages[offset].digest))
@@ -195,12 +209,12 @@ static struct extent *match_in_span(const struct index *index, const struct quer
         return NULL;
     if (span->length < rarest->length) {
         struct extent *extent = span->extents;
-        while (extent && !agrees(extent, digests))
+        while (extent && !agrees(query, extent, digests))
             extent = extent->next_in_span;
         return extent;
     }
     for (const struct extent_page *page = rarest->pages; page; page = page->next)
-        if (page->extent->span == span && agrees(page->extent, digests))
+        if (page->extent->span == span && agrees(query, page->extent, digests))
             return page->extent;
     return NULL;
 }
@@ -226,7 +240,7 @@ static struct match match_anywhere(const struct index *index, const struct query
         const uint32_t count = place_pages(&page->extent->place);
         if (before <= at && fits(query, first, first + count) &&
             (!best.extent || count > place_pages(&best.extent->place)) &&
-            agrees(page->extent, digests_from(query, first)))
+            agrees(query, page->extent, digests_from(query, first)))
             best = (struct match){page->extent, first};
     }
     return best;
@@ -239,7 +253,7 @@ static struct match match(const struct index *index, const struct query *query) 
 
 struct extent *index_find_equal(const struct index *index, const struct place *place,
                                 const struct digest *digests) {
-    return match(index, &(struct query){*place, digests, place->first, place->end}).extent;
+    return match(index, &(struct query){*place, digests, place->first, place->end, true}).extent;
 }
 
 static void narrow_to_edge(struct find_reply *reply, uint64_t anchor, uint32_t edge) {
@@ -249,20 +263,30 @@ static void narrow_to_edge(struct find_reply *reply, uint64_t anchor, uint32_t e
         reply->end = MIN(reply->end, edge);
 }
 
+/* An offer that lacks a page can still be taken from its next page on. */
+static void narrow_to_offered(struct find_reply *reply, uint64_t anchor, const struct span *span) {
+    const struct extent *extent = span->extents;
+    for (uint32_t page = (uint32_t)MAX(anchor, span->first); page + 1 < span->end; page++)
+        if (!digest_known(extent->pages[page - span->first].digest) &&
+            digest_known(extent->pages[page + 1 - span->first].digest))
+            narrow_to_edge(reply, anchor, page + 1);
+}
+
 struct extent *index_find(const struct index *index, const struct find_request *request,
-                          const struct digest *digests, struct find_reply *reply) {
+                          const struct digest *digests, bool idle_too, struct find_reply *reply) {
     const struct place *window = &request->window;
-    const struct match found =
-        match(index, &(struct query){*window, digests, request->need_first, request->need_end});
+    const struct match found = match(
+        index, &(struct query){*window, digests, request->need_first, request->need_end, idle_too});
     if (found.extent) {
-        *reply = (struct find_reply){found.extent->id, found.first,
-                                     found.first + place_pages(&found.extent->place)};
+        *reply = (struct find_reply){FOUND_SEALED, found.extent->id, found.first,
+                                     .end = found.first + place_pages(&found.extent->place)};
         return found.extent;
     }
-    *reply = (struct find_reply){.first = window->first, .end = window->end};
+    *reply = (struct find_reply){FOUND_NOTHING, .first = window->first, .end = window->end};
     for (const struct span *span = spans_around(index, window); span; span = span->next) {
         narrow_to_edge(reply, request->anchor, span->first);
         narrow_to_edge(reply, request->anchor, span->end);
+        narrow_to_offered(reply, request->anchor, span);
     }
     /* If the pool's bytes lie shifted here, its next extent can match where this one ends. */
     const struct posting *posting =
@@ -277,7 +301,7 @@ struct extent *index_find(const struct index *index, const struct find_request *
 }
 
 void index_cover(const struct index *index, const struct place *place, const struct digest *digests,
-                 uint8_t *marks) {
+                 bool idle_too, uint8_t *marks) {
     memset(marks, COVER_NONE, place_pages(place));
     uint32_t known_end = place->first;
     for (uint32_t page = place->first; page < place->end;) {
@@ -285,7 +309,7 @@ void index_cover(const struct index *index, const struct place *place, const str
         while (known_end < place->end && digest_known(digests[known_end - place->first]))
             known_end++;
         const uint32_t offset = page - place->first;
-        struct query query = {*place, digests + offset, page, page + 1};
+        struct query query = {*place, digests + offset, page, page + 1, idle_too};
         query.window.first = page;
         query.window.end = known_end;
         const struct extent *extent = page < known_end ? match(index, &query).extent : NULL;

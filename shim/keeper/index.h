@@ -19,16 +19,22 @@ bool index_add(struct index *index, struct extent *extent, const struct digest *
 
 void index_remove(struct index *index, struct extent *extent);
 
-/* An extent with exactly these digests, which are all known. Or NULL. */
+/* The first of the pool's pages with these bytes, or NULL. */
+const struct extent_page *index_pages_with(const struct index *index, const struct place *place,
+                                           struct digest digest);
+
+/* The rest finds only sealed extents, and only those in use unless `idle_too`. */
+
+/* An extent with exactly these digests, which are all known, idle or not. Or NULL. */
 struct extent *index_find_equal(const struct index *index, const struct place *place,
                                 const struct digest *digests);
 
 /* Answers FIND. Sets the pages of `reply`, whether or not there is a match. */
 struct extent *index_find(const struct index *index, const struct find_request *request,
-                          const struct digest *digests, struct find_reply *reply);
+                          const struct digest *digests, bool idle_too, struct find_reply *reply);
 
 /* Answers COVER. */
 void index_cover(const struct index *index, const struct place *place, const struct digest *digests,
-                 uint8_t *marks);
+                 bool idle_too, uint8_t *marks);
 
 #endif

@@ -79,17 +79,24 @@ static void revoke_declaration(const struct models *models, uint64_t declaration
             each->declaration = 0;
 }
 
-void models_remove(struct models *models, struct extent *extent) {
+void models_remove(struct models *models, struct extent *extent, bool ends_readiness) {
     while (extent->memberships) {
         struct membership *member = extent->memberships;
         struct model_on_gpu *entry = member->model;
-        if (entry->declaration && member->declaration == entry->declaration)
+        if (ends_readiness && entry->declaration && member->declaration == entry->declaration)
             revoke_declaration(models, entry->declaration);
         extent->memberships = member->next_of_extent;
         DL_DELETE(entry->members, member);
         free(member);
         if (!entry->members)
             table_delete(&models->on_gpus, entry);
+    }
+}
+
+void models_inherit(struct extent *extent, const struct extent *replaced) {
+    for (struct membership *member = extent->memberships; member; member = member->next_of_extent) {
+        const struct membership *before = find_membership(replaced, member->model->key.model);
+        member->declaration = before ? before->declaration : 0;
     }
 }
 
@@ -115,6 +122,16 @@ void models_add_ready(const struct models *models, struct extent *extent, struct
 bool models_is_ready(const struct models *models, struct gpu_id gpu, struct digest model) {
     const struct model_on_gpu *entry = find_model(models, gpu, model);
     return entry && entry->declaration;
+}
+
+bool models_is_idle(const struct models *models, struct gpu_id gpu, struct digest model,
+                    bool sealed_too) {
+    const struct model_on_gpu *entry = find_model(models, gpu, model);
+    for (const struct membership *next = entry ? entry->members : NULL; next; next = next->next)
+        if (!next->extent->references && (sealed_too || !next->extent->sealed) &&
+            next->declaration == entry->declaration)
+            return true;
+    return false;
 }
 
 uint64_t models_held_bytes(const struct models *models, struct gpu_id gpu, struct digest model) {

@@ -19,7 +19,9 @@ bool models_hold(struct models *models, struct extent *extent, struct digest mod
 void models_let_go(struct extent *extent, struct digest model);
 
 /* The extent leaves the pool. */
-void models_remove(struct models *models, struct extent *extent);
+void models_remove(struct models *models, struct extent *extent, bool ends_readiness);
+/* The extent takes the place of another, also in the models that are ready. */
+void models_inherit(struct extent *extent, const struct extent *replaced);
 
 bool models_include(const struct extent *extent, struct digest model);
 
@@ -38,5 +40,9 @@ uint64_t models_held_bytes(const struct models *models, struct gpu_id gpu, struc
 /* Returns the number of rows that it filled. */
 uint32_t models_list(const struct models *models, uint64_t skip, struct model_listing *rows,
                      uint32_t capacity);
+
+/* Whether any of its extents is idle, and not sealed unless `sealed_too`. */
+bool models_is_idle(const struct models *models, struct gpu_id gpu, struct digest model,
+                    bool sealed_too);
 
 #endif

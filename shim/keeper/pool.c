@@ -3,6 +3,8 @@
 #include <string.h>
 #include <utlist.h>
 
+#include "shim/arbiter/gpu_id.h"
+#include "shim/keeper/offers.h"
 #include "shim/keeper/swapping.h"
 
 struct pool_gpu {
@@ -16,9 +18,10 @@ void pool_init(struct pool *pool, uint64_t max_idle) {
 }
 
 void pool_finish(struct pool *pool) {
-    pool_evict(pool, &(struct evict_request){.bytes = UINT64_MAX});
+    pool_evict(pool, NULL, &(struct evict_request){.bytes = UINT64_MAX});
     closing_finish(&pool->closing);
     notes_finish(&pool->notes);
+    table_clear(&pool->faults);
 }
 
 static void begin_idling(struct pool *pool, struct extent *extent) {
@@ -35,9 +38,9 @@ static void end_idling(struct pool *pool, struct extent *extent) {
     extent->gpu->totals.idle_bytes -= extent_bytes(extent);
 }
 
-/* Takes an idle extent apart, however far pool_commit() had got with it. */
+/* Takes an idle extent apart, however far pool_add() had got with it. */
 static void remove_extent(struct pool *pool, struct extent *extent) {
-    models_remove(&pool->models, extent);
+    models_remove(&pool->models, extent, true);
     forecast_remove(&pool->forecast, extent);
     if (extent->span)
         index_remove(&pool->index, extent);
@@ -63,26 +66,59 @@ static bool place_on_gpu(struct pool *pool, struct extent *extent) {
     return true;
 }
 
-struct extent *pool_commit(struct pool *pool, struct holder *holder,
-                           const struct offer_request *offer, const struct digest *digests,
-                           int descriptor) {
-    uint64_t id = ++pool->last_id;
-    size_t size = sizeof(struct extent) + place_pages(&offer->place) * sizeof(struct extent_page);
-    struct extent *extent = table_obtain(&pool->extents, &id, sizeof id, size);
+struct extent *pool_offer_of(const struct holder *holder, uint64_t id) {
+    const struct holding *holding = table_find(&holder->holdings, &id, sizeof id);
+    return holding && !holding->extent->sealed ? holding->extent : NULL;
+}
+
+void pool_supersede(struct pool *pool, struct extent *extent) {
+    if (extent->owner) {
+        extent->is_superseded = true;
+        pool_withdraw(pool, extent->owner, extent->id, false);
+    } else {
+        models_remove(&pool->models, extent, false);
+        remove_extent(pool, extent);
+    }
+}
+
+struct extent *pool_add(struct pool *pool, struct holder *holder, const struct offer_request *offer,
+                        const struct digest *digests, bool sealed, int descriptor) {
+    struct extent *replaced = pool_offer_of(holder, offer->replaces);
+    const uint64_t id = ++pool->last_id;
+    const uint32_t pages = place_pages(&offer->place);
+    struct extent *extent = table_obtain(&pool->extents, &id, sizeof id,
+                                         sizeof *extent + pages * sizeof *extent->pages);
     if (!extent)
         return NULL;
     extent->place = offer->place;
     extent->descriptor = -1;
+    extent->sealed = sealed;
+    extent->origin = offer->origin;
+    for (uint32_t page = 0; page < pages; page++)
+        extent->bytes += digest_known(digests[page]) ? offer->place.page_size : 0;
     /* It is idle only until it is held below, which must not bring on a search for expired ones. */
     extent->linger = FOREVER;
     if (!place_on_gpu(pool, extent) || !index_add(&pool->index, extent, digests) ||
-        !forecast_add(&pool->forecast, extent, holder->hello.client, offer) ||
+        !forecast_add(&pool->forecast, extent, &holder->hello, offer) ||
         !pool_hold(pool, holder, extent)) {
         remove_extent(pool, extent);
         return NULL;
     }
     extent->descriptor = descriptor;
+    extent->passing = offer->passing;
     extent->linger = MIN(holder->hello.linger, FOREVER);
+
+    if (replaced && descriptor < 0) {
+        extent->descriptor = replaced->descriptor;
+        replaced->descriptor = -1;
+    }
+    extent->refused = offer->refuses;
+    if (replaced && replaced->wanted)
+        offers_want(extent);
+    if (replaced) {
+        models_inherit(extent, replaced);
+        pool_supersede(pool, replaced);
+    }
     return extent;
 }
 
@@ -119,6 +155,9 @@ bool pool_hold(struct pool *pool, struct holder *holder, struct extent *extent) 
     if (!holding)
         return false;
     holding->references++;
+    extent->owner = extent->sealed ? NULL : holder;
+    extent->passing &= digest_equal(extent->last_holder, holder->hello.client);
+    extent->last_holder = holder->hello.client;
     if (extent->references++)
         extent->gpu->totals.saved_bytes += extent_bytes(extent);
     else
@@ -141,14 +180,20 @@ static void drop_references(struct pool *pool, struct holder *holder, struct hol
     if (extent->references)
         return;
 
-    bool stays = extent->linger > 0;
+    offers_end(extent);
+    /* Idle, it keeps all of its handle alive. */
+    extent->bytes = place_pages(&extent->place) * extent->place.page_size;
+    extent->gpu->totals.pool_bytes += extent->bytes - bytes;
+    if (extent->is_superseded)
+        models_remove(&pool->models, extent, false);
+    const bool stays = extent->linger > 0 && !extent->passing && extent->descriptor >= 0;
     if (!stays)
-        extent->linger = FOREVER; /* as in pool_commit() */
+        extent->linger = FOREVER; /* as in pool_add() */
     begin_idling(pool, extent);
     struct evict_request surplus = {
         .gpu = extent->place.gpu, .bytes = excess(extent->gpu->totals.idle_bytes, pool->max_idle)};
     if (stays)
-        pool_evict(pool, &surplus);
+        pool_evict(pool, NULL, &surplus);
     else
         remove_extent(pool, extent);
 }
@@ -170,6 +215,8 @@ bool pool_withdraw(struct pool *pool, struct holder *holder, uint64_t id, bool p
         (polite && forecast_others_expect(&holder->expectations, holding->extent)))
         return false;
     holding->extent->linger = 0;
+    /* Its owner may be about to offer the same pages in other extents. */
+    holding->extent->is_superseded |= !holding->extent->sealed && holding->extent->wanted;
     drop_references(pool, holder, holding, 1);
     return true;
 }
@@ -195,19 +242,30 @@ static struct pool_gpu *find_gpu(const struct pool *pool, struct gpu_id gpu) {
     return table_find(&pool->gpus, &gpu, sizeof gpu);
 }
 
-struct evict_reply pool_evict(struct pool *pool, const struct evict_request *request) {
-    bool everywhere = memcmp(&request->gpu, &(struct gpu_id){0}, sizeof request->gpu) == 0;
-    const struct pool_gpu *gpu = find_gpu(pool, request->gpu);
-    struct extent *next = everywhere ? pool->idle : gpu ? gpu->idle : NULL;
+static bool is_meant(const struct extent *extent, const struct holder *caller,
+                     const struct evict_request *request) {
+    return (!digest_known(request->model) || models_include(extent, request->model)) &&
+           (!request->only_own ||
+            (caller && digest_equal(extent->last_holder, caller->hello.client)));
+}
+
+struct evict_reply pool_evict(struct pool *pool, const struct holder *caller,
+                              const struct evict_request *request) {
+    const bool everywhere = gpu_id_equal(request->gpu, (struct gpu_id){0});
     struct evict_reply gone = {0};
-    while (next && gone.bytes < request->bytes) {
-        struct extent *extent = next;
-        next = everywhere ? extent->newer : extent->newer_on_gpu;
-        if (digest_known(request->model) && !models_include(extent, request->model))
-            continue;
-        gone.bytes += extent_bytes(extent);
-        gone.extents++;
-        remove_extent(pool, extent);
+    for (int spares_own = caller != NULL; spares_own >= 0; spares_own--) {
+        const struct pool_gpu *gpu = find_gpu(pool, request->gpu);
+        struct extent *next = everywhere ? pool->idle : gpu ? gpu->idle : NULL;
+        while (next && gone.bytes < request->bytes) {
+            struct extent *extent = next;
+            next = everywhere ? extent->newer : extent->newer_on_gpu;
+            if (!is_meant(extent, caller, request) ||
+                (spares_own && models_include(extent, caller->hello.model)))
+                continue;
+            gone.bytes += extent_bytes(extent);
+            gone.extents++;
+            remove_extent(pool, extent);
+        }
     }
     return gone;
 }
@@ -236,6 +294,9 @@ struct usage_reply pool_usage(const struct pool *pool, const struct holder *hold
         .own_model_bytes = models_held_bytes(&pool->models, gpu, holder->hello.model) - referenced,
         .referenced_bytes = referenced,
         .model_ready = models_is_ready(&pool->models, gpu, holder->hello.model),
+        .model_is_idle =
+            models_is_idle(&pool->models, gpu, holder->hello.model, !holder->hello.seals_at_once),
+        .wanted_bytes = offers_wanted_of_others(pool, holder, gpu),
         .since_death = pool->last_death < 0 ? FOREVER : pool->now - pool->last_death};
 }
 

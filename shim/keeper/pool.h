@@ -29,6 +29,7 @@ struct holder {
     struct hello_request hello;
     struct table holdings, bytes_by_gpu, expectations;
     struct holder *prev, *next;
+    uint64_t wanted_offers; /* offers.c */
     /* swapping.c */
     struct table backups;
     bool swaps;
@@ -49,6 +50,7 @@ struct pool {
     struct models models;
     struct notes notes;
     struct table backups;   /* swapping.c */
+    struct table faults;    /* faults.c */
     struct closing closing; /* its owner gives it turns */
 };
 
@@ -57,11 +59,14 @@ void pool_init(struct pool *pool, uint64_t max_idle);
 /* Every holder must have been dropped. */
 void pool_finish(struct pool *pool);
 
-/* Adds an extent with one reference, and takes the descriptor. NULL if memory runs out: then
- * nothing has changed. */
-struct extent *pool_commit(struct pool *pool, struct holder *holder,
-                           const struct offer_request *offer, const struct digest *digests,
-                           int descriptor);
+/* Adds an extent with one reference, in place of the offer that it replaces, and takes the
+ * descriptor. NULL if memory runs out: then nothing has changed. */
+struct extent *pool_add(struct pool *pool, struct holder *holder, const struct offer_request *offer,
+                        const struct digest *digests, bool sealed, int descriptor);
+/* The holder's offer with that id, or NULL. */
+struct extent *pool_offer_of(const struct holder *holder, uint64_t id);
+/* Removes an idle extent, or an offer, without ending its model's readiness. */
+void pool_supersede(struct pool *pool, struct extent *extent);
 
 /* Adds a reference. Fails only if memory runs out. */
 bool pool_hold(struct pool *pool, struct holder *holder, struct extent *extent);
@@ -79,7 +84,9 @@ void pool_drop_holder(struct pool *pool, struct holder *holder);
 
 void pool_declare_ready(struct pool *pool, const struct holder *holder);
 
-struct evict_reply pool_evict(struct pool *pool, const struct evict_request *request);
+/* `caller` may be NULL. */
+struct evict_reply pool_evict(struct pool *pool, const struct holder *caller,
+                              const struct evict_request *request);
 
 /* Removes extents whose linger time is over. */
 void pool_expire(struct pool *pool);

@@ -2,7 +2,9 @@
 
 #include <string.h>
 
+#include "shim/keeper/faults.h"
 #include "shim/keeper/holders.h"
+#include "shim/keeper/offers.h"
 #include "shim/keeper/swapping.h"
 
 bool request_hello_is_valid(const struct hello_request *hello) {
@@ -11,8 +13,9 @@ bool request_hello_is_valid(const struct hello_request *hello) {
 
 bool request_needs_liveness_check(const struct request *request) {
     uint16_t kind = request->message.header.kind;
-    return kind == REQUEST_USAGE || kind == REQUEST_EVICT || kind == REQUEST_WITHDRAW ||
-           kind == REQUEST_LIST_GPUS || kind == REQUEST_LIST_MODELS || kind == REQUEST_LIST_HOLDERS;
+    return kind == REQUEST_USAGE || kind == REQUEST_PREDICT || kind == REQUEST_EVICT ||
+           kind == REQUEST_WITHDRAW || kind == REQUEST_LIST_GPUS || kind == REQUEST_LIST_MODELS ||
+           kind == REQUEST_LIST_HOLDERS;
 }
 
 static bool has_digests_for(const struct message *message, const struct place *place) {
@@ -22,10 +25,9 @@ static bool has_digests_for(const struct message *message, const struct place *p
 static enum reply_status predict(struct pool *pool, const struct request *request,
                                  struct message *reply) {
     const struct predict_request *asked = &request->message.body.predict;
-    uint64_t allocations =
-        forecast_allocations(&pool->forecast, asked->gpu, asked->allocation_size);
-    reply->body.prediction.allocations = allocations;
-    if (allocations > asked->known && !request->from_command &&
+    reply->body.prediction = forecast_predict(&pool->forecast, asked->gpu, asked->allocation_size,
+                                              &request->holder->hello);
+    if (reply->body.prediction.allocations > asked->known && !request->from_command &&
         !forecast_expect(&pool->forecast, &request->holder->expectations, asked->gpu,
                          asked->allocation_size))
         return REPLY_EXHAUSTED;
@@ -40,63 +42,88 @@ static bool find_is_valid(const struct message *message) {
            digest_known(message->items.digests[asked->anchor - asked->window.first]);
 }
 
-static enum reply_status find(struct pool *pool, const struct request *request,
-                              struct message *reply) {
+static enum reply_status find(struct pool *pool, struct request *request, struct message *reply) {
     const struct message *message = &request->message;
     if (request->from_command || !find_is_valid(message))
         return REPLY_MALFORMED;
-    struct extent *extent =
-        index_find(&pool->index, &message->body.find, message->items.digests, &reply->body.found);
+    const struct find_request *asked = &message->body.find;
+    struct find_reply *found = &reply->body.found;
+    struct extent *extent = index_find(&pool->index, asked, message->items.digests,
+                                       request->holder->hello.seals_at_once, found);
     if (!extent)
-        return REPLY_ABSENT;
-    if (!pool_hold(pool, request->holder, extent))
+        extent = offers_find(pool, request->holder, asked,
+                             message->items.digests[asked->anchor - asked->window.first], found);
+    if (!extent)
+        return REPLY_OK;
+    const bool was_sealed = extent->sealed;
+    extent->sealed = found->outcome == FOUND_SEALED;
+    if (!pool_hold(pool, request->holder, extent)) {
+        extent->sealed = was_sealed;
         return REPLY_EXHAUSTED;
+    }
     reply->descriptor = extent->descriptor;
+    request->gives_away = !extent->sealed;
+    if (request->gives_away) {
+        extent->descriptor = -1;
+        return REPLY_OK;
+    }
     reply->header.count = place_pages(&extent->place);
     for (uint32_t i = 0; i < reply->header.count; i++)
         reply->items.digests[i] = extent->pages[i].digest;
     return REPLY_OK;
 }
 
-static enum reply_status cover(const struct pool *pool, const struct message *message,
+static enum reply_status cover(struct pool *pool, const struct request *request,
                                struct message *reply) {
-    if (!has_digests_for(message, &message->body.place))
+    const struct message *message = &request->message;
+    const struct cover_request *asked = &message->body.cover;
+    if (!has_digests_for(message, &asked->place))
         return REPLY_MALFORMED;
-    index_cover(&pool->index, &message->body.place, message->items.digests, reply->items.marks);
+    index_cover(&pool->index, &asked->place, message->items.digests, asked->seals,
+                reply->items.marks);
+    if (asked->wants)
+        offers_mark_twins(pool, request->holder, asked, message->items.digests, reply->items.marks);
     reply->header.count = message->header.count;
     return REPLY_OK;
 }
 
 static bool offer_is_valid(const struct message *message) {
-    for (uint32_t i = 0; i < message->header.count; i++)
-        if (!digest_known(message->items.digests[i]))
-            return false;
     const struct place *place = &message->body.offer.place;
-    return has_digests_for(message, place) && place_pages(place) * place->page_size <= CELL_SIZE;
+    uint32_t known = 0;
+    for (uint32_t i = 0; i < message->header.count; i++)
+        known += digest_known(message->items.digests[i]);
+    return has_digests_for(message, place) && place_pages(place) * place->page_size <= CELL_SIZE &&
+           (message->header.kind == REQUEST_OFFER ? known > 0 : known == message->header.count);
 }
 
 static enum reply_status offer(struct pool *pool, struct request *request, struct message *reply) {
     struct message *message = &request->message;
     if (request->from_command || !offer_is_valid(message))
         return REPLY_MALFORMED;
+    const struct offer_request *asked = &message->body.offer;
+    const bool sealed = message->header.kind == REQUEST_COMMIT;
+    struct extent *replaced = pool_offer_of(request->holder, asked->replaces);
     struct extent *extent =
-        index_find_equal(&pool->index, &message->body.offer.place, message->items.digests);
+        sealed ? index_find_equal(&pool->index, &asked->place, message->items.digests) : NULL;
     if (extent) {
         if (!pool_hold(pool, request->holder, extent))
             return REPLY_EXHAUSTED;
         /* If this fails, the next allocation of that size is merged later, and not deferred. */
-        forecast_add(&pool->forecast, extent, request->holder->hello.client, &message->body.offer);
+        forecast_add(&pool->forecast, extent, &request->holder->hello, asked);
+        if (replaced)
+            pool_supersede(pool, replaced);
         reply->body.offered.extent = extent->id;
         reply->descriptor = extent->descriptor;
         return REPLY_DUPLICATE;
     }
-    if (message->descriptor < 0)
+    if (message->descriptor < 0 && (sealed || !replaced || replaced->descriptor < 0))
         return request->descriptor_lost ? REPLY_EXHAUSTED : REPLY_ABSENT;
-    extent = pool_commit(pool, request->holder, &message->body.offer, message->items.digests,
-                         message->descriptor);
+    extent =
+        pool_add(pool, request->holder, asked, message->items.digests, sealed, message->descriptor);
     if (!extent)
         return REPLY_EXHAUSTED;
     message->descriptor = -1;
+    offers_drop_idle_twins(pool, extent);
     reply->body.offered.extent = extent->id;
     return REPLY_OK;
 }
@@ -112,6 +139,14 @@ static bool answer_plainly(struct pool *pool, const struct request *request,
         if (!message->body.ping.expecting)
             forecast_end_expectations(&pool->forecast, &holder->expectations);
         reply->body.pong.writers_noted = pool->notes.writers_noted;
+        reply->body.pong.is_wanted = holder->wanted_offers > 0;
+        return true;
+    case REQUEST_WANTED:
+        reply->header.count = offers_list_wanted(holder, reply->items.extents);
+        return true;
+    case REQUEST_LIST_FAULTS:
+        reply->header.count = faults_list(pool, message->body.list.skip, reply->items.faults,
+                                          LENGTH(reply->items.faults));
         return true;
     case REQUEST_RELEASE:
         for (uint32_t i = 0; i < count; i++)
@@ -127,7 +162,8 @@ static bool answer_plainly(struct pool *pool, const struct request *request,
         reply->body.usage = pool_usage(pool, holder, message->body.gpu);
         return true;
     case REQUEST_EVICT:
-        reply->body.evicted = pool_evict(pool, &message->body.evict);
+        reply->body.evicted =
+            pool_evict(pool, request->from_command ? NULL : holder, &message->body.evict);
         return true;
     case REQUEST_READY:
         pool_declare_ready(pool, holder);
@@ -137,6 +173,7 @@ static bool answer_plainly(struct pool *pool, const struct request *request,
         return true;
     case REQUEST_FORGET_SLOTS:
         notes_forget_slots(&pool->notes);
+        table_clear(&pool->faults);
         return true;
     case REQUEST_RECALL:
         for (uint32_t i = 0; i < count; i++)
@@ -173,9 +210,17 @@ static enum reply_status dispatch(struct pool *pool, struct request *request,
     case REQUEST_FIND:
         return find(pool, request, reply);
     case REQUEST_COVER:
-        return cover(pool, message, reply);
+        return cover(pool, request, reply);
+    case REQUEST_COMMIT:
     case REQUEST_OFFER:
         return offer(pool, request, reply);
+    case REQUEST_FAULT:
+        if (message->body.fault.level > FAULT_AGAIN)
+            return REPLY_MALFORMED;
+        return faults_note(pool, &request->holder->hello,
+                           (enum fault_level)message->body.fault.level)
+                   ? REPLY_OK
+                   : REPLY_EXHAUSTED;
     case REQUEST_IDLE_USERS:
     case REQUEST_BACKUP:
     case REQUEST_DROP_BACKUP:
@@ -201,7 +246,8 @@ struct grant request_grant(const struct message *reply) {
     uint32_t status = reply->header.status;
     if (kind == REQUEST_FIND && status == REPLY_OK)
         return (struct grant){.extent = reply->body.found.extent};
-    if (kind == REQUEST_OFFER && (status == REPLY_OK || status == REPLY_DUPLICATE))
+    if ((kind == REQUEST_COMMIT || kind == REQUEST_OFFER) &&
+        (status == REPLY_OK || status == REPLY_DUPLICATE))
         return (struct grant){.extent = reply->body.offered.extent, .is_new = status == REPLY_OK};
     if (kind == REQUEST_BACKUP && (status == REPLY_OK || status == REPLY_DUPLICATE))
         return (struct grant){.backup = reply->body.contents};

@@ -10,6 +10,7 @@ struct request {
     bool descriptor_lost;   /* one was sent, and the keeper had no room for it */
     struct holder *holder;
     bool from_command;
+    bool gives_away; /* the reply's descriptor, which is closed once it is sent */
 };
 
 bool request_hello_is_valid(const struct hello_request *hello);
@@ -17,7 +18,7 @@ bool request_hello_is_valid(const struct hello_request *hello);
 /* Whether the answer depends on knowing exactly which clients live. */
 bool request_needs_liveness_check(const struct request *request);
 
-/* The reply's descriptor stays the pool's. */
+/* The reply's descriptor stays the pool's, unless the request then says otherwise. */
 void request_answer(struct pool *pool, struct request *request, struct message *reply);
 
 /* The reference that a reply gave. All zero means none. */

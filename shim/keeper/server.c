@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "shim/keeper/clients.h"
+#include "shim/keeper/faults.h"
 #include "shim/rules/thresholds.h"
 
 /* Descriptors that extents cannot take, so that a full keeper can still say so, be told to evict,
@@ -115,6 +116,7 @@ static bool serve(struct server *server, struct failure *failure) {
         clients_finish_evictions(&server->clients);
         clients_tend(&server->clients);
         pool_expire(pool);
+        faults_expire(pool);
         if (pool->now >= server->next_inspection) {
             server->next_inspection = pool->now + LISTENER_CHECK_INTERVAL;
             if (!inspect_listener(server, failure))

@@ -18,7 +18,7 @@
 static bool was_deferred_and_is_blank(const struct allocation *allocation,
                                       const struct extent *extent) {
     if (!extent || extent->state != EXTENT_PRIVATE ||
-        !(extent->programs_handle || allocation->pages[extent->first].part->predicted))
+        !(extent->programs_handle || allocation->pages[extent->first].part->in_use))
         return false;
     for (uint32_t index = extent->first; index < extent->end; index++)
         if (allocation->pages[index].state != PAGE_BLANK)
@@ -110,43 +110,21 @@ static void take_back_cut_short(struct allocation *allocation, uint32_t index, s
                 (struct detachment){allocation, extent->first, extent->end, NULL});
 }
 
-static bool can_be_copied(const struct allocation *allocation, const struct extent *extent) {
-    return extent && extent->state == EXTENT_PRIVATE && !extent->stands_in_on &&
-           !extent_has_excluded_page(allocation, extent) &&
-           extent_bytes(extent) <= MIN(device_free_bytes(allocation->device),
-                                       usage_headroom(allocation->device, COUNT_UNWRITTEN));
-}
-
 /* A page that two tensors share differs if either does, so it gets an extent of its own. */
 static void cut_at(struct allocation *allocation, CUdeviceptr bound) {
     const uint32_t index = page_index(allocation, bound);
     if (index == 0 || index + 1 >= allocation->page_count)
         return;
-    const struct extent *extent = allocation->pages[index].extent;
-    const bool aligned = bound == page_address(allocation, index);
-    if (!extent || (extent->first == index && (aligned || extent->end == index + 1)) ||
-        !can_be_copied(allocation, extent))
-        return;
-    const uint32_t end = aligned ? extent->end : index + 1;
-    struct moves moves = {0};
-    if (!moves_run(&moves, moves_add_copy(&moves, (struct pages){allocation, index, end},
-                                          terms_until(0)))) {
-        allocation_note_cut(allocation, index);
-        allocation_note_cut(allocation, end);
-    }
+    allocation_note_cut(allocation, index);
+    allocation_note_cut(allocation, index + (bound != page_address(allocation, index)));
 }
 
 static void cut_around(struct allocation *allocation, CUdeviceptr address) {
-    if (!tensors_are_known(allocation) || allocation->pinned || allocation->reserved ||
-        process.launched || capture_any_open())
+    if (!tensors_are_known(allocation) || allocation->reserved || process.launched)
         return;
     const struct reach tensor = reach_of(allocation, address, false);
-    if (tensor.first != address || tensor.end - tensor.first < SMALLEST_TENSOR_CUT_OUT ||
-        allocation->pages[page_index(allocation, tensor.end - 1)].state != PAGE_BLANK ||
-        drain_backs_off())
+    if (tensor.first != address || tensor.end - tensor.first < SMALLEST_TENSOR_CUT_OUT)
         return;
-    RELAXED_CAPTURE_SCOPE;
-    DEVICE_SCOPE(allocation->device);
     cut_at(allocation, tensor.first);
     cut_at(allocation, tensor.end);
 }

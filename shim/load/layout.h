@@ -5,13 +5,14 @@
 
 #include "shim/space/allocation.h"
 
-/* - If a launch has backed an allocation that was deferred, and now its first upload comes after
- *   all, what still holds nothing but zeros is deferred again, until the next launch.
+/* - If a launch has backed an allocation that was deferred for a live neighbour's, and now its
+ * first upload comes after all, what still holds nothing but zeros is deferred again, until the
+ * next launch.
  * - If a replica's uploads go on after a stall that a settle took for their end, the same holds for
  *   the rest, and the extent that was cut short leaves the pool.
  * - A long handle of the program that holds only zeros goes, and extents take its place.
- * - If the upload begins a large tensor, extents are cut at the tensor's bounds. A model that
- *   differs in that tensor then shares all around it. */
+ * - If the upload begins a large tensor, extents will be cut at the tensor's bounds when they are
+ *   sealed. A model that differs in that tensor then shares all around it. */
 void layout_prepare(struct allocation *allocation, CUdeviceptr address, size_t size);
 
 #endif

@@ -1,9 +1,13 @@
 #include "shim/load/match.h"
 
+#include "shim/client/neighbours.h"
 #include "shim/space/backing.h"
 #include "shim/space/contents.h"
+#include "shim/space/taking.h"
 #include "shim/sync/process.h"
 #include "shim/sync/trouble.h"
+
+static struct following following;
 
 CUresult match_missed(void) {
     if (!settings.strict || settings.mode != MODE_READ || !process.loading)
@@ -41,9 +45,10 @@ static struct window open_around(const struct allocation *allocation, uint32_t i
     return open;
 }
 
-/* Without a match, `found` has the pages that are best backed together with this one. */
-static struct extent *hold_in(const struct allocation *allocation, struct window window,
-                              uint32_t index, struct digest digest, struct found *found) {
+/* `found` has the pages that are best backed together with this one, unless *extent is set. */
+static struct find_reply hold_in(const struct allocation *allocation, struct window window,
+                                 uint32_t index, struct digest digest, struct found *found,
+                                 struct extent **extent) {
     struct digest digests[MAX_ITEMS];
     for (uint32_t other = window.first; other < window.end; other++) {
         const struct page *page = &allocation->pages[other];
@@ -56,65 +61,102 @@ static struct extent *hold_in(const struct allocation *allocation, struct window
     const struct window needed = needed_with(allocation, index);
     const struct find_request request = {place, needed.first - start, needed.end - start,
                                          index - start};
-    struct extent *extent = NULL;
     descriptor_hold_forks();
-    const bool in_pool = request_find(&request, digests, found);
-    found->first += start;
-    found->end += start;
-    CUresult result = in_pool ? extent_import(found, &extent) : CUDA_SUCCESS;
+    struct find_reply reply = request_find(&request, digests, found);
+    reply.first = found->first += start;
+    reply.end = found->end += start;
+    const CUresult result =
+        reply.outcome <= FOUND_IDLE ? extent_import(found, extent) : CUDA_SUCCESS;
     descriptor_allow_forks();
     if (result != CUDA_SUCCESS)
         trouble_report_result("import memory from the keeper", result);
-    if (extent && !extent_expect(extent, digests)) {
-        extent_destroy(extent);
-        return NULL;
+    if (*extent && reply.outcome == FOUND_SEALED && !extent_expect(*extent, digests)) {
+        extent_destroy(*extent);
+        *extent = NULL;
     }
-    return extent;
+    return reply;
 }
 
-/* Looks from the start of the page's cell, and across its end for bytes that lie shifted here. */
-static struct extent *hold_match(const struct allocation *allocation, uint32_t index,
-                                 struct digest digest, struct found *found) {
+/* Without room for a copy, waiting is all that can keep the weights on the card. */
+static bool waits_for(const struct allocation *allocation, struct digest owner) {
+    const bool copy_fits =
+        device_has_room(allocation->device, pages_bytes(allocation->absent_pages));
+    return neighbours_await_seal(&following, owner, process.activity.load_began, copy_fits);
+}
+
+/* Looks from the start of the page's cell, and across its end for bytes that lie shifted here. Sets
+ * *extent to a held one, or else `found` to the pages to back. */
+static CUresult hold_match(struct allocation *allocation, uint32_t index, struct digest digest,
+                           struct found *found, struct extent **extent, struct terms terms) {
     const struct window needed = needed_with(allocation, index);
     const uint32_t first = MIN(cell_start(allocation, index), needed.first);
     const uint32_t end = MIN(needed.first + arena.cell_pages, allocation->pages[index].part->end);
     struct window open = open_around(allocation, index, (struct window){first, end});
     open.end = MIN(open.end, open.first + MAX_ITEMS);
-    struct extent *extent = hold_in(allocation, open, index, digest, found);
+    const struct find_reply reply = hold_in(allocation, open, index, digest, found, extent);
     found->end = MIN(found->end, cell_end(allocation, index));
-    return extent;
+    if (reply.outcome == FOUND_OFFERED && waits_for(allocation, reply.owner))
+        return RESULT_OFFERED;
+    following.since = 0;
+    if (*extent && reply.outcome == FOUND_IDLE)
+        *extent = taking_copy(allocation, *extent, &reply, terms);
+    return CUDA_SUCCESS;
+}
+
+/* Leaves the page with a held extent that has its bytes, or else backed. */
+static CUresult seek(struct allocation *allocation, uint32_t index, struct digest digest,
+                     const void *bytes, struct terms terms) {
+    struct extent *held = allocation->pages[index].extent, *better = NULL;
+    struct found found;
+    CUresult result = held ? backing_fetch_borrowed(allocation, held) : CUDA_SUCCESS;
+    if (result == CUDA_SUCCESS && !(held && held->taken))
+        result = hold_match(allocation, index, digest, &found, &better, terms);
+    if (result != CUDA_SUCCESS)
+        return result;
+    if (better && better->end > allocation->page_count) /* a slab, whose next blocks are to come */
+        allocation_resize(allocation, allocation->size, better->end);
+    if (better)
+        extent_hold(allocation, better, held);
+    held = better ? better : held;
+    if (better && digest_equal(better->expected[index - better->first], digest))
+        return CUDA_SUCCESS;
+    if ((result = match_missed()) != CUDA_SUCCESS)
+        return result;
+    if (held && held->taken)
+        return taking_overwrite(allocation, held, index, bytes, digest);
+    return backing_realise(allocation, held ? index : found.first,
+                           held ? index + 1 : MIN(found.end, allocation->page_count), FOR_WEIGHTS,
+                           terms);
+}
+
+static bool is_held_with(const struct page *page, uint32_t index, struct digest digest) {
+    const struct extent *held = page->extent;
+    return held && held->state == EXTENT_HELD &&
+           digest_equal(held->expected[index - held->first], digest);
 }
 
 CUresult match_page(struct allocation *allocation, uint32_t index, struct page_facts facts,
-                    bool *matched, struct terms terms) {
+                    const void *bytes, bool *matched, struct terms terms) {
     struct page *page = &allocation->pages[index];
-    struct extent *held = page->extent;
-    *matched = held && digest_equal(held->expected[index - held->first], facts.digest);
-    if (!*matched) {
-        const CUresult fetched = held ? backing_fetch_borrowed(allocation, held) : CUDA_SUCCESS;
-        if (fetched != CUDA_SUCCESS)
-            return fetched;
-        struct found found;
-        struct extent *better = hold_match(allocation, index, facts.digest, &found);
-        if (!better) {
-            CUresult result = match_missed();
-            const uint32_t first = held ? index : found.first;
-            const uint32_t end = held ? index + 1 : MIN(found.end, allocation->page_count);
-            return result ? result : backing_realise(allocation, first, end, FOR_WEIGHTS, terms);
-        }
-        if (better->end > allocation->page_count) /* a slab, whose next blocks are to come */
-            allocation_resize(allocation, allocation->size, better->end);
-        extent_hold(allocation, better, held);
-        held = better;
-        *matched = true;
-    }
-    allocation->device->skipped_bytes +=
-        page->page_buffer ? page->page_buffer->pieces.bytes : page_payload(allocation, index);
+    struct device *device = allocation->device;
+    const uint64_t uploaded = device->uploaded_bytes;
+    const CUresult result = is_held_with(page, index, facts.digest)
+                                ? CUDA_SUCCESS
+                                : seek(allocation, index, facts.digest, bytes, terms);
+    *matched = result == CUDA_SUCCESS && is_held_with(page, index, facts.digest);
+    if (!*matched)
+        return result;
+    const bool was_skipped = device->uploaded_bytes == uploaded;
+    if (was_skipped)
+        device->skipped_bytes +=
+            page->page_buffer ? page->page_buffer->pieces.bytes : page_payload(allocation, index);
     if (page->state == PAGE_BLANK)
         allocation_apply(allocation, index, PAGE_GETS_UPLOAD);
     allocation_learn(allocation, index, facts);
+    if (was_skipped)
+        allocation_note_match(allocation, index);
     /* If mapping fails now, the next call that needs these pages tries again, and reports it. */
-    if (!extent_count_match(held) || backing_attach(allocation, held))
+    if (!extent_count_match(page->extent) || backing_attach(allocation, page->extent))
         process.has_pages_to_flush = true;
     return CUDA_SUCCESS;
 }

@@ -61,7 +61,7 @@ static CUresult complete(struct page_buffer *page_buffer, struct terms terms) {
     bool matched = false;
     result = examine(page_buffer, &facts);
     if (result == CUDA_SUCCESS && page_is_absent(page_of(page_buffer)))
-        result = match_page(allocation, index, facts, &matched, terms);
+        result = match_page(allocation, index, facts, page_buffer->bytes, &matched, terms);
     if (result == CUDA_SUCCESS && !matched)
         allocation_learn(allocation, index, facts);
     return result;
@@ -93,9 +93,10 @@ static CUresult provide_buffer(struct page_buffer *page_buffer, struct terms ter
     if (page_buffer->bytes || page_buffer->spilled ||
         page_buffer_take_memory(page_buffer, arena.page_size))
         return CUDA_SUCCESS;
-    if (free_a_buffer(terms) == CUDA_SUCCESS &&
-        page_buffer_take_memory(page_buffer, arena.page_size))
-        return CUDA_SUCCESS;
+    const CUresult freed = free_a_buffer(terms);
+    if (freed == RESULT_OFFERED ||
+        (freed == CUDA_SUCCESS && page_buffer_take_memory(page_buffer, arena.page_size)))
+        return freed;
     return spill(page_buffer, terms);
 }
 
@@ -119,6 +120,18 @@ static void take_bytes(struct page_buffer *page_buffer, const struct source *sou
     recipe_add(&page_buffer->recipe, source, copy);
 }
 
+static bool is_full(const struct page_buffer *page_buffer) {
+    const struct allocation *allocation = page_buffer->allocation;
+    return page_buffer->pieces.bytes ==
+           (allocation->is_slab ? arena.page_size : page_payload(allocation, page_buffer->index));
+}
+
+CUresult partial_page_complete_if_full(struct allocation *allocation, uint32_t index,
+                                       struct terms terms) {
+    struct page_buffer *page_buffer = allocation->pages[index].page_buffer;
+    return page_buffer && is_full(page_buffer) ? complete(page_buffer, terms) : CUDA_SUCCESS;
+}
+
 CUresult partial_page_record(struct allocation *allocation, uint32_t index,
                              const struct source *source, bool *absorbed, struct terms terms) {
     const struct piece piece = source->piece;
@@ -138,8 +151,7 @@ CUresult partial_page_record(struct allocation *allocation, uint32_t index,
     if (!*absorbed)
         allocation->device->uploaded_bytes += piece.size;
     /* If completing fails, the page stays as it is, and the next call that needs it reports why. */
-    const size_t full = allocation->is_slab ? arena.page_size : page_payload(allocation, index);
-    bool done = page_buffer->pieces.bytes == full && !complete(page_buffer, terms);
+    const bool done = is_full(page_buffer) && !complete(page_buffer, terms);
     if (!done && (*absorbed || is_whole(page_buffer)))
         process.has_pages_to_flush = true;
     return CUDA_SUCCESS;
@@ -169,11 +181,15 @@ static bool is_half_loaded(const struct allocation *allocation) {
     return allocation->predicted_parts && begun && blank;
 }
 
-/* Deferred for its size alone, in a process that has loaded its model. A kernel may reach it
- * through a pointer that the guard cannot see. */
+/* Deferred for its size alone. A kernel may reach it through a pointer that the guard cannot see,
+ * so only a load of the same model, or one that has no room, stays deferred under a launch. */
 static bool may_be_a_buffer(const struct allocation *allocation) {
-    return (allocation_awaits_uploads(allocation) && !process.loading) ||
-           (allocation->deferred_again && allocation->absent_pages);
+    if (!allocation_awaits_uploads(allocation))
+        return allocation->deferred_again && allocation->absent_pages;
+    const struct part *part = allocation->pages[allocation->page_count - 1].part;
+    return !process.loading ||
+           (part && !part->of_own_model &&
+            device_has_room(allocation->device, pages_bytes(allocation->absent_pages)));
 }
 
 /* If it is a model after all, a settle merges it, so it must not fill the card meanwhile. Without

@@ -29,4 +29,8 @@ CUresult partial_pages_flush_begun(struct terms terms);
 /* Frees the buffers of real pages, once no more pieces are expected. */
 void partial_pages_free_buffers(void);
 
+/* Completes a page that has all its bytes, if that had to wait for another process. */
+CUresult partial_page_complete_if_full(struct allocation *allocation, uint32_t index,
+                                       struct terms terms);
+
 #endif

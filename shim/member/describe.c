@@ -60,9 +60,10 @@ static void describe(struct ledger_row *row) {
     row->gpu_count = row->has_tensors = 0;
 
     /* Waiters must not take a writer that is inside one long call for a stalled one. */
-    process.progress +=
-        process.uploads_in_flight > 0 || (process.loading && gate_holds_slow_call());
+    process.progress += (process.uploads_in_flight > 0 && !election_waiting) ||
+                        (process.loading && gate_holds_slow_call());
     row->progress = process.progress;
+    row->load_began = process.activity.load_began;
     row->settles = process.settles;
     row->detaches = process.detaches;
     row->trials = process.trials;

@@ -1,7 +1,9 @@
 #include "shim/member/first_use.h"
 
+#include "shim/arbiter/model.h"
 #include "shim/base/thread.h"
 #include "shim/client/client.h"
+#include "shim/client/neighbours.h"
 #include "shim/member/heartbeat.h"
 #include "shim/space/extent.h"
 #include "shim/space/page_buffer.h"
@@ -49,6 +51,25 @@ static bool goes_on_without_keeper(const struct failure *failure) {
     return !settings.strict;
 }
 
+void first_use_heed_faults(const struct device *device) {
+    if (client_fault_level() != FAULT_AGAIN || !FIRST_TIME())
+        return;
+    const uint64_t needed = request_usage(device->id).own_model_bytes +
+                            neighbours_private_bytes(model_own()->key, device->id);
+    DRIVER_LOCK_SCOPE;
+    if (!device_has_room(device, needed)) {
+        log_warn("%s has faulted twice while it shared; it shares again, since a copy does not fit",
+                 model_own()->label);
+        return;
+    }
+    struct failure failure;
+    fail(&failure,
+         "%s has faulted twice while it shared (`weightpool evict --verdicts` clears that)",
+         model_own()->label);
+    trouble_report(&failure);
+    process.sharing = false;
+}
+
 CUresult first_use_prepare(struct device *device, size_t size) {
     struct failure failure;
     const bool joined = heartbeat_join(true, &failure);
@@ -67,6 +88,11 @@ CUresult first_use_prepare(struct device *device, size_t size) {
     if (!heartbeat_need_keeper(&failure) && (settings.mode != MODE_READ || !first) &&
         (settings.strict || (first && !client_keeper())) && !goes_on_without_keeper(&failure))
         return CUDA_ERROR_NOT_PERMITTED;
+    first_use_heed_faults(device);
+    if (!process.sharing) {
+        failure = trouble_current();
+        return first_use_refuse(&failure);
+    }
     if (first && !elect(device, size, &failure) && !goes_on_without_keeper(&failure))
         return CUDA_ERROR_NOT_PERMITTED;
     return CUDA_SUCCESS;

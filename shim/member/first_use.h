@@ -7,6 +7,9 @@
 /* Tries, the first time, whether VMM sharing really works on it. */
 bool first_use_probe_device(struct device *device);
 
+/* With a keeper, before anything is counted on: a model that keeps faulting stops sharing. */
+void first_use_heed_faults(const struct device *device);
+
 /* Joins the pool, tries the GPU, finds the keeper, and waits for the writer. Returns CUDA_SUCCESS,
  * RESULT_NOT_OURS, or the error of a strict process. */
 CUresult first_use_prepare(struct device *device, size_t size);

@@ -37,13 +37,15 @@ static void reconnect(void) {
 /* A keeper that has gone shows at once. Only one that hangs takes a request to notice. */
 static bool keeper_answers(void) {
     static int64_t next_ping;
-    uint64_t writers_noted = 0;
+    struct ping_reply reply = {0};
     if (clock_now() < next_ping && !client_has_hung_up())
         return true;
     next_ping = clock_now() + QUIET_TIME;
-    if (!request_ping(process.absent_pages > 0, &writers_noted))
+    if (!request_ping(process.absent_pages > 0, &reply))
         return false;
-    slots_refresh(writers_noted);
+    slots_refresh(reply.writers_noted);
+    if (reply.is_wanted)
+        worker_note_ring();
     return true;
 }
 
@@ -83,13 +85,12 @@ static void look_for_order(void) {
         worker_give_order(&order);
 }
 
-/* A ring without an order says that a neighbour's row has changed. */
 static void listen_until(int64_t until) {
     for (int64_t now = clock_now(); now < until; now = clock_now()) {
         look_for_order();
         if (!ledger_await_bell(settings.directory, row_seat(), until - now))
             return;
-        job_call_worker();
+        worker_note_ring();
     }
 }
 

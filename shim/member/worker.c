@@ -7,21 +7,23 @@
 #include "shim/client/client.h"
 #include "shim/client/row.h"
 #include "shim/find/find.h"
+#include "shim/guard/observe.h"
 #include "shim/guard/slot.h"
 #include "shim/member/describe.h"
 #include "shim/rules/page.h"
 #include "shim/settle/settle.h"
 #include "shim/settle/summary.h"
+#include "shim/space/offers.h"
 #include "shim/space/release.h"
-#include "shim/space/request_data.h"
 #include "shim/space/usage.h"
 #include "shim/swap/swap.h"
+#include "shim/sync/gate.h"
 #include "shim/sync/job.h"
 #include "shim/sync/lock.h"
 #include "shim/sync/process.h"
 #include "shim/sync/trouble.h"
 
-static _Atomic bool new_keeper;
+static _Atomic bool new_keeper, may_be_wanted;
 
 static struct {
     pthread_mutex_t mutex;
@@ -33,7 +35,7 @@ static struct {
 struct survey {
     struct load_status load;
     int64_t retry_at;
-    bool unsettled, retired;
+    bool unsettled, retired, wanted;
 };
 
 static uint64_t blank_bytes(const struct allocation *allocation) {
@@ -52,6 +54,7 @@ static struct survey take_survey(int64_t now) {
             continue;
         const struct settle_facts facts = settle_facts_of(next);
         survey.load.needs_settle |= settle_is_due(facts, now);
+        survey.wanted |= settle_has_work(facts, SETTLE_WANTED, now);
         survey.unsettled |= settle_is_due(facts, FOREVER);
         if (settle_has_work(facts, SETTLE_RETRY, FOREVER) && client_is_connected())
             survey.retry_at = MIN(survey.retry_at, facts.status.retry_at);
@@ -67,8 +70,10 @@ static struct survey take_survey(int64_t now) {
 }
 
 static void start_over(void) {
-    for (struct allocation *next = arena.allocations; next; next = next->next)
+    for (struct allocation *next = arena.allocations; next; next = next->next) {
         allocation_note_settle(next, SETTLE_MEETS_NEW_KEEPER);
+        allocation_note_offers_due(next);
+    }
     process.activity.wants_finish = true;
     slots_publish();
 }
@@ -89,14 +94,22 @@ static int64_t plan_settle(enum settle_kind *kind, int64_t now) {
     DRIVER_LOCK_SCOPE;
     if (atomic_exchange(&new_keeper, false))
         start_over();
-    request_data_withdraw_unused();
+    if (atomic_exchange(&may_be_wanted, false))
+        offers_learn_wanted();
     const struct survey survey = take_survey(now);
     const enum due due = schedule_due(&process.activity, survey.load, now);
     const bool is_quiet = !process.activity.wants_finish;
     *kind = due == DUE_FINISH ? SETTLE_FINISH : due == DUE_SETTLE ? SETTLE_QUIET : SETTLE_RETRY;
     const int64_t soon = survey.retired && release_reap() ? now + WORKER_TICK : FOREVER;
+    if (survey.wanted && due != DUE_FINISH) {
+        *kind = SETTLE_WANTED;
+        return now;
+    }
     if (due != DUE_NOTHING || (is_quiet && now >= survey.retry_at))
-        return process.uploads_in_flight ? now + WORKER_TICK : now;
+        /* A first launch that compiles its kernel is part of the load. */
+        return process.uploads_in_flight || (process.loading && gate_holds_slow_call())
+                   ? now + WORKER_TICK
+                   : now;
     if (is_quiet)
         clear_past_trouble();
     if (is_quiet && now - MAX(process.activity.last_change, process.activity.driver_grew_at) >=
@@ -135,6 +148,24 @@ static int64_t tend_settles(void) {
         rests_until = clock_now() + LONGEST_SETTLE_RETRY;
     }
     return clock_now() + WORKER_TICK;
+}
+
+/* As the uploads come, since the process may be killed at any time. */
+static int64_t tend_offers(void) {
+    static int64_t rests_until;
+    const int64_t start = clock_now();
+    if (start < rests_until)
+        return rests_until;
+    DRIVER_LOCK_SCOPE;
+    observations_judge();
+    if (!offers_are_urgent())
+        return FOREVER;
+    const int64_t began = clock_now();
+    const bool was_due = process.offers_due;
+    offers_update();
+    if (was_due)
+        rests_until = clock_now() + MIN(POLL_INTERVAL * (1 + clock_now() - began), WORKER_TICK);
+    return FOREVER;
 }
 
 static int64_t tend_others(void) {
@@ -181,9 +212,12 @@ static int64_t run_jobs(void) {
     if (!process.exiting)
         serve_order(has_job);
     if (has_job && !process.exiting) {
-        due_at = tend_settles();
-        const int64_t others = process.exiting ? FOREVER : tend_others();
-        due_at = MIN(due_at, others);
+        int64_t (*const tenders[])(void) = {tend_offers, tend_settles, tend_others};
+        due_at = FOREVER;
+        for (size_t i = 0; i < LENGTH(tenders) && !process.exiting; i++) {
+            const int64_t its_due_at = tenders[i]();
+            due_at = MIN(due_at, its_due_at);
+        }
     }
     if (has_job)
         job_end();
@@ -202,8 +236,10 @@ static void *run(void *unused) {
 
 /* The driver's own exit handlers were registered earlier, so they run after this one. */
 static void stop_at_exit(void) {
-    if (memory_active)
-        job_stop_all();
+    if (!memory_active)
+        return;
+    job_stop_all();
+    settle_at_exit();
 }
 
 bool worker_start(void) {
@@ -222,5 +258,10 @@ void worker_give_order(const struct order *order) {
 
 void worker_note_new_keeper(void) {
     new_keeper = true;
+    job_call_worker();
+}
+
+void worker_note_ring(void) {
+    may_be_wanted = true;
     job_call_worker();
 }

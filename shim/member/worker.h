@@ -11,4 +11,7 @@ void worker_give_order(const struct order *order);
 /* A keeper that is new has none of our extents or trusted slots. */
 void worker_note_new_keeper(void);
 
+/* A neighbour has changed its row, or wants an offer. */
+void worker_note_ring(void);
+
 #endif

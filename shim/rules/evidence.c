@@ -17,7 +17,7 @@ const char *const evidence_names[EVIDENCE_COUNT] = {
     [EVIDENCE_SUSPECTED] = "trial",
     [EVIDENCE_POOL_WRITES] = "pool",
     [EVIDENCE_TRIAL_WRITES] = "trial",
-    [EVIDENCE_FAULT] = "fault",
+
 };
 
 /* What the words of one parameter do. */

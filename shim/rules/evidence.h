@@ -17,9 +17,9 @@ enum evidence {
 
     EVIDENCE_FAMILY_WRITES,
     EVIDENCE_SUSPECTED,    /* it or another slot made a change, so the pool is not told */
-    EVIDENCE_POOL_WRITES,  /* another process saw it write, or faulted while trusting it */
+    EVIDENCE_POOL_WRITES,  /* another process saw it write */
     EVIDENCE_TRIAL_WRITES, /* this process saw it write */
-    EVIDENCE_FAULT,        /* this process faulted while trusting it */
+
     EVIDENCE_COUNT
 };
 

@@ -43,6 +43,14 @@ enum page_event {
     PAGE_EVENT_COUNT
 };
 
+/* Why a page is taken for weights. */
+enum page_origin {
+    ORIGIN_LOADED,   /* before the first model was ready, or from a file or the pool */
+    ORIGIN_SENT,     /* to a process that has its model, so probably for a request */
+    ORIGIN_FOUND,    /* kernels made it, and requests keep reading it */
+    ORIGIN_DECLARED, /* by the program or the operator */
+};
+
 struct page {
     struct digest digest;
     struct extent *extent;           /* NULL while nothing backs it and no extent is held for it */
@@ -58,9 +66,11 @@ struct page {
     bool constant;
     bool was_shared;
     bool excluded;
-    bool follows_cut;        /* extents are to start here, at the bound of a tensor */
-    bool found;              /* it holds weights that kernels made */
-    bool came_while_serving; /* and no commit has asked for it */
+    bool follows_cut; /* extents are to start here, at the bound of a tensor */
+    uint8_t origin;   /* an enum page_origin, while it holds weights */
+    bool in_model;    /* rules/sharing.h has said so, and it has not been written since */
+    bool offered;
+    bool matched; /* its upload was skipped */
     /* Its contents came by bulk copies, so it may be rewritten weights, unlike a cache. */
     _Atomic bool copied;
 };
@@ -73,6 +83,10 @@ struct page_facts {
 
 static inline bool page_is_hole(const struct page *page) {
     return page->state >= PAGE_HOLE;
+}
+
+static inline bool page_was_found(const struct page *page) {
+    return page->origin == ORIGIN_FOUND;
 }
 
 enum page_state page_after(enum page_state state, enum page_event event);

@@ -10,8 +10,16 @@ void activity_change(struct activity *activity, int64_t now) {
 void activity_upload(struct activity *activity, uint64_t bytes, int64_t now) {
     if (now - activity->churn_time > QUIET_TIME)
         activity->churn = 0;
-    if (bytes > activity->churn)
+    if (now - activity->trickle_since > QUIET_TIME) {
+        activity->trickle = 0;
+        activity->trickle_since = now;
+    }
+    activity->trickle += excess(bytes, activity->churn);
+    if (bytes > activity->churn && (!activity->computes || burst_is_model(activity->trickle))) {
         activity_change(activity, now);
+        activity->computes = false;
+        activity->load_began = activity->load_began ? activity->load_began : now;
+    }
     activity->churn = excess(activity->churn, bytes);
     activity->uploaded = true;
 }

@@ -20,6 +20,12 @@ struct activity {
     int64_t driver_grew_at;
     bool uploaded; /* since the last allocation that expects weights */
     bool wants_finish;
+    /* Bytes uploaded between launches, and since when. A program that computes and keeps uploading
+     * a little is not loading. */
+    uint64_t trickle;
+    int64_t trickle_since;
+    bool computes;      /* it has launched since the last change */
+    int64_t load_began; /* the uploads that no finish has ended, or 0 */
 };
 
 /* What the memory looks like at a quiet moment. */

@@ -30,11 +30,14 @@ struct settle_status settle_status_after(struct settle_status status, enum settl
     case SETTLE_CHOOSES:
     case SETTLE_CHOOSES_TO_RETRY:
         return choose(status, event == SETTLE_CHOOSES_TO_RETRY, now);
+    case SETTLE_FINDS_RUN:
+        status.shares = true;
+        break;
     case SETTLE_CLEARS:
         status.state = STATE_SETTLED;
         break;
     case SETTLE_ENDS:
-        status.chosen = false;
+        status.chosen = status.shares = false;
         if (status.state < STATE_STALLED)
             status.retry_interval = 0;
         break;
@@ -61,10 +64,14 @@ bool settle_has_work(struct settle_facts facts, enum settle_kind kind, int64_t n
         return settle_is_due(facts, now) || state == STATE_POSTPONED;
     case SETTLE_RETRY:
         return state == STATE_STALLED && now >= facts.status.retry_at;
-    case SETTLE_ON_DEMAND:
+    case SETTLE_WANTED:
+        return facts.wanted && state == STATE_CHANGED;
+    case SETTLE_QUESTION:
         return facts.on_trial || state == STATE_CHANGED;
+    case SETTLE_ON_DEMAND:
+        return facts.on_trial || facts.has_offers || state == STATE_CHANGED;
     case SETTLE_COMMIT:
-        return facts.on_trial || facts.rewritten || state != STATE_SETTLED;
+        return facts.on_trial || facts.has_offers || facts.rewritten || state != STATE_SETTLED;
     }
     return false;
 }

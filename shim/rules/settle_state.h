@@ -9,7 +9,9 @@ enum settle_kind {
     SETTLE_QUIET,     /* uploads have paused */
     SETTLE_FINISH,    /* they seem to be over: the model is then ready */
     SETTLE_RETRY,     /* what was in the way of an earlier one may have passed */
-    SETTLE_ON_DEMAND, /* the program needs the memory, or a true figure of it */
+    SETTLE_WANTED,    /* another process waits for offers to be sealed */
+    SETTLE_QUESTION,  /* the program needs a true figure of free memory */
+    SETTLE_ON_DEMAND, /* it needs the memory, so its own equal models merge too */
     SETTLE_COMMIT,    /* it or the operator asked: rewritten pages too, and the model is ready */
 };
 
@@ -26,6 +28,7 @@ enum settle_state {
 struct settle_status {
     enum settle_state state;
     bool chosen; /* by the running settle, during which `state` can rise again */
+    bool shares; /* that settle has found something in it to seal or to attach */
     int64_t retry_at, retry_interval;
 };
 
@@ -34,6 +37,7 @@ enum settle_event {
     SETTLE_LEAVES_OVER,
     SETTLE_STALLS,
     SETTLE_POSTPONES,
+    SETTLE_FINDS_RUN,
     SETTLE_CHOOSES,
     SETTLE_CHOOSES_TO_RETRY,
     SETTLE_CLEARS, /* it is about to look at all the pages, or none holds weights */
@@ -49,6 +53,7 @@ struct settle_facts {
     struct settle_status status;
     int64_t uploaded_at;
     bool holds_weights, on_trial;
+    bool has_offers, wanted;
     bool rewritten; /* it has pages that only a commit would share */
 };
 

@@ -1,5 +1,7 @@
 #include "shim/rules/sharing.h"
 
+#include "shim/rules/schedule.h"
+
 bool page_needs_read_back(const struct page *page, uint32_t round, bool kernels_have_run) {
     /* Its upload may still be queued. */
     if (page->round == round)
@@ -7,14 +9,14 @@ bool page_needs_read_back(const struct page *page, uint32_t round, bool kernels_
     return page->state == PAGE_CLAIMED || (page->state == PAGE_UPLOADED && kernels_have_run);
 }
 
-bool pages_belong_to_model(const struct page *pages, uint32_t count, bool joins_load) {
-    bool scratch = false;
-    for (uint32_t index = 0; index < count; index++) {
-        if (pages[index].was_shared || pages[index].found)
-            return true;
-        scratch |= pages[index].state == PAGE_MUTABLE;
-    }
-    return joins_load && !scratch;
+bool page_belongs_to_model(const struct page *page, bool in_tensor, struct uploads uploads) {
+    if (page->was_shared || page->origin == ORIGIN_FOUND || page->origin == ORIGIN_DECLARED)
+        return true;
+    if (page->origin == ORIGIN_LOADED)
+        return burst_is_model(uploads.loaded_bytes);
+    const bool are_inputs = uploads.finds_weights && uploads.tensors <= MOST_LARGE_INPUTS;
+    return !(in_tensor && are_inputs) &&
+           burst_is_model(uploads.sent_bytes + (are_inputs ? 0 : uploads.tensor_bytes));
 }
 
 static bool awaits_upload(const struct page *page) {
@@ -35,5 +37,7 @@ enum run_decision run_decide(struct run_facts facts) {
         return RUN_NO_MATCH;
     if (facts.may_grow && !facts.load_is_over)
         return RUN_POSTPONE;
-    return facts.worth_committing ? RUN_SHARE : RUN_TOO_SMALL;
+    if (!facts.in_model)
+        return RUN_TOO_SMALL;
+    return facts.wanted ? RUN_SHARE : RUN_OFFER;
 }

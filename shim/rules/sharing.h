@@ -8,10 +8,17 @@
  * kernel may have changed it. */
 bool page_needs_read_back(const struct page *page, uint32_t round, bool kernels_have_run);
 
-/* Whether weights in these pages are committed even if they came in a small burst. They are if they
- * are the rest of a model, and not an input in a scratch buffer. `joins_load` is true while a
- * process that already shares is still loading. */
-bool pages_belong_to_model(const struct page *pages, uint32_t count, bool joins_load);
+/* What a process holds of uploads that tensors still use. */
+struct uploads {
+    uint64_t loaded_bytes;
+    uint64_t sent_bytes;   /* since a load last ended, in allocations without known tensors */
+    uint64_t tensor_bytes; /* the same in the others, and in how many tensors */
+    uint64_t tensors;
+    bool finds_weights; /* so a few tensors that are weights after all are found by their use */
+};
+
+/* The one decision whether an uploaded page is part of a model, and so is offered or committed. */
+bool page_belongs_to_model(const struct page *page, bool in_tensor, struct uploads uploads);
 
 /* Whether uploads may yet lengthen the run from `first` up to `end`, of a cell's `count` pages.
  * Committed now, it would be cut where no other process cuts it, and could never be merged. */
@@ -24,7 +31,8 @@ struct run_facts {
     bool may_commit; /* the mode allows it */
     bool may_grow;
     bool load_is_over;
-    bool worth_committing;
+    bool in_model;
+    bool wanted; /* by a second process, or the program has asked for it to be sealed */
 };
 
 enum run_decision {
@@ -33,6 +41,7 @@ enum run_decision {
     RUN_NO_MATCH,
     RUN_POSTPONE,
     RUN_TOO_SMALL,
+    RUN_OFFER, /* it stays writable */
 };
 
 enum run_decision run_decide(struct run_facts facts);

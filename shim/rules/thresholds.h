@@ -110,6 +110,9 @@
  * arena can be most of the card, so beyond this much the trial proves nothing. */
 #define MOST_SPARE_BYTES_COMPARED GIB
 
+/* A fault's mark outlasts the slowest restarts of a crash loop, and not the day's next release. */
+#define FAULT_MARK_LIFE (3600 * SECOND)
+
 /* -- Weights that kernels made -- */
 
 /* Periods with reads. One could hold only the end of a request whose write came before the look. */

@@ -8,6 +8,7 @@
 #include "shim/settle/rest.h"
 #include "shim/space/contents.h"
 #include "shim/space/move.h"
+#include "shim/space/offers.h"
 #include "shim/space/readback.h"
 #include "shim/space/usage.h"
 #include "shim/sync/lock.h"
@@ -190,6 +191,11 @@ static CUresult apply_move(struct item *item) {
 
 static void seal(struct item *item) {
     CUresult result = apply_move(item);
+    if (result == CUDA_SUCCESS && item->run.stays_writable) {
+        item->stage = STAGE_DONE;
+        settle_again(item->run.allocation);
+        return;
+    }
     if (result == CUDA_SUCCESS)
         result = extent_seal(item->run.allocation, first_extent(item->run));
     if (result == CUDA_SUCCESS)
@@ -251,21 +257,21 @@ static void publish(struct item *item, const struct digest *digests) {
     const struct run run = item->run;
     struct extent *extent = first_extent(run), *held = NULL;
     CUresult error = CUDA_SUCCESS;
-    const enum offer_outcome outcome =
+    const enum commit_outcome outcome =
         extent_publish(run.allocation, extent, digests, &held, &error);
     if (held && (error = moves_add(&item->moves, run.allocation, held, true)) == CUDA_SUCCESS) {
         item->stage = STAGE_ATTACH;
-    } else if (outcome == OFFER_DUPLICATE) {
+    } else if (outcome == COMMIT_DUPLICATE) {
         abandon(item, report_error("import memory from the keeper", error));
-    } else if (outcome == OFFER_DECLINED && error != CUDA_SUCCESS) {
+    } else if (outcome == COMMIT_DECLINED && error != CUDA_SUCCESS) {
         abandon(item, report_error("export memory for the keeper", error));
-    } else if (outcome == OFFER_DECLINED) {
+    } else if (outcome == COMMIT_DECLINED) {
         if (extent->state == EXTENT_SEALED && settings.mode != MODE_READ && client_is_connected())
             trouble_report_keeper(&(struct failure){"the keeper is out of memory or descriptors"});
         abandon(item, REASON_NO_KEEPER);
     } else {
         item->stage = STAGE_DONE;
-        if (outcome == OFFER_LOST)
+        if (outcome == COMMIT_LOST)
             run_leave_private(run, REASON_NO_KEEPER);
     }
 }
@@ -349,6 +355,8 @@ CUresult batch_advance(void) {
     }
     if (result != CUDA_SUCCESS)
         return result;
+    /* Before the old extents go, so that a taker never finds their pages missing. */
+    offers_update();
     for (struct item *item = items; item; item = item->next)
         moves_finish(&item->moves);
     for (struct item *item = items; item && !process.exiting; memory_lock_yield())

@@ -16,6 +16,8 @@ struct run {
     struct allocation *allocation;
     uint32_t first, end;
     bool in_pool;
+    bool stays_writable; /* it only gets an extent that can be offered */
+    bool has_twin;       /* another offer has some of its bytes */
 };
 
 /* Whether a page is uploaded, mapped, and neither the pool's nor set aside. */

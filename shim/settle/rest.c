@@ -45,7 +45,7 @@ static void note_busy(int64_t now) {
                                     : "the GPU has no work of this process");
 }
 
-static CUresult try_for_a_tick(int64_t deadline) {
+static CUresult try_to_drain(int64_t deadline) {
     /* While it backs off, it takes only a GPU that is idle already. */
     const bool backs_off = terms.in_background && drain_backs_off();
     if (gate_holds_slow_call() || (backs_off && fence_running_since() != FOREVER)) {
@@ -57,23 +57,52 @@ static CUresult try_for_a_tick(int64_t deadline) {
     return drain_await_lull(MIN(until, deadline)) ? drain_begin() : RESULT_BUSY;
 }
 
-CUresult rest_scope_begin(int64_t patience) {
+static CUresult drain_or_note_busy(int64_t deadline) {
+    const CUresult result = try_to_drain(deadline);
+    if (result == RESULT_BUSY)
+        note_busy(clock_now());
+    else
+        busy_until = 0;
+    return result;
+}
+
+static CUresult keep_trying(CUresult (*attempt)(int64_t), int64_t patience) {
     const int64_t start = clock_now(), waited = rest_waited;
     const int64_t deadline = start + MIN(MIN(patience, terms.each), terms.in_all - waited);
     for (;;) {
-        const CUresult result = try_for_a_tick(deadline);
+        const CUresult result = attempt(deadline);
         const int64_t now = clock_now();
         rest_waited = waited + now - start;
-        if (result != RESULT_BUSY) {
-            busy_until = 0;
+        if (result != RESULT_BUSY || now >= deadline || must_stop())
             return result;
-        }
-        note_busy(now);
-
-        if (now >= deadline || must_stop())
-            return RESULT_BUSY;
         release_reap();
     }
+}
+
+CUresult rest_scope_begin(int64_t patience) {
+    return keep_trying(drain_or_note_busy, patience);
+}
+
+static uint64_t awaited_fence;
+
+static CUresult try_to_pass_fence(int64_t deadline) {
+    if (fence_next() == awaited_fence)
+        fence_begin();
+    const bool is_running = fence_running_since() != FOREVER;
+    UNLOCKED_SCOPE;
+    const CUresult result = fence_await(MIN(clock_now() + WORKER_TICK, deadline));
+    if (fence_has_passed(awaited_fence))
+        return CUDA_SUCCESS;
+    if (!is_running)
+        clock_sleep(CALL_RETRY_INTERVAL);
+    if (fence_running_since() == FOREVER)
+        awaited_fence = fence_next();
+    return result == CUDA_SUCCESS ? RESULT_BUSY : result;
+}
+
+CUresult rest_await_queued_work(int64_t patience) {
+    awaited_fence = fence_next();
+    return keep_trying(try_to_pass_fence, patience);
 }
 
 void rest_scope_end(const CUresult *rested) {

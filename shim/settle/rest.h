@@ -23,6 +23,9 @@ void rest_set_terms(struct rest_terms terms);
 CUresult rest_scope_begin(int64_t patience);
 void rest_scope_end(const CUresult *rested);
 
+/* Waits until the work that is queued now has run, and holds up nobody. Lets go of the lock. */
+CUresult rest_await_queued_work(int64_t patience);
+
 /* Whether a settle whose patience has run out may still wait for something else. */
 bool rest_may_wait_on(void);
 

@@ -3,6 +3,8 @@
 #include <pthread.h>
 
 #include "shim/base/thread.h"
+#include "shim/client/neighbours.h"
+#include "shim/guard/observe.h"
 #include "shim/guard/trial.h"
 #include "shim/load/partial_page.h"
 #include "shim/rules/sharing.h"
@@ -13,8 +15,8 @@
 #include "shim/settle/trim.h"
 #include "shim/space/backing.h"
 #include "shim/space/contents.h"
+#include "shim/space/offers.h"
 #include "shim/space/readback.h"
-#include "shim/space/request_data.h"
 #include "shim/space/tensors.h"
 #include "shim/space/usage.h"
 #include "shim/sync/capture.h"
@@ -33,7 +35,8 @@ struct settle_facts settle_facts_of(const struct allocation *allocation) {
     return (struct settle_facts){.status = allocation->settle,
                                  .uploaded_at = allocation->uploaded_at,
                                  .holds_weights = allocation_holds_weights(allocation),
-                                 .on_trial = trial_is_pending(allocation)};
+                                 .on_trial = trial_is_pending(allocation),
+                                 .wanted = allocation->wanted};
 }
 
 static bool has_rewritten(const struct allocation *allocation) {
@@ -55,6 +58,7 @@ static bool choose(enum settle_kind kind) {
             facts.on_trial |= process.activity.first_trial && facts.status.state == STATE_CHANGED;
             allocation_note_settle(next, SETTLE_CLEARS);
         }
+        facts.has_offers = kind >= SETTLE_ON_DEMAND && offers_exist_in(next);
         facts.rewritten = kind == SETTLE_COMMIT && has_rewritten(next);
         if (next->life == ALLOCATION_LIVE && settle_has_work(facts, kind, clock_now())) {
             allocation_note_settle(next, chooses);
@@ -91,13 +95,12 @@ static CUresult walk(walk_step *step, struct terms terms) {
     return result;
 }
 
-static bool kernels_have_run(const struct allocation *allocation) {
-    return process.launched || allocation->launch_era != process.launch_era;
-}
-
+/* An offer's digests are only hints, so its pages are looked at when they are to be sealed. */
 static bool needs_look(const struct allocation *allocation, const struct page *page) {
     return page_is_mapped(page) && page->extent->state != EXTENT_SHARED &&
-           page_needs_read_back(page, process.round, kernels_have_run(allocation));
+           page_needs_read_back(page, process.round,
+                                allocation->settle.shares &&
+                                    allocation_has_seen_launch(allocation));
 }
 
 /* Digests some pages while they are still writable. A page that a kernel keeps writing is found
@@ -127,20 +130,12 @@ static CUresult look(struct allocation *allocation, uint32_t *next, struct terms
 }
 
 static CUresult share(struct allocation *allocation, uint32_t *next, struct terms terms) {
-    return share_next_run(allocation, next, &sharing, terms);
+    return share_next_run(allocation, next, sharing, terms);
 }
 
-/* Found weights are committed anyway, and are no reason to take an input along. */
-static uint64_t burst_bytes(void) {
-    uint64_t pages = 0;
-    for (const struct allocation *next = arena.allocations; next; next = next->next)
-        for (uint32_t index = 0; next->settle.chosen && index < next->page_count; index++)
-            pages += next->pages[index].state == PAGE_UPLOADED &&
-                     !page_is_absent(&next->pages[index]) &&
-                     next->pages[index].extent->state != EXTENT_SHARED &&
-                     !page_is_unused(next, index) && !next->pages[index].found &&
-                     !(sharing.spares_inputs && page_may_be_input(next, index));
-    return pages * arena.page_size;
+static void count_round(void) {
+    process.round++;
+    process.epoch++;
 }
 
 static CUresult begin_round_at_rest(void) {
@@ -149,39 +144,104 @@ static CUresult begin_round_at_rest(void) {
     if (rested != CUDA_SUCCESS)
         return rested;
     trial_judge_pending();
-    process.activity.first_trial = 0;
-    process.round++;
-    process.epoch++;
+    count_round();
     return CUDA_SUCCESS;
 }
 
 static CUresult begin_round(void) {
     const CUresult result = begin_round_at_rest();
+
     trial_tidy();
+    observations_judge();
     return result;
 }
 
-static CUresult look_and_share(enum settle_kind kind, struct terms terms) {
-    CUresult result = begin_round();
-    if (result != CUDA_SUCCESS)
-        return result;
-    note_for_chosen(SETTLE_CLEARS);
+static bool has_claims(const struct allocation *allocation) {
+    for (uint32_t index = 0; index < allocation->page_count; index++)
+        if (allocation->pages[index].state == PAGE_CLAIMED)
+            return true;
+    return false;
+}
 
-    result = walk(look, terms);
+/* Gives the claimed pages their digests. On a GPU that stays busy they wait for a retry. */
+static CUresult look_at_claims(struct terms terms) {
+    bool any = false;
+    for (const struct allocation *next = arena.allocations; next && !any; next = next->next)
+        any = next->settle.chosen && has_claims(next);
+    const CUresult result = any ? rest_await_queued_work(QUIET_TIME) : CUDA_SUCCESS;
+    if (result != RESULT_BUSY)
+        return any && result == CUDA_SUCCESS ? walk(look, terms) : result;
+    for (struct allocation *next = arena.allocations; next; next = next->next)
+        if (next->settle.chosen && has_claims(next))
+            allocation_note_settle(next, SETTLE_STALLS);
+    return CUDA_SUCCESS;
+}
+
+/* Finds out which allocations have something to share, and does not touch the GPU for that. */
+static CUresult ask(struct terms terms) {
+    const CUresult result = look_at_claims(terms);
+    for (struct allocation *next = arena.allocations; next; next = next->next)
+        if (next->settle.chosen)
+            allocation_note_offers_due(next);
+    offers_update();
+    sharing.only_asks = true;
+    return result == CUDA_SUCCESS ? walk(share, terms) : result;
+}
+
+static bool any_shares(void) {
+    for (const struct allocation *next = arena.allocations; next; next = next->next)
+        if (next->settle.shares)
+            return true;
+    return false;
+}
+
+static CUresult seal_and_attach(enum settle_kind kind, struct terms terms) {
+    CUresult result = begin_round();
+    if (result == CUDA_SUCCESS)
+        result = walk(look, terms);
     if (result == CUDA_SUCCESS && kind == SETTLE_COMMIT) {
         for (struct allocation *next = arena.allocations; next; next = next->next)
             if (next->settle.chosen && !next->pinned)
                 allocation_claim_rewritten(next);
         result = walk(look, terms);
     }
-    sharing.load_is_over = kind != SETTLE_QUIET && kind != SETTLE_ON_DEMAND;
-    sharing.last_added = 0;
-    sharing.spares_inputs = kind != SETTLE_COMMIT && request_data_is_all_that_came();
-    sharing.worth_committing = kind == SETTLE_COMMIT || burst_is_model(burst_bytes());
+    offers_update();
+    sharing.only_asks = false;
     if (result == CUDA_SUCCESS)
         result = batch_finish(walk(share, terms));
+    /* The owners of equal offers attach what was committed now. */
+    neighbours_ring_all();
+    return result;
+}
+
+/* What is left on offer although it is wanted cannot be sealed now. */
+static void review_offers(void) {
+    for (struct allocation *next = arena.allocations; next; next = next->next) {
+        if (next->settle.chosen)
+            allocation_note_offers_due(next);
+        if (!next->settle.chosen || !next->wanted || next->settle.state >= STATE_POSTPONED)
+            continue;
+        offers_refuse(next);
+        allocation_set_wanted(next, next->settle.state == STATE_STALLED);
+    }
+}
+
+static CUresult settle_chosen(enum settle_kind kind, struct terms terms) {
+    sharing = (struct share_terms){.seals = kind == SETTLE_COMMIT || settings_seal_at_once(),
+                                   .merges_own = kind >= SETTLE_ON_DEMAND,
+                                   .load_is_over = kind == SETTLE_FINISH || kind == SETTLE_COMMIT ||
+                                                   !process.activity.load_began};
+    note_for_chosen(SETTLE_CLEARS);
+    if (kind == SETTLE_COMMIT)
+        note_for_chosen(SETTLE_FINDS_RUN);
+    CUresult result = kind == SETTLE_COMMIT ? CUDA_SUCCESS : ask(terms);
+    if (result == CUDA_SUCCESS && any_shares())
+        result = seal_and_attach(kind, terms);
     if (result != CUDA_SUCCESS)
-        note_for_chosen(SETTLE_SEES_CHANGE);
+        note_for_chosen(kind == SETTLE_RETRY ? SETTLE_STALLS : SETTLE_SEES_CHANGE);
+    else
+        review_offers();
+    offers_update();
     readback_free_buffer();
     return result;
 }
@@ -206,6 +266,9 @@ static void back_the_unwritten(struct terms terms) {
 
 void settle_end_load(void) {
     process.loading = false;
+    process.has_model = process.has_shared;
+    process.finished_at = clock_now();
+    process.activity.load_began = 0;
     for (const struct allocation *next = arena.allocations; next; next = next->next)
         if (allocation_awaits_uploads(next))
             process.has_pages_to_flush = true;
@@ -213,15 +276,19 @@ void settle_end_load(void) {
         election_resign(&device->election);
 }
 
-static CUresult run(enum settle_kind kind, struct terms terms) {
-    const int64_t start = clock_now();
-    const bool wanted_finish = process.activity.wants_finish;
+static void complete_pages(struct terms terms) {
     for (struct allocation *next = arena.allocations; next && process.has_pages_to_flush;
          next = next->next)
         if (next->life == ALLOCATION_LIVE) {
             DEVICE_SCOPE(next->device);
             partial_pages_complete(next, 0, next->page_count, terms);
         }
+}
+
+static CUresult run(enum settle_kind kind, struct terms terms) {
+    const int64_t start = clock_now();
+    const bool wanted_finish = process.activity.wants_finish;
+    complete_pages(terms);
     if (kind == SETTLE_FINISH) {
         partial_pages_flush_begun(terms);
         process.activity.wants_finish = false;
@@ -230,24 +297,26 @@ static CUresult run(enum settle_kind kind, struct terms terms) {
     process.activity.wants_finish |= trimmed != CUDA_SUCCESS;
     if (trimmed != CUDA_SUCCESS)
         return trimmed;
-    CUresult result = CUDA_SUCCESS;
-    if (choose(kind)) {
-        result = look_and_share(kind, terms);
+    CUresult result = trial_is_pending(NULL) ? begin_round() : CUDA_SUCCESS;
+    observations_judge();
+    count_round();
+    const bool any = result == CUDA_SUCCESS && choose(kind);
+    if (result == CUDA_SUCCESS && kind != SETTLE_RETRY && kind != SETTLE_WANTED)
+        process.activity.first_trial = 0;
+    if (any) {
+        result = settle_chosen(kind, terms);
         if (result == CUDA_SUCCESS && kind != SETTLE_RETRY)
             process.settles++;
-        if (result == CUDA_SUCCESS)
+        if (result == CUDA_SUCCESS && (kind != SETTLE_WANTED || !process.loading))
             summary_of_settle(start, kind != SETTLE_RETRY);
         note_for_chosen(SETTLE_ENDS);
-    } else if (trial_is_pending(NULL)) {
-        result = begin_round(); /* its memory is gone, but it may still hold the GPU's turn */
-    } else if (kind != SETTLE_RETRY) {
-        process.activity.first_trial = 0;
     }
     process.activity.wants_finish |= result != CUDA_SUCCESS && wanted_finish;
 
     /* If uploads went on meanwhile, the model is not whole yet. */
     const bool finished = kind == SETTLE_FINISH && !process.activity.wants_finish;
     if (result == CUDA_SUCCESS && finished) {
+        summary_of_load();
         back_the_unwritten(terms);
         summary_of_unparked();
     }
@@ -260,7 +329,7 @@ static CUresult run(enum settle_kind kind, struct terms terms) {
         /* Until the keeper hears that nothing is deferred, it holds extents back for this process.
          */
         if (!process.absent_pages)
-            request_ping(false, &(uint64_t){0});
+            request_ping(false, &(struct ping_reply){0});
         settle_end_load();
     }
     return result;
@@ -312,6 +381,15 @@ void settle_unless_busy(int64_t deadline) {
             return;
         clock_sleep(1);
     }
-    run_alone(SETTLE_ON_DEMAND, (struct rest_terms){.each = FOREVER, .in_all = patience}, deadline);
+    run_alone(SETTLE_QUESTION, (struct rest_terms){.each = FOREVER, .in_all = patience}, deadline);
     job_end();
+}
+
+void settle_at_exit(void) {
+    if (!arena.size || !offers_are_urgent() || !memory_lock_within(EXIT_PATIENCE))
+        return;
+    RELAXED_CAPTURE_SCOPE;
+    complete_pages(terms_until(clock_now()));
+    offers_update();
+    memory_unlock();
 }

@@ -16,14 +16,16 @@ CUresult settle_in_job(enum settle_kind kind);
 /* The program needs the memory. This and the next begin a job themselves. */
 void settle_on_demand(int64_t deadline);
 
-/* SETTLE_ON_DEMAND for a mere question, which does not wait for a GPU that is serving. */
+/* SETTLE_QUESTION, which does not wait for a GPU that is serving. */
 void settle_unless_busy(int64_t deadline);
 
 /* All but `rewritten`, which takes a walk of the pages. Needs the lock. */
 struct settle_facts settle_facts_of(const struct allocation *allocation);
 
-/* Ends the first load, shared or not, and resigns as the writer so that waiters go on. Needs no
- * lock. */
+/* Ends the load, shared or not, and resigns as the writer so that waiters go on. Needs the lock. */
 void settle_end_load(void);
+
+/* Offers what has not been offered yet, so that the shortest life leaves its weights too. */
+void settle_at_exit(void);
 
 #endif

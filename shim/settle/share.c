@@ -5,9 +5,11 @@
 #include "shim/settle/batch.h"
 #include "shim/space/contents.h"
 #include "shim/space/extent.h"
-#include "shim/space/request_data.h"
 #include "shim/space/tensors.h"
 #include "shim/sync/process.h"
+#include "shim/sync/trouble.h"
+
+#include <string.h>
 
 static bool is_constant(struct run run) {
     for (uint32_t index = run.first; index < run.end; index++)
@@ -17,44 +19,74 @@ static bool is_constant(struct run run) {
     return true;
 }
 
-static bool may_be_input(struct run run) {
-    for (uint32_t index = run.first; index < run.end; index++)
-        if (!page_may_be_input(run.allocation, index))
-            return false;
-    return true;
-}
-
-static bool is_worth_committing(struct run run, struct share_terms sharing) {
-    const struct allocation *allocation = run.allocation;
-    if (sharing.spares_inputs && may_be_input(run))
-        return false;
-    return sharing.worth_committing || allocation->marked ||
-           sharing.last_added == allocation->serial ||
-           pages_belong_to_model(allocation->pages, allocation->page_count,
-                                 process.loading && (process.has_shared || sharing.last_added));
-}
-
 static struct run_facts facts_of(struct run run, struct share_terms sharing) {
-    const uint32_t cell = cell_start(run.allocation, run.first);
-    return (struct run_facts){.in_pool = run.in_pool,
+    const struct allocation *allocation = run.allocation;
+    const uint32_t cell = cell_start(allocation, run.first);
+    struct run_facts facts = {.in_pool = run.in_pool,
                               .constant = is_constant(run),
-                              .may_commit = settings.mode != MODE_READ,
-                              .may_grow = run_may_grow(run.allocation->pages + cell,
-                                                       cell_end(run.allocation, cell) - cell,
+                              .may_commit = true,
+                              .may_grow = run_may_grow(allocation->pages + cell,
+                                                       cell_end(allocation, cell) - cell,
                                                        run.first - cell, run.end - cell),
                               .load_is_over = sharing.load_is_over,
-                              .worth_committing = is_worth_committing(run, sharing)};
+                              .wanted = sharing.seals || allocation->wanted || run.has_twin};
+    for (const struct page *page = allocation->pages + run.first;
+         page < allocation->pages + run.end; page++) {
+        facts.may_commit &=
+            settings.mode != MODE_READ || (page->matched && page->extent->state != EXTENT_SHARED);
+        facts.in_model |= page->in_model;
+        facts.wanted |= page_is_read_only(page);
+    }
+    return facts;
+}
+
+static void keep_constant_private(struct run run) {
+    for (uint32_t index = run.first; index < run.end; index++)
+        allocation_keep_private(run.allocation, index, REASON_CONSTANT);
+}
+
+static void explain_unoffered(struct run run) {
+    for (uint32_t index = run.first; index < run.end; index++) {
+        const struct page *page = &run.allocation->pages[index];
+        const struct extent *extent = page->extent;
+        const struct run one = {run.allocation, index, .end = index + 1};
+        if (page->offered)
+            continue;
+        if (page->constant) {
+            allocation_set_reason(run.allocation, index, index + 1, REASON_CONSTANT);
+        } else if (extent->offer_error) {
+            trouble_report_result("export memory for the keeper", extent->offer_error);
+            run_leave_private(one, REASON_DRIVER_ERROR);
+        } else if (extent->stands_in_on) {
+            run_leave_private(one, REASON_NO_ROOM);
+        } else if (page->in_model && !extent->reference.keeper) {
+            trouble_report_keeper(&(struct failure){"the keeper is out of memory or descriptors"});
+            run_leave_private(one, REASON_NO_KEEPER);
+        } else {
+            run_leave_private(one, REASON_SMALL);
+        }
+    }
+}
+
+static bool add(struct run run, struct share_terms sharing, struct terms terms) {
+    allocation_note_settle(run.allocation, SETTLE_FINDS_RUN);
+    return sharing.only_asks || batch_add(run, terms);
 }
 
 /* Fails if the batch has no place for it yet. */
-static bool consider(struct run run, struct share_terms *sharing, struct terms terms) {
-    switch (run_decide(facts_of(run, *sharing))) {
+static bool consider(struct run run, struct share_terms sharing, struct terms terms) {
+    switch (run_decide(facts_of(run, sharing))) {
     case RUN_SHARE:
-        sharing->last_added = run.allocation->serial;
-        return batch_add(run, terms);
+        return add(run, sharing, terms);
+    case RUN_OFFER:
+        /* The pool takes no handle that is longer than a cell. */
+        run.stays_writable = run.allocation->pages[run.first].extent->programs_handle;
+        if (run.stays_writable)
+            return add(run, sharing, terms);
+        explain_unoffered(run);
+        break;
     case RUN_CONSTANT:
-        for (uint32_t index = run.first; index < run.end; index++)
-            allocation_keep_private(run.allocation, index, REASON_CONSTANT);
+        keep_constant_private(run);
         break;
     case RUN_NO_MATCH:
         run_leave_private(run, REASON_NO_MATCH);
@@ -96,20 +128,29 @@ static uint32_t end_of_candidates(const struct allocation *allocation, uint32_t 
     return index;
 }
 
+/* What was sent for a request must not outlast this process in one extent with a model. */
+static bool begins_run(const struct page *page) {
+    return page->follows_cut || (page->origin == ORIGIN_SENT) != (page[-1].origin == ORIGIN_SENT);
+}
+
 /* Shortens the run to the pool's first extent in it, which may cross the cell's edge, or to the
  * pages before that. Of those it keeps the cuts at tensors' bounds. Fails without a keeper. */
-static bool cut(struct run *run) {
+static bool cut(struct run *run, struct share_terms sharing) {
     struct allocation *allocation = run->allocation;
     const uint32_t last = MIN(run->first + MIN(2 * arena.cell_pages, MAX_ITEMS),
                               MIN(allocation->pages[run->first].part->end, allocation->page_count));
     set_aside(allocation, run->end, last);
     const uint32_t count = end_of_candidates(allocation, run->first, last) - run->first;
-    const struct place place = allocation_place(allocation, run->first, run->first + count);
+    struct cover_request request = {allocation_place(allocation, run->first, run->first + count),
+                                    allocation->pages[run->first].part->serial,
+                                    .seals = sharing.seals, .merges_own = sharing.merges_own};
     struct digest digests[MAX_ITEMS] = {0};
     uint8_t marks[MAX_ITEMS];
-    for (uint32_t i = 0; i < count; i++)
+    for (uint32_t i = 0; i < count; i++) {
         digests[i] = allocation->pages[run->first + i].digest;
-    if (!request_cover(&place, digests, marks))
+        request.wants |= allocation->pages[run->first + i].in_model;
+    }
+    if (!request_cover(&request, digests, marks))
         return false;
     run->in_pool = marks[0] == COVER_START;
     uint32_t length = 1;
@@ -117,18 +158,18 @@ static bool cut(struct run *run) {
         while (length < count && marks[length] == COVER_MORE)
             length++;
     else
-        while (run->first + length < run->end && marks[length] == COVER_NONE &&
-               !allocation->pages[run->first + length].follows_cut)
+        while (run->first + length < run->end && marks[length] != COVER_START &&
+               !begins_run(&allocation->pages[run->first + length]))
             length++;
     run->end = run->first + length;
+    run->has_twin = memchr(marks, COVER_TWIN, length);
     return true;
 }
 
-CUresult share_next_run(struct allocation *allocation, uint32_t *next, struct share_terms *sharing,
+CUresult share_next_run(struct allocation *allocation, uint32_t *next, struct share_terms sharing,
                         struct terms terms) {
-    /* Its copies may yet be dropped for the shared extents. The settle that judges it comes back.
-     */
-    if (trial_is_pending(allocation)) {
+    /* A trial's copies may yet be dropped for the shared extents. Its judge comes back. */
+    if (trial_is_pending(allocation) || allocation->settle.shares == sharing.only_asks) {
         *next = allocation->page_count;
         return CUDA_SUCCESS;
     }
@@ -138,7 +179,7 @@ CUresult share_next_run(struct allocation *allocation, uint32_t *next, struct sh
     while (run.first < last && !page_is_candidate(allocation, run.first))
         run.first++;
     run.end = end_of_candidates(allocation, run.first, last);
-    if (run.first < run.end && !cut(&run))
+    if (run.first < run.end && !cut(&run, sharing))
         run_leave_private(run, REASON_NO_KEEPER);
     else if (run.first < run.end && !consider(run, sharing, terms))
         return batch_advance();

@@ -4,17 +4,16 @@
 
 #include "shim/space/allocation.h"
 
-/* They bear on what is committed. What the pool has is always attached. */
 struct share_terms {
-    bool worth_committing;
-    bool spares_inputs; /* what page_may_be_input() is not committed */
+    bool seals;      /* all that belongs to a model, whether or not anybody wants it */
+    bool merges_own; /* equal models of this process */
     bool load_is_over;
-    uint64_t last_added; /* the serial of the allocation that last had a run to share, or 0 */
+    bool only_asks; /* whether an allocation has a run to share, which notes SETTLE_FINDS_RUN */
 };
 
 /* Deals with the next run from the page *next on, and advances *next. Or it advances the batch,
  * which lets go of the lock. Fails only if the GPU does not come to rest. */
-CUresult share_next_run(struct allocation *allocation, uint32_t *next, struct share_terms *sharing,
+CUresult share_next_run(struct allocation *allocation, uint32_t *next, struct share_terms sharing,
                         struct terms terms);
 
 #endif

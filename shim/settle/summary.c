@@ -44,8 +44,9 @@ static uint64_t sum_of_reasons(const struct holdings *holdings) {
 static uint64_t warn_of_second_copy(const struct device *device, const struct holdings *holdings,
                                     uint64_t found) {
     const uint64_t added = excess(holdings->pooled, found);
-    const uint64_t others =
-        added && process.loading ? request_usage(device->id).own_model_bytes : 0;
+    const struct usage_reply pool =
+        added && process.loading ? request_usage(device->id) : (struct usage_reply){0};
+    const uint64_t others = excess(pool.own_model_bytes, pool.wanted_bytes);
     const uint64_t apart = MIN(added, others);
     if (!holdings_notice(holdings, apart))
         return 0;
@@ -71,19 +72,29 @@ static void say_what_is_shared(const struct device *device) {
              text_gib(device->skipped_bytes).text, *reasons ? ", because " : "", reasons);
 }
 
+static uint64_t announced_bytes[MAX_DEVICES];
+
+static void say_if_changed(const struct device *device) {
+    const uint64_t bytes = usage_of(device)->shared_bytes;
+    if (announced_bytes[device->ordinal] != bytes)
+        say_what_is_shared(device);
+    announced_bytes[device->ordinal] = bytes;
+}
+
 void summary_of_settle(int64_t start, bool always) {
-    static uint64_t announced[MAX_DEVICES];
     for (const struct device *device = devices; device; device = device->next) {
-        const struct usage *usage = usage_of(device);
-        if (!was_worked_on(device) ||
-            (!always && announced[device->ordinal] == usage->shared_bytes))
+        if (!was_worked_on(device))
             continue;
-        announced[device->ordinal] = usage->shared_bytes;
-        if (trace_enabled)
+        const struct usage *usage = usage_of(device);
+        if (trace_enabled && (always || announced_bytes[device->ordinal] != usage->shared_bytes))
             trace_settle(device, usage, start);
-        if (process.has_shared)
-            say_what_is_shared(device);
+        say_if_changed(device);
     }
+}
+
+void summary_of_load(void) {
+    for (const struct device *device = devices; device; device = device->next)
+        say_if_changed(device);
 }
 
 static struct holdings holdings_on_all_gpus(void) {

@@ -4,8 +4,11 @@
 
 #include "shim/base/common.h"
 
-/* A line for each GPU that the settle worked on. Without `always`, only if its figure changed. */
+/* A line for each GPU whose figure the settle changed. With `always`, the trace gets the rest. */
 void summary_of_settle(int64_t start, bool always);
+
+/* The same at the end of a load, for what was shared on the way without a line. */
+void summary_of_load(void);
 
 /* Says once that a process with GPU memory shares none of it, and what would help. */
 void summary_of_nothing_shared(void);

@@ -35,18 +35,13 @@ static struct allocation *next_to_trim(struct gap *gap) {
     return NULL;
 }
 
-/* A block that was freed in a stream may be in use until then. */
-static CUresult await_queued_work(void) {
-    REST_SCOPE(rested, FOREVER);
-    return rested;
-}
-
 CUresult trim_slabs(struct terms terms) {
     struct gap gap;
     for (struct allocation *slab = NULL; (slab = next_to_trim(&gap));) {
         const uint64_t serial = slab->serial;
         const uint64_t stamp = slab->pages[gap.first].extent->stamp;
-        CUresult result = await_queued_work();
+        /* A block that was freed in a stream may be in use until then. */
+        CUresult result = rest_await_queued_work(FOREVER);
         if (result != CUDA_SUCCESS)
             return result;
         if (slab->serial != serial || slab->life != ALLOCATION_LIVE || slab->pinned ||

@@ -12,6 +12,7 @@
 #include "shim/base/table.h"
 #include "shim/rules/page.h"
 #include "shim/space/page_buffer.h"
+#include "shim/sync/job.h"
 #include "shim/sync/process.h"
 
 #define LARGEST_ARENA_SHIFT 41
@@ -37,7 +38,7 @@ static bool reserve(unsigned size_shift, size_t page_size) {
     const size_t owners_size = size / page_size * sizeof *arena.owners;
     const size_t bitmap_size = size / page_size / NBBY;
     const size_t epochs_size = size / page_size * sizeof *arena.plain_in;
-    const size_t table_size = epochs_size + owners_size + bitmap_size + objects_storage(size);
+    const size_t table_size = epochs_size + owners_size + 2 * bitmap_size + objects_storage(size);
     void *table = mmap(NULL, table_size, PROT_READ | PROT_WRITE,
                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (table == MAP_FAILED)
@@ -50,7 +51,8 @@ static bool reserve(unsigned size_shift, size_t page_size) {
     table = (char *)table + epochs_size;
     arena.owners = table;
     arena.weight_pages = (void *)((char *)table + owners_size);
-    arena.tensors = objects_in((char *)table + owners_size + bitmap_size, size);
+    arena.escaped_pages = (void *)((char *)table + owners_size + bitmap_size);
+    arena.tensors = objects_in((char *)table + owners_size + 2 * bitmap_size, size);
     arena.size_shift = size_shift;
     arena.page_size = page_size;
     arena.page_shift = (unsigned)__builtin_ctzl(page_size);
@@ -155,7 +157,7 @@ struct allocation *allocation_create(struct device *device, CUcontext context, s
     initialise(allocation, free_after(before), size);
     allocation->pages = pages;
     allocation->whole =
-        (struct part){allocation, 0, allocation->page_count, size, allocation->serial, false};
+        (struct part){allocation, 0, allocation->page_count, size, .serial = allocation->serial};
     for (uint32_t index = 0; index < allocation->page_count; index++)
         pages[index].part = &allocation->whole;
     allocation->device = device;
@@ -221,8 +223,10 @@ void allocation_destroy(struct allocation *allocation) {
     forget_tensors_and_weights(allocation);
     allocation_end_predictions(allocation);
     allocation_note_mapped(allocation, allocation->absent_pages);
-    for (uint32_t index = 0; index < allocation->page_count; index++)
+    for (uint32_t index = 0; index < allocation->page_count; index++) {
         page_buffer_destroy(allocation->pages[index].page_buffer);
+        bitmap_put(arena.escaped_pages, page_in_arena(allocation, index), false);
+    }
     free(allocation->pages);
     allocation->serial = 0;
     arena.allocated_bytes -= allocation->size;
@@ -291,4 +295,31 @@ void allocation_end_predictions(struct allocation *allocation) {
     for (uint32_t index = 0; allocation->predicted_parts && index < allocation->page_count; index++)
         if (allocation->pages[index].part)
             part_set_predicted(allocation->device, allocation->pages[index].part, false);
+}
+
+void allocation_set_wanted(struct allocation *allocation, bool wanted) {
+    if (wanted && !allocation->wanted)
+        allocation_note_settle(allocation, SETTLE_SEES_CHANGE);
+    allocation->wanted = wanted;
+}
+
+void allocation_count_observer(struct allocation *allocation, int change) {
+    allocation->observers += (unsigned)change;
+}
+
+void allocation_note_offers_due(struct allocation *allocation) {
+    allocation->offers_due = true;
+    if (!process.offers_due)
+        job_call_worker();
+    process.offers_due = true;
+}
+
+void part_expect(const struct device *device, struct part *part, struct predict_reply pool) {
+    part_set_predicted(device, part, pool.allocations);
+    part->of_own_model = pool.of_own_model;
+    part->in_use = pool.in_use;
+}
+
+void allocation_expect(struct allocation *allocation, struct predict_reply pool) {
+    part_expect(allocation->device, &allocation->whole, pool);
 }

@@ -32,6 +32,7 @@ struct part {
      * the pool has two of 1 GiB, a process defers its first two of that size and backs the third.
      */
     bool predicted;
+    bool of_own_model, in_use; /* what the pool said of those then */
 };
 
 #define MOST_BLOCKS ((uint32_t)(CELL_SIZE / SMALLEST_BLOCK))
@@ -78,8 +79,12 @@ struct allocation {
     bool deferred_again; /* after a launch had backed it */
     bool provisional;    /* the memory limit has not been applied to it */
     bool pinned;         /* others address it, so it stays private and is never remapped */
-    bool marked;         /* the program has called some of it weights */
-    bool flush_put_off;  /* a launch has left its open pages alone, for want of room */
+    bool is_late;    /* its first upload came after the process had its model, and from no file */
+    bool from_file;  /* it came then, but from one */
+    bool offers_due; /* what it could offer may differ from what the keeper has */
+    bool wanted;     /* a second process has asked for its offers, so they are sealed */
+    unsigned observers; /* digests of it that are queued in the program's streams */
+    bool flush_put_off; /* a launch has left its open pages alone, for want of room */
     /* It was promised, and does not fit. This much of it goes to the host before any takes the GPU,
      * which leaves free there what the program and its neighbours count on. */
     uint64_t host_first_bytes;
@@ -116,6 +121,7 @@ struct arena {
     uint32_t cell_pages;
     struct allocation *_Atomic *owners; /* of each page */
     bitmap_word *weight_pages;          /* those that hold weights */
+    bitmap_word *escaped_pages;         /* guard/escape.h */
     /* For each page: the process.epoch in which a pointer into it was found to reach no weights. */
     _Atomic uint64_t *plain_in;
     struct object_table tensors;
@@ -169,6 +175,15 @@ static inline CUdeviceptr page_address(const struct allocation *allocation, uint
 
 static inline uint32_t page_index(const struct allocation *allocation, CUdeviceptr address) {
     return (uint32_t)((address - allocation->base) >> arena.page_shift);
+}
+
+static inline size_t page_in_arena(const struct allocation *allocation, uint32_t index) {
+    return ((allocation->base - arena.base) >> arena.page_shift) + index;
+}
+
+static inline bool page_has_escaped(const struct allocation *allocation, uint32_t index) {
+    const size_t bit = page_in_arena(allocation, index);
+    return bitmap_last(arena.escaped_pages, bit, bit) != NO_BIT;
 }
 
 /* The bytes of a page that lie inside the allocation. */
@@ -262,5 +277,14 @@ uint64_t allocation_predicted_count(const struct device *device, size_t size);
 void part_set_predicted(const struct device *device, struct part *part, bool predicted);
 /* For all its parts. */
 void allocation_end_predictions(struct allocation *allocation);
+
+void allocation_set_wanted(struct allocation *allocation, bool wanted);
+void allocation_count_observer(struct allocation *allocation, int change);
+/* Has the worker bring its offers up to date. */
+void allocation_note_offers_due(struct allocation *allocation);
+
+/* Makes it predicted, if the pool has any. */
+void part_expect(const struct device *device, struct part *part, struct predict_reply pool);
+void allocation_expect(struct allocation *allocation, struct predict_reply pool);
 
 #endif

@@ -73,6 +73,8 @@ static CUresult fill(const struct allocation *allocation, const struct extent *e
 
 static CUresult fill_and_map(const struct allocation *allocation, const struct extent *extent,
                              bool is_new) {
+    if (extent->taken && extent->matched == extent->end - extent->first)
+        return extent_map(allocation, extent, true);
     const CUdeviceptr start = is_new ? page_address(allocation, extent->first) : arena_scratch(0);
     CUresult result = is_new ? extent_map(allocation, extent, true)
                              : extent_map_aside(allocation, extent, start, true);
@@ -95,6 +97,7 @@ static CUresult put_in_place(struct allocation *allocation, struct extent *exten
     if (held && held != extent)
         extent_destroy(held);
     extent_apply(extent, EXTENT_GETS_TAKE);
+    extent->taken = false;
     extent_install(allocation, extent, true);
     for (uint32_t index = extent->first; index < extent->end; index++)
         if (allocation->pages[index].state == PAGE_PARTIAL)
@@ -172,6 +175,8 @@ CUresult backing_fetch_borrowed(struct allocation *allocation, const struct exte
 }
 
 CUresult backing_attach(struct allocation *allocation, struct extent *held) {
+    if (held->taken)
+        return put_in_place(allocation, held, false);
     CUresult result = extent_map(allocation, held, false);
     if (result == CUDA_SUCCESS) {
         extent_note_attached(allocation, held);
@@ -186,8 +191,8 @@ static CUresult realise_held(struct allocation *allocation, struct extent *held,
         return CUDA_SUCCESS;
     struct extent *copy = NULL;
     CUresult result = backing_fetch_borrowed(allocation, held);
-    if (result != CUDA_SUCCESS)
-        return result;
+    if (result != CUDA_SUCCESS || held->taken)
+        return result ? result : put_in_place(allocation, held, false);
     result = extent_create((struct pages){allocation, held->first, held->end}, true, &copy, terms);
     if (result == CUDA_SUCCESS) {
         if ((result = put_in_place(allocation, copy, false)) != CUDA_SUCCESS)

@@ -12,6 +12,12 @@ static void find_weights_end(struct allocation *allocation, uint32_t changed) {
     allocation->weights_end = page_address(allocation, end);
 }
 
+/* A load that pauses goes on in the same allocation, with no launch in between. */
+static bool is_sent(const struct allocation *allocation) {
+    return process.has_model && (allocation->is_late || (!allocation->from_file &&
+                                                         allocation_has_seen_launch(allocation)));
+}
+
 /* Returns whether the page has new contents that count as weights. */
 static bool change_state(struct allocation *allocation, uint32_t index, enum page_event event) {
     struct page *page = &allocation->pages[index];
@@ -21,22 +27,23 @@ static bool change_state(struct allocation *allocation, uint32_t index, enum pag
         return false;
     page->reason = after == PAGE_MUTABLE ? REASON_REWRITTEN : REASON_PENDING;
     page->state = after;
+    if (page->offered || after == PAGE_UPLOADED)
+        allocation_note_offers_due(allocation);
+    page->offered = false;
     process.usage_version++;
     if (after != PAGE_PARTIAL) {
         page_buffer_destroy(page->page_buffer);
         page->page_buffer = NULL;
     }
     if (page_holds_weights(page)) {
-        page->copied = !page->found;
+        page->copied = !page_was_found(page);
         page->round = process.round;
     }
     if (page_holds_weights(page) != held_weights) {
         page->doubted_in = 0;
-        page->found = false;
-        page->came_while_serving = !process.loading && (process.launch_era || process.launched);
-        bitmap_put(arena.weight_pages,
-                   (page_address(allocation, index) - arena.base) >> arena.page_shift,
-                   !held_weights);
+        page->in_model = page->matched = false;
+        page->origin = !held_weights && is_sent(allocation) ? ORIGIN_SENT : ORIGIN_LOADED;
+        bitmap_put(arena.weight_pages, page_in_arena(allocation, index), !held_weights);
         find_weights_end(allocation, index);
     }
     if (page_holds_weights(page))
@@ -68,11 +75,14 @@ void allocation_learn_in_settle(struct allocation *allocation, uint32_t index,
 void allocation_claim_rewritten(struct allocation *allocation) {
     for (uint32_t index = 0; index < allocation->page_count; index++) {
         struct page *page = &allocation->pages[index];
-        if (page->state == PAGE_MUTABLE && page->copied && !page->excluded) {
+        if (page->state == PAGE_MUTABLE && page->copied && !page->excluded &&
+            !page_has_escaped(allocation, index)) {
             change_state(allocation, index, PAGE_GETS_CLAIM);
             page->round = 0; /* its copies ran before this round's drain */
         }
-        page->came_while_serving = false;
+        if (page_holds_weights(page) && !page_was_found(page))
+            page->origin = ORIGIN_DECLARED;
+        page->in_model |= page_holds_weights(page);
     }
 }
 
@@ -88,18 +98,20 @@ void allocation_set_reason(struct allocation *allocation, uint32_t first, uint32
     for (uint32_t index = first; index < end; index++)
         allocation->pages[index].reason = reason;
     process.usage_version++;
+    allocation_note_offers_due(allocation);
 }
 
 void allocation_mark_weights(struct allocation *allocation, uint32_t first, uint32_t end) {
     for (uint32_t index = first; index < end; index++)
-        if (page_is_writable(&allocation->pages[index]) && !allocation->pages[index].excluded)
+        if (page_is_writable(&allocation->pages[index]) && !allocation->pages[index].excluded) {
             allocation_apply(allocation, index, PAGE_GETS_CLAIM);
-    allocation->marked = true;
+            allocation->pages[index].origin = ORIGIN_DECLARED;
+        }
 }
 
 void allocation_claim_found(struct allocation *allocation, uint32_t index) {
     allocation_apply(allocation, index, PAGE_GETS_CLAIM);
-    allocation->pages[index].found = true;
+    allocation->pages[index].origin = ORIGIN_FOUND;
     allocation->pages[index].follows_cut = false;
 }
 
@@ -131,7 +143,9 @@ void allocation_note_cut(struct allocation *allocation, uint32_t index) {
 }
 
 void allocation_note_upload(struct allocation *allocation, size_t bytes) {
-    process.launch_era += atomic_exchange(&process.launched, false);
+    const bool launched = atomic_exchange(&process.launched, false);
+    process.launch_era += launched;
+    process.activity.computes |= launched;
     if (!allocation->uploaded_bytes)
         allocation->launch_era = process.launch_era;
     if (allocation->flush_put_off)
@@ -148,6 +162,9 @@ void allocation_put_off_flush(struct allocation *allocation, bool put_off) {
 
 void allocation_note_doubt(struct allocation *allocation, uint32_t index) {
     allocation->pages[index].doubted_in = process.round;
+    /* A settle begins the next round. */
+    allocation_note_settle(allocation, SETTLE_SEES_CHANGE);
+    activity_trial(&process.activity, clock_now());
 }
 
 void allocation_note_crowded(struct allocation *allocation, uint32_t index, uint32_t room) {
@@ -158,4 +175,19 @@ void allocation_note_upload_end(struct allocation *allocation) {
     if (process.activity.last_change >= allocation->uploaded_at)
         activity_change(&process.activity, clock_now());
     allocation->uploaded_at = clock_now();
+}
+
+void allocation_note_late_source(struct allocation *allocation, bool from_file) {
+    allocation->is_late = !from_file;
+    allocation->from_file = from_file;
+}
+
+void allocation_note_match(struct allocation *allocation, uint32_t index) {
+    allocation->pages[index].matched = allocation->pages[index].in_model = true;
+    allocation->pages[index].was_shared = false;
+    allocation->pages[index].origin = ORIGIN_LOADED;
+}
+
+void allocation_note_escape(struct allocation *allocation, uint32_t index) {
+    bitmap_put(arena.escaped_pages, page_in_arena(allocation, index), true);
 }

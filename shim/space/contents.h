@@ -4,6 +4,7 @@
 
 #include "shim/rules/page.h"
 #include "shim/space/page_buffer.h"
+#include "shim/sync/process.h"
 
 /* The only way that a page changes state. */
 void allocation_apply(struct allocation *allocation, uint32_t index, enum page_event event);
@@ -37,6 +38,15 @@ void allocation_note_bulk_write(struct allocation *allocation, uint32_t index, b
 /* The buffer for a page's pieces, made at the first call. NULL without host memory. */
 struct page_buffer *allocation_obtain_page_buffer(struct allocation *allocation, uint32_t index);
 
+/* Whether a kernel may have run since its first upload. */
+static inline bool allocation_has_seen_launch(const struct allocation *allocation) {
+    return process.launched || allocation->launch_era != process.launch_era;
+}
+/* Before its first upload, in a process that has its model. */
+void allocation_note_late_source(struct allocation *allocation, bool from_file);
+/* The page's upload was skipped, since the pool has its bytes. */
+void allocation_note_match(struct allocation *allocation, uint32_t index);
+void allocation_note_escape(struct allocation *allocation, uint32_t index);
 /* This many bytes of the allocation got their first contents. */
 void allocation_note_upload(struct allocation *allocation, size_t bytes);
 

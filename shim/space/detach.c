@@ -98,6 +98,7 @@ static uint32_t withdraw_some(struct detachment detachment, uint32_t index) {
         if (withdrawn[i]) {
             extent_apply(extents[i], EXTENT_GETS_WITHDRAW);
             extents[i]->reference = (struct reference){0};
+            extents[i]->offered = (struct digest){0};
             process.usage_version++;
         }
     return count == MAX_ITEMS ? index : detachment.end;

@@ -20,6 +20,13 @@ struct extent *extent_from(const struct allocation *allocation, uint32_t index, 
     return NULL;
 }
 
+bool extent_is_in_pool(const struct allocation *allocation, const struct extent *extent) {
+    for (uint32_t index = extent->first; index < extent->end; index++)
+        if (page_is_in_pool(&allocation->pages[index]))
+            return true;
+    return false;
+}
+
 bool extent_has_excluded_page(const struct allocation *allocation, const struct extent *extent) {
     for (uint32_t index = extent->first; index < extent->end; index++)
         if (allocation->pages[index].excluded)
@@ -146,6 +153,10 @@ void extent_destroy(struct extent *extent) {
     else if (extent->stands_in_on)
         host_memory_note_released(extent->stands_in_on, extent_bytes(extent));
     backup_drop(extent);
+    const bool is_pools =
+        extent->state == EXTENT_SHARED || (extent->state == EXTENT_HELD && !extent->taken);
+    if (!is_pools && !extent->is_left)
+        extent_end_offer(extent);
     request_release(extent->reference);
     free(extent->expected);
     free(extent);
@@ -157,6 +168,8 @@ void extent_install(struct allocation *allocation, struct extent *extent, bool p
     extent->stamp = ++last_stamp;
     extent->copied_in = 0;
     process.usage_version++;
+    if (allocation_holds_weights(allocation))
+        allocation_note_offers_due(allocation);
 }
 
 CUresult extent_map(const struct allocation *allocation, const struct extent *extent,
@@ -178,19 +191,22 @@ static CUresult protect(const struct allocation *allocation, const struct extent
                        extent_bytes(extent), writable);
 }
 
-CUresult extent_seal(const struct allocation *allocation, struct extent *extent) {
+CUresult extent_seal(struct allocation *allocation, struct extent *extent) {
     /* First, because a failure may leave it read-only for some devices. */
     extent_apply(extent, EXTENT_GETS_SEAL);
+    process.has_sealed = true;
+    process.epoch++;
     const CUresult result = protect(allocation, extent, false);
     if (result != CUDA_SUCCESS)
         extent_unseal(allocation, extent);
     return result;
 }
 
-CUresult extent_unseal(const struct allocation *allocation, struct extent *extent) {
+CUresult extent_unseal(struct allocation *allocation, struct extent *extent) {
     const CUresult result = protect(allocation, extent, true);
     if (result == CUDA_SUCCESS)
         extent_apply(extent, EXTENT_GETS_UNSEAL);
+    allocation_note_offers_due(allocation);
     return result;
 }
 
@@ -218,13 +234,15 @@ static void note_shared(struct allocation *allocation, struct extent *extent, co
     free(extent->expected);
     extent->expected = NULL;
     for (uint32_t index = extent->first; index < extent->end; index++) {
-        allocation->pages[index].was_shared = true;
+        allocation->pages[index].was_shared = allocation->pages[index].in_model = true;
+        allocation->pages[index].offered = false;
         allocation->pages[index].free_pages_at_failed_copy = 0;
         allocation->pages[index].reason = REASON_PENDING;
     }
 
     part_set_predicted(allocation->device, allocation->pages[extent->first].part, true);
-    process.has_shared = true;
+    process.has_shared = process.has_sealed = true;
+    process.epoch++;
     process.usage_version++;
     TRACE(event, "\"gpu\":%d,\"address\":%llu,\"size\":%zu", allocation->device->ordinal,
           page_address(allocation, extent->first), extent_bytes(extent));
@@ -239,27 +257,42 @@ void extent_note_attached(struct allocation *allocation, struct extent *extent) 
     note_shared(allocation, extent, "attach");
 }
 
-enum offer_outcome extent_publish(struct allocation *allocation, struct extent *extent,
-                                  const struct digest *digests, struct extent **held,
-                                  CUresult *error) {
-    const struct offer_request request = {allocation_place(allocation, extent->first, extent->end),
-                                          allocation->pages[extent->first].part->serial};
-    const bool gives = extent->state == EXTENT_SEALED && settings.mode != MODE_READ;
+struct offer_request extent_describe(const struct allocation *allocation,
+                                     const struct extent *extent) {
+    const bool has_offer =
+        extent->state != EXTENT_SHARED && extent->reference.keeper == client_keeper();
+    return (struct offer_request){allocation_place(allocation, extent->first, extent->end),
+                                  allocation->pages[extent->first].part->serial,
+                                  has_offer ? extent->reference.extent : 0, .passing = true};
+}
+
+enum commit_outcome extent_publish(struct allocation *allocation, struct extent *extent,
+                                   const struct digest *digests, struct extent **held,
+                                   CUresult *error) {
+    struct offer_request request = extent_describe(allocation, extent);
+    /* Mode read adds nothing to the pool, but puts back what it has taken. */
+    bool gives = extent->state == EXTENT_SEALED;
+    for (uint32_t index = extent->first; index < extent->end; index++) {
+        gives &= settings.mode != MODE_READ || allocation->pages[index].matched;
+        request.passing &= allocation->pages[index].origin == ORIGIN_SENT;
+    }
     struct found found = {0};
     int descriptor = -1;
     DEVICE_SCOPE(allocation->device);
     descriptor_hold_forks();
     *error = gives ? vmm_export(extent->handle, &descriptor) : CUDA_SUCCESS;
-    const enum offer_outcome outcome =
-        request_offer(&request, digests, *error ? -1 : descriptor, &found);
+    const enum commit_outcome outcome =
+        request_commit(&request, digests, *error ? -1 : descriptor, &found);
     if (gives && *error == CUDA_SUCCESS)
         close(descriptor);
     found.first = extent->first;
     found.end = extent->end;
-    if (outcome == OFFER_DUPLICATE)
+    if (outcome != COMMIT_DECLINED && extent->state == EXTENT_SEALED)
+        extent_end_offer(extent);
+    if (outcome == COMMIT_DUPLICATE)
         *error = extent_import(&found, held);
     descriptor_allow_forks();
-    if (outcome == OFFER_STORED || outcome == OFFER_LOST) {
+    if (outcome == COMMIT_STORED || outcome == COMMIT_LOST) {
         extent_apply(extent, EXTENT_GETS_COMMIT);
         extent->reference = found.reference;
         note_shared(allocation, extent, "commit");
@@ -277,4 +310,10 @@ void extent_hold(struct allocation *allocation, struct extent *held, struct exte
 
 bool extent_count_match(struct extent *held) {
     return ++held->matched >= held->end - held->first;
+}
+
+void extent_end_offer(struct extent *extent) {
+    request_end_offer(extent->reference);
+    extent->reference = (struct reference){0};
+    extent->offered = (struct digest){0};
 }

@@ -11,24 +11,31 @@
 struct extent {
     enum extent_state state;
     uint32_t first, end;
-    vmm_handle handle;
     bool imported;
+    bool swapped;         /* its handle is its backup's */
+    bool programs_handle; /* made by the program's own cuMemCreate, and longer than a cell */
+    bool taken;           /* while held: it is a copy of an idle extent, and becomes private */
+    vmm_handle handle;
     struct device *stands_in_on; /* if it is host memory */
-    bool swapped;                /* its handle is its backup's */
-    bool programs_handle;        /* made by the program's own cuMemCreate, and longer than a cell */
     struct backup *backup;
-    uint64_t stamp; /* unique, and new whenever it is installed or changes state */
-    struct reference reference;
+    uint64_t stamp;             /* unique, and new whenever it is installed or changes state */
+    struct reference reference; /* to its offer, unless the extent is the pool's */
+
+    /* offers.h */
+    struct digest offered; /* the sum of the digests that the keeper has, or zero */
+    CUresult offer_error;  /* of the last export */
+    bool refuses, is_left;
+
+    /* While it is being detached: whether it needs a copy because the driver would not make it
+     * writable, and in which batch of copies it has one. */
+    bool stays_sealed;
+    uint64_t copied_in;
     /* While held: the pool's digests, and how many pages have matched them. */
     struct digest *expected;
     uint32_t matched;
     /* While a trial's copy stands in for it: its address, and its allocation's serial. */
     CUdeviceptr lent_at;
     uint64_t lender;
-    /* While it is being detached: in which batch of copies it has one, and whether it needs one
-     * because the driver would not make it writable. */
-    uint64_t copied_in;
-    bool stays_sealed;
     struct extent *next; /* while it is not installed */
 };
 
@@ -52,6 +59,10 @@ static inline bool page_is_read_only(const struct page *page) {
     return page_is_mapped(page) && !page_is_writable(page);
 }
 
+static inline bool page_is_in_pool(const struct page *page) {
+    return page_is_mapped(page) && (page->offered || page->extent->state == EXTENT_SHARED);
+}
+
 /* Shared through a keeper that is gone, or whose answer was lost. Nobody counts its users now, so
  * it can never be written in place, nor offered again. */
 static inline bool extent_is_orphan(const struct extent *extent) {
@@ -73,6 +84,9 @@ static inline struct pages pages_in_whole_extents(struct pages pages) {
     return (struct pages){pages.allocation, all[pages.first].extent->first,
                           all[pages.end - 1].extent->end};
 }
+
+/* Whether it is shared, or any of its pages is on offer. */
+bool extent_is_in_pool(const struct allocation *allocation, const struct extent *extent);
 
 /* Another device may address an excluded page's memory, so such an extent is never replaced. */
 bool extent_has_excluded_page(const struct allocation *allocation, const struct extent *extent);
@@ -105,13 +119,17 @@ CUresult extent_map(const struct allocation *allocation, const struct extent *ex
 CUresult extent_map_aside(const struct allocation *allocation, const struct extent *extent,
                           CUdeviceptr address, bool writable);
 /* These two need a drained GPU. After a failure it is sealed if it may be read-only for any GPU. */
-CUresult extent_seal(const struct allocation *allocation, struct extent *extent);
-CUresult extent_unseal(const struct allocation *allocation, struct extent *extent);
+CUresult extent_seal(struct allocation *allocation, struct extent *extent);
+CUresult extent_unseal(struct allocation *allocation, struct extent *extent);
+/* For the keeper. The caller clears `passing` if it should outlast this process. */
+struct offer_request extent_describe(const struct allocation *allocation,
+                                     const struct extent *extent);
+
 /* Gives the keeper a sealed extent whose pages have these digests, unless the mode forbids that.
  * If the pool has an equal one, *held is set to that. */
-enum offer_outcome extent_publish(struct allocation *allocation, struct extent *extent,
-                                  const struct digest *digests, struct extent **held,
-                                  CUresult *error);
+enum commit_outcome extent_publish(struct allocation *allocation, struct extent *extent,
+                                   const struct digest *digests, struct extent **held,
+                                   CUresult *error);
 
 /* Unmaps and destroys an installed extent. Nothing may be using it. */
 void extent_remove(struct allocation *allocation, struct extent *extent);
@@ -127,5 +145,7 @@ void extent_hold(struct allocation *allocation, struct extent *held, struct exte
 
 /* One more of its pages has matched. Returns whether all have. */
 bool extent_count_match(struct extent *held);
+/* Its offer, if it has one, ends at the next flush. */
+void extent_end_offer(struct extent *extent);
 
 #endif

@@ -4,6 +4,7 @@
 #include "shim/space/contents.h"
 #include "shim/space/host_memory.h"
 #include "shim/space/move.h"
+#include "shim/space/offers.h"
 #include "shim/space/slab.h"
 
 static CUresult replace_unexportable(struct allocation *allocation, struct terms terms) {
@@ -25,6 +26,7 @@ CUresult pinning_prepare(struct allocation *allocation, struct terms terms) {
     slab_forget_holes(allocation);
     /* On a full card a copy goes to the host first, which may free the room that it then takes. */
     const CUresult result = allocation->pinned ? CUDA_SUCCESS : backing_pin(allocation, terms);
+    offers_update();
     return result == CUDA_SUCCESS ? replace_unexportable(allocation, terms_with(terms, HOST_NEVER))
                                   : result;
 }
@@ -47,6 +49,7 @@ CUresult pinning_exclude(struct allocation *allocation, uint32_t first, uint32_t
     EACH_EXTENT_IN (extent, allocation, first, end)
         extent_install(allocation, extent, true);
     allocation_set_reason(allocation, first, end, REASON_PINNED);
+    offers_update();
     return CUDA_SUCCESS;
 }
 

@@ -87,7 +87,9 @@ bool pressure_relieve(struct pressure *pressure, struct device *device, size_t b
         pressure->transient_seen_at = now;
     const bool waiting_may_help =
         now - MAX(pressure->started, pressure->transient_seen_at) < DEATH_NOTICE_LAG ||
-        pool.since_death < DEATH_LAG;
+        pool.since_death < DEATH_LAG || pool.wanted_bytes;
+    if (pool.wanted_bytes)
+        neighbours_ring_all();
     if (answer == HELP_NO && since_eviction >= EVICTION_LAG && (late || !waiting_may_help)) {
         neighbours_explain_refusal(device->id, device->ordinal);
         return false;

@@ -3,9 +3,12 @@
 #include <string.h>
 #include <sys/mman.h>
 
+#include "shim/base/clock.h"
 #include "shim/base/thread.h"
 #include "shim/client/client.h"
 #include "shim/digest/read_back.h"
+#include "shim/settings.h"
+#include "shim/sync/fence.h"
 #include "shim/sync/gate.h"
 #include "shim/sync/lock.h"
 #include "shim/sync/process.h"
@@ -97,7 +100,19 @@ bool readback_confirms(const struct allocation *allocation, const struct extent 
     return equal;
 }
 
+void (*readback_count_off_observers)(void);
+
+bool readback_is_queued_for(const struct allocation *allocation) {
+    if (allocation->observers)
+        readback_count_off_observers();
+    return allocation->observers;
+}
+
 void readback_await(const struct allocation *allocation) {
+    for (const int64_t deadline = clock_now() + MAX(settings.timeout, CALL_PATIENCE);
+         allocation->life == ALLOCATION_LIVE && readback_is_queued_for(allocation) &&
+         clock_now() < deadline;)
+        clock_sleep(1);
     for (size_t i = 0; i < unlocked.pages.count; i++)
         if (arena_owner(unlocked.pages.addresses[i]) == allocation) {
             MUTEX_SCOPE(&unlocked.mutex);

@@ -19,7 +19,13 @@ CUresult readback_digest_unlocked(const struct device *device, const CUdeviceptr
 bool readback_confirms(const struct allocation *allocation, const struct extent *extent,
                        const struct digest *digest);
 
-/* Before memory is unmapped without a drain: waits until no such call is reading it. */
+/* Whether a digest in a stream of the program has yet to read it. Whoever queues those sets the
+ * function that counts off the finished ones. */
+bool readback_is_queued_for(const struct allocation *allocation);
+extern void (*readback_count_off_observers)(void);
+
+/* Before memory is unmapped without a drain: waits until no such call, and no digest in a stream of
+ * the program, is reading it. */
 void readback_await(const struct allocation *allocation);
 
 /* At least a cell's, and at most MAX_ITEMS. */

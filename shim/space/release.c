@@ -1,8 +1,8 @@
 #include "shim/space/release.h"
 
 #include "shim/space/extent.h"
+#include "shim/space/offers.h"
 #include "shim/space/readback.h"
-#include "shim/space/request_data.h"
 #include "shim/sync/capture.h"
 #include "shim/sync/fence.h"
 #include "shim/sync/job.h"
@@ -16,7 +16,7 @@ void release_now(struct allocation *allocation) {
     DEVICE_SCOPE(device);
     readback_await(allocation);
 
-    request_data_withdraw_freed(allocation);
+    offers_leave((struct pages){allocation, 0, allocation->page_count});
     for (uint32_t index = 0; index < allocation->page_count; index++)
         if (allocation->pages[index].extent)
             extent_remove(allocation, allocation->pages[index].extent);
@@ -58,6 +58,8 @@ bool release_reap(void) {
         } else if (!context_is_ending(allocation->context)) {
             state = driver.cuEventQuery(allocation->freed_after);
         }
+        if (state == CUDA_SUCCESS && readback_is_queued_for(allocation))
+            state = CUDA_ERROR_NOT_READY;
         coming |= state == CUDA_ERROR_NOT_READY;
         if (state == CUDA_SUCCESS)
             release_now(allocation);
@@ -83,10 +85,10 @@ static void set_life(struct allocation *allocation, enum allocation_life life) {
 }
 
 static void retire(struct allocation *allocation, enum allocation_life life) {
+    offers_note_free((struct pages){allocation, 0, allocation->page_count},
+                     allocation->uploaded_bytes);
     set_life(allocation, life);
     allocation_end_predictions(allocation);
-    activity_free(&process.activity, allocation->uploaded_bytes, allocation->uploaded_at,
-                  clock_now());
     process.usage_version++;
     if (!allocation->is_slab)
         TRACE("free", "\"address\":%llu", (CUdeviceptr)allocation->base);

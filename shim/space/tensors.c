@@ -182,7 +182,7 @@ CUresult tensors_protect_new(struct terms terms) {
         const CUresult result = protect_all(next, terms);
         if (result != CUDA_SUCCESS)
             next->has_new_tensors = true;
-        if (launch_tries_again(result, terms))
+        if (launch_tries_again(result, terms, true))
             return result;
         busy |= result == RESULT_BUSY;
     }

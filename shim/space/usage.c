@@ -15,9 +15,9 @@ static void count_page(struct usage *usage, const struct page *page, uint32_t in
     if (page_is_absent(page)) {
         usage->deferred_bytes += arena.page_size;
         usage->unbacked_bytes += page->extent ? 0 : arena.page_size;
-    } else if (page->extent->state == EXTENT_SHARED) {
+    } else if (page_is_in_pool(page)) {
         usage->shared_bytes += arena.page_size;
-        usage->mappings += index == page->extent->first;
+        usage->mappings += !index || page[-1].extent != page->extent || !page_is_in_pool(page - 1);
     } else {
         usage->private_bytes += arena.page_size;
         usage->unshared[page_reason(page)] += arena.page_size;
@@ -60,10 +60,11 @@ struct usage usage_total(void) {
 uint64_t usage_imported_bytes(const struct device *device) {
     uint64_t bytes = 0;
     for (const struct allocation *next = arena.allocations; next; next = next->next)
-        for (const struct extent *extent = extent_from(next, 0, next->page_count);
-             extent && next->device == device;
-             extent = extent_from(next, extent->end, next->page_count))
-            bytes += extent->state == EXTENT_SHARED && extent->imported ? extent_bytes(extent) : 0;
+        for (uint32_t index = 0; next->device == device && index < next->page_count; index++) {
+            const struct page *page = &next->pages[index];
+            if (page_is_in_pool(page) && (page->extent->imported || page->matched))
+                bytes += arena.page_size;
+        }
     return bytes;
 }
 
@@ -101,8 +102,7 @@ static bool is_counted_on(const struct allocation *allocation, const struct devi
 static void separate_unused(const struct allocation *allocation, uint64_t *unshared) {
     for (uint32_t index = 0; index < allocation->page_count; index++) {
         const struct page *page = &allocation->pages[index];
-        if (page_is_mapped(page) && page->extent->state != EXTENT_SHARED &&
-            page_is_unused(allocation, index)) {
+        if (page_is_mapped(page) && !page_is_in_pool(page) && page_is_unused(allocation, index)) {
             unshared[page_reason(page)] -= arena.page_size;
             unshared[REASON_UNUSED] += arena.page_size;
         }

@@ -44,7 +44,7 @@ static void count_users(struct candidate *items, size_t count, int64_t by) {
 }
 
 static int rank_of(const struct candidate *candidate) {
-    if (candidate->extent->state != EXTENT_SHARED)
+    if (!extent_is_in_pool(candidate->allocation, candidate->extent))
         return 1;
     return candidate->users == 1 ? 0 : candidate->users ? 2 : 3;
 }

@@ -47,7 +47,7 @@ static struct notice_gpu count(const struct device *device, struct failure *obst
         if (!next->users)
             continue;
         room -= cost;
-        if (next->extent->state == EXTENT_SHARED)
+        if (extent_is_in_pool(next->allocation, next->extent))
             gpu.weight_bytes += howmany(bytes, next->users);
         else
             gpu.private_bytes += bytes;

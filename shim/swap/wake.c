@@ -5,6 +5,7 @@
 #include "shim/base/text.h"
 #include "shim/client/neighbours.h"
 #include "shim/guard/trial.h"
+#include "shim/space/offers.h"
 #include "shim/space/pressure.h"
 #include "shim/space/release.h"
 #include "shim/space/swap/swapped.h"
@@ -117,7 +118,8 @@ static void fill_room(struct swap *swap, enum urgency urgency, int64_t deadline)
     CUresult result = CUDA_SUCCESS;
     uint64_t moved = swap->moved_bytes;
     while ((result = bring_back(swap, false)) != CUDA_SUCCESS) {
-        if (result == RESULT_BUSY && fence_is_possible() && drain_is_worth_waiting(deadline)) {
+        if (result == RESULT_BUSY && fence_is_possible() &&
+            drain_is_worth_waiting(deadline, false)) {
             drain_await_lull(deadline);
             continue;
         }
@@ -178,6 +180,7 @@ void wake_on(struct device *device, enum urgency urgency, int64_t deadline) {
         clock_sleep(POLL_INTERVAL);
     }
     fill_room(&swap, urgency, deadline);
+    offers_update();
     if (!device_first_swapped() && process.has_shared && !process.loading)
         request_ready();
     /* So that the next in turn sees who has the memory now, and until when. */

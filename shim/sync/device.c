@@ -314,3 +314,12 @@ const struct digest_kernel *device_digest_kernel(const struct device *device) {
     const struct context *context = context_on(device);
     return context && context->digest_kernel.function ? &context->digest_kernel : NULL;
 }
+
+const struct digest_kernel *context_digest_kernel(CUcontext handle) {
+    for (const struct device *device = devices; device; device = device->next) {
+        const struct context *context = context_on(device);
+        if (context && context->handle == handle)
+            return device_digest_kernel(device);
+    }
+    return NULL;
+}

@@ -151,6 +151,8 @@ void device_load_digest_kernel(const struct device *device);
 
 /* That kernel, or NULL if pages have to be read back. */
 const struct digest_kernel *device_digest_kernel(const struct device *device);
+/* The same, if it was loaded in this context. */
+const struct digest_kernel *context_digest_kernel(CUcontext handle);
 
 static inline void own_stream_end(const struct own_stream *own) {
     context_scope_end(&own->pushed);

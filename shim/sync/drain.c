@@ -4,6 +4,7 @@
 
 #include "shim/base/thread.h"
 #include "shim/rules/thresholds.h"
+#include "shim/settings.h"
 #include "shim/sync/capture.h"
 #include "shim/sync/fence.h"
 #include "shim/sync/gate.h"
@@ -126,7 +127,8 @@ void drain_await_idle(void) {
     fence_await(clock_now() + LONGEST_DRAIN);
 }
 
-bool drain_is_worth_waiting(int64_t deadline) {
+bool drain_is_worth_waiting(int64_t deadline, bool is_needed) {
+    const int64_t longer = is_needed ? MAX(settings.timeout - CALL_PATIENCE, 0) : 0;
     return !capture_open_on_this_thread() &&
-           clock_now() < MIN(deadline, fence_running_since() + CALL_PATIENCE);
+           clock_now() - longer < MIN(deadline, fence_running_since() + CALL_PATIENCE);
 }

@@ -35,15 +35,16 @@ CUresult drain_after_synchronize(CUresult result);
  * drain that nobody asked for should then wait. */
 bool drain_backs_off(void);
 
-/* Whether a call of the program should try again after RESULT_BUSY. Work that has held up an
- * earlier call for as long is not waited for again. Needs no lock. */
-bool drain_is_worth_waiting(int64_t deadline);
+/* Whether a call of the program should try again after RESULT_BUSY: until the deadline or, if it
+ * would fail without the drain, for WEIGHTPOOL_TIMEOUT. Work that has held up an earlier call for
+ * as long is not waited for again. Needs no lock. */
+bool drain_is_worth_waiting(int64_t deadline, bool is_needed);
 
 /* Whether a launch should try again after this result, or else go ahead on pages that may still be
- * read-only. Its last try is the last for want of memory, and may yet wait for the GPU. */
-static inline bool launch_tries_again(CUresult result, struct terms terms) {
-    return result != CUDA_SUCCESS &&
-           (!terms.last || (result == RESULT_BUSY && drain_is_worth_waiting(terms.deadline)));
+ * read-only. */
+static inline bool launch_tries_again(CUresult result, struct terms terms, bool is_needed) {
+    return result == RESULT_BUSY ? drain_is_worth_waiting(terms.deadline, is_needed)
+                                 : result != CUDA_SUCCESS && !terms.last;
 }
 
 /* Gives the work that outlasted a drain a moment to end. */

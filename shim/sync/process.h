@@ -10,7 +10,9 @@ struct process {
     _Atomic bool launched; /* since the last first write to a page */
     _Atomic bool
         has_pages_to_flush;    /* some page has to be completed or made real before a launch */
-    _Atomic bool has_shared;   /* at any time so far */
+    _Atomic bool has_shared;   /* it has had pages in the pool */
+    _Atomic bool has_sealed;   /* and some of them were read-only */
+    _Atomic bool has_model;    /* a load of them has ended */
     _Atomic bool needs_keeper; /* since its first large allocation */
     _Atomic bool exiting;
     /* Changes just after a launch that was safe may have stopped being so, so that graphs and pages
@@ -23,6 +25,8 @@ struct process {
     _Atomic uint32_t round;
 
     struct activity activity;
+    int64_t finished_at;    /* when a load last ended */
+    bool offers_due;        /* some allocation's are */
     uint64_t usage_version; /* grows when anything changes that space/usage.h adds up */
     _Atomic uint64_t
         launch_era; /* grows when an upload follows a launch, and so clears `launched` */

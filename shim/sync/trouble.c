@@ -4,8 +4,11 @@
 #include <stdatomic.h>
 #include <string.h>
 
+#include "shim/arbiter/model.h"
 #include "shim/base/descriptor.h"
 #include "shim/base/thread.h"
+#include "shim/client/client.h"
+#include "shim/client/requests.h"
 #include "shim/settings.h"
 #include "shim/sync/lock.h"
 #include "shim/sync/process.h"
@@ -69,22 +72,27 @@ struct failure trouble_with_keeper(void) {
     return trouble.keeper;
 }
 
-void (*_Atomic trouble_fault_handler)(char *clause, size_t capacity);
-
+/* We cannot learn the address, and most faults are the program's own. So this changes nothing in
+ * any running process. */
 static void explain_fault(void) {
     CALL_SCOPE;
-    char clause[512] = "";
-    if (trouble_fault_handler)
-        trouble_fault_handler(clause, sizeof clause);
+    const enum fault_level before = client_fault_level();
+    if (!process.has_sealed && !process.absent_pages) {
+        if (before != FAULT_NONE)
+            request_fault(FAULT_NONE);
+        return;
+    }
+    request_fault(before == FAULT_NONE ? FAULT_ONCE : FAULT_AGAIN);
     log_warn("a kernel met an illegal address; it may have written to shared weights, which "
-             "are read-only, where the guard could not help; %sWEIGHTPOOL_MODE=off avoids that%s",
-             settings.guard ? "" : "WEIGHTPOOL_GUARD=on or ", clause);
+             "are read-only, where the guard could not help; %sWEIGHTPOOL_MODE=off avoids that; "
+             "the next start of %s %s",
+             settings.guard ? "" : "WEIGHTPOOL_GUARD=on or ", model_own()->label,
+             before == FAULT_NONE ? "tries each kernel before it trusts it"
+                                  : "stays private, if a copy fits");
 }
 
 CUresult trouble_explain_fault(CUresult result) {
-
-    if (result == CUDA_ERROR_ILLEGAL_ADDRESS && (process.has_shared || process.absent_pages) &&
-        FIRST_TIME())
+    if (result == CUDA_ERROR_ILLEGAL_ADDRESS && FIRST_TIME())
         explain_fault();
     return result;
 }

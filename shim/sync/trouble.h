@@ -19,10 +19,7 @@ struct failure trouble_with_keeper(void);
 /* Any other trouble, or else that. Empty if there is none. */
 struct failure trouble_current(void);
 
-/* Set by the guard, to learn of that illegal address. It appends a clause to the explanation. */
-extern void (*_Atomic trouble_fault_handler)(char *clause, size_t capacity);
-
-/* Explains an illegal address, the first time. Returns `result`. */
+/* Explains an illegal address and marks the model, the first time. Returns `result`. */
 CUresult trouble_explain_fault(CUresult result);
 
 #endif

@@ -1,7 +1,7 @@
 """PyPI's ONNX Runtime, unmodified: two sessions in each of two processes."""
 
 import pytest
-from harness import MIB, wait_until
+from harness import EXTENT, MIB, wait_until
 from harness.waiting import PATIENCE, TEST_LIMIT
 
 from .host import EngineHost
@@ -20,8 +20,8 @@ def serve(host, model, strategy, preload, share=0):
     for worker in workers:
         for count in (1, 2):
             worker.do("onnx_sessions.open_session", str(model), strategy)
-            # A settle that meets long kernels cuts on the GPU, so none run until it is over.
-            if preload:
+            # Equal models of one process merge at a commit.
+            if preload and count == 2:
                 worker.commit()
             worker.do("onnx_sessions.answers", 2)
             if preload:
@@ -57,8 +57,10 @@ def test_sessions_and_processes_share(host, model, share, strategy, record_prope
         f"peaks {[p >> 20 for p in peaks]}; without {[p >> 20 for p in bare_peaks]}",
     )
     host.wait_used_at_most(bare_used - 3 * share * weights)
-    for ours, theirs in zip(peaks, bare_peaks, strict=True):
-        assert ours <= theirs
+    assert peaks[0] <= bare_peaks[0]
+    # Sealing a part of an extent copies that extent.
+    assert peaks[1] <= bare_peaks[1] + EXTENT
+    assert peaks[-1] < bare_peaks[-1]
     if model == LAYERS_ONNX:
         assert answers == bare_answers
         by_cpu = workers[0].do("onnx_sessions.answer_of_cpu", str(model), 3)

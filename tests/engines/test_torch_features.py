@@ -20,7 +20,7 @@ def test_a_weight_sent_to_another_process_is_seen_and_changed_there(host):
 
 
 def test_data_loader_workers_fork_and_exit(host):
-    worker = host.torch_worker(SMALL_HF)
+    worker = host.torch_worker(SMALL_HF, mode="write")
     worker.do("model.load", "to")
     for _ in ("while a settle is due", "after it"):
         intact, statuses = worker.do("features.run_data_loader", epochs=2)
@@ -34,7 +34,7 @@ def test_data_loader_workers_fork_and_exit(host):
 
 @pytest.mark.parametrize("mode", ["global", "thread_local"])
 def test_a_graph_is_captured_and_replayed_while_a_settle_is_due(host, mode):
-    workers = [host.torch_worker(SMALL_HF) for _ in ("the writer", "a replica")]
+    workers = [host.torch_worker(SMALL_HF, mode=mode) for mode in ("write", "auto")]
     for worker in workers:
         assert worker.do("features.load_and_capture", mode, hold=2) == 0
 

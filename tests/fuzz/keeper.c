@@ -46,11 +46,8 @@ static void take_digests(struct input *input, struct message *message, struct pl
 }
 
 static void take_request(struct input *input, struct message *message) {
-    const int released = REQUEST_FORGET_SLOTS - REQUEST_HELLO;
-    const int choice =
-        take_byte(input) % (released + REQUEST_DROP_BACKUP + 1 - REQUEST_LIST_HOLDERS);
-    message_init(message, choice < released ? REQUEST_PING + choice
-                                            : REQUEST_LIST_HOLDERS + choice - released);
+    const int kind = REQUEST_PING + take_byte(input) % (REQUEST_LIST_FAULTS - REQUEST_HELLO);
+    message_init(message, kind == REQUEST_IPC_EXTENT ? REQUEST_OFFER : kind);
     const struct place place = take_place(input);
     const uint8_t number = take_byte(input);
     switch (message->header.kind) {
@@ -65,17 +62,21 @@ static void take_request(struct input *input, struct message *message) {
         break;
     }
     case REQUEST_OFFER:
+    case REQUEST_COMMIT:
         message->descriptor = number < 240 ? sockets[0] : -1;
-        message->body.offer = (struct offer_request){place, number % 4};
+        message->body.offer = (struct offer_request){place, number % 4, take_byte(input) % 16,
+                                                     number / 4 % 2, number / 8 % 2};
         take_digests(input, message, place);
         break;
     case REQUEST_COVER:
-        message->body.place = place;
+        message->body.cover = (struct cover_request){place, number % 4, number / 4 % 2,
+                                                     number / 8 % 2, number / 16 % 2};
         take_digests(input, message, place);
         break;
     case REQUEST_USAGE:
     case REQUEST_EVICT:
-        message->body.evict = (struct evict_request){place.gpu, {number % 3, 0}, number * MIB};
+        message->body.evict =
+            (struct evict_request){place.gpu, {number % 3, 0}, number * MIB, number / 4 % 2};
         break;
     case REQUEST_BACKUP:
         message->descriptor = number < 128 ? sockets[0] : -1;
@@ -150,11 +151,15 @@ static void account(unsigned client, const struct message *request, const struct
     const uint16_t kind = request->header.kind;
     const bool done = reply->header.status == REPLY_OK;
     account_for_swapping(client, request, reply);
-    if (kind == REQUEST_FIND && done) {
+    if (kind == REQUEST_FIND && done && reply->body.found.outcome == FOUND_SEALED)
         check_found(request, reply);
-        references_to(reply->body.found.extent)[client]++;
+    if (kind == REQUEST_FIND && done && reply->body.found.outcome <= FOUND_IDLE) {
+        unsigned *held = references_to(reply->body.found.extent);
+        assert(reply->body.found.outcome == FOUND_SEALED || !sum_of(held));
+        held[client]++;
     }
-    if (kind == REQUEST_OFFER && (done || reply->header.status == REPLY_DUPLICATE))
+    if ((kind == REQUEST_COMMIT || kind == REQUEST_OFFER) &&
+        (done || reply->header.status == REPLY_DUPLICATE))
         references_to(reply->body.offered.extent)[client]++;
     for (uint32_t i = 0; done && i < request->header.count; i++) {
         unsigned *held = references_to(request->items.extents[i]);
@@ -169,7 +174,11 @@ static void account(unsigned client, const struct message *request, const struct
     }
 }
 
+/* An offer is writable, so it must never have a second holder. */
 static void check_held_extents_live(void) {
+    for (const struct extent *extent = table_first(&pool.extents); extent;
+         extent = table_next(extent))
+        assert(extent->sealed || extent->references <= 1);
     struct holder_listing listed[2 * CLIENTS];
     for (uint32_t count = holders_list(&pool, 0, listed, LENGTH(listed)); count--;)
         assert(!listed[count].apart_bytes ||
@@ -207,14 +216,22 @@ static void converse(struct input *input, unsigned client, enum twist twist) {
     pass(&sent, &request.message, TO_KEEPER);
     request.holder = &holders[client];
     request.from_command = twist == TWIST_COMMAND;
+    const uint64_t replaces = sent.body.offer.replaces;
+    const bool has_offer = pool_offer_of(request.holder, replaces);
     request_answer(&pool, &request, &reply);
+    if (has_offer && (sent.header.kind == REQUEST_OFFER || sent.header.kind == REQUEST_COMMIT) &&
+        !pool_offer_of(request.holder, replaces))
+        references_to(replaces)[client] = 0;
     if (request.message.descriptor >= 0)
         close(request.message.descriptor);
     pass(&reply, &received, TO_CLIENT);
+    if (request.gives_away)
+        close(reply.descriptor);
+    request.gives_away = false;
     if (received.descriptor >= 0)
         close(received.descriptor);
     if (twist == TWIST_UNDELIVERED &&
-        (sent.header.kind == REQUEST_FIND || sent.header.kind == REQUEST_OFFER))
+        (sent.header.kind == REQUEST_FIND || sent.header.kind == REQUEST_COMMIT))
         request_take_back(&pool, request.holder, request_grant(&reply));
     else
         account(client, &sent, &received);

@@ -218,6 +218,12 @@ class Gpu:
         self.synchronize(stream)
         return self.peek(self.local.sum)
 
+    def store_unseen(self, address, words, value, stream=0):
+        """Has a kernel write through a pointer that is in no argument and in no upload."""
+        cell = self.allocate_pinned(8)
+        self.poke(cell, address)
+        self.launch("store_indirect", cell, words, value, stream=stream)
+
     def keep(self, data):
         """The address of a copy of the bytes, for structs that point at each other."""
         self.kept.append(ctypes.create_string_buffer(data))

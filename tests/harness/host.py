@@ -48,6 +48,7 @@ class Host:
         self._logs = self.root / "logs"
         self._logs.mkdir()
         self.card = RealCard(shared_gpu) if real_gpu else SimulatedCard(self.root / "sim")
+        self.defaults = {}  # WEIGHTPOOL_ settings of every process, unless it is given others
         self._processes = []
         self._descendants = []
         self._with_context = []
@@ -138,7 +139,7 @@ class Host:
             variables.pop("CUDA_VISIBLE_DEVICES", None)
         variables |= {"BUILD": BUILD, "PYTHONPATH": ROOT / "tests"}
         variables |= self.card.environment | _variables("CUSIM_", sim or {})
-        variables |= _variables("WEIGHTPOOL_", {"dir": self.directory} | settings)
+        variables |= _variables("WEIGHTPOOL_", {"dir": self.directory} | self.defaults | settings)
         if preload:
             assert self.library.exists(), f"{self.library} is missing: run make test"
             variables["LD_PRELOAD"] = self.library

@@ -18,7 +18,7 @@ class Kind(enum.IntEnum):
     HELLO = 1
     PING = 2
     FIND = 4
-    OFFER = 6
+    COMMIT = 6
     LIST_HOLDERS = 19
 
 
@@ -55,7 +55,7 @@ def new_socket():
 
 def hello():
     linger = 600_000  # milliseconds
-    return Message(Kind.HELLO, os.urandom(32) + struct.pack("q256s", linger, b"by hand"))
+    return Message(Kind.HELLO, os.urandom(32) + struct.pack("Qq256s", True, linger, b"by hand"))
 
 
 def place(allocation_size, page_size, first, end):

@@ -9,7 +9,12 @@ from collections import Counter
 import pytest
 from harness import KIB, MIB
 
-from .differential.program import generate, generate_with_everything, generate_with_tensors
+from .differential.program import (
+    generate,
+    generate_alone,
+    generate_with_everything,
+    generate_with_tensors,
+)
 from .differential.runner import COUNTED, compare
 from .differential.shorten import shorten
 
@@ -76,6 +81,14 @@ def test_so_do_programs_whose_weights_a_kernel_made():
     page = 2 * MIB
     totals = compare_all(seeds(quick=[0]), lambda seed: generate_with_tensors(seed, page), page)
     assert totals["shared_by_serving"], f"the programs proved too little: {totals}"
+
+
+@pytest.mark.timeout(SOAK_SECONDS + SHORTEN_SECONDS + 600)
+def test_so_do_lone_programs_that_write_through_stored_pointers():
+    page = 2 * MIB
+    totals = compare_all(seeds(quick=range(3)), lambda seed: generate_alone(seed, page), page)
+    assert totals["skipped_bytes"], f"the programs proved too little: {totals}"
+    assert not totals["detaches"] and not totals["trials"]
 
 
 @pytest.mark.extra

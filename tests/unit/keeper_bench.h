@@ -80,7 +80,7 @@ static inline void set_contents(struct message *message, const char *contents) {
 
 static inline struct message *begin_offer(struct holder *holder, struct place place,
                                           const char *contents) {
-    struct message *message = begin(holder, REQUEST_OFFER);
+    struct message *message = begin(holder, REQUEST_COMMIT);
     message->body.offer.place = place;
     set_contents(message, contents);
     return message;
@@ -112,6 +112,11 @@ static inline struct message *begin_find(struct holder *holder, uint32_t first,
                                                anchor, anchor + 1, anchor};
     set_contents(message, contents);
     return message;
+}
+
+static inline enum find_outcome find_outcome(void) {
+    assert_int_equal(ask(), REPLY_OK);
+    return (enum find_outcome)reply.body.found.outcome;
 }
 
 static inline void release(struct holder *holder, uint64_t extent) {

@@ -55,7 +55,7 @@ static void a_shifted_extent_must_fit_the_window(void **state) {
     const char *const windows[] = {"b???", "??b", "xb?", "?bx"};
     for (size_t i = 0; i < LENGTH(windows); i++) {
         begin_find(&bea, 0, windows[i], (uint32_t)strcspn(windows[i], "b"));
-        assert_int_equal(ask(), REPLY_ABSENT);
+        assert_int_equal(find_outcome(), FOUND_NOTHING);
     }
 }
 
@@ -79,8 +79,13 @@ static void an_extent_is_forecast_for_each_size_that_it_was_offered_from(void **
         begin_offer(holders[i], larger, "ab");
         assert_int_equal(ask(), REPLY_DUPLICATE);
     }
-    assert_int_equal(forecast_allocations(&pool.forecast, gpu_a, larger.allocation_size), 1);
-    assert_int_equal(forecast_allocations(&pool.forecast, gpu_a, larger.allocation_size - 1), 1);
+    assert_int_equal(
+        forecast_predict(&pool.forecast, gpu_a, larger.allocation_size, &anna.hello).allocations,
+        1);
+    assert_int_equal(
+        forecast_predict(&pool.forecast, gpu_a, larger.allocation_size - 1, &anna.hello)
+            .allocations,
+        1);
 }
 
 static void find_gives_the_longest_extent_with_its_digests(void **state) {
@@ -109,7 +114,7 @@ static void find_obeys_the_window_the_need_and_each_known_page(void **state) {
     assert_int_equal(ask(), REPLY_OK);
     assert_int_equal(reply.body.found.extent, shorter);
     begin_find(&bea, 0, "?b?x", 1)->body.find.need_end = 4;
-    assert_int_equal(ask(), REPLY_ABSENT);
+    assert_int_equal(find_outcome(), FOUND_NOTHING);
 }
 
 static void a_miss_names_the_nearest_edges(void **state) {
@@ -119,7 +124,7 @@ static void a_miss_names_the_nearest_edges(void **state) {
     const uint32_t edges[][2] = {{1, 2}, {2, 4}, {2, 4}, {4, 5}, {5, 7}, {5, 7}, {7, 9}, {7, 9}};
     for (uint32_t anchor = 1; anchor < 9; anchor++) {
         begin_find(&bea, 1, "xxxxxxxx", anchor);
-        assert_int_equal(ask(), REPLY_ABSENT);
+        assert_int_equal(find_outcome(), FOUND_NOTHING);
         assert_int_equal(reply.body.found.first, edges[anchor - 1][0]);
         assert_int_equal(reply.body.found.end, edges[anchor - 1][1]);
     }
@@ -127,7 +132,7 @@ static void a_miss_names_the_nearest_edges(void **state) {
 
 static void assert_cover(const char *contents, const char *expected) {
     struct message *message = begin(&bea, REQUEST_COVER);
-    message->body.place = pages(0, (uint32_t)strlen(contents));
+    message->body.cover.place = pages(0, (uint32_t)strlen(contents));
     set_contents(message, contents);
     assert_int_equal(ask(), REPLY_OK);
     char marks[33] = "";
@@ -152,7 +157,8 @@ static void cover_lays_whole_matches_from_the_left(void **state) {
 
 static void add_without_descriptor(struct place place, const struct digest *digests,
                                    uint64_t origin) {
-    assert_non_null(pool_commit(&pool, &anna, &(struct offer_request){place, origin}, digests, -1));
+    assert_non_null(pool_add(&pool, &anna, &(struct offer_request){place, .origin = origin},
+                             digests, true, -1));
 }
 
 /* A scan would take minutes here, and so meet the time limit. */

@@ -19,7 +19,7 @@ static uint64_t commit_on_b(struct holder *holder) {
 }
 
 static struct evict_reply evict(struct gpu_id gpu, struct digest model, uint64_t bytes) {
-    begin(&bea, REQUEST_EVICT)->body.evict = (struct evict_request){gpu, model, bytes};
+    begin(&bea, REQUEST_EVICT)->body.evict = (struct evict_request){gpu, model, .bytes = bytes};
     assert_int_equal(ask(), REPLY_OK);
     return reply.body.evicted;
 }
@@ -91,7 +91,7 @@ static void a_large_model_is_closed_in_turns_with_requests(void **state) {
         descriptors[page] = extent->descriptor;
     }
     pool_drop_holder(&pool, &anna);
-    pool_evict(&pool, &(struct evict_request){.bytes = UINT64_MAX});
+    pool_evict(&pool, NULL, &(struct evict_request){.bytes = UINT64_MAX});
     assert_int_equal(table_count(&pool.extents), 0);
     for (size_t turn = 1; turn <= 3; turn++) {
         size_t closed = 0;

@@ -35,7 +35,7 @@ static void requests_that_contradict_themselves_are_refused(void **state) {
     assert_int_equal(ask(), REPLY_MALFORMED);
     begin_find(&anna, 4, "ab", 4)->body.find.anchor = (UINT64_C(1) << 32) + 4;
     assert_int_equal(ask(), REPLY_MALFORMED);
-    begin(&anna, REQUEST_COVER)->body.place = pages(0, 1);
+    begin(&anna, REQUEST_COVER)->body.cover.place = pages(0, 1);
     assert_int_equal(ask(), REPLY_MALFORMED);
     begin(&anna, REQUEST_HELLO);
     assert_int_equal(ask(), REPLY_MALFORMED);
@@ -164,7 +164,7 @@ static void ask_at_random(struct holder *holder) {
     uint32_t first = 29 + random_below(5), kind = random_below(REQUEST_LIST_MODELS + 8);
     if (kind == REQUEST_FIND) {
         begin_find(holder, first, contents, first + random_below(3));
-    } else if (kind == REQUEST_OFFER || kind > REQUEST_LIST_MODELS) {
+    } else if (kind == REQUEST_COMMIT || kind > REQUEST_LIST_MODELS) {
         begin_offer(holder, pages(first, first + (uint32_t)strlen(contents)), contents)
             ->descriptor = open("/dev/null", O_RDONLY);
     } else {
@@ -214,7 +214,7 @@ int main(void) {
         POOL_TEST(without_a_free_descriptor_only_new_extents_are_refused),
         POOL_TEST(what_an_undelivered_reply_gave_is_taken_back),
         POOL_TEST(everybody_hears_once_of_a_slot_that_writes),
-POOL_TEST(a_backup_whose_reply_never_arrived_is_let_go),
+        POOL_TEST(a_backup_whose_reply_never_arrived_is_let_go),
         POOL_TEST(trusted_slots_add_up_for_each_kernel),
         POOL_TEST(the_oldest_file_facts_make_room),
         POOL_TEST(the_totals_stay_true_under_random_requests),

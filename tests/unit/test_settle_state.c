@@ -22,13 +22,13 @@ static struct settle_status stall_in(struct settle_status status, enum settle_ev
 static void each_state_has_its_settles(void **state) {
     (void)state;
     /* clang-format off */
-    static const bool takes[][5] = {
-        /*                   quiet  finish retry  demand commit */
-        [STATE_SETTLED]   = {false, false, false, false, false},
-        [STATE_LEFT_OVER] = {false, false, false, false, true},
-        [STATE_STALLED]   = {false, false, true,  false, true},
-        [STATE_POSTPONED] = {false, true,  false, false, true},
-        [STATE_CHANGED]   = {true,  true,  false, true,  true},
+    static const bool takes[][SETTLE_COMMIT + 1] = {
+        /*                   quiet  finish retry  wanted asked  demand commit */
+        [STATE_SETTLED]   = {false, false, false, false, false, false, false},
+        [STATE_LEFT_OVER] = {false, false, false, false, false, false, true},
+        [STATE_STALLED]   = {false, false, true,  false, false, false, true},
+        [STATE_POSTPONED] = {false, true,  false, false, false, false, true},
+        [STATE_CHANGED]   = {true,  true,  false, false, true,  true,  true},
     };
     /* clang-format on */
     for (size_t row = 0; row < LENGTH(takes); row++)

@@ -20,7 +20,9 @@ static void a_commit_has_to_pass_every_rule(void **state) {
     assert_int_equal(run_decide(facts), RUN_POSTPONE);
     facts.load_is_over = true;
     assert_int_equal(run_decide(facts), RUN_TOO_SMALL);
-    facts.worth_committing = true;
+    facts.in_model = true;
+    assert_int_equal(run_decide(facts), RUN_OFFER);
+    facts.wanted = true;
     assert_int_equal(run_decide(facts), RUN_SHARE);
 }
 
@@ -36,14 +38,20 @@ static void a_run_may_grow_into_unwritten_pages_of_its_cell(void **state) {
     assert_false(run_may_grow(cell, 3, 1, 2));
 }
 
-static void a_small_burst_in_a_scratch_buffer_is_no_model(void **state) {
+static void a_few_inputs_are_no_model(void **state) {
     (void)state;
-    struct page pages[] = {{.state = PAGE_UPLOADED}, {.state = PAGE_MUTABLE}};
-    assert_true(pages_belong_to_model(pages, 1, true));
-    assert_false(pages_belong_to_model(pages, 1, false));
-    assert_false(pages_belong_to_model(pages, 2, true));
-    pages[1].was_shared = true;
-    assert_true(pages_belong_to_model(pages, 2, false));
+    const struct page loaded = {.origin = ORIGIN_LOADED}, sent = {.origin = ORIGIN_SENT};
+    assert_false(page_belongs_to_model(&loaded, false,
+                                       (struct uploads){.loaded_bytes = SMALLEST_BURST - 1}));
+    assert_true(
+        page_belongs_to_model(&loaded, false, (struct uploads){.loaded_bytes = SMALLEST_BURST}));
+    struct uploads uploads = {GIB, .tensor_bytes = GIB, .tensors = MOST_LARGE_INPUTS,
+                              .finds_weights = true};
+    assert_false(page_belongs_to_model(&sent, true, uploads));
+    uploads.tensors++;
+    assert_true(page_belongs_to_model(&sent, true, uploads));
+    assert_true(page_belongs_to_model(&(struct page){.origin = ORIGIN_DECLARED}, true,
+                                      (struct uploads){0}));
 }
 
 static void a_page_is_read_back_only_if_that_can_tell_something(void **state) {
@@ -63,7 +71,7 @@ int main(void) {
         cmocka_unit_test(what_the_pool_has_is_always_attached),
         cmocka_unit_test(a_commit_has_to_pass_every_rule),
         cmocka_unit_test(a_run_may_grow_into_unwritten_pages_of_its_cell),
-        cmocka_unit_test(a_small_burst_in_a_scratch_buffer_is_no_model),
+        cmocka_unit_test(a_few_inputs_are_no_model),
         cmocka_unit_test(a_page_is_read_back_only_if_that_can_tell_something),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -41,7 +41,7 @@ static CUresult create(vmm_handle *handle, size_t size, const CUmemAllocationPro
                        unsigned long long flags) {
     if (count_call())
         return CUDA_ERROR_UNKNOWN;
-    fake.handles[*handle = ++fake.made].live = true;
+    fake.handles[ *handle = ++fake.made].live = true;
     return CUDA_SUCCESS;
 }
 
@@ -111,11 +111,17 @@ static int *page(uint32_t index) {
 /* One extent, whose pages hold their index. */
 static int set_up(void **state) {
     static struct device device = {.vmm.granularity = PAGE};
-    driver = (struct driver){.cuMemAddressReserve = reserve, .cuMemCreate = create,
-                             .cuMemRelease = release, .cuMemMap = map, .cuMemUnmap = unmap,
-                             .cuMemSetAccess = set_access, .cuMemcpyDtoDAsync = copy,
-                             .cuMemsetD8Async = clear, .cuCtxPushCurrent = push,
-                             .cuCtxPopCurrent = pop, .cuStreamCreate = make_stream,
+    driver = (struct driver){.cuMemAddressReserve = reserve,
+                             .cuMemCreate = create,
+                             .cuMemRelease = release,
+                             .cuMemMap = map,
+                             .cuMemUnmap = unmap,
+                             .cuMemSetAccess = set_access,
+                             .cuMemcpyDtoDAsync = copy,
+                             .cuMemsetD8Async = clear,
+                             .cuCtxPushCurrent = push,
+                             .cuCtxPopCurrent = pop,
+                             .cuStreamCreate = make_stream,
                              .cuStreamSynchronize = await};
     fake = (struct fake){0};
     devices = &device;

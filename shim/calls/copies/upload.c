@@ -5,7 +5,9 @@
 #include "shim/calls/copies/copies.h"
 #include "shim/calls/memory/loads.h"
 #include "shim/calls/slow_path.h"
+#include "shim/guard/escape.h"
 #include "shim/load/access.h"
+#include "shim/load/file/mapping.h"
 #include "shim/load/file/recall.h"
 #include "shim/load/layout.h"
 #include "shim/load/match.h"
@@ -16,6 +18,7 @@
 #include "shim/space/backing.h"
 #include "shim/space/contents.h"
 #include "shim/space/detach.h"
+#include "shim/space/offers.h"
 #include "shim/space/outside.h"
 #include "shim/space/readback.h"
 #include "shim/space/tensors.h"
@@ -71,12 +74,20 @@ static void find_ends(struct upload *upload) {
         upload->ends[1] = source_in(upload, last);
 }
 
+static bool is_from_file(struct host_copy copy) {
+    struct mapping mapping;
+    return mapping_find(copy.from, &mapping) && !mapping_is_memory(&mapping);
+}
+
 /* NULL if nothing in it can be a first write, or the same weights again. */
 static struct upload *plan(struct host_copy copy) {
     struct allocation *allocation = allocation_at(copy.to);
     if (!allocation || allocation->life != ALLOCATION_LIVE ||
         !allocation_holds(allocation, copy.to, copy.size))
         return NULL;
+    /* A loop is not worth the question. */
+    if (process.has_model && !allocation->uploaded_bytes)
+        allocation_note_late_source(allocation, offers_are_urgent() && is_from_file(copy));
     layout_prepare(allocation, copy.to, copy.size);
     struct upload draft = {.copy = copy,
                            .allocation = allocation,
@@ -141,7 +152,8 @@ static CUresult take_page(struct upload *upload, uint32_t index, bool final, boo
         result = partial_page_record(allocation, index, &source, absorbed, terms);
     } else {
         if (page_is_absent(page))
-            result = match_page(allocation, index, *facts, absorbed, terms);
+            result =
+                match_page(allocation, index, *facts, source_of(upload, index), absorbed, terms);
         if (result == CUDA_SUCCESS && !*absorbed) {
             allocation_apply(allocation, index, PAGE_GETS_UPLOAD);
             if (final)
@@ -164,20 +176,31 @@ static CUresult copy_piece(const struct upload *upload, uint32_t index, struct o
                                     source_of(upload, index), piece.size, own->stream);
 }
 
+/* Any other failure is left to the next call that needs the page. */
+static CUresult complete_last(const struct upload *upload, struct terms terms) {
+    const CUresult result =
+        upload->next > upload->first
+            ? partial_page_complete_if_full(upload->allocation, upload->next - 1, terms)
+            : CUDA_SUCCESS;
+    return result == RESULT_OFFERED ? result : CUDA_SUCCESS;
+}
+
 static CUresult absorb_cell(void *argument, struct terms terms) {
     struct upload *upload = argument;
     struct allocation *allocation = upload->allocation;
     if (is_gone(upload))
         return CUDA_ERROR_INVALID_VALUE;
     OWN_STREAM_SCOPE(own); /* opened only if a page needs a copy */
-    CUresult result = CUDA_SUCCESS;
-    const uint32_t end = MIN(upload->stop, cell_end(allocation, upload->next));
+    CUresult result = complete_last(upload, terms);
+    const uint32_t end =
+        upload->next < upload->stop ? MIN(upload->stop, cell_end(allocation, upload->next)) : 0;
     while (upload->next < end && result == CUDA_SUCCESS) {
         bool absorbed = false;
         result = take_page(upload, upload->next, true, &absorbed, terms);
         if (result == CUDA_SUCCESS && !absorbed)
             result = copy_piece(upload, upload->next, &own);
         upload->next += result == CUDA_SUCCESS;
+        result = result == CUDA_SUCCESS ? complete_last(upload, terms) : result;
     }
     request_flush_releases();
     if (upload->meets_weights)
@@ -301,6 +324,20 @@ static CUresult count_outside(const struct host_copy *copy) {
     return CUDA_SUCCESS;
 }
 
+/* A file holds no addresses of this process. */
+static bool is_left_unread(struct host_copy copy) {
+    return settings.trust_files && copy.size >= SMALLEST_RECALLED_PIECE && is_from_file(copy);
+}
+
+static CUresult make_escapes_private(void *copy, struct terms terms) {
+    return escape_make_private(*(const struct host_copy *)copy, terms);
+}
+
+/* If that fails the upload goes ahead, since most tables are only read through. */
+static void guard_escapes(struct host_copy copy) {
+    slow_path(NULL, make_escapes_private, &copy);
+}
+
 CUresult memory_before_upload(struct call *call, const struct host_copy *copy) {
     const CUdeviceptr from = (uintptr_t)copy->from;
     if (UNLIKELY(arena_contains(from) || (trace_enabled && !host_source_is_upload(*copy))))
@@ -308,6 +345,8 @@ CUresult memory_before_upload(struct call *call, const struct host_copy *copy) {
     if (UNLIKELY(trace_enabled))
         copy_trace("upload", copy->to, copy->size);
     filling_note_upload(&thread_filling, copy->to, copy->size);
+    if (UNLIKELY(!is_left_unread(*copy) && escape_is_in(*copy)))
+        guard_escapes(*copy);
     if (!arena_contains(copy->to))
         return outside_wants_upload(copy->to) ? count_outside(copy) : CUDA_SUCCESS;
     call->lane = gate_enter();

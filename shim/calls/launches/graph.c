@@ -25,6 +25,7 @@ struct graph {
 struct graph_launch {
     struct call *call;
     CUgraphExec executable;
+    CUstream stream;
 };
 
 static struct handle_map graphs;
@@ -173,12 +174,13 @@ static CUresult prepare(void *argument, struct terms terms) {
     const struct graph_launch *launch = argument;
     struct graph *record = record_of(launch->executable);
     const struct uses *uses = record ? &record->uses : &(struct uses){.opaque = true};
-    enum enforcement outcome;
-    const CUresult result = enforce_uses(uses, &outcome, terms);
+    struct enforcement outcome;
+    const CUresult result = enforce_uses(uses, launch->stream, &outcome, terms);
     if (tensors_are_listened_to())
         hear_uses(uses);
-    launch->call->in_trial = outcome == ENFORCED_BY_TRIAL;
-    if (record && result == CUDA_SUCCESS && outcome == ENFORCED_FOR_GOOD)
+    launch->call->in_trial = outcome.in_trial;
+    launch->call->observation = outcome.observation;
+    if (record && result == CUDA_SUCCESS && outcome.for_good)
         record->epoch = process.epoch;
     return result;
 }
@@ -192,7 +194,7 @@ CUresult memory_before_graph_launch(struct call *call, CUgraphExec graph, CUstre
     if (LIKELY(record && record->epoch == process.epoch && !uses_have_chores()) ||
         capture_records(stream))
         return CUDA_SUCCESS;
-    return slow_path(call, prepare, &(struct graph_launch){call, graph});
+    return slow_path(call, prepare, &(struct graph_launch){call, graph, stream});
 }
 
 CUresult memory_before_node(struct node_work work) {

@@ -8,6 +8,7 @@
 struct launch {
     struct call *call;
     struct node_work work;
+    CUstream stream;
     const CUDA_LAUNCH_PARAMS *others;
     unsigned other_count;
 };
@@ -47,9 +48,10 @@ static CUresult prepare(void *argument, struct terms terms) {
                  &(struct node_work){.function = launch->others[i].function,
                                      .parameters = launch->others[i].kernelParams},
                  NULL);
-    enum enforcement outcome;
-    const CUresult result = enforce_uses(&uses, &outcome, terms);
-    launch->call->in_trial = outcome == ENFORCED_BY_TRIAL;
+    struct enforcement outcome;
+    const CUresult result = enforce_uses(&uses, launch->stream, &outcome, terms);
+    launch->call->in_trial = outcome.in_trial;
+    launch->call->observation = outcome.observation;
     if (tensors_are_listened_to())
         hear_uses(&uses);
     uses_finish(&uses);
@@ -74,7 +76,9 @@ __attribute__((noinline)) static CUresult launch_slowly(struct call *call, CUfun
                                                         void **parameters, void **extra,
                                                         CUstream stream) {
     struct launch launch = {
-        .call = call, .work = {.function = function, .parameters = parameters, .extra = extra}};
+        .call = call,
+        .work = {.function = function, .parameters = parameters, .extra = extra},
+        .stream = stream};
     /* A launch that is only recorded is dealt with when its graph is launched. */
     if (capture_records(stream))
         return contract_in_force ? slow_path(call, keep_claims, &launch.work) : CUDA_SUCCESS;
@@ -101,6 +105,10 @@ CUresult memory_before_launches(struct call *call, const CUDA_LAUNCH_PARAMS *lau
                                 unsigned count) {
     if (!launches)
         memory_launch_unseen();
-    struct launch launch = {call, {.opaque = !launches}, launches, launches ? count : 0};
+    struct launch launch = {call,
+                            {.opaque = !launches},
+                            launches && count ? launches->hStream : NULL,
+                            launches,
+                            launches ? count : 0};
     return arena.size ? slow_path(call, prepare, &launch) : CUDA_SUCCESS;
 }

@@ -38,7 +38,8 @@ static CUresult check_properties(const struct device *device,
 static CUresult create(void *argument, struct terms terms) {
     struct handle_request *request = argument;
     struct device *device = request->device;
-    const bool predicted = size_is_predicted(device, request->size);
+    const struct predict_reply pool = size_predict(device, request->size);
+    const bool predicted = pool.allocations;
     const bool deferred = predicted || request->size > usage_headroom(device, COUNT_UNWRITTEN);
     if (deferred && !predicted && !process.loading)
         return terms.last ? usage_refuse(device, request->size) : CUDA_ERROR_OUT_OF_MEMORY;
@@ -52,7 +53,7 @@ static CUresult create(void *argument, struct terms terms) {
             stand_in_create(device, request->size, request->properties, deferred, &stand_in, terms);
     if (result != CUDA_SUCCESS)
         return result;
-    part_set_predicted(device, &stand_in->part, predicted);
+    part_expect(device, &stand_in->part, pool);
     request->name = stand_in->name;
     TRACE("alloc", "\"gpu\":%d,\"address\":%llu,\"size\":%zu,\"kind\":\"vmm\",\"backing\":\"%s\"",
           device->ordinal, request->name, request->size, deferred ? "deferred" : "private");

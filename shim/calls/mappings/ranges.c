@@ -244,8 +244,7 @@ static bool has_unsettled_weights(const struct range_call *call) {
     const uint32_t end = MIN(end_of(reservation, call), reservation->page_count);
     for (uint32_t index = page_index(reservation, call->address); index < end; index++) {
         const struct page *page = &reservation->pages[index];
-        if (page_holds_weights(page) && !page_is_absent(page) &&
-            page->extent->state != EXTENT_SHARED &&
+        if (page_holds_weights(page) && !page_is_absent(page) && !page_is_in_pool(page) &&
             (tensors_are_known(reservation) ? !page_is_unused(reservation, index)
                                             : page->was_shared))
             return true;

@@ -9,6 +9,7 @@
 #include "shim/member/first_use.h"
 #include "shim/space/backing.h"
 #include "shim/space/host_memory.h"
+#include "shim/space/offers.h"
 #include "shim/space/release.h"
 #include "shim/space/usage.h"
 #include "shim/sync/capture.h"
@@ -18,9 +19,12 @@
 #include "shim/trace/trace.h"
 
 /* Memory that is allocated during a capture is the graph's own, and no model. */
-bool size_is_predicted(const struct device *device, size_t size) {
+struct predict_reply size_predict(const struct device *device, size_t size) {
+    offers_take_back_left();
     const uint64_t known = allocation_predicted_count(device, size);
-    return !capture_any_open() && request_predict(device->id, size, known) > known;
+    const struct predict_reply pool =
+        capture_any_open() ? (struct predict_reply){0} : request_predict(device->id, size, known);
+    return pool.allocations > known ? pool : (struct predict_reply){0};
 }
 
 static void explain_credit(const struct device *device, size_t bytes) {
@@ -57,7 +61,8 @@ static CUresult create(void *argument, struct terms terms) {
     CUresult result = driver.cuMemGetInfo(&free_bytes, &(size_t){0});
     if (result != CUDA_SUCCESS)
         return result;
-    const bool predicted = size_is_predicted(device, request->size);
+    const struct predict_reply prediction = size_predict(device, request->size);
+    const bool predicted = prediction.allocations;
     /* It would pass the memory limit, but may be for weights, which the limit does not count. So
      * its pages are deferred, and are counted when they are used for anything else. */
     const bool provisional = !predicted && rounded > usage_headroom(device, COUNT_UNWRITTEN);
@@ -82,7 +87,7 @@ static CUresult create(void *argument, struct terms terms) {
         return CUDA_ERROR_OPERATING_SYSTEM;
     }
     allocation_set_origin(allocation, request->stream_pool, predicted || provisional);
-    part_set_predicted(allocation->device, &allocation->whole, predicted);
+    allocation_expect(allocation, prediction);
     if (on_host)
         allocation_overdraw(allocation, on_host);
     if (!allocation->provisional)
@@ -93,8 +98,8 @@ static CUresult create(void *argument, struct terms terms) {
         return result;
     }
     request->address = allocation->base;
-    /* In a process that serves, a size is weak evidence, so the next launch looks at it. */
-    if (predicted && !process.loading)
+    /* A size is weak evidence, so the next launch looks at it. */
+    if (predicted)
         process.has_pages_to_flush = true;
     activity_allocate(&process.activity, arena.allocated_bytes, allocation->provisional,
                       process.loading, clock_now());
@@ -117,6 +122,35 @@ static void prepare_digests(const struct device *device) {
     device_load_digest_kernel(device);
 }
 
+/* Whether that many copies of it would not fit. */
+static bool is_crowded(const struct request *request, unsigned copies) {
+    DRIVER_LOCK_SCOPE;
+    return device_free_bytes(request->device) < copies * request->size &&
+           !device_has_room(request->device, copies * request->size) &&
+           !size_predict(request->device, request->size).allocations;
+}
+
+/* Replicas that name their model differently have nothing but the size in common yet. So one that
+ * would fail waits for the load of a neighbour that has just made an equal allocation. */
+static CUresult create_in_turn(struct request *request) {
+    struct election *election = &request->device->election;
+    if (!is_crowded(request, 2))
+        return slow_path(NULL, create, request);
+    struct lock turn = election_take_size_turn(election, request->size);
+    if (is_crowded(request, 1)) {
+        election_end_size_turn(&turn);
+        election_await_size(election, request->size);
+    }
+    const CUresult result = slow_path(NULL, create, request);
+    if (result == CUDA_SUCCESS && election_announce_size(election, request->size)) {
+        /* The finish that this schedules ends the announcement. */
+        LOCK_SCOPE;
+        activity_change(&process.activity, clock_now());
+    }
+    election_end_size_turn(&turn);
+    return result;
+}
+
 static CUresult allocate(struct request *request, CUdeviceptr *address) {
     const size_t hint = request->series ? slab_size_hint(request->size) : request->size;
     CUresult result = first_use_prepare(request->device, hint);
@@ -125,7 +159,7 @@ static CUresult allocate(struct request *request, CUdeviceptr *address) {
     prepare_digests(request->device);
     if (!request->series || !request->series->slab)
         first_use_stand_by(request->device, hint, true);
-    result = request->series ? small_allocate(request) : slow_path(NULL, create, request);
+    result = request->series ? small_allocate(request) : create_in_turn(request);
     if (result == CUDA_SUCCESS) {
         *address = request->address;
         filling_note_allocation(&thread_filling, request->address, request->size, true);
@@ -166,7 +200,7 @@ static bool uses_default_pool(struct request *request, CUmemoryPool pool) {
 
 static bool pool_expects(const struct request *request) {
     LOCK_SCOPE;
-    const bool predicted = size_is_predicted(request->device, request->size);
+    const bool predicted = size_predict(request->device, request->size).allocations;
     if (!predicted)
         load_note_not_in_pool(request->size);
     return predicted;

@@ -137,7 +137,8 @@ CUresult driver_memory_allocating(struct attempt *attempt, enum driver_memory_ki
     if (!attempt->device || settings.mode == MODE_TRACE)
         return CUDA_SUCCESS;
     struct failure ignored;
-    if (is_notable(kind, attempt->bytes) && heartbeat_join(true, &ignored) && attempt->bytes >= SMALLEST_LARGE_ALLOCATION)
+    if (is_notable(kind, attempt->bytes) && heartbeat_join(true, &ignored) &&
+        attempt->bytes >= SMALLEST_LARGE_ALLOCATION)
         first_use_stand_by(attempt->device, attempt->bytes, false);
     return slow_path(NULL, charge, attempt);
 }

@@ -11,6 +11,7 @@
 #include "shim/client/requests.h"
 #include "shim/client/sibling.h"
 #include "shim/client/visit.h"
+#include "shim/member/first_use.h"
 #include "shim/member/heartbeat.h"
 #include "shim/space/host_memory.h"
 #include "shim/space/release.h"
@@ -71,7 +72,9 @@ CUresult memory_get_info(CUresult (*query)(size_t *, size_t *), size_t *free_byt
         if (!stale)
             break;
     }
-    *free_bytes = report(device, *free_bytes, joined && client_connect(false, &ignored));
+    const bool connected = joined && client_connect(false, &ignored);
+    first_use_heed_faults(device);
+    *free_bytes = report(device, *free_bytes, connected);
     return result;
 }
 

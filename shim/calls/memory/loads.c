@@ -39,7 +39,7 @@ void load_note_freed(const struct allocation *allocation, struct block block) {
     if (!allocation->stream_pool && !allocation->is_slab)
         return;
     for (uint32_t index = 0; index < allocation->page_count; index++)
-        if (allocation->pages[index].was_shared)
+        if (allocation->pages[index].in_model)
             return;
     size_set_add(&scratch, block.size);
     largest_scratch = MAX(largest_scratch, block.size);

@@ -15,8 +15,9 @@ struct request {
     bool lacks_addresses;
 };
 
-/* Whether the pool has more allocations of that size than this process. Needs the lock. */
-bool size_is_predicted(const struct device *device, size_t size);
+/* What the pool has of that size. `allocations` is 0 unless that is more than this process has.
+ * Needs the lock. */
+struct predict_reply size_predict(const struct device *device, size_t size);
 
 /* Gives a small one a block, or else RESULT_NOT_OURS. */
 CUresult small_allocate(struct request *request);

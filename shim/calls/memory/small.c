@@ -19,11 +19,11 @@ static struct allocation *slab_with_room(const struct request *request) {
 }
 
 static struct allocation *begin_slab(const struct request *request) {
-    const bool predicted = size_is_predicted(request->device, slab_size_hint(request->size));
+    const struct predict_reply pool = size_predict(request->device, slab_size_hint(request->size));
     struct allocation *slab = slab_create(request->device, request->context, request->size);
     if (slab) {
-        allocation_set_origin(slab, request->stream_pool, predicted);
-        part_set_predicted(slab->device, &slab->whole, predicted);
+        allocation_set_origin(slab, request->stream_pool, pool.allocations);
+        allocation_expect(slab, pool);
     }
     return slab;
 }
@@ -64,7 +64,7 @@ static CUresult add_block(void *argument, struct terms terms) {
         return result;
     }
     request->series->slab = slab->base;
-    if (slab->predicted_parts && !process.loading)
+    if (slab->predicted_parts)
         process.has_pages_to_flush = true;
     activity_allocate(&process.activity, arena.allocated_bytes, slab->provisional, process.loading,
                       clock_now());

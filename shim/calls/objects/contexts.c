@@ -4,6 +4,7 @@
 #include "shim/calls/memory/driver_memory.h"
 #include "shim/calls/objects/objects.h"
 #include "shim/guard/kernel.h"
+#include "shim/guard/observe.h"
 #include "shim/space/peer_access.h"
 #include "shim/space/release.h"
 #include "shim/sync/capture.h"
@@ -82,6 +83,7 @@ static void forget(CUcontext context) {
     capture_forget_context(context);
     driver_memory_forget_context(context);
     kernel_forget_handles();
+    observations_forget_context(context);
     release_context(context);
 }
 

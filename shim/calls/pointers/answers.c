@@ -17,7 +17,7 @@
 
 static CUresult pin(void *argument, struct terms terms) {
     struct allocation *allocation = allocation_at(*(CUdeviceptr *)argument);
- DEVICE_SCOPE(allocation ? allocation->device : devices); /* the thread may have no context */
+    DEVICE_SCOPE(allocation ? allocation->device : devices); /* the thread may have no context */
     return allocation && allocation->life == ALLOCATION_LIVE ? pinning_prepare(allocation, terms)
                                                              : CUDA_ERROR_INVALID_VALUE;
 }

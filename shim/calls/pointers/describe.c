@@ -32,7 +32,7 @@ struct description describe(CUdeviceptr address) {
         return describe_mapping(found, address);
     const uint64_t serial = found ? found->serial : 0;
     if (!serial || allocation_at(address) != found || found->life != ALLOCATION_LIVE)
-        return (struct description){POINTS_TO_NOTHING};
+        return (struct description){0};
     const struct block block = block_at(found, address);
     const struct device *device = found->device;
     struct description it = {.range_base = block.base,

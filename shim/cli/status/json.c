@@ -63,6 +63,18 @@ static json_t *process_json(const struct snapshot *snapshot, const struct ledger
     return object;
 }
 
+static json_t *faults_json(const struct snapshot *snapshot) {
+    json_t *list = json_array();
+    for (size_t i = 0; i < snapshot->fault_count; i++) {
+        const struct fault_listing *next = &snapshot->faults[i];
+        json_array_append_new(
+            list, json_pack("{so ss sI}", "model", cli_json_text(next->label), "next_start",
+                            next->level == FAULT_ONCE ? "tries" : "private", "seconds_left",
+                            (json_int_t)howmany(next->time_left, SECOND)));
+    }
+    return list;
+}
+
 json_t *status_json(const struct snapshot *snapshot) {
     json_t *gpus = json_array(), *processes = json_array();
     for (size_t i = 0; i < snapshot->gpu_count; i++)
@@ -70,7 +82,8 @@ json_t *status_json(const struct snapshot *snapshot) {
     for (size_t i = 0; i < snapshot->process_count; i++)
         json_array_append_new(processes, process_json(snapshot, &snapshot->processes[i]));
     json_t *pid = snapshot->keeper_running ? json_integer(snapshot->keeper_pid) : json_null();
-    return json_pack("{si so s{sb so} so so}", "version", STATUS_JSON_VERSION, "directory",
+    return json_pack("{si so s{sb so} so so so}", "version", STATUS_JSON_VERSION, "directory",
                      cli_json_text(settings.directory), "keeper", "running",
-                     snapshot->keeper_running, "pid", pid, "gpus", gpus, "processes", processes);
+                     snapshot->keeper_running, "pid", pid, "gpus", gpus, "processes", processes,
+                     "faults", faults_json(snapshot));
 }

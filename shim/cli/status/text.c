@@ -76,12 +76,23 @@ static void print_gpu(const struct snapshot *snapshot, const struct gpu_listing 
     }
 }
 
+static void print_fault(const struct fault_listing *mark) {
+    cli_print("fault: a process of %s met an illegal address while it shared%s, so for %" PRId64
+              " min a start %s",
+              mark->label, mark->level == FAULT_ONCE ? "" : ", and so did a later one",
+              howmany(mark->time_left, 60 * SECOND),
+              mark->level == FAULT_ONCE ? "tries each kernel before it trusts it"
+                                        : "stays private if a copy fits");
+}
+
 void status_print_text(const struct snapshot *snapshot) {
     cli_print("directory: %s", settings.directory);
     if (snapshot->keeper_running)
         cli_print("keeper: running, pid %" PRId64, snapshot->keeper_pid);
     else
         cli_print("keeper: %s", snapshot->keeper_unreachable ? "no answer" : "not running");
+    for (size_t i = 0; i < snapshot->fault_count; i++)
+        print_fault(&snapshot->faults[i]);
     for (size_t i = 0; i < snapshot->gpu_count; i++)
         print_gpu(snapshot, &snapshot->gpus[i]);
 

@@ -120,3 +120,8 @@ bool mapping_is_pristine(const void *bytes, size_t size) {
     close(pagemap);
     return pristine;
 }
+
+bool mapping_is_memory(const struct mapping *mapping) {
+    return (mapping->shared && mapping->writable) || strstr(mapping->path, " (deleted)") ||
+           strncmp(mapping->path, "/dev/", strlen("/dev/")) == 0;
+}

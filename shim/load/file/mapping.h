@@ -25,4 +25,7 @@ bool mapping_find_slowly(const void *address, struct mapping *mapping);
 /* Whether this part of a private mapping has no page that the process has changed. */
 bool mapping_is_pristine(const void *bytes, size_t size);
 
+/* Whether it is shared or pinned memory, which the kernel lists as a file too. */
+bool mapping_is_memory(const struct mapping *mapping);
+
 #endif

@@ -5,8 +5,8 @@
 #include "shim/space/contents.h"
 #include "shim/space/host_memory.h"
 #include "shim/space/move.h"
+#include "shim/space/offers.h"
 #include "shim/space/readback.h"
-#include "shim/space/request_data.h"
 #include "shim/space/swap/backup.h"
 #include "shim/sync/drain.h"
 #include "shim/sync/process.h"
@@ -71,6 +71,7 @@ bool reservation_is_empty(const struct allocation *reservation, uint32_t first, 
 static void make_hole(struct allocation *reservation, uint32_t index) {
     allocation_apply(reservation, index, PAGE_GETS_HOLE);
     reservation->pages[index] = (struct page){.state = PAGE_HOLE};
+    bitmap_put(arena.escaped_pages, page_in_arena(reservation, index), false);
 }
 
 void reservation_note(struct allocation *reservation, uint32_t first, uint32_t end,
@@ -104,8 +105,8 @@ void reservation_add_part(struct allocation *reservation, struct device *device,
     reservation->provisional |= deferred;
     part->allocation = reservation;
     reservation->predicted_parts += part->predicted;
-    /* In a process that serves, a size is weak evidence, so the next launch looks at it. */
-    if (part->predicted && !process.loading) {
+    /* A size is weak evidence, so the next launch looks at it. */
+    if (part->predicted && (!process.loading || !part->of_own_model)) {
         reservation->uploaded_bytes = 0;
         process.has_pages_to_flush = true;
     }
@@ -131,9 +132,9 @@ static void leave_holes(struct allocation *reservation, struct part *part) {
 void reservation_remove_part(struct allocation *reservation, struct part *part) {
     DEVICE_SCOPE(reservation->device);
     readback_await(reservation);
-    request_data_withdraw_freed(reservation);
-    activity_free(&process.activity, MIN(part->size, reservation->uploaded_bytes),
-                  reservation->uploaded_at, clock_now());
+    const struct pages pages = {reservation, part->first, part->end};
+    offers_note_free(pages, MIN(part->size, reservation->uploaded_bytes));
+    offers_leave(pages);
     uint32_t absent = 0;
     for (uint32_t index = part->first; index < part->end; index++)
         absent += page_is_absent(&reservation->pages[index]);
@@ -152,6 +153,8 @@ bool reservation_give_away(struct allocation *reservation, struct part *part, vm
     readback_await(reservation);
     *handle = extent->handle;
     backup_drop(extent);
+    extent_end_offer(extent);
+    request_flush_releases();
     free(extent);
     leave_holes(reservation, part);
     return true;

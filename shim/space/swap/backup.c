@@ -64,10 +64,45 @@ static bool create(const struct device *device, struct backup *backup, struct di
            host_memory_pin(device, backup->bytes, &backup->handle, failure) == CUDA_SUCCESS;
 }
 
+/* Zero where that would take as long as a copy. */
+static struct digest digest_on_gpu(const struct allocation *allocation,
+                                   const struct extent *extent) {
+    CUdeviceptr addresses[MAX_ITEMS] = {0};
+    struct page_facts facts[MAX_ITEMS];
+    const uint32_t count = extent->end - extent->first;
+    struct digest sum = {0};
+    if (count > MAX_ITEMS || !device_digest_kernel(allocation->device))
+        return sum;
+    for (uint32_t i = 0; i < count; i++)
+        addresses[i] = page_address(allocation, extent->first + i);
+    if (readback_digest(allocation->device, addresses, count, facts) == CUDA_SUCCESS)
+        for (uint32_t i = 0; i < count; i++)
+            sum = digest_extend(sum, &facts[i].digest, sizeof facts[i].digest);
+    return sum;
+}
+
+void backup_note_wake(const struct allocation *allocation, const struct extent *extent) {
+    if (extent->state == EXTENT_PRIVATE && !digest_known(extent->backup->contents) &&
+        extent_is_in_pool(allocation, extent))
+        extent->backup->at_wake = digest_on_gpu(allocation, extent);
+}
+
+bool backup_equals(const struct backup *backup, const struct allocation *allocation,
+                   const struct extent *extent) {
+    return digest_known(backup->at_wake) &&
+           digest_equal(backup->at_wake, digest_on_gpu(allocation, extent));
+}
+
+static bool backup_is_of_use(const struct allocation *allocation, const struct extent *extent) {
+    return extent->backup && extent->state == EXTENT_PRIVATE
+               ? digest_known(extent->backup->at_wake)
+               : backup_is_current(allocation, extent);
+}
+
 bool backup_obtain(const struct allocation *allocation, struct extent *extent,
                    struct failure *failure) {
     struct digest contents = contents_of(allocation, extent);
-    if (backup_is_current(allocation, extent))
+    if (backup_is_of_use(allocation, extent))
         return true;
     backup_drop(extent);
     if (!host_memory_allows(extent_bytes(extent), failure))
@@ -115,7 +150,7 @@ void backups_trim(bool all) {
     for (const struct allocation *next = arena.allocations; next; next = next->next)
         for (struct extent *extent = extent_from(next, 0, next->page_count); extent;
              extent = extent_from(next, extent->end, next->page_count))
-            if (extent->backup && !extent->swapped && (all || !backup_is_current(next, extent))) {
+            if (extent->backup && !extent->swapped && (all || !backup_is_of_use(next, extent))) {
                 DEVICE_SCOPE(next->device);
                 backup_drop(extent);
             }

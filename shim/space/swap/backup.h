@@ -11,6 +11,8 @@ struct backup {
     /* What it holds, if it is of shared weights. From then on it is never written. */
     struct digest contents;
     struct digest coming; /* what it will hold once it is filled */
+    /* Of a private extent with weights: what both held at the last wake, or zero. */
+    struct digest at_wake;
     bool exportable;
     uint64_t keeper; /* that counts this process as its user, or 0 */
 };
@@ -29,6 +31,12 @@ bool backup_obtain(const struct allocation *allocation, struct extent *extent,
 
 /* No writable mapping of it may be left, since it goes to the pool. Its handle may change. */
 void backup_note_filled(struct backup *backup);
+
+/* These two need the GPU at rest. Kernels may change a private extent unseen, in host memory too,
+ * so only a digest tells whether it has to be copied again. */
+void backup_note_wake(const struct allocation *allocation, const struct extent *extent);
+bool backup_equals(const struct backup *backup, const struct allocation *allocation,
+                   const struct extent *extent);
 
 /* It must not be mapped. */
 void backup_drop(struct extent *extent);

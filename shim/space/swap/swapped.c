@@ -80,6 +80,16 @@ static void publish_backups(const struct moves *moves) {
         }
 }
 
+static void skip_the_unchanged(struct moves *moves) {
+    for (struct move *move = moves->list; move; move = move->next) {
+        struct backup *backup = move->extents->backup;
+        if (!backup || move->filled)
+            continue;
+        move->filled = backup_equals(backup, move->pages.allocation, move->extents);
+        backup->at_wake = (struct digest){0};
+    }
+}
+
 static CUresult apply(struct moves *moves, bool (*at_rest)(void)) {
     if (moves->at_rest)
         return moves_apply(moves);
@@ -90,7 +100,10 @@ static CUresult apply(struct moves *moves, bool (*at_rest)(void)) {
     DRAIN_SCOPE(drained);
     if (drained != CUDA_SUCCESS)
         return drained;
-    return !at_rest || at_rest() ? moves_apply(moves) : RESULT_BUSY;
+    if (at_rest && !at_rest())
+        return RESULT_BUSY;
+    skip_the_unchanged(moves);
+    return moves_apply(moves);
 }
 
 /* Memory that is left in the pool comes free only by an eviction, so it is taken out at once. */
@@ -98,7 +111,8 @@ static void leave_pool(struct swap *swap, struct extent *old) {
     uint8_t withdrawn = 0;
     if (!old->reference.keeper)
         return;
-    request_withdraw(old->reference.keeper, &old->reference.extent, 1, true, &withdrawn);
+    request_withdraw(old->reference.keeper, &old->reference.extent, 1, old->state == EXTENT_SHARED,
+                     &withdrawn);
     if (withdrawn)
         old->reference = (struct reference){0};
     else
@@ -138,6 +152,8 @@ CUresult swap_run(struct swap *swap, bool (*at_rest)(void)) {
         if (other->backup) {
             installed->backup = other->backup;
             other->backup = NULL;
+            if (move->applied && other->swapped && swap->moves.at_rest)
+                backup_note_wake(allocation, installed);
         }
     }
     moves_finish(&swap->moves);

@@ -162,8 +162,9 @@ def test_keep_does_not_open_a_directory_of_other_files_to_a_group(host):
     assert process.returncode == 1 and "holds other files" in process.stderr
     assert host.root.stat().st_mode == before and not (host.root / "lock").exists()
 
+
 def test_a_check_fails_if_the_keeper_does_not_say_who_holds_what(host):
-    welcome = struct.pack("QQq", 1, 1, 1)
+    welcome = struct.pack("QQqQ", 1, 1, 1, 0)
     host.directory.mkdir(0o700)
     with wire.new_socket() as listener:
         listener.bind(str(host.directory / "keeper.sock"))

@@ -42,9 +42,10 @@ def test_an_extent_whose_seal_failed_is_read_only_once_it_is_committed(host):
     failures = ",".join(f"cuMemSetAccess:{seal + n}:999" for n in range(3))
     worker = host.worker(guard="off", sim={"fail": failures})
     address = worker.load(weights)
-    assert worker.commit() == 0
-    worker.wait_shared(weights.size)
+    worker.commit()
+    worker.wait_line("cannot make weights read-only")
     neighbour = host.replica(weights)
+    host.wait_pool(saved_bytes=weights.size)
     worker.launch("store", address, 1, 0)
     with pytest.raises(CudaError) as failure:
         worker.synchronize()
@@ -83,11 +84,11 @@ def test_a_slot_that_can_be_neither_proven_nor_given_a_copy_comes_to_rest(host):
 
 
 def test_a_settle_in_the_middle_of_a_load_leaves_no_cut_in_the_pool(host):
-    worker = host.worker()
+    worker = host.worker(mode="write")
     head = EXTENT + 10 * MIB
     address = worker.load(WEIGHTS, [(0, head)])
     worker.memory_info()
-    assert worker.counters().shared_bytes == EXTENT
+    assert worker.counters().mappings <= 2
     worker.upload(address, WEIGHTS, [(head, WEIGHTS.size - head)])
     worker.wait_shared(WEIGHTS.size)
     assert worker.counters().mappings == 2

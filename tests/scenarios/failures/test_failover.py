@@ -274,6 +274,7 @@ def test_without_a_directory_it_runs_and_says_so(host):
     worker.verify(worker.starting.result(), WEIGHTS)
     assert worker.lines("/dev/null/pool")
 
+
 def test_a_lock_that_fails_is_not_taken_for_won(host):
     first, second = active(host), host.worker(failover="chat")
     second.memory_info()

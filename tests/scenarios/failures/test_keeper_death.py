@@ -153,7 +153,8 @@ def test_a_new_keeper_ends_only_the_trouble_that_was_about_keepers(host):
 
 
 def test_trouble_ends_when_the_memory_that_it_kept_private_is_shared(host):
-    worker = host.worker(sim={"fail": "cuMemExportToShareableHandle:2:999"})
+    failures = ",".join(f"cuMemExportToShareableHandle:{n}:999" for n in range(2, 8))
+    worker = host.worker(sim={"fail": failures})
     worker.share(Weights(32 * MIB))
     worker.wait_line("export")
     worker.wait_shared(32 * MIB)

@@ -19,7 +19,7 @@ def start_waiting(workers):
 
 def assert_whole_extents(host):
     pool = host.pool()
-    assert pool["pool_bytes"] == pool["extents"] * EXTENT
+    assert pool["extents"] == -(-pool["pool_bytes"] // EXTENT), "a load was cut where it paused"
 
 
 @pytest.mark.parametrize("step", WRITER_STEPS, ids=str)

@@ -80,7 +80,7 @@ def test_a_settle_beside_kernels_takes_three_closings_and_reads_each_page_twice(
 
 
 def test_a_question_about_free_memory_does_not_wait_for_a_busy_gpu(host):
-    worker = host.worker()
+    worker = host.worker(mode="write")
     worker.spin(worker.stream())
     worker.load(WEIGHTS, stream=worker.stream())
     worker.wait_line("weights stay private for now.*no work")
@@ -163,3 +163,29 @@ def test_a_writer_whose_first_launch_compiles_for_long_is_waited_for(host, call)
     host.wait_one_copy(WEIGHTS, (writer, address), (waiter, load.result()))
     assert waiter.counters().uploaded_bytes == 0
     assert not waiter.lines("no progress")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("write", ["copy", "kernel"])
+def test_a_write_to_shared_weights_waits_for_more_than_ten_seconds_of_work(host, write):
+    neighbour, worker = host.replica(WEIGHTS), host.replica(WEIGHTS)
+    worker.function("store")
+    flag = worker.spin(worker.stream() if write == "copy" else 0)
+    if write == "copy":
+        call = worker.start.write(worker.address, bytes(8))
+    else:
+        call = worker.start.launch("store", worker.address, 1, 0)
+    worker.wait_line("waits for the work")
+    worker.on("other").poke(flag, 1)
+    call.result()
+    worker.verify(worker.address, WEIGHTS.filled(0, 8, 0))
+    neighbour.verify(neighbour.address, WEIGHTS)
+
+
+def test_persistent_readers_take_no_more_than_without_us_and_hold_up_nobody(host):
+    host.configure(memory=3 * WEIGHTS.size + 4 * MIB)
+    workers = [host.replica(WEIGHTS) for _ in range(3)]
+    for worker in workers:
+        worker.launch("clear_when", worker.allocate_pinned(8), worker.address)
+        assert not worker.lines("host memory")
+    host.wait_used(3 * WEIGHTS.size)

@@ -47,8 +47,8 @@ class Peer:
 
     def offer(self, contents, how=ask):
         """Any descriptor will do for memory, since the keeper only holds it."""
-        body = place(PAGE, PAGE, 0, 1) + struct.pack("3Q", 0, contents, 1)
-        return how(self, Message(Kind.OFFER, body, count=1), self.token)
+        body = place(PAGE, PAGE, 0, 1) + struct.pack("5Q", 0, 0, 0, contents, 1)
+        return how(self, Message(Kind.COMMIT, body, count=1), self.token)
 
     def end(self):
         self.life.close()

@@ -43,9 +43,9 @@ MALFORMED = {
     "part of a header": b"pool",
     "an unknown kind": Message(999),
     "a short body": Message(Kind.PING, bytes(4)),
-    "missing items": Message(Kind.OFFER, place(64 * MIB, PAGE, 0, 32) + bytes(8), count=32),
-    "pages out of order": Message(Kind.OFFER, place(64 * MIB, PAGE, 9, 8) + bytes(8)),
-    "no page size": Message(Kind.OFFER, place(64 * MIB, 0, 0, 1) + bytes(24), count=1),
+    "missing items": Message(Kind.COMMIT, place(64 * MIB, PAGE, 0, 32) + bytes(24), count=32),
+    "pages out of order": Message(Kind.COMMIT, place(64 * MIB, PAGE, 9, 8) + bytes(24)),
+    "no page size": Message(Kind.COMMIT, place(64 * MIB, 0, 0, 1) + bytes(40), count=1),
 }
 
 

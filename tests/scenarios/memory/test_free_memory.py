@@ -183,6 +183,7 @@ def test_under_a_limit_on_addresses_the_program_keeps_its_room(host):
         file.truncate(50 * GIB)
     worker.run(map_file, host.root / "model")
 
+
 def test_a_trial_uses_up_none_of_what_was_reported_as_free(host):
     host.configure(memory=4 * EXTENT + 8 * MIB)
     first, small = host.worker(), Weights(EXTENT, seed=2)

@@ -42,7 +42,7 @@ def test_a_cut_is_made_on_the_card_and_never_in_host_memory(host):
 def test_a_card_without_room_for_the_cut_is_left_as_it_is(host):
     host.configure(memory=SIZE + 4 * PAGE)
     worker = load(host)
-    assert worker.commit() == 0
+    worker.commit()
     verify(worker)
     assert host.gpu_statistics()["peak"] <= SIZE + PAGE
     assert on_host(host)["peak"] == 0

@@ -69,7 +69,7 @@ def commit_while_digests_take_long(host, reading_back):
     """Returns once the settle has begun its first digest."""
     switches = NO_COMPILER if reading_back else {}
     call, first = ("cuMemcpyDtoHAsync", 1) if reading_back else ("cuLaunchKernel", OWN_LAUNCHES + 1)
-    worker = host.worker(sim=switches | {"delay": f"{call}:{first}:3000"})
+    worker = host.worker(linger=0, sim=switches | {"delay": f"{call}:{first}:3000"})
     address, other = worker.load(WEIGHTS), worker.allocate(8 * MIB)
     commit = worker.on("committer").start.commit()
     wait_until(

@@ -67,13 +67,15 @@ def test_the_timeout_ends_the_wait_for_a_writer(host):
     assert reader.lines("TIMEOUT")
 
 
-def test_the_same_first_allocation_makes_another_model_wait(host):
-    weights, reader = Weights(2 * EXTENT), host.worker(model="two")
+def test_the_same_size_makes_another_model_wait_where_it_would_not_fit(host):
+    host.configure(memory=3 * EXTENT)
+    weights = Weights(2 * EXTENT)
+    reader = host.worker(model="two")
     _, finish = slow_writer(host, weights, model="one")
     load = reader.start.load(weights)
     reader.wait_line("waiting for process")
     finish()
-    load.result()
+    reader.verify(load.result(), weights)
     assert reader.counters().uploaded_bytes == 0
 
 

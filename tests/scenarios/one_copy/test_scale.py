@@ -99,7 +99,7 @@ def fill_a_keeper(host, size):
         reader.introduce()
         for first, digests in cells:
             where = place(size, PAGE, first, first + pages)
-            offer = Message(Kind.OFFER, where + struct.pack("Q", 1) + digests, pages)
+            offer = Message(Kind.COMMIT, where + struct.pack("3Q", 1, 0, 0) + digests, pages)
             assert writer.ask(offer, stand_in).status == Status.OK
             needed = struct.pack("IIQ", first, first + 1, first)
             assert reader.ask(Message(Kind.FIND, where + needed + digests, pages)).count == pages

@@ -174,6 +174,7 @@ def test_a_sleeper_outlives_the_directory(host):
     host.wait_used(0)
     server.serve()
 
+
 def test_a_write_waits_for_a_slow_neighbour_without_holding_up_other_threads(host):
     host.configure(memory=2 * SIZE + PART + SPARE)
     writer, _ = Server(host, 1, swap=None), Server(host, 1, swap=None)

@@ -138,6 +138,7 @@ def test_a_plan_counts_only_the_largest_of_the_models_that_take_turns(host):
     plan.write_text("gpus: [24GiB]\nstages: [{name: a, gpu: 0, swap: soon}]")
     assert "swap: 'soon' is not valid" in host.cli("plan", plan, check=False).stderr
 
+
 def test_a_pool_that_has_swapped_can_be_opened_to_a_group(host):
     Server(host, 1).worker.kill()
     host.keeper().kill()

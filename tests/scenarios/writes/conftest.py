@@ -7,3 +7,9 @@ def neighbour(host, request):
     replica = host.replica(request.module.WEIGHTS)
     yield replica
     replica.verify(replica.address, request.module.WEIGHTS)
+
+
+@pytest.fixture(autouse=True)
+def sealed_at_once(host):
+    """Or a lone process would keep its weights writable, and a write would prove nothing."""
+    host.defaults["mode"] = "write"

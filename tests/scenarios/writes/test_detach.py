@@ -88,7 +88,7 @@ def test_a_kernel_that_does_not_end_delays_sharing_but_blocks_nothing(host):
     worker.verify(address, WEIGHTS)
 
 
-@pytest.mark.parametrize("route", ["guard off", "pointer in device memory"])
+@pytest.mark.parametrize("route", ["guard off", "stored pointer"])
 def test_a_kernels_write_faults_in_that_process_alone(host, route):
     if host.card.shares_faults():
         pytest.skip("under MPS a fault stops other people's processes")
@@ -97,9 +97,7 @@ def test_a_kernels_write_faults_in_that_process_alone(host, route):
     if route == "guard off":
         worker.launch("store", worker.address, 1, 0)
     else:
-        cell = worker.allocate(8)
-        worker.write(cell, worker.address.to_bytes(8, "little"))
-        worker.launch("store_indirect", cell, 1, 0)
+        worker.store_unseen(worker.address, 1, 0)
     for _ in range(2):
         with pytest.raises(CudaError) as failure:
             worker.synchronize()

@@ -3,7 +3,7 @@
 import itertools
 import time
 
-from harness import MIB, PAGE, Result, Weights, fails_with, wait_until
+from harness import MIB, PAGE, Weights
 
 from .engine import free_tensors, launch_in_product, load_tensors, make_tensors
 from .made import (
@@ -129,28 +129,11 @@ def test_weights_that_are_written_in_place_are_found_again_also_by_a_graph(host)
     worker.verify(worker.address, MADE)
 
 
-def test_a_restart_does_not_find_again_what_a_hidden_write_has_faulted_on(host):
-    def write_unseen(worker):
-        cell = worker.allocate_pinned(8)
-        worker.poke(cell, worker.address)
-        worker.launch("store_indirect", cell, 1, 0)
-        worker.synchronize()
-
-    host.start_keeper()
-    first = maker(host, "first")
-    # Three requests are enough, and after the last the guard never gets to trust their reader.
-    wait_until(lambda: events(first.trace, "look"), "it to listen")
-    for requests in range(1, 4):
-        read_all(first)
-        wait_until(lambda n=requests: heard(first) >= n * len(TENSORS), "the end of the period")
-        wait_until(lambda: digested(first), "the first look")
-    first.wait_shared(MADE.size)
-    with fails_with(Result.ILLEGAL_ADDRESS):
-        write_unseen(first)
-    second = maker(host, "second")
-    serve_until(lambda: read_all(second), lambda: has_stopped_listening(second.trace), "the end")
-    write_unseen(second)
-    assert not events(second.trace, "found")
+def test_what_a_lone_process_has_found_stays_writable(host):
+    worker = maker(host, "lone", mode="auto")
+    serve_until(lambda: read_all(worker), lambda: worker.counters().shared_bytes, "an offer")
+    worker.store_unseen(worker.address, 1, 0)
+    assert worker.read(worker.address, 8) == bytes(8)
 
 
 def make_lookalikes(gpu):

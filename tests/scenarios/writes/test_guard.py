@@ -217,10 +217,10 @@ def write_until_shared(gpu):
     cell, address = gpu.allocate_pinned(8), gpu.load(WEIGHTS)
     gpu.poke(cell, address + EXTENT)
     for value in itertools.count():
-        shared = gpu.counters().shared_bytes
+        settled = gpu.counters().settles
         gpu.launch("store_indirect", cell, 1, value)
         gpu.synchronize()
-        if shared > EXTENT:
+        if settled:
             return address, value
 
 

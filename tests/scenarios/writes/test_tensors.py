@@ -160,7 +160,7 @@ def test_status_says_whether_bounds_are_known(host):
 def test_request_data_does_not_linger_in_the_pool(host, freed):
     """It is in enough tensors to pass for a model."""
     model, whole = Weights(32 * MIB), spans(0, 48 * MIB, 8 * MIB)
-    worker = host.replica(model)
+    worker = host.replica(model, mode="auto")
     for seed in (2, 3):
         assert worker.checksum(worker.address, model.size) == model.checksum()
         batch = Weights(48 * MIB, seed)

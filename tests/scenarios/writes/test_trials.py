@@ -165,39 +165,29 @@ def fault(host, worker, write):
         pytest.skip("under MPS a fault stops other people's processes")
     with fails_with(Result.ILLEGAL_ADDRESS):
         write(worker)
-    (line,) = worker.lines("illegal address")
-    return line
-
-
-def add_after_zero(worker):
-    for step in (0, TO_ZERO):
-        worker.launch("add_value", worker.address, 1, step)
-        worker.synchronize()
+    assert worker.lines("illegal address")
 
 
 def store_through_const(worker):
     worker.run(launch_cpp, "store", worker.address, 1, 0)
 
 
-@pytest.mark.parametrize(
-    ("write", "name"), [(add_after_zero, "add_value"), (store_through_const, CPP_NAMES["store"])]
-)
-def test_a_restart_does_not_meet_the_same_fault(host, neighbour, write, name):
-    worker = host.replica(WEIGHTS)
-    assert f"{name} (byte 0)" in fault(host, worker, write)
-    worker.kill()
+def test_a_restart_tries_a_kernel_that_its_name_had_cleared(host, neighbour):
+    fault(host, host.replica(WEIGHTS), store_through_const)
     trace = host.root / "trace"
     worker = host.replica(WEIGHTS, trace=trace)
-    write(worker)
+    store_through_const(worker)
     worker.verify(worker.address, CLEARED)
-    assert slots_in(trace) == [(name, 0, "writes", "pool")]
+    assert slots_in(trace) == [(CPP_NAMES["store"], 0, "writes", "trial")]
 
 
 def test_a_running_process_learns_that_a_slot_it_trusts_writes(host, neighbour):
     trace = host.root / "trace"
-    running, worker = host.replica(WEIGHTS, trace=trace), host.replica(WEIGHTS)
+    running = host.replica(WEIGHTS, trace=trace)
     running.launch("add_value", running.address, 1, 0)
-    fault(host, worker, add_after_zero)
+    host.cli("evict", "--verdicts")
+    other = host.replica(WEIGHTS)
+    other.launch("add_value", other.address, 1, TO_ZERO)
     wait_until(lambda: slots_in(trace)[-1][2:] == ("writes", "pool"), "the verdict to arrive")
     running.launch("add_value", running.address, 1, TO_ZERO)
     running.verify(running.address, CLEARED)

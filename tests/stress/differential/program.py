@@ -1,8 +1,8 @@
 """Makes a random program from a seed.
 
 Processes load the same few models, each in its own way, and then read, overwrite and free them.
-The guard's stated limits are left out: no pointer is stored in device memory, and a kernel that
-writes changes the very bytes that it points to.
+The guard's stated limits are left out unless the process is alone: no pointer is stored, and a
+kernel that writes changes the very bytes that it points to.
 """
 
 import itertools
@@ -10,8 +10,9 @@ import random
 from typing import NamedTuple
 
 from harness import EXTENT, KIB, MIB
+from harness.weights import spans
 
-from .work import Copy, Fill, Mix, Rows, Store, Upload
+from .work import Copy, Fill, Mix, Rows, Store, Stray, Upload
 
 PROCESSES, LANES = 3, 2
 LARGEST_COPY = 8 * MIB
@@ -45,6 +46,10 @@ def generate(seed, page, card):
     if card == "swapping":
         return _SwappingGenerator(seed, page, full=True).program()
     return _Generator(seed, page, card == "full").program()
+
+
+def generate_alone(seed, page):
+    return _LoneGenerator(seed, page).program()
 
 
 def generate_with_tensors(seed, page):
@@ -316,6 +321,42 @@ class _SwappingGenerator(_Generator):
     def program(self):
         self.event("allow_swapping")
         return super().program()
+
+
+class _LoneGenerator(_Generator):
+    """One process and its restarts. Once a buffer is uploaded, kernels write anywhere in it."""
+
+    def __init__(self, seed, page):
+        super().__init__(seed, page, full=False)
+        sizes = [self.random.randrange(33, 44) * MIB for _ in range(2)]
+        self.models = [
+            Model(size, self.random.getrandbits(32), spans(0, size, 3 * MIB + 512))
+            for size in sizes
+        ]
+
+    def step(self, action, *arguments):
+        # A commit asks for a seal.
+        super().step("memory_info" if action == "commit" else action, *arguments)
+
+    def stray(self):
+        name, model = self.buffer()
+        work = Stray(name, *self.span(model.size, 8), self.random.getrandbits(63) | 1 << 63)
+        self.step("submit", work, self.stream())
+
+    def restart(self):
+        self.event("rest")
+        self.event("kill", 0, 1)
+        self.buffers[self.lane].clear()
+
+    def program(self):
+        actions = {self.stray: 12, self.write: 4, self.checksum: 4, self.read: 3, self.graph: 2}
+        actions |= {self.settle: 3, self.load: 2, self.free: 1}
+        for _ in range(3):
+            for _ in range(self.random.randrange(8, 16)):
+                (self.weighted(actions) if self.buffers[self.lane] else self.load)()
+            self.restart()
+        self.load()
+        return self.steps
 
 
 class _ExactGenerator(_Generator):

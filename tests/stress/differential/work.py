@@ -188,6 +188,13 @@ class Store(Work):
         lane.gpu.launch("store", at, self.size // 8, self.value, stream=stream)
 
 
+class Stray(Store):
+    """The same through a stored pointer, which the guard cannot see."""
+
+    def submit(self, lane, stream):
+        lane.gpu.store_unseen(lane.at(self.target, self.offset), self.size // 8, self.value, stream)
+
+
 @dataclass(frozen=True)
 class Mix(Work):
     """A kernel that reads through one pointer, and updates through another."""

@@ -1,0 +1,75 @@
+#include "shim/guard/escape.h"
+
+#include <string.h>
+
+#include "shim/load/partial_page.h"
+#include "shim/rules/thresholds.h"
+#include "shim/rules/words.h"
+#include "shim/space/backing.h"
+#include "shim/space/contents.h"
+#include "shim/space/tensors.h"
+
+static struct pages pages_reached(CUdeviceptr address) {
+    struct allocation *allocation = allocation_at(address);
+    const struct reach reach = allocation && allocation->life == ALLOCATION_LIVE
+                                   ? reach_of(allocation, address, false)
+                                   : (struct reach){0};
+    if (reach.first >= reach.end)
+        return (struct pages){0};
+    return (struct pages){allocation, page_index(allocation, reach.first),
+                          page_index(allocation, reach.end - 1) + 1};
+}
+
+static bool is_new(CUdeviceptr address) {
+    const struct pages pages = pages_reached(address);
+    return pages.allocation && !(page_has_escaped(pages.allocation, pages.first) &&
+                                 page_has_escaped(pages.allocation, pages.end - 1));
+}
+
+/* The next new address from word *next on, or 0. Weights have none, so the search ends after a long
+ * stretch without any. */
+static CUdeviceptr next_escape(struct host_copy copy, size_t *next) {
+    const size_t count = copy.size / WORD;
+    for (size_t end = *next + SMALLEST_HOLE / WORD; *next < MIN(end, count);) {
+        const char *bytes = (const char *)copy.from + *next * WORD;
+        const size_t length = MIN(count - *next, WORDS_AT_ONCE);
+        const uint64_t found = words_in_range(bytes, length, arena.base, arena.size_shift);
+        *next += found ? (size_t)__builtin_ctzll(found) + 1 : length;
+        if (!found)
+            continue;
+        CUdeviceptr address = 0;
+        memcpy(&address, (const char *)copy.from + (*next - 1) * WORD, WORD);
+        if (is_new(address))
+            return address;
+        end = *next + SMALLEST_HOLE / WORD;
+    }
+    return 0;
+}
+
+bool escape_is_in(struct host_copy copy) {
+    return arena.size && copy.size >= WORD && settings.guard && host_source_is_upload(copy) &&
+           next_escape(copy, &(size_t){0});
+}
+
+static CUresult make_private(struct pages pages, struct terms terms) {
+    struct allocation *allocation = pages.allocation;
+    CUresult result = partial_pages_complete(allocation, 0, allocation->page_count, terms);
+    if (result == CUDA_SUCCESS)
+        result = backing_realise_all(allocation, terms);
+    if (result == CUDA_SUCCESS)
+        result = backing_make_mutable(allocation, pages.first, pages.end, REASON_KERNEL_MAY_WRITE,
+                                      terms);
+    for (uint32_t index = pages.first; index < pages.end && result == CUDA_SUCCESS; index++)
+        allocation_note_escape(allocation, index);
+    return result;
+}
+
+CUresult escape_make_private(struct host_copy copy, struct terms terms) {
+    CUresult result = CUDA_SUCCESS;
+    size_t next = 0;
+    for (CUdeviceptr address = 0; result == CUDA_SUCCESS && (address = next_escape(copy, &next));) {
+        const struct pages pages = pages_reached(address);
+        result = pages.allocation ? make_private(pages, terms) : CUDA_SUCCESS;
+    }
+    return result;
+}

@@ -1,0 +1,223 @@
+#include "shim/guard/observe.h"
+
+#include <stdlib.h>
+#include <utlist.h>
+
+#include "shim/client/client.h"
+#include "shim/guard/inquiry.h"
+#include "shim/guard/slot.h"
+#include "shim/space/readback.h"
+#include "shim/sync/device.h"
+#include "shim/sync/process.h"
+
+enum stage {
+    STAGE_LAUNCHING,
+    STAGE_QUEUED,
+    STAGE_ENDED,
+};
+
+struct observation {
+    struct inquiry inquiry;
+    struct device *device;
+    CUcontext context;
+    struct digest_kernel kernel;
+    struct gpu_pages pages; /* one for each sample */
+    size_t first_note;      /* of the digests from before, which those from after follow */
+    CUevent ended;
+    bool is_whole; /* the launch and all digests were accepted */
+    _Atomic enum stage stage;
+    struct observation *next;
+};
+
+/* The newest first. */
+static struct observation *observations;
+
+static size_t first_free_note(const struct device *device) {
+    for (const struct observation *next = observations; next; next = next->next)
+        if (next->device == device)
+            return next->first_note + 2 * next->pages.count;
+    return 0;
+}
+
+#define EACH_TRIED(target, observation)                                                            \
+    for (const struct target *(target) = (observation)->inquiry.targets.items;                     \
+         (target) < (observation)->inquiry.targets.items + (observation)->inquiry.targets.count;   \
+         (target)++)                                                                               \
+        if ((target)->treatment == TREAT_TRY)
+
+static void note_ended(struct observation *observation) {
+    observation->stage = STAGE_ENDED;
+    EACH_TRIED (target, observation)
+        if (target->allocation->serial && target->allocation->first_serial <= target->serial)
+            allocation_count_observer(target->allocation, -1);
+}
+
+static void count_off_the_ended(void) {
+    for (struct observation *next = observations; next; next = next->next) {
+        if (next->stage != STAGE_QUEUED || context_is_ending(next->context))
+            continue;
+        DEVICE_SCOPE(next->device);
+        const CUresult result = driver.cuEventQuery(next->ended);
+        next->is_whole &= result == CUDA_SUCCESS || result == CUDA_ERROR_NOT_READY;
+        if (result != CUDA_ERROR_NOT_READY)
+            note_ended(next);
+    }
+}
+
+/* The kernel digests a page's length. At a tensor's end that is taken from inside the tensor, since
+ * other work may well change the rest of that page. Returns 0 for memory that is not all mapped. */
+static CUdeviceptr window_of(const struct sample *sample) {
+    const struct allocation *allocation = sample->allocation;
+    const CUdeviceptr page = page_address(allocation, page_index(allocation, sample->address));
+    CUdeviceptr start = page;
+    if (!sample->in_weights && sample->size < arena.page_size)
+        start = (sample->address > page ? sample->address : page + sample->size - arena.page_size) &
+                ~(CUdeviceptr)(DIGEST_ALIGNMENT - 1);
+    const CUdeviceptr last = start + arena.page_size - 1;
+    return allocation_at(start) == allocation && allocation_at(last) == allocation &&
+                   page_is_mapped(&allocation->pages[page_index(allocation, start)]) &&
+                   page_is_mapped(&allocation->pages[page_index(allocation, last)])
+               ? start
+           : page_is_mapped(&allocation->pages[page_index(allocation, page)]) ? page
+                                                                              : 0;
+}
+
+static bool list_pages(struct observation *observation, CUstream stream) {
+    struct samples *samples = &observation->inquiry.samples;
+    /* No tensor is that long, so what is cut off lies behind the one that is meant. */
+    samples->count = MIN(samples->count, DIGEST_NOTES / 2);
+    CUdeviceptr *addresses = calloc(samples->count + 1, sizeof *addresses);
+    observation->pages =
+        (struct gpu_pages){addresses, samples->count, arena.page_size, client_seed(), stream};
+    bool listed = addresses && observation->first_note + 2 * samples->count <= DIGEST_NOTES;
+    for (size_t i = 0; i < samples->count && listed; i++)
+        listed = (addresses[i] = window_of(&samples->items[i])) != 0;
+    return listed;
+}
+
+static void destroy(struct observation *observation) {
+    if (observation->ended) {
+        DEVICE_SCOPE(observation->device);
+        driver.cuEventDestroy(observation->ended);
+    }
+    inquiry_close(&observation->inquiry);
+    free((void *)observation->pages.addresses);
+    free(observation);
+}
+
+bool observation_is_possible(struct targets targets) {
+    CUcontext context = NULL;
+    const struct device *device = device_current(&context);
+    for (const struct target *next = targets.items; next < targets.items + targets.count; next++)
+        if (next->treatment == TREAT_TRY &&
+            (next->allocation->device != device || !context_digest_kernel(context)))
+            return false;
+    return true;
+}
+
+/* Leaves those to be tried that are not being observed already. */
+static bool choose(struct targets targets) {
+    bool any = false;
+    for (struct target *next = targets.items; next < targets.items + targets.count; next++) {
+        if (next->treatment == TREAT_TRY && next->kernel->slots[next->word].observed)
+            next->treatment = TREAT_IGNORE;
+        any |= next->treatment == TREAT_TRY;
+    }
+    return any;
+}
+
+struct observation *observation_plan(struct targets targets, CUstream stream) {
+    CUcontext context = NULL;
+    struct device *device = device_current(&context);
+    const struct digest_kernel *kernel = device ? context_digest_kernel(context) : NULL;
+    struct observation *observation =
+        kernel && choose(targets) && first_free_note(device) <= DIGEST_NOTES / 2
+            ? calloc(1, sizeof *observation)
+            : NULL;
+    if (!observation)
+        return NULL;
+    *observation = (struct observation){.device = device,
+                                        .context = context,
+                                        .kernel = *kernel,
+                                        .first_note = first_free_note(device)};
+    if (!inquiry_open(&observation->inquiry, targets) || observation->inquiry.spoilt ||
+        !list_pages(observation, stream) ||
+        driver.cuEventCreate(&observation->ended, CU_EVENT_DISABLE_TIMING) != CUDA_SUCCESS) {
+        destroy(observation);
+        return NULL;
+    }
+    observation->inquiry.targets = targets;
+    readback_count_off_observers = count_off_the_ended;
+    EACH_TRIED (target, observation) {
+        target->kernel->slots[target->word].observed = true;
+        allocation_count_observer(target->allocation, 1);
+    }
+    LL_PREPEND(observations, observation);
+    return observation;
+}
+
+void observation_begin(struct observation *observation) {
+    observation->is_whole = digest_kernel_queue(&observation->kernel, observation->pages,
+                                                observation->first_note) == CUDA_SUCCESS;
+}
+
+void observation_end(struct observation *observation, bool launched) {
+    const struct gpu_pages pages = observation->pages;
+    observation->is_whole =
+        observation->is_whole && launched &&
+        digest_kernel_queue(&observation->kernel, pages, observation->first_note + pages.count) ==
+            CUDA_SUCCESS;
+    observation->is_whole &= driver.cuEventRecord(observation->ended, pages.stream) == CUDA_SUCCESS;
+    observation->stage = STAGE_QUEUED;
+}
+
+static bool read_digests(const struct observation *observation) {
+    const struct samples samples = observation->inquiry.samples;
+    struct page_facts *facts = calloc(2 * samples.count + 1, sizeof *facts);
+    OWN_STREAM_SCOPE(own);
+    const bool was_read =
+        facts && own_stream_open(&own, observation->device) == CUDA_SUCCESS &&
+        digest_kernel_fetch(&observation->kernel, own.stream, observation->first_note,
+                            2 * samples.count, facts) == CUDA_SUCCESS;
+    for (size_t i = 0; i < samples.count && was_read; i++) {
+        samples.items[i].digest = facts[i].digest;
+        samples.items[i].latest = facts[samples.count + i].digest;
+    }
+    free(facts);
+    return was_read;
+}
+
+static void remove_one(struct observation *observation) {
+    EACH_TRIED (target, observation)
+        target->kernel->slots[target->word].observed = false;
+    LL_DELETE(observations, observation);
+    destroy(observation);
+}
+
+void observations_judge(void) {
+    count_off_the_ended();
+    bool has_news = false;
+    struct observation *observation = NULL, *next = NULL;
+    LL_FOREACH_SAFE (observations, observation, next) {
+        if (observation->stage != STAGE_ENDED)
+            continue;
+        if (observation->is_whole && read_digests(observation)) {
+            inquiry_judge(&observation->inquiry, false);
+            has_news = true;
+        }
+        remove_one(observation);
+    }
+    if (has_news)
+        slots_publish();
+}
+
+void observations_forget_context(CUcontext context) {
+    struct observation *observation = NULL, *next = NULL;
+    LL_FOREACH_SAFE (observations, observation, next)
+        if (observation->context == context && observation->stage != STAGE_LAUNCHING) {
+            if (observation->stage == STAGE_QUEUED)
+                note_ended(observation);
+            observation->ended = NULL;
+            remove_one(observation);
+        }
+}
