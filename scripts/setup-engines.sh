@@ -86,7 +86,11 @@ setup_llama() {
 }
 
 setup_torch() {
-    install_engine torch 'pytorch=2.10.0=cuda129*' transformers=5.9 accelerate peft gunicorn
+    install_engine torch 'pytorch=2.10.0=cuda129*' transformers=5.9 accelerate peft gunicorn \
+        diffusers=0.35 pip
+    # conda-forge has no build of it for this PyTorch.
+    "$engines/torch/bin/python" -m pip install --quiet --no-deps --root-user-action ignore \
+        bitsandbytes==0.51.0
     make_model llama-hf torch make_llama_hf.py
     make_model llama-hf-small torch make_llama_hf.py --layers 2 --vocabulary 8000
     download_smollm2

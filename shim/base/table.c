@@ -55,12 +55,11 @@ void table_clear(struct table *table) {
 bool array_make_room(void *array, size_t count, size_t *capacity, size_t item_size) {
     if (count < *capacity)
         return true;
-    void *items = NULL;
-    memcpy(&items, array, sizeof items);
+    void *items = *(void **)array;
     const size_t grown = count ? 2 * count : 16;
     if (!(items = realloc(items, grown * item_size)))
         return false;
-    memcpy(array, &items, sizeof items);
+    *(void **)array = items;
     *capacity = grown;
     return true;
 }

@@ -29,6 +29,18 @@ cudaError_t cudaMallocManaged(void **pointer, size_t size, unsigned flags) {
                              : allocate_nothing(pointer));
 }
 
+/* Managed memory never moves here, so a valid hint has nothing to do. */
+cudaError_t cudaMemPrefetchAsync(const void *pointer, size_t size, int device,
+                                 cudaStream_t stream) {
+    (void)device;
+    (void)stream;
+    unsigned is_managed = 0;
+    const cudaError_t error = WITH_CONTEXT(DRIVER(
+        cuPointerGetAttribute, &is_managed, CU_POINTER_ATTRIBUTE_IS_MANAGED, (CUdeviceptr)pointer));
+    return error == cudaSuccess && is_managed && size ? cudaSuccess
+                                                      : WITH_CONTEXT(CUDA_ERROR_INVALID_VALUE);
+}
+
 cudaError_t cudaFree(void *pointer) {
     return WITH_CONTEXT(pointer ? DRIVER(cuMemFree, (CUdeviceptr)pointer) : CUDA_SUCCESS);
 }
