@@ -1,6 +1,8 @@
 /* Device, managed, pinned and pooled memory, and what is known about a pointer. */
 #include "tests/sim/runtime/cudart/api.h"
 
+#include <stdbool.h>
+
 /* The driver refuses an empty allocation, where the runtime gives NULL. */
 static CUresult allocate_nothing(void **pointer) {
     if (!pointer)
@@ -29,16 +31,14 @@ cudaError_t cudaMallocManaged(void **pointer, size_t size, unsigned flags) {
                              : allocate_nothing(pointer));
 }
 
-/* Managed memory never moves here, so a valid hint has nothing to do. */
-cudaError_t cudaMemPrefetchAsync(const void *pointer, size_t size, int device,
-                                 cudaStream_t stream) {
-    (void)device;
-    (void)stream;
-    unsigned is_managed = 0;
-    const cudaError_t error = WITH_CONTEXT(DRIVER(
-        cuPointerGetAttribute, &is_managed, CU_POINTER_ATTRIBUTE_IS_MANAGED, (CUdeviceptr)pointer));
-    return error == cudaSuccess && is_managed && size ? cudaSuccess
-                                                      : WITH_CONTEXT(CUDA_ERROR_INVALID_VALUE);
+/* Managed memory never moves here, so a valid hint has nothing to do. The runtimes of CUDA 12 and
+ * 13 differ in the arguments that follow these. */
+cudaError_t prefetch(const void *pointer, size_t size) __asm__("cudaMemPrefetchAsync");
+cudaError_t prefetch(const void *pointer, size_t size) {
+    struct cudaPointerAttributes attributes;
+    const bool is_managed = cudaPointerGetAttributes(&attributes, pointer) == cudaSuccess &&
+                            attributes.type == cudaMemoryTypeManaged;
+    return WITH_CONTEXT(is_managed && size ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE);
 }
 
 cudaError_t cudaFree(void *pointer) {
