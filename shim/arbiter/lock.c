@@ -10,8 +10,8 @@
 
 #include "shim/base/thread.h"
 
-/* Three for each GPU, and a few. */
-#define MOST_KEPT_FILES 256
+/* Several for each GPU. */
+#define MOST_KEPT_FILES 512
 
 static struct kept_descriptor kept_files[MOST_KEPT_FILES];
 static pthread_mutex_t kept_mutex = PTHREAD_MUTEX_INITIALIZER;

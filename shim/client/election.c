@@ -8,12 +8,13 @@
 
 #include "shim/base/text.h"
 #include "shim/base/thread.h"
+#include "shim/client/failover.h"
 #include "shim/client/neighbours.h"
 #include "shim/client/requests.h"
 #include "shim/rules/thresholds.h"
 #include "shim/trace/trace.h"
 
-_Atomic int election_waiting, election_parked;
+_Atomic int election_waiting;
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 
@@ -47,11 +48,6 @@ static int64_t size_byte(const struct election *election, uint64_t size) {
 
 static int64_t model_byte(const struct election *election) {
     return byte_for(election, &model_own()->key, sizeof(struct digest));
-}
-
-static int64_t active_byte(const struct election *election) {
-    struct digest group[] = {digest_bytes(settings.failover, strlen(settings.failover), 0), {0}};
-    return byte_in_any_version(election, group, sizeof group);
 }
 
 static enum lock_outcome take_or_fail(struct lock *lock, int64_t byte, struct failure *failure) {
@@ -255,7 +251,7 @@ bool election_run(struct election *election, uint64_t first_size, struct failure
         return await_commit(election, first_size, deadline) ||
                fail(failure, "no process committed the model %s within WEIGHTPOOL_TIMEOUT",
                     model_own()->label);
-    if (!election_claim_active(election))
+    if (!failover_claim(election->gpu))
         await_release(election, model_byte(election), deadline);
     else if (settings.mode == MODE_WRITE || !settings.timeout)
         election_resume(election);
@@ -285,59 +281,8 @@ void election_resign(struct election *election) {
         give_up(&election->writer[which]);
 }
 
-bool election_claim_active(struct election *election) {
-    struct failure failure;
-    const enum lock_outcome outcome =
-        settings.failover[0] ? take_or_fail(&election->active, active_byte(election), &failure)
-                             : LOCK_TAKEN;
-    if (outcome == LOCK_FAILED && FIRST_TIME())
-        log_warn("%s; without that lock the group %s could have two active processes, so this one "
-                 "waits",
-                 failure.text, settings.failover);
-    return outcome == LOCK_TAKEN;
-}
-
-static ino_t lock_file_now(void) {
-    struct directory directory;
-    struct failure ignored;
-    struct stat status = {0};
-    if (directory_open(&directory, settings.directory, false, &ignored)) {
-        fstatat(directory.descriptor, LOCK_NAME, &status, AT_SYMLINK_NOFOLLOW);
-        directory_close(&directory);
-    }
-    return status.st_ino;
-}
-
-void election_stand_by(struct election *election, uint64_t size, uint64_t known) {
-    const int64_t start = clock_now();
-    bool active = false, announced = false;
-    election_parked++;
-    ino_t lock_file = lock_file_now();
-    for (int64_t now = start, next_look = start, not_before = start; !active; now = clock_now()) {
-        if (now >= next_look) {
-            struct sighting writer = {.byte = model_byte(election)};
-            if (!is_held(&writer, false) &&
-                request_predict(election->gpu, size, UINT64_MAX).allocations > known)
-                break;
-            next_look = now + HEARTBEAT_INTERVAL;
-        }
-        if (!announced)
-            log_info("parked as a standby of the group %s on GPU %d", settings.failover,
-                     election->ordinal);
-        announced = true;
-        clock_sleep(POLL_INTERVAL / 2);
-        ino_t current = lock_file_now();
-        if (current != lock_file)
-            not_before = now + RELOCK_GRACE;
-        lock_file = current;
-        active = now >= not_before && take(&election->active, active_byte(election)) == LOCK_TAKEN;
-    }
-    election_parked--;
-    if (active)
-        log_info("now the active process of the group %s on GPU %d", settings.failover,
-                 election->ordinal);
-    if (announced)
-        trace_wait(election, "active", 0, start);
+bool election_has_writer(const struct election *election) {
+    return is_held(&(struct sighting){.byte = model_byte(election)}, false);
 }
 
 static bool renew(struct lock *lock, const struct directory *directory, int64_t byte) {
@@ -362,7 +307,6 @@ void election_describe(struct election *election, struct ledger_gpu *row) {
                                  : size_byte(election, election->announced_size);
         row->writer_locks[which] = renew(&election->writer[which], &directory, byte) ? byte : 0;
     }
-    renew(&election->active, &directory, active_byte(election));
     directory_close(&directory);
 }
 

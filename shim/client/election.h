@@ -24,11 +24,10 @@ struct election {
     struct lock trial; /* the turn to make copies for a trial */
     struct lock wake;  /* the turn to bring swapped memory back */
     struct lock transient;
-    struct lock active; /* of the failover group */
 };
 
-/* How many threads are waiting for a writer or a commit, and how many are parked as a standby. */
-extern _Atomic int election_waiting, election_parked;
+/* How many threads are waiting for a writer or a commit. */
+extern _Atomic int election_waiting;
 
 /* At the first large allocation: becomes the writer, or waits for it. Fails only in mode read, when
  * no commit came in time. */
@@ -51,12 +50,8 @@ void election_resume(struct election *election);
 
 void election_resign(struct election *election);
 
-/* Tries to become the active process of the failover group. True if it is, or if there is none. */
-bool election_claim_active(struct election *election);
-
-/* Parks until this process is the active one, or until the pool has more than `known` allocations
- * of this size. */
-void election_stand_by(struct election *election, uint64_t size, uint64_t known);
+/* Whether any process is the model's writer. */
+bool election_has_writer(const struct election *election);
 
 /* Tells the GPU's other processes that this one holds memory that will come back. */
 void election_announce_transient(struct election *election);

@@ -8,7 +8,7 @@
 #include "shim/arbiter/ledger.h"
 #include "shim/base/descriptor.h"
 
-static long parent_of(int pid) {
+long parent_of(int pid) {
     static const char field[] = "\nPPid:";
     char path[32], status[512] = "";
     snprintf(path, sizeof path, "/proc/%d/status", pid);

@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "shim/base/text.h"
+#include "shim/client/failover.h"
 #include "shim/client/row.h"
 #include "shim/space/outside.h"
 #include "shim/space/usage.h"
@@ -14,7 +15,7 @@
 static enum process_state state_of(const struct usage *total, bool in_trouble) {
     if (gate_flags & GATE_ASLEEP && device_first_swapped())
         return PROCESS_SWAPPED;
-    if (election_parked)
+    if (failover_parked)
         return PROCESS_STANDBY;
     if (election_waiting)
         return PROCESS_WAITING;
@@ -97,4 +98,5 @@ void describe_process(int64_t patience) {
     struct device *device = devices;
     for (uint32_t i = 0; device && i < row->gpu_count; i++, device = device->next)
         election_describe(&device->election, &row->gpus[i]);
+    failover_renew();
 }

@@ -3,6 +3,7 @@
 #include "shim/arbiter/model.h"
 #include "shim/base/thread.h"
 #include "shim/client/client.h"
+#include "shim/client/failover.h"
 #include "shim/client/neighbours.h"
 #include "shim/member/heartbeat.h"
 #include "shim/space/extent.h"
@@ -104,10 +105,9 @@ static uint64_t predicted_count(const struct device *device, size_t size) {
 }
 
 void first_use_stand_by(struct device *device, size_t size, bool can_match) {
-    if (!settings.failover[0] || settings.mode == MODE_TRACE ||
-        election_claim_active(&device->election))
+    if (!settings.failover[0] || settings.mode == MODE_TRACE || failover_claim(device->id))
         return;
-    election_stand_by(&device->election, size,
+    failover_stand_by(&device->election, size,
                       can_match ? predicted_count(device, size) : UINT64_MAX);
 }
 
@@ -148,6 +148,6 @@ static bool is_loaded(const struct device *uploaded_to) {
 }
 
 void first_use_stand_by_if_loaded(struct device *device) {
-    if (settings.failover[0] && !election_claim_active(&device->election) && is_loaded(device))
-        election_stand_by(&device->election, 0, UINT64_MAX);
+    if (settings.failover[0] && !failover_claim(device->id) && is_loaded(device))
+        failover_stand_by(&device->election, 0, UINT64_MAX);
 }

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "shim/base/text.h"
+#include "shim/client/failover.h"
 #include "shim/space/extent.h"
 #include "shim/space/outside.h"
 #include "shim/space/tensors.h"
@@ -140,8 +141,8 @@ void summary_of_nothing_shared(void) {
 void summary_of_unparked(void) {
     static bool announced;
     for (struct device *device = devices; device && !announced; device = device->next) {
-        announced = device->elected && settings.mode != MODE_TRACE && !election_parked &&
-                    !election_claim_active(&device->election);
+        announced = device->elected && settings.mode != MODE_TRACE && !failover_parked &&
+                    !failover_claim(device->id);
         if (announced)
             log_warn("the group %s has another process on GPU %d, but this one runs until its next "
                      "large allocation, and may never be parked",

@@ -7,6 +7,7 @@
 
 #include "shim/base/text.h"
 #include "shim/client/requests.h"
+#include "shim/client/server.h"
 #include "shim/sync/capture.h"
 #include "shim/sync/lock.h"
 #include "shim/trace/trace.h"
@@ -46,6 +47,17 @@ struct device *device_find(CUdevice ordinal) {
     return NULL;
 }
 
+static void note_visible_gpus(void) {
+    struct visible_gpus visible = {0};
+    int count = 0;
+    CUuuid uuid;
+    driver.cuDeviceGetCount(&count);
+    for (CUdevice ordinal = 0; ordinal < MIN(count, MOST_VISIBLE_GPUS); ordinal++)
+        if (driver.cuDeviceGetUuid(&uuid, ordinal) == CUDA_SUCCESS)
+            memcpy(visible.ids[visible.count++].bytes, uuid.bytes, sizeof uuid.bytes);
+    server_note_gpus(&visible);
+}
+
 struct device *device_get(CUdevice ordinal) {
     struct device *_Atomic *link = &devices;
     for (struct device *known = *link; known; link = &known->next, known = *link)
@@ -60,6 +72,8 @@ struct device *device_get(CUdevice ordinal) {
     struct device *device = calloc(1, sizeof *device);
     if (!device)
         return NULL;
+    if (!devices)
+        note_visible_gpus();
     device->ordinal = device->election.ordinal = ordinal;
     memcpy(device->id.bytes, uuid.bytes, sizeof device->id.bytes);
     device->election.gpu = device->id;

@@ -21,6 +21,7 @@ In the worker:
     mappings.py  memory that it maps itself
     driver.py    the driver API through ctypes
     serve.py     its main loop
+    launcher.py  the parent of workers that are ranks of one server
 In both:
     weights.py   the description of a buffer's bytes
 

@@ -1,6 +1,7 @@
 """One test's machine: a pool directory, a GPU, and every process that the test starts."""
 
 import contextlib
+import functools
 import json
 import os
 import shutil
@@ -13,10 +14,12 @@ from .card import RealCard, SimulatedCard
 from .paths import BUILD, CHECKED_LIBRARY, COMMAND, LIBRARY, ROOT, SIMULATOR
 from .process import Process, children, descendant_of, identity, inherit_orphans
 from .waiting import DEADLINE, wait_until
-from .worker import WORKER_COMMAND, Worker
+from .worker import WORKER_COMMAND, Launcher, Worker
 
 FOREIGN_VARIABLES = ("WEIGHTPOOL_", "CUSIM_", "LD_PRELOAD", "NOTIFY_SOCKET")
 TRANSCRIPTS_SHOWN, LINES_SHOWN = 12, 60
+# Without it, each worker would compile the test's module and all that it imports.
+BYTECODE_CACHE = {"PYTHONPYCACHEPREFIX": BUILD / "tests/bytecode", "PYTHONDONTWRITEBYTECODE": None}
 USUAL = object()  # stands for the host's `device`
 
 
@@ -170,9 +173,7 @@ class Host:
 
         `arguments` only appear on its command line, from which the product derives the model.
         """
-        # Without a cache, each worker would compile the test's module and all that it imports.
-        cache = {"PYTHONPYCACHEPREFIX": BUILD / "tests/bytecode", "PYTHONDONTWRITEBYTECODE": None}
-        options["env"] = cache | (options.get("env") or {})
+        options["env"] = BYTECODE_CACHE | (options.get("env") or {})
         worker = self._start(Worker, "worker", [*WORKER_COMMAND, *arguments], **options)
         if device is not None:
             worker.use(self._chosen(device))
@@ -186,6 +187,15 @@ class Host:
             call.result()
         self._with_context += workers
         return workers
+
+    def launcher(self, devices, **options):
+        """A parent of its own for one worker on each of those devices, which are its `ranks`."""
+        options["env"] = BYTECODE_CACHE | (options.get("env") or {})
+        kind = functools.partial(Launcher, count=len(devices))
+        launcher = self._start(kind, "launcher", WORKER_COMMAND, **options)
+        for rank, device in zip(launcher.ranks, devices, strict=True):
+            rank.use(device)
+        return launcher
 
     def replica(self, weights, **options):
         """A worker that has loaded the weights at its `address`, and shares all of them."""

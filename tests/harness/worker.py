@@ -9,6 +9,7 @@
 exceptions are pickled. A thread runs its calls in order.
 """
 
+import contextlib
 import itertools
 import pickle
 import select
@@ -23,6 +24,7 @@ from .waiting import DEADLINE, wait_until
 
 # No argument differs between workers, so that they all derive the same model.
 WORKER_COMMAND = (sys.executable, "-S", "-m", "harness.serve")
+LAUNCHER_COMMAND = (sys.executable, "-S", "-m", "harness.launcher")
 
 
 class WorkerDied(Exception):
@@ -77,14 +79,15 @@ class Caller:
         return request
 
 
-class Worker(Process):
-    def __init__(self, command, environment, log_stem, **options):
+class Channel:
+    """The calls of one scriptable process."""
+
+    def open_channel(self):
+        """Returns the process's end."""
         self._channel, theirs = socket.socketpair()
         self._calls = {}
         self._numbers = itertools.count()
-        with theirs:
-            environment = {**environment, CHANNEL_VARIABLE: str(theirs.fileno())}
-            super().__init__(command, environment, log_stem, pass_fds=[theirs.fileno()], **options)
+        return theirs
 
     def __getattr__(self, name):
         return getattr(self.on("main"), name)
@@ -104,14 +107,6 @@ class Worker(Process):
         before = self.counters().settles
         action()
         wait_until(lambda: self.counters().settles > before, f"{self} to settle")
-
-    def exit(self, status=0):
-        self.start.exit(status)
-        assert self.wait() == status
-
-    def kill(self):
-        super().kill()
-        self._channel.close()
 
     def send(self, thread, method, arguments, keywords):
         number = next(self._numbers)
@@ -142,4 +137,45 @@ class Worker(Process):
         return data
 
     def _death(self):
+        return WorkerDied(f"{self} has ended")
+
+
+class Worker(Channel, Process):
+    def __init__(self, command, environment, log_stem, **options):
+        with self.open_channel() as theirs:
+            environment = {**environment, CHANNEL_VARIABLE: str(theirs.fileno())}
+            super().__init__(command, environment, log_stem, pass_fds=[theirs.fileno()], **options)
+
+    def exit(self, status=0):
+        self.start.exit(status)
+        assert self.wait() == status
+
+    def kill(self):
+        super().kill()
+        self._channel.close()
+
+    def _death(self):
         return WorkerDied(f"{self} ended with status {self.wait()}")
+
+
+class Rank(Channel):
+    """A worker that a Launcher has started. Its lines are in the launcher's stderr."""
+
+    pid = None
+
+
+class Launcher(Process):
+    def __init__(self, command, environment, log_stem, *, count, **options):
+        self.ranks = [Rank() for _ in range(count)]
+        with contextlib.ExitStack() as stack:
+            channels = [stack.enter_context(rank.open_channel()).fileno() for rank in self.ranks]
+            command = [*LAUNCHER_COMMAND, *channels, "--", *command]
+            super().__init__(command, environment, log_stem, pass_fds=channels, **options)
+        for rank in self.ranks:
+            rank.pid = rank.on("main").pid()
+
+    def kill(self):
+        """A rank ends when its channel closes."""
+        super().kill()
+        for rank in self.ranks:
+            rank._channel.close()

@@ -3,9 +3,11 @@
 import os
 import shutil
 import signal
+import subprocess
+import sys
 
 import pytest
-from harness import MIB, QUIET, Weights, wait_until
+from harness import DEADLINE, MIB, QUIET, Weights, wait_until
 from harness.weights import spans
 
 WEIGHTS = Weights(128 * MIB)
@@ -176,6 +178,70 @@ def test_other_groups_other_gpus_and_outsiders_do_not_wait(host):
     active(host)
     others = [active(host, failover="search"), active(host, 1), active(host, failover=None)]
     assert [worker.lines(PARKED) for worker in others] == [[], [], []]
+
+
+def allocate_on(gpu, device):
+    gpu.use(device)
+    return gpu.allocate(CACHE)
+
+
+def test_a_server_is_active_or_parked_with_all_its_ranks(host):
+    host.configure(gpus=2)
+    first, second = (host.launcher([0, 1], failover="chat") for _ in range(2))
+    first.ranks[0].allocate(CACHE)
+    # Each comes to one GPU first.
+    parked = [rank.start.allocate(CACHE) for rank in reversed(second.ranks)]
+    for rank in second.ranks:
+        host.wait_row(rank, state="standby")
+    first.ranks[1].allocate(CACHE)
+    host.adopt(first.ranks[0].pid).kill()
+    assert not parked[1].done(0.3) and not parked[0].done()
+    first.kill()
+    assert all(call.result() for call in parked)
+
+
+def test_of_servers_whose_ranks_all_start_at_once_one_is_active(host):
+    host.configure(gpus=2)
+    servers = [host.launcher([0, 1], failover="chat") for _ in range(3)]
+    calls = {server: [rank.start.allocate(CACHE) for rank in server.ranks] for server in servers}
+    while calls:
+        (winner,) = wait_until(
+            lambda: [server for server in calls if all(call.done() for call in calls[server])],
+            "one server to go on",
+        )
+        del calls[winner]
+        assert not any(call.done(0.05) for its_calls in calls.values() for call in its_calls)
+        winner.kill()
+
+
+def test_two_processes_that_each_want_both_gpus_do_not_keep_one_each(host):
+    host.configure(gpus=2)
+    workers = host.workers(2, failover="chat")
+    for device, worker in enumerate(workers):
+        worker.run(allocate_on, device)
+    for device, worker in enumerate(workers):
+        worker.starting = worker.start.run(allocate_on, 1 - device)
+    winner = wait_for_one(workers)
+    winner.kill()
+    workers.remove(winner)
+    assert workers[0].starting.result()
+
+
+def run_a_rank(gpu, device):
+    script = f"from harness.gpu import Gpu; g = Gpu(); g.use({device}); g.allocate({CACHE})"
+    return subprocess.run([sys.executable, "-c", script], timeout=DEADLINE).returncode
+
+
+def test_the_first_rank_may_be_the_parent_of_the_others(host):
+    host.configure(gpus=2)
+    assert active(host).run(run_a_rank, 1) == 0
+
+
+def test_servers_that_see_different_gpus_are_independent(host):
+    host.configure(gpus=2)
+    for gpu in range(2):
+        server = host.launcher([0], failover="chat", env={"CUDA_VISIBLE_DEVICES": gpu})
+        assert server.ranks[0].allocate(CACHE) and not server.lines(PARKED)
 
 
 def test_small_allocations_do_not_park(host):

@@ -1,0 +1,26 @@
+/* The server that this process is part of. A launcher starts the ranks of one as its own children,
+ * and lets each see the GPUs of all. Thread-safe once server_note_gpus() has returned. */
+#ifndef WEIGHTPOOL_CLIENT_SERVER_H
+#define WEIGHTPOOL_CLIENT_SERVER_H
+
+#include "shim/arbiter/protocol.h"
+
+#define MOST_VISIBLE_GPUS 64
+
+struct visible_gpus {
+    struct gpu_id ids[MOST_VISIBLE_GPUS];
+    size_t count;
+};
+
+/* Once, before the rest. */
+void server_note_gpus(const struct visible_gpus *gpus);
+const struct visible_gpus *server_gpus(void);
+
+/* Numbers that stand for processes, and are unique across pid namespaces. */
+struct lineage {
+    uint64_t self, parent, grandparent;
+};
+
+const struct lineage *server_lineage(void);
+
+#endif
