@@ -34,7 +34,7 @@ extern const char *const process_state_names[PROCESS_STATE_COUNT];
 struct ledger_gpu {
     struct gpu_id id;
     uint64_t ordinal;
-    int64_t writer_locks[2]; /* the bytes that it holds as this GPU's writer, or 0 */
+    int64_t writer_locks[3]; /* the bytes that it holds as this GPU's writer, or 0 */
     uint64_t shared_bytes, private_bytes, deferred_bytes, mappings, uploaded_bytes, skipped_bytes;
     /* By enum reason. They add up to private_bytes, plus large allocations left to the driver. */
     uint64_t unshared[REASON_COUNT];
@@ -167,7 +167,7 @@ bool notice_is_fresh(const struct notice *notice);
 struct notice_gpu notice_on(const struct notice *notice, struct gpu_id gpu);
 
 static inline bool ledger_is_writer(const struct ledger_gpu *gpu) {
-    return gpu->writer_locks[0] || gpu->writer_locks[1];
+    return gpu->writer_locks[0] || gpu->writer_locks[1] || gpu->writer_locks[2];
 }
 
 /* Returns true, and leaves `failure` alone, if no seat was passed over. */

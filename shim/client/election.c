@@ -76,14 +76,15 @@ static void find_writer(struct sighting *sighting) {
     struct ledger_row row;
     EACH_ROW (seat, &ledger, &row)
         for (const struct ledger_gpu *gpu = row.gpus; gpu < row.gpus + row.gpu_count; gpu++)
-            if (gpu->writer_locks[0] == sighting->byte || gpu->writer_locks[1] == sighting->byte)
-                *sighting =
-                    (struct sighting){sighting->byte,
-                                      row.pid,
-                                      row.client,
-                                      row.progress,
-                                      gpu->uploaded_bytes + gpu->skipped_bytes,
-                                      gpu->shared_bytes + gpu->private_bytes + gpu->deferred_bytes};
+            for (int which = 0; which < WRITER_LOCKS; which++)
+                if (gpu->writer_locks[which] == sighting->byte)
+                    *sighting = (struct sighting){sighting->byte,
+                                                  row.pid,
+                                                  row.client,
+                                                  row.progress,
+                                                  gpu->uploaded_bytes + gpu->skipped_bytes,
+                                                  gpu->shared_bytes + gpu->private_bytes +
+                                                      gpu->deferred_bytes};
 }
 
 /* Whether the byte is held. With `look`, the ledger is searched for its holder. */
@@ -210,25 +211,45 @@ static bool await_commit(const struct election *election, uint64_t size, int64_t
     return committed;
 }
 
-bool election_announce_size(struct election *election, uint64_t size) {
+static bool announce(struct election *election, int which, int64_t byte) {
     struct lock fresh = {0};
-    if (take(&fresh, size_byte(election, size)) != LOCK_TAKEN)
+    if (take(&fresh, byte) != LOCK_TAKEN)
         return false;
     MUTEX_SCOPE(&mutex);
-    lock_release(&election->writer[WRITER_OF_SIZE]);
-    election->writer[WRITER_OF_SIZE] = fresh;
-    election->announced_size = size;
+    lock_release(&election->writer[which]);
+    election->writer[which] = fresh;
+    election->writer_bytes[which] = byte;
     return true;
 }
 
-static bool has_announced(const struct election *election, uint64_t size) {
+static bool has_announced(const struct election *election, int which, int64_t byte) {
     MUTEX_SCOPE(&mutex);
-    return election->writer[WRITER_OF_SIZE].mapping && election->announced_size == size;
+    return election->writer[which].mapping && election->writer_bytes[which] == byte;
+}
+
+static void await_announcer(struct election *election, int which, int64_t byte) {
+    if (!has_announced(election, which, byte) && settings.timeout)
+        await_release(election, byte, clock_now() + settings.timeout);
+}
+
+bool election_announce_size(struct election *election, uint64_t size) {
+    return announce(election, WRITER_OF_SIZE, size_byte(election, size));
+}
+
+static int64_t content_byte(const struct election *election, struct digest content) {
+    return byte_for(election, (struct digest[]){content, {0}}, 2 * sizeof content);
+}
+
+bool election_announce_content(struct election *election, struct digest content) {
+    return announce(election, WRITER_OF_CONTENT, content_byte(election, content));
+}
+
+void election_await_content(struct election *election, struct digest content) {
+    await_announcer(election, WRITER_OF_CONTENT, content_byte(election, content));
 }
 
 void election_await_size(struct election *election, uint64_t size) {
-    if (!has_announced(election, size) && settings.timeout)
-        await_release(election, size_byte(election, size), clock_now() + settings.timeout);
+    await_announcer(election, WRITER_OF_SIZE, size_byte(election, size));
 }
 
 struct lock election_take_size_turn(const struct election *election, uint64_t size) {
@@ -302,9 +323,8 @@ void election_describe(struct election *election, struct ledger_gpu *row) {
         return;
     MUTEX_SCOPE(&mutex);
     for (int which = 0; which < WRITER_LOCKS; which++) {
-        const int64_t byte = which == WRITER_OF_MODEL
-                                 ? model_byte(election)
-                                 : size_byte(election, election->announced_size);
+        const int64_t byte =
+            which == WRITER_OF_MODEL ? model_byte(election) : election->writer_bytes[which];
         row->writer_locks[which] = renew(&election->writer[which], &directory, byte) ? byte : 0;
     }
     directory_close(&directory);

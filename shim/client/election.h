@@ -1,8 +1,9 @@
 /* Decides which of the processes that start together on a GPU uploads, while the others wait.
  *
- * The writer holds a lock for its model. A second lock only announces the size of an allocation
- * that is about to get weights, for a process that has no room for another. Nothing but time and
- * memory depends on the outcome: two writers merge their copies when they settle. */
+ * The writer of a first load holds a lock for its model, and that of any load one for its first
+ * bytes. A third only announces the size of an allocation that is about to get weights, for a
+ * process that has no room for another. Nothing but time and memory depends on the outcome: two
+ * writers merge their copies when they settle. */
 #ifndef WEIGHTPOOL_CLIENT_ELECTION_H
 #define WEIGHTPOOL_CLIENT_ELECTION_H
 
@@ -11,6 +12,7 @@
 enum {
     WRITER_OF_MODEL,
     WRITER_OF_SIZE,
+    WRITER_OF_CONTENT,
     WRITER_LOCKS
 };
 
@@ -18,7 +20,7 @@ enum {
 struct election {
     struct gpu_id gpu;
     int ordinal;
-    uint64_t announced_size;
+    int64_t writer_bytes[WRITER_LOCKS];
     _Atomic bool gave_up; /* on a writer, which is then not waited for again */
     struct lock writer[WRITER_LOCKS];
     struct lock trial; /* the turn to make copies for a trial */
@@ -43,6 +45,10 @@ void election_end_size_turn(struct lock *turn);
 bool election_announce_size(struct election *election, uint64_t size);
 /* Waits while another process has. */
 void election_await_size(struct election *election, uint64_t size);
+
+/* Until election_resign(). Fails if another process is loading what begins with those bytes. */
+bool election_announce_content(struct election *election, struct digest content);
+void election_await_content(struct election *election, struct digest content);
 
 /* Becomes the writer again if nobody else is, for while this process has weights out of the pool.
  */

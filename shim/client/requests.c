@@ -206,8 +206,8 @@ void request_fault(enum fault_level level) {
 
 void request_flush_releases(void) {
     MUTEX_SCOPE(&returning);
-    flush(&releases);
     flush(&ended_offers);
+    flush(&releases);
     flush(&drops);
 }
 

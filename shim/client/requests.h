@@ -44,7 +44,7 @@ enum commit_outcome request_commit(const struct offer_request *request,
  * gone. */
 struct reference request_offer(const struct offer_request *request, const struct digest *digests,
                                int descriptor);
-/* Takes back an offer at the next flush. */
+/* At the next flush the extent leaves the pool, unless another process has it. */
 void request_end_offer(struct reference reference);
 /* `ids` has room for MAX_ITEMS. Returns how many there are. */
 size_t request_wanted(uint64_t *ids);

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "shim/client/requests.h"
 #include "shim/find/hearing.h"
 #include "shim/find/look.h"
 #include "shim/guard/slot.h"
@@ -137,8 +138,11 @@ static void claim(bool at_once) {
         return;
     finder.unclaimed = 0;
 
-    const uint64_t bytes = look_claim_confirmed(&finder.work);
+    const uint64_t bytes = look_claim_confirmed();
     finder.found_bytes += bytes;
+    /* What it has freed by now was their raw material. */
+    if (bytes)
+        request_evict_own();
     /* A model that is all found is ready only now. */
     process.activity.wants_finish |= bytes > 0;
 }
@@ -157,8 +161,8 @@ static void account(bool was_listening, int64_t now) {
         TRACE("look",
               "\"listening\":%s,\"launches\":%" PRIu64 ",\"digested_bytes\":%" PRIu64
               ",\"found_bytes\":%" PRIu64 ",\"cost\":%" PRIu64,
-              tensors_are_listened_to() ? "true" : "false", work.launches,
-              work.bytes_on_gpu + work.bytes_read_back, finder.found_bytes, howmany(cost, 1000));
+              tensors_are_listened_to() ? "true" : "false", work.launches, work.digested_bytes,
+              finder.found_bytes, howmany(cost, 1000));
     finder.rests_until = looking_rests_until(finder.rests_until, work, now);
     finder.work = (struct looking_work){0};
     finder.found_bytes = 0;

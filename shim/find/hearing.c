@@ -7,8 +7,8 @@ static _Atomic bool blind;
 
 static void hear_pointer(const struct kernel *kernel, uint16_t word, CUdeviceptr address,
                          enum claim claim, bool is_meant) {
-    const enum pointer_use use =
-        verdict_use(kernel->slots[word].evidence, claim, kernel->outputs_named);
+    const enum pointer_use use = verdict_use(kernel->slots[word].evidence, claim,
+                                             kernel->slots[word].first_use, kernel->outputs_named);
     if (use == USE_MAY_WRITE)
         tensors_hear(address, 1, OBJECT_TOUCHED);
     else if (use == USE_READS && is_meant)

@@ -1,15 +1,12 @@
 #include "shim/find/look.h"
 
+#include "shim/base/clock.h"
 #include "shim/space/contents.h"
 #include "shim/space/extent.h"
 #include "shim/space/readback.h"
 #include "shim/sync/lock.h"
 #include "shim/sync/process.h"
 #include "shim/trace/trace.h"
-
-static void add_pages(struct looking_work *work, const struct device *device, uint64_t bytes) {
-    *(device_digest_kernel(device) ? &work->bytes_on_gpu : &work->bytes_read_back) += bytes;
-}
 
 /* The tensor's part of one of its pages. */
 static struct reach part_in(const struct candidate *candidate, uint32_t index) {
@@ -49,7 +46,7 @@ static bool digest_part(const struct candidate *candidate, uint32_t index, struc
                         struct looking_work *work) {
     const struct reach part = part_in(candidate, index);
     struct digest digest = {0};
-    work->bytes_read_back += part.end - part.first;
+    work->digested_bytes += part.end - part.first;
     const CUresult result =
         readback_digest_part(candidate->allocation, part.first, part.end - part.first, &digest);
     *sum = digest_extend(*sum, &digest, sizeof digest);
@@ -61,7 +58,7 @@ static bool digest_part(const struct candidate *candidate, uint32_t index, struc
 static bool digest_some(const struct candidate *candidate, uint32_t *next, struct digest *sum,
                         struct looking_work *work) {
     const struct allocation *allocation = candidate->allocation;
-    work->digests++;
+
     if (!may_be_read(&allocation->pages[*next]))
         return false;
     if (is_read_back(candidate, *next))
@@ -73,7 +70,7 @@ static bool digest_some(const struct candidate *candidate, uint32_t *next, struc
            count < readback_batch_pages(allocation->device) &&
            may_be_read(&allocation->pages[*next]) && !is_read_back(candidate, *next))
         addresses[count++] = page_address(allocation, (*next)++);
-    add_pages(work, allocation->device, pages_bytes(count));
+    work->digested_bytes += pages_bytes(count);
     if (readback_digest_unlocked(allocation->device, addresses, count, facts) != CUDA_SUCCESS)
         return false;
     for (uint32_t i = 0; i < count; i++) {
@@ -111,7 +108,9 @@ static enum watch_event look(struct candidate *candidate, struct looking_work *w
 }
 
 void look_at(struct candidate *candidate, struct looking_work *work) {
+    const double start = clock_seconds();
     candidate_apply(candidate, look(candidate, work));
+    work->seconds += clock_seconds() - start;
 }
 
 static bool is_confirmed(const struct candidate *candidate) {
@@ -144,7 +143,7 @@ static void cut_out(const struct candidate *candidate) {
     allocation_note_cut(allocation, end);
 }
 
-static uint64_t claim(const struct candidate *candidate, struct looking_work *work) {
+static uint64_t claim(const struct candidate *candidate) {
     struct allocation *allocation = candidate->allocation;
     const uint32_t end = candidate_end_page(candidate);
     uint64_t bytes = 0;
@@ -159,14 +158,14 @@ static uint64_t claim(const struct candidate *candidate, struct looking_work *wo
     }
     if (bytes)
         cut_out(candidate);
-    add_pages(work, allocation->device, 2 * bytes);
+
     return bytes;
 }
 
-uint64_t look_claim_confirmed(struct looking_work *work) {
+uint64_t look_claim_confirmed(void) {
     uint64_t bytes = 0;
     EACH_CANDIDATE (candidate)
         if (is_confirmed(candidate))
-            bytes += claim(candidate, work);
+            bytes += claim(candidate);
     return bytes;
 }

@@ -9,6 +9,6 @@ void look_at(struct candidate *candidate, struct looking_work *work);
 
 /* Takes for weights the pages that confirmed candidates fill. Returns their bytes, and adds to
  * `work` what the settle will digest. */
-uint64_t look_claim_confirmed(struct looking_work *work);
+uint64_t look_claim_confirmed(void);
 
 #endif

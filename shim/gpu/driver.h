@@ -83,6 +83,7 @@
     X(cuCtxSetFlags)                                                                               \
     X(cuFuncGetParamInfo)                                                                          \
     X(cuFuncGetName)                                                                               \
+    X(cuStreamGetId)                                                                               \
     X(cuFuncGetModule)                                                                             \
     X(cuKernelGetParamInfo)                                                                        \
     X(cuKernelGetName)                                                                             \

@@ -79,7 +79,7 @@ static enum treatment weigh(const struct use *use, const struct target *target) 
         .aims_at_weights =
             target->reach.bounded ||
             page_holds_weights(&target->allocation->pages[target_pages(target).first]),
-        .shows_writes = target_shows_writes(target)});
+        .shows_writes = target_shows_writes(target, use->claim)});
 }
 
 /* After a fault, the next start takes nothing on trust that it can try at no risk. */
@@ -87,7 +87,7 @@ static bool is_tried_again(const struct use *use, const struct target *target) {
     const struct slot *slot = &use->kernel->slots[use->word];
     const size_t bytes = detach_bytes(target_pages(target));
     return !slot->tried && use->claim != CLAIM_READS && slot->evidence != EVIDENCE_FAMILY_UNUSED &&
-           !use->may_not_run && !launches_block() && target_shows_writes(target) &&
+           !use->may_not_run && !launches_block() && target_shows_writes(target, use->claim) &&
            bytes <= detach_headroom(target->allocation->device) &&
            device_has_room(target->allocation->device, bytes);
 }
@@ -119,6 +119,12 @@ static enum treatment decide(const struct use *use, const struct target *target,
     return treatment;
 }
 
+/* For the sake of weights that kernels make, which are found only where bounds are known. */
+static bool is_worth_examining(const struct use *use, const struct target *target) {
+    return target->reach.bounded && !target->allocation->is_slab && use->claim == CLAIM_NONE &&
+           !use->twice && !use->may_not_run;
+}
+
 static int by_reach(const void *left, const void *right) {
     const CUdeviceptr a = ((const struct target *)left)->reach.first;
     const CUdeviceptr b = ((const struct target *)right)->reach.first;
@@ -133,8 +139,11 @@ static enum treatment list_targets(const struct uses *uses, struct targets *targ
     targets->count = 0;
     for (const struct use *use = uses->items; use < uses->items + uses->count; use++) {
         struct target target = target_of(use);
+        const bool is_first = use->kernel && slot_begins_first_use(use->kernel, use->word);
         if (!target.allocation || (target.treatment = decide(use, &target, &asked)) == TREAT_TRUST)
             continue;
+        if (is_first && target.treatment == TREAT_IGNORE && is_worth_examining(use, &target))
+            target.treatment = TREAT_EXAMINE;
         worst = MAX(worst, target.treatment);
         targets->items[targets->count++] = target;
     }
@@ -191,6 +200,14 @@ static CUresult try_unknown(struct targets targets, CUstream stream, struct enfo
         outcome->observation = observation_plan(targets, stream);
         return CUDA_SUCCESS;
     }
+    bool any = false;
+    for (struct target *next = targets.items; next < targets.items + targets.count; next++) {
+        if (next->treatment == TREAT_EXAMINE)
+            next->treatment = TREAT_IGNORE;
+        any |= next->treatment == TREAT_TRY;
+    }
+    if (!any)
+        return CUDA_SUCCESS;
     CUresult result = device ? trial_take_turn(device, terms) : CUDA_SUCCESS;
     if (result != CUDA_SUCCESS)
         return result;
@@ -211,7 +228,7 @@ static CUresult guard_pointers(const struct uses *uses, CUstream stream,
         return CUDA_ERROR_OUT_OF_MEMORY;
     observations_judge();
     enum treatment worst = list_targets(uses, &targets);
-    if (worst != TREAT_IGNORE && trial_is_pending(NULL)) {
+    if (worst > TREAT_EXAMINE && trial_is_pending(NULL)) {
         trial_make_way(targets);
         worst = list_targets(uses, &targets);
     }

@@ -37,11 +37,25 @@ static void learn(const struct target *target, enum verdict verdict, bool alone)
     slot_trace(target->kernel, target->word);
 }
 
+/* New memory is zero, and a kernel that clears it changes nothing. */
+static bool has_varied_bytes(const struct samples *samples, struct reach reach) {
+    for (size_t i = 0; i < samples->count; i++)
+        if (samples->items[i].address - reach.first < reach.end - reach.first &&
+            !samples->items[i].constant)
+            return true;
+    return false;
+}
+
 void inquiry_judge(struct inquiry *inquiry, bool alone) {
     const struct targets targets = inquiry->targets;
     samples_compare(&inquiry->samples, inquiry->witnesses, targets.count, alone);
     for (size_t i = 0; i < targets.count && inquiry->spoilt; i++)
         inquiry->witnesses[i].verdict = VERDICT_NONE;
+    for (size_t i = 0; i < targets.count; i++)
+        if (targets.items[i].treatment == TREAT_EXAMINE &&
+            inquiry->witnesses[i].verdict == VERDICT_READS &&
+            has_varied_bytes(&inquiry->samples, targets.items[i].reach))
+            targets.items[i].kernel->slots[targets.items[i].word].first_use = FIRST_USE_READ;
     /* The worst first, since a graph can have one slot many times. */
     for (int verdict = VERDICT_WROTE; verdict >= VERDICT_READS; verdict--)
         for (size_t i = 0; i < targets.count; i++)

@@ -135,6 +135,12 @@ static struct kernel *describe(CUfunction function) {
     const CUresult result = read_layout(&draft, function, from_library, &places);
     if (result == CUDA_SUCCESS && read_identity(&draft, function, from_library))
         draft.slots = slots_from_name(&draft, &places);
+    for (uint16_t word = 0; draft.slots && word < draft.word_count; word++)
+        if (draft.slots[word].evidence != EVIDENCE_NONE || draft.outputs_named ||
+            !settings_find_weights())
+            draft.slots[word].first_use = FIRST_USE_UNCLEAR;
+        else if (word < FEW_WORDS)
+            draft.unused |= UINT32_C(1) << word;
     if (draft.slots)
         kernel = table_obtain(&kernels, &draft.id, sizeof draft.id, sizeof draft);
     if (kernel && !kernel->slots) {

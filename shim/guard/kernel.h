@@ -8,6 +8,7 @@
 #include "shim/base/table.h"
 #include "shim/guard/handle_map.h"
 #include "shim/guard/tensor_map.h"
+#include "shim/rules/verdict.h"
 #include "shim/rules/words.h"
 #include "shim/space/allocation.h"
 
@@ -36,8 +37,9 @@ enum reliance {
 struct slot {
     _Atomic uint8_t reliance, evidence;
     _Atomic uint8_t traced; /* the evidence that the trace has */
-    bool observed;          /* observe.h has yet to judge it */
-    bool tried;             /* by this process */
+    _Atomic uint8_t first_use;
+    bool observed; /* observe.h has yet to judge it */
+    bool tried;    /* by this process */
 };
 
 /* One for each identity, and never freed. Only `watched`, `slots` and the last two fields change.
@@ -50,6 +52,7 @@ struct kernel {
      * RELIED_ALWAYS, and where it lies. */
     bool has_few_words;
     _Atomic uint32_t watched;
+    _Atomic uint32_t unused; /* and one for each whose first use is to come */
     struct word_place places[FEW_WORDS];
     uint16_t parameter_count, word_count;
     struct parameter *parameters; /* those that have a word */

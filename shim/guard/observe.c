@@ -43,7 +43,7 @@ static size_t first_free_note(const struct device *device) {
     for (const struct target *(target) = (observation)->inquiry.targets.items;                     \
          (target) < (observation)->inquiry.targets.items + (observation)->inquiry.targets.count;   \
          (target)++)                                                                               \
-        if ((target)->treatment == TREAT_TRY)
+        if (target_is_compared(target))
 
 static void note_ended(struct observation *observation) {
     observation->stage = STAGE_ENDED;
@@ -109,7 +109,7 @@ bool observation_is_possible(struct targets targets) {
     CUcontext context = NULL;
     const struct device *device = device_current(&context);
     for (const struct target *next = targets.items; next < targets.items + targets.count; next++)
-        if (next->treatment == TREAT_TRY &&
+        if (target_is_compared(next) &&
             (next->allocation->device != device || !context_digest_kernel(context)))
             return false;
     return true;
@@ -121,7 +121,7 @@ static bool choose(struct targets targets) {
     for (struct target *next = targets.items; next < targets.items + targets.count; next++) {
         if (next->treatment == TREAT_TRY && next->kernel->slots[next->word].observed)
             next->treatment = TREAT_IGNORE;
-        any |= next->treatment == TREAT_TRY;
+        any |= target_is_compared(next);
     }
     return any;
 }
@@ -181,6 +181,7 @@ static bool read_digests(const struct observation *observation) {
                             2 * samples.count, facts) == CUDA_SUCCESS;
     for (size_t i = 0; i < samples.count && was_read; i++) {
         samples.items[i].digest = facts[i].digest;
+        samples.items[i].constant = facts[i].constant;
         samples.items[i].latest = facts[samples.count + i].digest;
     }
     free(facts);

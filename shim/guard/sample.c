@@ -93,17 +93,20 @@ CUresult samples_plan(struct samples *samples, struct targets targets, struct wi
     CUdeviceptr next = 0;
     for (size_t i = 0; i < targets.count && result == CUDA_SUCCESS; i++) {
         const struct target *target = &targets.items[i];
-        if (target->treatment != TREAT_TRY)
+        if (!target_is_compared(target))
             continue;
         struct allocation *allocation = target->allocation;
         struct reach reach = target->reach;
         if (!reach.bounded)
             reach.end = end_of_spare(targets, target);
-        if (excess(reach.end, allocation->weights_end) > MOST_SPARE_BYTES_COMPARED) {
+        if (target->treatment == TREAT_EXAMINE) {
+            reach.end = MIN(reach.end, reach.first + DIGESTED_AT_ONCE);
+        } else if (excess(reach.end, allocation->weights_end) > MOST_SPARE_BYTES_COMPARED) {
             reach.end = allocation->weights_end;
             witnesses[i].verdict = VERDICT_NONE;
         }
-        reach = widened(allocation, reach);
+        if (target->treatment == TREAT_TRY)
+            reach = widened(allocation, reach);
         for (next = MAX(next, reach.first); next < reach.end && result == CUDA_SUCCESS;) {
             const CUdeviceptr end =
                 MIN(reach.end, page_address(allocation, page_index(allocation, next) + 1));

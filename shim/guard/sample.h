@@ -10,6 +10,7 @@ struct sample {
     CUdeviceptr address;
     uint32_t size;
     bool in_weights;
+    bool constant;  /* before, if it was observed */
     bool unchanged; /* as samples_compare() has found */
     struct digest digest;
     struct digest latest; /* at the last look */

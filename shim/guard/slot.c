@@ -110,3 +110,11 @@ void slots_refresh(uint64_t writers_noted) {
             slots_consult_pool(kernel);
     }
 }
+
+bool slot_begins_first_use(struct kernel *kernel, uint16_t word) {
+    if (kernel->slots[word].first_use != FIRST_USE_TO_COME)
+        return false;
+    kernel->slots[word].first_use = FIRST_USE_UNCLEAR;
+    kernel->unused &= ~watched_bit(word);
+    return true;
+}

@@ -11,6 +11,9 @@ void slot_learn(struct kernel *kernel, uint16_t word, enum evidence evidence);
 /* From now on, launches pass this slot without the lock. */
 void slot_rely(struct kernel *kernel, uint16_t word, enum reliance reliance);
 
+/* True once, when it first points into our memory. That use is unclear until it is judged. */
+bool slot_begins_first_use(struct kernel *kernel, uint16_t word);
+
 /* Puts the slot's evidence in the trace, unless it is there already. */
 void slot_trace(struct kernel *kernel, uint16_t word);
 

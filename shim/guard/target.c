@@ -20,7 +20,10 @@ static bool is_varied_weights(const struct page *page) {
     return page_holds_weights(page) && !(page->state == PAGE_UPLOADED && page->constant);
 }
 
-bool target_shows_writes(const struct target *target) {
+bool target_shows_writes(const struct target *target, enum claim claim) {
+    const struct slot *slot = &target->kernel->slots[target->word];
+    const bool may_have_made_them = verdict_use(EVIDENCE_NONE, claim, slot->first_use,
+                                                target->kernel->outputs_named) == USE_MAY_WRITE;
     const struct allocation *allocation = target->allocation;
     const struct detachment pages = target_pages(target);
     if (!target->reach.bounded)
@@ -30,7 +33,7 @@ bool target_shows_writes(const struct target *target) {
     for (uint32_t index = pages.first; index < pages.end && bytes < 2 * SMALLEST_HOLE; index++)
         /* Found weights are an earlier result, and this may be the kernel that made them. */
         if (is_varied_weights(&allocation->pages[index]) &&
-            (!page_was_found(&allocation->pages[index]) || target->kernel->outputs_named))
+            (!page_was_found(&allocation->pages[index]) || !may_have_made_them))
             bytes += MIN(target->reach.end, page_address(allocation, index + 1)) -
                      MAX(target->reach.first, page_address(allocation, index));
     return bytes >= 2 * SMALLEST_HOLE;

@@ -28,7 +28,7 @@ struct detachment target_pages(const struct target *target);
 
 /* Whether a write through it would show: it aims at weights, and not at one repeated value or at
  * an earlier result, which the same bytes may overwrite. */
-bool target_shows_writes(const struct target *target);
+bool target_shows_writes(const struct target *target, enum claim claim);
 
 /* Whether it is left on shared pages: it has found no room, and there is no more now. */
 bool target_lacks_room(const struct target *target);
@@ -50,5 +50,9 @@ void target_keep_private(const struct target *target);
 /* Or since nothing can clear it. Where that would cost the rest of an allocation, the next settle
  * may still share them, once: many kernels run only while a model is set up. */
 void target_doubt(const struct target *target, bool once_is_enough);
+
+static inline bool target_is_compared(const struct target *target) {
+    return target->treatment == TREAT_TRY || target->treatment == TREAT_EXAMINE;
+}
 
 #endif

@@ -41,6 +41,8 @@ __attribute__((always_inline)) static inline bool pointer_is_harmless(CUdevicept
                                                                       const struct kernel *kernel,
                                                                       uint16_t word,
                                                                       enum reliance needed) {
+    if (UNLIKELY(kernel->slots[word].first_use == FIRST_USE_TO_COME))
+        return false;
     if (arena.plain_in[(address - arena.base) >> arena.page_shift] == process.epoch)
         return true;
     const bool only_read = kernel->slots[word].reliance >= needed;

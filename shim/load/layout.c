@@ -136,3 +136,8 @@ void layout_prepare(struct allocation *allocation, CUdeviceptr address, size_t s
     defer_again(allocation, address, size);
     cut_around(allocation, address);
 }
+
+void layout_defer(struct pages pages) {
+    allocation_expect_neighbours(pages);
+    give_up_blank_extents((struct pages){pages.allocation, 0, pages.allocation->page_count});
+}

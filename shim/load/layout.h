@@ -15,4 +15,8 @@
  *   sealed. A model that differs in that tensor then shares all around it. */
 void layout_prepare(struct allocation *allocation, CUdeviceptr address, size_t size);
 
+/* A neighbour is loading what these pages are about to get, so their parts give back what is blank.
+ */
+void layout_defer(struct pages pages);
+
 #endif

@@ -6,6 +6,7 @@
 #include "shim/space/backing.h"
 #include "shim/space/contents.h"
 #include "shim/space/host_memory.h"
+#include "shim/space/tensors.h"
 #include "shim/space/usage.h"
 #include "shim/sync/process.h"
 
@@ -168,6 +169,40 @@ CUresult partial_pages_complete(struct allocation *allocation, uint32_t first, u
     return result;
 }
 
+static bool has_only_uploaded_tensors(const struct page_buffer *page_buffer) {
+    const struct allocation *allocation = page_buffer->allocation;
+    const CUdeviceptr start = page_address(allocation, page_buffer->index);
+    for (CUdeviceptr end = start + arena.page_size; end > start;) {
+        const struct object tensor = tensor_at(allocation, end - 1);
+        const CUdeviceptr first = MAX(arena.base + tensor.offset, start);
+        if (!tensor.size || !pieces_overlap(&page_buffer->pieces, (uint32_t)(first - start),
+                                            (uint32_t)(end - first)))
+            return false;
+        end = first;
+    }
+    return true;
+}
+
+bool partial_page_may_stay_so(const struct page_buffer *page_buffer) {
+    const struct allocation *allocation = page_buffer->allocation;
+    /* After a free, the pieces may be those of a tensor that is gone. */
+    return page_buffer->pieces.bytes >= arena.page_size / 2 && !allocation->has_freed_tensor &&
+           (allocation_is_tensor_block(allocation) ||
+            (tensors_are_known(allocation) && !allocation->is_slab &&
+             has_only_uploaded_tensors(page_buffer)));
+}
+
+static CUresult complete_with_gaps(struct allocation *allocation, struct terms terms) {
+    CUresult result = CUDA_SUCCESS;
+    for (uint32_t index = 0; tensor_counts.any && index < allocation->page_count && !result;
+         index++) {
+        struct page_buffer *page_buffer = allocation->pages[index].page_buffer;
+        if (page_buffer && partial_page_may_stay_so(page_buffer))
+            result = complete(page_buffer, terms);
+    }
+    return result;
+}
+
 static bool is_begun(const struct page *page) {
     return page_is_absent(page) && page->state != PAGE_BLANK;
 }
@@ -236,7 +271,9 @@ static CUresult flush_all(bool for_launch, struct terms terms) {
          next = next->next)
         if (next->life == ALLOCATION_LIVE) {
             DEVICE_SCOPE(next->device);
-            if (for_launch || !allocation_awaits_uploads(next))
+            if (next->absent_pages)
+                result = complete_with_gaps(next, terms);
+            if (result == CUDA_SUCCESS && (for_launch || !allocation_awaits_uploads(next)))
                 result = flush(next, terms);
             else
                 any_left = true;
@@ -251,6 +288,9 @@ CUresult partial_pages_flush(struct terms terms) {
 }
 
 CUresult partial_pages_flush_begun(struct terms terms) {
+    for (struct allocation *next = arena.allocations; next; next = next->next)
+        if (next->life == ALLOCATION_LIVE)
+            complete_with_gaps(next, terms);
     return flush_all(false, terms);
 }
 

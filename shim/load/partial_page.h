@@ -33,4 +33,9 @@ void partial_pages_free_buffers(void);
 CUresult partial_page_complete_if_full(struct allocation *allocation, uint32_t index,
                                        struct terms terms);
 
+/* Whether it counts as whole once the load is over. PyTorch leaves gaps between small tensors, and
+ * gives a large one the rest of its block. A tensor that is put there later makes the page private.
+ */
+bool partial_page_may_stay_so(const struct page_buffer *page_buffer);
+
 #endif

@@ -5,10 +5,13 @@
 #include "shim/client/client.h"
 #include "shim/client/failover.h"
 #include "shim/client/neighbours.h"
+#include "shim/load/partial_page.h"
 #include "shim/member/heartbeat.h"
 #include "shim/space/extent.h"
 #include "shim/space/page_buffer.h"
 #include "shim/space/peer_access.h"
+#include "shim/space/tensors.h"
+#include "shim/sync/job.h"
 #include "shim/sync/lock.h"
 #include "shim/sync/process.h"
 #include "shim/sync/trouble.h"
@@ -111,24 +114,31 @@ void first_use_stand_by(struct device *device, size_t size, bool can_match) {
                       can_match ? predicted_count(device, size) : UINT64_MAX);
 }
 
-/* A page with only small gaps is compared with the pool later, but no more of it is to come. */
+/* A page with only small gaps is compared with the pool later, but no more of it is to come. With
+ * larger ones, or in a slab that can grow, that is a guess, which only a standby has to make. */
 static bool has_arrived(const struct allocation *allocation, uint32_t index) {
-    const struct page *page = &allocation->pages[index];
-    return page->state == PAGE_UPLOADED ||
-           (page->page_buffer &&
-            pieces_are_whole(&page->page_buffer->pieces, page_payload(allocation, index)));
+    const struct page_buffer *begun = allocation->pages[index].page_buffer;
+    if (!begun)
+        return allocation->pages[index].state == PAGE_UPLOADED;
+    const bool is_whole = pieces_are_whole(&begun->pieces, page_payload(allocation, index));
+    return settings.failover[0] ? is_whole || partial_page_may_stay_so(begun)
+                                : is_whole && !allocation->is_slab;
 }
 
 static bool has_its_model(const struct device *device, uint64_t unheld_bytes) {
-    if (unheld_bytes > PAGE_BUFFER_BUDGET)
+    if (unheld_bytes > PAGE_BUFFER_BUDGET && !settings.failover[0])
         return false;
     for (const struct allocation *next = arena.allocations; next; next = next->next)
         for (uint32_t index = 0;
-             next->device == device && next->absent_pages && index < next->page_count; index++) {
+             next->device == device && (next->absent_pages || allocation_is_tensor_block(next)) &&
+             index < next->page_count;
+             index++) {
             const struct extent *extent = next->pages[index].extent;
             if (extent && extent->state == EXTENT_HELD && !has_arrived(next, index))
                 return false;
-            if (!extent && has_arrived(next, index))
+            /* A block whose buffer was needed for another is backed, and merges later. */
+            if ((!extent || (allocation_is_tensor_block(next) && next->pages[index].page_buffer)) &&
+                has_arrived(next, index))
                 unheld_bytes = excess(unheld_bytes, arena.page_size);
         }
     return !unheld_bytes;
@@ -140,14 +150,24 @@ static bool is_loaded(const struct device *uploaded_to) {
         if (!device_has_context(device))
             continue;
         const struct usage_reply pool = request_usage(device->id);
-        if ((device == uploaded_to && !pool.model_ready) ||
+        if ((device == uploaded_to && !pool.model_ready) || pool.model_is_idle ||
             !has_its_model(device, pool.own_model_bytes))
             return false;
     }
     return true;
 }
 
-void first_use_stand_by_if_loaded(struct device *device) {
-    if (settings.failover[0] && !failover_claim(device->id) && is_loaded(device))
+void first_use_note_matches(struct device *device) {
+    const bool may_park = settings.failover[0] && !failover_claim(device->id);
+    const bool may_be_whole =
+        process.loading && pages_bytes((uint32_t)process.absent_pages) <= PAGE_BUFFER_BUDGET;
+    if ((!may_park && !may_be_whole) || !is_loaded(device))
+        return;
+    if (may_park) {
         failover_stand_by(&device->election, 0, UINT64_MAX);
+        return;
+    }
+    LOCK_SCOPE;
+    process.activity.is_whole = true;
+    job_call_worker();
 }

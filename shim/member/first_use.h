@@ -17,9 +17,9 @@ CUresult first_use_prepare(struct device *device, size_t size);
 /* Parks a standby, unless the pool has weights of this size that it has not allocated yet. */
 void first_use_stand_by(struct device *device, size_t size, bool can_match);
 
-/* After an upload that met the pool: parks a standby that now has its whole model. Some programs
- * make no further allocation before their first request. */
-void first_use_stand_by_if_loaded(struct device *device);
+/* After an upload that met the pool. If the process now holds all of a ready model, its load is
+ * over, and a standby parks. */
+void first_use_note_matches(struct device *device);
 
 /* Reports the failure. Returns RESULT_NOT_OURS, so that the driver allocates, or the error of a
  * strict process. */

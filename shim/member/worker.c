@@ -13,6 +13,7 @@
 #include "shim/rules/page.h"
 #include "shim/settle/settle.h"
 #include "shim/settle/summary.h"
+#include "shim/space/contents.h"
 #include "shim/space/offers.h"
 #include "shim/space/release.h"
 #include "shim/space/usage.h"
@@ -96,11 +97,18 @@ static int64_t plan_settle(enum settle_kind *kind, int64_t now) {
         start_over();
     if (atomic_exchange(&may_be_wanted, false))
         offers_learn_wanted();
+    int64_t soon = FOREVER;
+    for (struct allocation *next = arena.allocations; next; next = next->next)
+        if (next->life == ALLOCATION_LIVE) {
+            const int64_t due_at = allocation_claim_reloaded(next, now);
+            soon = MIN(soon, due_at);
+        }
     const struct survey survey = take_survey(now);
     const enum due due = schedule_due(&process.activity, survey.load, now);
     const bool is_quiet = !process.activity.wants_finish;
     *kind = due == DUE_FINISH ? SETTLE_FINISH : due == DUE_SETTLE ? SETTLE_QUIET : SETTLE_RETRY;
-    const int64_t soon = survey.retired && release_reap() ? now + WORKER_TICK : FOREVER;
+    if (survey.retired && release_reap())
+        soon = now + WORKER_TICK;
     if (survey.wanted && due != DUE_FINISH) {
         *kind = SETTLE_WANTED;
         return now;
@@ -142,6 +150,8 @@ static int64_t tend_settles(void) {
     if (due_at > now)
         return due_at;
     const CUresult result = settle_in_job(kind);
+    if (kind == SETTLE_FINISH)
+        describe_process(FOREVER);
     failures = result == CUDA_SUCCESS || result == RESULT_BUSY ? 0 : failures + 1;
     if (failures >= MOST_SETTLE_FAILURES && !process.exiting) {
         give_up(result);

@@ -29,7 +29,7 @@ struct size_set {
 };
 
 bool size_set_has(const struct size_set *set, uint64_t size);
-void size_set_add(struct size_set *set, uint64_t size);
+void size_set_put(struct size_set *set, uint64_t size, bool present);
 
 static inline void filling_note_allocation(struct filling *filling, uint64_t address, uint64_t size,
                                            bool is_ours) {

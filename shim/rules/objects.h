@@ -10,8 +10,9 @@
 
 #include "shim/rules/bitmap.h"
 
-/* PyTorch keeps smaller tensors in 2 MiB allocations, which are left to the driver. */
+/* PyTorch keeps smaller tensors in blocks of their own, in which we know no bounds. */
 #define OBJECT_GRANULE MIB
+#define SMALL_TENSOR_BLOCK (2 * MIB)
 
 /* What has been noted of an object since it was made. */
 enum object_note {

@@ -51,6 +51,13 @@ enum page_origin {
     ORIGIN_DECLARED, /* by the program or the operator */
 };
 
+/* A page of a model that bulk copies have written again is weights once they have left it alone. */
+enum reload {
+    RELOAD_NONE,
+    RELOAD_AGED,
+    RELOAD_FRESH
+};
+
 struct page {
     struct digest digest;
     struct extent *extent;           /* NULL while nothing backs it and no extent is held for it */
@@ -66,13 +73,15 @@ struct page {
     bool constant;
     bool was_shared;
     bool excluded;
-    bool follows_cut; /* extents are to start here, at the bound of a tensor */
-    uint8_t origin;   /* an enum page_origin, while it holds weights */
-    bool in_model;    /* rules/sharing.h has said so, and it has not been written since */
+    bool follows_cut;       /* extents are to start here, at the bound of a tensor */
+    uint8_t origin;         /* an enum page_origin, while it holds weights */
+    bool in_model;          /* rules/sharing.h has said so, and it has not been written since */
+    _Atomic bool was_model; /* when a write last ended that */
     bool offered;
     bool matched; /* its upload was skipped */
     /* Its contents came by bulk copies, so it may be rewritten weights, unlike a cache. */
     _Atomic bool copied;
+    _Atomic uint8_t reload; /* an enum reload */
 };
 
 /* What a look at a whole page's bytes tells. */

@@ -5,6 +5,7 @@
 void activity_change(struct activity *activity, int64_t now) {
     activity->last_change = now;
     activity->wants_finish = true;
+    activity->is_whole = false;
 }
 
 void activity_upload(struct activity *activity, uint64_t bytes, int64_t now) {
@@ -63,6 +64,8 @@ enum due schedule_due(const struct activity *activity, struct load_status load_s
                       int64_t now) {
     int64_t quiet = now - activity->last_change;
     int64_t on_trial = activity->first_trial ? now - activity->first_trial : -1;
+    if (activity->is_whole)
+        return DUE_FINISH;
     if (quiet < QUIET_TIME)
         return on_trial >= LONGEST_TRIAL ? DUE_SETTLE : DUE_NOTHING;
     if (on_trial >= 0 && on_trial < QUIET_TIME)

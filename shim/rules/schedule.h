@@ -24,8 +24,10 @@ struct activity {
      * a little is not loading. */
     uint64_t trickle;
     int64_t trickle_since;
-    bool computes;      /* it has launched since the last change */
-    int64_t load_began; /* the uploads that no finish has ended, or 0 */
+    bool computes;       /* it has launched since the last change */
+    bool is_whole;       /* it holds all of a model that is ready, and so need not wait for quiet */
+    uint64_t load_bytes; /* of whole pages that no finish has ended */
+    int64_t load_began;  /* the uploads that no finish has ended, or 0 */
 };
 
 /* What the memory looks like at a quiet moment. */

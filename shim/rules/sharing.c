@@ -10,7 +10,8 @@ bool page_needs_read_back(const struct page *page, uint32_t round, bool kernels_
 }
 
 bool page_belongs_to_model(const struct page *page, bool in_tensor, struct uploads uploads) {
-    if (page->was_shared || page->origin == ORIGIN_FOUND || page->origin == ORIGIN_DECLARED)
+    if (page->was_shared || page->was_model || page->origin == ORIGIN_FOUND ||
+        page->origin == ORIGIN_DECLARED)
         return true;
     if (page->origin == ORIGIN_LOADED)
         return burst_is_model(uploads.loaded_bytes);
@@ -39,5 +40,5 @@ enum run_decision run_decide(struct run_facts facts) {
         return RUN_POSTPONE;
     if (!facts.in_model)
         return RUN_TOO_SMALL;
-    return facts.wanted ? RUN_SHARE : RUN_OFFER;
+    return !facts.wanted ? RUN_OFFER : facts.awaits_reload ? RUN_RETRY : RUN_SHARE;
 }

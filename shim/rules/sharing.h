@@ -31,6 +31,7 @@ struct run_facts {
     bool may_commit; /* the mode allows it */
     bool may_grow;
     bool load_is_over;
+    bool awaits_reload; /* of a page beside it, for the same reason as `may_grow` */
     bool in_model;
     bool wanted; /* by a second process, or the program has asked for it to be sealed */
 };
@@ -40,6 +41,7 @@ enum run_decision {
     RUN_CONSTANT, /* most likely a buffer that is about to be written */
     RUN_NO_MATCH,
     RUN_POSTPONE,
+    RUN_RETRY,
     RUN_TOO_SMALL,
     RUN_OFFER, /* it stays writable */
 };

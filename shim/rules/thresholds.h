@@ -19,6 +19,9 @@
 /* A size gets a slab once this much of it was uploaded. Its last page may waste as much. */
 #define SHORTEST_SERIES (2 * MIB)
 
+/* Beyond the first slab's, such pages are at most one part in this many of a load. */
+#define SLAB_WASTE_SHARE 20
+
 /* Each cut costs a handle or two, and a host has room for half a million mappings. */
 #define SMALLEST_TENSOR_CUT_OUT (16 * MIB)
 
@@ -127,12 +130,8 @@
 /* The periods that confirmed tensors wait for others, so that one settle serves them all. */
 #define MOST_CLAIM_DELAY 3
 
-/* Looking may take one part in this many of a server's time, at these prices. */
-#define LOOKING_SHARE 1024
+/* What listening adds to a launch, which is too little to time. */
 #define HEARD_LAUNCH_NANOSECONDS 100
-#define DIGEST_CALL_NANOSECONDS 20000
-#define GPU_BYTES_A_NANOSECOND 200
-#define BUS_BYTES_A_NANOSECOND 5
 
 /* -- Waits inside a call of the program -- */
 
@@ -148,7 +147,8 @@
 #define LONGEST_DRAIN (2 * SECOND)
 
 /* Waiting for the GPU on its own account, the library may hold up a thread for one part in this
- * many. Beyond a first STALL_CREDIT, it pauses after a failed drain until that holds again. */
+ * many, and looking for weights may take as much. Beyond a first STALL_CREDIT, it pauses after a
+ * failed drain until that holds again. */
 #define STALL_SHARE 64
 #define STALL_CREDIT LONGEST_DRAIN
 

@@ -9,14 +9,18 @@ enum treatment verdict_treatment(struct pointer_facts facts) {
     return may_be_update || facts.cannot_be_tried || !facts.shows_writes ? TREAT_DOUBT : TREAT_TRY;
 }
 
-enum pointer_use verdict_use(enum evidence evidence, enum claim claim, bool outputs_named) {
+enum pointer_use verdict_use(enum evidence evidence, enum claim claim, enum first_use first_use,
+                             bool outputs_named) {
     if (evidence_says_writes(evidence) || claim == CLAIM_WRITES)
         return USE_MAY_WRITE;
     if (evidence == EVIDENCE_FAMILY_UNUSED)
         return USE_UNCLEAR;
     if (evidence_says_reads(evidence) || claim == CLAIM_READS)
         return USE_READS;
-    return outputs_named ? USE_UNCLEAR : USE_MAY_WRITE;
+    /* cuBLASLt's other words are mostly the operands of earlier calls. */
+    if (claim == CLAIM_NO_OPERAND || outputs_named)
+        return USE_UNCLEAR;
+    return first_use == FIRST_USE_READ ? USE_READS : USE_MAY_WRITE;
 }
 
 static bool reaches(const struct witness *witness, struct change change) {

@@ -13,6 +13,14 @@ enum claim {
     CLAIM_WRITES,
 };
 
+/* What the first launch did in which a slot pointed at a tensor. A kernel that writes has then not
+ * written the same bytes there before, so it shows. */
+enum first_use {
+    FIRST_USE_TO_COME,
+    FIRST_USE_UNCLEAR,
+    FIRST_USE_READ
+};
+
 struct pointer_facts {
     enum evidence evidence; /* of its slot */
     enum claim claim;
@@ -25,7 +33,8 @@ struct pointer_facts {
 /* Most severe last. */
 enum treatment {
     TREAT_TRUST,
-    TREAT_IGNORE, /* it reaches no weights */
+    TREAT_IGNORE,  /* it reaches no weights */
+    TREAT_EXAMINE, /* likewise, but it is the slot's first use */
     TREAT_TRY,
     TREAT_DOUBT, /* no trial could clear it */
     TREAT_WRITE,
@@ -41,7 +50,8 @@ enum pointer_use {
 };
 
 /* What a pointer says of a tensor that may be weights. `outputs_named` is of its kernel. */
-enum pointer_use verdict_use(enum evidence evidence, enum claim claim, bool outputs_named);
+enum pointer_use verdict_use(enum evidence evidence, enum claim claim, enum first_use first_use,
+                             bool outputs_named);
 
 /* Worst last. */
 enum verdict {

@@ -38,12 +38,10 @@ struct watch watch_after(struct watch watch, enum watch_event event) {
 }
 
 uint64_t looking_cost(struct looking_work work) {
-    return work.launches * HEARD_LAUNCH_NANOSECONDS + work.digests * DIGEST_CALL_NANOSECONDS +
-           work.bytes_on_gpu / GPU_BYTES_A_NANOSECOND +
-           work.bytes_read_back / BUS_BYTES_A_NANOSECOND;
+    return work.launches * HEARD_LAUNCH_NANOSECONDS + (uint64_t)(work.seconds * 1e9);
 }
 
 int64_t looking_rests_until(int64_t rested_until, struct looking_work work, int64_t now) {
     return MAX(rested_until, now - QUIET_TIME) +
-           (int64_t)howmany(looking_cost(work) * LOOKING_SHARE, NANOSECONDS_IN_MILLISECOND);
+           (int64_t)howmany(looking_cost(work) * STALL_SHARE, NANOSECONDS_IN_MILLISECOND);
 }

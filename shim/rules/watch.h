@@ -51,11 +51,11 @@ bool watch_wants_look(struct watch watch);
 
 struct looking_work {
     uint64_t launches; /* that were heard, or nodes' pointers of a graph */
-    uint64_t digests;  /* calls, each of which waits for the GPU */
-    uint64_t bytes_on_gpu, bytes_read_back;
+    uint64_t digested_bytes;
+    double seconds; /* that the digests took */
 };
 
-/* What that takes from a server, in nanoseconds, priced for a slow GPU and host. */
+/* What that takes from a server, in nanoseconds. */
 uint64_t looking_cost(struct looking_work work);
 
 /* When new tensors may next be listened to, after that work in the period that ends `now`. */

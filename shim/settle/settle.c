@@ -269,6 +269,7 @@ void settle_end_load(void) {
     process.has_model = process.has_shared;
     process.finished_at = clock_now();
     process.activity.load_began = 0;
+    process.activity.load_bytes = 0;
     for (const struct allocation *next = arena.allocations; next; next = next->next)
         if (allocation_awaits_uploads(next))
             process.has_pages_to_flush = true;
@@ -291,7 +292,7 @@ static CUresult run(enum settle_kind kind, struct terms terms) {
     complete_pages(terms);
     if (kind == SETTLE_FINISH) {
         partial_pages_flush_begun(terms);
-        process.activity.wants_finish = false;
+        process.activity.wants_finish = process.activity.is_whole = false;
     }
     const CUresult trimmed = trim_slabs(terms);
     process.activity.wants_finish |= trimmed != CUDA_SUCCESS;
@@ -317,6 +318,7 @@ static CUresult run(enum settle_kind kind, struct terms terms) {
     const bool finished = kind == SETTLE_FINISH && !process.activity.wants_finish;
     if (result == CUDA_SUCCESS && finished) {
         summary_of_load();
+        offers_take_back_left();
         back_the_unwritten(terms);
         summary_of_unparked();
     }

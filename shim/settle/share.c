@@ -37,6 +37,14 @@ static struct run_facts facts_of(struct run run, struct share_terms sharing) {
         facts.in_model |= page->in_model;
         facts.wanted |= page_is_read_only(page);
     }
+    for (uint32_t index = cell;
+         index < MIN(cell_end(allocation, cell), allocation->page_count) && !sharing.seals;
+         index++) {
+        const struct page *page = &allocation->pages[index];
+        facts.awaits_reload |= allocation->pages[run.first].was_model &&
+                               (index + 1 == run.first || index == run.end) &&
+                               (page->reload || page->state == PAGE_CLAIMED);
+    }
     return facts;
 }
 
@@ -97,6 +105,9 @@ static bool consider(struct run run, struct share_terms sharing, struct terms te
     case RUN_POSTPONE:
         allocation_note_settle(run.allocation, SETTLE_POSTPONES);
         process.activity.wants_finish = true;
+        break;
+    case RUN_RETRY:
+        allocation_note_settle(run.allocation, SETTLE_STALLS);
         break;
     case RUN_TOO_SMALL:
         run_leave_private(run, REASON_SMALL);

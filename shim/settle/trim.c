@@ -38,14 +38,15 @@ static struct allocation *next_to_trim(struct gap *gap) {
 CUresult trim_slabs(struct terms terms) {
     struct gap gap;
     for (struct allocation *slab = NULL; (slab = next_to_trim(&gap));) {
-        const uint64_t serial = slab->serial;
+        const uint64_t serial = slab->serial, reuses = slab->reuses;
         const uint64_t stamp = slab->pages[gap.first].extent->stamp;
         /* A block that was freed in a stream may be in use until then. */
         CUresult result = rest_await_queued_work(FOREVER);
         if (result != CUDA_SUCCESS)
             return result;
         if (slab->serial != serial || slab->life != ALLOCATION_LIVE || slab->pinned ||
-            trial_is_pending(slab) || slab->pages[gap.first].extent->stamp != stamp ||
+            trial_is_pending(slab) || !slab->pages[gap.first].extent ||
+            slab->pages[gap.first].extent->stamp != stamp || slab->reuses != reuses ||
             extent_has_excluded_page(slab, slab->pages[gap.first].extent))
             continue;
         result = slab_release_gap(slab, gap, terms);

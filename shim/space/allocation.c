@@ -137,7 +137,7 @@ static void initialise(struct allocation *allocation, CUdeviceptr base, size_t s
 
     allocation->uploaded_at = clock_now();
     allocation->bounds = BOUNDS_UNKNOWN;
-    allocation->has_new_tensors = false;
+    allocation->has_new_tensors = allocation->has_freed_tensor = allocation->has_reloads = false;
     allocation->base = base;
     allocation->weights_end = base;
     allocation->absent_pages = allocation->page_count;
@@ -322,4 +322,13 @@ void part_expect(const struct device *device, struct part *part, struct predict_
 
 void allocation_expect(struct allocation *allocation, struct predict_reply pool) {
     part_expect(allocation->device, &allocation->whole, pool);
+}
+
+void allocation_expect_neighbours(struct pages pages) {
+    struct allocation *allocation = pages.allocation;
+    allocation->provisional = true;
+    for (uint32_t index = pages.first; index < pages.end; index++)
+        if (allocation->pages[index].part)
+            part_expect(allocation->device, allocation->pages[index].part,
+                        (struct predict_reply){1, .of_own_model = true, .in_use = true});
 }

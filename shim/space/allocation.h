@@ -62,6 +62,8 @@ struct allocation {
     _Atomic enum allocation_life life;
     _Atomic unsigned opened; /* how often, if it is another process's memory */
     _Atomic bool sync_memops;
+    _Atomic bool has_freed_tensor;
+    _Atomic bool has_reloads; /* some page's `reload` may be set */
     /* If it is a slab, or another process's slab of which one block was opened. */
     _Atomic uint32_t block_size;
     bitmap_word live_blocks[MOST_BLOCKS / BITMAP_BITS];
@@ -94,8 +96,13 @@ struct allocation {
 
     /* slab.h */
     bool is_slab, has_lost_block, needs_trim;
+    uint64_t reuses;
+    unsigned frees_under_way; /* that wait for the GPU */
+    uint64_t freed_in;        /* the id of the stream whose work may still use its free blocks, 0 or
+                                 ANY_STREAM */
 
     struct settle_status settle;
+    int64_t reloads_aged_at, reloaded_at, reload_patience; /* contents.h */
     uint64_t uploaded_bytes;
     int64_t uploaded_at; /* or when it was made */
     uint64_t launch_era; /* of its first upload */
@@ -286,5 +293,8 @@ void allocation_note_offers_due(struct allocation *allocation);
 /* Makes it predicted, if the pool has any. */
 void part_expect(const struct device *device, struct part *part, struct predict_reply pool);
 void allocation_expect(struct allocation *allocation, struct predict_reply pool);
+
+/* The same for the parts of these pages, whose bytes a neighbour is about to put into the pool. */
+void allocation_expect_neighbours(struct pages pages);
 
 #endif

@@ -25,11 +25,14 @@ static bool change_state(struct allocation *allocation, uint32_t index, enum pag
     const enum page_state before = page->state, after = page_after(before, event);
     if (after == before)
         return false;
+    page->was_model = page->was_model && after < PAGE_HOLE;
     page->reason = after == PAGE_MUTABLE ? REASON_REWRITTEN : REASON_PENDING;
     page->state = after;
     if (page->offered || after == PAGE_UPLOADED)
         allocation_note_offers_due(allocation);
     page->offered = false;
+    if (page->extent && after == PAGE_UPLOADED)
+        page->extent->refuses = false;
     process.usage_version++;
     if (after != PAGE_PARTIAL) {
         page_buffer_destroy(page->page_buffer);
@@ -41,6 +44,11 @@ static bool change_state(struct allocation *allocation, uint32_t index, enum pag
     }
     if (page_holds_weights(page) != held_weights) {
         page->doubted_in = 0;
+        page->was_model =
+            page->was_model || (page->in_model && after == PAGE_MUTABLE &&
+                                (page->origin != ORIGIN_SENT ||
+                                 (allocation->bounds == BOUNDS_TENSORS && !allocation->is_slab)));
+        page->reload = RELOAD_NONE;
         page->in_model = page->matched = false;
         page->origin = !held_weights && is_sent(allocation) ? ORIGIN_SENT : ORIGIN_LOADED;
         bitmap_put(arena.weight_pages, page_in_arena(allocation, index), !held_weights);
@@ -116,7 +124,51 @@ void allocation_claim_found(struct allocation *allocation, uint32_t index) {
 }
 
 void allocation_note_bulk_write(struct allocation *allocation, uint32_t index, bool is_copy) {
-    atomic_store_explicit(&allocation->pages[index].copied, is_copy, memory_order_relaxed);
+    struct page *page = &allocation->pages[index];
+    atomic_store_explicit(&page->copied, is_copy, memory_order_relaxed);
+    if (UNLIKELY(page->was_model)) {
+        page->reload = is_copy ? RELOAD_FRESH : RELOAD_NONE;
+        allocation->has_reloads = true;
+    }
+}
+
+/* Returns whether it took the page for weights. */
+static bool age_reload(struct allocation *allocation, uint32_t index) {
+    struct page *page = &allocation->pages[index];
+    uint8_t before = RELOAD_FRESH;
+    if (atomic_compare_exchange_strong(&page->reload, &before, RELOAD_AGED)) {
+        allocation->has_reloads = true;
+        return false;
+    }
+    if (before != RELOAD_AGED || page->state != PAGE_MUTABLE || page->reason != REASON_REWRITTEN ||
+        !page_is_writable(page) || page->excluded || page_has_escaped(allocation, index)) {
+        if (before == RELOAD_AGED)
+            atomic_compare_exchange_strong(&page->reload, &before, RELOAD_NONE);
+        return false;
+    }
+    allocation_apply(allocation, index, PAGE_GETS_CLAIM);
+    return true;
+}
+
+int64_t allocation_claim_reloaded(struct allocation *allocation, int64_t now) {
+    const int64_t patience = MAX(allocation->reload_patience, QUIET_TIME);
+    if (!allocation->has_reloads || allocation->pinned)
+        return FOREVER;
+    if (now < allocation->reloads_aged_at + patience)
+        return allocation->reloads_aged_at + patience;
+    allocation->has_reloads = false;
+    allocation->reloads_aged_at = now;
+    bool any = false;
+    for (uint32_t index = 0; index < allocation->page_count; index++)
+        any |= age_reload(allocation, index);
+    if (any && !allocation->has_reloads) {
+        /* An input that was loaded with the model is written again at every request. */
+        const bool is_often = now - allocation->reloaded_at < LONGEST_TRIAL + patience;
+        allocation->reload_patience = is_often ? 2 * patience : QUIET_TIME;
+        allocation->reloaded_at = now;
+    }
+    process.activity.wants_finish |= any;
+    return allocation->has_reloads ? now + patience : FOREVER;
 }
 
 struct page_buffer *allocation_obtain_page_buffer(struct allocation *allocation, uint32_t index) {

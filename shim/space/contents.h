@@ -35,6 +35,10 @@ void allocation_claim_found(struct allocation *allocation, uint32_t index);
 /* Whether a mutable page's last bulk write was a copy. Inside the gate it needs no lock. */
 void allocation_note_bulk_write(struct allocation *allocation, uint32_t index, bool is_copy);
 
+/* Takes pages of a model for weights again, when bulk copies have rewritten them and ceased.
+ * Returns when to call again. */
+int64_t allocation_claim_reloaded(struct allocation *allocation, int64_t now);
+
 /* The buffer for a page's pieces, made at the first call. NULL without host memory. */
 struct page_buffer *allocation_obtain_page_buffer(struct allocation *allocation, uint32_t index);
 

@@ -164,6 +164,7 @@ CUresult detach_apply_copies(struct extent **loans) {
             continue;
         note_detached((struct detachment){move->pages.allocation, .kernel = move->kernel},
                       move->extents, false);
+        move->extents->is_overwritten = !move->kernel;
         if (loans && move->extents->state == EXTENT_SHARED) {
             lend(move, loans);
         } else {

@@ -155,8 +155,8 @@ void extent_destroy(struct extent *extent) {
     backup_drop(extent);
     const bool is_pools =
         extent->state == EXTENT_SHARED || (extent->state == EXTENT_HELD && !extent->taken);
-    if (!is_pools && !extent->is_left)
-        extent_end_offer(extent);
+    if (is_pools ? extent->is_overwritten : !extent->is_left)
+        request_end_offer(extent->reference);
     request_release(extent->reference);
     free(extent->expected);
     free(extent);

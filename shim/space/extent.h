@@ -25,6 +25,7 @@ struct extent {
     struct digest offered; /* the sum of the digests that the keeper has, or zero */
     CUresult offer_error;  /* of the last export */
     bool refuses, is_left;
+    bool is_overwritten; /* so the pool need not keep it for this process */
 
     /* While it is being detached: whether it needs a copy because the driver would not make it
      * writable, and in which batch of copies it has one. */

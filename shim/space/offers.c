@@ -4,12 +4,14 @@
 
 #include "shim/base/clock.h"
 #include "shim/base/descriptor.h"
+#include "shim/rules/filling.h"
 #include "shim/rules/sharing.h"
 #include "shim/space/tensors.h"
 #include "shim/sync/process.h"
 #include "shim/sync/trouble.h"
 
 static bool left_early, is_a_loop;
+static struct size_set loop_sizes;
 
 static bool is_used_upload(const struct allocation *allocation, uint32_t index) {
     return allocation->pages[index].state == PAGE_UPLOADED && !page_is_unused(allocation, index);
@@ -120,6 +122,8 @@ static void update_extent(struct allocation *allocation, struct extent *extent) 
     if (stands && !(request.replaces && digest_equal(sum, extent->offered)))
         stands = client_is_connected() && send(allocation, extent, &request, digests);
     extent->offered = sum;
+    /* The pool takes that for the end of the model, until a finish says what it consists of now. */
+    process.activity.wants_finish |= !stands && request.replaces;
     if (!stands)
         extent_end_offer(extent);
     for (uint32_t index = extent->first; index < extent->end; index++) {
@@ -171,7 +175,7 @@ void offers_learn_wanted(void) {
 
 void offers_refuse(struct allocation *allocation) {
     EACH_EXTENT (extent, allocation)
-        extent->refuses = true;
+        extent->refuses = digest_known(extent->offered);
     allocation_note_offers_due(allocation);
 }
 
@@ -194,6 +198,8 @@ void offers_note_free(struct pages pages, uint64_t uploaded_bytes) {
     if (!was_pooled)
         activity_free(&process.activity, uploaded_bytes, pages.allocation->uploaded_at,
                       clock_now());
+    if (uploaded_bytes && pages.allocation->is_late)
+        size_set_put(&loop_sizes, pages.allocation->size, true);
 }
 
 void offers_leave(struct pages pages) {
@@ -209,4 +215,8 @@ void offers_take_back_left(void) {
         request_evict_own();
     is_a_loop |= left_early;
     left_early = false;
+}
+
+bool offers_size_is_of_loop(size_t size) {
+    return size_set_has(&loop_sizes, size) || !offers_are_urgent();
 }

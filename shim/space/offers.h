@@ -26,4 +26,7 @@ void offers_leave(struct pages pages);
  */
 void offers_take_back_left(void);
 
+/* Whether such an allocation has held a request before. */
+bool offers_size_is_of_loop(size_t size);
+
 #endif

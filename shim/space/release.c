@@ -122,8 +122,7 @@ static CUresult synchronize(const struct device *device) {
 }
 
 CUresult release_await_idle(const struct device *device) {
-    const CUresult result = synchronize(device);
-    return result == RESULT_BUSY ? CUDA_SUCCESS : trouble_explain_fault(result);
+    return trouble_explain_fault(synchronize(device));
 }
 
 CUresult release_when_idle(struct allocation *allocation) {

@@ -91,13 +91,57 @@ CUresult slab_add_block(struct allocation *slab, CUdeviceptr *address, struct te
     return CUDA_SUCCESS;
 }
 
-bool slab_free_block(struct allocation *slab, struct block block) {
+bool slab_free_block(struct allocation *slab, struct block block, uint64_t stream) {
     bitmap_put(slab->live_blocks, block.index, false);
     update_object(slab, block.index);
     slab->has_lost_block = true;
     slab->needs_trim = !slab->pinned;
-    activity_change(&process.activity, clock_now());
+    slab->frees_under_way += !stream;
+    if (stream)
+        slab->freed_in = slab->freed_in && slab->freed_in != stream ? ANY_STREAM : stream;
+    allocation_note_offers_due(slab);
+    activity_trial(&process.activity, clock_now());
     return bitmap_last(slab->live_blocks, 0, MOST_BLOCKS - 1) != NO_BIT;
+}
+
+void slab_note_idle(struct allocation *slab, bool waited) {
+    slab->frees_under_way--;
+    if (!waited)
+        slab->freed_in = ANY_STREAM;
+    if (slab->frees_under_way || slab->freed_in || slab->pinned || slab->device->vmm.peers)
+        return;
+    for (struct gap gap = slab_next_gap(slab, 0); gap.first < gap.end;
+         gap = slab_next_gap(slab, gap.end)) {
+        const struct extent *extent = slab->pages[gap.first].extent;
+        if (extent->first == gap.first && extent->end == gap.end)
+            slab_release_gap(slab, gap, terms_until(0));
+    }
+}
+
+CUresult slab_reuse_block(struct allocation *slab, uint64_t stream, CUdeviceptr *address,
+                          struct terms terms) {
+    if (slab->life != ALLOCATION_LIVE || slab->pinned || slab->frees_under_way ||
+        slab->freed_in == ANY_STREAM || (slab->freed_in && slab->freed_in != stream))
+        return RESULT_NOT_OURS;
+    for (uint32_t index = 0; index < block_count(slab); index++) {
+        const CUdeviceptr start = slab->base + index * block_stride(slab->block_size);
+        const uint32_t first = page_index(slab, start),
+                       end = page_index(slab, start + slab->block_size - 1) + 1;
+        bool is_free = bitmap_last(slab->live_blocks, index, index) == NO_BIT;
+        for (uint32_t page = first; page < end && is_free; page++)
+            is_free = page_is_mapped(&slab->pages[page]) && !slab->pages[page].excluded;
+        if (!is_free)
+            continue;
+        if (backing_make_mutable(slab, first, end, REASON_REUSED, terms) != CUDA_SUCCESS)
+            break;
+        bitmap_put(slab->live_blocks, index, true);
+        update_object(slab, index);
+        slab->reuses++;
+        process.epoch++;
+        *address = start;
+        return CUDA_SUCCESS;
+    }
+    return RESULT_NOT_OURS;
 }
 
 static bool is_left_over(const struct allocation *slab, uint32_t index) {

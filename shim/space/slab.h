@@ -1,8 +1,9 @@
 /* A slab is one allocation of ours that holds many equal small ones of the program, its blocks.
  * A page for each would waste more than sharing saves.
  *
- * It has a cell of addresses, and grows by a block at a time. A block is never used twice. The
- * guard knows its blocks as it knows PyTorch's tensors. */
+ * It has a cell of addresses, and grows by a block at a time. A freed block serves the next
+ * allocation of its size, as private memory. The guard knows its blocks as it knows PyTorch's
+ * tensors. */
 #ifndef WEIGHTPOOL_SPACE_SLAB_H
 #define WEIGHTPOOL_SPACE_SLAB_H
 
@@ -21,8 +22,17 @@ size_t slab_next_bytes(const struct allocation *slab);
  */
 CUresult slab_add_block(struct allocation *slab, CUdeviceptr *address, struct terms terms);
 
-/* Returns whether the slab has any left. Its memory stays, since the GPU may still be using it. */
-bool slab_free_block(struct allocation *slab, struct block block);
+#define ANY_STREAM UINT64_MAX
+
+/* Returns whether the slab has any left. Its memory stays, since the GPU may still be using it:
+ * the stream with that id or, with 0, whatever runs until slab_note_idle(). */
+bool slab_free_block(struct allocation *slab, struct block block, uint64_t stream);
+/* Gives back at once the extents that no block uses. Without `waited`, the GPU may yet use them. */
+void slab_note_idle(struct allocation *slab, bool waited);
+
+/* Gives out a freed block that work in that stream may use, or else RESULT_NOT_OURS. */
+CUresult slab_reuse_block(struct allocation *slab, uint64_t stream, CUdeviceptr *address,
+                          struct terms terms);
 
 /* Pages of one extent. */
 struct gap {

@@ -30,10 +30,34 @@ bool reach_holds_weights(struct reach reach) {
                        offset_of(reach.end - 1) >> arena.page_shift) != NO_BIT;
 }
 
+static void note_landing(struct allocation *allocation) {
+    allocation->has_new_tensors = true;
+    tensor_counts.landed++;
+    process.epoch++;
+}
+
+/* What was uploaded there is no sign of weights any more. */
+static void note_free(struct allocation *allocation, CUdeviceptr address, uint64_t bytes) {
+    allocation->has_freed_tensor = true;
+    for (uint32_t index = page_index(allocation, address);
+         index < allocation->page_count && page_address(allocation, index) < address + bytes;
+         index++)
+        allocation->pages[index].reload = RELOAD_NONE;
+}
+
 void tensors_note(CUdeviceptr address, int64_t size) {
+    if (UNLIKELY(!tensor_counts.any))
+        tensor_counts.any = true;
     struct allocation *allocation = allocation_at(address);
     if (!allocation)
         return;
+    if (size < 0 && UNLIKELY(!allocation->has_freed_tensor || allocation->has_reloads))
+        note_free(allocation, address, -(uint64_t)size);
+    if (allocation_is_tensor_block(allocation)) {
+        if (UNLIKELY(size > 0 && allocation_holds_weights(allocation)))
+            note_landing(allocation);
+        return;
+    }
     const uint64_t bytes = size < 0 ? -(uint64_t)size : (uint64_t)size;
     /* One tensor that cannot be recorded would make its pointers look stale. */
     if (UNLIKELY(bytes < OBJECT_GRANULE || !allocation_holds(allocation, address, bytes))) {
@@ -52,11 +76,8 @@ void tensors_note(CUdeviceptr address, int64_t size) {
     objects_add(arena.tensors, (struct object){offset_of(address), bytes, on_weights, 0});
     if (UNLIKELY(allocation->bounds == BOUNDS_UNKNOWN))
         allocation->bounds = BOUNDS_TENSORS;
-    if (UNLIKELY(on_weights)) {
-        allocation->has_new_tensors = true;
-        tensor_counts.landed++;
-        process.epoch++;
-    }
+    if (UNLIKELY(on_weights))
+        note_landing(allocation);
 }
 
 static CUdeviceptr next_tensor_after(const struct allocation *allocation, CUdeviceptr address) {
@@ -163,6 +184,8 @@ static CUresult protect_tensor(struct allocation *allocation, struct object tens
 }
 
 static CUresult protect_all(struct allocation *allocation, struct terms terms) {
+    if (allocation_is_tensor_block(allocation))
+        return backing_make_mutable(allocation, 0, allocation->page_count, REASON_REUSED, terms);
     CUresult result = CUDA_SUCCESS;
     for (struct object tensor = tensor_last(allocation, allocation->base + allocation->size - 1);
          tensor.size && result == CUDA_SUCCESS;

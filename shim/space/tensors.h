@@ -9,6 +9,7 @@ struct tensor_counts {
     /* How many tensors were made on top of weights, and how many of those a launch has seen to. */
     _Atomic uint64_t landed, protected;
     _Atomic uint64_t freed; /* that held weights */
+    _Atomic bool any;       /* was ever reported */
     _Atomic bool listening;
     /* `protected`, or while listening no count at all. So one comparison tells a launch of both. */
     _Atomic uint64_t routine;
@@ -34,6 +35,11 @@ struct object tensor_last(const struct allocation *allocation, CUdeviceptr addre
 struct reach reach_of(const struct allocation *allocation, CUdeviceptr address, bool in_graph);
 
 bool reach_holds_weights(struct reach reach);
+
+static inline bool allocation_is_tensor_block(const struct allocation *allocation) {
+    return allocation->size == SMALL_TENSOR_BLOCK && !allocation->block_size &&
+           !allocation->reserved && !allocation->opened;
+}
 
 static inline bool tensors_are_known(const struct allocation *allocation) {
     return allocation->bounds == BOUNDS_TENSORS;

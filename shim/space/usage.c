@@ -132,7 +132,8 @@ bool usage_knows_bounds(const struct device *device) {
     for (const struct allocation *next = arena.allocations; next; next = next->next)
         if (is_counted_on(next, device)) {
             any_tensors |= tensors_are_known(next);
-            all_bounded &= tensors_are_known(next) || !allocation_holds_weights(next);
+            all_bounded &= tensors_are_known(next) || allocation_is_tensor_block(next) ||
+                           !allocation_holds_weights(next);
         }
     return any_tensors && all_bounded;
 }

@@ -1,12 +1,13 @@
 """Loading a file of noise from a warm page cache, cut into the tensors of real models."""
 
 import contextlib
+import os
 import tempfile
 import time
 from collections import Counter
 from pathlib import Path
 
-from harness import BUILD, GIB, LIBRARY, MIB, wait_until
+from harness import BUILD, GIB, LIBRARY, MIB, Weights, wait_until
 
 from .probes import SINK, best, machine, probe, start
 from .table import Table
@@ -59,7 +60,7 @@ def time_layout(options, host, path, layout):
     plain, ours = first["plain"], first["ours"]
     read, content, file, private = (figures["seconds"] for figures in later.values())
     table = Table(f"Loading {options.size / GIB:g} GiB as {LAYOUTS[layout]}")
-    table.ratio("first process, against a plain load", plain["seconds"], ours["seconds"], 1.1)
+    table.ratio("first process, against a plain load", plain["seconds"], ours["seconds"], 1.05)
     table.ratio("  its uploads alone", plain["upload_seconds"], ours["upload_seconds"])
     table.ratio("replica, against a plain load's uploads", plain["upload_seconds"], content, 0.4)
     table.ratio("replica, against one thread reading", read, content, 0.7)
@@ -101,9 +102,52 @@ def count_calls(options, host, path, layout, table):
     table.amount("a replica's requests to the keeper, a GiB", None, per_gib * figures["requests"])
 
 
+def cold_load(options, path, preloads):
+    with path.open("rb") as file:
+        os.fsync(file.fileno())
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    return first_load(options, path, "large", preloads)
+
+
+def time_until_ready(host, weights):
+    """It includes one run of `weightpool status`, whose own time is the baseline."""
+    worker = host.worker()
+    worker.load(weights)
+    loaded = time.monotonic()
+    while host.row(worker)["state"] != "ready":
+        pass
+    ready = time.monotonic()
+    host.row(worker)
+    return {"ready": 1000 * (ready - loaded), "status": 1000 * (time.monotonic() - ready)}
+
+
+def starts(options, path):
+    table = Table("Starting")
+    cold = best(
+        options,
+        plain=lambda: cold_load(options, path, ()),
+        ours=lambda: cold_load(options, path, (LIBRARY,)),
+    )
+    table.ratio(
+        "a lone load of a file that is not cached", *(f["seconds"] for f in cold.values()), 0.6
+    )
+    weights = Weights(256 * MIB)
+    with machine(options) as host:
+        workers = host.workers(8)
+        for call in [worker.start.load(weights) for worker in workers]:
+            call.result()
+        copies = sum(worker.counters().uploaded_bytes for worker in workers) / weights.size
+        table.amount("copies uploaded by eight that start together", 8, copies, limit=1, digits=2)
+        times = best(options, replica=lambda: time_until_ready(host, weights))["replica"]
+        table.added(
+            "from a replica's last upload to ready", times["status"], times["ready"], "ms", 50
+        )
+
+
 def loads(options):
     with model_file(options) as path:
         for layout in LAYOUTS:
             with machine(options) as host:
                 start(host, "load", path, layout, "shared", "stay", verify="file")
                 count_calls(options, host, path, layout, time_layout(options, host, path, layout))
+        starts(options, path)

@@ -36,7 +36,7 @@ def compare(host, name, start, record_property, slabs=False):
     def is_near():
         if not slabs:
             return all(abs(saved - predicted) <= TOLERANCE * saved for saved in savings())
-        # It counts small allocations by their bytes. Slabs round up, and the driver far more.
+        # It counts small allocations by their bytes, and PyTorch's small tensors not at all.
         return predicted <= min(savings()) and savings()[0] <= (1 + WITH_SLABS) * predicted
 
     wait_until(
@@ -75,7 +75,7 @@ def test_the_prediction_for_pytorch(host, model, allocator, record_property):
         return worker
 
     name = f"PyTorch worker with {model.name} and {allocator or 'the default allocator'}"
-    compare(host, name, start, record_property, slabs=allocator == STREAM_ORDERED)
+    compare(host, name, start, record_property, slabs=model == TRAINED_HF)
 
 
 @pytest.mark.extra

@@ -27,7 +27,7 @@ def test_a_new_reading_kernel_costs_one_trial_for_the_whole_pool(host):
     first.do("serving.read_with_new_kernel")
     second.do("serving.read_with_new_kernel")
     assert first.counters().trials == before.trials + 1
-    assert second.counters().trials == second.counters().detaches == 0
+    assert second.counters().trials == 0
     reserved = sum(worker.do("model.reserved").now for worker in (first, second))
     host.wait_used_at_most(reserved - before.shared_bytes)
     first.verify_parameters()

@@ -79,7 +79,7 @@ def test_a_model_from_the_meta_device_shares_parameters_and_not_zeroed_buffers(
         worker.verify_parameters()
         buffers = worker.do("model.buffers")
         assert buffers.total >= 64 * MIB and buffers.zero
-        assert buffers.shared == 0
+        assert buffers.shared < 1024, "only one that lies among the small weights may be shared"
     placement = workers[1].do("model.placement")
     figure = describe(placement, host.wait_settled(workers[1])["unshared"])
     record_property("figure", f"2 workers, {LLAMA_HF.name} by the meta device: {figure}")

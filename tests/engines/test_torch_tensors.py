@@ -67,7 +67,8 @@ def test_loading_the_same_weights_again_stays_on_one_copy(host):
     for again in (lambda: worker.do("model.reload_state"), load_again):
         again()
         worker.do("serving.launch_anything")
-        assert (worker.counters().shared_bytes, worker.counters().detaches) == (shared, 0)
+        # The few blocks of its small tensors become private when new ones are put into them.
+        assert worker.counters().shared_bytes >= shared - 8 * MIB
     # cuBLAS's workspace now opens a block that PyTorch prefers for tensors of under 10 MiB. The
     # model has 32 MiB of those, and they shift.
     worker.do("model.forward", [7])

@@ -82,3 +82,28 @@ TWIN(cast_to_half,
     for (int i = 0; i < *(const int *)params[0]; i++)
         tensors[0][i] = to_half(tensors[1][i]);
 }
+
+/* bitsandbytes ships these without PTX. The twins keep four bits of each weight and widen them
+ * again, on a linear scale in place of NF4's. */
+TWIN(quantise_nf4, "_Z23kQuantizeBlockwiseSmallIfLi64ELi2EEvPfPT_S0_PhS0_il") {
+    const float *weights = *(const float **)params[1];
+    float *scales = *(float **)params[2];
+    uint8_t *packed = *(uint8_t **)params[3];
+    for (int64_t first = 0; first < *(int64_t *)params[6]; first += 64) {
+        float scale = 0;
+        for (int i = 0; i < 64; i++)
+            scale = fmaxf(scale, fabsf(weights[first + i]));
+        scales[first / 64] = scale;
+        for (int64_t i = first; i < first + 64; i += 2)
+            packed[i / 2] = (uint8_t)((int)(7 * weights[i] / scale + 8) << 4 |
+                                      (int)(7 * weights[i + 1] / scale + 8));
+    }
+}
+
+TWIN(dequantise_nf4, "_Z20kDequantizeBlockwiseIfLi512ELi64ELi8ELi2EEvPfPhS0_PT_il") {
+    const uint8_t *packed = *(const uint8_t **)params[1];
+    const float *scales = *(const float **)params[2];
+    float *weights = *(float **)params[3];
+    for (int64_t i = 0; i < *(int64_t *)params[5]; i++)
+        weights[i] = (float)((packed[i / 2] >> (i % 2 ? 0 : 4) & 15) - 8) * scales[i / 64] / 7;
+}

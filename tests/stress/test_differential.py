@@ -12,6 +12,7 @@ from harness import KIB, MIB
 from .differential.program import (
     generate,
     generate_alone,
+    generate_racing,
     generate_with_everything,
     generate_with_tensors,
 )
@@ -89,6 +90,13 @@ def test_so_do_lone_programs_that_write_through_stored_pointers():
     totals = compare_all(seeds(quick=range(3)), lambda seed: generate_alone(seed, page), page)
     assert totals["skipped_bytes"], f"the programs proved too little: {totals}"
     assert not totals["detaches"] and not totals["trials"]
+
+
+@pytest.mark.timeout(SOAK_SECONDS + SHORTEN_SECONDS + 600)
+def test_so_do_loads_that_race():
+    page = 2 * MIB
+    totals = compare_all(seeds(quick=range(2)), lambda seed: generate_racing(seed, page), page)
+    assert totals["skipped_bytes"] and totals["kills"], f"the programs proved too little: {totals}"
 
 
 @pytest.mark.extra

@@ -39,23 +39,29 @@ static void nothing_is_confirmed_without_reads_or_across_a_time_of_not_listening
 
 static void only_a_trusted_pointer_that_is_not_stale_counts_as_a_read(void **state) {
     (void)state;
-    assert_int_equal(verdict_use(EVIDENCE_CONST, CLAIM_NONE, false), USE_READS);
-    assert_int_equal(verdict_use(EVIDENCE_NONE, CLAIM_READS, false), USE_READS);
-    assert_int_equal(verdict_use(EVIDENCE_FAMILY_UNUSED, CLAIM_NONE, false), USE_UNCLEAR);
-    assert_int_equal(verdict_use(EVIDENCE_NONE, CLAIM_NONE, true), USE_UNCLEAR);
-    assert_int_equal(verdict_use(EVIDENCE_NONE, CLAIM_NONE, false), USE_MAY_WRITE);
-    assert_int_equal(verdict_use(EVIDENCE_CONST, CLAIM_WRITES, true), USE_MAY_WRITE);
-    assert_int_equal(verdict_use(EVIDENCE_POOL_WRITES, CLAIM_READS, true), USE_MAY_WRITE);
+    assert_int_equal(verdict_use(EVIDENCE_CONST, CLAIM_NONE, FIRST_USE_UNCLEAR, false), USE_READS);
+    assert_int_equal(verdict_use(EVIDENCE_NONE, CLAIM_READS, FIRST_USE_UNCLEAR, false), USE_READS);
+    assert_int_equal(verdict_use(EVIDENCE_FAMILY_UNUSED, CLAIM_NONE, FIRST_USE_UNCLEAR, false),
+                     USE_UNCLEAR);
+    assert_int_equal(verdict_use(EVIDENCE_NONE, CLAIM_NONE, FIRST_USE_UNCLEAR, true), USE_UNCLEAR);
+    assert_int_equal(verdict_use(EVIDENCE_NONE, CLAIM_NONE, FIRST_USE_UNCLEAR, false),
+                     USE_MAY_WRITE);
+    assert_int_equal(verdict_use(EVIDENCE_NONE, CLAIM_NONE, FIRST_USE_READ, false), USE_READS);
+    assert_int_equal(verdict_use(EVIDENCE_NONE, CLAIM_NO_OPERAND, FIRST_USE_UNCLEAR, false),
+                     USE_UNCLEAR);
+    assert_int_equal(verdict_use(EVIDENCE_CONST, CLAIM_WRITES, FIRST_USE_UNCLEAR, true),
+                     USE_MAY_WRITE);
+    assert_int_equal(verdict_use(EVIDENCE_POOL_WRITES, CLAIM_READS, FIRST_USE_UNCLEAR, true),
+                     USE_MAY_WRITE);
 }
 
 /* It always has new tensors, and each time they cost all that they can and turn out to be none. */
-static void a_server_that_never_stops_making_tensors_pays_under_a_thousandth(void **state) {
+static void a_server_that_never_stops_making_tensors_pays_no_more_than_its_share(void **state) {
     (void)state;
-    const struct looking_work periods[] = {
-        {.launches = 200},
-        {.launches = 200000},
-        {.launches = 200000, .digests = 1000, .bytes_on_gpu = 40 * GIB},
-        {.launches = 200000, .digests = 1000, .bytes_read_back = GIB}};
+    const struct looking_work periods[] = {{.launches = 200},
+                                           {.launches = 200000},
+                                           {.launches = 200000, .seconds = 0.04},
+                                           {.launches = 200000, .seconds = 0.9}};
     for (size_t i = 0; i < LENGTH(periods); i++) {
         int64_t rests_until = 0, now = QUIET_TIME;
         uint64_t nanoseconds = 0;
@@ -66,7 +72,7 @@ static void a_server_that_never_stops_making_tensors_pays_under_a_thousandth(voi
             }
             now = MAX(now, rests_until);
         }
-        assert_in_range(nanoseconds, 1, (uint64_t)now * 1000000 / 1000);
+        assert_in_range(nanoseconds, 1, (uint64_t)now * 1000000 / STALL_SHARE);
     }
 }
 
@@ -75,7 +81,7 @@ int main(void) {
         cmocka_unit_test(each_write_doubles_the_reads_between_looks_until_it_is_a_buffer),
         cmocka_unit_test(nothing_is_confirmed_without_reads_or_across_a_time_of_not_listening),
         cmocka_unit_test(only_a_trusted_pointer_that_is_not_stale_counts_as_a_read),
-        cmocka_unit_test(a_server_that_never_stops_making_tensors_pays_under_a_thousandth),
+        cmocka_unit_test(a_server_that_never_stops_making_tensors_pays_no_more_than_its_share),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -11,6 +11,7 @@
 #include "shim/load/file/recall.h"
 #include "shim/load/layout.h"
 #include "shim/load/match.h"
+#include "shim/load/meeting.h"
 #include "shim/load/partial_page.h"
 #include "shim/load/rewrite.h"
 #include "shim/member/first_use.h"
@@ -274,15 +275,35 @@ void upload_finish(struct upload *upload) {
     process.uploads_in_flight--;
 }
 
+static struct upload *plan_and_meet(struct host_copy copy) {
+    memory_lock();
+    struct upload *upload = plan(copy);
+    const bool meets =
+        upload && upload->hashing.count && !upload->meets_deferred && !upload->meets_weights &&
+        meeting_is_due(upload->allocation, pages_bytes((uint32_t)upload->hashing.count));
+    const uint64_t serial = meets ? upload->allocation->serial : 0;
+    memory_unlock();
+    if (!meets)
+        return upload;
+    /* So that no settle takes the wait for the end of the load. */
+    process.uploads_in_flight++;
+    const bool has_waited =
+        meeting_attend((struct pages){upload->allocation, upload->first, upload->end}, serial,
+                       upload->hashing.bytes);
+    process.uploads_in_flight--;
+    if (!has_waited)
+        return upload;
+    free(upload);
+    LOCK_SCOPE;
+    activity_change(&process.activity, clock_now());
+    return plan(copy);
+}
+
 static CUresult upload_slowly(struct call *call, struct host_copy copy) {
     CALL_SCOPE;
     gate_leave(call->lane);
     call->lane = NULL;
-    struct upload *upload = NULL;
-    if (host_source_is_upload(copy)) {
-        LOCK_SCOPE;
-        upload = plan(copy);
-    }
+    struct upload *upload = host_source_is_upload(copy) ? plan_and_meet(copy) : NULL;
     if (!upload) {
         const struct span both[] = {{(uintptr_t)copy.from, copy.size, ACCESS_READ},
                                     {copy.to, copy.size, ACCESS_COPY}};
@@ -304,7 +325,7 @@ static CUresult upload_slowly(struct call *call, struct host_copy copy) {
         free(upload);
         process.uploads_in_flight--;
         if (result == RESULT_DONE && matched_on)
-            first_use_stand_by_if_loaded(matched_on);
+            first_use_note_matches(matched_on);
     }
     return result;
 }

@@ -25,7 +25,8 @@ launch_is_known_harmless(const struct kernel *kernel, void **parameters) {
         CUdeviceptr address = 0;
         if (LIKELY(parameter))
             memcpy(&address, parameter + place.offset, WORD);
-        if (address - base < size && UNLIKELY(plain_in[(address - base) >> page_shift] != epoch))
+        if (address - base < size && UNLIKELY(plain_in[(address - base) >> page_shift] != epoch ||
+                                              (kernel->unused & watched & -watched)))
             return false;
     }
     return true;

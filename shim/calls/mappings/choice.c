@@ -9,17 +9,22 @@
 
 THREAD_LOCAL bool choice_handle_came_first;
 
-/* Their buffers are written by other GPUs and by network cards. */
-static bool is_communication_library(const void *caller) {
-    static const char *const prefixes[] = {"libnccl", "libnvshmem", "libuct"};
+static bool library_begins_with(const void *caller, const char *prefix) {
     Dl_info found;
     if (!dladdr(caller, &found) || !found.dli_fname)
         return false;
     const char *slash = strrchr(found.dli_fname, '/'), *name = slash ? slash + 1 : found.dli_fname;
-    for (size_t i = 0; i < LENGTH(prefixes); i++)
-        if (strncmp(name, prefixes[i], strlen(prefixes[i])) == 0)
-            return true;
-    return false;
+    return strncmp(name, prefix, strlen(prefix)) == 0;
+}
+
+/* Their buffers are written by other GPUs and by network cards. */
+static bool is_communication_library(const void *caller) {
+    return library_begins_with(caller, "libnccl") || library_begins_with(caller, "libnvshmem") ||
+           library_begins_with(caller, "libuct");
+}
+
+bool choice_creates_tensors_first(const void *caller) {
+    return library_begins_with(caller, "torch_memory_saver");
 }
 
 bool choice_considers(size_t size, const void *caller) {

@@ -61,12 +61,16 @@ static CUresult create(void *argument, struct terms terms) {
 }
 
 /* The driver gives the error for a request that is wrong in itself. */
-static bool find_device(struct handle_request *request) {
-    LOCK_SCOPE;
+static bool find_device(struct handle_request *request, const void *caller) {
+    memory_lock();
     struct device *device = request->device = device_current(&(CUcontext){NULL});
+    const bool has_addresses = reservation_any_fits(request->size);
+    memory_unlock();
     return device && device->ordinal == request->properties->location.id &&
-           request->size <= device->total_bytes && request->size % arena.page_size == 0 &&
-           reservation_any_fits(request->size);
+           request->size <= device->total_bytes &&
+           (has_addresses ||
+            (choice_creates_tensors_first(caller) && first_use_probe_device(device))) &&
+           request->size % arena.page_size == 0;
 }
 
 static void prepare_digests(const struct device *device) {
@@ -78,8 +82,8 @@ CUresult mappings_create(vmm_handle *handle, size_t size, const CUmemAllocationP
                          unsigned long long flags, const void *caller) {
     CALL_SCOPE;
     struct handle_request request = {size, properties, NULL, 0};
-    if (!arena.size || !handle || flags || !choice_understands(properties) ||
-        !choice_considers(size, caller) || !find_device(&request))
+    if (!handle || flags || !choice_understands(properties) || !choice_considers(size, caller) ||
+        !find_device(&request, caller))
         return RESULT_NOT_OURS;
     CUresult result = first_use_prepare(request.device, size);
     if (result != CUDA_SUCCESS)

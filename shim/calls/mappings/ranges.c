@@ -29,7 +29,8 @@ static struct device *current_device(void) {
 CUresult mappings_reserve(CUdeviceptr *address, size_t size, size_t alignment, CUdeviceptr hint,
                           unsigned long long flags, const void *caller) {
     CALL_SCOPE;
-    if (!address || hint || flags || !powerof2(alignment) || choice_handle_came_first ||
+    if (!address || hint || flags || !powerof2(alignment) ||
+        (choice_handle_came_first && !choice_creates_tensors_first(caller)) ||
         !choice_considers(size, caller))
         return RESULT_NOT_OURS;
     struct device *device = current_device();

@@ -10,7 +10,9 @@
 #include "shim/space/backing.h"
 #include "shim/space/host_memory.h"
 #include "shim/space/offers.h"
+#include "shim/space/outside.h"
 #include "shim/space/release.h"
+#include "shim/space/tensors.h"
 #include "shim/space/usage.h"
 #include "shim/sync/capture.h"
 #include "shim/sync/lock.h"
@@ -181,13 +183,35 @@ static CUresult allocate(struct request *request, CUdeviceptr *address) {
     return first_use_refuse(&failure);
 }
 
+static bool reuses_block(struct request *request, CUstream stream, CUdeviceptr *address) {
+    if (!small_may_reuse(request->size) || small_reuse(request, stream) != CUDA_SUCCESS)
+        return false;
+    *address = request->address;
+    return true;
+}
+
+/* PyTorch fills these with its small tensors. They are whole pages, so they waste nothing. */
+static bool is_block_of_a_load(size_t size) {
+    CUdevice ordinal = 0;
+    if (size != SMALL_TENSOR_BLOCK || !tensor_counts.any || (process.launched && !process.loading))
+        return false;
+    return arena.size ? size >= arena.page_size
+                      : driver.cuCtxGetDevice(&ordinal) == CUDA_SUCCESS && ordinal < MAX_DEVICES &&
+                            outside_of(ordinal)->small_bytes >= size / 2;
+}
+
 CUresult memory_allocate(CUdeviceptr *address, size_t size) {
     struct series *series = load_series_for(size);
-    if ((!series && !size_gets_pages(size)) || !address || settings.mode == MODE_TRACE)
+    const bool gets_pages = series || size_gets_pages(size) || is_block_of_a_load(size);
+    if ((!gets_pages && !small_may_reuse(size)) || !address || settings.mode == MODE_TRACE)
         return RESULT_NOT_OURS;
     CALL_SCOPE;
     struct request request = {.size = size, .series = series};
-    return find_device(&request) ? allocate(&request, address) : RESULT_NOT_OURS;
+    if (!find_device(&request))
+        return RESULT_NOT_OURS;
+    return reuses_block(&request, NULL, address) ? CUDA_SUCCESS
+           : gets_pages                          ? allocate(&request, address)
+                                                 : RESULT_NOT_OURS;
 }
 
 /* A pool that the program made may be exported, or be opened to other GPUs. */
@@ -213,15 +237,19 @@ CUresult memory_allocate_ordered(CUdeviceptr *address, size_t size, CUmemoryPool
     const enum load_guess guess = series                  ? GUESS_LOAD
                                   : size_gets_pages(size) ? load_guess(size)
                                                           : GUESS_REQUEST;
-    if (guess == GUESS_REQUEST || !address || settings.mode == MODE_TRACE)
+    if ((guess == GUESS_REQUEST && !small_may_reuse(size)) || !address ||
+        settings.mode == MODE_TRACE)
         return RESULT_NOT_OURS;
     CALL_SCOPE;
     struct request request = {.size = size, .series = series};
     CUcontext context = NULL;
     if (!capture_stream_runs(stream) || !find_device(&request) ||
         driver.cuStreamGetCtx(stream, &context) || context != request.context ||
-        !uses_default_pool(&request, pool) ||
-        (guess == GUESS_ASK_THE_POOL && !pool_expects(&request)))
+        !uses_default_pool(&request, pool))
+        return RESULT_NOT_OURS;
+    if (reuses_block(&request, stream, address))
+        return CUDA_SUCCESS;
+    if (guess == GUESS_REQUEST || (guess == GUESS_ASK_THE_POOL && !pool_expects(&request)))
         return RESULT_NOT_OURS;
     return allocate(&request, address);
 }

@@ -1,6 +1,7 @@
 /* cuMemFree and cuMemFreeAsync of our allocations. */
 #include "shim/calls/memory/loads.h"
 #include "shim/calls/memory/memory.h"
+#include "shim/calls/memory/request.h"
 #include "shim/calls/memory/stream_pool.h"
 #include "shim/space/release.h"
 #include "shim/space/slab.h"
@@ -23,13 +24,21 @@ bool memory_capture_refuses_free(CUdeviceptr address) {
  */
 static CUresult free_block(struct allocation *slab, struct block block, CUstream stream) {
     const bool waits = !stream && !slab->stream_pool;
+    const uint64_t serial = slab->serial;
     TRACE("free", "\"address\":%llu", block.base);
-    if (slab_free_block(slab, block))
-        return waits ? release_await_idle(slab->device) : CUDA_SUCCESS;
-    if (waits)
-        return release_when_idle(slab);
-    release_later(slab);
-    return CUDA_SUCCESS;
+    if (!slab_free_block(slab, block, waits ? 0 : small_stream_id(stream))) {
+        if (waits)
+            return release_when_idle(slab);
+        release_later(slab);
+        return CUDA_SUCCESS;
+    }
+    small_note_freed(block.size);
+    if (!waits)
+        return CUDA_SUCCESS;
+    const CUresult result = release_await_idle(slab->device);
+    if (slab->serial == serial && slab->life == ALLOCATION_LIVE)
+        slab_note_idle(slab, result == CUDA_SUCCESS);
+    return result == RESULT_BUSY ? CUDA_SUCCESS : result;
 }
 
 CUresult memory_free(CUdeviceptr address, CUstream stream) {

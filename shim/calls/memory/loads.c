@@ -32,7 +32,7 @@ enum load_guess load_guess(size_t size) {
 }
 
 void load_note_not_in_pool(size_t size) {
-    size_set_add(&not_in_pool, size);
+    size_set_put(&not_in_pool, size, true);
 }
 
 void load_note_freed(const struct allocation *allocation, struct block block) {
@@ -41,6 +41,6 @@ void load_note_freed(const struct allocation *allocation, struct block block) {
     for (uint32_t index = 0; index < allocation->page_count; index++)
         if (allocation->pages[index].in_model)
             return;
-    size_set_add(&scratch, block.size);
+    size_set_put(&scratch, block.size, true);
     largest_scratch = MAX(largest_scratch, block.size);
 }

@@ -6,6 +6,7 @@
 #include "shim/space/slab.h"
 #include "shim/space/usage.h"
 #include "shim/sync/capture.h"
+#include "shim/sync/lock.h"
 #include "shim/sync/process.h"
 #include "shim/trace/trace.h"
 
@@ -80,4 +81,43 @@ CUresult small_allocate(struct request *request) {
     return !capture_any_open() && slow_path(NULL, add_block, request) == CUDA_SUCCESS
                ? CUDA_SUCCESS
                : RESULT_NOT_OURS;
+}
+
+static struct size_set freed_sizes;
+
+bool small_may_reuse(size_t size) {
+    return size_set_has(&freed_sizes, size);
+}
+
+void small_note_freed(size_t size) {
+    size_set_put(&freed_sizes, size, true);
+}
+
+uint64_t small_stream_id(CUstream stream) {
+    unsigned long long id = 0;
+    return stream && driver.cuStreamGetId && driver.cuStreamGetId(stream, &id) == CUDA_SUCCESS
+               ? id + 1
+               : ANY_STREAM;
+}
+
+CUresult small_reuse(struct request *request, CUstream stream) {
+    DRIVER_LOCK_SCOPE;
+    bool any = false;
+    for (struct allocation *slab = arena.allocations; slab && !capture_any_open();
+         slab = slab->next) {
+        if (!slab->is_slab || !slab->has_lost_block || slab->block_size != request->size)
+            continue;
+        any = true;
+        if (slab->context != request->context || slab->stream_pool != request->stream_pool ||
+            slab_reuse_block(slab, stream ? small_stream_id(stream) : 0, &request->address,
+                             terms_until(0)))
+            continue;
+        TRACE("alloc",
+              "\"gpu\":%d,\"address\":%llu,\"size\":%zu,\"kind\":\"%s\",\"backing\":\"private\"",
+              slab->device->ordinal, request->address, request->size,
+              stream ? "stream_ordered" : "device");
+        return CUDA_SUCCESS;
+    }
+    size_set_put(&freed_sizes, request->size, any || capture_any_open());
+    return RESULT_NOT_OURS;
 }

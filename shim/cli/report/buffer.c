@@ -76,7 +76,8 @@ static void add_piece(struct buffer *buffer, uint64_t index, struct piece piece)
     uint64_t used = MIN(buffer->page_size, buffer->size - index * buffer->page_size);
     if (!added) {
         set_fate(buffer, index, FATE_REWRITTEN);
-    } else if (pieces_are_whole(&page->pieces, (uint32_t)used)) {
+    } else if (pieces_are_whole(&page->pieces, (uint32_t)used) ||
+               (buffer->allows_gaps && page->pieces.bytes >= buffer->page_size / 2)) {
         set_fate(buffer, index, FATE_FRESH);
         if (page->pieces.bytes == used)
             drop_pieces(buffer, index);

@@ -18,6 +18,7 @@ enum fate {
 
 struct buffer {
     uint64_t size, page_size, page_count;
+    bool allows_gaps; /* as PyTorch leaves them */
     uint8_t *fates;
     struct table partial_pages;
     uint64_t *bytes;     /* by fate, in whole pages; a GPU's buffers add up in one array */

@@ -220,6 +220,7 @@ static bool allocate(struct replay *replay, struct process *process, const struc
     block->is_mapping = event->kind == EVENT_MAP;
     card->mapped_bytes += block->is_mapping ? block->size : 0;
     buffer_init(&block->buffer, event->size, card->page_size, card->bytes, &replay->footprint);
+    block->buffer.allows_gaps = process->is_pytorch;
     return tsearch(block, &process->tree, compare_blocks) || fail(failure, "out of memory");
 }
 

@@ -123,8 +123,9 @@ void summary_print(struct portrait *portraits, size_t count, uint64_t replicas) 
         cli_print("%zu more are left out here; --json lists all.", count - first);
     fputs("# shareable   . never uploaded   - partly uploaded   w rewritten   s small burst\n"
           "Each replica also needs a CUDA context, which is not counted. Not predicted:\n"
-          "what different models have in common, since a trace holds no data, and weights\n"
-          "that kernels make or change, unless it was taken while sharing and serving.\n",
+          "what different models have in common, since a trace holds no data; checkpoints\n"
+          "that are loaded over others; PyTorch's tensors of up to 1 MiB; and\n"
+          "weights that kernels make, unless the trace was taken while sharing and serving.\n",
           stdout);
 }
 

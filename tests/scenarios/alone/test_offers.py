@@ -123,7 +123,7 @@ def test_an_owner_that_did_not_answer_writes_them_and_merges_the_rest_later(host
     owner.signal(signal.SIGCONT)
     owner.poke(flag, 1)
     owner.verify(owner.address, CHANGED)
-    host.wait_used(WEIGHTS.size + PAGE)
+    wait_until(lambda: host.used() <= WEIGHTS.size + EXTENT, "the unchanged extent to merge")
     taker.verify(taker.address, WEIGHTS)
 
 

@@ -361,7 +361,13 @@ def test_of_all_these_calls_only_two_questions_need_a_context(host, state):
     assert seen["contents"] == (True, b"\7\7") and not seen["current"]
 
 
-def load_from_library(gpu, path):
+def create_and_then_reserve(gpu):
+    handle, address = vmm.create(gpu, WEIGHTS.size), vmm.reserve(gpu, WEIGHTS.size)
+    vmm.map_handle(gpu, address, WEIGHTS.size, handle)
+    gpu.upload(address, WEIGHTS)
+
+
+def load_from_library(gpu, path, creates_first=False):
     """Each driver call is made by the library's code."""
     library = ctypes.CDLL(path)
 
@@ -376,7 +382,17 @@ def load_from_library(gpu, path):
         return value.value
 
     gpu.call, gpu.get = call, get
-    load(gpu)
+    (create_and_then_reserve if creates_first else load)(gpu)
+
+
+@pytest.mark.parametrize(
+    ("name", "shared"), [("torch_memory_saver_hook_mode_preload.so", WEIGHTS.size), ("lib.so", 0)]
+)
+def test_who_creates_first_is_taken_for_nccl_unless_it_is_the_memory_saver(host, name, shared):
+    worker = host.worker()
+    library = str(shutil.copy(PROGRAMS / "libcaller.so", host.root / name))
+    worker.run(load_from_library, library, True)
+    assert worker.commit() == shared
 
 
 @pytest.mark.parametrize(("name", "shared"), [("libnccl.so.2", 0), ("libother.so", WEIGHTS.size)])

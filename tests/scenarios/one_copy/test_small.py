@@ -175,3 +175,50 @@ def test_blocks_that_pytorch_fills_with_small_tensors_stay_the_drivers(host):
     worker = host.worker()
     worker.run(fill_blocks)
     assert ours(worker) == 0
+
+
+def keep_a_cache(gpu, allocator):
+    entries = load_each(gpu, [Weights(256 * KIB, seed) for seed in range(160)], allocator)
+    for turn in range(400):
+        index = turn * 37 % len(entries)
+        if allocator == "plain":
+            gpu.free(entries[index])
+        else:
+            gpu.call("cuMemFreeAsync", entries[index], 0)
+        (entries[index],) = load_each(gpu, [Weights(256 * KIB, 1000 + index)], allocator)
+    for index, address in enumerate(entries):
+        gpu.verify(address, Weights(256 * KIB, 1000 + index))
+
+
+def convert_one_by_one(gpu, allocator):
+    for address in load_each(gpu, [Weights(2 * MIB, seed) for seed in range(30)], allocator):
+        gpu.allocate(MIB)
+        gpu.free(address)
+
+
+def load_many_sizes(gpu, allocator):
+    sizes = [(128 + 16 * step) * KIB for step in range(14)]
+    tensors = [Weights(size, seed) for size in sizes for seed in range(2 * MIB // size + 2)]
+    load_each(gpu, tensors, allocator)
+
+
+@pytest.mark.parametrize(
+    ("pattern", "allocator"),
+    [
+        (keep_a_cache, "plain"),
+        (keep_a_cache, "stream-ordered"),
+        (convert_one_by_one, "plain"),
+        (load_many_sizes, "plain"),
+    ],
+)
+def test_small_allocations_take_little_more_than_without_us(host, pattern, allocator):
+    peaks = []
+    for preload in (False, True):
+        worker = host.worker(preload=preload)
+        worker.run(pattern, allocator)
+        peaks.append(host.gpu_statistics()["peak"])
+        worker.kill()
+        if not preload:
+            host.wait_used(0)
+            host.reset_peak()
+    assert peaks[1] <= 1.05 * peaks[0] + PAGE

@@ -226,15 +226,14 @@ def test_looking_stops_when_there_is_nothing_new(host):
     work, end = our_work(), time.monotonic() + 4
     serve(lambda: time.monotonic() > end, "some more periods")
     assert our_work() == work
-    # Two looks and the settle's two, in which the pages between tensors may count twice. No look
-    # at the cache.
-    assert 4 * MADE.size <= digested(worker) <= 4 * MADE.size + 2 * 4 * PAGE
+    # Two looks, in which the pages between tensors may count twice. No look at the cache.
+    assert 2 * MADE.size <= digested(worker) <= 2 * MADE.size + 2 * 4 * PAGE
     assert (events(unasked.trace, "look"), unasked.counters().shared_bytes) == ([], 0)
 
 
-def test_a_look_is_paid_for_by_a_thousand_times_as_long_without_one(host):
-    host.require_simulator("takes the digest kernel away, so that a look costs more")
-    worker = maker(host, "worker", sim={"fail": "cuModuleLoadData:1:221"})
+def test_a_look_is_paid_for_by_the_time_that_it_took_many_times_over(host):
+    host.require_simulator("slows a look down")
+    worker = maker(host, "worker", sim={"delay": "cuMemcpyDtoHAsync:3:130"})
 
     def rounds():
         """The events from a digest up to the end of listening, and those after it."""
@@ -249,5 +248,34 @@ def test_a_look_is_paid_for_by_a_thousand_times_as_long_without_one(host):
     serve_until(lambda: read_all(worker), lambda: rounds()[1], "listening to the new tensors")
     first, (resumed, *_) = rounds()
     cost, period = sum(look["cost"] for look in first), 1_000_000
-    assert cost > 8000, "it has to outlast the time in which new tensors are noticed"
-    assert resumed["time"] - (first[0]["time"] - period) > 1000 * cost
+    assert cost > 100_000, "it has to outlast the time in which new tensors are noticed"
+    assert resumed["time"] - (first[0]["time"] - period) > 64 * cost
+
+
+def read_by_a_kernel_whose_name_tells_nothing(gpu, address):
+    for offset, _ in TENSORS:
+        gpu.checksum(address + offset, 8)
+
+
+def test_they_are_found_under_a_reader_that_only_its_first_use_clears(host):
+    workers = [maker(host, name, mode="auto") for name in ("neighbour", "worker")]
+
+    def request():
+        for worker in workers:
+            worker.run(read_by_a_kernel_whose_name_tells_nothing, worker.address)
+
+    serve_until(request, lambda: host.used() == MADE.size, "one copy")
+    request()
+    host.wait_one_copy(MADE, *((worker, worker.address) for worker in workers))
+
+
+def test_what_such_a_kernel_keeps_writing_with_equal_bytes_is_not_found(host):
+    worker = maker(host, "worker")
+
+    def request():
+        for offset, _ in TENSORS:
+            worker.launch("store", worker.address + offset, 1, 7)
+        read_all(worker)
+
+    serve_until(request, lambda: has_stopped_listening(worker.trace), "the end of listening")
+    assert not events(worker.trace, "found")

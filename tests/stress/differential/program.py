@@ -52,6 +52,10 @@ def generate_alone(seed, page):
     return _LoneGenerator(seed, page).program()
 
 
+def generate_racing(seed, page):
+    return _RacingGenerator(seed, page).program()
+
+
 def generate_with_tensors(seed, page):
     return _TensorGenerator(seed, page, full=False).program()
 
@@ -351,11 +355,29 @@ class _LoneGenerator(_Generator):
     def program(self):
         actions = {self.stray: 12, self.write: 4, self.checksum: 4, self.read: 3, self.graph: 2}
         actions |= {self.settle: 3, self.load: 2, self.free: 1}
-        for _ in range(3):
-            for _ in range(self.random.randrange(8, 16)):
+        for _ in range(2):
+            for _ in range(self.random.randrange(10, 20)):
                 (self.weighted(actions) if self.buffers[self.lane] else self.load)()
             self.restart()
+        self.models = self.models[:1]
         self.load()
+        self.restart()
+        self.load()
+        return self.steps
+
+
+class _RacingGenerator(_LoneGenerator):
+    """Processes load the same models at once and in different orders, and some die halfway."""
+
+    def program(self):
+        actions = {self.write: 3, self.checksum: 3, self.read: 2, self.settle: 1, self.kill: 2}
+        for _ in range(3):
+            for process in range(PROCESSES):
+                self.lane = (process, 0)
+                self.load()
+                if self.chance(0.7):
+                    self.weighted(actions)()
+            self.event(self.pick("join", "rest"))
         return self.steps
 
 
