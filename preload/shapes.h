@@ -52,8 +52,9 @@ static inline CUstream resolve_stream(CUstream stream, bool per_thread) {
     result = (verdict)
 
 #define UNTIL_IT_FITS(driver_call, attempt)                                                        \
-    while (UNLIKELY((result = (driver_call)) == CUDA_ERROR_OUT_OF_MEMORY) &&                       \
-           attempt_make_room(attempt))
+    while (UNLIKELY((result = (driver_call)) == CUDA_ERROR_OUT_OF_MEMORY)                          \
+               ? attempt_make_room(attempt)                                                        \
+               : (pressure_end_call(), false))
 
 /* Work for the GPU. */
 #define SUBMIT(driver_call, before)                                                                \
@@ -92,6 +93,7 @@ static inline CUstream resolve_stream(CUstream stream, bool per_thread) {
                memory_make_room_for_launch(&call, &attempt)) {                                     \
             UNLESS(driver_call, call.lane ? CUDA_SUCCESS : (before));                              \
         }                                                                                          \
+        pressure_end_call();                                                                       \
     }                                                                                              \
     result = memory_finish_call(&call, result)
 

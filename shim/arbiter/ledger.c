@@ -203,15 +203,29 @@ bool notice_is_fresh(const struct notice *notice) {
     return notice->written_at && notice->written_at > clock_now() - NOTICE_LIFE;
 }
 
-struct notice_gpu notice_on(const struct notice *notice, struct gpu_id gpu) {
-    struct notice_gpu sum = {.id = gpu};
-    for (const struct notice_gpu *next = notice->gpus; next < notice->gpus + notice->gpu_count;
-         next++)
-        if (gpu_id_selects(gpu, next->id)) {
-            sum.private_bytes += next->private_bytes;
-            sum.weight_bytes += next->weight_bytes;
-            sum.resident_bytes += next->resident_bytes;
-            sum.swapped_bytes += next->swapped_bytes;
-        }
+struct stake notice_on(const struct notice *notice, struct gpu_id gpu) {
+    struct stake sum = {0};
+    for (size_t i = 0; i < notice->gpu_count; i++) {
+        const struct stake *stake = &notice->stakes[i];
+        if (!gpu_id_selects(gpu, notice->gpus[i]))
+            continue;
+        sum.private_bytes += stake->private_bytes;
+        sum.weight_bytes += stake->weight_bytes;
+        sum.common_bytes += stake->common_bytes;
+        sum.resident_bytes += stake->resident_bytes;
+        sum.swapped_bytes += stake->swapped_bytes;
+        sum.wanted_bytes += stake->wanted_bytes;
+    }
     return sum;
+}
+
+struct stake *notice_stake(struct notice *notice, struct gpu_id gpu) {
+    size_t index = 0;
+    while (index < notice->gpu_count && !gpu_id_equal(notice->gpus[index], gpu))
+        index++;
+    if (index == LEDGER_GPUS)
+        return NULL;
+    notice->gpus[index] = gpu;
+    notice->gpu_count = MAX(notice->gpu_count, index + 1);
+    return &notice->stakes[index];
 }

@@ -12,11 +12,12 @@
 #include "shim/arbiter/lock.h"
 #include "shim/arbiter/protocol.h"
 #include "shim/rules/reason.h"
+#include "shim/rules/turns.h"
 
 #define LEDGER_VERSION 2
 #define LEDGER_ROW_SIZE 8192
 #define LEDGER_ROWS 4096
-#define LEDGER_GPUS 16
+#define LEDGER_GPUS MOST_STAKES
 
 enum process_state {
     PROCESS_STARTING,
@@ -43,23 +44,21 @@ struct ledger_gpu {
     uint64_t knows_bounds;  /* of the tensors in its weights */
 };
 
-/* What a process that allows swapping could give up on one GPU. */
-struct notice_gpu {
-    struct gpu_id id;
-    /* Weights are divided among their users, so notices add up. */
-    uint64_t private_bytes, weight_bytes;
-    uint64_t resident_bytes; /* all that is neither pinned nor swapped */
-    uint64_t swapped_bytes;
-};
-
-/* All zero in a process that does not allow swapping. */
+/* A process's part in rules/turns.h. */
 struct notice {
     int64_t written_at;
-    int64_t used_at;  /* when it last had work for the GPU */
-    int64_t ready_at; /* from when it may be swapped, if no more comes; 0 after ORDER_SLEEP */
-    uint32_t working, gpu_count;
+    struct standing standing;
+    uint64_t gpu_count;
+    struct gpu_id gpus[LEDGER_GPUS];
+    struct stake stakes[LEDGER_GPUS];
     char obstacle[256]; /* why it cannot give up more, or empty */
-    struct notice_gpu gpus[LEDGER_GPUS];
+};
+
+/* Since the process began. */
+struct swap_totals {
+    uint64_t outs, ins;
+    int64_t out_time, in_time; /* in which it moved memory */
+    int64_t host_time;         /* in which it ran from host memory */
 };
 
 /* To the last order that was carried out. */
@@ -87,12 +86,15 @@ struct ledger_row {
     char trouble[512]; /* empty if there is none */
     struct ledger_gpu gpus[LEDGER_GPUS];
     struct notice notice;
+    struct swap_totals swaps;
     struct answer answer;
 };
 
 enum order_kind {
     ORDER_COMMIT = 1,
-    ORDER_MAKE_ROOM,
+    ORDER_MAKE_ROOM, /* swap out that much, busy or not */
+    ORDER_END_TURN,  /* the same, once all ranks of the server have paused */
+    ORDER_PAUSE,     /* from such a rank to the others */
     ORDER_SLEEP,
     ORDER_WAKE
 };
@@ -161,10 +163,12 @@ bool ledger_await_bell(const char *path, int seat, int64_t patience);
 bool ledger_read_order(const struct ledger *ledger, int seat, struct digest client,
                        struct order *order);
 
-/* A process that is stopped, or inside one long call, has a notice that is not. */
+/* A process that is stopped has a notice that is not. */
 bool notice_is_fresh(const struct notice *notice);
 /* Zeros if it does not use that GPU. For a zero `gpu`, the sums over all. */
-struct notice_gpu notice_on(const struct notice *notice, struct gpu_id gpu);
+struct stake notice_on(const struct notice *notice, struct gpu_id gpu);
+/* Adds one if there is none. NULL if the notice is full. */
+struct stake *notice_stake(struct notice *notice, struct gpu_id gpu);
 
 static inline bool ledger_is_writer(const struct ledger_gpu *gpu) {
     return gpu->writer_locks[0] || gpu->writer_locks[1] || gpu->writer_locks[2];

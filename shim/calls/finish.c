@@ -31,6 +31,11 @@ static void end_observation(struct call *call, bool launched) {
 
 bool memory_make_room_for_launch(struct call *call, struct attempt *attempt) {
     end_observation(call, false);
+    /* While it waits for a turn, the process may have to yield, which closes the gate. */
+    if (!call->in_trial && call->lane && settings.swaps) {
+        gate_leave(call->lane);
+        call->lane = NULL;
+    }
     if (!call->in_trial)
         return attempt_make_room(attempt);
     const bool had_copies = trial_has_copies();

@@ -49,9 +49,18 @@ static void give_up(void) {
                  capture_any_open() ? "a stream capture is open" : "a kernel keeps running");
 }
 
+/* The process may have fallen asleep while this thread did not have the lock. */
+static void await_wake(void) {
+    for (gate_knock(); gate_flags & GATE_ASLEEP;) {
+        UNLOCKED_SCOPE;
+        gate_knock();
+    }
+}
+
 /* Runs the step again for as long as neighbours make the room that it lacks. */
 static CUresult run_with_room(slow_step *run, void *argument, struct terms terms) {
     for (int tries = 0;; tries++) {
+        await_wake();
         const CUresult result = run(argument, terms);
         struct device *device = devices;
         while (device && !device->awaited_bytes)
@@ -59,7 +68,7 @@ static CUresult run_with_room(slow_step *run, void *argument, struct terms terms
         const uint64_t bytes = device ? device->awaited_bytes : 0;
         if (device)
             device->awaited_bytes = 0;
-        if (result != CUDA_ERROR_OUT_OF_MEMORY || !bytes || terms.last ||
+        if (result != CUDA_ERROR_OUT_OF_MEMORY || !bytes ||
             !pressure_await_room(device, bytes, true, terms.deadline) || tries == MAX_ITEMS)
             return result;
     }
@@ -69,7 +78,6 @@ static CUresult run_with_room(slow_step *run, void *argument, struct terms terms
  * A trial keeps the lock itself. */
 static CUresult run_locked(struct call *call, slow_step *run, void *argument, struct terms terms) {
     memory_lock();
-    gate_knock();
     RELAXED_CAPTURE_SCOPE;
     terms.host = call && call->needs_card ? HOST_FIRST : terms.last ? HOST_IF_FULL : HOST_NOT_YET;
     const CUresult result = run_with_room(run, argument, terms);
@@ -132,6 +140,7 @@ static CUresult run_until_done(struct call *call, slow_step *run, void *argument
 
 CUresult slow_path(struct call *call, slow_step *run, void *argument) {
     const CUresult result = run_until_done(call, run, argument);
+    pressure_end_call();
     if (call && call->in_trial)
         pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &call->cancel_state);
     return result;

@@ -35,13 +35,14 @@ static bool is_chosen(const struct choices *choices, const struct ledger_row *ro
     const struct notice *notice = &row->notice;
     bool uses_gpu = false;
     for (uint32_t i = 0; i < notice->gpu_count; i++)
-        uses_gpu |= gpu_id_selects(choices->order.gpu, notice->gpus[i].id);
-    return uses_gpu && model_selector_matches(&choices->selector, row->model, row->label);
+        uses_gpu |= gpu_id_selects(choices->order.gpu, notice->gpus[i]);
+    return uses_gpu && notice->standing.swaps &&
+           model_selector_matches(&choices->selector, row->model, row->label);
 }
 
 /* Work that keeps it awake may end at any moment. */
 static bool is_busy(const struct choices *choices, const struct notice *notice) {
-    return choices->order.kind == ORDER_SLEEP && notice->ready_at &&
+    return choices->order.kind == ORDER_SLEEP && notice->standing.ready_at &&
            notice_on(notice, choices->order.gpu).resident_bytes && !notice->obstacle[0];
 }
 
@@ -66,20 +67,36 @@ static void give_order(struct ledger *ledger, const struct choices *choices,
     }
 }
 
+/* A wake is answered when it has its place in the queue. */
+static void await_turn(struct ledger *ledger, const struct choices *choices,
+                       struct target *target) {
+    struct ledger_row row;
+    while (target->answered && !target->gone && target->row.notice.standing.waiting_since &&
+           clock_now() < choices->deadline) {
+        clock_sleep(POLL_INTERVAL);
+        target->gone = !ledger_read(ledger, target->seat, &row) ||
+                       !digest_equal(row.client, target->row.client);
+        if (!target->gone)
+            target->row = row;
+    }
+}
+
 static const char *why_awake(const struct notice *notice) {
     if (notice->obstacle[0])
         return notice->obstacle;
-    return notice->ready_at
+    return notice->standing.ready_at
                ? "it has work for the GPU"
                : "a process that is busy, or does not allow swapping, uses those weights";
 }
 
 static bool tell_outcome(const struct choices *choices, const struct target *target) {
     const struct notice *notice = &target->row.notice;
-    const struct notice_gpu on = notice_on(notice, choices->order.gpu);
+    const struct stake on = notice_on(notice, choices->order.gpu);
     const bool sleeps = choices->order.kind == ORDER_SLEEP;
     const uint64_t left = sleeps ? on.resident_bytes : on.swapped_bytes;
-    const char *cause = sleeps ? why_awake(notice) : "the GPU has no room for it";
+    const char *cause = sleeps                           ? why_awake(notice)
+                        : notice->standing.waiting_since ? "it waits for its turn"
+                                                         : "the GPU has no room for it";
     if (target->gone)
         cli_warn("process %d (%s) has ended", target->row.pid, target->row.label);
     else if (!target->answered)
@@ -118,8 +135,11 @@ static int run(struct cli_arguments *arguments, enum order_kind kind) {
     if (!count)
         cli_die("no process%s%s in %s allows swapping (WEIGHTPOOL_SWAP)",
                 choices.selector.text[0] ? " of " : "", choices.selector.text, settings.directory);
-    for (size_t i = 0; i < count; i++)
+    for (size_t i = 0; i < count; i++) {
         give_order(&ledger, &choices, &targets[i]);
+        if (kind == ORDER_WAKE)
+            await_turn(&ledger, &choices, &targets[i]);
+    }
     /* Shared weights go only once all their users are asleep, which the first ones could not know.
      */
     for (size_t i = 0; i + 1 < count && kind == ORDER_SLEEP; i++)
@@ -155,7 +175,7 @@ const struct cli_command wake_command = {
     .name = "wake",
     .summary = "bring swapped processes back to the GPU now",
     .description = "Brings swapped memory back ahead of the next request, and waits until it is\n"
-                   "there. Idle processes that allow it are swapped out to make room.\n",
+                   "there. It waits for its turn, as a request would.\n",
     .examples = "  weightpool wake --model model.gguf\n",
     .options = options,
     .run = run_wake,

@@ -348,14 +348,6 @@ bool election_neighbour_has_trial(const struct election *election) {
            is_held(&(struct sighting){.byte = trial_byte(election)}, false);
 }
 
-bool election_take_wake_turn(struct election *election) {
-    return take(&election->wake, byte_for(election, "wake", sizeof "wake")) != LOCK_BUSY;
-}
-
-void election_end_wake_turn(struct election *election) {
-    give_up(&election->wake);
-}
-
 /* The first of a byte for each process. */
 static int64_t transient_bytes(const struct election *election) {
     return byte_for(election, "transient", sizeof "transient") / LEDGER_ROWS * LEDGER_ROWS;

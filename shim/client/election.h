@@ -24,7 +24,6 @@ struct election {
     _Atomic bool gave_up; /* on a writer, which is then not waited for again */
     struct lock writer[WRITER_LOCKS];
     struct lock trial; /* the turn to make copies for a trial */
-    struct lock wake;  /* the turn to bring swapped memory back */
     struct lock transient;
 };
 
@@ -73,9 +72,5 @@ void election_describe(struct election *election, struct ledger_gpu *row);
 bool election_take_trial_turn(struct election *election);
 void election_end_trial_turn(struct election *election);
 bool election_neighbour_has_trial(const struct election *election);
-
-/* Likewise, it has one wake at a time. */
-bool election_take_wake_turn(struct election *election);
-void election_end_wake_turn(struct election *election);
 
 #endif

@@ -2,43 +2,66 @@
 
 #include "shim/arbiter/gpu_id.h"
 #include "shim/client/client.h"
+#include "shim/client/parties.h"
+#include "shim/client/row.h"
+#include "shim/client/sibling.h"
 
 #include <stdatomic.h>
 #include <unistd.h>
 
-static int next_neighbour(struct ledger *ledger, int seat, struct ledger_row *row) {
+static int next_swapper(struct ledger *ledger, int seat, struct ledger_row *row) {
     while ((seat = ledger_next(ledger, seat, row)) >= 0 &&
-           (digest_equal(row->client, client_name()) || !notice_is_fresh(&row->notice)))
+           (digest_equal(row->client, client_name()) || !row->notice.standing.swaps))
         seat++;
     return seat;
 }
 
-static uint64_t offer_of(const struct ledger_row *row, struct gpu_id gpu, int64_t by) {
-    const struct notice_gpu on = notice_on(&row->notice, gpu);
-    return row->notice.ready_at <= by ? on.private_bytes + on.weight_bytes : 0;
+static uint64_t yieldable_of(const struct ledger_row *row, struct gpu_id gpu, bool in_the_end) {
+    const struct party party = party_of(row);
+    return in_the_end || (party.responds && !party.standing.stuck)
+               ? turn_yieldable(&party, party_gpu(gpu))
+               : 0;
 }
 
-uint64_t neighbours_offer(struct gpu_id gpu, int64_t by) {
+static uint64_t sum_yieldable(struct gpu_id gpu, bool in_the_end) {
     LEDGER_SCOPE(ledger, settings.directory);
     struct ledger_row row;
     uint64_t bytes = 0;
-    for (int seat = 0; (seat = next_neighbour(&ledger, seat, &row)) >= 0; seat++) {
-        bytes += offer_of(&row, gpu, by);
-    }
+    for (int seat = 0; (seat = next_swapper(&ledger, seat, &row)) >= 0; seat++)
+        bytes += yieldable_of(&row, gpu, in_the_end);
     return bytes;
+}
+
+uint64_t neighbours_yieldable(struct gpu_id gpu) {
+    return sum_yieldable(gpu, false);
+}
+
+uint64_t neighbours_yieldable_in_the_end(struct gpu_id gpu) {
+    return sum_yieldable(gpu, true);
 }
 
 uint64_t neighbours_swappable_bytes(const char *directory, struct digest model, struct gpu_id gpu) {
     LEDGER_SCOPE(ledger, directory);
     struct ledger_row row;
     uint64_t bytes = 0;
-    for (int seat = 0; (seat = next_neighbour(&ledger, seat, &row)) >= 0; seat++) {
-        const bool same_model = digest_equal(row.model, model);
-        if (!row.notice.working)
-            bytes += excess(offer_of(&row, gpu, clock_now() + SWAPPABLE_SOON),
-                            same_model ? notice_on(&row.notice, gpu).weight_bytes : 0);
-    }
+    for (int seat = 0; (seat = next_swapper(&ledger, seat, &row)) >= 0; seat++)
+        if (!sibling_under_ollama(row.pid))
+            bytes += excess(
+                yieldable_of(&row, gpu, false),
+                digest_equal(row.model, model) ? notice_on(&row.notice, gpu).weight_bytes : 0);
     return bytes;
+}
+
+void neighbours_note_held(struct gpu_id gpu, int64_t bytes) {
+    if (!settings.swaps)
+        return;
+    ROW_SCOPE(row);
+    struct stake *stake = notice_stake(&row->notice, gpu);
+    if (!stake)
+        return;
+    const uint64_t more = (uint64_t)MAX(bytes, 0), less = (uint64_t)MAX(-bytes, 0);
+    stake->weight_bytes = excess(stake->weight_bytes, excess(less, stake->private_bytes));
+    stake->private_bytes = excess(stake->private_bytes + more, less);
 }
 
 bool neighbours_order(struct ledger *ledger, int seat, struct ledger_row *row, struct order order,
@@ -58,69 +81,14 @@ bool neighbours_order(struct ledger *ledger, int seat, struct ledger_row *row, s
     return false;
 }
 
-/* Weights come free only when all their users have let go, so those are asked in a row. */
-static int rank_of(const struct asking *asking, const struct ledger_row *row) {
-    return digest_equal(row->client, asking->last)                                 ? 2
-           : digest_known(asking->last) && digest_equal(row->model, asking->model) ? 0
-                                                                                   : 1;
-}
-
-static int choose(struct ledger *ledger, const struct asking *asking, struct gpu_id gpu,
-                  struct ledger_row *best) {
-    int best_seat = -1;
-    struct ledger_row row;
-    for (int seat = 0; (seat = next_neighbour(ledger, seat, &row)) >= 0; seat++) {
-        if (!offer_of(&row, gpu, clock_now()))
-            continue;
-        const int rank = rank_of(asking, &row);
-        if (best_seat < 0 || rank < rank_of(asking, best) ||
-            (rank == rank_of(asking, best) && row.notice.used_at < best->notice.used_at)) {
-            *best = row;
-            best_seat = seat;
-        }
-    }
-    return best_seat;
-}
-
-enum help neighbours_ask(struct asking *asking, struct gpu_id gpu, uint64_t bytes,
-                         int64_t deadline) {
-    /* Nobody is swapped for a request that would fail all the same. */
-    if (asking->turns >= MOST_SWAP_ORDERS ||
-        neighbours_offer(gpu, MAX(deadline, clock_now())) < bytes)
-        return HELP_NO;
-    LEDGER_SCOPE(ledger, settings.directory);
-    struct ledger_row row;
-    const int seat =
-        neighbours_offer(gpu, clock_now()) < bytes ? -1 : choose(&ledger, asking, gpu, &row);
-    if (seat < 0)
-        return clock_now() < deadline ? HELP_LATER : HELP_NO;
-    asking->turns++;
-    const struct order order = {
-        .id = digest_unique_id(), .kind = ORDER_MAKE_ROOM, .gpu = gpu, .bytes = bytes};
-    if (!neighbours_order(&ledger, seat, &row, order, clock_now() + LONGEST_SWAP) ||
-        !row.answer.given_bytes)
-        return HELP_LATER;
-    asking->last = row.answer.still_used_bytes ? row.client : (struct digest){0};
-    asking->model = row.model;
-    return HELP_GIVEN;
-}
-
 void neighbours_explain_refusal(struct gpu_id gpu, int ordinal) {
-
     LEDGER_SCOPE(ledger, settings.directory);
     struct ledger_row row;
-    for (int seat = 0; (seat = next_neighbour(&ledger, seat, &row)) >= 0; seat++) {
+    for (int seat = 0; (seat = next_swapper(&ledger, seat, &row)) >= 0; seat++) {
         if (row.notice.obstacle[0] && notice_on(&row.notice, gpu).resident_bytes && FIRST_TIME())
             log_warn("GPU %d is full, and process %d cannot be swapped out to host memory: %s",
                      ordinal, row.pid, row.notice.obstacle);
     }
-}
-
-void neighbours_ring(void) {
-    LEDGER_SCOPE(ledger, settings.directory);
-    struct ledger_row row;
-    for (int seat = 0; (seat = next_neighbour(&ledger, seat, &row)) >= 0; seat++)
-        ledger_ring(&ledger, seat);
 }
 
 void neighbours_ring_all(void) {

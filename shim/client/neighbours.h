@@ -1,31 +1,21 @@
-/* Asks the GPU's other processes for room, through the ledger. Thread-safe. */
+/* What this process learns of the others, and tells them, through the ledger. Thread-safe. */
 #ifndef WEIGHTPOOL_CLIENT_NEIGHBOURS_H
 #define WEIGHTPOOL_CLIENT_NEIGHBOURS_H
 #include "shim/arbiter/ledger.h"
 
-/* What they could give up by that time, if they get no work until then. */
-uint64_t neighbours_offer(struct gpu_id gpu, int64_t by);
+/* What they would give up when their turns are over. */
+uint64_t neighbours_yieldable(struct gpu_id gpu);
+/* The same, with those that cannot do so now: they are stopped, or their work does not pause. */
+uint64_t neighbours_yieldable_in_the_end(struct gpu_id gpu);
 
-/* What a starting process may count as free. That leaves out processes that are working, and the
- * weights of its own model, which it counts already. */
+/* What a starting process may count as free. That leaves out the weights of its own model, which it
+ * counts already. It also leaves out an Ollama daemon's other runners: the daemon unloads those
+ * itself, and then waits for the figure to rise. */
 uint64_t neighbours_swappable_bytes(const char *directory, struct digest model, struct gpu_id gpu);
 
-/* The course of one search for room. It starts as all zero. */
-struct asking {
-    struct digest last,
-        model; /* of the one that was asked last, if others still map what it gave */
-    int turns;
-};
-
-enum help {
-    HELP_NO,    /* they cannot make that much room by the deadline */
-    HELP_LATER, /* they may, once they have been idle for long enough */
-    HELP_GIVEN, /* one has given some or all of it */
-};
-
-/* Asks the one that has been idle longest, and waits for as long as it is swapping. */
-enum help neighbours_ask(struct asking *asking, struct gpu_id gpu, uint64_t bytes,
-                         int64_t deadline);
+/* This process is about to take memory that it could give up, or with a negative number has let go
+ * of some. A neighbour that finds the card full must not miss it until it is counted again. */
+void neighbours_note_held(struct gpu_id gpu, int64_t bytes);
 
 /* Has the owner of that row carry out the order, and leaves its newest row there. Fails if it
  * dies, stops, answers another order first, or is not done by the deadline. It may still carry the
@@ -36,10 +26,7 @@ bool neighbours_order(struct ledger *ledger, int seat, struct ledger_row *row, s
 /* Says once why a neighbour that allows swapping has not made room, if there is such a one. */
 void neighbours_explain_refusal(struct gpu_id gpu, int ordinal);
 
-/* Has those that allow swapping count again what they could give up. */
-void neighbours_ring(void);
-
-/* Has all look for offers that are wanted. */
+/* Has all look for offers that are wanted, and count again what they could give up. */
 void neighbours_ring_all(void);
 
 /* The course of the waits for owners of offers. It starts as all zero. */

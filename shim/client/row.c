@@ -35,6 +35,11 @@ int row_seat(void) {
     return seat.index;
 }
 
+void row_copy(struct ledger_row *copy) {
+    MUTEX_SCOPE(&mutex);
+    *copy = row;
+}
+
 bool row_was_just_reseated(void) {
     return reseated_at && clock_now() - reseated_at < SAME_ACCIDENT_WINDOW;
 }

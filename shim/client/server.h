@@ -23,4 +23,8 @@ struct lineage {
 
 const struct lineage *server_lineage(void);
 
+/* The same in siblings that see the same GPUs, and either have one model or a parent with the
+ * preload. A shell starts servers that have nothing to do with each other. */
+uint64_t server_name(void);
+
 #endif

@@ -17,6 +17,13 @@ long parent_of(int pid) {
     return line ? strtol(line + strlen(field), NULL, 10) : -1;
 }
 
+bool sibling_under_ollama(int pid) {
+    char path[32], name[32] = "";
+    snprintf(path, sizeof path, "/proc/%d/comm", getppid());
+    descriptor_read_file(path, name, sizeof name);
+    return strcmp(name, "ollama\n") == 0 && parent_of(pid) == getppid();
+}
+
 bool sibling_has_model(const char *path, struct digest model) {
     LEDGER_SCOPE(ledger, path);
     struct ledger_row row;

@@ -3,6 +3,7 @@
 #include "shim/space/contents.h"
 #include "shim/space/extent.h"
 #include "shim/space/host_memory.h"
+#include "shim/space/pressure.h"
 #include "shim/space/usage.h"
 #include "shim/sync/drain.h"
 #include "shim/sync/process.h"
@@ -78,9 +79,13 @@ static bool all_fit(struct targets targets, bool tried, struct terms terms) {
         const struct extent *last = counted->pages[pages.end - 1].extent;
         counted_end = last ? last->end : pages.end;
     }
-    for (const struct device *device = devices; device; device = device->next)
-        if (bytes[device->ordinal] && !fits(device, bytes[device->ordinal], terms))
+    for (struct device *device = devices; device; device = device->next)
+        if (bytes[device->ordinal] && !fits(device, bytes[device->ordinal], terms)) {
+            /* A trial's copies are gone in a moment, and not worth a neighbour's swap. */
+            if (!tried && bytes[device->ordinal] <= detach_headroom(device))
+                pressure_prefers_turn(device, bytes[device->ordinal], terms);
             return false;
+        }
     return true;
 }
 

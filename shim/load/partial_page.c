@@ -6,6 +6,7 @@
 #include "shim/space/backing.h"
 #include "shim/space/contents.h"
 #include "shim/space/host_memory.h"
+#include "shim/space/pressure.h"
 #include "shim/space/tensors.h"
 #include "shim/space/usage.h"
 #include "shim/sync/process.h"
@@ -234,6 +235,8 @@ static CUresult back_at_once(struct allocation *allocation, struct terms terms) 
     if (bytes > usage_headroom(allocation->device, COUNT_UNWRITTEN))
         return CUDA_SUCCESS;
     if (!device_has_room(allocation->device, bytes)) {
+        if (pressure_prefers_turn(allocation->device, bytes, terms))
+            return CUDA_ERROR_OUT_OF_MEMORY;
         if (terms.host == HOST_NEVER || !host_memory_has_room(allocation->device, bytes))
             return CUDA_SUCCESS;
         allocation_overdraw(allocation, bytes);

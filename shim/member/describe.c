@@ -7,6 +7,7 @@
 #include "shim/client/row.h"
 #include "shim/space/outside.h"
 #include "shim/space/usage.h"
+#include "shim/swap/swap.h"
 #include "shim/sync/gate.h"
 #include "shim/sync/lock.h"
 #include "shim/sync/process.h"
@@ -56,6 +57,19 @@ static void describe_gpu(struct device *device, struct ledger_row *whole) {
     whole->finds_weights = holdings.finds_weights;
 }
 
+static void describe_host_memory(struct ledger_row *row) {
+    static int64_t seen_at; /* running from host memory, the last time */
+    const struct device *device = devices;
+    while (device && !slow_bytes(device))
+        device = device->next;
+    row->swaps.host_time += seen_at ? clock_now() - seen_at : 0;
+    seen_at = device ? clock_now() : 0;
+    if (device && !row->trouble[0])
+        snprintf(row->trouble, sizeof row->trouble,
+                 "%s is in host memory, which is slow, because GPU %d is full",
+                 text_gib(slow_bytes(device)).text, device->ordinal);
+}
+
 /* Needs the lock. */
 static void describe(struct ledger_row *row) {
     row->gpu_count = row->has_tensors = 0;
@@ -75,11 +89,7 @@ static void describe(struct ledger_row *row) {
     snprintf(row->trouble, sizeof row->trouble, "%s", trouble_current().text);
     row->state = state_of(&total, row->trouble[0]);
 
-    for (const struct device *device = devices; device && !row->trouble[0]; device = device->next)
-        if (slow_bytes(device))
-            snprintf(row->trouble, sizeof row->trouble,
-                     "%s is in host memory, which is slow, because GPU %d is full",
-                     text_gib(slow_bytes(device)).text, device->ordinal);
+    describe_host_memory(row);
 }
 
 void describe_process(int64_t patience) {
@@ -94,6 +104,7 @@ void describe_process(int64_t patience) {
     } else {
         row->progress = ++process.progress;
     }
+    swap_describe(row);
     /* Even beside old figures, since waiters know their writer by its locks. */
     struct device *device = devices;
     for (uint32_t i = 0; device && i < row->gpu_count; i++, device = device->next)

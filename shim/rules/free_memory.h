@@ -8,7 +8,7 @@
 struct free_memory_facts {
     uint64_t free, total; /* as the driver says */
     uint64_t idle;        /* evictable in the pool, or freed here and about to come back */
-    uint64_t swappable;   /* that idle neighbours would give up */
+    uint64_t swappable;   /* that neighbours would yield */
     uint64_t own_model; /* in the pool, used by this model's other processes and not by this one */
     bool starting;
     uint64_t unbacked; /* allocated here, with nothing behind it yet */

@@ -199,24 +199,17 @@
 
 /* -- Swapping -- */
 
-/* A notice that is older is that of a stopped process, or of one inside a long call. */
+/* A notice that is older is that of a stopped process. */
 #define NOTICE_LIFE (3 * SECOND)
 
-/* Memory counts as free if its process will have been idle for long enough by then, which leaves
- * the allocation that counts on it time to wait. */
-#define SWAPPABLE_SOON (CALL_PATIENCE / 2)
+/* A turn lasts this many times the switch that began it, so switching takes a sixth of the card's
+ * time at most. */
+#define SWITCHES_IN_A_TURN 5
 
-/* Moved in one drain. More would only keep a submission waiting longer for a sleep to stop. */
+/* Moved in one step. A waker gets the room a step at a time, and other threads the lock. */
 #define SWAPPED_AT_ONCE (256 * MIB)
 
-/* A neighbour that shows that it is swapping is waited for beyond the call's deadline. This is
- * enough to pin and fill host memory for the largest card. */
-#define LONGEST_SWAP (300 * SECOND)
-
-/* For one call, so that neighbours which keep waking cannot hold it for ever. */
-#define MOST_SWAP_ORDERS 64
-
-/* After a failure to swap out. */
+/* After a failure to swap out, or to pause. */
 #define SWAP_RETRY_INTERVAL (10 * SECOND)
 
 /* -- Host memory and threads -- */

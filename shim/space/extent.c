@@ -34,11 +34,22 @@ bool extent_has_excluded_page(const struct allocation *allocation, const struct 
     return false;
 }
 
+CUresult extent_create_handle(struct extent *extent, const struct device *device) {
+    const size_t bytes = extent_bytes(extent);
+    neighbours_note_held(device->id, (int64_t)bytes);
+    const CUresult result = vmm_create(&device->vmm, bytes, &extent->handle);
+    if (result == CUDA_SUCCESS)
+        extent->made_on = device;
+    else
+        neighbours_note_held(device->id, -(int64_t)bytes);
+    return result;
+}
+
 /* Neighbours are told before the memory is gone, and not while this process waits for theirs. */
 static CUresult try_on_gpu(struct device *device, struct extent *extent, bool transient) {
     if (transient)
         device_begin_transient(device);
-    const CUresult result = vmm_create(&device->vmm, extent_bytes(extent), &extent->handle);
+    const CUresult result = extent_create_handle(extent, device);
     if (transient && result != CUDA_SUCCESS)
         device_end_transient(device);
     return result;
@@ -152,6 +163,8 @@ void extent_destroy(struct extent *extent) {
         extent->stands_in_on->swapped_bytes -= extent_bytes(extent);
     else if (extent->stands_in_on)
         host_memory_note_released(extent->stands_in_on, extent_bytes(extent));
+    else if (extent->made_on && extent->state != EXTENT_SHARED)
+        neighbours_note_held(extent->made_on->id, -(int64_t)extent_bytes(extent));
     backup_drop(extent);
     const bool is_pools =
         extent->state == EXTENT_SHARED || (extent->state == EXTENT_HELD && !extent->taken);

@@ -16,7 +16,8 @@ struct extent {
     bool programs_handle; /* made by the program's own cuMemCreate, and longer than a cell */
     bool taken;           /* while held: it is a copy of an idle extent, and becomes private */
     vmm_handle handle;
-    struct device *stands_in_on; /* if it is host memory */
+    struct device *stands_in_on;  /* if it is host memory */
+    const struct device *made_on; /* if this process made it, on a GPU */
     struct backup *backup;
     uint64_t stamp;             /* unique, and new whenever it is installed or changes state */
     struct reference reference; /* to its offer, unless the extent is the pool's */
@@ -97,6 +98,9 @@ bool extent_has_excluded_page(const struct allocation *allocation, const struct 
 CUresult extent_create(struct pages pages, bool announce, struct extent **out, struct terms terms);
 /* One for a handle that exists, which it takes over unless it returns NULL. */
 struct extent *extent_of_handle(struct pages pages, vmm_handle handle);
+
+/* Gives one without a handle memory on that GPU. It makes no room. */
+CUresult extent_create_handle(struct extent *extent, const struct device *device);
 
 /* A held extent. Takes over the descriptor and the reference, even if it fails. */
 CUresult extent_import(const struct found *found, struct extent **out);

@@ -3,7 +3,6 @@
 #include "shim/base/available.h"
 #include "shim/base/text.h"
 #include "shim/space/swap/backup.h"
-#include "shim/space/usage.h"
 
 static uint64_t bytes_in_use, backups; /* as stand-ins, and for swapping */
 static struct failure drivers_refusal;
@@ -112,23 +111,4 @@ void credit_note_given(struct device *device, uint64_t bytes) {
 
 uint64_t credit_left(const struct device *device) {
     return excess(device->credit_mark, device->attached_bytes + device->host_bytes);
-}
-
-static uint64_t allocated_bytes(const struct device *device) {
-    const struct usage *usage = usage_of(device);
-    return usage->shared_bytes + usage->private_bytes + usage->deferred_bytes;
-}
-
-void credit_note_swappable(struct device *device, uint64_t bytes, uint64_t reported) {
-    /* A program that asks again has made its plan already, so a lower figure takes nothing back. */
-    device->swap_credit = MAX(device->swap_credit, bytes);
-    if (bytes)
-        device->swap_credit_mark = allocated_bytes(device) + reported;
-}
-
-uint64_t credit_for_swappable(const struct device *device, uint64_t bytes) {
-    if (!device->swap_credit || allocated_bytes(device) + bytes > device->swap_credit_mark)
-        return 0;
-    return MIN(excess(device->swap_credit, device->host_bytes),
-               excess(bytes, device_free_bytes(device)));
 }

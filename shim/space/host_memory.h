@@ -39,10 +39,4 @@ void credit_note_given(struct device *device, uint64_t bytes);
 /* The part of it that no attach and no host memory has used yet. */
 uint64_t credit_left(const struct device *device);
 
-/* That answer was `reported`, and counted on this much that neighbours would swap out. */
-void credit_note_swappable(struct device *device, uint64_t bytes, uint64_t reported);
-
-/* What an allocation is owed of it, if they have had work since. */
-uint64_t credit_for_swappable(const struct device *device, uint64_t bytes);
-
 #endif

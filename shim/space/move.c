@@ -139,6 +139,8 @@ static CUresult land(struct moves *moves) {
         return CUDA_SUCCESS;
     struct allocation *allocation = move->pages.allocation;
     DEVICE_SCOPE(allocation->device);
+    if (moves->before_landing)
+        moves->before_landing(move);
     const CUresult result = exchange_mappings(move);
     if (result != CUDA_SUCCESS)
         return result;

@@ -34,6 +34,8 @@ struct moves {
     bool overlaps;
     /* Also, the GPU has drained and gets no work until then, so each move is applied at once. */
     bool at_rest;
+    /* Called for a move that is filled and no longer staged, just before it is remapped. */
+    void (*before_landing)(const struct move *move);
 
     uint64_t copied_bytes;   /* since it was all zero */
     uint64_t announced_gpus; /* whose other processes were told that memory will come back */

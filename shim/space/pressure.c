@@ -3,6 +3,9 @@
 #include "shim/base/text.h"
 #include "shim/client/requests.h"
 #include "shim/sync/lock.h"
+#include "shim/sync/process.h"
+
+THREAD_LOCAL struct bid *pressure_bid;
 
 static bool query_free(const struct device *device, size_t *free_bytes) {
     CUdevice current = 0;
@@ -24,73 +27,129 @@ static bool evict(const struct device *device, uint64_t bytes) {
     return evicted > 0;
 }
 
-/* Idle extents go before anybody is swapped, and neither for a request that would fail all the
- * same. */
-static enum help take_room(struct pressure *pressure, struct device *device, size_t bytes,
-                           uint64_t idle_bytes, bool may_evict, int64_t deadline) {
+static uint64_t room_on(const struct device *device) {
     size_t free_bytes = 0;
-    const bool known = bytes && query_free(device, &free_bytes);
-    uint64_t shortfall = known ? MAX(excess(bytes, free_bytes), 1) : bytes ? bytes : BLIND_EVICTION;
-    if (idle_bytes && (!known || shortfall <= idle_bytes))
-        return may_evict && evict(device, shortfall) ? HELP_GIVEN : HELP_NO;
-    /* Memory that has come back meanwhile is no reason to swap. */
-    if (known && bytes <= free_bytes && !pressure->saw_room) {
-        pressure->saw_room = true;
-        return HELP_NO;
-    }
-    if (!known)
-        shortfall = MAX(MIN(shortfall, neighbours_offer(device->id, deadline)), 1);
-    if (!memory_lock_is_mine())
-        return neighbours_ask(&pressure->asking, device->id, shortfall - idle_bytes, deadline);
-    if (pressure->may_unlock) {
-        UNLOCKED_SCOPE;
-        return neighbours_ask(&pressure->asking, device->id, shortfall - idle_bytes, deadline);
-    }
-    if (neighbours_offer(device->id, MAX(deadline, clock_now())) >= shortfall - idle_bytes)
-        device->awaited_bytes = bytes;
-    return HELP_NO;
+    return (query_free(device, &free_bytes) ? free_bytes : 0) +
+           request_usage(device->id).idle_bytes;
 }
 
-bool pressure_relieve(struct pressure *pressure, struct device *device, size_t bytes,
-                      int64_t deadline) {
-    struct failure ignored;
-    if (settings.mode == MODE_TRACE || bytes > device->total_bytes ||
-        (!client_connect(false, &ignored) && !neighbours_offer(device->id, deadline)))
+static void pause_unlocked(int64_t duration) {
+    const bool is_locked = memory_lock_is_mine();
+    if (is_locked)
+        memory_unlock();
+    clock_sleep(duration);
+    if (is_locked)
+        memory_lock();
+}
+
+/* Where free memory cannot be read, whatever a holder gives is worth another try. */
+static bool await_turn(const struct device *device, struct wants wants, bool knows_room) {
+    struct bid *bid = pressure_bid;
+    if (!bid && !(bid = pressure_bid = calloc(1, sizeof *bid)))
         return false;
+    bid->answered_at = 0; /* what came then has been used */
+    for (const uint64_t freed = bid->freed_bytes; !process.exiting;) {
+        const enum turn_step step = bid_press(bid, &wants);
+        if (step == TURN_GO || step == TURN_NEVER || (!knows_room && bid->freed_bytes > freed))
+            return step != TURN_NEVER;
+        pause_unlocked(bid_pause(bid));
+        wants.items->room = knows_room ? room_on(device) : 0;
+    }
+    return false;
+}
+
+void pressure_drop_bid(void) {
+    CALL_SCOPE;
+    bid_end(pressure_bid, pressure_bid->freed_bytes);
+    free(pressure_bid);
+    pressure_bid = NULL;
+}
+
+static bool ask_to_await(struct device *device, const struct wants *wants) {
+    if (bid_preview(pressure_bid ? pressure_bid : &(struct bid){0}, wants).step == TURN_NEVER)
+        return false;
+    device->awaited_bytes = wants->items->bytes;
+    return true;
+}
+
+bool pressure_prefers_turn(struct device *device, size_t bytes, struct terms terms) {
+    return terms.host == HOST_NOT_YET &&
+           ask_to_await(
+               device, &(struct wants){{{device->id, device->ordinal, bytes, room_on(device)}}, 1});
+}
+
+/* Idle extents go before anybody is swapped, and neither for a request that would fail all the
+ * same. Returns whether it has made any room. */
+static bool take_room(struct pressure *pressure, struct device *device, size_t bytes,
+                      bool may_evict) {
+    const uint64_t idle_bytes = request_usage(device->id).idle_bytes;
+    size_t free_bytes = 0;
+    const bool known = query_free(device, &free_bytes);
+    const uint64_t shortfall = bytes ? MAX(excess(bytes, free_bytes), 1) : BLIND_EVICTION;
+    if (idle_bytes && (!known || !bytes || shortfall <= idle_bytes)) {
+        const bool evicted = may_evict && evict(device, shortfall);
+        pressure->has_evicted |= evicted;
+        return evicted;
+    }
+    /* Memory that has come back meanwhile is no reason to swap. */
+    if (known && bytes && bytes <= free_bytes && !pressure->saw_room) {
+        pressure->saw_room = true;
+        return false;
+    }
+    const uint64_t lacking =
+        known && bytes ? shortfall - idle_bytes : MIN(shortfall, neighbours_yieldable(device->id));
+    const uint64_t room = free_bytes + idle_bytes;
+    const struct wants wants = {{{device->id, device->ordinal, room + MAX(lacking, 1), room}}, 1};
+    if (memory_lock_is_mine() && !pressure->may_unlock) {
+        ask_to_await(device, &wants);
+        return false;
+    }
+    if (!await_turn(device, wants, known))
+        return false;
+    /* What a neighbour gave may have gone idle in the pool. */
+    if (query_free(device, &free_bytes) && free_bytes < wants.items->bytes)
+        evict(device, wants.items->bytes - free_bytes);
+    pressure->has_evicted = false;
+    return true;
+}
+
+bool pressure_may_pass(struct pressure *pressure, const struct device *device) {
     const int64_t now = clock_now();
+    const struct usage_reply pool = request_usage(device->id);
     if (!pressure->started)
         pressure->started = now;
-    const bool late = now > deadline;
-
-    struct usage_reply pool = request_usage(device->id);
-    int64_t since_eviction = pressure->evicted_at ? now - pressure->evicted_at : FOREVER;
-    const int swaps = pressure->asking.turns;
-    if (memory_lock_is_mine())
-        device->awaited_bytes = 0;
-    const enum help answer = since_eviction < BETWEEN_EVICTIONS
-                                 ? HELP_NO
-                                 : take_room(pressure, device, bytes, pool.idle_bytes,
-                                             !late || !pressure->has_evicted, deadline);
-    if (memory_lock_is_mine() && device->awaited_bytes)
-        return false;
-    if (answer == HELP_GIVEN) {
-        pressure->evicted_at = clock_now();
-        /* What a neighbour gave may have gone idle in the pool, and gets an eviction of its own. */
-        pressure->has_evicted = pressure->asking.turns == swaps;
-        return true;
-    }
     /* One that has gone since the last look may still have been in the way of the last try. */
     const bool saw_transient = pressure->sees_transient;
     pressure->sees_transient = election_neighbour_has_trial(&device->election) ||
                                election_neighbour_has_transient(&device->election);
     if (saw_transient || pressure->sees_transient)
         pressure->transient_seen_at = now;
-    const bool waiting_may_help =
-        now - MAX(pressure->started, pressure->transient_seen_at) < DEATH_NOTICE_LAG ||
-        pool.since_death < DEATH_LAG || pool.wanted_bytes;
     if (pool.wanted_bytes)
         neighbours_ring_all();
-    if (answer == HELP_NO && since_eviction >= EVICTION_LAG && (late || !waiting_may_help)) {
+    return now - MAX(pressure->started, pressure->transient_seen_at) < DEATH_NOTICE_LAG ||
+           pool.since_death < DEATH_LAG || pool.wanted_bytes;
+}
+
+bool pressure_relieve(struct pressure *pressure, struct device *device, size_t bytes,
+                      int64_t deadline) {
+    struct failure ignored;
+    if (settings.mode == MODE_TRACE || bytes > device->total_bytes ||
+        (!client_connect(false, &ignored) && !neighbours_yieldable(device->id)))
+        return false;
+    const int64_t now = clock_now();
+    const bool late = now > deadline;
+    const int64_t since_eviction = pressure->evicted_at ? now - pressure->evicted_at : FOREVER;
+    if (memory_lock_is_mine())
+        device->awaited_bytes = 0;
+    if (since_eviction >= BETWEEN_EVICTIONS &&
+        take_room(pressure, device, bytes, !late || !pressure->has_evicted)) {
+        pressure->evicted_at = clock_now();
+        return true;
+    }
+    if (memory_lock_is_mine() && device->awaited_bytes)
+        return false;
+    const bool may_pass = pressure_may_pass(pressure, device);
+    if (since_eviction >= EVICTION_LAG && (late || !may_pass)) {
         neighbours_explain_refusal(device->id, device->ordinal);
         return false;
     }

@@ -1,31 +1,47 @@
-/* Makes room on a full card, by evicting idle extents, by having idle neighbours swap out, and by
- * waiting for memory that is on its way back. It needs no lock.
+/* Makes room on a full card, by evicting idle extents, by waiting for a turn,
+ * and by waiting for memory that is on its way back. It needs no lock.
  *
- * A neighbour may take minutes to swap out, which no holder of the memory lock waits for. Its step
- * fails, with `awaited_bytes` set on the device, and pressure_await_room() comes before the next.
- */
+ * A turn may take minutes to come, which no holder of the memory lock waits for. Its step fails,
+ * with `awaited_bytes` set on the device, and pressure_await_room() comes before the next. */
 #ifndef WEIGHTPOOL_SPACE_PRESSURE_H
 #define WEIGHTPOOL_SPACE_PRESSURE_H
 
+#include "shim/client/bid.h"
 #include "shim/client/neighbours.h"
+#include "shim/rules/terms.h"
 #include "shim/sync/device.h"
 
 /* The course of one failing call. It starts as all zero. */
 struct pressure {
     int64_t started, evicted_at;
     int64_t transient_seen_at; /* a neighbour's, which will soon be free */
-    struct asking asking;
     bool has_evicted, saw_room, sees_transient;
     bool may_unlock; /* the caller has the lock, and can do without it for a while */
 };
 
 /* After out-of-memory: whether the call is worth making again. `bytes` is 0 if nobody knows.
  * Past the deadline it still evicts once, and gives that memory time to come back: a long call that
- * is making progress must not fail beside idle extents. */
+ * is making progress must not fail beside idle extents. A turn has a deadline of its own. */
 bool pressure_relieve(struct pressure *pressure, struct device *device, size_t bytes,
                       int64_t deadline);
 
 /* Until that much is free, or idle in the pool. Needs the lock. */
 bool pressure_await_room(struct device *device, size_t bytes, bool may_unlock, int64_t deadline);
+
+/* For a step that finds no room, and could do with host memory: whether it should fail with
+ * out-of-memory, since a turn can bring that room for its next try. Needs the lock. */
+bool pressure_prefers_turn(struct device *device, size_t bytes, struct terms terms);
+
+/* Whether memory may come back by itself in a moment: a dead process's, or a neighbour's copy. */
+bool pressure_may_pass(struct pressure *pressure, const struct device *device);
+
+/* Room that a thread has waited for stays its own until it calls this, when it has used it. */
+extern THREAD_LOCAL struct bid *pressure_bid;
+void pressure_drop_bid(void);
+
+static inline void pressure_end_call(void) {
+    if (UNLIKELY(pressure_bid))
+        pressure_drop_bid();
+}
 
 #endif

@@ -3,7 +3,6 @@
 #include <stdlib.h>
 
 #include "shim/client/requests.h"
-#include "shim/guard/trial.h"
 #include "shim/space/swap/swapped.h"
 #include "shim/swap/idleness.h"
 
@@ -12,7 +11,7 @@ static size_t collect(const struct device *device, struct candidate *items) {
     size_t count = 0;
     for (struct allocation *next = arena.allocations; next; next = next->next)
         for (struct extent *extent = extent_from(next, 0, next->page_count);
-             extent && next->device == device && !trial_is_pending(next);
+             extent && next->device == device;
              extent = extent_from(next, extent->end, next->page_count)) {
             if (!extent_may_swap(next, extent))
                 continue;

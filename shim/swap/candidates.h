@@ -8,7 +8,7 @@
 struct candidate {
     struct allocation *allocation;
     struct extent *extent;
-    /* The processes that map it, or 0 if one of them is busy or does not allow swapping. */
+    /* The processes that map it, or 0 if one of them will not give it up. */
     uint8_t users;
 };
 
@@ -16,6 +16,9 @@ struct candidates {
     struct candidate *items;
     size_t count;
 };
+
+/* As `by`: all users count that have an idle time, busy or not. */
+#define ANY_TIME (FOREVER - 1)
 
 /* Declares the list for one GPU, with the users that are idle `by` that time. It is in the order in
  * which they should go: weights that come free at once, since they are copied only the first time;

@@ -19,7 +19,7 @@ void idleness_waive(void);
 bool idleness_is_unbroken(void);
 
 struct idleness {
-    int64_t used_at, ready_at; /* as in a notice */
+    int64_t used_at, ready_at; /* as in a standing */
     bool working;
 };
 

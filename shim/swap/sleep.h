@@ -1,16 +1,22 @@
-/* Gives up GPU memory. */
+/* Gives up GPU memory. The process first falls asleep, so that its GPU stays at rest and host
+ * memory is pinned, filled and mapped side by side. All of this needs the lock, and lets others
+ * have it between steps. */
 #ifndef WEIGHTPOOL_SWAP_SLEEP_H
 #define WEIGHTPOOL_SWAP_SLEEP_H
 
+#include "shim/arbiter/ledger.h"
 #include "shim/sync/device.h"
 
-struct given {
-    uint64_t bytes;
-    uint64_t still_used_bytes; /* the part that other processes have yet to give up */
-};
+/* Carries out an order to yield, to pause or to sleep. */
+struct answer sleep_obey(const struct order *order);
 
-/* Swaps out at least that much if it can, and stops at the program's next submission. Needs the
- * lock, and lets others have it between steps. */
-struct given sleep_on(struct device *device, uint64_t bytes);
+/* Falls asleep if the process has been idle for its idle time. */
+void sleep_if_idle(void);
+
+/* A sleeper swaps out at least that much if it can. */
+void sleep_give_back(struct device *device, uint64_t bytes);
+
+/* Until then, a process that runs without the memory that it gave up leaves it where it is. */
+int64_t sleep_rests_until(void);
 
 #endif

@@ -1,12 +1,7 @@
 #include "shim/swap/swap.h"
 
-#include <stdlib.h>
-
-#include "shim/arbiter/gpu_id.h"
-#include "shim/base/text.h"
 #include "shim/base/thread.h"
-#include "shim/client/neighbours.h"
-#include "shim/client/requests.h"
+#include "shim/client/bid.h"
 #include "shim/space/host_memory.h"
 #include "shim/space/swap/backup.h"
 #include "shim/swap/idleness.h"
@@ -18,36 +13,23 @@
 #include "shim/sync/lock.h"
 #include "shim/sync/process.h"
 
-/* It runs from host memory. Until that ends, no wake waits for busy neighbours again. */
-static bool stranded;
 /* The worker has stopped watching for the end of its work. */
 static _Atomic bool rests;
 
-static void wake_all(struct gpu_id gpu, enum urgency urgency) {
-    const int64_t deadline = clock_now() + (urgency == WAKE_IF_ROOM ? 0 : CALL_PATIENCE);
-    for (struct device *device = devices; device; device = device->next)
-        if (wake_is_due(device) && gpu_id_selects(gpu, device->id))
-            wake_on(device, urgency, deadline);
-    if (device_first_swapped())
-        return;
-    gate_flags &= ~GATE_ASLEEP;
-    stranded = false;
+static int64_t try_to_wake(void) {
+    JOB_SCOPE;
+    DRIVER_LOCK_SCOPE;
+    return gate_flags & GATE_ASLEEP ? wake_for_work() : FOREVER;
 }
 
-static void wake_for_work(void) {
+/* One thread at a time, which leaves the worker gaps for orders. */
+static void await_wake(void) {
+    static pthread_mutex_t waking = PTHREAD_MUTEX_INITIALIZER;
     CALL_SCOPE;
-    JOB_SCOPE;
-    if (!(gate_flags & GATE_ASLEEP))
-        return;
-    DRIVER_LOCK_SCOPE;
-    wake_all((struct gpu_id){0}, stranded ? WAKE_AT_ONCE : WAKE_PATIENTLY);
-    gate_flags &= ~GATE_ASLEEP;
-    const struct device *device = device_first_swapped();
-    if (device && !stranded && !process.exiting)
-        log_warn("%s could not come back to GPU %d, so this process runs from host memory, which "
-                 "is slow; it moves back when there is room",
-                 text_gib(device->swapped_bytes).text, device->ordinal);
-    stranded = device;
+    MUTEX_SCOPE(&waking);
+    for (int64_t due_at = 0; (due_at = try_to_wake()) != FOREVER;)
+        clock_sleep(MAX(due_at - clock_now(), 1));
+    job_call_worker();
 }
 
 static void note_submission(bool may_wait) {
@@ -55,55 +37,50 @@ static void note_submission(bool may_wait) {
     if (rests)
         job_call_worker();
     if (may_wait && gate_flags & GATE_ASLEEP)
-        wake_for_work();
+        await_wake();
 }
 
 struct answer swap_carry_out(const struct order *order) {
-    struct answer sum = {.order = order->id};
+    struct answer answer = {.order = order->id};
     if (!settings.swaps)
-        return sum;
-    if (order->kind == ORDER_SLEEP)
-        idleness_waive();
-    if (order->kind == ORDER_WAKE)
-        wake_all(order->gpu, WAKE_PATIENTLY);
-    for (struct device *device = devices; device; device = device->next)
-        if ((order->kind == ORDER_SLEEP || order->kind == ORDER_MAKE_ROOM) &&
-            gpu_id_selects(order->gpu, device->id)) {
-            const struct given given =
-                sleep_on(device, order->kind == ORDER_SLEEP ? UINT64_MAX : order->bytes);
-            sum.given_bytes += given.bytes;
-            sum.still_used_bytes += given.still_used_bytes;
-        }
+        return answer;
+    if (order->kind == ORDER_WAKE) {
+        wake_by_order(order->gpu);
+        wake_tend();
+    } else {
+        answer = sleep_obey(order);
+    }
     /* The one who asked goes on from the new figures. */
     notice_update();
-    return sum;
+    return answer;
 }
 
-/* A process that runs from host memory seeks room, unless it has been idle for long enough. */
-static void seek_room(void) {
-    if (!device_first_swapped())
-        gate_flags &= ~GATE_ASLEEP;
-    else if (idleness_allows_swap())
-        gate_flags |= GATE_ASLEEP;
-    if (!(gate_flags & GATE_ASLEEP))
-        wake_all((struct gpu_id){0}, WAKE_IF_ROOM);
+/* A wait for a turn is no pause in a load: neither its end, nor a stall. */
+static void prolong_load(void) {
+    if (!process.loading || !bid_any_open())
+        return;
+    activity_change(&process.activity, clock_now());
+    process.progress++;
 }
 
 int64_t swap_tend(void) {
-    if (settings.swaps)
-        idleness_tick();
-    seek_room();
+    prolong_load();
     if (!settings.swaps)
-        return FOREVER;
+        return wake_tend();
+    idleness_tick();
+    if (device_first_swapped())
+        sleep_if_idle();
+    const int64_t wake_due_at = wake_tend();
     backups_trim(host_memory_is_over_cap());
     notice_update();
-    const bool rested = rests;
     /* First, so that a submission from now on either calls the worker or is seen here. */
     rests = true;
     rests = !idleness_read().working;
-    if (rests != rested)
-        neighbours_ring();
-    return rests ? FOREVER : clock_now() + WORKER_TICK;
+    return MIN(wake_due_at, rests ? FOREVER : clock_now() + WORKER_TICK);
+}
+
+void swap_describe(struct ledger_row *row) {
+    notice_stamp(&row->notice);
 }
 
 void swap_start(void) {

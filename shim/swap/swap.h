@@ -1,8 +1,8 @@
-/* Lets more models than fit take turns. In a process that allows it, the worker keeps its notice
- * true (notice.h) and carries out its neighbours' orders. Idle, it gives up its memory (sleep.h).
- * Its next submission brings that back (wake.h). idleness.h tells the two apart, at no cost to a
- * launch. What a full card has sent to host memory comes back the same way, in any process.
- * space/swap/ moves the bytes.
+/* Lets more models than fit take turns, by rules/turns.h. In a process that allows it, the worker
+ * keeps its notice true (notice.h), and gives up its memory when a neighbour orders that (sleep.h).
+ * Its next submission waits for a turn (wake.h), and brings the memory back (fetch.h). idleness.h
+ * tells whether it works, at no cost to a launch. What a full card has sent to host memory comes
+ * back the same way, in any process. space/swap/ moves the bytes.
  *
  * May call: base, settings, gpu, rules, arbiter, trace, client, sync, space, guard.
  *
@@ -14,6 +14,8 @@
 
 /* Has submissions watched, if the settings allow swapping. Needs no lock. */
 void swap_start(void);
+/* With each heartbeat. Needs no lock. */
+void swap_describe(struct ledger_row *row);
 struct answer swap_carry_out(const struct order *order);
 /* Does what is due, and returns when more will be. */
 int64_t swap_tend(void);

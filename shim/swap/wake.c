@@ -2,195 +2,270 @@
 
 #include <inttypes.h>
 
+#include "shim/arbiter/gpu_id.h"
 #include "shim/base/text.h"
-#include "shim/client/neighbours.h"
-#include "shim/guard/trial.h"
+#include "shim/client/row.h"
 #include "shim/space/offers.h"
 #include "shim/space/pressure.h"
 #include "shim/space/release.h"
-#include "shim/space/swap/swapped.h"
+#include "shim/swap/fetch.h"
 #include "shim/swap/idleness.h"
 #include "shim/swap/notice.h"
+#include "shim/swap/ranks.h"
+#include "shim/swap/sleep.h"
 #include "shim/sync/drain.h"
-#include "shim/sync/fence.h"
 #include "shim/sync/gate.h"
-#include "shim/sync/lock.h"
 #include "shim/sync/process.h"
 #include "shim/trace/trace.h"
 
-static uint64_t bytes_off_card(const struct device *device) {
-    return device->swapped_bytes + device->host_bytes;
+/* The wake that is under way, or zeros. */
+static struct wake {
+    bool for_work, by_order;
+    struct gpu_id only;
+    struct bid bid;
+    struct pressure pressure;
+    struct progress {
+        uint64_t moved_bytes, copied_bytes;
+        uint64_t taken_bytes; /* the part of those that did not come from the pool */
+        int64_t duration;
+        bool looked_in_pool;
+        uint64_t in_pool;    /* of its model, at that look */
+        uint64_t too_little; /* room in which the driver could not make the rest */
+    } gpus[MAX_DEVICES];
+} wake;
+
+/* It has said that it runs from host memory, and has not been back since. */
+static bool stranded;
+
+enum outcome {
+    WAKE_WAITS,
+    WAKE_IS_DONE,
+    WAKE_IS_REFUSED
+};
+
+static bool is_asleep(void) {
+    return gate_flags & GATE_ASLEEP;
 }
 
-static uint64_t room_by(const struct device *device, int64_t time) {
-    return device_free_bytes(device) + request_usage(device->id).idle_bytes +
-           neighbours_offer(device->id, time);
+static void note_moves(const struct swap *swap, int64_t start, bool took_room) {
+    struct progress *progress = &wake.gpus[swap->device->ordinal];
+    progress->moved_bytes += swap->moved_bytes;
+    progress->copied_bytes += swap->moves.copied_bytes;
+    progress->taken_bytes += took_room ? swap->moves.copied_bytes : 0;
+    progress->duration += swap->moved_bytes ? clock_now() - start : 0;
+    if (swap->moved_bytes)
+        notice_update();
 }
 
-/* Weights that no settle has seen may be in the pool, and then need no room at all. An overdrawn
- * allocation has left memory free on purpose, so it waits until there is room for everything. */
-static bool has_waited_enough(const struct allocation *allocation) {
-    const struct device *device = allocation->device;
-    return !trial_is_pending(allocation) &&
-           (!allocation_holds_weights(allocation) || allocation->settle.state < STATE_POSTPONED) &&
-           (!allocation->overdrawn ||
-            (!process.activity.wants_finish && room_by(device, clock_now()) >= device->host_bytes));
+static void add_want(struct wants *wants, const struct device *device, uint64_t bytes) {
+    if (bytes && wants->count < LEDGER_GPUS)
+        wants->items[wants->count++] =
+            (struct want){device->id, device->ordinal, bytes, fetch_room(device)};
 }
 
-/* What is pinned and swapped was not handed out, since that needs all of it on the GPU. But once
- * sharing has stopped, calls that we do not see may use it. */
-static bool may_return(const struct allocation *allocation, const struct extent *extent) {
-    return extent->stands_in_on && allocation->life == ALLOCATION_LIVE &&
-           !extent_has_excluded_page(allocation, extent) &&
-           (extent->swapped ? !allocation->pinned || process.sharing
-                            : has_waited_enough(allocation));
+/* Until it has looked, the weights of its model in the pool are taken for its own. */
+static struct wants swapped_wants(void) {
+    struct wants wants = {0};
+    for (const struct device *device = devices; device; device = device->next) {
+        const struct progress *progress = &wake.gpus[device->ordinal];
+        const uint64_t bytes =
+            gpu_id_selects(wake.only, device->id) ? fetch_count(device, true).bytes : 0;
+        const uint64_t in_pool =
+            bytes && !progress->looked_in_pool ? request_usage(device->id).own_model_bytes : 0;
+        if (bytes)
+            add_want(&wants, device, MAX(excess(bytes, in_pool), progress->too_little + 1));
+    }
+    return wants;
 }
 
-/* The size of the first extent that may return, or 0. */
-static uint64_t next_bytes(const struct device *device) {
-    for (const struct allocation *next = arena.allocations; next; next = next->next)
-        EACH_EXTENT (extent, next)
-            if (next->device == device && may_return(next, extent))
-                return extent_bytes(extent);
-    return 0;
+/* All that neighbours would give if that can come, or else what there is room for. */
+static struct wants stand_in_wants(void) {
+    struct wants wants = {0};
+    for (const struct device *device = devices; device && !wants.count; device = device->next) {
+        const struct absent absent = fetch_count(device, false);
+        if (!absent.bytes)
+            continue;
+        const uint64_t room = fetch_room(device);
+        add_want(&wants, device, MIN(absent.bytes, room + neighbours_yieldable(device->id)));
+        if (wants.count && bid_preview(&wake.bid, &wants).step == TURN_NEVER)
+            wants.items->bytes = MIN(absent.bytes, room);
+        wants.count = wants.items->bytes >= absent.first_bytes;
+    }
+    return wants;
 }
 
-/* Adds extents from this address on, until `swap` is full or one fails. Leaves the address at the
- * first that it did not add, or at 0 after the last. */
-static CUresult gather(struct swap *swap, CUdeviceptr *from, bool from_pool_only) {
-    for (struct allocation *next = arena.allocations; next; next = next->next)
-        for (struct extent *extent = extent_from(next, 0, next->page_count);
-             extent && next->device == swap->device;
-             extent = extent_from(next, extent->end, next->page_count)) {
-            if (!may_return(next, extent) || page_address(next, extent->first) < *from)
-                continue;
-            *from = page_address(next, extent->first);
-            if (!swap_has_place(swap))
-                return CUDA_SUCCESS;
-            const CUresult result = swap_add_in(swap, next, extent, from_pool_only);
-            if (result != CUDA_SUCCESS && !from_pool_only)
-                return result;
-        }
-    *from = 0;
-    return CUDA_SUCCESS;
+/* What a replica has on the card needs no turn, unless one that is ahead waits for it to go. */
+static bool attach_from_pool(const struct wants *wants) {
+    bool has_looked = false;
+    for (const struct want *want = wants->items; want < wants->items + wants->count; want++) {
+        struct swap swap = swap_on(device_find(want->ordinal));
+        struct progress *progress = &wake.gpus[want->ordinal];
+        const uint64_t in_pool = request_usage(want->gpu).own_model_bytes;
+        if ((progress->looked_in_pool && in_pool <= progress->in_pool) ||
+            bid_preview(&wake.bid, wants).is_behind)
+            continue;
+        const int64_t start = clock_now();
+        if (want->room < swap.device->swapped_bytes)
+            fetch_from_pool(&swap);
+        note_moves(&swap, start, false);
+        progress->looked_in_pool = has_looked = true;
+        progress->in_pool = request_usage(want->gpu).own_model_bytes;
+    }
+    return has_looked;
 }
 
-static CUresult step(struct swap *swap, CUdeviceptr *from, bool from_pool_only) {
-    DEVICE_SCOPE(swap->device);
-    /* While the process sleeps, a submission waits for this wake as it would at a closed gate. */
-    swap->moves.at_rest = gate_flags & GATE_ASLEEP && drain_once();
-    const CUresult gathered = gather(swap, from, from_pool_only);
-    const CUresult result = swap_run(swap, NULL);
-    return result == CUDA_SUCCESS ? gathered : result;
-}
-
-static CUresult bring_back(struct swap *swap, bool from_pool_only) {
+static CUresult fill(const struct wants *wants, bool has_room) {
     CUresult result = CUDA_SUCCESS;
-    for (CUdeviceptr from = arena.base; from && result == CUDA_SUCCESS; memory_lock_yield())
-        result = process.exiting ? CUDA_ERROR_DEINITIALIZED : step(swap, &from, from_pool_only);
+    for (const struct want *want = wants->items; want < wants->items + wants->count; want++) {
+        struct swap swap = swap_on(device_find(want->ordinal));
+        if (!has_room && want->room < fetch_count(swap.device, true).first_bytes)
+            continue;
+        const int64_t start = clock_now();
+        result = has_room ? fetch_into_room(&swap) : fetch_into_free(&swap);
+        note_moves(&swap, start, true);
+        wake.gpus[want->ordinal].too_little =
+            has_room && result == CUDA_ERROR_OUT_OF_MEMORY ? fetch_room(swap.device) : 0;
+        if (has_room && result != CUDA_SUCCESS)
+            break;
+    }
+    if (result != CUDA_SUCCESS && result != RESULT_BUSY && result != CUDA_ERROR_OUT_OF_MEMORY)
+        log_debug("cannot bring memory back to the GPU: %s", driver_error_name(result));
     return result;
 }
 
-/* Returns whether it is time to go on, with the turn if that could be had. */
-static bool try_for_turn(struct device *device, enum urgency urgency, int64_t deadline) {
-    const bool late = clock_now() >= deadline;
-    if (!election_take_wake_turn(&device->election))
-        return late && urgency != WAKE_IF_ROOM;
-    if (late || urgency != WAKE_PATIENTLY ||
-        room_by(device, clock_now()) >= device->swapped_bytes ||
-        room_by(device, deadline) < device->swapped_bytes)
-        return true;
-    election_end_wake_turn(&device->election);
-    return false;
+static bool room_may_come(const struct wants *wants) {
+    const struct want *want = wants->items;
+    while (want + 1 < wants->items + wants->count && want->room >= want->bytes)
+        want++;
+    return is_asleep() && !stranded && clock_now() - wake.bid.since < CALL_PATIENCE &&
+           pressure_may_pass(&wake.pressure, device_find(want->ordinal));
 }
 
-static bool make_room(struct pressure *pressure, struct device *device, int64_t deadline) {
-    const uint64_t bytes = MIN(bytes_off_card(device), room_by(device, clock_now()));
-    pressure->may_unlock = true;
-    /* Where that is free already, memory that is on its way back may still bring the rest. */
-    return pressure_relieve(pressure, device,
-                            bytes > device_free_bytes(device) ? bytes : bytes_off_card(device),
-                            MIN(deadline, clock_now() + DEATH_LAG));
+static enum outcome advance(void) {
+    const bool is_whole = device_first_swapped() || is_asleep();
+    struct wants wants = is_whole ? swapped_wants() : stand_in_wants();
+    if (is_whole && attach_from_pool(&wants))
+        wants = swapped_wants();
+    if (!wants.count && !wake.bid.since)
+        return WAKE_IS_DONE;
+    const enum turn_step step = bid_press(&wake.bid, &wants);
+    if (step == TURN_NEVER)
+        return wants.count && room_may_come(&wants) ? WAKE_WAITS : WAKE_IS_REFUSED;
+    /* The bus carries both ways at once, so a sleeper fills the room as it comes. */
+    if (step == TURN_ASK && is_asleep() && wake.bid.holder_yields)
+        fill(&wants, false);
+    if (step != TURN_GO ||
+        (wants.count && !is_asleep() && !drain_await_lull(clock_now() + WORKER_TICK)))
+        return WAKE_WAITS;
+    const CUresult result = fill(&wants, true);
+    if (result == CUDA_SUCCESS)
+        return WAKE_IS_DONE;
+    const bool may_pass = result == RESULT_BUSY
+                              ? drain_is_worth_waiting(wake.bid.since + CALL_PATIENCE, true)
+                              : result == CUDA_ERROR_OUT_OF_MEMORY && is_whole;
+    return may_pass ? WAKE_WAITS : WAKE_IS_REFUSED;
 }
 
-static void fill_room(struct swap *swap, enum urgency urgency, int64_t deadline) {
-    struct pressure pressure = {0};
-    CUresult result = CUDA_SUCCESS;
-    uint64_t moved = swap->moved_bytes;
-    while ((result = bring_back(swap, false)) != CUDA_SUCCESS) {
-        if (result == RESULT_BUSY && fence_is_possible() &&
-            drain_is_worth_waiting(deadline, false)) {
-            drain_await_lull(deadline);
-            continue;
-        }
-        if (result != CUDA_ERROR_OUT_OF_MEMORY)
-            break;
-        if (swap->moved_bytes > moved)
-            pressure = (struct pressure){0};
-        moved = swap->moved_bytes;
-        if (!make_room(&pressure, swap->device, urgency == WAKE_PATIENTLY ? deadline : 0))
-            return;
-    }
-    if (result != CUDA_SUCCESS && result != RESULT_BUSY)
-        log_debug("cannot bring memory back to GPU %d: %s", swap->device->ordinal,
-                  driver_error_name(result));
-}
-
-static void report(const struct swap *swap, int64_t start) {
-    const struct device *device = swap->device;
-    log_debug("swapped %s into GPU %d", text_gib(swap->moved_bytes).text, device->ordinal);
+static void report(const struct device *device, const struct progress *progress) {
+    log_debug("swapped %s into GPU %d", text_gib(progress->moved_bytes).text, device->ordinal);
     TRACE("swap_in",
           "\"gpu\":%d,\"size\":%" PRIu64 ",\"copied_bytes\":%" PRIu64 ",\"left_bytes\":%" PRIu64
           ",\"duration\":%" PRId64,
-          device->ordinal, swap->moved_bytes, swap->moves.copied_bytes, device->swapped_bytes,
-          (clock_now() - start) * 1000);
-}
-
-/* A serving process is held up only for a wake that can get somewhere. */
-static bool is_worth_a_pause(const struct device *device) {
-    const uint64_t bytes = next_bytes(device);
-    const uint64_t in_pool = device->swapped_bytes ? request_usage(device->id).own_model_bytes : 0;
-    return bytes && room_by(device, clock_now()) + in_pool >= bytes && !drain_backs_off() &&
-           drain_await_lull(clock_now() + WORKER_TICK);
-}
-
-void wake_on(struct device *device, enum urgency urgency, int64_t deadline) {
-    const int64_t start = clock_now();
-    if (process.exiting || !fence_is_possible() || !device_has_context(device) ||
-        (urgency == WAKE_IF_ROOM && !is_worth_a_pause(device)))
-        return;
-    /* Nobody may wait for this process to give up memory, or take it for a stopped one. */
-    if (urgency != WAKE_IF_ROOM) {
-        idleness_note_work();
-        notice_renew();
-    }
-    /* What the program freed in its sleep needs no room. */
-    if (release_pending_bytes(device) && gate_flags & GATE_ASLEEP && drain_once())
-        release_reap();
-    struct swap swap = swap_on(device);
-    const bool ran_from_host = !(gate_flags & GATE_ASLEEP);
-    /* What a replica has kept in the pool needs no room. */
-    if (device_free_bytes(device) < device->swapped_bytes)
-        bring_back(&swap, true);
-    while (wake_is_due(device) && !try_for_turn(device, urgency, deadline)) {
-        if (urgency == WAKE_IF_ROOM)
-            return;
-        UNLOCKED_SCOPE;
-        notice_renew();
-        clock_sleep(POLL_INTERVAL);
-    }
-    fill_room(&swap, urgency, deadline);
-    offers_update();
-    if (!device_first_swapped() && process.has_shared && !process.loading)
-        request_ready();
-    /* So that the next in turn sees who has the memory now, and until when. */
-    if (urgency != WAKE_IF_ROOM)
-        idleness_note_work();
-    if (settings.swaps)
-        notice_update();
-    election_end_wake_turn(&device->election);
-    if (swap.moved_bytes)
-        report(&swap, start);
-    if (swap.moved_bytes && ran_from_host && !wake_is_due(device))
+          device->ordinal, progress->moved_bytes, progress->copied_bytes, device->swapped_bytes,
+          progress->duration * 1000);
+    if (!is_asleep() && !device->swapped_bytes && !device->host_bytes)
         log_info("GPU %d has room again, and nothing is left in host memory", device->ordinal);
+    ROW_SCOPE(row);
+    row->swaps.ins++;
+    row->swaps.in_time += progress->duration;
+}
+
+static void say_if_stranded(void) {
+    const struct device *device = device_first_swapped();
+    if (device && !stranded && !process.exiting)
+        log_warn("%s could not come back to GPU %d, so this process runs from host memory, which "
+                 "is slow; it moves back when there is room",
+                 text_gib(device->swapped_bytes).text, device->ordinal);
+    stranded = device;
+}
+
+static void finish(enum outcome outcome) {
+    bool has_moved = false;
+    for (struct device *device = devices; device; device = device->next) {
+        const struct progress *progress = &wake.gpus[device->ordinal];
+        has_moved |= progress->moved_bytes > 0;
+        if (progress->moved_bytes)
+            report(device, progress);
+        if (outcome == WAKE_IS_REFUSED && is_asleep() && progress->taken_bytes)
+            sleep_give_back(device, progress->taken_bytes);
+    }
+    if (has_moved)
+        offers_update();
+    if (has_moved && !device_first_swapped() && process.has_shared && !process.loading)
+        request_ready();
+    stranded &= device_first_swapped() != NULL;
+    const bool goes_on =
+        is_asleep() && (wake.for_work || (wake.by_order && !device_first_swapped()));
+    if (goes_on) {
+        say_if_stranded();
+        idleness_note_work();
+        gate_flags &= ~GATE_ASLEEP;
+    }
+    /* Before the bid ends, so that the next in the queue finds a holder in its place. */
+    if (wake.bid.since)
+        notice_update();
+    bid_end(&wake.bid, goes_on || has_moved);
+    wake = (struct wake){0};
+}
+
+static int64_t wake_sleeper(void) {
+    if (!wake.bid.since) {
+        bid_open(&wake.bid);
+        /* What the program freed in its sleep needs no room. */
+        if (drain_once())
+            release_reap();
+        notice_update();
+    }
+    const bool has_company = ranks_are_back();
+    const enum outcome outcome = process.exiting ? WAKE_IS_REFUSED : advance();
+    if (outcome == WAKE_WAITS ||
+        (outcome == WAKE_IS_DONE && !has_company && !bid_is_overdue(&wake.bid)))
+        return clock_now() + bid_pause(&wake.bid);
+    finish(outcome);
+    return FOREVER;
+}
+
+int64_t wake_for_work(void) {
+    wake.for_work = true;
+    wake.only = (struct gpu_id){0};
+    return wake_sleeper();
+}
+
+void wake_by_order(struct gpu_id gpu) {
+    wake.by_order = is_asleep();
+    if (wake.by_order && !wake.for_work)
+        wake.only = gpu;
+}
+
+/* A process that runs is held up only while that can get somewhere. */
+static int64_t move_back(void) {
+    const bool may_try = !notice_is_stuck() && !drain_backs_off() && !process.exiting &&
+                         clock_now() >= sleep_rests_until();
+    const enum outcome outcome = may_try ? advance() : WAKE_IS_REFUSED;
+    if (outcome == WAKE_WAITS)
+        return clock_now() + POLL_INTERVAL;
+    finish(outcome);
+    return FOREVER;
+}
+
+int64_t wake_tend(void) {
+    if (!is_asleep())
+        return move_back();
+    if (!wake.for_work && !wake.by_order && ranks_are_waking())
+        wake.for_work = true;
+    if (wake.for_work || wake.by_order)
+        return wake_sleeper();
+    /* It may have been moving back when it fell asleep. */
+    finish(WAKE_IS_DONE);
+    return FOREVER;
 }

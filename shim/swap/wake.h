@@ -1,23 +1,22 @@
-/* Brings host memory back to the GPU: what was swapped out, and what found the card full.
+/* Gets a turn for the memory that this process has on the host, and brings it back. What was
+ * swapped out comes back whole, on all GPUs, or not at all: a part would be of little use, and
+ * would take the margin of whoever holds the card. What stands in comes back as there is room.
  *
- * One process at a time does so on a GPU, or two that wake at once would get half of it each. It
- * takes that turn only when the room can be had, and holds no other's lock while it waits. */
+ * Each call is a job, does what can be done now, and returns when more may be. So the process can
+ * yield to those ahead of it while it waits. */
 #ifndef WEIGHTPOOL_SWAP_WAKE_H
 #define WEIGHTPOOL_SWAP_WAKE_H
 
 #include "shim/sync/device.h"
 
-enum urgency {
-    WAKE_IF_ROOM,  /* nobody is waiting for it */
-    WAKE_AT_ONCE,  /* it takes what it can get now */
-    WAKE_PATIENTLY /* it first waits for neighbours that will soon have been idle for long enough */
-};
+/* For a submission. The wake is over when the process no longer sleeps. If no turn could come, it
+ * then runs from host memory. */
+int64_t wake_for_work(void);
 
-/* Needs the lock, and lets go of it meanwhile. What finds no room stays in host memory. */
-void wake_on(struct device *device, enum urgency urgency, int64_t deadline);
+/* For `weightpool wake`. If no turn can come, the process sleeps on. */
+void wake_by_order(struct gpu_id gpu);
 
-static inline bool wake_is_due(const struct device *device) {
-    return device->swapped_bytes || device->host_bytes;
-}
+/* For the worker. */
+int64_t wake_tend(void);
 
 #endif

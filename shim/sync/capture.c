@@ -95,12 +95,17 @@ bool capture_safe_legacy_is_idle(void) {
 
 CUresult capture_beginning(struct capture **capture, CUstream stream, CUstreamCaptureMode mode) {
     CALL_SCOPE;
-    gate_knock(); /* nothing can be swapped in during the capture */
     *capture = malloc(sizeof **capture);
     if (!*capture)
         return CUDA_ERROR_OUT_OF_MEMORY;
     **capture = (struct capture){.stream = stream, .mode = mode, .thread = pthread_self()};
-    open_count++;
+    /* Nothing can be swapped in during it. A process that falls asleep says so and then looks at
+     * the count, so one of us sees the other. */
+    gate_knock();
+    for (open_count++; gate_flags & GATE_ASLEEP; open_count++) {
+        open_count--;
+        gate_knock();
+    }
     while (synchronizing && clock_now() - last_synchronize < CAPTURE_GRACE)
         clock_sleep(1);
     driver.cuStreamGetCtx(stream, &(*capture)->context);

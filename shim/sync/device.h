@@ -39,9 +39,7 @@ struct device {
     uint64_t attached_bytes; /* at any time so far */
     uint64_t host_bytes;     /* that stand in for its memory now */
     uint64_t swapped_bytes;  /* of extents that are swapped out */
-    /* Neighbours' memory that counted as free, and the allocations up to which that was counted. */
-    uint64_t swap_credit, swap_credit_mark;
-    uint64_t credit_mark; /* the sum of attached and host bytes at which the credit is used up */
+    uint64_t credit_mark;    /* the sum of attached and host bytes at which the credit is used up */
     /* Memory that the driver allocated itself: large allocations by reason, and all that the limit
      * counts. */
     uint64_t driver_bytes[REASON_COUNT], driver_bytes_charged;

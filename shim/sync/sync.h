@@ -13,8 +13,8 @@
  *    1  binding           preload/binding.c    the driver's table is published once
  *    2  first allocation  sync/device.h        held through the election, for each GPU
  *    3  joining           member/heartbeat.c   the first row of the ledger
+ *       waking            swap/swap.c          one submission waits for the turn
  *    4  settling          settle/settle.c      one settle at a time
- *       swapping          swap/swap.c          one sleep or wake at a time; never with 4
  *    5  the memory lock   sync/lock.h          the arena, devices, kernels, trials and graphs
  *    6  the gate          sync/gate.h          being inside it, or having closed it
  *    7  ping              member/heartbeat.c   the numbers of commit requests

@@ -30,7 +30,7 @@ static void show(const struct ledger_row *row) {
     status_check(&snapshot, &(struct model_selector){0}, 0.5, &(struct failure){""});
     ollama_label_has(row->label, row->command);
     neighbours_swappable_bytes(folder, row->model, (struct gpu_id){0});
-    neighbours_explain_refusal(row->notice.gpus[0].id, 0);
+    neighbours_explain_refusal(row->notice.gpus[0], 0);
 }
 
 static void damage(struct input *input, int file) {

@@ -6,6 +6,7 @@
 #include "shim/calls/memory/memory.h"
 #include "shim/calls/memory/request.h"
 #include "shim/calls/slow_path.h"
+#include "shim/client/neighbours.h"
 #include "shim/member/first_use.h"
 #include "shim/space/backing.h"
 #include "shim/space/host_memory.h"
@@ -40,11 +41,13 @@ static void explain_credit(const struct device *device, size_t bytes) {
 }
 
 /* How much of an allocation that does not fit goes to the host, or 0 if it fails. It is owed what
- * was counted as free, and what the program has freed and we still hold. */
+ * was counted as free, what a turn would bring, and what the program has freed and we still hold.
+ */
 static uint64_t overdraft(const struct device *device, size_t bytes) {
     const uint64_t credit = credit_left(device);
-    const uint64_t owed =
-        MIN(credit + credit_for_swappable(device, bytes) + release_pending_bytes(device), bytes);
+    const uint64_t of_turn =
+        excess(neighbours_yieldable_in_the_end(device->id), device->host_bytes);
+    const uint64_t owed = MIN(credit + of_turn + release_pending_bytes(device), bytes);
     if (!owed || !device_has_room(device, bytes - owed))
         return 0;
     if (credit)

@@ -20,17 +20,27 @@
 #include "shim/sync/process.h"
 #include "shim/sync/trouble.h"
 
+/* Neighbours may be swapping or loading. Each shows its memory before it takes it and until it has
+ * let go, so free memory is read anew between two looks at them. */
+static uint64_t swappable_beside(const struct device *device, size_t *free_bytes) {
+    const struct digest model = model_own()->key;
+    const uint64_t before = neighbours_swappable_bytes(settings.directory, model, device->id);
+    RELAXED_CAPTURE_SCOPE;
+    if (device_has_context(device))
+        *free_bytes = device_free_bytes(device);
+    return MAX(before, neighbours_swappable_bytes(settings.directory, model, device->id));
+}
+
 static uint64_t report(struct device *device, size_t free_bytes, bool connected) {
     const struct usage_reply pool = connected ? request_usage(device->id) : (struct usage_reply){0};
     LOCK_SCOPE;
     const struct usage *usage = usage_of(device);
+    const uint64_t swappable = process.loading ? swappable_beside(device, &free_bytes) : 0;
     const struct free_memory_facts facts = {
         .free = free_bytes,
         .total = device->total_bytes,
         .idle = pool.idle_bytes + release_pending_bytes(device),
-        .swappable = process.loading ? neighbours_swappable_bytes(settings.directory,
-                                                                  model_own()->key, device->id)
-                                     : 0,
+        .swappable = swappable,
         .own_model = pool.own_model_bytes,
         .starting = process.loading && process.sharing && device->support != SUPPORT_ABSENT,
         .unbacked = usage->unbacked_bytes + device->swapped_bytes,
@@ -40,9 +50,7 @@ static uint64_t report(struct device *device, size_t free_bytes, bool connected)
         .model_files = device->limit ? model_own()->file_bytes : 0,
     };
     credit_note_given(device, free_memory_credit(facts));
-    const uint64_t reported = free_memory_report(facts);
-    credit_note_swappable(device, facts.starting ? facts.swappable : 0, reported);
-    return reported;
+    return free_memory_report(facts);
 }
 
 CUresult memory_get_info(CUresult (*query)(size_t *, size_t *), size_t *free_bytes, size_t *total) {

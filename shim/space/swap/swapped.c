@@ -19,7 +19,9 @@ bool swap_add_out(struct swap *swap, struct allocation *allocation, struct exten
     DEVICE_SCOPE(swap->device);
     if (!backup_obtain(allocation, extent, failure))
         return false;
-    const bool filled = backup_is_current(allocation, extent);
+    const bool filled = backup_is_current(allocation, extent) ||
+                        (swap->moves.at_rest && backup_equals(extent->backup, allocation, extent));
+    extent->backup->at_wake = (struct digest){0};
     struct extent *swapped = extent_of_handle(pages_of(allocation, extent), extent->backup->handle);
     if (!swapped)
         return fail(failure, "the host is out of memory");
@@ -44,16 +46,15 @@ static struct extent *find_in_pool(struct allocation *allocation, struct extent 
 
 static CUresult create_like(struct allocation *allocation, const struct extent *extent,
                             struct extent **out) {
-    vmm_handle handle = 0;
-    const CUresult result = vmm_create(&allocation->device->vmm, extent_bytes(extent), &handle);
-    if (result != CUDA_SUCCESS)
+    struct extent *fresh = extent_of_handle(pages_of(allocation, extent), 0);
+    const CUresult result =
+        fresh ? extent_create_handle(fresh, allocation->device) : CUDA_ERROR_OUT_OF_MEMORY;
+    if (result != CUDA_SUCCESS) {
+        free(fresh);
         return result;
-    if (!(*out = extent_of_handle(pages_of(allocation, extent), handle))) {
-        driver.cuMemRelease(handle);
-        return CUDA_ERROR_OUT_OF_MEMORY;
     }
-    (*out)->state = extent->state == EXTENT_PRIVATE ? EXTENT_PRIVATE : EXTENT_SEALED;
-
+    fresh->state = extent->state == EXTENT_PRIVATE ? EXTENT_PRIVATE : EXTENT_SEALED;
+    *out = fresh;
     return CUDA_SUCCESS;
 }
 
@@ -72,38 +73,29 @@ CUresult swap_add_in(struct swap *swap, struct allocation *allocation, struct ex
 }
 
 /* A backup goes to the pool when it is whole and no longer writable. */
-static void publish_backups(const struct moves *moves) {
-    for (const struct move *move = moves->list; move; move = move->next)
-        if (move->filled && !move->applied && move->extents->swapped) {
-            backup_note_filled(move->extents->backup);
-            move->extents->handle = move->extents->backup->handle;
-        }
+static void publish_backup(const struct move *move) {
+    if (!move->filled || !move->extents->swapped)
+        return;
+    backup_note_filled(move->extents->backup);
+    move->extents->handle = move->extents->backup->handle;
 }
 
-static void skip_the_unchanged(struct moves *moves) {
-    for (struct move *move = moves->list; move; move = move->next) {
-        struct backup *backup = move->extents->backup;
-        if (!backup || move->filled)
-            continue;
-        move->filled = backup_equals(backup, move->pages.allocation, move->extents);
-        backup->at_wake = (struct digest){0};
-    }
+struct swap swap_on(struct device *device) {
+    return (struct swap){.device = device,
+                         .moves = {.overlaps = true, .before_landing = publish_backup}};
 }
 
-static CUresult apply(struct moves *moves, bool (*at_rest)(void)) {
+static CUresult apply(struct moves *moves) {
     if (moves->at_rest)
         return moves_apply(moves);
     const CUresult result = moves_await(moves);
     if (result != CUDA_SUCCESS)
         return result;
-    publish_backups(moves);
+    /* Now, since the keeper is not asked with the gate closed. */
+    for (const struct move *move = moves->list; move; move = move->next)
+        publish_backup(move);
     DRAIN_SCOPE(drained);
-    if (drained != CUDA_SUCCESS)
-        return drained;
-    if (at_rest && !at_rest())
-        return RESULT_BUSY;
-    skip_the_unchanged(moves);
-    return moves_apply(moves);
+    return drained == CUDA_SUCCESS ? moves_apply(moves) : drained;
 }
 
 /* Memory that is left in the pool comes free only by an eviction, so it is taken out at once. */
@@ -136,9 +128,9 @@ static void return_to_pool(struct allocation *allocation, struct extent *extent,
         allocation_note_settle(allocation, SETTLE_STALLS);
 }
 
-CUresult swap_run(struct swap *swap, bool (*at_rest)(void)) {
+CUresult swap_run(struct swap *swap) {
     DEVICE_SCOPE(swap->device);
-    const CUresult result = swap->moves.list ? apply(&swap->moves, at_rest) : CUDA_SUCCESS;
+    const CUresult result = swap->moves.list ? apply(&swap->moves) : CUDA_SUCCESS;
     for (struct move *move = swap->moves.list; move; move = move->next) {
         struct allocation *allocation = move->pages.allocation;
         struct extent *installed = allocation->pages[move->pages.first].extent;

@@ -18,9 +18,7 @@ struct swap {
     uint64_t moved_bytes, still_used_bytes; /* sums over all its runs */
 };
 
-static inline struct swap swap_on(struct device *device) {
-    return (struct swap){.device = device, .moves.overlaps = true};
-}
+struct swap swap_on(struct device *device);
 
 /* Whether it is on the GPU, and nobody else can address it. */
 bool extent_may_swap(const struct allocation *allocation, const struct extent *extent);
@@ -34,8 +32,7 @@ bool swap_add_out(struct swap *swap, struct allocation *allocation, struct exten
 /* It makes no room. With `from_pool_only`, it fails unless the pool has the extent. */
 CUresult swap_add_in(struct swap *swap, struct allocation *allocation, struct extent *extent,
                      bool from_pool_only);
-/* Drains, remaps and releases. `at_rest` is called in the drain, and can call it all off, which
- * gives RESULT_BUSY. It may be NULL. */
-CUresult swap_run(struct swap *swap, bool (*at_rest)(void));
+/* Remaps and releases. It drains unless the moves are `at_rest`. */
+CUresult swap_run(struct swap *swap);
 
 #endif

@@ -7,7 +7,7 @@ import signal
 from collections import Counter
 
 import pytest
-from harness import Result, fails_with, wait_until
+from harness import wait_until
 from harness.host import Host
 
 from .servers import PART, SIZE, SPARE, WEIGHT_BYTES, Server, card_for, wait_on_host
@@ -125,6 +125,70 @@ def test_a_wake_remaps_extents_between_its_copies(host):
     assert server.calls("cuMemMap") - rehearsal()["wake"][0]["cuMemMap"] == 3 + 1
 
 
+def test_a_swap_out_pins_copies_and_remaps_side_by_side(host):
+    server, _ = stop_at(host, "sleep", "cuMemCreate", "last")
+    made = counts(server) - rehearsal()["sleep"][0]
+    # While the third gets its host memory, the second is being copied and the first is in place.
+    assert (made["cuMemcpyDtoDAsync"], made["cuMemMap"]) == (2, 2 + 1)
+
+
+def test_a_switch_copies_in_while_the_holder_is_still_copying_out(host):
+    card_for(host, 1 + 1 / 3)
+    waker = Server(host, 1)
+    host.cli("sleep")
+    holder = Server(host, 2, sim={"signal": "cuMemcpyDtoDAsync:1:STOP"})
+    request = waker.begin()
+    holder.worker.wait_stopped()
+    host.wait_used(SIZE + PART, timeout=2)
+    holder.worker.signal(signal.SIGCONT)
+    waker.finish(request)
+    assert not waker.worker.lines("host memory")
+
+
+@pytest.mark.parametrize("call", ["allocation", "capture"])
+def test_a_call_that_meets_the_falling_asleep_finds_its_memory_on_the_gpu(host, call):
+    """The process is held in the synchronise before it falls asleep, with the lock."""
+    number = number_of("sleep", "cuCtxSynchronize", "first")
+    delays = ",".join(f"cuCtxSynchronize:{n}:300" for n in range(number - 2, number + 2))
+    server = rested_server(host, sim={"delay": delays})
+    worker, stream = server.worker, server.worker.stream()
+    closings = []
+
+    def has_closed_the_gate():
+        closings.append(server.calls("cuCtxSynchronize"))
+        return closings[-1] > closings[0]
+
+    has_closed_the_gate()
+    sleep = host.start_cli("sleep", "--timeout", "1s")
+    wait_until(has_closed_the_gate, "the drain")
+    if call == "capture":
+        worker.begin_capture(stream)
+        worker.launch("store", server.cache_address, 1, 0, stream=stream)
+        host.wait_used(SIZE, timeout=0)
+        worker.end_capture(stream)
+    else:
+        worker.allocate(SPARE)
+        assert host.used() == SIZE + SPARE
+    sleep.wait()
+    server.serve()
+    assert not worker.lines("host memory")
+
+
+@pytest.mark.slow
+def test_a_wake_that_outlasts_a_notice_is_not_taken_for_a_stopped_process(host):
+    number = number_of("wake", "cuMemcpyDtoDAsync", "last")
+    card_for(host, 1)
+    slow = Server(host, 1, sim={"delay": f"cuMemcpyDtoDAsync:{number}:3500"})
+    slow.serve()
+    other = Server(host, 2)
+    first = slow.begin()
+    wait_until(lambda: slow.calls("cuMemcpyDtoDAsync") >= number, "the wake")
+    assert not first.done(3.1)
+    other.serve()
+    slow.finish(first)
+    assert not other.worker.lines("host memory")
+
+
 def test_a_submission_waits_while_a_wake_has_its_memory_unmapped(host):
     number = number_of("wake", "cuMemMap", "last")
     server = rested_server(host, sim={"delay": f"cuMemMap:{number}:300"})
@@ -142,11 +206,11 @@ def test_a_stopped_sleeper_holds_up_a_newcomer_for_a_bounded_time(host):
     server = Server(host, 1, sim={"signal": f"cuMemcpyDtoDAsync:{number}:STOP"})
     server.serve()
     newcomer = host.worker(model="other")
-    with fails_with(Result.OUT_OF_MEMORY):
-        newcomer.allocate(SIZE)
+    newcomer.allocate(SIZE)
+    assert newcomer.lines("host memory stands in")
     server.worker.signal(signal.SIGCONT)
     server.serve()
-    newcomer.allocate(SIZE)
+    newcomer.wait_line("nothing is left in host memory")
 
 
 @pytest.mark.slow

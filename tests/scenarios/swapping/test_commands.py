@@ -5,7 +5,7 @@ import os
 import signal
 
 import pytest
-from harness import GIB, PROGRAMS, wait_until
+from harness import GIB, PROGRAMS
 from harness.busy import work_in_steps
 
 from .servers import PART, SIZE, SPARE, WEIGHT_BYTES, Server, card_for, wait_on_host
@@ -57,16 +57,14 @@ def test_sleep_gives_up_on_a_stopped_process_and_names_a_busy_one(host):
     server.serve()
 
 
-@pytest.mark.slow
-@pytest.mark.extra
-def test_each_wake_names_the_cause_after_waiting_for_a_busy_neighbour(host):
+def test_wake_waits_for_a_turn_and_says_so_if_its_time_runs_out(host):
     card_for(host, 1)
-    Server(host, 1)
-    Server(host, 2, swap="1s").worker.run(work_in_steps, 0.05)
-    # The one that is second has to ask again, while the process is already at its order.
-    wakes = [host.start_cli("wake", "--model", "model-1", "--timeout", "50s") for _ in range(2)]
-    for wake in wakes:
-        assert wake.wait() == 1 and "no room" in wake.stderr
+    server = Server(host, 1)
+    Server(host, 2, swap="2s").worker.run(work_in_steps, 0.05)
+    early = host.cli("wake", "--model", "model-1", "--timeout", "400ms", check=False)
+    assert early.returncode == 1 and "waits for its turn" in early.stderr
+    assert "is awake" in host.cli("wake", "--model", "model-1").stdout
+    server.serve()
 
 
 @pytest.mark.parametrize("swapped", [PART, SIZE], ids=["in part", "whole"])
@@ -115,7 +113,7 @@ def test_nvml_counts_swappable_memory_as_free_for_a_starting_process(host):
         return int(host.run(PROGRAMS / "nvml-loaded", "handle", **options).stdout.split()[0])
 
     assert free(preload=False) == SPARE
-    wait_until(lambda: free(model="other") == SIZE + SPARE, "the server to count as free")
+    assert free(model="other") == SIZE + SPARE
     assert free(model="model-1") == SIZE + SPARE
 
 

@@ -3,8 +3,7 @@
 import signal
 
 import pytest
-from harness import CudaError, Result, Weights, assert_stays, fails_with, wait_until
-from harness.busy import work_in_steps
+from harness import CudaError, Result, Weights, fails_with, wait_until
 from harness.mappings import load_segment
 
 from .servers import PART, SIZE, SPARE, WEIGHT_BYTES, Server, card_for, on_host, wait_on_host
@@ -37,11 +36,11 @@ def test_nothing_is_swapped_unless_it_is_allowed(host):
     server.serve()
 
 
-def test_nothing_is_swapped_before_the_idle_time_or_without_need(host):
+def test_nothing_is_swapped_without_need_or_from_one_that_waits_for_the_command(host):
     card_for(host, 2)
-    patient, idle = Server(host, 1, swap="1h"), Server(host, 2)
+    patient, idle = Server(host, 1, swap="forever"), Server(host, 2)
     newcomer = host.worker(model="other")
-    wait_until(lambda: newcomer.memory_info()[0] == SIZE + SPARE, "one server to count as free")
+    assert newcomer.memory_info()[0] == SIZE + SPARE
     with fails_with(Result.OUT_OF_MEMORY):
         newcomer.allocate(SIZE + PART)
     assert on_host(host) == 0
@@ -63,12 +62,11 @@ def test_idle_extents_go_first_and_then_the_least_recently_used_by_what_is_neede
     assert on_host(host) == PART
 
 
-def test_a_process_whose_kernel_still_runs_is_not_idle(host):
+def test_a_kernel_that_still_runs_is_waited_for(host):
     card_for(host, 1)
     server = Server(host, 1)
     flag = server.worker.spin(server.worker.stream())
     newcomer = host.worker(model="other")
-    assert newcomer.memory_info()[0] <= SPARE
     allocation = newcomer.start.allocate(SIZE)
     assert not allocation.done(1) and on_host(host) == 0
     server.worker.poke(flag, 1)
@@ -76,7 +74,7 @@ def test_a_process_whose_kernel_still_runs_is_not_idle(host):
     server.wait_swapped(SIZE)
 
 
-def test_memory_that_counted_as_free_is_owed_when_its_process_gets_work(host):
+def test_memory_that_counted_as_free_is_owed_when_its_process_is_stopped(host):
     card_for(host, 1)
     server = Server(host, 1, swap="1s")
     newcomer = host.worker(model="other")
@@ -226,8 +224,7 @@ def test_the_pools_host_copy_is_read_only(host):
 
 
 def test_a_write_during_a_swap_out_is_not_lost(host):
-    # The weights' copies come first, and the cache must not be copied with them.
-    server = Server(host, 1, sim={"delay": "cuMemExportToShareableHandle:4:1000"})
+    server = Server(host, 1, sim={"delay": "cuMemExportToShareableHandle:4:500"})
     exports = "cuMemExportToShareableHandle"
     assert server.calls(exports) == 3
     sleep = host.start_cli("sleep")
@@ -266,7 +263,7 @@ def test_the_programs_own_mappings_swap_too(host):
 
 @pytest.mark.slow
 @pytest.mark.extra
-def test_ranks_that_wait_for_each_others_room_both_run(host):
+def test_ranks_that_cannot_be_recognised_run_from_host_memory_and_do_not_deadlock(host):
     host.configure(gpus=2)
     card_for(host, 1)
 
@@ -282,17 +279,6 @@ def test_ranks_that_wait_for_each_others_room_both_run(host):
     for spinner, flag in zip(spinners, flags, strict=True):
         spinner.worker.poke(flag, 1)
         spinner.serve()
-
-
-@pytest.mark.slow
-def test_a_wake_waits_a_bounded_time_for_a_busy_neighbour(host):
-    card_for(host, 1)
-    server, busy = Server(host, 1), Server(host, 2, swap="1s")
-    busy.worker.run(work_in_steps, 0.05)
-    server.serve()
-    assert server.worker.lines("runs from host memory")
-    assert_stays(lambda: host.used() >= SIZE and busy.row()["gpus"][0]["swapped_bytes"] == 0, 0.3)
-    busy.wait_swapped(0)
 
 
 def test_two_that_wake_at_once_have_the_card_one_after_the_other(host):
