@@ -107,6 +107,7 @@ static inline CUstream resolve_stream(CUstream stream, bool per_thread) {
 
 #define CREATE_CONTEXT(driver_call, primary)                                                       \
     struct attempt attempt = {0};                                                                  \
+    memory_context_coming(device);                                                                 \
     UNTIL_IT_FITS(driver_call, attempt_set_device(&attempt, device)) {                             \
     }                                                                                              \
     if (result == CUDA_SUCCESS)                                                                    \

@@ -41,7 +41,10 @@ struct ledger_gpu {
     uint64_t unshared[REASON_COUNT];
     uint64_t swapped_bytes; /* the part of all that is swapped out, while the process sleeps */
     uint64_t host_bytes;    /* the part that it runs from host memory */
-    uint64_t knows_bounds;  /* of the tensors in its weights */
+    /* Shared through a keeper that is gone, and the part of that which it will not move to the
+     * host (swap/orphans.h). */
+    uint64_t orphan_bytes, kept_orphan_bytes;
+    uint64_t knows_bounds; /* of the tensors in its weights */
 };
 
 /* A process's part in rules/turns.h. */
@@ -76,6 +79,7 @@ struct ledger_row {
 
     struct digest client; /* its name here and at the keeper */
     struct digest model;
+    uint64_t keeper; /* that it was connected to when it counted its memory */
     uint32_t state, gpu_count;
     uint32_t has_tensors, finds_weights;
     uint64_t progress;  /* grows while it loads or settles */
@@ -95,6 +99,7 @@ enum order_kind {
     ORDER_MAKE_ROOM, /* swap out that much, busy or not */
     ORDER_END_TURN,  /* the same, once all ranks of the server have paused */
     ORDER_PAUSE,     /* from such a rank to the others */
+    ORDER_MAKE_WAY,  /* swap out if it has been idle for its idle time */
     ORDER_SLEEP,
     ORDER_WAKE
 };
@@ -108,6 +113,11 @@ struct order {
     struct digest client; /* so that the seat's next owner does not carry it out */
     int64_t expires_at;
 };
+
+/* A neighbour waits in a call of its program until it is answered. */
+static inline bool order_asks_for_room(const struct order *order) {
+    return order->kind >= ORDER_MAKE_ROOM && order->kind <= ORDER_PAUSE;
+}
 
 /* -- A process's own seat -- */
 

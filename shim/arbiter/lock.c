@@ -121,3 +121,15 @@ bool lock_any_is_busy(int lock_file, int64_t first, int64_t count) {
 bool lock_is_busy(int lock_file, int64_t byte) {
     return lock_any_is_busy(lock_file, byte, 1);
 }
+
+/* The kernel names any one of the locks in a range. */
+int64_t lock_first_busy(int lock_file, int64_t first, int64_t end) {
+    while (first < end) {
+        struct flock range = range_of(first);
+        range.l_len = end - first;
+        if (fcntl(lock_file, F_OFD_GETLK, &range) != 0 || range.l_type == F_UNLCK)
+            break;
+        end = MAX(range.l_start, first);
+    }
+    return end;
+}

@@ -51,4 +51,7 @@ bool lock_is_busy(int lock_file, int64_t byte);
 /* The same for any of `count` bytes. */
 bool lock_any_is_busy(int lock_file, int64_t first, int64_t count);
 
+/* The first from `first` on that is held, or `end` if there is none before that. */
+int64_t lock_first_busy(int lock_file, int64_t first, int64_t end);
+
 #endif

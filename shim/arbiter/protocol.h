@@ -201,9 +201,10 @@ enum cover_mark {
 struct offer_request {
     struct place place;
     uint64_t origin;
-    uint64_t replaces; /* an offer of this client, which goes if the request succeeds, or 0 */
-    uint32_t passing;  /* it goes with its last reference, unless another client has held it */
-    uint32_t refuses;  /* the owner cannot seal it now, so nobody should wait for that */
+    uint64_t replaces;      /* an offer of this client, which goes if the request succeeds, or 0 */
+    uint32_t passing;       /* it goes with its last reference, unless another client has held it */
+    uint16_t refuses;       /* the owner cannot seal it now, so nobody should wait for that */
+    uint16_t has_strangers; /* clients of an earlier keeper may map it, so WITHDRAW is refused */
 };
 
 struct offer_reply {

@@ -30,6 +30,10 @@ static inline uint64_t digest_unique_id(void) {
     return digest_unique().low | 1;
 }
 
+static inline uint64_t digest_fold(struct digest digest) {
+    return digest.low ^ digest.high;
+}
+
 static inline bool digest_equal(struct digest a, struct digest b) {
     return a.low == b.low && a.high == b.high;
 }

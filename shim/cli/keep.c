@@ -12,6 +12,7 @@
 #include "shim/base/thread.h"
 #include "shim/cli/cli.h"
 #include "shim/cli/min_free.h"
+#include "shim/cli/outsiders.h"
 #include "shim/gpu/driver.h"
 #include "shim/keeper/server.h"
 
@@ -128,13 +129,18 @@ static void notify_service_manager(const char *state) {
         close(channel);
 }
 
+static bool has_min_free;
+
 static void announce(void) {
     /* Also under WEIGHTPOOL_LOG=quiet, since scripts wait for this line. */
     log_line(LOG_QUIET, "the keeper is ready in %s", settings.directory);
     notify_service_manager("READY=1");
     if (!thread_start("cuInit", keep_gpus_up, NULL))
         log_warn("cannot start the thread that keeps the GPUs up");
-    min_free_start();
+    if (has_min_free)
+        min_free_start();
+    else
+        outsiders_start_watch();
 }
 
 static int keep(struct cli_arguments *arguments) {
@@ -142,6 +148,7 @@ static int keep(struct cli_arguments *arguments) {
     struct server_options server = {.max_idle = UINT64_MAX, .announce = announce};
     uint64_t min_free = 0;
     for (int option; (option = cli_next_option(arguments)) >= 0;) {
+        has_min_free |= option == OPTION_MIN_FREE;
         if (option == OPTION_GROUP)
             listener.group = parse_group(arguments);
         else if (option == OPTION_MAX_IDLE)

@@ -1,5 +1,5 @@
-/* `keep --min-free`: evicts idle extents for programs outside the pool, which cannot ask for room.
- * It is a thread that talks to the keeper as a command does, since a call into NVML may hang. */
+/* `keep --min-free`: evicts idle extents to keep room for programs outside the pool, in place of
+ * outsiders.h. */
 #ifndef WEIGHTPOOL_CLI_MIN_FREE_H
 #define WEIGHTPOOL_CLI_MIN_FREE_H
 

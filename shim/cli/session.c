@@ -37,6 +37,7 @@ enum session_outcome session_open(struct session *session, struct failure *failu
         /* An empty keeper may have left just now. */
         return result == -EPIPE || result == -ECONNRESET ? SESSION_NO_KEEPER : SESSION_FAILED;
     }
+    session->keeper = message.body.welcome.keeper;
     session->keeper_pid = message.body.welcome.pid;
     return SESSION_OPEN;
 }
@@ -46,6 +47,13 @@ void session_close(struct session *session) {
         close(session->socket);
     session->socket = -1;
     directory_close(&session->directory);
+}
+
+uint64_t session_evict(const struct session *session, struct gpu_id gpu, uint64_t bytes) {
+    struct message message;
+    message_init(&message, REQUEST_EVICT);
+    message.body.evict = (struct evict_request){.gpu = gpu, .bytes = bytes};
+    return session_ask(session, &message, &(struct failure){""}) ? message.body.evicted.bytes : 0;
 }
 
 bool session_has_ended(const struct session *session) {

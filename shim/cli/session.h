@@ -9,6 +9,7 @@
 struct session {
     struct directory directory; /* its descriptor is -1 if it could not be opened */
     int socket;
+    uint64_t keeper;
     int64_t keeper_pid; /* in the keeper's own namespace */
 };
 
@@ -25,6 +26,9 @@ void session_close(struct session *session);
 
 /* Replaces the request with its reply, and fails unless that is REPLY_OK. */
 bool session_ask(const struct session *session, struct message *message, struct failure *failure);
+
+/* Returns the bytes of idle extents that have gone, of the `bytes` that should. */
+uint64_t session_evict(const struct session *session, struct gpu_id gpu, uint64_t bytes);
 
 /* Whether the keeper has closed the connection. */
 bool session_has_ended(const struct session *session);

@@ -31,6 +31,7 @@ bool snapshot_take(struct snapshot *snapshot, struct failure *failure) {
     bool whole = outcome != SESSION_FAILED;
     if (outcome == SESSION_OPEN) {
         snapshot->keeper_running = true;
+        snapshot->keeper = session.keeper;
         snapshot->keeper_pid = session.keeper_pid;
         whole =
             session_list_gpus(&session, &snapshot->gpus, &snapshot->gpu_count, failure) &&

@@ -7,6 +7,7 @@
 struct snapshot {
     bool keeper_running;
     bool keeper_unreachable; /* one may be running all the same */
+    uint64_t keeper;
     int64_t keeper_pid;
     struct gpu_listing *gpus; /* those with a pool, and those that a process uses */
     struct model_listing *models;

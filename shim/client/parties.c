@@ -9,7 +9,7 @@ uint64_t party_gpu(struct gpu_id gpu) {
 
 struct party party_of(const struct ledger_row *row) {
     const struct notice *notice = &row->notice;
-    struct party party = {row->client.low, row->model.low, notice_is_fresh(notice),
+    struct party party = {digest_fold(row->client), row->model.low, notice_is_fresh(notice),
                           notice->standing, .gpu_count = notice->gpu_count};
     for (size_t i = 0; i < party.gpu_count; i++) {
         party.gpus[i] = party_gpu(notice->gpus[i]);
@@ -52,5 +52,5 @@ void roster_close(const struct roster *roster) {
 
 bool roster_read(struct roster *roster, size_t index, struct ledger_row *row) {
     return ledger_read(&roster->ledger, roster->seats[index], row) &&
-           row->client.low == roster->parties.items[index].name;
+           digest_fold(row->client) == roster->parties.items[index].name;
 }

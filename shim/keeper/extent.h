@@ -19,7 +19,7 @@ struct extent {
     int descriptor;     /* -1 while a client that has taken it fills its copy */
     uint64_t bytes;     /* in use, only those of the pages that are on offer */
     bool sealed, is_superseded;
-    bool passing; /* as in struct offer_request */
+    bool passing, has_strangers; /* as in struct offer_request */
     struct digest last_holder;
     struct pool_gpu *gpu;
     uint64_t references;

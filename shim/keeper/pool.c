@@ -106,6 +106,7 @@ struct extent *pool_add(struct pool *pool, struct holder *holder, const struct o
     }
     extent->descriptor = descriptor;
     extent->passing = offer->passing;
+    extent->has_strangers = offer->has_strangers;
     extent->linger = MIN(holder->hello.linger, FOREVER);
 
     if (replaced && descriptor < 0) {
@@ -207,6 +208,11 @@ void pool_release(struct pool *pool, struct holder *holder, uint64_t id) {
     struct holding *holding = find_holding(holder, id);
     if (holding)
         drop_references(pool, holder, holding, 1);
+}
+
+bool pool_has_strangers(const struct holder *holder, uint64_t id) {
+    const struct holding *holding = find_holding(holder, id);
+    return holding && holding->extent->has_strangers;
 }
 
 bool pool_withdraw(struct pool *pool, struct holder *holder, uint64_t id, bool polite) {

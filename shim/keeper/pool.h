@@ -76,6 +76,9 @@ uint64_t pool_references(const struct holder *holder, uint64_t id);
 /* Drops one reference, if the holder has any. */
 void pool_release(struct pool *pool, struct holder *holder, uint64_t id);
 
+/* Whether that extent of the holder may have users that the pool does not know. */
+bool pool_has_strangers(const struct holder *holder, uint64_t id);
+
 /* Removes the extent if the holder's one reference is all that it has. */
 bool pool_withdraw(struct pool *pool, struct holder *holder, uint64_t id, bool polite);
 

@@ -154,7 +154,8 @@ static bool answer_plainly(struct pool *pool, const struct request *request,
         return true;
     case REQUEST_WITHDRAW:
         for (uint32_t i = 0; i < count; i++)
-            reply->items.marks[i] = pool_withdraw(pool, holder, message->items.extents[i],
+            reply->items.marks[i] = !pool_has_strangers(holder, message->items.extents[i]) &&
+                                    pool_withdraw(pool, holder, message->items.extents[i],
                                                   message->body.withdraw.polite);
         reply->header.count = count;
         return true;

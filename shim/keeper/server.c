@@ -38,6 +38,21 @@ static void restock_spares(struct server *server) {
     }
 }
 
+static bool has_free_descriptor(const struct server *server) {
+    const int probe = fcntl(server->signals, F_DUPFD_CLOEXEC, 0);
+    if (probe >= 0)
+        close(probe);
+    return probe >= 0;
+}
+
+/* The next request may bring a descriptor, which is lost unless it finds a place. */
+static void keep_a_descriptor_free(struct server *server) {
+    struct pool *pool = &server->pool;
+    for (restock_spares(server); pool->idle && !pool->closing.count && !has_free_descriptor(server);
+         restock_spares(server))
+        pool_evict(pool, NULL, &(struct evict_request){.bytes = 1});
+}
+
 static bool give_up_spare(struct server *server) {
     if (!server->spare_count)
         return false;
@@ -128,7 +143,7 @@ static bool serve(struct server *server, struct failure *failure) {
             server->last_needed = pool->now;
         else if (pool->now - server->last_needed > EMPTY_KEEPER_LINGER)
             return true;
-        restock_spares(server);
+        keep_a_descriptor_free(server);
 
         /* One event at a time, since serving it may close the connection of the next. The kernel
          * takes turns between those that are ready. */

@@ -3,10 +3,12 @@
 #include <stdio.h>
 
 #include "shim/base/text.h"
+#include "shim/client/client.h"
 #include "shim/client/failover.h"
 #include "shim/client/row.h"
 #include "shim/space/outside.h"
 #include "shim/space/usage.h"
+#include "shim/swap/orphans.h"
 #include "shim/swap/swap.h"
 #include "shim/sync/gate.h"
 #include "shim/sync/lock.h"
@@ -52,6 +54,7 @@ static void describe_gpu(struct device *device, struct ledger_row *whole) {
                             .uploaded_bytes = holdings.sent - device->skipped_bytes,
                             .skipped_bytes = device->skipped_bytes};
     memcpy(row->unshared, holdings.unshared, sizeof holdings.unshared);
+    orphans_describe(device, row);
     row->knows_bounds = usage_knows_bounds(device);
     whole->has_tensors |= holdings.has_tensors;
     whole->finds_weights = holdings.finds_weights;
@@ -73,6 +76,7 @@ static void describe_host_memory(struct ledger_row *row) {
 /* Needs the lock. */
 static void describe(struct ledger_row *row) {
     row->gpu_count = row->has_tensors = 0;
+    row->keeper = client_keeper();
 
     /* Waiters must not take a writer that is inside one long call for a stalled one. */
     process.progress += (process.uploads_in_flight > 0 && !election_waiting) ||

@@ -190,8 +190,7 @@ static int64_t tend_others(void) {
 static bool take_order(struct order *order, bool has_job) {
     MUTEX_SCOPE(&inbox.mutex);
     *order = inbox.order;
-    const bool asks_for_room = order->kind >= ORDER_MAKE_ROOM && order->kind <= ORDER_PAUSE;
-    if (order->id == inbox.taken || (!has_job && !asks_for_room))
+    if (order->id == inbox.taken || (!has_job && !order_asks_for_room(order)))
         return false;
     inbox.taken = order->id;
     job_note_order(false);

@@ -285,6 +285,13 @@
  */
 #define LISTENER_CHECK_INTERVAL 100
 
+/* How soon it notices a program without the preload. That has to make a context before it can
+ * allocate, which takes longer than two of these. */
+#define ARRIVAL_CHECK_INTERVAL 50
+
+/* For a member's context to show in the driver's list, on a host that is starting many. */
+#define CONTEXT_PATIENCE (10 * SECOND)
+
 /* A keeper that a client started outlasts the gap between two clients, and then leaves. */
 #define EMPTY_KEEPER_LINGER (2 * SECOND)
 

@@ -116,7 +116,7 @@ static void abandon(struct item *item, enum reason reason) {
 static bool needs_copy(struct run run) {
     const struct extent *extent = first_extent(run);
     return extent->first != run.first || extent->end != run.end ||
-           (!run.in_pool && (extent->state == EXTENT_SHARED || !extent_can_be_exported(extent)));
+           (!run.in_pool && !extent_can_be_exported(extent));
 }
 
 static size_t run_copied_bytes(struct run run) {

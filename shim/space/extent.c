@@ -284,7 +284,8 @@ enum commit_outcome extent_publish(struct allocation *allocation, struct extent 
                                    CUresult *error) {
     struct offer_request request = extent_describe(allocation, extent);
     /* Mode read adds nothing to the pool, but puts back what it has taken. */
-    bool gives = extent->state == EXTENT_SEALED;
+    request.has_strangers = extent_is_orphan(extent) && extent_can_be_exported(extent);
+    bool gives = extent->state == EXTENT_SEALED || request.has_strangers;
     for (uint32_t index = extent->first; index < extent->end; index++) {
         gives &= settings.mode != MODE_READ || allocation->pages[index].matched;
         request.passing &= allocation->pages[index].origin == ORIGIN_SENT;

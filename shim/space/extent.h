@@ -66,7 +66,7 @@ static inline bool page_is_in_pool(const struct page *page) {
 }
 
 /* Shared through a keeper that is gone, or whose answer was lost. Nobody counts its users now, so
- * it can never be written in place, nor offered again. */
+ * it can never be written in place, even after it was committed again. */
 static inline bool extent_is_orphan(const struct extent *extent) {
     return extent->state == EXTENT_SHARED && !extent->swapped &&
            extent->reference.keeper != client_keeper();

@@ -29,6 +29,10 @@ uint64_t host_memory_headroom(uint64_t wanted, struct failure *failure) {
     return excess(most, used);
 }
 
+bool host_memory_has_backups(void) {
+    return backups;
+}
+
 bool host_memory_is_over_cap(void) {
     return backups && bytes_in_use + backups > cap();
 }

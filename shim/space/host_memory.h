@@ -26,6 +26,8 @@ uint64_t host_memory_headroom(uint64_t wanted, struct failure *failure);
 /* Whether they allow that much, once the backups that were only kept have made way. */
 bool host_memory_allows(uint64_t bytes, struct failure *failure);
 
+bool host_memory_has_backups(void);
+
 /* The cap can be a share of what the host has available, which may shrink. */
 bool host_memory_is_over_cap(void);
 

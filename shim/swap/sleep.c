@@ -60,7 +60,8 @@ static bool pause_work(enum order_kind kind) {
     return paused;
 }
 
-/* `weightpool sleep` takes only what nobody is using, and stops at the next submission. */
+/* An order that does not insist takes only what nobody is using, and stops at the next submission.
+ */
 static bool may_go_on(bool insists) {
     return !process.exiting && (insists || idleness_allows_swap());
 }
@@ -125,11 +126,11 @@ static struct swap swap_out(struct device *device, uint64_t bytes, bool insists)
 
 struct answer sleep_obey(const struct order *order) {
     struct answer answer = {.order = order->id};
-    const bool insists = order->kind != ORDER_SLEEP;
-    if (!insists) {
+    const bool insists = order_asks_for_room(order);
+    if (order->kind == ORDER_SLEEP)
         idleness_waive();
+    if (!insists)
         sleep_if_idle();
-    }
     if (insists ? !pause_work(order->kind) : !(gate_flags & GATE_ASLEEP))
         return answer;
     for (struct device *device = devices; device; device = device->next)

@@ -6,6 +6,7 @@
 #include "shim/space/swap/backup.h"
 #include "shim/swap/idleness.h"
 #include "shim/swap/notice.h"
+#include "shim/swap/orphans.h"
 #include "shim/swap/sleep.h"
 #include "shim/swap/wake.h"
 #include "shim/sync/gate.h"
@@ -65,18 +66,20 @@ static void prolong_load(void) {
 
 int64_t swap_tend(void) {
     prolong_load();
-    if (!settings.swaps)
-        return wake_tend();
-    idleness_tick();
-    if (device_first_swapped())
+    if (settings.swaps)
+        idleness_tick();
+    if (settings.swaps && device_first_swapped())
         sleep_if_idle();
-    const int64_t wake_due_at = wake_tend();
-    backups_trim(host_memory_is_over_cap());
+    const int64_t wake_due_at = wake_tend(), orphans_due_at = orphans_tend();
+    if (host_memory_has_backups())
+        backups_trim(!settings.swaps || host_memory_is_over_cap());
+    if (!settings.swaps)
+        return MIN(wake_due_at, orphans_due_at);
     notice_update();
     /* First, so that a submission from now on either calls the worker or is seen here. */
     rests = true;
     rests = !idleness_read().working;
-    return MIN(wake_due_at, rests ? FOREVER : clock_now() + WORKER_TICK);
+    return MIN(MIN(wake_due_at, orphans_due_at), rests ? FOREVER : clock_now() + WORKER_TICK);
 }
 
 void swap_describe(struct ledger_row *row) {

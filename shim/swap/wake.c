@@ -20,7 +20,7 @@
 
 /* The wake that is under way, or zeros. */
 static struct wake {
-    bool for_work, by_order;
+    bool for_work, by_order, had_stand_ins;
     struct gpu_id only;
     struct bid bid;
     struct pressure pressure;
@@ -144,6 +144,7 @@ static bool room_may_come(const struct wants *wants) {
 static enum outcome advance(void) {
     const bool is_whole = device_first_swapped() || is_asleep();
     struct wants wants = is_whole ? swapped_wants() : stand_in_wants();
+    wake.had_stand_ins |= !is_whole;
     if (is_whole && attach_from_pool(&wants))
         wants = swapped_wants();
     if (!wants.count && !wake.bid.since)
@@ -173,7 +174,8 @@ static void report(const struct device *device, const struct progress *progress)
           ",\"duration\":%" PRId64,
           device->ordinal, progress->moved_bytes, progress->copied_bytes, device->swapped_bytes,
           progress->duration * 1000);
-    if (!is_asleep() && !device->swapped_bytes && !device->host_bytes)
+    if (!is_asleep() && (stranded || wake.had_stand_ins) && !device->swapped_bytes &&
+        !device->host_bytes)
         log_info("GPU %d has room again, and nothing is left in host memory", device->ordinal);
     ROW_SCOPE(row);
     row->swaps.ins++;

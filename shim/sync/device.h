@@ -31,6 +31,7 @@ struct device {
     pthread_mutex_t first_allocation; /* held through the election, outside the memory lock */
     _Atomic bool elected;
     struct election election;
+    struct lock presence;
 
     _Atomic(CUcontext) primary;
     unsigned transients;

@@ -1,8 +1,10 @@
 /* Contexts come and go. The driver frees cuMemAlloc's memory with its context, but not VMM's. */
 #include <pthread.h>
 
+#include "shim/arbiter/presence.h"
 #include "shim/calls/memory/driver_memory.h"
 #include "shim/calls/objects/objects.h"
+#include "shim/client/client.h"
 #include "shim/guard/kernel.h"
 #include "shim/guard/observe.h"
 #include "shim/space/peer_access.h"
@@ -10,6 +12,14 @@
 #include "shim/sync/capture.h"
 #include "shim/sync/fence.h"
 #include "shim/sync/lock.h"
+
+void memory_context_coming(CUdevice ordinal) {
+    CALL_SCOPE;
+    LOCK_SCOPE;
+    struct device *device = settings.mode == MODE_TRACE ? NULL : device_get(ordinal);
+    if (device && !device_has_context(device))
+        presence_announce(&device->presence, settings.directory, device->id, client_name());
+}
 
 void memory_context_created(CUcontext context, CUdevice ordinal, bool primary) {
     CALL_SCOPE;

@@ -4,6 +4,8 @@
 
 #include "shim/gpu/driver.h"
 
+/* So that the keeper does not take this process for one without the preload. */
+void memory_context_coming(CUdevice ordinal);
 void memory_context_created(CUcontext context, CUdevice device, bool primary);
 
 /* Around a call that may destroy a context: this one, or unless `device` is negative its primary

@@ -12,6 +12,7 @@
 #include <unistd.h>
 
 #include "shim/arbiter/message.h"
+#include "shim/arbiter/presence.h"
 #include "shim/cli/cli.h"
 #include "shim/digest/kernel.h"
 #include "shim/digest/read_back.h"
@@ -127,6 +128,15 @@ static bool reach(enum trial_step step) {
     return true;
 }
 
+/* So that the keeper does not make way for the trial. */
+static bool announce(CUdevice device) {
+    static struct lock presence;
+    struct gpu_id gpu;
+    if (driver.cuDeviceGetUuid((CUuuid *)&gpu, device) == CUDA_SUCCESS)
+        presence_announce(&presence, settings.directory, gpu, digest_unique());
+    return true;
+}
+
 static bool prepare(struct vmm *vmm, CUdeviceptr *address) {
     struct failure *failure = &work->trial.failure;
     int count = 0;
@@ -134,7 +144,7 @@ static bool prepare(struct vmm *vmm, CUdeviceptr *address) {
     CUcontext context = NULL;
     return reach(STEP_CONTEXT) && cuda_start(&count, failure) == CUDA_STARTED &&
            CALL(cuDeviceGet, &device, work->gpu) && reach(STEP_SUPPORT) &&
-           vmm_init(vmm, device, failure) && reach(STEP_CONTEXT) &&
+           vmm_init(vmm, device, failure) && reach(STEP_CONTEXT) && announce(device) &&
            CALL(cuDevicePrimaryCtxRetain, &context, device) && CALL(cuCtxPushCurrent, context) &&
            reach(STEP_CREATE) && CALL(cuMemAddressReserve, address, vmm->granularity, 0, 0, 0);
 }

@@ -37,6 +37,18 @@ static bool shares_enough(const struct ledger_row *row, const struct weights *we
                 100 * fraction, 100 * expected, weights->why_not.text);
 }
 
+/* Until then a new replica needs room for a copy of its own. */
+static bool keeper_has_its_weights(const struct snapshot *snapshot, const struct ledger_row *row,
+                                   struct failure *failure) {
+    uint64_t bytes = 0;
+    for (const struct ledger_gpu *gpu = row->gpus; gpu < row->gpus + row->gpu_count; gpu++)
+        bytes += row->keeper == snapshot->keeper ? gpu->orphan_bytes
+                                                 : excess(gpu->shared_bytes, gpu->swapped_bytes);
+    return !bytes ||
+           fail(failure, "process %d (%s) has %s of weights that the keeper has yet to get back",
+                row->pid, row->label, text_gib(bytes).text);
+}
+
 /* A process starts a keeper only when it has something to share, so the missing keeper may be just
  * a symptom. */
 static bool blame_for_no_keeper(const struct snapshot *snapshot,
@@ -73,7 +85,8 @@ bool status_check(const struct snapshot *snapshot, const struct model_selector *
         if (!weights.total || !model_selector_matches(selector, row->model, row->label))
             continue;
         users++;
-        if (!shares_enough(row, &weights, expected, failure))
+        if (!keeper_has_its_weights(snapshot, row, failure) ||
+            !shares_enough(row, &weights, expected, failure))
             return false;
     }
     return users || (expected < 0 && !selector->text[0]) ||

@@ -1,4 +1,4 @@
-"""The keeper may die at any step. No byte is lost, and with room the pool returns to one copy."""
+"""The keeper may die at any step. No byte is lost, and the pool returns to one copy."""
 
 import os
 import signal
@@ -6,6 +6,7 @@ import subprocess
 
 import pytest
 from harness import EXTENT, MIB, Weights, assert_stays, wait_until
+from harness.busy import work_in_steps
 from harness.steps import READER_STEPS, WEIGHTS, WRITER_STEPS, stop_at
 
 REST = [(EXTENT // 2, WEIGHTS.size - EXTENT // 2)]
@@ -96,17 +97,67 @@ def test_a_new_keeper_cannot_vouch_that_an_old_extent_has_one_user(host):
     worker.verify(worker.address, WEIGHTS.filled(0, WEIGHTS.size, 0))
 
 
-def test_on_a_full_card_the_mappings_stay_and_the_pool_recovers_once_there_is_room(host):
-    host.configure(memory=3 * WEIGHTS.size)
-    replicas, hog = [host.replica(WEIGHTS) for _ in range(2)], host.worker(preload=False)
-    hog.allocate(hog.memory_info()[0] - 16 * MIB)
-    host.keeper().kill()
+def fill_the_card(host, count):
+    """Replicas on a card without room for a copy of an extent. The first has made the extents."""
+    host.configure(memory=WEIGHTS.size + EXTENT)
+    replicas = [host.replica(WEIGHTS) for _ in range(count)]
+    host.wait_used(WEIGHTS.size)
+    host.worker(preload=False).allocate(EXTENT - 16 * MIB)
+    return replicas
+
+
+def wait_for_the_pool(host, replicas):
+    host.wait_pool(pool_bytes=WEIGHTS.size, saved_bytes=(len(replicas) - 1) * WEIGHTS.size)
+    wait_until(lambda: not host.cli("status", "--check", check=False).returncode, "a good check")
+    assert host.replica(WEIGHTS).counters().uploaded_bytes == 0
     for replica in replicas:
-        replica.wait_line("keeper")
-        replica.commit()
-        assert replica.checksum(replica.address, WEIGHTS.size) == WEIGHTS.checksum()
-    hog.kill()
-    assert_recovers(host, *((replica, replica.address) for replica in replicas))
+        replica.verify(replica.address, WEIGHTS)
+
+
+@pytest.mark.either_gpu
+def test_on_a_full_card_the_maker_gives_the_extents_to_the_next_keeper(host):
+    replicas = fill_the_card(host, 3)
+    host.keeper().kill()
+    wait_for_the_pool(host, replicas)
+    assert host.card.statistics()["host_backed"]["peak"] == 0
+
+
+@pytest.mark.either_gpu
+def test_on_a_full_card_without_the_maker_they_go_by_way_of_the_host(host):
+    maker, *replicas = fill_the_card(host, 3)
+    maker.kill()
+    replicas[0].run(work_in_steps, 0.02)
+    host.keeper().kill()
+    wait_for_the_pool(host, replicas)
+    wait_until(lambda: not host.card.statistics()["host_backed"]["used"], "nothing on the host")
+    assert not any(replica.lines("runs from") for replica in replicas)
+
+
+def test_the_check_fails_and_nothing_goes_to_the_host_while_a_user_is_stopped(host):
+    maker, stopped, other = fill_the_card(host, 3)
+    maker.kill()
+    stopped.signal(signal.SIGSTOP)
+    old = host.keeper()
+    old.kill()
+    wait_until(lambda: host.keeper() not in (None, old), "a new keeper")
+    assert_stays(lambda: host.cli("status", "--check", check=False).returncode, 1)
+    assert "has yet to get back" in host.cli("status", "--check", check=False).stderr
+    assert host.card.statistics()["host_backed"]["peak"] == 0
+    stopped.signal(signal.SIGCONT)
+    wait_for_the_pool(host, [stopped, other])
+
+
+def test_an_extent_that_its_maker_has_committed_again_is_not_written_in_place(host):
+    maker, stopped = host.replica(WEIGHTS), host.replica(WEIGHTS)
+    stopped.signal(signal.SIGSTOP)
+    stopped.wait_stopped()
+    host.reset_peak()
+    host.keeper().kill()
+    host.wait_pool(pool_bytes=WEIGHTS.size)
+    assert host.gpu_statistics()["peak"] == WEIGHTS.size
+    maker.fill(maker.address, WEIGHTS.size, 0)
+    stopped.signal(signal.SIGCONT)
+    stopped.verify(stopped.address, WEIGHTS)
 
 
 def test_the_keeper_dies_as_it_starts(host):

@@ -151,6 +151,18 @@ def test_without_descriptors_it_refuses_stays_calm_and_can_be_emptied(host, peer
     assert len(keeper.lines("descriptors")) == 1
 
 
+def test_idle_extents_give_way_when_descriptors_run_out(host, peer):
+    keeper, gone = host.start_keeper(env={"LD_LIBRARY_PATH": None}), peer().join()
+    limit = max(descriptors(keeper.pid)) + 16
+    resource.prlimit(keeper.pid, resource.RLIMIT_NOFILE, (limit, limit))
+    stored = [gone.offer(contents) for contents in range(1, 21)].count(Status.OK)
+    gone.end()
+    wait_until(lambda: host.pool()["idle_bytes"], "idle extents")
+    newcomers = [peer().join() for _ in range(3)]
+    assert all(each.offer(100 + i) == Status.OK for i, each in enumerate(newcomers))
+    assert 0 < host.pool()["idle_bytes"] < stored * PAGE
+
+
 def replace_the_socket(directory):
     (directory / "other").touch()
     (directory / "other").rename(directory / "keeper.sock")

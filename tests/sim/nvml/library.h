@@ -4,6 +4,7 @@
 //   CUSIM_NVML_REVERSED=1       its indices run against the driver's
 //   CUSIM_NVML_MIG=1            the driver's GPUs are the MIG instances of one card
 //   CUSIM_NVML_RESERVED=BYTES   each card has that much more, which CUDA does not see
+//   CUSIM_NVML_HIDES_PROCESSES=1  it lists none, as a container may see none of the others'
 //   CUSIM_NVML_FAIL=RULES       NAME:CODE makes the calls whose names start with NAME return CODE.
 //                               NAME@GPU:CODE hits one of the driver's GPUs. In place of a code,
 //                               HANG never returns and CRASH kills the process. Commas join rules.

@@ -3,6 +3,7 @@
 
 #include "tests/sim/driver/core/switches.h"
 #include "tests/sim/driver/graph/capture.h"
+#include "tests/sim/driver/host/host.h"
 #include "tests/sim/driver/host/setting.h"
 #include "tests/sim/driver/memory/allocate.h"
 #include "tests/sim/driver/memory/pool.h"
@@ -53,6 +54,7 @@ static struct context *context_new(CUdevice device) {
 }
 
 static void context_activate(struct context *context, unsigned flags) {
+    host_self->contexts[devices[context->device].gpu] += !context->active;
     context->active = true;
     context->id = unique_id();
     context->flags = flags;
@@ -67,6 +69,7 @@ static void context_deactivate(struct context *context) {
     if (!context || !context->active)
         return;
     context->active = false;
+    host_self->contexts[devices[context->device].gpu]--;
     queue_drain(context);
     captures_abandon(context);
     objects_destroy_owned(context);

@@ -15,7 +15,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#define STATE_FILE "state-1" // the number is the layout's version
+#define STATE_FILE "state-2" // the number is the layout's version
 
 static struct host_process unjoined;
 static int state_file = -1;

@@ -30,6 +30,7 @@ struct host_process {
     _Atomic uint32_t serial;
     _Atomic uint32_t gpus; // those that it keeps up, as bits
     int pid;
+    _Atomic uint32_t contexts[HOST_MAX_GPUS];
     _Atomic uint64_t htod_bytes, dtoh_bytes, dtod_bytes, launches, faults;
     _Atomic uint64_t calls[HOST_MAX_CALLS];
 };
