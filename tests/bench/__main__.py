@@ -37,6 +37,7 @@ PARTS = {
     "failover": failover,
     "swapping": swapping.swapping,
     "switching": swapping.switching,
+    "turns": swapping.fairness,
     "engines": engine_loads.engines,
 }
 

@@ -1,18 +1,25 @@
 """What it takes to swap a server out and in, beside a plain copy and beside a restart."""
 
 import ctypes
+import functools
 import json
 import time
+from types import SimpleNamespace
 
 from engines.host import EngineHost
 from engines.paths import LLAMA_SERVER, OTHER_SHORT_GGUF, SHORT_GGUF
 from harness import LIBRARY, MIB, Weights
+from scenarios.swapping.crowd import Client, share_of_switching, wait_rounds
+from scenarios.swapping.servers import PART
 
 from .loads import model_file
 from .probes import PATIENCE, PROBE, SINK, best, machine, probe
 from .table import Table
 
 CACHE_PART = 4
+# Left free beside the one server that fits.
+MARGIN = 64 * MIB
+LLAMA_BYTES = 512 * MIB
 
 
 def seconds_of(action):
@@ -41,20 +48,58 @@ def first_submission(gpu, address):
     return seconds_of(lambda: gpu.read(address, 8))
 
 
-def start_server(host, options, seed=1, **settings):
-    """Starts a worker with weights and a cache. Returns a function that times a request."""
-    worker, cache_size = host.worker(swap="forever", **settings), options.size // CACHE_PART
+def start_server(host, options, seed=1, swap="forever", **settings):
+    """Starts a worker with weights and a cache. Its `request` is timed."""
+    worker, cache_size = host.worker(swap=swap, **settings), options.size // CACHE_PART
     cache = worker.allocate(cache_size)
     worker.fill(cache, cache_size, 1)
-    worker.start.share(Weights(options.size, seed=seed)).result(PATIENCE)
-    return lambda: worker.start.run(first_submission, cache).result(PATIENCE)
+    address = worker.start.share(Weights(options.size, seed=seed)).result(PATIENCE)
+    worker.checksum(address, PART)
+    worker.commit()
+    return SimpleNamespace(
+        host=host,
+        worker=worker,
+        addresses=[address],
+        parts=[Weights(PART, seed=seed)],
+        request=lambda: worker.start.run(first_submission, cache).result(PATIENCE),
+    )
+
+
+def start_in_turns(host, size, starts):
+    """Starts servers of at most `size`, and then fills the card until it fits one of them."""
+    if not host.real_gpu:
+        host.configure(memory=size + 4 * MARGIN)
+    filler, servers = host.worker(preload=False), []
+    for start in starts:
+        servers.append(start())
+        host.cli("sleep", timeout=PATIENCE)
+    largest = max(row["gpus"][0]["swapped_bytes"] for row in host.status()["processes"])
+    filler.allocate(filler.memory_info()[0] - largest - min(MARGIN, largest // 4))
+    return servers
+
+
+def workers_in_turns(host, options, count):
+    starts = [
+        functools.partial(start_server, host, options, seed, swap=0, model=seed)
+        for seed in range(count)
+    ]
+    return start_in_turns(host, options.size + options.size // CACHE_PART, starts)
+
+
+def best_switch(options, requests):
+    """Each request comes when the other server has turned idle."""
+    times = []
+    for request in requests * (1 + options.rounds):
+        time.sleep(0.4)
+        times.append(seconds_of(request))
+    return min(times[1:])
 
 
 def moves(options, table):
     cache_size = options.size // CACHE_PART
     with machine(options) as host:
         trace = host.root / "trace"
-        bare, request = host.worker(preload=False), start_server(host, options, trace=trace)
+        bare, request = host.worker(preload=False), start_server(host, options, trace=trace).request
 
         def wake():
             host.cli("sleep", timeout=PATIENCE)
@@ -90,32 +135,21 @@ def launches(options, table):
 
 def switch_loaders(options, table):
     """Needs no engine. A restart is the least that it can be: a context, and an upload."""
+    with machine(options) as host:
+        servers = workers_in_turns(host, options, 2)
+        ours = best_switch(options, [server.request for server in servers])
     with model_file(options) as path, machine(options) as host:
-        requests = {}
-        for seed, label in enumerate("ab"):
-            requests[label] = start_server(host, options, seed, model=label)
-            host.cli("sleep", timeout=PATIENCE)
 
         def restart():
             command = (PROBE, "load", path, "whole", "shared", "exit")
             host.run(*command, preload=False, timeout=PATIENCE)
 
-        def turn(leaving, coming):
-            host.cli("sleep", "--model", leaving, timeout=PATIENCE)
-            requests[coming]()
-
-        requests["b"]()
-        times = best(
-            options,
-            bare=lambda: {"seconds": seconds_of(restart)},
-            ours=lambda: {"seconds": min(seconds_of(lambda t=t: turn(*t)) for t in ("ba", "ab"))},
-        )
-    what = f"restarting a loader of {options.size // MIB} MiB, and swapping"
-    table.ratio(what, times["bare"]["seconds"], times["ours"]["seconds"])
+        bare = min(seconds_of(restart) for _ in range(options.rounds))
+    table.ratio(f"restarting a loader of {options.size // MIB} MiB, and a switch", bare, ours)
 
 
 def switch_servers(options, table):
-    what = "restarting llama-server, and swapping"
+    what = "llama-server's first token: restart, and switch"
     models = (SHORT_GGUF, OTHER_SHORT_GGUF)
     if not all(path.exists() for path in (LLAMA_SERVER, *models)):
         table.absent(what, "needs llama-server")
@@ -130,21 +164,33 @@ def switch_servers(options, table):
 
         bare = min(seconds_of(restart) for _ in range(options.rounds))
     with machine(options, EngineHost) as host:
-        servers = {}
-        for label, model in zip("ab", models, strict=True):
-            settings = {"WEIGHTPOOL_MODEL": label}
-            servers[label] = host.llama_server(model=model, swap="forever", env=settings)
-            servers[label].wait_healthy().complete(8, 1)
-            host.wait_settled(servers[label])
-            host.cli("sleep", timeout=PATIENCE)
 
-        def turn(leaving, coming):
-            host.cli("sleep", "--model", leaving, timeout=PATIENCE)
-            servers[coming].complete(8, 1)
+        def start(model):
+            server = host.llama_server("--fit-target", 0, model=model, swap=0).wait_healthy()
+            server.complete(8, 1)
+            host.wait_settled(server)
+            return server
 
-        turn("a", "b")
-        turns = ["ba", "ab"] * options.rounds
-        table.ratio(what, bare, min(seconds_of(lambda t=t: turn(*t)) for t in turns))
+        starts = [functools.partial(start, model) for model in models]
+        servers = start_in_turns(host, LLAMA_BYTES, starts)
+        requests = [functools.partial(server.complete, 8, 1) for server in servers]
+        table.ratio(what, bare, best_switch(options, requests))
+
+
+def fairness(options):
+    table = Table("Turns of three servers that always have work")
+    with machine(options) as host:
+        servers = workers_in_turns(host, options, 3)
+        clients = [Client(server, number) for number, server in enumerate(servers)]
+        turns = wait_rounds(clients, 2, PATIENCE)
+    held = [sum(last - first for its, first, last in turns if its is each) for each in clients]
+    for name, seconds in {"least": min(held), "most": max(held)}.items():
+        share = 100 * seconds / sum(held)
+        table.amount(f"an even share of the card, and the {name}", 100 / 3, share, "%")
+    order = [client for client, *_ in turns]
+    ahead = max(order.index(its, at + 1) - at - 1 for at, its in enumerate(order[:3]))
+    table.amount("the most turns that one waited for", None, ahead, limit=2)
+    table.amount("time in switches", None, 100 * share_of_switching(turns), "%", limit=25)
 
 
 def swapping(options):

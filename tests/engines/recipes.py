@@ -1,4 +1,4 @@
-"""The code blocks of docs/engines.md, so that tests run them as they are written."""
+"""The code blocks of the manual, so that tests run them as they are written."""
 
 import re
 import socket
@@ -7,10 +7,10 @@ import textwrap
 from harness import COMMAND, ROOT
 
 
-def blocks(heading):
+def blocks(heading, page="engines"):
     """Those under that heading, up to the next of any level."""
-    page = (ROOT / "docs/engines.md").read_text()
-    (section,) = re.findall(rf"^#+ {re.escape(heading)}\n(.*?)(?=^#|\Z)", page, re.M | re.S)
+    text = (ROOT / f"docs/{page}.md").read_text()
+    (section,) = re.findall(rf"^#+ {re.escape(heading)}\n(.*?)(?=^#|\Z)", text, re.M | re.S)
     found = re.findall(r"^\n((?: {4}.*\n+)+)", section, re.M)
     return [textwrap.dedent(block).strip() + "\n" for block in found]
 

@@ -6,7 +6,7 @@ from harness.waiting import PATIENCE, TEST_LIMIT
 
 from .llama import made_up_prompt
 from .llama_runs import machine
-from .paths import MODELS, SMALL_HF
+from .paths import MODELS, OTHER_SHORT_GGUF, SHORT_GGUF, SMALL_HF
 from .web import request
 
 pytestmark = pytest.mark.timeout(TEST_LIMIT)
@@ -58,6 +58,16 @@ def test_three_llama_servers_take_turns_and_keep_their_prompt_cache(host):
             wait_until(lambda s=server: swapped_bytes(host, s), f"{server} to be swapped out")
             assert ask(server, prompt) == expected[turn]
     assert not any(server.lines("runs from host memory") for server in servers)
+
+
+@pytest.mark.extra
+def test_a_llama_server_that_does_not_swap_gets_room_for_a_longer_prompt(host):
+    host.configure(memory=606 * MIB)
+    flags = ("--ctx-size", 2048, "--fit-target", 128)
+    side = host.llama_server(*flags, model=SHORT_GGUF, swap="2s").wait_healthy()
+    main = host.llama_server(*flags, model=OTHER_SHORT_GGUF).wait_healthy()
+    side.complete(2)
+    assert main.all_layers_on_gpu and main.complete(500, 1) and side.complete(2)
 
 
 def test_two_pytorch_workers_take_turns_and_replay_their_graphs(host):

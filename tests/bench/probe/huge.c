@@ -72,7 +72,7 @@ void job_stock(char **arguments) {
         for (uint32_t i = 0; i < pages; i++)
             digests[i] =
                 digest_bytes(bytes + i * place->page_size, place->page_size, client_seed());
-        REQUIRE(request_offer(&offer, digests, descriptor, &(struct found){0}) == OFFER_STORED);
+        REQUIRE(request_commit(&offer, digests, descriptor, &(struct found){0}) == COMMIT_STORED);
     }
     free(bytes);
     stay();

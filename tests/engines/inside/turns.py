@@ -32,3 +32,20 @@ def replay(session):
     right = same_bytes(session.sum, session.expected)
     session.sum.zero_()
     return right and all(map(same_bytes, session.model.parameters(), session.stored))
+
+
+def save_pipeline(session, path):
+    """Most of its weights embed the time step, which costs little to compute."""
+    from diffusers import DDPMPipeline, DDPMScheduler, UNet2DModel  # takes seconds
+
+    torch.manual_seed(0)
+    unet = UNet2DModel(
+        sample_size=4,
+        block_out_channels=(32,),
+        down_block_types=("DownBlock2D",),
+        up_block_types=("UpBlock2D",),
+        layers_per_block=1,
+        add_attention=False,
+        time_embedding_dim=4096,
+    )
+    DDPMPipeline(unet, DDPMScheduler()).save_pretrained(path)

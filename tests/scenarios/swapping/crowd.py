@@ -1,11 +1,14 @@
 """For `worker.run`: a thread that keeps asking a Server, and writes down when it got answers."""
 
 import ctypes
+import itertools
 import mmap
 import os
 import random
 import threading
 import time
+
+from harness import DEADLINE, wait_until
 
 from .servers import PART
 
@@ -73,3 +76,16 @@ def turns_of(clients, since=0):
         else:
             turns.append([client, end, end])
     return turns
+
+
+def wait_rounds(clients, rounds, timeout=DEADLINE):
+    """Returns the turns of that many rounds, once all have had one."""
+    wait_until(lambda: all(c.last_answer() for c in clients), "a first turn of each", timeout)
+    start, count = time.monotonic(), rounds * len(clients)
+    wait_until(lambda: len(turns_of(clients, start)) > count + 1, f"{count} turns", timeout)
+    return turns_of(clients, start)[1 : count + 1]
+
+
+def share_of_switching(turns):
+    between = sum(later[1] - earlier[2] for earlier, later in itertools.pairwise(turns))
+    return between / (turns[-1][1] - turns[0][1])

@@ -1,4 +1,4 @@
-"""Many servers that all want the card. SOAK_SECONDS=N lets the random ones run for that long."""
+"""Many servers that all want the card. SOAK_SECONDS=N makes each run for about that long."""
 
 import itertools
 import os
@@ -9,34 +9,25 @@ import time
 import pytest
 from harness import DEADLINE, wait_until
 
-from .crowd import Client, turns_of
+from .crowd import Client, share_of_switching, wait_rounds
 from .servers import LAYOUTS, Server, SplitServer, card_for, wait_on_host
 
 SECONDS = float(os.environ.get("SOAK_SECONDS", 4))
 SEED = int(os.environ.get("SEED", 1))
 CROWD = 6
+ROUNDS = max(2, int(SECONDS / 4))
 
 pytestmark = pytest.mark.timeout(SECONDS + 3 * DEADLINE)
-
-
-def wait_rounds(clients, rounds):
-    """Returns the turns of that many rounds, once all have had one."""
-    wait_until(lambda: all(client.last_answer() for client in clients), "a first turn of each")
-    start, count = time.monotonic(), rounds * len(clients)
-    wait_until(lambda: len(turns_of(clients, start)) > count + 1, f"{count} turns")
-    return turns_of(clients, start)[1 : count + 1]
 
 
 def test_six_busy_servers_go_round_and_switching_takes_under_a_quarter(host):
     card_for(host, 1)
     servers = [Server(host, seed) for seed in range(CROWD)]
     clients = [Client(server, number) for number, server in enumerate(servers)]
-    turns = wait_rounds(clients, 2)
+    turns = wait_rounds(clients, ROUNDS, SECONDS + DEADLINE)
     assert {client for client, *_ in turns} == set(clients)
-    switching = sum(later[1] - earlier[2] for earlier, later in itertools.pairwise(turns))
-    share = switching / (turns[-1][1] - turns[0][1])
-    print(f"switching took {share:.1%}")
-    assert share < 1 / 4
+    print(f"switching took {share_of_switching(turns):.1%}")
+    assert share_of_switching(turns) < 1 / 4
     assert not any(server.worker.lines("host memory") for server in servers)
 
 
@@ -49,7 +40,7 @@ def test_ranks_that_meet_in_collectives_take_turns_as_one_server(host):
         for number, server in enumerate(servers)
         for rank, shard in enumerate(server.shards)
     ]
-    turns = wait_rounds(clients[::2], max(2, int(SECONDS / 2)))
+    turns = wait_rounds(clients[::2], ROUNDS, SECONDS + DEADLINE)
     assert {client for client, *_ in turns} == set(clients[::2])
     assert not any(server.has_run_from_host() for server in servers)
 
