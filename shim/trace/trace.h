@@ -1,4 +1,4 @@
-/* Appends events to the trace, one JSON object a line. docs/tracing.md lists them.
+/* Appends events to the trace, one JSON object a line. docs/dev/formats.md lists them.
  *
  * Every line has "time" (microseconds since 1970), "pid", "thread" and "event". Addresses are
  * numbers. A failed call adds "error", the driver's name for it. The events and their other fields:

@@ -1,4 +1,4 @@
-/* Reads a trace line by line, and checks each event against docs/tracing.md. */
+/* Reads a trace line by line, and checks each event against docs/dev/formats.md. */
 #ifndef WEIGHTPOOL_CLI_REPORT_READER_H
 #define WEIGHTPOOL_CLI_REPORT_READER_H
 
