@@ -49,8 +49,8 @@ static bool read_row(int file, int seat, struct ledger_row *row) {
     return read_record(file, offset_of(seat, 0), row, sizeof *row) &&
            row->version == LEDGER_VERSION && row->state < PROCESS_STATE_COUNT &&
            row->gpu_count <= LEDGER_GPUS && row->notice.gpu_count <= LEDGER_GPUS &&
-           ENDS(row->label) && ENDS(row->command) && ENDS(row->trouble) &&
-           ENDS(row->notice.obstacle);
+           ENDS(row->label) && ENDS(row->host) && ENDS(row->release) && ENDS(row->command) &&
+           ENDS(row->trouble) && ENDS(row->notice.obstacle);
 }
 
 bool ledger_claim(struct ledger_seat *seat, const struct directory *directory,

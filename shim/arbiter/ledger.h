@@ -9,6 +9,8 @@
 #ifndef WEIGHTPOOL_ARBITER_LEDGER_H
 #define WEIGHTPOOL_ARBITER_LEDGER_H
 
+#include <limits.h>
+
 #include "shim/arbiter/lock.h"
 #include "shim/arbiter/protocol.h"
 #include "shim/rules/reason.h"
@@ -34,9 +36,10 @@ extern const char *const process_state_names[PROCESS_STATE_COUNT];
 
 struct ledger_gpu {
     struct gpu_id id;
-    uint64_t ordinal;
     int64_t writer_locks[3]; /* the bytes that it holds as this GPU's writer, or 0 */
-    uint64_t shared_bytes, private_bytes, deferred_bytes, mappings, uploaded_bytes, skipped_bytes;
+    uint64_t shared_bytes, private_bytes, deferred_bytes, uploaded_bytes, skipped_bytes;
+    uint64_t loaded_bytes, copied_bytes; /* rules/advice.h */
+    uint64_t own_bytes;                  /* on the card now, and not in the pool */
     /* By enum reason. They add up to private_bytes, plus large allocations left to the driver. */
     uint64_t unshared[REASON_COUNT];
     uint64_t swapped_bytes; /* the part of all that is swapped out, while the process sleeps */
@@ -44,7 +47,8 @@ struct ledger_gpu {
     /* Shared through a keeper that is gone, and the part of that which it will not move to the
      * host (swap/orphans.h). */
     uint64_t orphan_bytes, kept_orphan_bytes;
-    uint64_t knows_bounds; /* of the tensors in its weights */
+    uint32_t mappings;
+    uint32_t knows_bounds; /* of the tensors in its weights */
 };
 
 /* A process's part in rules/turns.h. */
@@ -64,6 +68,14 @@ struct swap_totals {
     int64_t host_time;         /* in which it ran from host memory */
 };
 
+/* Host memory that the library has pinned. The first three have no byte in common. */
+struct pinned {
+    uint64_t own_bytes;
+    uint64_t pooled_bytes; /* that the row's keeper holds too */
+    uint64_t orphan_bytes; /* that an earlier keeper held, so that replicas may have the same */
+    uint64_t spare_bytes;  /* of them all: copies of what is on a GPU, kept for the next swap */
+};
+
 /* To the last order that was carried out. */
 struct answer {
     uint64_t order;
@@ -79,18 +91,22 @@ struct ledger_row {
 
     struct digest client; /* its name here and at the keeper */
     struct digest model;
-    uint64_t keeper; /* that it was connected to when it counted its memory */
+    struct digest program, files; /* arbiter/model.h */
+    uint64_t keeper;              /* that it was connected to when it counted its memory */
     uint32_t state, gpu_count;
     uint32_t has_tensors, finds_weights;
     uint64_t progress;  /* grows while it loads or settles */
     int64_t load_began; /* the uploads that it is in the middle of, or 0 */
     uint64_t settles, detaches, trials;
     char label[LABEL_CAPACITY];
+    char host[HOST_NAME_MAX + 1];
+    char release[RELEASE_CAPACITY];
     char command[512];
     char trouble[512]; /* empty if there is none */
     struct ledger_gpu gpus[LEDGER_GPUS];
     struct notice notice;
     struct swap_totals swaps;
+    struct pinned pinned;
     struct answer answer;
 };
 
@@ -101,7 +117,8 @@ enum order_kind {
     ORDER_PAUSE,     /* from such a rank to the others */
     ORDER_MAKE_WAY,  /* swap out if it has been idle for its idle time */
     ORDER_SLEEP,
-    ORDER_WAKE
+    ORDER_WAKE,
+    ORDER_DROP_SPARES
 };
 
 struct order {

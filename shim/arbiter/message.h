@@ -33,6 +33,7 @@ struct message {
         struct evict_reply evicted;
         struct digest kernel, contents;
         struct idle_users_request idle_users;
+        struct backup_request backup;
         struct list_request list;
         struct ipc_request ipc;
         struct ipc_reply exported;

@@ -9,6 +9,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "shim/arbiter/ledger.h"
 #include "shim/arbiter/ollama.h"
 #include "shim/base/descriptor.h"
 #include "shim/rules/thresholds.h"
@@ -144,20 +145,54 @@ static struct model identify_by_surroundings(const char *command, size_t size) {
     struct found_files files = {0};
     struct model folders = {0};
     add_environment(&files, &folders);
+    const bool is_named = files.count;
     add_mappings(&files);
-    if (files.count)
+    if (is_named)
         return files.model;
     struct model model = {.key = digest_bytes(command, size, 0)};
     if (folders.file_bytes)
         model.key = digest_extend(model.key, &folders.key, sizeof folders.key);
     label_with_name(&model, command);
-    return model;
+    files.model.program = model.program = model.key;
+    files.model.files = files.model.key;
+    return files.count ? files.model : model;
 }
 
-/* `command` is `size` bytes of arguments, each ended by a NUL. `label` is WEIGHTPOOL_MODEL, and
+static void take_name(struct model *model, const struct ledger_row *row) {
+    model->key = row->model;
+    memcpy(model->label, row->label, sizeof model->label);
+}
+
+/* Whether a file is mapped yet depends on when a process first uses the GPU. So equal programs get
+ * the name of the first, unless their files tell them apart. */
+static void agree_on_name(struct model *model, const char *directory) {
+    LEDGER_SCOPE(ledger, directory);
+    struct ledger_row row;
+    struct model agreed = *model;
+    const bool has_files = digest_known(model->files);
+    bool found = false, differ = false;
+    EACH_ROW (seat, &ledger, &row) {
+        if (has_files && digest_equal(row.files, model->files)) {
+            take_name(model, &row);
+            return;
+        }
+        if (!digest_equal(has_files ? row.model : row.program, model->program))
+            continue;
+        differ |=
+            has_files ? digest_known(row.files) : found && !digest_equal(row.model, agreed.key);
+        found = true;
+        take_name(&agreed, &row);
+    }
+    if (!differ)
+        *model = agreed;
+}
+
+/* `command` is `size` bytes of arguments, each ended by a NUL. WEIGHTPOOL_MODEL
  * wins unless it is empty. If neither names a model, this process's environment and mappings count.
  */
-static struct model model_identify(const char *label, const char *command, size_t size) {
+static struct model model_identify(const struct settings *chosen, const char *command,
+                                   size_t size) {
+    const char *label = chosen->model;
     struct model model = {0};
     /* The first word is the program, which may well be a large file. */
     for (size_t at = strlen(command) + 1; at < size; at += strlen(command + at) + 1) {
@@ -178,13 +213,15 @@ static struct model model_identify(const char *label, const char *command, size_
     } else if (!model.file_bytes) {
         model = identify_by_surroundings(command, size);
     }
+    if (digest_known(model.program))
+        agree_on_name(&model, chosen->directory);
     return model;
 }
 
-struct model model_peek(const char *label) {
+struct model model_peek(const struct settings *chosen) {
     char *words = malloc(COMMAND_CAPACITY);
     size_t size = words ? descriptor_read_file("/proc/self/cmdline", words, COMMAND_CAPACITY) : 0;
-    const struct model model = model_identify(label, size ? words : "unknown", size);
+    const struct model model = model_identify(chosen, size ? words : "unknown", size);
     free(words);
     return model;
 }
@@ -195,7 +232,7 @@ static char own_command[512];
 static void identify_this_process(void) {
     char *words = malloc(COMMAND_CAPACITY);
     size_t size = words ? descriptor_read_file("/proc/self/cmdline", words, COMMAND_CAPACITY) : 0;
-    own = model_identify(settings.model, size ? words : "unknown", size);
+    own = model_identify(&settings, size ? words : "unknown", size);
     size_t length = MIN(size, sizeof own_command - 1);
     for (size_t i = 0; i < length; i++)
         own_command[i] = (char)(words[i] ? words[i] : ' ');

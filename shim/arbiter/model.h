@@ -10,6 +10,9 @@ struct model {
     struct digest key;
     char label[LABEL_CAPACITY];
     uint64_t file_bytes; /* of the files that identify it */
+    /* If only its mappings can name it: the key that it would have without them, and the key of the
+     * mapped files, or zero. */
+    struct digest program, files;
 };
 
 /* This process's model, and the start of its command line. Both are worked out at the first call.
@@ -17,8 +20,8 @@ struct model {
 const struct model *model_own(void);
 const char *model_own_command(void);
 
-/* What model_own() would say if it were first called now, with this label. */
-struct model model_peek(const char *label);
+/* What model_own() would say if it were first called now, with those settings. */
+struct model model_peek(const struct settings *chosen);
 
 /* The key of the processes whose command line names this file or folder and no other model. Zero if
  * it is no model. */

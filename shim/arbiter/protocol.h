@@ -25,6 +25,7 @@
 
 #define PROTOCOL_MAGIC UINT32_C(0x6c6f6f70)
 #define PROTOCOL_VERSION 2
+#define RELEASE_CAPACITY 32 /* for WEIGHTPOOL_VERSION */
 
 /* An allocation is divided into cells from its start. No extent of the pool is longer than a
  * cell, and one crosses a cell's edge only where the pool's bytes lie shifted. */
@@ -115,6 +116,7 @@ struct hello_reply {
     uint64_t seed;   /* for the digests of pages */
     int64_t pid;
     uint64_t fault_level; /* of the client's model */
+    char release[RELEASE_CAPACITY];
 };
 
 /* PING. Without `expecting`, it ends what the client's PREDICT requests began. */
@@ -231,6 +233,7 @@ struct usage_reply {
     uint64_t model_is_idle;    /* some of it is, and the caller would take that */
     uint64_t wanted_bytes;     /* of others' offers, which are about to be merged */
     int64_t since_death;       /* since any client died, or FOREVER */
+    uint64_t backup_bytes;     /* of host memory, for all GPUs */
 };
 
 /* EVICT drops idle extents, longest idle first and the caller's model last, until `bytes`
@@ -269,10 +272,15 @@ struct idle_users_request {
     int64_t ready_at, by;
 };
 
-/* BACKUP has a `struct digest`, of an extent's digests. If the pool has host memory with those
- * contents, the reply is REPLY_DUPLICATE with its descriptor. Otherwise the descriptor that came
- * with the request becomes that. Without one: REPLY_ABSENT. Each success counts as a use, until
- * DROP_BACKUP has the digest as an item or the client dies. The memory goes with its last use. */
+/* BACKUP names contents by the digest of an extent's digests. If the pool has host memory with
+ * those contents, the reply is REPLY_DUPLICATE with its descriptor. Otherwise the descriptor that
+ * came with the request becomes that. Without one: REPLY_ABSENT. Each success counts as a use,
+ * until DROP_BACKUP has the digest as an item or the client dies. The memory goes with its last
+ * use. */
+struct backup_request {
+    struct digest contents;
+    uint64_t bytes;
+};
 
 /* LIST_GPUS and LIST_MODELS skip this many rows, and reply with as many of the rest as fit. */
 struct list_request {
@@ -291,6 +299,7 @@ struct model_listing {
     struct digest model;
     uint64_t bytes, idle_bytes, saved_bytes;
     uint64_t ready;
+    int64_t linger_left; /* until the first of its idle extents goes, or FOREVER */
     char label[LABEL_CAPACITY];
 };
 

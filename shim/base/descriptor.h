@@ -2,9 +2,14 @@
 #ifndef WEIGHTPOOL_BASE_DESCRIPTOR_H
 #define WEIGHTPOOL_BASE_DESCRIPTOR_H
 
+#include <sys/syscall.h>
 #include <sys/types.h>
 
 #include "shim/base/common.h"
+
+#ifndef SYS_close_range
+#define SYS_close_range 436
+#endif
 
 /* A descriptor that stays open between calls. All zero means none. */
 struct kept_descriptor {

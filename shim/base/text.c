@@ -85,6 +85,13 @@ struct short_text text_gib(uint64_t bytes) {
     return out;
 }
 
+struct short_text text_some_gib(uint64_t bytes) {
+    struct short_text out = text_gib(bytes);
+    if (strcmp(out.text, text_gib(0).text) == 0)
+        snprintf(out.text, sizeof out.text, "%" PRIu64 " MiB", howmany(bytes, MIB));
+    return out;
+}
+
 struct short_text text_uuid(const uint8_t uuid[16]) {
     struct short_text out = {"GPU"};
     for (int i = 0; i < 16; i++) {

@@ -21,6 +21,9 @@ struct short_text {
 /* "0.25 GiB", whatever the program's locale. */
 struct short_text text_gib(uint64_t bytes);
 
+/* The same, but in MiB if that would look like nothing. */
+struct short_text text_some_gib(uint64_t bytes);
+
 /* "GPU-8932f937-d72c-4106-c12f-20bd9faed9f6", as nvidia-smi prints it. */
 struct short_text text_uuid(const uint8_t uuid[16]);
 

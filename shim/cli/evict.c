@@ -1,6 +1,9 @@
 /* `weightpool evict`. */
+#include "shim/arbiter/gpu_id.h"
 #include "shim/cli/selector.h"
 #include "shim/cli/session.h"
+#include "shim/cli/snapshot.h"
+#include "shim/client/neighbours.h"
 
 /* A client counts as dead a little before the kernel has closed its own handles of the memory. */
 #define TEARDOWN_TIME 500
@@ -39,11 +42,12 @@ static uint64_t evict_from(const struct session *session, struct gpu_id gpu, str
 }
 
 static void wait_for_the_dead(const struct session *session) {
-    struct message message;
-    message_init(&message, REQUEST_USAGE);
-    ask(session, &message);
-    if (message.body.usage.since_death < TEARDOWN_TIME)
-        clock_sleep(TEARDOWN_TIME - message.body.usage.since_death);
+    struct usage_reply usage;
+    struct failure failure;
+    if (!session_usage(session, &usage, &failure))
+        cli_die("%s", failure.text);
+    if (usage.since_death < TEARDOWN_TIME)
+        clock_sleep(TEARDOWN_TIME - usage.since_death);
 }
 
 static void evict_selected(const struct session *session, struct gpu_id gpu,
@@ -58,7 +62,7 @@ static void evict_selected(const struct session *session, struct gpu_id gpu,
     for (size_t i = 0; i < count; i++) {
         const struct model_listing *row = &models[i];
         if (!model_selector_matches(selector, row->model, row->label) ||
-            !(gpu_id_equal(gpu, row->gpu) || gpu_id_equal(gpu, (struct gpu_id){0})))
+            !gpu_id_selects(gpu, row->gpu))
             continue;
         found = true;
         in_use |= row->idle_bytes < row->bytes;
@@ -75,6 +79,33 @@ static void evict_selected(const struct session *session, struct gpu_id gpu,
     else
         cli_print("evicted %s%s", text_gib(freed).text,
                   in_use ? "; weights that live processes use stay" : "");
+}
+
+static uint64_t pinned_bytes(void) {
+    struct snapshot snapshot;
+    snapshot_take(&snapshot, &(struct failure){""});
+    const uint64_t bytes = snapshot_pinned_bytes(&snapshot);
+    snapshot_finish(&snapshot);
+    return bytes;
+}
+
+/* A process that has woken keeps the host copy of its weights, to swap out faster the next time. */
+static void evict_spares(struct gpu_id gpu, const struct model_selector *selector) {
+    const uint64_t before = pinned_bytes();
+    const struct order order = {.id = digest_unique_id(), .kind = ORDER_DROP_SPARES, .gpu = gpu};
+    LEDGER_SCOPE(ledger, settings.directory);
+    struct ledger_row row;
+    EACH_ROW (seat, &ledger, &row) {
+        if (!row.pinned.spare_bytes || !model_selector_matches(selector, row.model, row.label))
+            continue;
+        struct ledger_row answered = row;
+        if (!neighbours_order(&ledger, seat, &answered, order, clock_now() + CALL_PATIENCE))
+            cli_warn("process %d (%s) did not answer, and keeps its spare copies in host memory",
+                     row.pid, row.label);
+    }
+    const uint64_t freed = before ? excess(before, pinned_bytes()) : 0;
+    if (freed)
+        cli_print("freed %s of spare copies in host memory", cli_size_text(freed).text);
 }
 
 static void forget_verdicts(const struct session *session) {
@@ -108,6 +139,7 @@ static int evict(struct cli_arguments *arguments) {
         evict_selected(&session, gpu, &selector);
     else
         cli_print("nothing to evict: %s", failure.text);
+    evict_spares(gpu, &selector);
     if (outcome == SESSION_OPEN && verdicts)
         forget_verdicts(&session);
     session_close(&session);
@@ -119,8 +151,9 @@ const struct cli_command evict_command = {
     .summary = "free the weights that no process uses",
     .description =
         "Drops idle weights from the pool, and returns once their memory is free. Weights\n"
-        "that a live process uses stay. Programs under weightpool evict by themselves\n"
-        "when they need the room; run this before one that is not.\n",
+        "that a live process uses stay. It also frees the host copies that processes have\n"
+        "kept since a swap. Programs under weightpool evict by themselves when they need\n"
+        "the room; run this before one that is not.\n",
     .examples = "  weightpool evict\n"
                 "  weightpool evict --gpu 1 --model old-model.gguf\n",
     .options = options,

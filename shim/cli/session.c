@@ -39,6 +39,7 @@ enum session_outcome session_open(struct session *session, struct failure *failu
     }
     session->keeper = message.body.welcome.keeper;
     session->keeper_pid = message.body.welcome.pid;
+    memcpy(session->keeper_release, message.body.welcome.release, RELEASE_CAPACITY - 1);
     return SESSION_OPEN;
 }
 
@@ -54,6 +55,15 @@ uint64_t session_evict(const struct session *session, struct gpu_id gpu, uint64_
     message_init(&message, REQUEST_EVICT);
     message.body.evict = (struct evict_request){.gpu = gpu, .bytes = bytes};
     return session_ask(session, &message, &(struct failure){""}) ? message.body.evicted.bytes : 0;
+}
+
+bool session_usage(const struct session *session, struct usage_reply *usage,
+                   struct failure *failure) {
+    struct message message;
+    message_init(&message, REQUEST_USAGE);
+    const bool answered = session_ask(session, &message, failure);
+    *usage = answered ? message.body.usage : (struct usage_reply){0};
+    return answered;
 }
 
 bool session_has_ended(const struct session *session) {

@@ -11,6 +11,7 @@ struct session {
     int socket;
     uint64_t keeper;
     int64_t keeper_pid; /* in the keeper's own namespace */
+    char keeper_release[RELEASE_CAPACITY];
 };
 
 enum session_outcome {
@@ -30,6 +31,10 @@ bool session_ask(const struct session *session, struct message *message, struct 
 /* Returns the bytes of idle extents that have gone, of the `bytes` that should. */
 uint64_t session_evict(const struct session *session, struct gpu_id gpu, uint64_t bytes);
 
+/* Of no GPU in particular. */
+bool session_usage(const struct session *session, struct usage_reply *usage,
+                   struct failure *failure);
+
 /* Whether the keeper has closed the connection. */
 bool session_has_ended(const struct session *session);
 
@@ -38,8 +43,6 @@ bool session_list_gpus(const struct session *session, struct gpu_listing **rows,
                        struct failure *failure);
 bool session_list_models(const struct session *session, struct model_listing **rows, size_t *count,
                          struct failure *failure);
-
-/* A keeper of the first release refuses this, and ends the session. */
 bool session_list_holders(const struct session *session, struct holder_listing **rows,
                           size_t *count, struct failure *failure);
 bool session_list_faults(const struct session *session, struct fault_listing **rows, size_t *count,

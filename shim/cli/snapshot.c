@@ -33,11 +33,15 @@ bool snapshot_take(struct snapshot *snapshot, struct failure *failure) {
         snapshot->keeper_running = true;
         snapshot->keeper = session.keeper;
         snapshot->keeper_pid = session.keeper_pid;
+        memcpy(snapshot->keeper_release, session.keeper_release, RELEASE_CAPACITY);
+        struct usage_reply usage = {0};
         whole =
             session_list_gpus(&session, &snapshot->gpus, &snapshot->gpu_count, failure) &&
             session_list_models(&session, &snapshot->models, &snapshot->model_count, failure) &&
             session_list_holders(&session, &snapshot->holders, &snapshot->holder_count, failure) &&
-            session_list_faults(&session, &snapshot->faults, &snapshot->fault_count, failure);
+            session_list_faults(&session, &snapshot->faults, &snapshot->fault_count, failure) &&
+            session_usage(&session, &usage, failure);
+        snapshot->backup_bytes = usage.backup_bytes;
         /* An empty keeper may leave between two requests. */
         if (!whole && session_has_ended(&session)) {
             whole = true;
@@ -54,6 +58,27 @@ bool snapshot_take(struct snapshot *snapshot, struct failure *failure) {
         for (uint32_t gpu = 0; gpu < snapshot->processes[i].gpu_count; gpu++)
             include_gpu(snapshot, snapshot->processes[i].gpus[gpu].id);
     return whole;
+}
+
+static uint64_t orphan_bytes(const struct snapshot *snapshot, const struct ledger_row *row) {
+    const bool is_counted = snapshot->keeper_running && !snapshot->keeper_unreachable &&
+                            row->keeper == snapshot->keeper;
+    return row->pinned.orphan_bytes + (is_counted ? 0 : row->pinned.pooled_bytes);
+}
+
+uint64_t snapshot_pinned_bytes(const struct snapshot *snapshot) {
+    const struct ledger_row *const rows = snapshot->processes;
+    uint64_t bytes = snapshot->backup_bytes;
+    for (size_t i = 0; i < snapshot->process_count; i++) {
+        /* Nobody knows any more who has which orphans, but replicas have the same. */
+        uint64_t counted = 0;
+        for (size_t j = 0; j < i; j++)
+            if (digest_equal(rows[j].model, rows[i].model) &&
+                gpu_id_equal(rows[j].gpus[0].id, rows[i].gpus[0].id))
+                counted = MAX(counted, orphan_bytes(snapshot, &rows[j]));
+        bytes += rows[i].pinned.own_bytes + excess(orphan_bytes(snapshot, &rows[i]), counted);
+    }
+    return bytes;
 }
 
 void snapshot_finish(struct snapshot *snapshot) {

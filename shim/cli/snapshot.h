@@ -9,6 +9,8 @@ struct snapshot {
     bool keeper_unreachable; /* one may be running all the same */
     uint64_t keeper;
     int64_t keeper_pid;
+    char keeper_release[RELEASE_CAPACITY];
+    uint64_t backup_bytes;    /* that the keeper holds */
     struct gpu_listing *gpus; /* those with a pool, and those that a process uses */
     struct model_listing *models;
     struct ledger_row *processes;
@@ -21,6 +23,9 @@ struct snapshot {
 /* Of settings.directory. A missing keeper or directory is no failure, but `failure` then says which
  * it is. After a failure it holds what could be read. Finish it in any case. */
 bool snapshot_take(struct snapshot *snapshot, struct failure *failure);
+
+/* All host memory that the library and the keeper have pinned, each byte once. */
+uint64_t snapshot_pinned_bytes(const struct snapshot *snapshot);
 
 void snapshot_finish(struct snapshot *snapshot);
 

@@ -302,11 +302,11 @@ bool request_idle_users(struct idle_users_request request, const uint64_t *exten
     return true;
 }
 
-uint64_t request_backup(struct digest contents, int descriptor, int *theirs) {
+uint64_t request_backup(struct backup_request backup, int descriptor, int *theirs) {
     uint64_t keeper = 0;
     struct message message;
     message_init(&message, REQUEST_BACKUP);
-    message.body.contents = contents;
+    message.body.backup = backup;
     message.descriptor = descriptor;
     const enum delivery delivery = client_request(&message, &keeper);
     *theirs = delivery == DELIVERY_ANSWERED ? message.descriptor : -1;

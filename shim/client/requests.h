@@ -84,7 +84,7 @@ bool request_idle_users(struct idle_users_request request, const uint64_t *exten
 
 /* Offers `descriptor`, which may be -1 and stays open. Returns the keeper that now counts this
  * process as a user, or 0. Sets *theirs to the descriptor of a copy that the pool had, or to -1. */
-uint64_t request_backup(struct digest contents, int descriptor, int *theirs);
+uint64_t request_backup(struct backup_request backup, int descriptor, int *theirs);
 
 /* It takes effect at the next flush. */
 void request_drop_backup(uint64_t keeper, struct digest contents);

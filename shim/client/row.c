@@ -20,6 +20,10 @@ bool row_join(const struct directory *directory, struct failure *failure) {
     row.pid = getpid();
     row.client = client_name();
     row.model = model_own()->key;
+    row.program = model_own()->program;
+    row.files = model_own()->files;
+    (void)gethostname(row.host, sizeof row.host - 1); /* it stays empty */
+    snprintf(row.release, sizeof row.release, "%s", WEIGHTPOOL_VERSION);
     memcpy(row.label, model_own()->label, sizeof row.label);
     snprintf(row.command, sizeof row.command, "%s", model_own_command());
     return ledger_claim(&seat, directory, failure);

@@ -18,9 +18,6 @@
 #include "shim/settings.h"
 
 #define STACK_SIZE (64 * KIB)
-#ifndef SYS_close_range
-#define SYS_close_range 436
-#endif
 
 /* Both children run in our memory while we are suspended, as after vfork. */
 struct launch {

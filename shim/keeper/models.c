@@ -139,24 +139,28 @@ uint64_t models_held_bytes(const struct models *models, struct gpu_id gpu, struc
     return entry ? entry->held_bytes : 0;
 }
 
-static void describe(const struct model_on_gpu *entry, struct model_listing *row) {
-    *row = (struct model_listing){
-        .gpu = entry->key.gpu, .model = entry->key.model, .ready = entry->declaration != 0};
+static void describe(const struct model_on_gpu *entry, int64_t now, struct model_listing *row) {
+    *row = (struct model_listing){.gpu = entry->key.gpu,
+                                  .model = entry->key.model,
+                                  .ready = entry->declaration != 0,
+                                  .linger_left = FOREVER};
     memcpy(row->label, entry->label, sizeof row->label);
     for (const struct membership *member = entry->members; member; member = member->next) {
         uint64_t bytes = extent_bytes(member->extent), references = member->extent->references;
         row->bytes += bytes;
         row->idle_bytes += references ? 0 : bytes;
+        if (!references && member->extent->expiry < FOREVER)
+            row->linger_left = MIN(row->linger_left, MAX(member->extent->expiry - now, 0));
         row->saved_bytes += excess(references, 1) * bytes;
     }
 }
 
-uint32_t models_list(const struct models *models, uint64_t skip, struct model_listing *rows,
-                     uint32_t capacity) {
+uint32_t models_list(const struct models *models, int64_t now, uint64_t skip,
+                     struct model_listing *rows, uint32_t capacity) {
     uint32_t count = 0;
     const struct model_on_gpu *entry = table_first(&models->on_gpus);
     for (uint64_t seen = 0; entry && count < capacity; entry = table_next(entry), seen++)
         if (seen >= skip)
-            describe(entry, &rows[count++]);
+            describe(entry, now, &rows[count++]);
     return count;
 }

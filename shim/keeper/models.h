@@ -38,8 +38,8 @@ bool models_is_ready(const struct models *models, struct gpu_id gpu, struct dige
 uint64_t models_held_bytes(const struct models *models, struct gpu_id gpu, struct digest model);
 
 /* Returns the number of rows that it filled. */
-uint32_t models_list(const struct models *models, uint64_t skip, struct model_listing *rows,
-                     uint32_t capacity);
+uint32_t models_list(const struct models *models, int64_t now, uint64_t skip,
+                     struct model_listing *rows, uint32_t capacity);
 
 /* Whether any of its extents is idle, and not sealed unless `sealed_too`. */
 bool models_is_idle(const struct models *models, struct gpu_id gpu, struct digest model,

@@ -303,6 +303,7 @@ struct usage_reply pool_usage(const struct pool *pool, const struct holder *hold
         .model_is_idle =
             models_is_idle(&pool->models, gpu, holder->hello.model, !holder->hello.seals_at_once),
         .wanted_bytes = offers_wanted_of_others(pool, holder, gpu),
+        .backup_bytes = pool->backup_bytes,
         .since_death = pool->last_death < 0 ? FOREVER : pool->now - pool->last_death};
 }
 

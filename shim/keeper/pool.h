@@ -50,6 +50,7 @@ struct pool {
     struct models models;
     struct notes notes;
     struct table backups;   /* swapping.c */
+    uint64_t backup_bytes;  /* likewise */
     struct table faults;    /* faults.c */
     struct closing closing; /* its owner gives it turns */
 };

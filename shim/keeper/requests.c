@@ -190,7 +190,7 @@ static bool answer_plainly(struct pool *pool, const struct request *request,
                                              LENGTH(reply->items.gpus));
         return true;
     case REQUEST_LIST_MODELS:
-        reply->header.count = models_list(&pool->models, message->body.list.skip,
+        reply->header.count = models_list(&pool->models, pool->now, message->body.list.skip,
                                           reply->items.models, LENGTH(reply->items.models));
         return true;
     case REQUEST_LIST_HOLDERS:

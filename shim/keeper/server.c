@@ -182,10 +182,12 @@ bool server_run(struct listener *listener, const struct server_options *options,
         .options = options, .listener = listener, .signals = open_stop_signals()};
     pool_init(&server.pool, options->max_idle);
     server.pool.now = server.last_needed = clock_now();
-    server.clients = (struct clients){
-        .pool = &server.pool,
-        .welcome = {.keeper = digest_unique_id(), .seed = digest_host_seed(), .pid = getpid()},
-        .events = epoll_create1(EPOLL_CLOEXEC)};
+    server.clients = (struct clients){.pool = &server.pool,
+                                      .welcome = {.keeper = digest_unique_id(),
+                                                  .seed = digest_host_seed(),
+                                                  .pid = getpid(),
+                                                  .release = WEIGHTPOOL_VERSION},
+                                      .events = epoll_create1(EPOLL_CLOEXEC)};
 
     bool stopped_cleanly = false;
     if (server.signals >= 0 && server.clients.events >= 0 && watch(&server, server.signals)) {

@@ -5,7 +5,7 @@ struct backup {
     struct table_node node;
     struct digest contents;
     int descriptor;
-    uint64_t users;
+    uint64_t users, bytes;
 };
 
 static uint8_t idle_users(const struct pool *pool, uint64_t id, int64_t by) {
@@ -31,7 +31,7 @@ static void answer_idle_users(struct pool *pool, const struct request *request,
 static enum reply_status answer_backup(struct pool *pool, struct request *request,
                                        struct message *reply) {
     struct message *message = &request->message;
-    const struct digest *key = &message->body.contents;
+    const struct digest *key = &message->body.backup.contents;
     struct table *own = &request->holder->backups;
     const bool known = table_find(&pool->backups, key, sizeof *key);
     if (!known && message->descriptor < 0)
@@ -51,6 +51,8 @@ static enum reply_status answer_backup(struct pool *pool, struct request *reques
     }
     backup->descriptor = message->descriptor;
     message->descriptor = -1;
+    backup->bytes = message->body.backup.bytes;
+    pool->backup_bytes += backup->bytes;
     return REPLY_OK;
 }
 
@@ -58,6 +60,7 @@ static void end_use(struct pool *pool, struct holder *holder, struct backup *use
     struct backup *backup = table_find(&pool->backups, &use->contents, sizeof use->contents);
     table_delete(&holder->backups, use);
     if (--backup->users == 0) {
+        pool->backup_bytes -= backup->bytes;
         closing_add(&pool->closing, backup->descriptor);
         table_delete(&pool->backups, backup);
     }

@@ -6,7 +6,9 @@
 #include "shim/client/client.h"
 #include "shim/client/failover.h"
 #include "shim/client/row.h"
+#include "shim/space/host_memory.h"
 #include "shim/space/outside.h"
+#include "shim/space/swap/backup.h"
 #include "shim/space/usage.h"
 #include "shim/swap/orphans.h"
 #include "shim/swap/swap.h"
@@ -42,18 +44,21 @@ static void describe_gpu(struct device *device, struct ledger_row *whole) {
     struct ledger_gpu *row = &whole->gpus[whole->gpu_count++];
     const struct holdings holdings = usage_holdings(device);
     const struct usage *usage = usage_of(device);
-    *row =
-        (struct ledger_gpu){.id = device->id,
-                            .ordinal = (uint64_t)device->ordinal,
-                            .shared_bytes = usage->shared_bytes,
-                            .private_bytes = usage->private_bytes,
-                            .deferred_bytes = usage->deferred_bytes,
-                            .swapped_bytes = gate_flags & GATE_ASLEEP ? device->swapped_bytes : 0,
-                            .host_bytes = slow_bytes(device),
-                            .mappings = usage->mappings,
-                            .uploaded_bytes = holdings.sent - device->skipped_bytes,
-                            .skipped_bytes = device->skipped_bytes};
+    *row = (struct ledger_gpu){
+        .id = device->id,
+        .shared_bytes = usage->shared_bytes,
+        .private_bytes = usage->private_bytes,
+        .deferred_bytes = usage->deferred_bytes,
+        .swapped_bytes = gate_flags & GATE_ASLEEP ? device->swapped_bytes : 0,
+        .host_bytes = slow_bytes(device),
+        .mappings = (uint32_t)usage->mappings,
+        .uploaded_bytes = device->uploaded_bytes + outside_of(device->ordinal)->uploaded_bytes,
+        .loaded_bytes = holdings.sent,
+        .copied_bytes = holdings.copied,
+        .own_bytes = usage_own_bytes(device),
+        .skipped_bytes = device->skipped_bytes};
     memcpy(row->unshared, holdings.unshared, sizeof holdings.unshared);
+    whole->pinned.own_bytes += device->host_bytes;
     orphans_describe(device, row);
     row->knows_bounds = usage_knows_bounds(device);
     whole->has_tensors |= holdings.has_tensors;
@@ -76,6 +81,7 @@ static void describe_host_memory(struct ledger_row *row) {
 /* Needs the lock. */
 static void describe(struct ledger_row *row) {
     row->gpu_count = row->has_tensors = 0;
+    row->pinned = (struct pinned){0};
     row->keeper = client_keeper();
 
     /* Waiters must not take a writer that is inside one long call for a stalled one. */
@@ -89,6 +95,8 @@ static void describe(struct ledger_row *row) {
     for (struct device *device = devices; device && row->gpu_count < LEDGER_GPUS;
          device = device->next)
         describe_gpu(device, row);
+    if (host_memory_has_backups())
+        backups_count(&row->pinned);
     const struct usage total = usage_total();
     snprintf(row->trouble, sizeof row->trouble, "%s", trouble_current().text);
     row->state = state_of(&total, row->trouble[0]);

@@ -43,7 +43,7 @@ static const char *advice_on_kernels(const struct holdings *holdings, enum reaso
 }
 
 const char *advice_on_reason(const struct holdings *holdings, enum reason reason) {
-    uint64_t bytes = holdings->unshared[reason];
+    uint64_t bytes = reason == REASON_REWRITTEN ? holdings->copied : holdings->unshared[reason];
     if (may_be_weights(reason))
         bytes = MIN(bytes, holdings_private_weights(holdings));
     if (!holdings_notice(holdings, bytes))

@@ -8,7 +8,8 @@
 
 struct holdings {
     uint64_t pooled; /* mapped from the pool */
-    uint64_t sent;   /* uploaded, or spared that because the pool had it */
+    uint64_t sent;   /* for its models and not for requests: uploaded, or found in the pool */
+    uint64_t copied; /* the part of REASON_REWRITTEN that a commit would take for weights */
     uint64_t unshared[REASON_COUNT];
     bool has_tensors;   /* it reports their bounds, so it is PyTorch */
     bool finds_weights; /* WEIGHTPOOL_FIND=auto, with the guard on */

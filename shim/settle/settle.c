@@ -265,6 +265,8 @@ static void back_the_unwritten(struct terms terms) {
 }
 
 void settle_end_load(void) {
+    for (struct device *device = devices; device && !process.has_model; device = device->next)
+        usage_note_first_load(device);
     process.loading = false;
     process.has_model = process.has_shared;
     process.finished_at = clock_now();
@@ -316,8 +318,9 @@ static CUresult run(enum settle_kind kind, struct terms terms) {
 
     /* If uploads went on meanwhile, the model is not whole yet. */
     const bool finished = kind == SETTLE_FINISH && !process.activity.wants_finish;
+    if (result == CUDA_SUCCESS && (kind == SETTLE_COMMIT || !process.activity.wants_finish))
+        summary_at_rest();
     if (result == CUDA_SUCCESS && finished) {
-        summary_of_load();
         offers_take_back_left();
         back_the_unwritten(terms);
         summary_of_unparked();

@@ -56,46 +56,66 @@ static uint64_t warn_of_second_copy(const struct device *device, const struct ho
     return apart;
 }
 
-static void say_what_is_shared(const struct device *device) {
-    const struct holdings holdings = usage_holdings(device);
+static void say_what_is_shared(const struct device *device, const struct holdings *holdings) {
     const uint64_t found = usage_imported_bytes(device), mappings = usage_of(device)->mappings;
-    const uint64_t apart = warn_of_second_copy(device, &holdings, found);
+    const uint64_t apart = warn_of_second_copy(device, holdings, found);
+    const uint64_t once = holdings->pooled - apart;
     char reasons[512];
-    advice_list_reasons(reasons, sizeof reasons, &holdings, false);
+    advice_list_reasons(reasons, sizeof reasons, holdings, false);
+    if (!holdings->pooled && holdings_private_weights(holdings))
+        log_info("nothing is shared on GPU %d any more, because %s", device->ordinal, reasons);
+    if (!once)
+        return;
     if (apart)
         text_append(reasons, sizeof reasons, "%s%" PRIu64 " MiB is a second copy",
                     *reasons ? "; " : "", howmany(apart, MIB));
     log_info("shared %s of %s in %" PRIu64 " mapping%s on GPU %d "
              "(%s was in the pool already, and %s did not need uploading)%s%s",
-             text_gib(holdings.pooled - apart).text,
-             text_gib(holdings.pooled + sum_of_reasons(&holdings)).text, mappings,
+             text_some_gib(once).text,
+             text_some_gib(holdings->pooled + sum_of_reasons(holdings)).text, mappings,
              mappings == 1 ? "" : "s", device->ordinal, text_gib(found).text,
              text_gib(device->skipped_bytes).text, *reasons ? ", because " : "", reasons);
 }
 
-static uint64_t announced_bytes[MAX_DEVICES];
-
-static void say_if_changed(const struct device *device) {
-    const uint64_t bytes = usage_of(device)->shared_bytes;
-    if (announced_bytes[device->ordinal] != bytes)
-        say_what_is_shared(device);
-    announced_bytes[device->ordinal] = bytes;
-}
-
 void summary_of_settle(int64_t start, bool always) {
-    for (const struct device *device = devices; device; device = device->next) {
-        if (!was_worked_on(device))
-            continue;
+    static uint64_t traced_bytes[MAX_DEVICES];
+    for (const struct device *device = devices; device && trace_enabled; device = device->next) {
         const struct usage *usage = usage_of(device);
-        if (trace_enabled && (always || announced_bytes[device->ordinal] != usage->shared_bytes))
-            trace_settle(device, usage, start);
-        say_if_changed(device);
+        if (!was_worked_on(device) ||
+            (!always && traced_bytes[device->ordinal] == usage->shared_bytes))
+            continue;
+        trace_settle(device, usage, start);
+        traced_bytes[device->ordinal] = usage->shared_bytes;
     }
 }
 
-void summary_of_load(void) {
-    for (const struct device *device = devices; device; device = device->next)
-        say_if_changed(device);
+/* What was probably sent for a request comes and goes, until another process has the same. */
+static uint64_t lasting_bytes(const struct device *device) {
+    uint64_t bytes = 0;
+    for (const struct allocation *next = arena.allocations; next; next = next->next)
+        for (uint32_t index = 0; next->device == device && next->life == ALLOCATION_LIVE &&
+                                 !next->opened && index < next->page_count;
+             index++) {
+            const struct page *page = &next->pages[index];
+            if (page_is_in_pool(page) && (page->origin != ORIGIN_SENT || page_is_read_only(page)))
+                bytes += arena.page_size;
+        }
+    return bytes;
+}
+
+void summary_at_rest(void) {
+    static uint64_t announced_bytes[MAX_DEVICES];
+    for (const struct device *device = devices; device; device = device->next) {
+        const struct holdings holdings = usage_holdings(device);
+        const uint64_t now = lasting_bytes(device), before = announced_bytes[device->ordinal];
+        const uint64_t change = MAX(now, before) - MIN(now, before);
+        /* Pages that wait for a settle may undo the change. */
+        if ((before && !holdings_notice(&holdings, change)) || !change ||
+            (now < before && holdings_notice(&holdings, holdings.unshared[REASON_PENDING])))
+            continue;
+        say_what_is_shared(device, &holdings);
+        announced_bytes[device->ordinal] = now;
+    }
 }
 
 static struct holdings holdings_on_all_gpus(void) {

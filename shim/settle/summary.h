@@ -4,11 +4,11 @@
 
 #include "shim/base/common.h"
 
-/* A line for each GPU whose figure the settle changed. With `always`, the trace gets the rest. */
+/* Traces each GPU whose figure the settle changed, and with `always` all that it worked on. */
 void summary_of_settle(int64_t start, bool always);
 
-/* The same at the end of a load, for what was shared on the way without a line. */
-void summary_of_load(void);
+/* When no load or trial is under way: a line for each GPU whose lasting figure has changed. */
+void summary_at_rest(void);
 
 /* Says once that a process with GPU memory shares none of it, and what would help. */
 void summary_of_nothing_shared(void);

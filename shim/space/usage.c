@@ -109,12 +109,50 @@ static void separate_unused(const struct allocation *allocation, uint64_t *unsha
     }
 }
 
+/* What changes without a new usage_version. */
+struct tally {
+    uint64_t of_model, copied, on_card;
+};
+
+static struct tally tally_private_pages(const struct device *device) {
+    struct tally tally = {0};
+    for (const struct allocation *next = arena.allocations; next; next = next->next)
+        for (uint32_t index = 0; is_counted_on(next, device) && index < next->page_count; index++) {
+            const struct page *page = &next->pages[index];
+            if (!page_is_mapped(page) || page_is_in_pool(page))
+                continue;
+            tally.of_model += page->in_model || page->was_model ? arena.page_size : 0;
+            tally.on_card += page->extent->stands_in_on ? 0 : arena.page_size;
+            if (page_reason(page) == REASON_REWRITTEN && page->copied && !page->excluded)
+                tally.copied += arena.page_size;
+        }
+    return tally;
+}
+
+uint64_t usage_own_bytes(const struct device *device) {
+    uint64_t bytes = tally_private_pages(device).on_card + outside_of(device->ordinal)->small_bytes;
+    /* The driver keeps managed memory wherever it likes. */
+    for (int reason = 0; reason < REASON_COUNT; reason++)
+        bytes += reason == REASON_MANAGED ? 0 : device->driver_bytes[reason];
+    return bytes;
+}
+
+void usage_note_first_load(struct device *device) {
+    device->strayed_bytes =
+        excess(device->uploaded_bytes + device->skipped_bytes,
+               usage_of(device)->shared_bytes + tally_private_pages(device).of_model);
+}
+
 struct holdings usage_holdings(const struct device *device) {
     const struct usage *usage = usage_of(device);
     const struct outside *outside = outside_of(device->ordinal);
+    const struct tally tally = tally_private_pages(device);
+    uint64_t sent = device->uploaded_bytes + device->skipped_bytes;
+    if (process.has_model)
+        sent = MIN(sent, usage->shared_bytes + tally.of_model + device->strayed_bytes);
     struct holdings holdings = {.pooled = usage->shared_bytes,
-                                .sent = device->uploaded_bytes + device->skipped_bytes +
-                                        outside->uploaded_bytes,
+                                .sent = sent + outside->uploaded_bytes,
+                                .copied = tally.copied,
                                 .finds_weights = settings_find_weights()};
     for (int reason = 0; reason < REASON_COUNT; reason++)
         holdings.unshared[reason] = usage->unshared[reason] + device->driver_bytes[reason];

@@ -35,6 +35,13 @@ uint64_t usage_headroom(const struct device *device, enum counting counting);
 /* Gives out-of-memory, and says the first time that the limit is the cause. */
 CUresult usage_refuse(struct device *device, uint64_t bytes);
 
+/* What it has on the card now and not in the pool, as far as we see. */
+uint64_t usage_own_bytes(const struct device *device);
+
+/* At the end of the first load, notes how much of it is in no page of the model: kernels or copies
+ * may have moved that anywhere. Later uploads count as weights only while they are such pages. */
+void usage_note_first_load(struct device *device);
+
 /* For reports, so with the driver's memory, and with the pages that no tensor uses now under
  * REASON_UNUSED. */
 struct holdings usage_holdings(const struct device *device);

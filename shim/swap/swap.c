@@ -2,6 +2,7 @@
 
 #include "shim/base/thread.h"
 #include "shim/client/bid.h"
+#include "shim/client/requests.h"
 #include "shim/space/host_memory.h"
 #include "shim/space/swap/backup.h"
 #include "shim/swap/idleness.h"
@@ -45,7 +46,10 @@ struct answer swap_carry_out(const struct order *order) {
     struct answer answer = {.order = order->id};
     if (!settings.swaps)
         return answer;
-    if (order->kind == ORDER_WAKE) {
+    if (order->kind == ORDER_DROP_SPARES) {
+        backups_drop_spares(order->gpu);
+        request_flush_releases();
+    } else if (order->kind == ORDER_WAKE) {
         wake_by_order(order->gpu);
         wake_tend();
     } else {

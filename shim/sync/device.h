@@ -37,6 +37,7 @@ struct device {
     unsigned transients;
     uint64_t awaited_bytes; /* space/pressure.h */
     uint64_t uploaded_bytes, skipped_bytes;
+    uint64_t strayed_bytes;  /* space/usage.h */
     uint64_t attached_bytes; /* at any time so far */
     uint64_t host_bytes;     /* that stand in for its memory now */
     uint64_t swapped_bytes;  /* of extents that are swapped out */

@@ -23,6 +23,10 @@ def fill_pool(host):
     host.start_keeper()
     for _ in range(2):
         host.replica(Weights(EXTENT), model="chat").allocate(EXTENT)
+    host.leave_idle(Weights(EXTENT, seed=2), model="old")
+    host.replica(Weights(EXTENT, seed=3), model="side", swap="forever")
+    host.cli("sleep")
+    host.cli("wake")
 
 
 def dashboard_queries(panels):

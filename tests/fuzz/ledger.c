@@ -24,9 +24,10 @@ static void show(const struct ledger_row *row) {
                                       .gpu_count = 1,
                                       .model_count = 1,
                                       .process_count = LENGTH(rows)};
-    status_print_text(&snapshot);
-    status_print_metrics(&snapshot);
-    cli_print_json(status_json(&snapshot));
+    const struct cards cards = {1, {{.gpu = gpu.gpu, .total_bytes = GIB}}};
+    status_print_text(&snapshot, &cards);
+    status_print_metrics(&snapshot, &cards);
+    cli_print_json(status_json(&snapshot, &cards));
     status_check(&snapshot, &(struct model_selector){0}, 0.5, &(struct failure){""});
     ollama_label_has(row->label, row->command);
     neighbours_swappable_bytes(folder, row->model, (struct gpu_id){0});

@@ -48,12 +48,21 @@ static void managed_memory_counts_without_an_upload(void **state) {
     assert_false(advises(&holdings, REASON_MANAGED, "llama.cpp"));
 }
 
+static void a_commit_is_advised_only_for_what_copies_wrote(void **state) {
+    (void)state;
+    struct holdings holdings = {.sent = GIB, .unshared = {[REASON_REWRITTEN] = GIB}};
+    assert_null(advice_on_reason(&holdings, REASON_REWRITTEN));
+    holdings.copied = GIB;
+    assert_true(advises(&holdings, REASON_REWRITTEN, "weightpool commit"));
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(caches_and_unused_space_are_no_weights),
         cmocka_unit_test(uploads_that_are_gone_point_to_kernels),
         cmocka_unit_test(a_few_uploaded_inputs_do_not_hide_what_kernels_made),
         cmocka_unit_test(managed_memory_counts_without_an_upload),
+        cmocka_unit_test(a_commit_is_advised_only_for_what_copies_wrote),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

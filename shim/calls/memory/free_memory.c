@@ -100,7 +100,7 @@ static uint64_t report_to_outsider(struct gpu_id gpu, uint64_t free_bytes, uint6
     settings_peek(&own);
     if (own.mode == MODE_OFF || own.mode == MODE_TRACE)
         return free_bytes;
-    const struct model model = model_peek(own.model);
+    const struct model model = model_peek(&own);
     const struct usage_reply pool = visit_usage(own.directory, model.key, gpu);
     const uint64_t limit = amount_bytes(own.memory_limit, total_bytes);
     return free_memory_report((struct free_memory_facts){

@@ -19,8 +19,12 @@ struct report {
 
 _Static_assert(sizeof(struct report) <= PIPE_BUF, "the reports of two threads must not mix");
 
-/* A child that is stuck must not hold the pipe of whoever reads the command's output. */
-static void silence(void) {
+/* A child that is stuck must not hold the pipe of whoever reads the command's output, nor the
+ * sockets of a server. */
+static void silence(int kept) {
+    for (int number = STDERR_FILENO + 1; number < kept; number++)
+        close(number);
+    (void)syscall(SYS_close_range, kept + 1, ~0U, 0); /* an old kernel leaves them open */
     int nothing = open("/dev/null", O_RDWR);
     if (nothing < 0)
         return;
@@ -48,7 +52,7 @@ void probe_start(struct probe *probe, const char *subject, void (*query)(int pip
         prctl(PR_SET_PDEATHSIG, SIGKILL);
         close(ends[0]);
         int to_parent = descriptor_raise(ends[1]);
-        silence();
+        silence(to_parent);
         query(to_parent);
         _exit(0);
     }

@@ -51,12 +51,15 @@ static char *render_metrics(size_t *size) {
     struct snapshot snapshot;
     struct failure failure;
     report_change(snapshot_take(&snapshot, &failure), &failure);
+    struct cards cards;
+    cards_measure(&cards);
+    status_add_swapped_models(&snapshot);
     char *text = NULL;
     FILE *page = open_memstream(&text, size), *output = stdout;
     if (!page)
         cli_die("out of memory");
     stdout = page;
-    status_print_metrics(&snapshot);
+    status_print_metrics(&snapshot, &cards);
     stdout = output;
     if (fclose(page) != 0)
         cli_die("out of memory");

@@ -5,16 +5,31 @@ static json_t *models_on(const struct snapshot *snapshot, struct gpu_id gpu) {
     json_t *list = json_array();
     for (size_t i = 0; i < snapshot->model_count; i++) {
         const struct model_listing *model = &snapshot->models[i];
-        if (gpu_id_equal(model->gpu, gpu))
-            json_array_append_new(
-                list, json_pack("{so sb sI}", "model", cli_json_text(model->label), "ready",
-                                model->ready != 0, "bytes", (json_int_t)model->bytes));
+        if (!gpu_id_equal(model->gpu, gpu))
+            continue;
+        json_t *object = json_pack("{so sb sI}", "model", cli_json_text(model->label), "ready",
+                                   model->ready != 0, "bytes", (json_int_t)model->bytes);
+        const uint64_t swapped = status_swapped_bytes(snapshot, model);
+        if (swapped)
+            cli_json_set_count(object, "swapped_bytes", swapped);
+        if (model->linger_left < FOREVER)
+            cli_json_set_count(object, "linger_seconds_left",
+                               (uint64_t)howmany(model->linger_left, SECOND));
+        json_array_append_new(list, object);
     }
     return list;
 }
 
-static json_t *pool_json(const struct snapshot *snapshot, const struct gpu_listing *gpu) {
-    json_t *object = json_pack("{ss}", "uuid", text_uuid(gpu->gpu.bytes).text);
+static json_t *count_or_null(const uint64_t *count) {
+    return count ? json_integer((json_int_t)*count) : json_null();
+}
+
+static json_t *pool_json(const struct snapshot *snapshot, const struct gpu_listing *gpu,
+                         const struct card *card) {
+    json_t *object = json_pack("{ss so so so}", "uuid", text_uuid(gpu->gpu.bytes).text, "index",
+                               count_or_null(card ? &card->index : NULL), "total_bytes",
+                               count_or_null(card ? &card->total_bytes : NULL), "free_bytes",
+                               count_or_null(card ? &card->free_bytes : NULL));
     cli_json_set_count(object, "pool_bytes", gpu->pool_bytes);
     cli_json_set_count(object, "idle_bytes", gpu->idle_bytes);
     cli_json_set_count(object, "saved_bytes", gpu->saved_bytes);
@@ -52,9 +67,18 @@ static json_t *process_json(const struct snapshot *snapshot, const struct ledger
         json_pack("{si so so ss so}", "pid", row->pid, "command", cli_json_text(row->command),
                   "model", cli_json_text(row->label), "state", process_state_names[row->state],
                   "trouble", row->trouble[0] ? cli_json_text(row->trouble) : json_null());
+    json_object_set_new(object, "host", cli_json_text(row->host));
+    json_object_set_new(object, "weightpool_version", cli_json_text(row->release));
     cli_json_set_count(object, "settles", row->settles);
     cli_json_set_count(object, "detaches", row->detaches);
     cli_json_set_count(object, "trials", row->trials);
+    cli_json_set_count(object, "spare_bytes", row->pinned.spare_bytes);
+    cli_json_set_count(object, "swap_outs", row->swaps.outs);
+    cli_json_set_count(object, "swap_ins", row->swaps.ins);
+    json_object_set_new(object, "swap_out_seconds", json_real(status_seconds(row->swaps.out_time)));
+    json_object_set_new(object, "swap_in_seconds", json_real(status_seconds(row->swaps.in_time)));
+    json_object_set_new(object, "host_run_seconds",
+                        json_real(status_seconds(row->swaps.host_time)));
     json_t *gpus = json_array();
     for (uint32_t i = 0; i < row->gpu_count; i++)
         json_array_append_new(
@@ -75,15 +99,22 @@ static json_t *faults_json(const struct snapshot *snapshot) {
     return list;
 }
 
-json_t *status_json(const struct snapshot *snapshot) {
+json_t *status_json(const struct snapshot *snapshot, const struct cards *cards) {
     json_t *gpus = json_array(), *processes = json_array();
     for (size_t i = 0; i < snapshot->gpu_count; i++)
-        json_array_append_new(gpus, pool_json(snapshot, &snapshot->gpus[i]));
+        json_array_append_new(gpus, pool_json(snapshot, &snapshot->gpus[i],
+                                              cards_find(cards, snapshot->gpus[i].gpu)));
     for (size_t i = 0; i < snapshot->process_count; i++)
         json_array_append_new(processes, process_json(snapshot, &snapshot->processes[i]));
-    json_t *pid = snapshot->keeper_running ? json_integer(snapshot->keeper_pid) : json_null();
-    return json_pack("{si so s{sb so} so so so}", "version", STATUS_JSON_VERSION, "directory",
-                     cli_json_text(settings.directory), "keeper", "running",
-                     snapshot->keeper_running, "pid", pid, "gpus", gpus, "processes", processes,
-                     "faults", faults_json(snapshot));
+    const bool runs = snapshot->keeper_running;
+    json_t *object =
+        json_pack("{si ss so s{sb so} so}", "version", STATUS_JSON_VERSION, "weightpool_version",
+                  WEIGHTPOOL_VERSION, "directory", cli_json_text(settings.directory), "keeper",
+                  "running", runs, "pid", runs ? json_integer(snapshot->keeper_pid) : json_null(),
+                  "keeper_version", runs ? cli_json_text(snapshot->keeper_release) : json_null());
+    cli_json_set_count(object, "pinned_host_bytes", snapshot_pinned_bytes(snapshot));
+    json_object_set_new(object, "gpus", gpus);
+    json_object_set_new(object, "processes", processes);
+    json_object_set_new(object, "faults", faults_json(snapshot));
+    return object;
 }

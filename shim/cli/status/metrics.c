@@ -7,7 +7,7 @@
 
 struct metric {
     const char *name, *help;
-    size_t offset; /* of its uint64_t in the row */
+    size_t offset; /* of its uint64_t in the row, which is milliseconds if the name says seconds */
 };
 
 static const struct metric gpu_metrics[] = {
@@ -17,6 +17,12 @@ static const struct metric gpu_metrics[] = {
     {"pool_saved_bytes", "Memory that private copies would take on top.",
      offsetof(struct gpu_listing, saved_bytes)},
     {"pool_extents", "Extents in the pool.", offsetof(struct gpu_listing, extents)},
+};
+
+static const struct metric card_metrics[] = {
+    {"gpu_memory_bytes", "Memory of the GPU that programs can use.",
+     offsetof(struct card, total_bytes)},
+    {"gpu_free_bytes", "Memory of the GPU that is free.", offsetof(struct card, free_bytes)},
 };
 
 static const struct metric model_metrics[] = {
@@ -36,6 +42,18 @@ static const struct metric process_metrics[] = {
      offsetof(struct ledger_row, detaches)},
     {"process_trials_total", "Launches that the guard ran on private memory first.",
      offsetof(struct ledger_row, trials)},
+    {"process_spare_bytes", "Host copies of memory on a GPU, kept for the next swap.",
+     offsetof(struct ledger_row, pinned.spare_bytes)},
+    {"process_swap_outs_total", "Times that the process gave up memory of a GPU.",
+     offsetof(struct ledger_row, swaps.outs)},
+    {"process_swap_ins_total", "Times that it brought memory back to a GPU.",
+     offsetof(struct ledger_row, swaps.ins)},
+    {"process_swap_out_seconds_total", "Time spent on swapping out.",
+     offsetof(struct ledger_row, swaps.out_time)},
+    {"process_swap_in_seconds_total", "Time spent on swapping in.",
+     offsetof(struct ledger_row, swaps.in_time)},
+    {"process_host_run_seconds_total", "Time in which the process ran from host memory.",
+     offsetof(struct ledger_row, swaps.host_time)},
 };
 
 static const struct metric process_gpu_metrics[] = {
@@ -75,13 +93,24 @@ static void print_family(const char *name, const char *help) {
            strstr(name, "_total") ? "counter" : "gauge");
 }
 
-static void begin_sample(const char *name, const char *label) {
+static void print_text(const char *text) {
     char printable[4 * LABEL_CAPACITY];
-    text_printable(printable, sizeof printable, label);
-    printf("weightpool_%s{model=\"", name);
+    text_printable(printable, sizeof printable, text);
+    putchar('"');
     for (const char *next = printable; *next; next++)
         printf(*next == '"' || *next == '\\' ? "\\%c" : "%c", *next);
     putchar('"');
+}
+
+static void begin_sample(const char *name, const char *label) {
+    printf("weightpool_%s{model=", name);
+    print_text(label);
+}
+
+/* Two files may have one name. */
+static void begin_model_sample(const char *name, const struct model_listing *model) {
+    begin_sample(name, model->label);
+    printf(",id=\"%016" PRIx64 "\"", model->model.low);
 }
 
 static void end_sample(const struct gpu_id *gpu, uint64_t value) {
@@ -109,15 +138,58 @@ static void print_pool(const struct snapshot *snapshot) {
                    text_uuid(snapshot->gpus[i].gpu.bytes).text,
                    value_of(metric, &snapshot->gpus[i]));
     }
+}
+
+static void print_cards(const struct cards *cards) {
+    for (const struct metric *metric = card_metrics; metric < card_metrics + LENGTH(card_metrics);
+         metric++) {
+        print_family(metric->name, metric->help);
+        for (const struct card *card = cards->items; card < cards->items + cards->count; card++) {
+            printf("weightpool_%s{index=\"%" PRIu64 "\"", metric->name, card->index);
+            end_sample(&card->gpu, value_of(metric, card));
+        }
+    }
+}
+
+static void print_models(const struct snapshot *snapshot) {
+    const struct model_listing *models = snapshot->models;
     for (size_t m = 0; m < LENGTH(model_metrics); m++) {
         print_family(model_metrics[m].name, model_metrics[m].help);
         for (size_t i = 0; i < snapshot->model_count; i++) {
-            const struct model_listing *model = &snapshot->models[i];
-            /* Two files may have one name. */
-            begin_sample(model_metrics[m].name, model->label);
-            printf(",id=\"%016" PRIx64 "\"", model->model.low);
-            end_sample(&model->gpu, value_of(&model_metrics[m], model));
+            begin_model_sample(model_metrics[m].name, &models[i]);
+            end_sample(&models[i].gpu, value_of(&model_metrics[m], &models[i]));
         }
+    }
+    print_family("model_swapped_bytes", "The model's weights that are swapped out of the pool.");
+    for (size_t i = 0; i < snapshot->model_count; i++) {
+        begin_model_sample("model_swapped_bytes", &models[i]);
+        end_sample(&models[i].gpu, status_swapped_bytes(snapshot, &models[i]));
+    }
+    print_family("model_linger_seconds", "Time until the first of the model's idle weights go.");
+    for (size_t i = 0; i < snapshot->model_count; i++)
+        if (models[i].linger_left < FOREVER) {
+            begin_model_sample("model_linger_seconds", &models[i]);
+            end_sample(&models[i].gpu, (uint64_t)howmany(models[i].linger_left, SECOND));
+        }
+}
+
+static void print_versions(const struct snapshot *snapshot) {
+    print_family("build_info", "The version of the command that reports.");
+    printf("weightpool_build_info{version=\"%s\"} 1\n", WEIGHTPOOL_VERSION);
+    print_family("keeper_info", "The version of the keeper.");
+    if (snapshot->keeper_running) {
+        fputs("weightpool_keeper_info{version=", stdout);
+        print_text(snapshot->keeper_release);
+        end_sample(NULL, 1);
+    }
+    print_family("process_info", "The process's host name, and the version of its library.");
+    for (size_t i = 0; i < snapshot->process_count; i++) {
+        begin_process_sample("process_info", snapshot, i);
+        fputs(",host=", stdout);
+        print_text(snapshot->processes[i].host);
+        fputs(",version=", stdout);
+        print_text(snapshot->processes[i].release);
+        end_sample(NULL, 1);
     }
 }
 
@@ -139,7 +211,11 @@ static void print_processes(const struct snapshot *snapshot) {
         print_family(process_metrics[m].name, process_metrics[m].help);
         for (size_t i = 0; i < snapshot->process_count; i++) {
             begin_process_sample(process_metrics[m].name, snapshot, i);
-            end_sample(NULL, value_of(&process_metrics[m], &rows[i]));
+            const uint64_t value = value_of(&process_metrics[m], &rows[i]);
+            if (strstr(process_metrics[m].name, "_seconds"))
+                printf("} %.3f\n", status_seconds((int64_t)value));
+            else
+                end_sample(NULL, value);
         }
     }
 }
@@ -181,10 +257,15 @@ static void print_sharing(const struct snapshot *snapshot, const struct metric *
     }
 }
 
-void status_print_metrics(const struct snapshot *snapshot) {
+void status_print_metrics(const struct snapshot *snapshot, const struct cards *cards) {
     print_family("keeper_up", "Whether the keeper answers.");
     printf("weightpool_keeper_up %d\n", snapshot->keeper_running);
+    print_family("pinned_host_bytes", "Host memory that weightpool has pinned, each byte once.");
+    printf("weightpool_pinned_host_bytes %" PRIu64 "\n", snapshot_pinned_bytes(snapshot));
+    print_versions(snapshot);
+    print_cards(cards);
     print_pool(snapshot);
+    print_models(snapshot);
     print_processes(snapshot);
     print_process_memory(snapshot);
     for (size_t m = 0; m < LENGTH(sharing_metrics); m++)

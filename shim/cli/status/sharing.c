@@ -4,10 +4,18 @@
 
 #include "shim/cli/status/status.h"
 
+const struct ledger_gpu *status_row_on(const struct ledger_row *row, struct gpu_id gpu) {
+    for (const struct ledger_gpu *on = row->gpus; on < row->gpus + row->gpu_count; on++)
+        if (gpu_id_equal(on->id, gpu))
+            return on;
+    return NULL;
+}
+
 struct sharing status_sharing(const struct snapshot *snapshot, const struct ledger_row *row,
                               const struct ledger_gpu *gpu) {
     struct sharing sharing = {.holdings = {.pooled = gpu->shared_bytes,
-                                           .sent = gpu->uploaded_bytes + gpu->skipped_bytes,
+                                           .sent = gpu->loaded_bytes,
+                                           .copied = gpu->copied_bytes,
                                            .has_tensors = row->has_tensors,
                                            .finds_weights = row->finds_weights},
                               .known = !gpu->shared_bytes || snapshot->keeper_running};
@@ -23,9 +31,9 @@ struct sharing status_sharing(const struct snapshot *snapshot, const struct ledg
             if (digest_equal(snapshot->processes[j].client, holder->main_copy))
                 sharing.main_copy = &snapshot->processes[j];
     }
-    for (uint32_t i = 0; sharing.main_copy && i < sharing.main_copy->gpu_count; i++)
-        if (gpu_id_equal(sharing.main_copy->gpus[i].id, gpu->id))
-            sharing.main_pooled = sharing.main_copy->gpus[i].shared_bytes;
+    const struct ledger_gpu *main_copy =
+        sharing.main_copy ? status_row_on(sharing.main_copy, gpu->id) : NULL;
+    sharing.main_pooled = main_copy ? main_copy->shared_bytes : 0;
     return sharing;
 }
 

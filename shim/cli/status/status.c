@@ -68,13 +68,12 @@ static void parse_choices(struct cli_arguments *arguments, struct choices *choic
 }
 
 /* Under --watch a reader of the stream gets one object a line. */
-static void print_json(const struct snapshot *snapshot, bool one_line) {
-    json_t *value = status_json(snapshot);
+static void print_json(json_t *value, bool one_line) {
     if (!one_line || !value) {
         cli_print_json(value);
         return;
     }
-    json_dumpf(value, stdout, JSON_COMPACT | JSON_ENSURE_ASCII);
+    json_dumpf(value, stdout, JSON_COMPACT | JSON_ENSURE_ASCII | JSON_REAL_PRECISION(15));
     putchar('\n');
     json_decref(value);
 }
@@ -83,6 +82,11 @@ static bool show(const struct choices *choices) {
     struct snapshot snapshot;
     struct failure failure;
     bool well = snapshot_take(&snapshot, &failure);
+    struct cards cards = {0};
+    /* A probe should not wait for NVML, and JSON lists only the GPUs of the pool. */
+    if (choices->form != OPTION_CHECK && (choices->form != OPTION_JSON || snapshot.gpu_count))
+        cards_measure(&cards);
+    status_add_swapped_models(&snapshot);
     if (choices->period && isatty(STDOUT_FILENO))
         fputs(CLEAR_SCREEN, stdout);
     if (choices->form == OPTION_CHECK) {
@@ -90,11 +94,11 @@ static bool show(const struct choices *choices) {
         if (well)
             cli_print("ok");
     } else if (choices->form == OPTION_PROMETHEUS) {
-        status_print_metrics(&snapshot);
+        status_print_metrics(&snapshot, &cards);
     } else if (choices->form == OPTION_JSON) {
-        print_json(&snapshot, choices->period);
+        print_json(status_json(&snapshot, &cards), choices->period);
     } else if (well || snapshot.process_count) {
-        status_print_text(&snapshot);
+        status_print_text(&snapshot, &cards);
     }
     if (!well)
         cli_warn("%s", failure.text);

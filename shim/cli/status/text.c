@@ -13,9 +13,19 @@ static void print_models(const struct snapshot *snapshot, struct gpu_id gpu) {
         if (first)
             cli_print("  %-17s %11s %11s %11s  %s", "STATE", "POOL", "IDLE", "SAVED", "MODEL");
         first = false;
-        cli_print("  %-17s %11s %11s %11s  %s", model->ready ? "ready" : "partial",
+        const uint64_t swapped = status_swapped_bytes(snapshot, model);
+        cli_print("  %-17s %11s %11s %11s  %s",
+                  swapped        ? "swapped"
+                  : model->ready ? "ready"
+                                 : "partial",
                   text_gib(model->bytes).text, text_gib(model->idle_bytes).text,
                   text_gib(model->saved_bytes).text, model->label);
+        if (swapped)
+            cli_print("      %s is in host memory until the next request",
+                      cli_size_text(swapped).text);
+        if (model->linger_left < FOREVER)
+            cli_print("      idle weights go in %" PRId64 " s",
+                      howmany(model->linger_left, SECOND));
     }
 }
 
@@ -40,13 +50,23 @@ static void print_process(const struct snapshot *snapshot, const struct ledger_r
               text_gib(gpu->private_bytes).text, text_gib(gpu->deferred_bytes).text, row->label,
               ledger_is_writer(gpu) ? " (writer)" : "");
     cli_print("      command: %s", row->command);
+    if (row->host[0])
+        cli_print("      host: %s", row->host);
+    if (row->swaps.outs)
+        cli_print("      swaps: %" PRIu64 " out in %.1f s, %" PRIu64 " back in %.1f s",
+                  row->swaps.outs, status_seconds(row->swaps.out_time), row->swaps.ins,
+                  status_seconds(row->swaps.in_time));
+    if (row->pinned.spare_bytes)
+        cli_print("      spare copy in host memory: %s, which `weightpool evict` frees",
+                  cli_size_text(row->pinned.spare_bytes).text);
     if (gpu->swapped_bytes)
         cli_print("      swapped out: %s", text_gib(gpu->swapped_bytes).text);
     if (gpu->host_bytes)
         cli_print("      in host memory: %s", text_gib(gpu->host_bytes).text);
     if (row->trouble[0])
         cli_print("      trouble: %s", row->trouble);
-    if (gpu->shared_bytes && !gpu->knows_bounds)
+    if (!gpu->knows_bounds &&
+        holdings_notice(&sharing.holdings, gpu->unshared[REASON_KERNEL_MAY_WRITE]))
         cli_print(
             "      bounds: unknown, so a kernel that may write costs the rest of its allocation");
     print_reasons(&sharing, gpu);
@@ -59,20 +79,22 @@ static void print_process_heading(bool *printed) {
     *printed = true;
 }
 
-static void print_gpu(const struct snapshot *snapshot, const struct gpu_listing *gpu) {
+static void print_gpu(const struct snapshot *snapshot, const struct gpu_listing *gpu,
+                      const struct card *card) {
     putchar('\n');
+    if (card)
+        printf("GPU %" PRIu64 ", ", card->index);
     cli_print("%s: %s in the pool, %s idle, %s saved", text_uuid(gpu->gpu.bytes).text,
               text_gib(gpu->pool_bytes).text, text_gib(gpu->idle_bytes).text,
               text_gib(gpu->saved_bytes).text);
     print_models(snapshot, gpu->gpu);
     bool headed = false;
     for (size_t i = 0; i < snapshot->process_count; i++) {
-        const struct ledger_row *row = &snapshot->processes[i];
-        for (uint32_t j = 0; j < row->gpu_count; j++)
-            if (gpu_id_equal(row->gpus[j].id, gpu->gpu)) {
-                print_process_heading(&headed);
-                print_process(snapshot, row, &row->gpus[j]);
-            }
+        const struct ledger_gpu *on = status_row_on(&snapshot->processes[i], gpu->gpu);
+        if (!on)
+            continue;
+        print_process_heading(&headed);
+        print_process(snapshot, &snapshot->processes[i], on);
     }
 }
 
@@ -85,16 +107,21 @@ static void print_fault(const struct fault_listing *mark) {
                                         : "stays private if a copy fits");
 }
 
-void status_print_text(const struct snapshot *snapshot) {
+void status_print_text(const struct snapshot *snapshot, const struct cards *cards) {
+    status_print_bars(snapshot, cards);
     cli_print("directory: %s", settings.directory);
     if (snapshot->keeper_running)
-        cli_print("keeper: running, pid %" PRId64, snapshot->keeper_pid);
+        cli_print("keeper: running, pid %" PRId64 ", version %s", snapshot->keeper_pid,
+                  snapshot->keeper_release);
     else
         cli_print("keeper: %s", snapshot->keeper_unreachable ? "no answer" : "not running");
+    const uint64_t pinned = snapshot_pinned_bytes(snapshot);
+    if (pinned)
+        cli_print("pinned host memory: %s", cli_size_text(pinned).text);
     for (size_t i = 0; i < snapshot->fault_count; i++)
         print_fault(&snapshot->faults[i]);
     for (size_t i = 0; i < snapshot->gpu_count; i++)
-        print_gpu(snapshot, &snapshot->gpus[i]);
+        print_gpu(snapshot, &snapshot->gpus[i], cards_find(cards, snapshot->gpus[i].gpu));
 
     bool headed = false;
     for (size_t i = 0; i < snapshot->process_count; i++) {

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "shim/arbiter/gpu_id.h"
 #include "shim/client/requests.h"
 #include "shim/space/host_memory.h"
 #include "shim/space/readback.h"
@@ -38,7 +39,8 @@ static bool consult_pool(struct backup *backup, struct digest contents, const vm
     descriptor_hold_forks();
     if (own && vmm_export(*own, &descriptor) != CUDA_SUCCESS)
         descriptor = -1;
-    backup->keeper = request_backup(contents, descriptor, &found);
+    backup->keeper =
+        request_backup((struct backup_request){contents, backup->bytes}, descriptor, &found);
     const bool imported = found >= 0 && vmm_import(found, theirs) == CUDA_SUCCESS;
     if (descriptor >= 0)
         close(descriptor);
@@ -146,12 +148,34 @@ void backup_drop(struct extent *extent) {
     extent->backup = NULL;
 }
 
-void backups_trim(bool all) {
+static void drop_spares(struct gpu_id gpu, bool all) {
     for (const struct allocation *next = arena.allocations; next; next = next->next)
-        for (struct extent *extent = extent_from(next, 0, next->page_count); extent;
-             extent = extent_from(next, extent->end, next->page_count))
-            if (extent->backup && !extent->swapped && (all || !backup_is_of_use(next, extent))) {
+        EACH_EXTENT (extent, next)
+            if (extent->backup && !extent->swapped && gpu_id_selects(gpu, next->device->id) &&
+                (all || !backup_is_of_use(next, extent))) {
                 DEVICE_SCOPE(next->device);
                 backup_drop(extent);
             }
+}
+
+void backups_trim(bool all) {
+    drop_spares((struct gpu_id){0}, all);
+}
+
+void backups_drop_spares(struct gpu_id gpu) {
+    drop_spares(gpu, true);
+}
+
+void backups_count(struct pinned *pinned) {
+    const uint64_t keeper = client_keeper();
+    for (const struct allocation *next = arena.allocations; next; next = next->next)
+        EACH_EXTENT (extent, next) {
+            const struct backup *backup = extent->backup;
+            if (!backup)
+                continue;
+            *(!backup->keeper            ? &pinned->own_bytes
+              : backup->keeper == keeper ? &pinned->pooled_bytes
+                                         : &pinned->orphan_bytes) += backup->bytes;
+            pinned->spare_bytes += extent->swapped ? 0 : backup->bytes;
+        }
 }

@@ -3,6 +3,7 @@
 #ifndef WEIGHTPOOL_SPACE_SWAP_BACKUP_H
 #define WEIGHTPOOL_SPACE_SWAP_BACKUP_H
 
+#include "shim/arbiter/ledger.h"
 #include "shim/space/extent.h"
 
 struct backup {
@@ -43,5 +44,10 @@ void backup_drop(struct extent *extent);
 
 /* Drops the backups of extents on the GPU that are of no more use, and with `all` the rest. */
 void backups_trim(bool all);
+/* The same with `all`, on one GPU. A zero `gpu` stands for every one. */
+void backups_drop_spares(struct gpu_id gpu);
+
+/* Adds them all to `pinned`. */
+void backups_count(struct pinned *pinned);
 
 #endif

@@ -18,8 +18,8 @@ def check(host, *flags):
 
 
 def rewrite_half(host, worker):
-    """Doubles what the worker has uploaded, with pages that stay private."""
-    address = worker.load(Weights(EXTENT, seed=2))
+    """Doubles the worker's model, with pages that then become private."""
+    address = worker.share(Weights(EXTENT, seed=2))
     worker.fill(address, EXTENT, 1)
     wait_until(lambda: host.row(worker)["gpus"][0]["unshared"].get("rewritten"), "the ledger")
 
@@ -30,7 +30,7 @@ def test_the_text_says_why_memory_is_not_shared(host):
     text = host.cli("status").stdout
     assert f"{first.device_uuid()}: 0.06 GiB in the pool, 0.00 GiB idle, 0.06 GiB saved" in text
     assert re.search(rf"{first.pid} +\w+ +0.06 GiB +0.06 GiB +0.06 GiB +0.00 GiB +chat", text)
-    assert re.search("64 MiB was filled.*weightpool commit", text)
+    assert "64 MiB was filled" in text
 
 
 def test_labels_and_command_lines_stay_text(host):
@@ -164,7 +164,7 @@ def test_keep_does_not_open_a_directory_of_other_files_to_a_group(host):
 
 
 def test_a_check_fails_if_the_keeper_does_not_say_who_holds_what(host):
-    welcome = struct.pack("QQqQ", 1, 1, 1, 0)
+    welcome = struct.pack("QQqQ32s", 1, 1, 1, 0, b"0.0.0")
     host.directory.mkdir(0o700)
     with wire.new_socket() as listener:
         listener.bind(str(host.directory / "keeper.sock"))

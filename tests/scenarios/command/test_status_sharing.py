@@ -69,7 +69,7 @@ def test_another_layout_fails_the_check_and_one_line_gives_the_likely_cause(host
     first, odd = ready_replica(host, model="chat"), shifted_replica(host)
     (line,) = odd.lines("layout")
     assert "layout differs" in line and "layers" in line
-    assert odd.lines("^shared 0.00 GiB of 0.05 GiB.* 4[68] MiB is a second copy")
+    assert odd.lines("^0.0[45] GiB on GPU 0 is a second copy") and not odd.lines("^shared")
     twin = ready_replica(host, model="chat")
     assert not twin.lines("layout") and not first.lines("layout")
     probe = check(host, "--expect-shared", "90%")

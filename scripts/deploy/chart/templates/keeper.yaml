@@ -40,7 +40,8 @@ spec:
           image: {{ include "weightpool.image" . }}
           args: [metrics, --listen, {{ printf "%s:%d" .Values.metrics.address (int .Values.metrics.port) | quote }}]
           env:
-            - {name: NVIDIA_VISIBLE_DEVICES, value: void}
+            # NVML alone, for each GPU's index and free memory.
+            - {name: NVIDIA_DRIVER_CAPABILITIES, value: utility}
           ports:
             - {name: metrics, containerPort: {{ int .Values.metrics.port }}}
           securityContext:
