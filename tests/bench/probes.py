@@ -19,16 +19,24 @@ def machine(options, kind=Host):
         yield host
 
 
-def start(host, *arguments, preloads=(LIBRARY,), **settings):
-    """Returns the process and its figures, once it has ended or says that it stays."""
+def spawn(host, *arguments, preloads=(LIBRARY,), **settings):
     variables = {"LD_PRELOAD": ":".join(map(str, preloads)) or None}
-    process = host.spawn(PROBE, *arguments, env=variables, log="warn", model="bench", **settings)
-    wait_until(lambda: not process.alive or "staying" in process.stdout, f"{process}", PATIENCE)
+    return host.spawn(PROBE, *arguments, env=variables, log="warn", model="bench", **settings)
+
+
+def figures(process, until="staying"):
+    """Once it has ended, or has said that word."""
+    wait_until(lambda: not process.alive or until in process.stdout, f"{process}", PATIENCE)
     assert not process.returncode, (
-        f"probe {arguments[0]} ended with {process.returncode}: {process.stderr.strip()}"
+        f"{process} ended with {process.returncode}: {process.stderr.strip()}"
     )
     lines = (line.split() for line in process.stdout.splitlines())
-    return process, {words[0]: float(words[1]) for words in lines if len(words) == 2}
+    return {words[0]: float(words[1]) for words in lines if len(words) == 2}
+
+
+def start(host, *arguments, **keywords):
+    process = spawn(host, *arguments, **keywords)
+    return process, figures(process)
 
 
 def probe(host, *arguments, **keywords):

@@ -1,10 +1,12 @@
 """What sharing costs a process besides the time of its calls: stalls, and host memory."""
 
+import signal
+
 from harness import EXTENT, GIB, KIB, LIBRARY, MIB
 from harness.process import process_status
 
 from .loads import model_file
-from .probes import best, machine, probe, start
+from .probes import best, figures, machine, probe, spawn, start
 from .table import Table
 
 STALL_MIB = 256
@@ -13,7 +15,12 @@ HUGE = 70 * GIB
 
 def stall(options, written_mib, *preloads):
     with machine(options) as host:
-        return probe(host, "stall", STALL_MIB, written_mib, preloads=preloads)
+        owner = spawn(host, "stall", STALL_MIB, written_mib, preloads=preloads)
+        figures(owner, until="serving")
+        replica = probe(host, "join", STALL_MIB, written_mib, preloads=preloads)
+        assert replica["uploaded"] < STALL_MIB * MIB / 2, "the replica did not share"
+        owner.signal(signal.SIGUSR1)
+        return figures(owner)
 
 
 def stalls(options):
@@ -23,8 +30,8 @@ def stalls(options):
         whole=lambda: stall(options, 0, LIBRARY),
         cut=lambda: stall(options, 2, LIBRARY),
     )
-    bare, whole, cut = (1000 * figures["stall"] for figures in longest.values())
-    table = Table(f"The longest launch while {STALL_MIB} MiB settle")
+    bare, whole, cut = (1000 * found["stall"] for found in longest.values())
+    table = Table(f"The longest launch while a replica of {STALL_MIB} MiB joins")
     table.amount("extents that hold only weights", bare, whole, "ms", 20, digits=2)
     table.amount("extents that must be cut around a cache", bare, cut, "ms", 20, digits=2)
 

@@ -1,5 +1,6 @@
 """conda-forge's llama-server, unmodified and with default flags."""
 
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -76,6 +77,29 @@ def test_three_servers_hold_one_copy(host, flags, together, request, record_prop
     )
     assert writer > 0.99
     assert max(replicas) <= 0.01
+
+
+@pytest.mark.usefixtures("card_for_one_copy")
+def test_a_replica_joins_a_busy_server_whose_kernels_need_no_trial(host):
+    owner, joined = host.llama_server().wait_healthy(), threading.Event()
+    owner.complete(16)
+
+    def serve():
+        while not joined.is_set():
+            owner.complete(16)
+
+    with ThreadPoolExecutor() as pool:
+        serving = pool.submit(serve)
+        try:
+            replica = host.llama_server().wait_healthy()
+            replica.complete(16)
+        finally:
+            joined.set()
+        serving.result()
+    assert replica.all_layers_on_gpu and weights_uploaded(host, replica) <= 0.01
+    assert host.gpu_statistics()["peak"] <= one_copy_and_own_buffers([owner, replica]) + EXTENT
+    assert host.card.statistics()["host_backed"]["peak"] == 0
+    assert host.row(owner)["trials"] == 0
 
 
 @pytest.mark.usefixtures("card_for_one_copy")

@@ -11,6 +11,7 @@ static const struct {
     {"calls", "", 0, job_calls},
     {"launch", "", 0, job_launch},
     {"stall", "MIB WRITTEN_MIB", 2, job_stall},
+    {"join", "MIB WRITTEN_MIB", 2, job_join},
     {"digests", "MIB", 1, job_digests},
     {"settle", "MIB", 1, job_settle},
     {"write", "FILE MIB", 2, job_write},

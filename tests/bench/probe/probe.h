@@ -11,6 +11,7 @@
 void job_calls(char **arguments);
 void job_launch(char **arguments);
 void job_stall(char **arguments);
+void job_join(char **arguments);
 void job_digests(char **arguments);
 void job_settle(char **arguments);
 void job_write(char **arguments);

@@ -1,5 +1,8 @@
 """Nobody relies on an offer's bytes: the digest that counts is taken when they are wanted."""
 
+import ctypes
+import mmap
+import os
 import signal
 import struct
 
@@ -76,6 +79,44 @@ TAKING = [
     ("cuMemcpyDtoHAsync", 2),
     ("cuMemExportToShareableHandle", 2),
 ]
+
+
+def leave_a_kernel(gpu, address):
+    """Stands for a kernel that outlives its process: a child with nothing but the simulated memory.
+    At SIGUSR1 it changes a word in every page, and ends."""
+    size = ctypes.c_size_t(WEIGHTS.size)
+    assert ctypes.CDLL(None).madvise(ctypes.c_void_p(address), size, mmap.MADV_DOFORK) == 0
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])
+    if child := os.fork():
+        return child
+    os.closerange(0, 1 << 20)
+    signal.sigwait([signal.SIGUSR1])
+    for page in range(address, address + WEIGHTS.size, PAGE):
+        ctypes.memmove(page + 64, WORD, len(WORD))
+    os._exit(0)
+
+
+@pytest.mark.parametrize("step", [*TAKING[1:], None], ids=str)
+def test_a_kernel_that_outlives_its_owner_changes_nothing_in_the_taker(host, step):
+    host.require_simulator("only its memory can be kept by a child")
+    owner = ready(host)
+    kernel = host.adopt(owner.run(leave_a_kernel, owner.address))
+    owner.signal(signal.SIGKILL)
+    host.wait_pool(idle_bytes=WEIGHTS.size)
+    if step:
+        taker, load = stopped_in(host, *step)
+    else:
+        taker = host.worker()
+        (load := taker.start.load(WEIGHTS)).result()
+    kernel.signal(signal.SIGUSR1)
+    wait_until(lambda: not kernel.alive, "the kernel to end")
+    taker.signal(signal.SIGCONT)
+    taker.verify(load.result(), WEIGHTS)
+    uploaded = taker.counters().uploaded_bytes
+    if step == TAKING[1]:
+        assert uploaded == WEIGHTS.size
+    else:
+        assert uploaded <= (EXTENT if step else 0)
 
 
 @pytest.mark.parametrize("step", TAKING, ids=str)
