@@ -22,8 +22,9 @@ static struct pages pages_reached(CUdeviceptr address) {
 
 static bool is_new(CUdeviceptr address) {
     const struct pages pages = pages_reached(address);
-    return pages.allocation && !(page_has_escaped(pages.allocation, pages.first) &&
-                                 page_has_escaped(pages.allocation, pages.end - 1));
+    return pages.allocation &&
+           !bitmap_is_full(arena.escaped_pages, page_in_arena(pages.allocation, pages.first),
+                           page_in_arena(pages.allocation, pages.end - 1));
 }
 
 /* The next new address from word *next on, or 0. Weights have none, so the search ends after a long

@@ -10,6 +10,9 @@
 #include "shim/sync/device.h"
 #include "shim/sync/process.h"
 
+/* Each takes two notes. */
+#define MOST_SAMPLES (DIGEST_NOTES / 2)
+
 enum stage {
     STAGE_LAUNCHING,
     STAGE_QUEUED,
@@ -85,7 +88,7 @@ static CUdeviceptr window_of(const struct sample *sample) {
 static bool list_pages(struct observation *observation, CUstream stream) {
     struct samples *samples = &observation->inquiry.samples;
     /* No tensor is that long, so what is cut off lies behind the one that is meant. */
-    samples->count = MIN(samples->count, DIGEST_NOTES / 2);
+    samples->count = MIN(samples->count, MOST_SAMPLES);
     CUdeviceptr *addresses = calloc(samples->count + 1, sizeof *addresses);
     observation->pages =
         (struct gpu_pages){addresses, samples->count, arena.page_size, client_seed(), stream};
@@ -115,15 +118,25 @@ bool observation_is_possible(struct targets targets) {
     return true;
 }
 
-/* Leaves those to be tried that are not being observed already. */
+/* Leaves for a later launch those that are being observed already, and those that would begin in
+ * the second half of the list of samples, where the cut could hit their own tensor. */
 static bool choose(struct targets targets) {
-    bool any = false;
+    size_t samples = 0;
+    struct reach last = {0};
     for (struct target *next = targets.items; next < targets.items + targets.count; next++) {
-        if (next->treatment == TREAT_TRY && next->kernel->slots[next->word].observed)
+        if (!target_is_compared(next))
+            continue;
+        const size_t between =
+            excess(MIN(last.end, next->reach.first), last.first) >> arena.page_shift;
+        if (samples + between > MOST_SAMPLES / 2 ||
+            (next->treatment == TREAT_TRY && next->kernel->slots[next->word].observed)) {
             next->treatment = TREAT_IGNORE;
-        any |= target_is_compared(next);
+            continue;
+        }
+        samples += between + 2; /* a reach may begin and end inside a page */
+        last = (struct reach){.first = next->reach.first, .end = MAX(last.end, next->reach.end)};
     }
-    return any;
+    return samples;
 }
 
 struct observation *observation_plan(struct targets targets, CUstream stream) {
@@ -131,7 +144,7 @@ struct observation *observation_plan(struct targets targets, CUstream stream) {
     struct device *device = device_current(&context);
     const struct digest_kernel *kernel = device ? context_digest_kernel(context) : NULL;
     struct observation *observation =
-        kernel && choose(targets) && first_free_note(device) <= DIGEST_NOTES / 2
+        kernel && choose(targets) && first_free_note(device) <= MOST_SAMPLES
             ? calloc(1, sizeof *observation)
             : NULL;
     if (!observation)

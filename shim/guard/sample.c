@@ -130,7 +130,6 @@ CUresult samples_take(struct samples *samples) {
 
 void samples_compare(const struct samples *samples, struct witness *witnesses, size_t count,
                      bool alone) {
-
     for (struct sample *next = samples->items; next < samples->items + samples->count; next++) {
         const struct change change = {next->address, next->address + next->size, next->in_weights};
         if (is_gone(next)) {
@@ -145,7 +144,8 @@ void samples_compare(const struct samples *samples, struct witness *witnesses, s
             verdict_blame(witnesses, count, change);
         else
             verdict_withhold(witnesses, count, change);
-        if (next->in_weights)
+        /* It may have been sealed since. That seal's own digest has then seen the change. */
+        if (next->in_weights && needs_a_look(next))
             allocation_keep_private(next->allocation, page_index(next->allocation, next->address),
                                     REASON_KERNEL_WROTE);
     }

@@ -21,6 +21,18 @@ static bool is_varied_weights(const struct page *page) {
     return page_holds_weights(page) && !(page->state == PAGE_UPLOADED && page->constant);
 }
 
+static uint64_t overlap(struct reach reach, CUdeviceptr first, CUdeviceptr end) {
+    return excess(MIN(reach.end, end), MAX(reach.first, first));
+}
+
+static uint64_t uploaded_bytes(const struct allocation *allocation, uint32_t index,
+                               struct reach reach) {
+    const struct page *page = &allocation->pages[index];
+    const CUdeviceptr start = page_address(allocation, index);
+    return overlap(reach, start, start + arena.page_size) -
+           overlap(reach, start + page->gaps_first, start + page->gaps_end);
+}
+
 bool target_shows_writes(const struct target *target, enum claim claim) {
     const struct slot *slot = &target->kernel->slots[target->word];
     const bool may_have_made_them = verdict_use(EVIDENCE_NONE, claim, slot->first_use,
@@ -28,15 +40,16 @@ bool target_shows_writes(const struct target *target, enum claim claim) {
     const struct allocation *allocation = target->allocation;
     const struct detachment pages = target_pages(target);
     if (!target->reach.bounded)
-        return is_varied_weights(&allocation->pages[pages.first]);
+        return is_varied_weights(&allocation->pages[pages.first]) &&
+               uploaded_bytes(allocation, pages.first,
+                              (struct reach){.first = target->address, .end = target->address + 1});
     /* Any tensor may start or end in the gap that a page of weights is allowed to have. */
     uint64_t bytes = 0;
     for (uint32_t index = pages.first; index < pages.end && bytes < 2 * SMALLEST_HOLE; index++)
         /* Found weights are an earlier result, and this may be the kernel that made them. */
         if (is_varied_weights(&allocation->pages[index]) &&
             (!page_was_found(&allocation->pages[index]) || !may_have_made_them))
-            bytes += MIN(target->reach.end, page_address(allocation, index + 1)) -
-                     MAX(target->reach.first, page_address(allocation, index));
+            bytes += uploaded_bytes(allocation, index, target->reach);
     return bytes >= 2 * SMALLEST_HOLE;
 }
 

@@ -31,4 +31,16 @@ static inline size_t bitmap_last(const bitmap_word *bitmap, size_t first, size_t
     return found >= first ? found : NO_BIT;
 }
 
+/* Whether all from `first` to `last` are set, both included. */
+static inline bool bitmap_is_full(const bitmap_word *bitmap, size_t first, size_t last) {
+    uint64_t wanted = UINT64_MAX << first % BITMAP_BITS;
+    for (size_t index = first / BITMAP_BITS; index < last / BITMAP_BITS; index++) {
+        if (wanted & ~bitmap[index])
+            return false;
+        wanted = UINT64_MAX;
+    }
+    wanted &= UINT64_MAX >> (BITMAP_BITS - 1 - last % BITMAP_BITS);
+    return !(wanted & ~bitmap[last / BITMAP_BITS]);
+}
+
 #endif

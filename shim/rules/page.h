@@ -68,6 +68,9 @@ struct page {
     uint32_t doubted_in; /* the round in which a pointer that nothing can clear reached it, or 0 */
     uint32_t free_pages_at_failed_copy; /* if a pointer into it found too little, as guard/target.c
                                            counts */
+    /* The gaps between its uploaded tensors lie here. They are zero, so a kernel that clears a
+     * tensor in them changes nothing. */
+    uint32_t gaps_first, gaps_end;
     _Atomic uint8_t state;
     uint8_t reason; /* why it is private, once UPLOADED or MUTABLE */
     bool constant;

@@ -70,6 +70,19 @@ bool pieces_are_whole(const struct pieces *pieces, uint32_t size) {
     return pieces->count > 0 && size - reached < SMALLEST_HOLE;
 }
 
+struct piece pieces_span_of_gaps(const struct pieces *pieces, uint32_t size) {
+    struct piece span = {0};
+    for (uint32_t i = 0; i <= pieces->count; i++) {
+        const uint32_t first = i ? end_of(&pieces->items[i - 1]) : 0;
+        const uint32_t end = i < pieces->count ? pieces->items[i].offset : size;
+        if (end - first < ALLOCATOR_ALIGNMENT)
+            continue;
+        span.offset = span.size ? span.offset : first;
+        span.size = end - span.offset;
+    }
+    return span;
+}
+
 void piece_render(const struct piece *piece, char *out) {
     char pattern[sizeof piece->pattern];
     memcpy(pattern, &piece->pattern, sizeof pattern);

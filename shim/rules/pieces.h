@@ -5,6 +5,9 @@
 #include "shim/base/common.h"
 #include "shim/rules/thresholds.h"
 
+/* The driver and PyTorch both round sizes up to this. */
+#define ALLOCATOR_ALIGNMENT 512
+
 struct piece {
     uint32_t offset, size;
     bool is_fill;
@@ -36,6 +39,9 @@ bool pieces_add(struct pieces *pieces, struct piece piece);
 
 /* Whether the first `size` bytes have only gaps under SMALLEST_HOLE. */
 bool pieces_are_whole(const struct pieces *pieces, uint32_t size);
+
+/* From the first gap that could hold a tensor to the end of the last. Empty if there is none. */
+struct piece pieces_span_of_gaps(const struct pieces *pieces, uint32_t size);
 
 /* Writes the fills and zeroes the gaps, in a page that holds the other pieces' bytes already. */
 void pieces_complete(const struct pieces *pieces, char *page, uint32_t size);

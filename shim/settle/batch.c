@@ -72,13 +72,15 @@ static bool is_live(const struct item *item) {
 
 static bool is_untouched(const struct item *item) {
     const struct run run = item->run;
-    if (!is_live(item) || trial_is_pending(run.allocation) ||
-        first_extent(run)->stamp != item->stamps[0] || last_extent(run)->stamp != item->stamps[1])
+    if (!is_live(item) || trial_is_pending(run.allocation))
         return false;
+    /* First, since a slab's page may have lost its extent. */
     for (uint32_t index = run.first; index < run.end; index++)
         if (!page_is_candidate(run.allocation, index))
             return false;
-    return !extent_has_excluded_page(run.allocation, first_extent(run)) &&
+    return first_extent(run)->stamp == item->stamps[0] &&
+           last_extent(run)->stamp == item->stamps[1] &&
+           !extent_has_excluded_page(run.allocation, first_extent(run)) &&
            !extent_has_excluded_page(run.allocation, last_extent(run));
 }
 

@@ -6,6 +6,7 @@
 
 #include "shim/rules/objects.h"
 #include "shim/rules/page.h"
+#include "shim/rules/pieces.h"
 #include "shim/rules/settle_state.h"
 #include "shim/rules/terms.h"
 #include "shim/sync/device.h"
@@ -203,9 +204,8 @@ static inline uint64_t slab_size_hint(size_t block_size) {
     return (UINT64_C(1) << 48) + block_size;
 }
 
-/* The driver aligns its allocations to 512 bytes. */
 static inline size_t block_stride(size_t block_size) {
-    return roundup(block_size, 512);
+    return roundup(block_size, ALLOCATOR_ALIGNMENT);
 }
 
 /* All zero if the address is in none. Needs no lock. */

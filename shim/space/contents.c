@@ -3,6 +3,7 @@
 #include <stdatomic.h>
 
 #include "shim/space/extent.h"
+#include "shim/space/tensors.h"
 #include "shim/sync/process.h"
 
 static void find_weights_end(struct allocation *allocation, uint32_t changed) {
@@ -16,6 +17,14 @@ static void find_weights_end(struct allocation *allocation, uint32_t changed) {
 static bool is_sent(const struct allocation *allocation) {
     return process.has_model && (allocation->is_late || (!allocation->from_file &&
                                                          allocation_has_seen_launch(allocation)));
+}
+
+/* Only PyTorch's allocator is known to put other tensors between those that are uploaded. */
+static struct piece gaps_of(const struct allocation *allocation, uint32_t index) {
+    const struct page_buffer *page_buffer = allocation->pages[index].page_buffer;
+    return page_buffer && tensor_counts.any && !allocation->is_slab
+               ? pieces_span_of_gaps(&page_buffer->pieces, page_payload(allocation, index))
+               : (struct piece){0};
 }
 
 /* Returns whether the page has new contents that count as weights. */
@@ -34,6 +43,7 @@ static bool change_state(struct allocation *allocation, uint32_t index, enum pag
     if (page->extent && after == PAGE_UPLOADED)
         page->extent->refuses = false;
     process.usage_version++;
+    const struct piece gaps = gaps_of(allocation, index);
     if (after != PAGE_PARTIAL) {
         page_buffer_destroy(page->page_buffer);
         page->page_buffer = NULL;
@@ -44,6 +54,8 @@ static bool change_state(struct allocation *allocation, uint32_t index, enum pag
     }
     if (page_holds_weights(page) != held_weights) {
         page->doubted_in = 0;
+        page->gaps_first = gaps.offset;
+        page->gaps_end = gaps.offset + gaps.size;
         page->was_model =
             page->was_model || (page->in_model && after == PAGE_MUTABLE &&
                                 (page->origin != ORIGIN_SENT ||

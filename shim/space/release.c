@@ -130,11 +130,12 @@ CUresult release_when_idle(struct allocation *allocation) {
     retire(allocation, ALLOCATION_BUSY);
     const struct device *device = allocation->device;
     const CUresult result = synchronize(device);
-    if (allocation->serial == serial && result == CUDA_SUCCESS && !device->vmm.peers) {
+    if (allocation->serial == serial && result == CUDA_SUCCESS && !device->vmm.peers &&
+        !readback_is_queued_for(allocation)) {
         release_now(allocation);
     } else if (allocation->serial == serial) {
-        /* A peer's kernel may be using it, or be waiting for this thread, so that wait has a limit.
-         */
+        /* A peer's kernel or another thread's observation may still use it. Either may be waiting
+         * for this thread, so that wait has a limit. */
         set_life(allocation, ALLOCATION_RETIRED);
         release_reap();
     }

@@ -106,9 +106,10 @@ bool slab_free_block(struct allocation *slab, struct block block, uint64_t strea
 
 void slab_note_idle(struct allocation *slab, bool waited) {
     slab->frees_under_way--;
-    if (!waited)
+    /* The free has not waited for a peer's kernels. */
+    if (!waited || slab->device->vmm.peers)
         slab->freed_in = ANY_STREAM;
-    if (slab->frees_under_way || slab->freed_in || slab->pinned || slab->device->vmm.peers)
+    if (slab->frees_under_way || slab->freed_in || slab->pinned)
         return;
     for (struct gap gap = slab_next_gap(slab, 0); gap.first < gap.end;
          gap = slab_next_gap(slab, gap.end)) {
@@ -128,8 +129,9 @@ CUresult slab_reuse_block(struct allocation *slab, uint64_t stream, CUdeviceptr 
         const uint32_t first = page_index(slab, start),
                        end = page_index(slab, start + slab->block_size - 1) + 1;
         bool is_free = bitmap_last(slab->live_blocks, index, index) == NO_BIT;
+        /* A shared page would need a copy and a drain, which an allocation must not wait for. */
         for (uint32_t page = first; page < end && is_free; page++)
-            is_free = page_is_mapped(&slab->pages[page]) && !slab->pages[page].excluded;
+            is_free = page_is_writable(&slab->pages[page]) && !slab->pages[page].excluded;
         if (!is_free)
             continue;
         if (backing_make_mutable(slab, first, end, REASON_REUSED, terms) != CUDA_SUCCESS)

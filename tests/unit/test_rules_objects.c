@@ -72,11 +72,24 @@ static void a_mark_is_cleared_only_for_the_object_that_was_seen(void **state) {
     assert_finds(second.offset, second);
 }
 
+static void a_range_of_bits_is_full_unless_it_has_the_missing_one(void **state) {
+    (void)state;
+    for (size_t missing = 62; missing < 130; missing++) {
+        bitmap_word bits[3] = {UINT64_MAX, UINT64_MAX, UINT64_MAX};
+        bitmap_put(bits, missing, false);
+        for (size_t first = 60; first < 132; first++)
+            for (size_t last = first; last < 132; last++)
+                assert_int_equal(bitmap_is_full(bits, first, last),
+                                 missing < first || missing > last);
+    }
+}
+
 int main(void) {
 #define WITH_TABLE(test) cmocka_unit_test_setup_teardown(test, empty_table, free_table)
     const struct CMUnitTest tests[] = {
         WITH_TABLE(each_byte_belongs_to_its_own_object_or_to_none),
         WITH_TABLE(a_search_stops_at_its_floor),
+        cmocka_unit_test(a_range_of_bits_is_full_unless_it_has_the_missing_one),
         WITH_TABLE(a_mark_is_cleared_only_for_the_object_that_was_seen),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -103,6 +103,18 @@ static void a_page_is_whole_with_gaps_under_4_kib(void **state) {
     assert_false(pieces_are_whole(&(struct pieces){0}, 100));
 }
 
+static void the_span_of_gaps_leaves_out_padding(void **state) {
+    (void)state;
+    struct pieces pieces = {0};
+    add(&pieces, 0, 1);
+    add(&pieces, 512, 512);
+    add(&pieces, 1536, 512);
+    assert_int_equal(pieces_span_of_gaps(&pieces, 1024 + 1024).offset, 1024);
+    assert_int_equal(pieces_span_of_gaps(&pieces, 2048 + 511).size, 512);
+    assert_int_equal(pieces_span_of_gaps(&pieces, 4096).size, 3072);
+    pieces_finish(&pieces);
+}
+
 static void completing_writes_fills_and_zeroes_gaps(void **state) {
     (void)state;
     char page[16];
@@ -137,6 +149,7 @@ int main(void) {
         cmocka_unit_test(one_bit_anywhere_changes_the_facts),
         cmocka_unit_test(neighbours_join_in_any_order),
         cmocka_unit_test(a_page_is_whole_with_gaps_under_4_kib),
+        cmocka_unit_test(the_span_of_gaps_leaves_out_padding),
         cmocka_unit_test(completing_writes_fills_and_zeroes_gaps),
         cmocka_unit_test(the_number_of_pieces_is_bounded),
     };

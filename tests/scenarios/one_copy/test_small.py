@@ -177,6 +177,50 @@ def test_blocks_that_pytorch_fills_with_small_tensors_stay_the_drivers(host):
     assert ours(worker) == 0
 
 
+def test_they_may_be_freed_while_a_seal_waits_for_another_gpu(host):
+    host.configure(gpus=2)
+    owner, tensors = host.worker(), [Weights(SIZE, seed) for seed in range(18)]
+    addresses = owner.run(load_each, tensors)
+    host.wait_row(owner, state="ready")
+    owner.use(1)
+    flag = owner.spin(owner.stream())
+    owner.use(0)
+    taker = host.worker()
+    load = taker.start.run(load_each, tensors)
+    wait_until(
+        lambda: "cuCtxSynchronize" in host.driver_statistics(owner)["calls"],
+        "the owner to wait for its GPUs",
+    )
+    for address in addresses[:-1]:
+        owner.free(address)
+    owner.poke(flag, 1)
+    taker.run(verify_each, load.result(), tensors)
+    owner.commit()
+    owner.verify(addresses[-1], tensors[-1])
+
+
+def test_a_freed_one_is_not_given_out_again_while_a_peer_may_use_it(host):
+    host.configure(gpus=2)
+    worker = host.worker()
+    addresses, home = worker.run(load_each, TENSORS), worker.run(current_context)
+    worker.use(1)
+    worker.call("cuCtxEnablePeerAccess", home, 0)
+    stream = worker.stream()
+    worker.function("store")
+    flag = worker.spin(stream)
+    worker.launch("store", addresses[4], SIZE // 8, 0, stream=stream)
+    worker.use(0)
+    worker.free(addresses[4])
+    (new,) = worker.run(load_each, TENSORS[:1])
+    worker.poke(flag, 1)
+    worker.synchronize(stream)
+    worker.verify(new, TENSORS[0])
+
+
+def current_context(gpu):
+    return gpu.context
+
+
 def keep_a_cache(gpu, allocator):
     entries = load_each(gpu, [Weights(256 * KIB, seed) for seed in range(160)], allocator)
     for turn in range(400):

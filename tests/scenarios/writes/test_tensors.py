@@ -1,7 +1,9 @@
 """Where the program's allocator reports its tensors, a pointer reaches one tensor and no more."""
 
+import struct
+
 import pytest
-from harness import EXTENT, MIB, PAGE, Weights, wait_until
+from harness import EXTENT, KIB, MIB, PAGE, Weights, wait_until
 from harness.weights import spans
 
 from .engine import cost, free_tensors, load_tensors, make_tensors
@@ -81,6 +83,36 @@ def test_it_costs_that_tensor_and_not_the_rest_of_the_allocation(host, worker, h
     else:
         worker.launch("store", at, 1, 0)
     worker.wait_shared(SHARED - 38 * MIB)
+
+
+def test_a_table_may_name_a_tensor_after_both_that_share_its_pages(host):
+    tensors = spans(MIB, 61 * MIB, 20 * MIB)
+    for worker in host.workers(2):
+        address = worker.run(load_tensors, ONE_EXTENT, tensors)
+        worker.commit()
+    table, order = worker.allocate(KIB), [tensors[index][0] for index in (0, 2, 1)]
+    worker.write(table, struct.pack("3Q", *(address + offset for offset in order)))
+    worker.launch("store_indirect", table + 16, 20 * MIB // 8, 0)
+    worker.verify(address, ONE_EXTENT.filled(order[2], 20 * MIB, 0), tensors)
+
+
+def load_small_tensors(gpu):
+    """Into blocks of 2 MiB, each of which has room left. Returns their addresses."""
+    tensors = spans(0, 1536 * KIB, 512 * KIB)
+    return [load_tensors(gpu, Weights(2 * MIB, seed), tensors) for seed in range(8)]
+
+
+def test_a_kernel_that_clears_a_buffer_among_small_tensors_is_no_reader(host):
+    workers = host.workers(2)
+    for worker in workers:
+        worker.run(load_tensors, ONE_EXTENT, [(0, EXTENT)])
+        worker.block = worker.run(load_small_tensors)[-1]
+        worker.run(make_tensors, worker.block, [(1536 * KIB, 64 * KIB)])
+        worker.wait_shared(EXTENT + 8 * PAGE)
+    for value in (0, 0, 7):
+        worker.launch("store", worker.block + 1536 * KIB, 8 * KIB, value)
+        worker.commit()
+    assert worker.read(worker.block + 1536 * KIB, 8) == struct.pack("Q", 7)
 
 
 def test_a_word_that_points_into_no_tensor_is_stale(host, worker):
