@@ -64,8 +64,9 @@ static void take_request(struct input *input, struct message *message) {
     case REQUEST_OFFER:
     case REQUEST_COMMIT:
         message->descriptor = number < 240 ? sockets[0] : -1;
-        message->body.offer = (struct offer_request){place, number % 4, take_byte(input) % 16,
-                                                     number / 4 % 2, number / 8 % 2};
+        message->body.offer =
+            (struct offer_request){place,          number % 4,     take_byte(input) % 16,
+                                   number / 4 % 2, number / 8 % 2, number / 16 % 2};
         take_digests(input, message, place);
         break;
     case REQUEST_COVER:
