@@ -106,11 +106,13 @@ static uint64_t lasting_bytes(const struct device *device) {
 void summary_at_rest(void) {
     static uint64_t announced_bytes[MAX_DEVICES];
     for (const struct device *device = devices; device; device = device->next) {
-        const struct holdings holdings = usage_holdings(device);
         const uint64_t now = lasting_bytes(device), before = announced_bytes[device->ordinal];
         const uint64_t change = MAX(now, before) - MIN(now, before);
+        if (!change)
+            continue;
+        const struct holdings holdings = usage_holdings(device);
         /* Pages that wait for a settle may undo the change. */
-        if ((before && !holdings_notice(&holdings, change)) || !change ||
+        if ((before && !holdings_notice(&holdings, change)) ||
             (now < before && holdings_notice(&holdings, holdings.unshared[REASON_PENDING])))
             continue;
         say_what_is_shared(device, &holdings);
