@@ -6,7 +6,7 @@ import signal
 import socket
 
 import pytest
-from harness import EXTENT, MIB, Weights, wait_until
+from harness import EXTENT, MIB, ROOT, Weights, wait_until
 
 from ..swapping.servers import SIZE, WEIGHT_BYTES, Server, card_for, on_host, wait_on_host
 
@@ -171,3 +171,16 @@ def test_a_host_name_is_the_processs_own_and_stays_text(host):
     assert 'host: pod"\\\\x0a\\x1b[2J%s\n' in host.cli("status").stdout
     (labels,) = samples(host, "process_info")
     assert r'host="pod\"\\\\x0a\\x1b[2J%s"' in labels
+
+
+def field_names(value):
+    if isinstance(value, dict):
+        return set(value).union(*map(field_names, value.values()))
+    return set().union(*map(field_names, value)) if isinstance(value, list) else set()
+
+
+def test_the_manual_names_every_field_and_metric(host):
+    host.wait_row(host.replica(WEIGHTS), state="ready")
+    metrics = re.findall(r"# TYPE weightpool_(\w+)", host.cli("status", "--prometheus").stdout)
+    manual = re.findall(r"`(\w+)`", (ROOT / "docs/commands.md").read_text())
+    assert metrics and {*metrics, *field_names(host.status())} - set(manual) == set()
