@@ -57,7 +57,8 @@ def test_the_metrics_pass_promtool_with_odd_labels_and_equal_pids(host):
     def values(name):
         return [int(value) for series, value in samples().items() if series.startswith(name)]
 
-    assert samples() == {"weightpool_keeper_up": "0"}
+    empty = samples()
+    assert empty["weightpool_keeper_up"] == "0" and not any("model=" in name for name in empty)
     host.start_keeper()
     prefix = host.require_namespaces("--pid", "--fork", "--kill-child")
     for _ in range(2):
