@@ -46,7 +46,7 @@ for file in scripts/deploy/*.service; do
     place 644 "$file" "lib/systemd/system/${file##*/}"
 done
 place 644 scripts/packaging/sysusers.conf lib/sysusers.d/weightpool.conf
-for file in LICENSE README.md docs/*.md docs/dev/*.md; do
+for file in LICENSE README.md CHANGELOG.md docs/*.md docs/dev/*.md; do
     [ ! -e "$file" ] || place 644 "$file" "share/doc/weightpool/$file"
 done
 for file in scripts/deploy/* scripts/deploy/chart/* scripts/deploy/chart/templates/*; do

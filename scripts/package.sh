@@ -47,7 +47,8 @@ fill() {
 fill_gpu_bundle() {
     mkdir -p "$1/build"
     tar --create --exclude=__pycache__ --exclude='*.[ch]' --exclude='*.mk' LICENSE pyproject.toml \
-        docs/real-gpu.md scripts/check-gpu.sh scripts/demo.py tests/conftest.py tests/gpu_check \
+        docs/real-gpu.md docs/dev/gpu-check.md scripts/check-gpu.sh scripts/demo.py \
+        tests/conftest.py tests/gpu_check \
         tests/bench tests/engines tests/harness tests/scenarios build/python/ --dereference |
         tar --extract --directory "$1"
     (cd "$build" && cp -R --parents bin lib sim tests/lib tests/scenarios tests/conformance \

@@ -15,7 +15,7 @@ test-engines: all sim scenario-programs $(TORCH_TWINS) $(NO_BOUNDS) engine-llama
 		--dist loadfile $(PYTEST_FLAGS)
 
 ## test-vllm: Install vLLM, and test it on the simulator
-test-vllm: all sim $(VLLM_TWINS) engine-vllm
+test-vllm: all sim scenario-programs $(VLLM_TWINS) engine-vllm
 	$(PYTEST) tests/engines/test_vllm.py $(PYTEST_FLAGS)
 
 ## demo-llama: Serve SmolLM2 from three llama-servers that hold one copy of it

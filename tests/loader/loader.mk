@@ -5,12 +5,12 @@ AARCH64_BUILD := $(BUILD)/tests/aarch64
 
 .PHONY: test-loader test-aarch64 loader-programs unoptimised-library
 ## test-loader: Test interception and the library file
-test-loader: all sim loader-programs
+test-loader: all sim scenario-programs loader-programs
 	$(PYTEST) tests/loader --numprocesses $(SCENARIO_JOBS) $(PYTEST_FLAGS)
 
 # The library, the simulator and the probes are cross-compiled. The keeper is this machine's.
 ## test-aarch64: Run test-loader for aarch64, under qemu-user
-test-aarch64: all sim
+test-aarch64: all sim scenario-programs
 	scripts/setup.sh aarch64
 	$(MAKE) --no-print-directory loader-programs BUILD=$(AARCH64_BUILD) \
 		CC=aarch64-linux-gnu-gcc AR=aarch64-linux-gnu-ar
