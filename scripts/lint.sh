@@ -20,6 +20,9 @@ check() {
     case $tool in
     clang-format) command=(clang-format --dry-run -Werror "$file") ;;
     clang-tidy) command=(clang-tidy --quiet "$file" -- "${language[@]}") ;;
+    clang-tidy-tests)
+        command=(clang-tidy --quiet '--checks=-clang-analyzer-*' "$file" -- "${language[@]}")
+        ;;
     gcc-analyzer) command=(gcc "${language[@]}" -fanalyzer -Werror -c "$file" -o /dev/null) ;;
     layers) command=(scripts/check-layers.sh "$file" "${language[@]}") ;;
     shellcheck) command=(shellcheck --external-sources "$file") ;;
@@ -42,7 +45,7 @@ tools_for() {
     shim/*/*.c) echo layers clang-format clang-tidy gcc-analyzer ;;
     shim/*/*.h) echo layers clang-format ;;
     preload/*.c | shim/*.c) echo clang-format clang-tidy gcc-analyzer ;;
-    *.c) echo clang-format clang-tidy ;;
+    *.c) echo clang-format clang-tidy-tests ;; # the analysers are for the product's source
     *.h) echo clang-format ;; # clang-tidy sees a header through the files that include it
     tests/*.py) echo ruff-check ruff-format ;;
     *.py) echo ruff-check ruff-format mypy ;;
