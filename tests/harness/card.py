@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from .paths import BUILD, SIMULATOR
+from .paths import BUILD, PROGRAMS, SIMULATOR
 from .waiting import DEADLINE, wait_until
 from .weights import GIB, MIB
 
@@ -60,6 +60,10 @@ class RealCard:
         self.is_shared = is_shared
         # A rehearsal of the GPU check lets the simulator play this card.
         self.environment = {k: v for k, v in os.environ.items() if k.startswith("CUSIM_")}
+        if is_shared:
+            # With NVML, a keeper would clear its pool for each process of another test's.
+            folders = [PROGRAMS / "no-nvml", os.environ.get("LD_LIBRARY_PATH")]
+            self.environment["LD_LIBRARY_PATH"] = ":".join(map(str, filter(None, folders)))
 
     def calibrate(self, start_bare_worker):
         self._start_bare_worker = start_bare_worker

@@ -13,12 +13,14 @@ test-scenarios: all sim scenario-programs
 
 scenario-programs: $(CHECKED_LIBRARY) $(addprefix $(SCENARIO_BUILD)/,libharness.so libcaller.so load api runtime-static \
 	runtime-shared libwrong-digest.so hooked/libc10.so hooked/user-12.so hooked/user-13.so \
-	nvml-linked nvml-loaded libnvml-layer.so libhungry-launch.so dma/user.so)
+	nvml-linked nvml-loaded libnvml-layer.so libhungry-launch.so dma/user.so no-nvml/libnvidia-ml.so.1)
 
 $(SCENARIO_BUILD)/libharness.so: $(call objects,tests/harness/kernels.c tests/support/pattern.c)
 $(SCENARIO_BUILD)/libwrong-digest.so: $(call objects,tests/scenarios/programs/wrong_digest.c)
-$(SCENARIO_BUILD)/libcaller.so: $(call objects,tests/scenarios/programs/caller.c)
-$(addprefix $(SCENARIO_BUILD)/,libharness.so libwrong-digest.so libcaller.so):
+$(SCENARIO_BUILD)/libcaller.so $(SCENARIO_BUILD)/no-nvml/libnvidia-ml.so.1: \
+		$(call objects,tests/scenarios/programs/caller.c)
+$(addprefix $(SCENARIO_BUILD)/,libharness.so libwrong-digest.so libcaller.so \
+		no-nvml/libnvidia-ml.so.1):
 	@mkdir -p $(@D)
 	$(CC) -shared $(LDFLAGS) $^ -o $@
 
