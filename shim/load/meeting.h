@@ -8,11 +8,12 @@
 
 #include "shim/space/allocation.h"
 
-/* Notes a first upload of whole pages to backed memory. Returns whether it makes this a load. */
-bool meeting_is_due(const struct allocation *allocation, size_t size);
+/* Notes a first upload of whole pages. Returns whether it makes this a load. */
+bool meeting_is_due(const struct allocation *allocation, size_t size, bool is_deferred);
 
 /* Called without the lock. `pages` are about to get `bytes`. Returns whether it has waited, after
- * which they may be deferred. */
-bool meeting_attend(struct pages pages, uint64_t serial, const char *bytes);
+ * which they may be deferred. With deferred pages it never leads, but still waits for a leader:
+ * it would otherwise overtake that one, and upload the rest beside it. */
+bool meeting_attend(struct pages pages, uint64_t serial, const char *bytes, bool is_deferred);
 
 #endif

@@ -69,6 +69,22 @@ static CUresult complete(struct page_buffer *page_buffer, struct terms terms) {
     return result;
 }
 
+bool partial_page_equals_held(struct page_buffer *page_buffer) {
+    const struct extent *held = page_of(page_buffer)->extent;
+    struct page_facts facts;
+    if (!page_buffer->bytes || !held || held->state != EXTENT_HELD)
+        return false;
+    /* That its pieces are the lender's does not show that the lender has no others. */
+    if (page_buffer->borrowed.bytes == page_buffer->pieces.bytes)
+        return digest_equal(recipe_recall(&page_buffer->recipe), page_buffer->lender);
+    DEVICE_SCOPE(page_buffer->allocation->device);
+    if (page_buffer->bytes_found_equal != page_buffer->pieces.bytes &&
+        examine(page_buffer, &facts) == CUDA_SUCCESS &&
+        digest_equal(facts.digest, held->expected[page_buffer->index - held->first]))
+        page_buffer->bytes_found_equal = page_buffer->pieces.bytes;
+    return page_buffer->bytes_found_equal == page_buffer->pieces.bytes;
+}
+
 static CUresult spill(struct page_buffer *page_buffer, struct terms terms) {
     CUresult result = realise(page_buffer, terms);
     if (result == CUDA_SUCCESS)

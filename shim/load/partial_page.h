@@ -38,4 +38,7 @@ CUresult partial_page_complete_if_full(struct allocation *allocation, uint32_t i
  */
 bool partial_page_may_stay_so(const struct page_buffer *page_buffer);
 
+/* Whether the pool's page that is held for it has just these pieces, so that no more is to come. */
+bool partial_page_equals_held(struct page_buffer *page_buffer);
+
 #endif

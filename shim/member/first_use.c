@@ -114,15 +114,14 @@ void first_use_stand_by(struct device *device, size_t size, bool can_match) {
                       can_match ? predicted_count(device, size) : UINT64_MAX);
 }
 
-/* A page with only small gaps is compared with the pool later, but no more of it is to come. With
- * larger ones, or in a slab that can grow, that is a guess, which only a standby has to make. */
+/* Even a small gap may be a tensor that is still to come. Only a standby has to guess. */
 static bool has_arrived(const struct allocation *allocation, uint32_t index) {
-    const struct page_buffer *begun = allocation->pages[index].page_buffer;
+    struct page_buffer *begun = allocation->pages[index].page_buffer;
     if (!begun)
         return allocation->pages[index].state == PAGE_UPLOADED;
-    const bool is_whole = pieces_are_whole(&begun->pieces, page_payload(allocation, index));
-    return settings.failover[0] ? is_whole || partial_page_may_stay_so(begun)
-                                : is_whole && !allocation->is_slab;
+    return (pieces_are_whole(&begun->pieces, page_payload(allocation, index)) ||
+            partial_page_may_stay_so(begun)) &&
+           (settings.failover[0] || partial_page_equals_held(begun));
 }
 
 static bool has_its_model(const struct device *device, uint64_t unheld_bytes) {

@@ -27,6 +27,7 @@ struct activity {
     bool computes;       /* it has launched since the last change */
     bool is_whole;       /* it holds all of a model that is ready, and so need not wait for quiet */
     uint64_t load_bytes; /* of whole pages that no finish has ended */
+    bool has_followed;   /* that load began in deferred memory */
     int64_t load_began;  /* the uploads that no finish has ended, or 0 */
 };
 

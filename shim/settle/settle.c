@@ -272,6 +272,7 @@ void settle_end_load(void) {
     process.finished_at = clock_now();
     process.activity.load_began = 0;
     process.activity.load_bytes = 0;
+    process.activity.has_followed = false;
     for (const struct allocation *next = arena.allocations; next; next = next->next)
         if (allocation_awaits_uploads(next))
             process.has_pages_to_flush = true;

@@ -20,6 +20,7 @@ struct page_buffer {
     /* Pieces that are not in `bytes` yet, since the held extent's page has them, and its digest. */
     struct pieces borrowed;
     struct digest lender;
+    uint32_t bytes_found_equal; /* of its pieces, when it was last seen to equal that page */
     struct recipe recipe;
     struct allocation *allocation;
     uint32_t index;

@@ -279,8 +279,9 @@ static struct upload *plan_and_meet(struct host_copy copy) {
     memory_lock();
     struct upload *upload = plan(copy);
     const bool meets =
-        upload && upload->hashing.count && !upload->meets_deferred && !upload->meets_weights &&
-        meeting_is_due(upload->allocation, pages_bytes((uint32_t)upload->hashing.count));
+        upload && upload->hashing.count && !upload->meets_weights &&
+        meeting_is_due(upload->allocation, pages_bytes((uint32_t)upload->hashing.count),
+                       upload->meets_deferred);
     const uint64_t serial = meets ? upload->allocation->serial : 0;
     memory_unlock();
     if (!meets)
@@ -289,7 +290,7 @@ static struct upload *plan_and_meet(struct host_copy copy) {
     process.uploads_in_flight++;
     const bool has_waited =
         meeting_attend((struct pages){upload->allocation, upload->first, upload->end}, serial,
-                       upload->hashing.bytes);
+                       upload->hashing.bytes, upload->meets_deferred);
     process.uploads_in_flight--;
     if (!has_waited)
         return upload;

@@ -1,5 +1,7 @@
 """Every load is a load: a second model, one after other work, and a checkpoint over the old."""
 
+import itertools
+
 import pytest
 from harness import EXTENT, MIB, PAGE, QUIET, Weights, assert_stays, wait_until
 from harness.steps import Step, stop_at
@@ -46,6 +48,27 @@ def test_so_is_a_first_under_three_names(host):
     assert host.gpu_statistics()["peak"] <= 1.1 * SECOND.size
 
 
+def test_one_that_begins_in_the_middle_of_anothers_load_does_not_overtake_it(host):
+    tensors = [Weights(EXTENT // 2, seed) for seed in range(3)]
+    leader, follower = (host.worker(model=name) for name in "ab")
+    scratch = leader.allocate(8 * MIB)
+    leader.load(tensors[0])
+    host.wait_pool(pool_bytes=tensors[0].size)
+    loads = [follower.start.load(tensor) for tensor in tensors]
+    offsets = itertools.count(0, 64)
+
+    def follower_waits():
+        leader.write(scratch + next(offsets), b"so that its load goes on")
+        return (host.row(follower) or {}).get("state") == "waiting" or loads[-1].done()
+
+    wait_until(follower_waits, "the follower to wait")
+    for tensor in tensors[1:]:
+        leader.load(tensor)
+    for load, tensor in zip(loads, tensors, strict=True):
+        follower.verify(load.result(), tensor)
+    assert follower.counters().uploaded_bytes == 0
+
+
 def test_loads_that_cross_over_end_as_one_copy_of_each(host):
     workers, models = serving(host, 2), [Weights(EXTENT, seed=10), Weights(EXTENT, seed=20)]
     orders = zip(workers, (models, models[::-1]), strict=True)
@@ -80,6 +103,17 @@ def test_a_replica_has_loaded_when_it_holds_the_whole_model(host):
     wait_until(keeps_it_from_being_quiet, "it to be ready")
     assert replica.counters().settles == 0
     replica.verify(address, SECOND)
+
+
+def test_a_replica_has_not_loaded_while_a_tiny_tensor_is_to_come(host):
+    *most, last = pieces = [(0, FIRST.size - 2048), (FIRST.size - 2048, 2048)]
+    owner, replica = host.workers(2)
+    owner.address = owner.share(FIRST, pieces)
+    address = replica.load(FIRST, most)
+    assert_stays(lambda: replica.counters().deferred_bytes, QUIET / 8)
+    replica.upload(address, FIRST, [last])
+    host.wait_one_copy(FIRST, (owner, owner.address), (replica, address))
+    assert replica.counters().skipped_bytes == FIRST.size
 
 
 @pytest.mark.parametrize("source", ["host", "GPU"])
