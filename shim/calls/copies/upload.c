@@ -280,6 +280,7 @@ static struct upload *plan_and_meet(struct host_copy copy) {
     struct upload *upload = plan(copy);
     const bool meets =
         upload && upload->hashing.count && !upload->meets_weights &&
+        !(upload->meets_deferred && settings.trust_files) && /* that file is not to be read */
         meeting_is_due(upload->allocation, pages_bytes((uint32_t)upload->hashing.count),
                        upload->meets_deferred);
     const uint64_t serial = meets ? upload->allocation->serial : 0;
