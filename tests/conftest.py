@@ -5,6 +5,7 @@ import pytest
 pytest.register_assert_rewrite("harness")
 
 from harness.host import Host  # noqa: E402
+from harness.process import reap_children  # noqa: E402
 
 
 def pytest_addoption(parser):
@@ -47,6 +48,7 @@ def host(request):
     with Host(option("--real-gpu"), option("--shared-gpu"), device, checked=True) as machine:
         yield machine
         assert not machine.internal_errors()
+    reap_children()
 
 
 @pytest.hookimpl(wrapper=True)

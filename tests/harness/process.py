@@ -153,7 +153,8 @@ def descendant_of(pid):
 
 def _statistics(pid):
     """The fields of /proc/PID/stat from the state on."""
-    return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    with open(f"/proc/{pid}/stat", "rb", buffering=0) as file:
+        return file.read().rpartition(b")")[2].decode().split()
 
 
 def inherit_orphans():
@@ -165,11 +166,18 @@ def inherit_orphans():
 def children():
     """The pids of this process's children, dead ones included."""
     pids = []
-    for entry in Path("/proc").glob("[0-9]*"):
-        with contextlib.suppress(OSError):
-            if int(process_status(entry.name, "PPid")[0]) == os.getpid():
-                pids.append(int(entry.name))
+    for name in filter(str.isdigit, os.listdir("/proc")):
+        with contextlib.suppress(OSError, IndexError):
+            if int(_statistics(name)[1]) == os.getpid():
+                pids.append(int(name))
     return pids
+
+
+def reap_children():
+    """Nobody waits for an orphan that has ended by itself, and each would slow children() down."""
+    with contextlib.suppress(ChildProcessError):
+        while os.waitpid(-1, os.WNOHANG)[0]:
+            pass
 
 
 def identity(pid):

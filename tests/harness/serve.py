@@ -14,6 +14,29 @@ from .gpu import Gpu
 CHANNEL_VARIABLE = "HARNESS_CHANNEL"
 
 
+class Declarations:
+    """Stands for pytest while a worker imports a test's module, whose marks and fixtures it does not
+    need. Importing the real one would triple the time that a worker takes to start."""
+
+    def __getattr__(self, name):
+        if name in ("raises", "approx", "fail", "skip"):
+            raise RuntimeError(f"a worker has no pytest.{name}")
+        return self
+
+    def __call__(self, *arguments, **keywords):
+        return arguments[0] if len(arguments) == 1 and callable(arguments[0]) else self
+
+
+def import_without_pytest(module):
+    stand_in = Declarations()
+    sys.modules.setdefault("pytest", stand_in)
+    try:
+        return importlib.import_module(module)
+    finally:
+        if sys.modules.get("pytest") is stand_in:
+            del sys.modules["pytest"]
+
+
 class Server:
     def __init__(self, channel):
         self.requests = open(channel, "rb", closefd=False)
@@ -53,7 +76,9 @@ class Server:
     def run(self, location, *arguments, **keywords):
         search_path, module, name = location
         sys.path.extend(entry for entry in search_path if entry not in sys.path)
-        return getattr(importlib.import_module(module), name)(self.gpu, *arguments, **keywords)
+        # An engine's own imports would find the stand-in.
+        load = import_without_pytest if search_path else importlib.import_module
+        return getattr(load(module), name)(self.gpu, *arguments, **keywords)
 
 
 def main():

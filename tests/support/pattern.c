@@ -8,12 +8,21 @@ static uint64_t scramble(uint64_t value) {
     return value ^ (value >> 29);
 }
 
+// A loop of its own, which the compiler turns into vector additions.
+static void fill_words(unsigned char *target, uint64_t first, uint64_t count) {
+    for (uint64_t i = 0; i < count; i++) {
+        const uint64_t word = scramble(first + i);
+        memcpy(target + 8 * i, &word, 8);
+    }
+}
+
 void pattern_fill(unsigned char *target, uint64_t seed, uint64_t offset, uint64_t size) {
     uint64_t key = scramble(scramble(seed + 1));
     while (size > 0) {
         uint64_t word = scramble(key + offset / 8), skip = offset % 8, length = 8 - skip;
         if (skip == 0 && size >= 8) {
-            memcpy(target, &word, 8);
+            length = size - size % 8;
+            fill_words(target, key + offset / 8, length / 8);
         } else {
             length = length < size ? length : size;
             memcpy(target, (unsigned char *)&word + skip, length);

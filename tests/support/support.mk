@@ -9,3 +9,6 @@ SUPPORT_LINK = mkdir -p $(@D) && $(CC) $(CFLAGS) $(LDFLAGS) -pthread -o $@ $(fil
 $(BUILD)/tests/gpu-info: $(call objects,$(addprefix tests/support/,gpu_info.c gpu.c require.c)) \
 		| $(BUILD)/sim/libcuda.so.1
 	$(SUPPORT_LINK)
+
+# Filling buffers is much of what the tests compute.
+$(call objects,tests/support/pattern.c): OBJECT_FLAGS := -O3

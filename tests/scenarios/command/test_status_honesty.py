@@ -73,8 +73,14 @@ def allocate_for_each_request(gpu):
 def test_what_requests_upload_is_no_weights(host, serve):
     worker, _ = ready_replica(host), ready_replica(host)
     worker.run(serve)
-    wait_until(lambda: on_gpu(host, worker)["private_bytes"] == EXTENT, "the ledger")
-    assert on_gpu(host, worker)["uploaded_bytes"] >= EXTENT + 16 * MIB
+    uploaded = worker.counters().uploaded_bytes
+    assert uploaded >= EXTENT + 16 * MIB
+
+    def is_up_to_date():
+        row = on_gpu(host, worker)
+        return (row["private_bytes"], row["uploaded_bytes"]) == (EXTENT, uploaded)
+
+    wait_until(is_up_to_date, "the ledger")
     assert check(host, "--expect-shared", "100%").returncode == 0
     assert "weightpool commit" not in host.cli("status").stdout
 

@@ -60,6 +60,7 @@ def in_state(host, state, weights=WEIGHTS, **options):
     else:
         worker = host.worker(**options)
         worker.address = worker.load(weights)
+        worker.synchronize(0)  # or other streams could run before the last bytes arrive
     return worker
 
 
@@ -67,6 +68,7 @@ def bare_twin(host, state="private", weights=WEIGHTS, **options):
     """The same without the preload."""
     worker = host.worker(preload=False, **options)
     worker.address = worker.allocate(weights.size) if state == "deferred" else worker.load(weights)
+    worker.synchronize(0)
     return worker
 
 

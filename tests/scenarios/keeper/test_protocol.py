@@ -100,5 +100,5 @@ def test_a_keeper_of_another_version_means_private_memory_and_a_line_with_both(h
         assert re.search(rf"version {VERSION + 2}\b.*\b{VERSION}\b", line)
         evict = host.cli("evict", check=False)
         assert evict.returncode == 1 and f"version {VERSION + 2}" in evict.stderr
+        assert not host.orphans()
     assert {request.kind for request in requests} == {Kind.HELLO}
-    assert not host.orphans()

@@ -204,6 +204,7 @@ def read_by_kernel(gpu, address, size):
 def test_half_loaded_memory_can_be_read(loader, reader):
     """The read covers a whole page, part of an open one, and bytes that were never written."""
     loader.upload(loader.address, WEIGHTS, [(0, 5 * MIB)])
+    loader.synchronize(0)
     assert loader.run(reader, loader.address + 3 * MIB, 4 * MIB)[: 2 * MIB] == WEIGHTS.read(
         3 * MIB, 2 * MIB
     )
