@@ -146,7 +146,7 @@ static CUresult read_borrowed(struct page_buffer *page_buffer, const struct exte
     if (!digest_equal(page_buffer->lender, held->expected[place]))
         return CUDA_ERROR_UNKNOWN;
     DEVICE_SCOPE(allocation->device);
-    CUresult result = extent_map_aside(allocation, held, arena.base, false);
+    CUresult result = extent_map_aside(allocation, held, arena_scratch(0), false);
     if (result != CUDA_SUCCESS)
         return result;
     OWN_STREAM_SCOPE(own);
@@ -154,11 +154,11 @@ static CUresult read_borrowed(struct page_buffer *page_buffer, const struct exte
     for (uint32_t i = 0; i < page_buffer->borrowed.count && result == CUDA_SUCCESS; i++) {
         const struct piece *piece = &page_buffer->borrowed.items[i];
         result = driver.cuMemcpyDtoHAsync(page_buffer->bytes + piece->offset,
-                                          arena.base + pages_bytes(place) + piece->offset,
+                                          arena_scratch(0) + pages_bytes(place) + piece->offset,
                                           piece->size, own.stream);
     }
     result = own_stream_wait(&own, result);
-    vmm_unmap(arena.base, extent_bytes(held));
+    vmm_unmap(arena_scratch(0), extent_bytes(held));
     if (result == CUDA_SUCCESS)
         pieces_finish(&page_buffer->borrowed);
     return result;
