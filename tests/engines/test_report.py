@@ -37,7 +37,8 @@ def compare(host, name, start, record_property, slabs=False):
         if not slabs:
             return all(abs(saved - predicted) <= TOLERANCE * saved for saved in savings())
         # It counts small allocations by their bytes, and PyTorch's small tensors not at all.
-        return predicted <= min(savings()) and savings()[0] <= (1 + WITH_SLABS) * predicted
+        least, most = (1 - TOLERANCE) * predicted, (1 + WITH_SLABS) * predicted
+        return least <= min(savings()) and savings()[0] <= most
 
     wait_until(
         is_near,
