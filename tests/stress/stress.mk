@@ -14,7 +14,7 @@ test-differential: stress-programs
 
 ## soak: Run test-differential with new seeds for SOAK_SECONDS
 # A job for each test, so that all run at once.
-soak: SCENARIO_JOBS = 10
+soak: SCENARIO_JOBS = 12
 soak: stress-programs
 	SOAK_SECONDS=$(SOAK_SECONDS) $(STRESS_PYTEST) tests/stress/test_differential.py -rP $(PYTEST_FLAGS)
 
