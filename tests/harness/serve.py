@@ -15,8 +15,8 @@ CHANNEL_VARIABLE = "HARNESS_CHANNEL"
 
 
 class Declarations:
-    """Stands for pytest while a worker imports a test's module, whose marks and fixtures it does not
-    need. Importing the real one would triple the time that a worker takes to start."""
+    """Stands for pytest while a worker imports a test's module, whose marks and fixtures it does
+    not need. Importing the real one would triple the time that a worker takes to start."""
 
     def __getattr__(self, name):
         if name in ("raises", "approx", "fail", "skip"):
