@@ -13,6 +13,7 @@
 struct watched {
     struct gpu_id gpu;
     int64_t needed_at;
+    uint64_t pool_bytes;
     struct arrivals arrivals;
     struct order order; /* that idle servers have yet to answer, if it has an id */
     int64_t arrived_at;
@@ -22,7 +23,7 @@ static struct watched *gpus;
 static size_t gpu_count;
 static struct session session = {.directory.descriptor = -1, .socket = -1};
 
-static void note_needed(struct gpu_id gpu) {
+static struct watched *note_needed(struct gpu_id gpu) {
     size_t index = 0;
     while (index < gpu_count && !gpu_id_equal(gpus[index].gpu, gpu))
         index++;
@@ -31,6 +32,7 @@ static void note_needed(struct gpu_id gpu) {
         gpus[index] = (struct watched){.gpu = gpu};
     }
     gpus[index].needed_at = clock_now();
+    return &gpus[index];
 }
 
 static void find_gpus_of_pool(void) {
@@ -40,7 +42,7 @@ static void find_gpus_of_pool(void) {
     if ((session.socket >= 0 || session_open(&session, &ignored) == SESSION_OPEN) &&
         session_list_gpus(&session, &listed, &count, &ignored))
         for (size_t i = 0; i < count; i++)
-            note_needed(listed[i].gpu);
+            note_needed(listed[i].gpu)->pool_bytes = listed[i].pool_bytes;
     else
         session_close(&session);
     free(listed);
@@ -83,7 +85,7 @@ static bool all_rest(struct ledger *ledger, struct gpu_id gpu, const struct numb
 /* Members are listed last, since each announces itself before it shows in the rest. */
 static bool has_arrival(struct watched *watched, struct ledger *ledger) {
     static bool warned;
-    struct gpu_look look = {.time = clock_now()};
+    struct gpu_look look = {.time = clock_now(), .pool_bytes = watched->pool_bytes};
     int error = card_list_processes(watched->gpu, &look.processes);
     if (!error && !look.processes.count)
         error = card_read_free(watched->gpu, &look.free_bytes);

@@ -32,9 +32,12 @@ bool arrivals_note(struct arrivals *arrivals, const struct gpu_look *look) {
     arrivals->awaited = excess(awaited, processes);
     if (members)
         arrivals->awaited_until = look->time + CONTEXT_PATIENCE;
+    /* A member may have come and gone between two looks, and left its weights. */
+    const bool is_still = is_quiet(last) && is_quiet(look) && look->pool_bytes == last->pool_bytes;
     /* A member may take memory just before its row shows work, so a fall counts one look later. */
-    const bool fell = arrivals->saw_fall && is_quiet(look);
-    arrivals->saw_fall = is_quiet(last) && is_quiet(look) && look->free_bytes < last->free_bytes;
+    const bool fell = is_still && look->free_bytes < arrivals->fell_from;
+    arrivals->fell_from =
+        is_still && !fell && look->free_bytes < last->free_bytes ? last->free_bytes : 0;
     arrivals->last = *look;
     return processes > awaited || fell;
 }

@@ -20,7 +20,7 @@ struct gpu_look {
     int64_t time;
     struct numbers processes, members;
     /* These count only if no process is listed. */
-    uint64_t free_bytes;
+    uint64_t free_bytes, pool_bytes;
     bool members_rest; /* each is known to have no work */
 };
 
@@ -29,7 +29,7 @@ struct arrivals {
     struct gpu_look last;
     size_t awaited; /* members whose contexts are not listed yet */
     int64_t awaited_until;
-    bool saw_fall;
+    uint64_t fell_from; /* the free bytes before a fall that the last look saw, or 0 */
 };
 
 bool arrivals_note(struct arrivals *arrivals, const struct gpu_look *look);

@@ -69,6 +69,19 @@ static void without_a_list_a_fall_counts_if_members_rest_before_and_after_it(voi
     }
 }
 
+static void a_fall_that_the_pool_explains_or_that_passes_is_no_arrival(void **state) {
+    (void)state;
+    for (int grows_at = 1; grows_at <= 3; grows_at++) {
+        clear(NULL);
+        for (int i = 0; i < 5; i++) {
+            look.free_bytes = i == 0 || (grows_at == 3 && i > 1) ? GIB : MIB;
+            look.pool_bytes = grows_at < 3 && i >= grows_at ? GIB - MIB : 0;
+            look.members_rest = true;
+            assert_false(has_arrived());
+        }
+    }
+}
+
 int main(void) {
 #define TEST(name) cmocka_unit_test_setup(name, clear)
     const struct CMUnitTest tests[] = {
@@ -76,6 +89,7 @@ int main(void) {
         TEST(a_member_explains_one_process_even_while_its_forerunner_is_listed),
         TEST(a_member_that_never_gets_a_context_hides_nobody_for_long),
         TEST(without_a_list_a_fall_counts_if_members_rest_before_and_after_it),
+        TEST(a_fall_that_the_pool_explains_or_that_passes_is_no_arrival),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
