@@ -3,7 +3,7 @@
 import time
 
 import pytest
-from harness import wait_until
+from harness import PAGE, wait_until
 from harness.waiting import TEST_LIMIT
 
 from .paths import SMALL_HF
@@ -19,8 +19,9 @@ def test_a_new_reading_kernel_costs_one_trial_for_the_whole_pool(host):
     before = first.counters()
     first.do("serving.read_with_new_kernel")
     assert first.counters().trials == before.trials + 1
+    least = before.shared_bytes - PAGE  # its result may land in a block of small weights
     wait_until(
-        lambda: first.counters().shared_bytes == before.shared_bytes,
+        lambda: first.counters().shared_bytes >= least,
         lambda: f"the weights to be shared again: {first.counters()}",
     )
 
@@ -29,7 +30,7 @@ def test_a_new_reading_kernel_costs_one_trial_for_the_whole_pool(host):
     assert first.counters().trials == before.trials + 1
     assert second.counters().trials == 0
     reserved = sum(worker.do("model.reserved").now for worker in (first, second))
-    host.wait_used_at_most(reserved - before.shared_bytes)
+    host.wait_used_at_most(reserved - least)
     first.verify_parameters()
 
 
