@@ -119,8 +119,7 @@ void slab_note_idle(struct allocation *slab, bool waited) {
     }
 }
 
-CUresult slab_reuse_block(struct allocation *slab, uint64_t stream, CUdeviceptr *address,
-                          struct terms terms) {
+CUresult slab_reuse_block(struct allocation *slab, uint64_t stream, CUdeviceptr *address) {
     if (slab->life != ALLOCATION_LIVE || slab->pinned || slab->frees_under_way ||
         slab->freed_in == ANY_STREAM || (slab->freed_in && slab->freed_in != stream))
         return RESULT_NOT_OURS;
@@ -134,8 +133,8 @@ CUresult slab_reuse_block(struct allocation *slab, uint64_t stream, CUdeviceptr 
             is_free = page_is_writable(&slab->pages[page]) && !slab->pages[page].excluded;
         if (!is_free)
             continue;
-        if (backing_make_mutable(slab, first, end, REASON_REUSED, terms) != CUDA_SUCCESS)
-            break;
+        for (uint32_t page = first; page < end; page++)
+            allocation_keep_private(slab, page, REASON_REUSED);
         bitmap_put(slab->live_blocks, index, true);
         update_object(slab, index);
         slab->reuses++;

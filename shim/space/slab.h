@@ -31,8 +31,7 @@ bool slab_free_block(struct allocation *slab, struct block block, uint64_t strea
 void slab_note_idle(struct allocation *slab, bool waited);
 
 /* Gives out a freed block that work in that stream may use, or else RESULT_NOT_OURS. */
-CUresult slab_reuse_block(struct allocation *slab, uint64_t stream, CUdeviceptr *address,
-                          struct terms terms);
+CUresult slab_reuse_block(struct allocation *slab, uint64_t stream, CUdeviceptr *address);
 
 /* Pages of one extent. */
 struct gap {

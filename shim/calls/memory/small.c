@@ -102,6 +102,7 @@ uint64_t small_stream_id(CUstream stream) {
 
 CUresult small_reuse(struct request *request, CUstream stream) {
     DRIVER_LOCK_SCOPE;
+    const uint64_t stream_id = stream ? small_stream_id(stream) : 0;
     bool any = false;
     for (struct allocation *slab = arena.allocations; slab && !capture_any_open();
          slab = slab->next) {
@@ -109,8 +110,7 @@ CUresult small_reuse(struct request *request, CUstream stream) {
             continue;
         any = true;
         if (slab->context != request->context || slab->stream_pool != request->stream_pool ||
-            slab_reuse_block(slab, stream ? small_stream_id(stream) : 0, &request->address,
-                             terms_until(0)))
+            slab_reuse_block(slab, stream_id, &request->address))
             continue;
         TRACE("alloc",
               "\"gpu\":%d,\"address\":%llu,\"size\":%zu,\"kind\":\"%s\",\"backing\":\"private\"",
