@@ -27,29 +27,45 @@ static bool is_new(CUdeviceptr address) {
                            page_in_arena(pages.allocation, pages.end - 1));
 }
 
-/* The next new address from word *next on, or 0. Weights have none, so the search ends after a long
- * stretch without any. */
-static CUdeviceptr next_escape(struct host_copy copy, size_t *next) {
-    const size_t count = copy.size / WORD;
-    for (size_t end = *next + SMALLEST_HOLE / WORD; *next < MIN(end, count);) {
-        const char *bytes = (const char *)copy.from + *next * WORD;
-        const size_t length = MIN(count - *next, WORDS_AT_ONCE);
-        const uint64_t found = words_in_range(bytes, length, arena.base, arena.size_shift);
+/* Token ids and positions are 32-bit integers. Near each multiple of 4 GiB, a pair of them equals
+ * an address. */
+static bool may_be_integers(CUdeviceptr word) {
+    if ((uint32_t)word + LARGEST_INDEX > 2 * LARGEST_INDEX)
+        return false;
+    const struct allocation *allocation = allocation_at(word);
+    return !allocation || (block_at(allocation, word).base != word &&
+                           arena.base + tensor_at(allocation, word).offset != word);
+}
+
+/* The next word from *next on that lies in the arena, or 0. Weights have none, so the search ends
+ * after a long stretch without any. */
+static CUdeviceptr next_address(struct host_copy copy, size_t *next) {
+    const size_t end = MIN(*next + SMALLEST_HOLE / WORD, copy.size / WORD);
+    while (*next < end) {
+        const size_t length = MIN(end - *next, WORDS_AT_ONCE);
+        const uint64_t found = words_in_range((const char *)copy.from + *next * WORD, length,
+                                              arena.base, arena.size_shift);
         *next += found ? (size_t)__builtin_ctzll(found) + 1 : length;
-        if (!found)
-            continue;
-        CUdeviceptr address = 0;
-        memcpy(&address, (const char *)copy.from + (*next - 1) * WORD, WORD);
-        if (is_new(address))
+        if (found) {
+            CUdeviceptr address = 0;
+            memcpy(&address, (const char *)copy.from + (*next - 1) * WORD, WORD);
             return address;
-        end = *next + SMALLEST_HOLE / WORD;
+        }
     }
     return 0;
 }
 
 bool escape_is_in(struct host_copy copy) {
-    return arena.size && copy.size >= WORD && settings.guard && host_source_is_upload(copy) &&
-           next_escape(copy, &(size_t){0});
+    if (!arena.size || copy.size < WORD || !settings.guard || !host_source_is_upload(copy))
+        return false;
+    bool is_table = false, has_news = false;
+    size_t next = 0;
+    for (CUdeviceptr address = 0;
+         !(is_table && has_news) && (address = next_address(copy, &next));) {
+        is_table = is_table || !may_be_integers(address);
+        has_news = has_news || is_new(address);
+    }
+    return is_table && has_news;
 }
 
 static CUresult make_private(struct pages pages, struct terms terms) {
@@ -68,9 +84,8 @@ static CUresult make_private(struct pages pages, struct terms terms) {
 CUresult escape_make_private(struct host_copy copy, struct terms terms) {
     CUresult result = CUDA_SUCCESS;
     size_t next = 0;
-    for (CUdeviceptr address = 0; result == CUDA_SUCCESS && (address = next_escape(copy, &next));) {
-        const struct pages pages = pages_reached(address);
-        result = pages.allocation ? make_private(pages, terms) : CUDA_SUCCESS;
-    }
+    for (CUdeviceptr address = 0; result == CUDA_SUCCESS && (address = next_address(copy, &next));)
+        if (is_new(address))
+            result = make_private(pages_reached(address), terms);
     return result;
 }

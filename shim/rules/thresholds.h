@@ -113,6 +113,9 @@
  * arena can be most of the card, so beyond this much the trial proves nothing. */
 #define MOST_SPARE_BYTES_COMPARED GIB
 
+/* Token ids, positions and the entries of block tables lie within this of zero. */
+#define LARGEST_INDEX (UINT32_C(1) << 22)
+
 /* A fault's mark outlasts the slowest restarts of a crash loop, and not the day's next release. */
 #define FAULT_MARK_LIFE (3600 * SECOND)
 
