@@ -21,14 +21,21 @@ CUresult first_use_refuse(const struct failure *failure) {
     return settings.strict ? CUDA_ERROR_NOT_PERMITTED : RESULT_NOT_OURS;
 }
 
+static bool can_be_guarded(struct failure *failure) {
+    return !settings.guard || driver.cuFuncGetParamInfo ||
+           fail(failure,
+                "a driver before CUDA 12.4 does not show what kernels may write to "
+                "(WEIGHTPOOL_GUARD=off shares all the same, and such a write then faults)");
+}
+
 bool first_use_probe_device(struct device *device) {
     if (device->support == SUPPORT_UNKNOWN) {
         DRIVER_LOCK_SCOPE;
         struct failure *failure = &device->unsupported;
         if (device->support == SUPPORT_UNKNOWN) {
-            bool works = vmm_init(&device->vmm, device->ordinal, failure) &&
-                         arena_prepare(device, failure) &&
-                         vmm_probe(&device->vmm, arena.base, failure);
+            bool works =
+                can_be_guarded(failure) && vmm_init(&device->vmm, device->ordinal, failure) &&
+                arena_prepare(device, failure) && vmm_probe(&device->vmm, arena.base, failure);
             if (works || !descriptors_are_scarce())
                 device->support = works ? SUPPORT_PRESENT : SUPPORT_ABSENT;
             peer_access_update();

@@ -185,7 +185,8 @@ static void examine_driver(int64_t patience) {
     else if (version < OLDEST_DRIVER)
         complain(true, "the driver is too old", driver_remedies[CUDA_OLD_DRIVER]);
     else if (version < GUARD_DRIVER || !survey.can_guard)
-        complain(false, "without the guard, a kernel that writes to shared weights faults",
+        complain(false,
+                 "the guard cannot work, so memory is shared only under WEIGHTPOOL_GUARD=off",
                  "install driver 550 (CUDA 12.4) or newer");
     for (int index = 0; index < survey.gpu_count; index++)
         examine_gpu(index, &survey.gpus[index], patience);

@@ -3,7 +3,7 @@
 import struct
 
 import pytest
-from harness import BUILD, MIB, Result
+from harness import BUILD, MIB, Result, wait_until
 from harness.driver import words
 from harness.mappings import load_segment
 
@@ -38,7 +38,8 @@ def use_everything(gpu):
 def test_replicas_share_and_compute_on_every_driver(host, version):
     host.configure(driver_version=version)
     loads = []
-    for worker in host.workers(2):
+    guard = "on" if version >= FIRST_WITH_PARAMETER_LAYOUTS else "off"
+    for worker in host.workers(2, guard=guard):
         address, sums = worker.run(use_everything)
         assert sums == [SMALL.checksum()] * 2 and worker.commit() == SMALL.size
         assert not worker.lines("stays private")
@@ -49,6 +50,16 @@ def test_replicas_share_and_compute_on_every_driver(host, version):
         loads[0][0].launch("store", loads[0][1] + 8, 1, 0)
         loads[0][0].verify(loads[0][1], SMALL.filled(8, 8, 0))
     worker.verify(address, SMALL.filled(0, 8, 0))
+
+
+def test_by_default_nothing_is_shared_where_kernels_cannot_be_guarded(host):
+    host.configure(driver_version=12030)
+    for worker in host.workers(2):
+        address = worker.share(SMALL)
+        worker.launch("store", address + 8, 1, 0)
+        worker.verify(address, SMALL.filled(8, 8, 0))
+        assert len(worker.lines("before CUDA 12.4.*WEIGHTPOOL_GUARD=off.*stays private")) == 1
+        wait_until(lambda w=worker: "12.4" in str(host.row(w)), "the reason in status")
 
 
 def write_with_attributes(gpu, address, dimensions, suffix):

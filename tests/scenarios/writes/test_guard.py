@@ -240,8 +240,7 @@ def test_a_slot_that_only_sometimes_writes_stops_that_process_alone(host, neighb
 def test_without_the_guard_readers_share_and_half_loaded_memory_is_real(host, absence):
     if absence == "old driver":
         host.configure(driver_version=12020)  # has no cuFuncGetParamInfo
-    settings = {"guard": "off"} if absence == "turned off" else {}
-    neighbour, worker = host.replica(WEIGHTS, **settings), host.worker(**settings)
+    neighbour, worker = host.replica(WEIGHTS, guard="off"), host.worker(guard="off")
     address = worker.load(WEIGHTS, [(0, EXTENT + MIB)])
     worker.launch("store", worker.allocate(8), 1, 0)
     assert worker.counters().deferred_bytes == 0
