@@ -5,6 +5,7 @@
 
 #include "preload/binding.h"
 #include "preload/original.h"
+#include "shim/calls/calls.h"
 #include "shim/calls/pointers/pointers.h"
 
 /* What we need of the libraries' headers. */
@@ -49,7 +50,8 @@ enum {
 #undef DMA
 
 static struct original originals[] = {
-#define DMA(files, type, name, ...) {.symbol = #name, .library = (files), .hook = (name)},
+#define DMA(files, type, name, ...)                                                                \
+    {.symbol = #name, .library = (files), .hook = (name), .when_bypassed = memory_dma_unseen},
 #include "preload/dma.def"
 #undef DMA
 };

@@ -99,7 +99,11 @@ void *original_replace(struct original *original, void *found) {
     if (!original->in_library && fnmatch(original->library, path, 0) == 0 &&
         look_in(path, original->symbol) == found)
         original->in_library = found;
-    return found && found == original->in_library ? original->hook : found;
+    if (found && found == original->in_library)
+        return original->hook;
+    if (found && original->when_bypassed && !is_ours(found))
+        original->when_bypassed(original->symbol);
+    return found;
 }
 
 struct original *original_among(struct original *originals, size_t count, const char *symbol) {

@@ -8,10 +8,11 @@
 
 struct original {
     const char *symbol;
-    const char *library;         /* an fnmatch() pattern for the path of the one that defines it */
-    void *hook;                  /* if a look-up on the library's handle is to give it too */
-    void *_Atomic in_library;    /* what such a look-up found */
-    struct handle_map by_caller; /* from return addresses */
+    const char *library; /* an fnmatch() pattern for the path of the one that defines it */
+    void *hook;          /* if a look-up on the library's handle is to give it too */
+    void (*when_bypassed)(const char *symbol); /* if such a look-up cannot give it */
+    void *_Atomic in_library;                  /* what such a look-up found */
+    struct handle_map by_caller;               /* from return addresses */
 };
 
 /* NULL if nothing but our hook has that name. `caller` may be NULL. Disturbs dlerror(). */

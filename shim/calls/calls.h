@@ -24,6 +24,9 @@ void memory_start(const char *missing);
 /* The program is about to get a call that may write to the GPU unseen. */
 void memory_disable_sharing(const char *name, int version);
 
+/* The same for a call that registers memory for DMA. It may come before memory_start(). */
+void memory_dma_unseen(const char *symbol);
+
 /* It is about to launch a kernel whose arguments were set by earlier calls. */
 void memory_launch_unseen(void);
 

@@ -10,6 +10,8 @@
 #include "shim/sync/trouble.h"
 #include "shim/trace/trace.h"
 
+static const char *_Atomic unseen_dma;
+
 /* CUDA does not work in the child of a process that has used it, and our threads and mappings are
  * gone there. The child of one that has only loaded the driver starts afresh. */
 static void after_fork_in_child(void) {
@@ -34,6 +36,8 @@ void memory_start(const char *missing) {
     process.sharing = settings.mode != MODE_TRACE;
     pthread_atfork(NULL, NULL, after_fork_in_child);
     memory_active = true;
+    if (unseen_dma)
+        memory_dma_unseen(unseen_dma);
 }
 
 /* One allocation that cannot be made private must not leave the others shared. */
@@ -70,6 +74,15 @@ void memory_disable_sharing(const char *name, int version) {
     struct failure failure;
     fail(&failure, "the driver's %s of CUDA %d.%d is a variant that this weightpool does not know",
          name, version / 1000, version % 1000 / 10);
+    stop_sharing(&failure);
+}
+
+void memory_dma_unseen(const char *symbol) {
+    unseen_dma = symbol;
+    CALL_SCOPE;
+    struct failure failure;
+    fail(&failure, "the program has looked up a second %s, whose DMA weightpool cannot see",
+         symbol);
     stop_sharing(&failure);
 }
 

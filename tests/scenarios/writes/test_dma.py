@@ -2,6 +2,7 @@
 
 import ctypes
 import errno
+import shutil
 import threading
 from ctypes import c_int, c_int64, c_uint64
 
@@ -102,6 +103,32 @@ def test_so_it_does_however_the_call_is_reached(host, neighbour, way):
     assert worker.run(register_by, way, worker.address)
     worker.run(device_writes)
     worker.verify(worker.address, CHANGED)
+
+
+def look_up_both_copies(_, path):
+    assert library_of("ibv_reg_mr").ibv_reg_mr and ctypes.CDLL(path).ibv_reg_mr
+
+
+def write_through_copy(_, path, address):
+    library = ctypes.CDLL(path)
+    library.ibv_reg_mr(None, c_uint64(address), c_uint64(WEIGHTS.size), 7)
+    library.device_clear_word(c_uint64(LAST))
+
+
+@pytest.mark.parametrize("before_cuda", [False, True])
+def test_a_second_copy_of_a_library_turns_sharing_off(host, neighbour, before_cuda):
+    path = str(shutil.copy(FOLDER / "libibverbs.so.1", host.root))
+    worker = host.worker(None)
+    if before_cuda:
+        worker.run(look_up_both_copies, path)
+    worker.use(0)
+    address = worker.share(WEIGHTS)
+    worker.run(look_up_both_copies, path)
+    worker.synchronize()
+    assert worker.counters().shared_bytes == 0
+    assert len(worker.lines("a second ibv_reg_mr.*stays private")) == 1
+    worker.run(write_through_copy, path, address)
+    worker.verify(address, CHANGED)
 
 
 def register_without_a_context(gpu, address):
