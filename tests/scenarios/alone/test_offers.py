@@ -154,6 +154,19 @@ def test_an_owner_that_is_killed_or_stopped_while_it_seals(host, fate, step):
         host.wait_one_copy(WEIGHTS, (taker, taker.address), (owner, owner.address))
 
 
+def test_a_change_between_the_owners_look_and_its_seal_reaches_no_taker(host):
+    owner = ready(host, sim={"signal": "cuCtxSynchronize:3:STOP"})
+    kernel = host.adopt(owner.run(leave_a_kernel, owner.address))
+    taker = host.worker()
+    load = taker.start.load(WEIGHTS)
+    owner.wait_stopped()
+    kernel.signal(signal.SIGUSR1)
+    wait_until(lambda: not kernel.alive, "the kernel to end")
+    owner.signal(signal.SIGCONT)
+    taker.verify(load.result(), WEIGHTS)
+    assert owner.read(owner.address + 64, 8) == WORD
+
+
 def test_an_owner_that_did_not_answer_writes_them_and_merges_the_rest_later(host):
     owner = ready(host, model="owner")
     stream = owner.stream()
@@ -176,6 +189,19 @@ def test_a_taken_page_that_a_kernel_may_have_reached_justifies_no_skip(host):
     taker.synchronize()
     taker.upload(address, WEIGHTS, [(PAGE, WEIGHTS.size - PAGE)])
     taker.verify(address, WEIGHTS)
+
+
+@pytest.mark.parametrize("taken", [False, True], ids=["uploaded", "taken"])
+def test_the_same_upload_again_undoes_an_unseen_write(host, taken):
+    if taken:
+        leave(host)
+    worker = host.worker()
+    worker.function("store_indirect")
+    address = worker.load(WEIGHTS, [(0, EXTENT)])
+    worker.store_unseen(address + PAGE, 1, 7)
+    worker.synchronize()
+    worker.upload(address, WEIGHTS)
+    worker.verify(address, WEIGHTS)
 
 
 def test_only_matched_pages_reach_the_taker(host):

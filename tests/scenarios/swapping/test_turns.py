@@ -150,6 +150,18 @@ def test_a_second_swap_out_copies_only_what_can_have_changed(host):
     server.serve()
 
 
+def test_a_second_swap_out_keeps_what_a_kernel_has_written_unseen(host):
+    weights, worker = Weights(6 * PART), host.worker(swap="forever")
+    address = worker.load(weights)
+    host.wait_row(worker, state="ready")
+    for value in (7, 8):
+        worker.store_unseen(address + 64, 1, value)
+        worker.synchronize()
+        host.cli("sleep")
+        host.wait_used(0)
+        worker.verify(address, weights.patched(64, value.to_bytes(8, "little")))
+
+
 def test_a_graph_and_a_capture_find_their_memory_on_the_gpu(host):
     server = Server(host, 1)
     worker, stream = server.worker, server.worker.stream()
