@@ -2,6 +2,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "shim/base/descriptor.h"
 #include "shim/calls/ipc/ipc.h"
 #include "shim/member/first_use.h"
 #include "shim/space/opened.h"
@@ -59,6 +60,7 @@ static CUresult fetch(struct allocation *allocation, const struct ipc_handle *ha
         message_init(&message, REQUEST_IPC_EXTENT);
         message.body.ipc.first = first;
         memcpy(message.body.ipc.handle, handle, sizeof *handle);
+        descriptor_hold_forks();
         const int error = ask_unlocked(handle, &message);
         const struct ipc_reply *reply = &message.body.exported;
         bool fits = !error && allocation->serial == serial && message.header.status == REPLY_OK &&
@@ -69,6 +71,7 @@ static CUresult fetch(struct allocation *allocation, const struct ipc_handle *ha
         result = fits ? opened_add_extent(
                             allocation, &(struct found){{0}, first, reply->end, message.descriptor})
                       : CUDA_ERROR_INVALID_HANDLE;
+        descriptor_allow_forks();
     }
     if (result != CUDA_SUCCESS && allocation->serial == serial)
         release_now(allocation);

@@ -3,9 +3,10 @@
 import ctypes
 import os
 import signal
+import time
 
 import pytest
-from harness import EXTENT, MIB, Result, wait_until
+from harness import DEADLINE, EXTENT, MIB, Result, wait_until
 from harness.driver import words
 from harness.process import descriptors
 
@@ -26,6 +27,7 @@ from .compare import (
 )
 
 LAZY_PEER_ACCESS = 1
+IMPORT = "cuMemImportFromShareableHandle"
 
 
 class Handle(ctypes.Structure):
@@ -243,3 +245,21 @@ def test_a_stale_word_does_not_back_the_range_that_an_open_is_about_to_map(host)
     assert opening.result() == stale, "the test needs the open to reuse those addresses"
     importer.verify(stale, SMALL)
     host.wait_used(2 * SMALL.size)
+
+
+def fork_a_child_that_stays(_):
+    if not os.fork():
+        os.closerange(0, 3)
+        time.sleep(10 * DEADLINE)
+        os._exit(0)
+
+
+def test_a_child_that_is_forked_during_an_open_keeps_no_memory(host):
+    exporter, importer = host.worker(), host.worker(sim={"delay": f"{IMPORT}:2:1000"})
+    address = exporter.allocate(2 * EXTENT)
+    opening = importer.on("opener").start.run(open_handle, exporter.run(export, address))
+    wait_until(lambda: host.driver_statistics(importer)["calls"].get(IMPORT, 0) >= 2, "the import")
+    importer.run(fork_a_child_that_stays)
+    importer.call("cuIpcCloseMemHandle", opening.result())
+    exporter.free(address)
+    host.wait_used(0)
