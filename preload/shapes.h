@@ -18,6 +18,7 @@
 #include "shim/sync/process.h"
 #include "shim/sync/trouble.h"
 
+#define CALLER __builtin_return_address(0)
 #define STREAM(stream) resolve_stream(stream, per_thread)
 
 static inline CUstream resolve_stream(CUstream stream, bool per_thread) {

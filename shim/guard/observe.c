@@ -48,13 +48,6 @@ static size_t first_free_note(const struct device *device) {
          (target)++)                                                                               \
         if (target_is_compared(target))
 
-static void note_ended(struct observation *observation) {
-    observation->stage = STAGE_ENDED;
-    EACH_TRIED (target, observation)
-        if (target->allocation->serial && target->allocation->first_serial <= target->serial)
-            allocation_count_observer(target->allocation, -1);
-}
-
 static void count_off_the_ended(void) {
     for (struct observation *next = observations; next; next = next->next) {
         if (next->stage != STAGE_QUEUED || context_is_ending(next->context))
@@ -63,8 +56,19 @@ static void count_off_the_ended(void) {
         const CUresult result = driver.cuEventQuery(next->ended);
         next->is_whole &= result == CUDA_SUCCESS || result == CUDA_ERROR_NOT_READY;
         if (result != CUDA_ERROR_NOT_READY)
-            note_ended(next);
+            next->stage = STAGE_ENDED;
     }
+}
+
+static bool is_observed(struct pages pages) {
+    const CUdeviceptr first = page_address(pages.allocation, pages.first);
+    count_off_the_ended();
+    for (const struct observation *next = observations; next; next = next->next)
+        for (size_t i = 0; next->stage != STAGE_ENDED && i < next->pages.count; i++)
+            if (next->pages.addresses[i] + arena.page_size > first &&
+                next->pages.addresses[i] < first + pages_size(pages))
+                return true;
+    return false;
 }
 
 /* The kernel digests a page's length. At a tensor's end that is taken from inside the tensor, since
@@ -118,6 +122,14 @@ bool observation_is_possible(struct targets targets) {
     return true;
 }
 
+/* The program may unmap what its kernel does not use, and would have to wait for the digest. */
+static bool reaches_other_mappings(const struct target *target) {
+    const struct allocation *allocation = target->allocation;
+    const struct part *part = allocation->pages[page_index(allocation, target->address)].part;
+    return allocation->reserved && !target->reach.bounded &&
+           (!part || target->reach.end > page_address(allocation, part->end));
+}
+
 /* Leaves for a later launch those that are being observed already, and those that would begin in
  * the second half of the list of samples, where the cut could hit their own tensor. */
 static bool choose(struct targets targets) {
@@ -128,7 +140,7 @@ static bool choose(struct targets targets) {
             continue;
         const size_t between =
             excess(MIN(last.end, next->reach.first), last.first) >> arena.page_shift;
-        if (samples + between > MOST_SAMPLES / 2 ||
+        if (samples + between > MOST_SAMPLES / 2 || reaches_other_mappings(next) ||
             (next->treatment == TREAT_TRY && next->kernel->slots[next->word].observed)) {
             next->treatment = TREAT_IGNORE;
             continue;
@@ -160,11 +172,9 @@ struct observation *observation_plan(struct targets targets, CUstream stream) {
         return NULL;
     }
     observation->inquiry.targets = targets;
-    readback_count_off_observers = count_off_the_ended;
-    EACH_TRIED (target, observation) {
+    readback_is_observed = is_observed;
+    EACH_TRIED (target, observation)
         target->kernel->slots[target->word].observed = true;
-        allocation_count_observer(target->allocation, 1);
-    }
     LL_PREPEND(observations, observation);
     return observation;
 }
@@ -229,8 +239,6 @@ void observations_forget_context(CUcontext context) {
     struct observation *observation = NULL, *next = NULL;
     LL_FOREACH_SAFE (observations, observation, next)
         if (observation->context == context && observation->stage != STAGE_LAUNCHING) {
-            if (observation->stage == STAGE_QUEUED)
-                note_ended(observation);
             observation->ended = NULL;
             remove_one(observation);
         }

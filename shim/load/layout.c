@@ -70,11 +70,19 @@ static void give_up_blank_extents(struct pages pages) {
     readback_free_buffer();
 }
 
-static void give_up_programs_handle(struct allocation *allocation, uint32_t index, size_t size) {
+/* Extents take its room at once, since the program was granted that. If they cannot, the pages stay
+ * deferred for the next call that needs them. */
+static void replace_programs_handle(struct allocation *allocation, uint32_t index, size_t size) {
     const struct extent *extent = allocation->pages[index].extent;
-    if (extent && extent->programs_handle && size >= SMALLEST_BLOCK &&
-        was_deferred_and_is_blank(allocation, extent))
-        give_up_blank_extents((struct pages){allocation, extent->first, extent->end});
+    if (!extent || !extent->programs_handle || size < SMALLEST_BLOCK ||
+        !was_deferred_and_is_blank(allocation, extent))
+        return;
+    const struct pages pages = {allocation, extent->first, extent->end};
+    give_up_blank_extents(pages);
+    RELAXED_CAPTURE_SCOPE;
+    if (!allocation->pages[index].part->predicted)
+        backing_realise(allocation, pages.first, pages.end, FOR_WEIGHTS,
+                        terms_until(clock_now() + CALL_PATIENCE));
 }
 
 /* A load that has stalled halfway goes on with tensors, and no kernel has run in between. */
@@ -92,7 +100,7 @@ static void defer_again(struct allocation *allocation, CUdeviceptr address, size
          !was_deferred_and_is_blank(allocation, last->extent)) ||
         !may_last())
         return;
-    give_up_blank_extents((struct pages){allocation, 0, allocation->page_count});
+    give_up_blank_extents(pages_of_all(allocation));
 }
 
 /* A settle has taken the stall for the end, and has committed the start of one of the pool's
@@ -131,13 +139,13 @@ static void cut_around(struct allocation *allocation, CUdeviceptr address) {
 
 void layout_prepare(struct allocation *allocation, CUdeviceptr address, size_t size) {
     take_back_cut_short(allocation, page_index(allocation, address), size);
-    give_up_programs_handle(allocation, page_index(allocation, address), size);
-    give_up_programs_handle(allocation, page_index(allocation, address + size - 1), size);
+    replace_programs_handle(allocation, page_index(allocation, address), size);
+    replace_programs_handle(allocation, page_index(allocation, address + size - 1), size);
     defer_again(allocation, address, size);
     cut_around(allocation, address);
 }
 
 void layout_defer(struct pages pages) {
     allocation_expect_neighbours(pages);
-    give_up_blank_extents((struct pages){pages.allocation, 0, pages.allocation->page_count});
+    give_up_blank_extents(pages_of_all(pages.allocation));
 }

@@ -303,10 +303,6 @@ void allocation_set_wanted(struct allocation *allocation, bool wanted) {
     allocation->wanted = wanted;
 }
 
-void allocation_count_observer(struct allocation *allocation, int change) {
-    allocation->observers += (unsigned)change;
-}
-
 void allocation_note_offers_due(struct allocation *allocation) {
     allocation->offers_due = true;
     if (!process.offers_due)

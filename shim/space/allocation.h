@@ -86,7 +86,6 @@ struct allocation {
     bool from_file;  /* it came then, but from one */
     bool offers_due; /* what it could offer may differ from what the keeper has */
     bool wanted;     /* a second process has asked for its offers, so they are sealed */
-    unsigned observers; /* digests of it that are queued in the program's streams */
     bool flush_put_off; /* a launch has left its open pages alone, for want of room */
     /* It was promised, and does not fit. This much of it goes to the host before any takes the GPU,
      * which leaves free there what the program and its neighbours count on. */
@@ -171,6 +170,10 @@ static inline size_t pages_bytes(uint32_t count) {
 
 static inline size_t pages_size(struct pages pages) {
     return pages_bytes(pages.end - pages.first);
+}
+
+static inline struct pages pages_of_all(struct allocation *allocation) {
+    return (struct pages){allocation, 0, allocation->page_count};
 }
 
 static inline CUdeviceptr arena_scratch(unsigned cell) {
@@ -286,7 +289,6 @@ void part_set_predicted(const struct device *device, struct part *part, bool pre
 void allocation_end_predictions(struct allocation *allocation);
 
 void allocation_set_wanted(struct allocation *allocation, bool wanted);
-void allocation_count_observer(struct allocation *allocation, int change);
 /* Has the worker bring its offers up to date. */
 void allocation_note_offers_due(struct allocation *allocation);
 

@@ -100,17 +100,16 @@ bool readback_confirms(const struct allocation *allocation, const struct extent 
     return equal;
 }
 
-void (*readback_count_off_observers)(void);
+bool (*readback_is_observed)(struct pages pages);
 
-bool readback_is_queued_for(const struct allocation *allocation) {
-    if (allocation->observers)
-        readback_count_off_observers();
-    return allocation->observers;
+bool readback_is_queued_for(struct pages pages) {
+    return readback_is_observed && readback_is_observed(pages);
 }
 
-void readback_await(const struct allocation *allocation) {
+void readback_await(struct pages pages) {
+    const struct allocation *allocation = pages.allocation;
     for (const int64_t deadline = clock_now() + MAX(settings.timeout, CALL_PATIENCE);
-         allocation->life == ALLOCATION_LIVE && readback_is_queued_for(allocation) &&
+         allocation->life == ALLOCATION_LIVE && readback_is_queued_for(pages) &&
          clock_now() < deadline;)
         clock_sleep(1);
     for (size_t i = 0; i < unlocked.pages.count; i++)

@@ -19,14 +19,14 @@ CUresult readback_digest_unlocked(const struct device *device, const CUdeviceptr
 bool readback_confirms(const struct allocation *allocation, const struct extent *extent,
                        const struct digest *digest);
 
-/* Whether a digest in a stream of the program has yet to read it. Whoever queues those sets the
- * function that counts off the finished ones. */
-bool readback_is_queued_for(const struct allocation *allocation);
-extern void (*readback_count_off_observers)(void);
+/* Whether a digest in a stream of the program has yet to read any of them. Whoever queues those
+ * sets the function that knows. */
+bool readback_is_queued_for(struct pages pages);
+extern bool (*readback_is_observed)(struct pages pages);
 
 /* Before memory is unmapped without a drain: waits until no such call, and no digest in a stream of
  * the program, is reading it. */
-void readback_await(const struct allocation *allocation);
+void readback_await(struct pages pages);
 
 /* At least a cell's, and at most MAX_ITEMS. */
 static inline uint32_t readback_batch_pages(const struct device *device) {

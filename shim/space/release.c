@@ -14,9 +14,9 @@ void release_now(struct allocation *allocation) {
     struct device *device = allocation->device;
     const bool was_retired = allocation->life == ALLOCATION_RETIRED;
     DEVICE_SCOPE(device);
-    readback_await(allocation);
+    readback_await(pages_of_all(allocation));
 
-    offers_leave((struct pages){allocation, 0, allocation->page_count});
+    offers_leave(pages_of_all(allocation));
     for (uint32_t index = 0; index < allocation->page_count; index++)
         if (allocation->pages[index].extent)
             extent_remove(allocation, allocation->pages[index].extent);
@@ -58,7 +58,7 @@ bool release_reap(void) {
         } else if (!context_is_ending(allocation->context)) {
             state = driver.cuEventQuery(allocation->freed_after);
         }
-        if (state == CUDA_SUCCESS && readback_is_queued_for(allocation))
+        if (state == CUDA_SUCCESS && readback_is_queued_for(pages_of_all(allocation)))
             state = CUDA_ERROR_NOT_READY;
         coming |= state == CUDA_ERROR_NOT_READY;
         if (state == CUDA_SUCCESS)
@@ -85,8 +85,7 @@ static void set_life(struct allocation *allocation, enum allocation_life life) {
 }
 
 static void retire(struct allocation *allocation, enum allocation_life life) {
-    offers_note_free((struct pages){allocation, 0, allocation->page_count},
-                     allocation->uploaded_bytes);
+    offers_note_free(pages_of_all(allocation), allocation->uploaded_bytes);
     set_life(allocation, life);
     allocation_end_predictions(allocation);
     process.usage_version++;
@@ -131,7 +130,7 @@ CUresult release_when_idle(struct allocation *allocation) {
     const struct device *device = allocation->device;
     const CUresult result = synchronize(device);
     if (allocation->serial == serial && result == CUDA_SUCCESS && !device->vmm.peers &&
-        !readback_is_queued_for(allocation)) {
+        !readback_is_queued_for(pages_of_all(allocation))) {
         release_now(allocation);
     } else if (allocation->serial == serial) {
         /* A peer's kernel or another thread's observation may still use it. Either may be waiting

@@ -171,7 +171,7 @@ CUresult slab_release_gap(struct allocation *slab, struct gap gap, struct terms 
         if (result != CUDA_SUCCESS)
             return result;
     }
-    readback_await(slab);
+    readback_await((struct pages){slab, gap.first, gap.end});
     extent_remove(slab, slab->pages[gap.first].extent);
     for (uint32_t index = gap.first; index < gap.end; index++)
         allocation_apply(slab, index, PAGE_GETS_HOLE);

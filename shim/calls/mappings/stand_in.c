@@ -6,6 +6,7 @@
 #include "shim/calls/memory/driver_memory.h"
 #include "shim/load/partial_page.h"
 #include "shim/space/backing.h"
+#include "shim/space/contents.h"
 #include "shim/space/host_memory.h"
 #include "shim/space/pressure.h"
 
@@ -144,12 +145,31 @@ static CUresult back_pages(struct stand_in *stand_in, struct pages pages, struct
     return backing_realise_new(pages, FOR_WEIGHTS, terms);
 }
 
+/* For the pages that were excluded, or whose address had escaped, under an earlier mapping. */
+static CUresult keep_marked_private(struct pages pages, struct terms terms) {
+    struct allocation *reservation = pages.allocation;
+    CUresult result = CUDA_SUCCESS;
+    for (uint32_t index = pages.first; index < pages.end && result == CUDA_SUCCESS; index++) {
+        const bool excluded = reservation->pages[index].excluded;
+        if (!excluded && !page_has_escaped(reservation, index))
+            continue;
+        if (page_is_absent(&reservation->pages[index]))
+            result = backing_realise(reservation, pages.first, pages.end, FOR_USE, terms);
+        if (result == CUDA_SUCCESS)
+            allocation_keep_private(reservation, index,
+                                    excluded ? REASON_PINNED : REASON_KERNEL_MAY_WRITE);
+    }
+    return result;
+}
+
 CUresult stand_in_back(struct stand_in *stand_in, struct terms terms) {
     struct allocation *reservation = stand_in->reservation;
     DEVICE_SCOPE(stand_in->device);
     const struct pages pages = {reservation, stand_in->part.first, stand_in->part.end};
     reservation_add_part(reservation, stand_in->device, &stand_in->part, stand_in->deferred);
-    const CUresult result = stand_in->deferred ? CUDA_SUCCESS : back_pages(stand_in, pages, terms);
+    CUresult result = stand_in->deferred ? CUDA_SUCCESS : back_pages(stand_in, pages, terms);
+    if (result == CUDA_SUCCESS)
+        result = keep_marked_private(pages, terms);
     if (result == CUDA_SUCCESS)
         stand_in->state = STAND_IN_BACKED;
     else

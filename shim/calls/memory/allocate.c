@@ -96,7 +96,7 @@ static CUresult create(void *argument, struct terms terms) {
     if (on_host)
         allocation_overdraw(allocation, on_host);
     if (!allocation->provisional)
-        result = backing_realise_new((struct pages){allocation, 0, allocation->page_count}, FOR_USE,
+        result = backing_realise_new(pages_of_all(allocation), FOR_USE,
                                      terms_with(terms, on_host ? HOST_IF_FULL : HOST_NEVER));
     if (result != CUDA_SUCCESS) {
         release_now(allocation);
@@ -203,14 +203,14 @@ static bool is_block_of_a_load(size_t size) {
                             outside_of(ordinal)->small_bytes >= size / 2;
 }
 
-CUresult memory_allocate(CUdeviceptr *address, size_t size) {
+CUresult memory_allocate(CUdeviceptr *address, size_t size, const void *caller) {
     struct series *series = load_series_for(size);
     const bool gets_pages = series || size_gets_pages(size) || is_block_of_a_load(size);
     if ((!gets_pages && !small_may_reuse(size)) || !address || settings.mode == MODE_TRACE)
         return RESULT_NOT_OURS;
     CALL_SCOPE;
     struct request request = {.size = size, .series = series};
-    if (!find_device(&request))
+    if (caller_communicates(caller) || !find_device(&request))
         return RESULT_NOT_OURS;
     return reuses_block(&request, NULL, address) ? CUDA_SUCCESS
            : gets_pages                          ? allocate(&request, address)

@@ -53,6 +53,7 @@ static const struct {
     enum reason reason;
 } kinds[DRIVER_KIND_COUNT] = {
     [DRIVER_PLAIN] = {"device", KEY_ADDRESS, REASON_TROUBLE},
+    [DRIVER_COMMUNICATION] = {"device", KEY_ADDRESS, REASON_PINNED},
     [DRIVER_PITCHED] = {"pitched", KEY_ADDRESS, REASON_OTHER_ALLOCATOR},
     [DRIVER_MANAGED] = {"managed", KEY_ADDRESS, REASON_MANAGED},
     [DRIVER_STREAM_ORDERED] = {"stream_ordered", KEY_ADDRESS, REASON_STREAM_ORDERED},

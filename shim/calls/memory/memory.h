@@ -2,6 +2,8 @@
 #ifndef WEIGHTPOOL_CALLS_MEMORY_MEMORY_H
 #define WEIGHTPOOL_CALLS_MEMORY_MEMORY_H
 
+#include "shim/calls/memory/caller.h"
+#include "shim/rules/page.h"
 #include "shim/space/pressure.h"
 
 /* The course of one call that takes GPU memory. It starts as all zero. */
@@ -23,7 +25,7 @@ struct attempt *attempt_set_device(struct attempt *attempt, CUdevice device);
 /* Sets the current context's, unless one is set. */
 void attempt_default_device(struct attempt *attempt);
 
-CUresult memory_allocate(CUdeviceptr *address, size_t size);
+CUresult memory_allocate(CUdeviceptr *address, size_t size, const void *caller);
 
 /* `pool` is NULL for the device's current one. */
 CUresult memory_allocate_ordered(CUdeviceptr *address, size_t size, CUmemoryPool pool,
@@ -38,6 +40,7 @@ CUresult memory_free(CUdeviceptr address, CUstream stream);
 
 enum driver_memory_kind {
     DRIVER_PLAIN,
+    DRIVER_COMMUNICATION,
     DRIVER_PITCHED,
     DRIVER_MANAGED,
     DRIVER_STREAM_ORDERED,
@@ -45,6 +48,11 @@ enum driver_memory_kind {
     DRIVER_ARRAY,
     DRIVER_KIND_COUNT
 };
+
+static inline enum driver_memory_kind driver_plain_kind(size_t size, const void *caller) {
+    return UNLIKELY(size_gets_pages(size)) && caller_communicates(caller) ? DRIVER_COMMUNICATION
+                                                                          : DRIVER_PLAIN;
+}
 
 /* Around an allocation that the driver makes itself, of attempt->bytes. `key` is its address or
  * handle. `stream` is NULL unless it is stream-ordered. */

@@ -8,6 +8,7 @@
 #include "shim/space/offers.h"
 #include "shim/space/readback.h"
 #include "shim/space/swap/backup.h"
+#include "shim/space/tensors.h"
 #include "shim/sync/drain.h"
 #include "shim/sync/process.h"
 
@@ -68,10 +69,14 @@ bool reservation_is_empty(const struct allocation *reservation, uint32_t first, 
     return true;
 }
 
+/* A pointer that the program has stored is good again after a wake, unless its tensor has gone. */
 static void make_hole(struct allocation *reservation, uint32_t index) {
+    const bool keeps_marks = !page_is_unused(reservation, index);
     allocation_apply(reservation, index, PAGE_GETS_HOLE);
-    reservation->pages[index] = (struct page){.state = PAGE_HOLE};
-    bitmap_put(arena.escaped_pages, page_in_arena(reservation, index), false);
+    reservation->pages[index] = (struct page){
+        .state = PAGE_HOLE, .excluded = keeps_marks && reservation->pages[index].excluded};
+    if (!keeps_marks)
+        bitmap_put(arena.escaped_pages, page_in_arena(reservation, index), false);
 }
 
 void reservation_note(struct allocation *reservation, uint32_t first, uint32_t end,
@@ -100,7 +105,8 @@ void reservation_add_part(struct allocation *reservation, struct device *device,
     reservation->absent_pages += part->end - part->first;
     process.absent_pages += part->end - part->first;
     for (uint32_t index = part->first; index < part->end; index++)
-        reservation->pages[index] = (struct page){.part = part};
+        reservation->pages[index] =
+            (struct page){.part = part, .excluded = reservation->pages[index].excluded};
     part->serial = allocation_new_serial();
     reservation->provisional |= deferred;
     part->allocation = reservation;
@@ -131,8 +137,8 @@ static void leave_holes(struct allocation *reservation, struct part *part) {
 
 void reservation_remove_part(struct allocation *reservation, struct part *part) {
     DEVICE_SCOPE(reservation->device);
-    readback_await(reservation);
     const struct pages pages = {reservation, part->first, part->end};
+    readback_await(pages);
     offers_note_free(pages, MIN(part->size, reservation->uploaded_bytes));
     offers_leave(pages);
     uint32_t absent = 0;
@@ -150,7 +156,7 @@ bool reservation_give_away(struct allocation *reservation, struct part *part, vm
     if (!extent || extent->end != part->end || extent->state != EXTENT_PRIVATE ||
         extent->imported || extent->stands_in_on)
         return false;
-    readback_await(reservation);
+    readback_await((struct pages){reservation, part->first, part->end});
     *handle = extent->handle;
     backup_drop(extent);
     extent_end_offer(extent);
@@ -181,9 +187,9 @@ CUresult reservation_move_part_to_host(struct allocation *reservation, const str
 CUresult reservation_replace_part(struct allocation *reservation, const struct part *part,
                                   vmm_handle handle, bool in_use) {
     DEVICE_SCOPE(reservation->device);
-    readback_await(reservation);
-    struct extent *extent =
-        extent_of_handle((struct pages){reservation, part->first, part->end}, handle);
+    const struct pages pages = {reservation, part->first, part->end};
+    readback_await(pages);
+    struct extent *extent = extent_of_handle(pages, handle);
     if (!extent) {
         driver.cuMemRelease(handle);
         return CUDA_ERROR_OUT_OF_MEMORY;

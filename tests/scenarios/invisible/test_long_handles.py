@@ -57,3 +57,11 @@ def test_what_a_kernel_has_written_there_outlasts_a_later_upload(host):
     worker.upload(address, Weights(EXTENT))
     worker.verify(address, Weights(EXTENT))
     assert worker.read(address + SIZE - 8, 1) == b"\7"
+
+
+def test_a_small_upload_gives_none_of_its_room_away(host):
+    worker = host.worker()
+    address, _ = worker.run(map_one_handle)
+    worker.upload(address, Weights(MIB))
+    assert worker.counters().deferred_bytes == 0
+    host.wait_used(SIZE)

@@ -7,9 +7,10 @@ import socket
 import struct
 
 import pytest
-from harness import GIB, MIB, PAGE, PROGRAMS, Result, Weights
+from harness import GIB, MIB, PAGE, PROGRAMS, Result, Weights, wait_until
 from harness import mappings as vmm
 
+from ..writes.engine import make_tensors
 from .compare import (
     ATTRIBUTE,
     INVALID_CONTEXT,
@@ -367,7 +368,11 @@ def create_and_then_reserve(gpu):
     gpu.upload(address, WEIGHTS)
 
 
-def load_from_library(gpu, path, creates_first=False):
+def load_plainly(gpu):
+    gpu.upload(gpu.get("cuMemAlloc_v2", WEIGHTS.size), WEIGHTS)
+
+
+def load_from_library(gpu, path, how):
     """Each driver call is made by the library's code."""
     library = ctypes.CDLL(path)
 
@@ -382,7 +387,7 @@ def load_from_library(gpu, path, creates_first=False):
         return value.value
 
     gpu.call, gpu.get = call, get
-    (create_and_then_reserve if creates_first else load)(gpu)
+    globals()[how](gpu)
 
 
 @pytest.mark.parametrize(
@@ -391,12 +396,37 @@ def load_from_library(gpu, path, creates_first=False):
 def test_who_creates_first_is_taken_for_nccl_unless_it_is_the_memory_saver(host, name, shared):
     worker = host.worker()
     library = str(shutil.copy(PROGRAMS / "libcaller.so", host.root / name))
-    worker.run(load_from_library, library, True)
+    worker.run(load_from_library, library, "create_and_then_reserve")
     assert worker.commit() == shared
 
 
 @pytest.mark.parametrize(("name", "shared"), [("libnccl.so.2", 0), ("libother.so", WEIGHTS.size)])
-def test_a_communication_librarys_memory_is_the_drivers(host, name, shared):
+@pytest.mark.parametrize("how", ["load", "load_plainly"])
+def test_a_communication_librarys_memory_is_the_drivers(host, name, shared, how):
     worker = host.worker()
-    worker.run(load_from_library, str(shutil.copy(PROGRAMS / "libcaller.so", host.root / name)))
+    worker.run(
+        load_from_library, str(shutil.copy(PROGRAMS / "libcaller.so", host.root / name)), how
+    )
     assert worker.commit() == shared
+    assert wait_until(lambda: host.row(worker), "its row")["trouble"] is None
+
+
+@pytest.mark.parametrize("bounds", [False, True], ids=["no tensors", "tensors"])
+@pytest.mark.parametrize("call", ["unmap", "export"])
+def test_a_chunk_does_not_wait_for_a_kernel_that_uses_another(host, call, bounds):
+    worker = host.worker()
+    base = worker.run(vmm.reserve, RESERVED)
+    handles = worker.run(vmm.grow, base, WEIGHTS.size, CHUNK)
+    if bounds:
+        worker.run(make_tensors, base, [(0, CHUNK)])
+    worker.upload(base, WEIGHTS)
+    worker.synchronize()
+    flag = worker.allocate_pinned(8)
+    worker.launch("clear_when", flag, base, stream=worker.stream())
+    if call == "unmap":
+        worker.run(vmm.give_back, base + 2 * CHUNK, CHUNK, handles[2])
+    else:
+        worker.run(vmm.export, handles[2])
+    worker.poke(flag, 1)
+    worker.synchronize()
+    worker.verify(base, WEIGHTS, [(0, 2 * CHUNK)])

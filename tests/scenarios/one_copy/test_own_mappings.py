@@ -183,6 +183,38 @@ def test_a_wake_at_the_same_addresses_uploads_nothing(host):
     verify_blocks(worker)
 
 
+@pytest.mark.parametrize("mark", ["exclude", "table", "table during the sleep"])
+def test_what_a_stored_pointer_reaches_is_private_after_a_wake_too(host, mark):
+    neighbour, worker = sleeper(host), sleeper(host)
+    address, table = worker.addresses[1], worker.allocate(4096)
+    if mark == "exclude":
+        assert worker.exclude(address, CHUNK) == 0
+    elif mark == "table":
+        worker.write(table, address.to_bytes(8, "little"))
+    worker.run(sleep)
+    if mark == "table during the sleep":
+        worker.write(table, address.to_bytes(8, "little"))
+    worker.run(wake)
+    assert worker.commit() == MODEL_SIZE - CHUNK
+    worker.store_unseen(address, CHUNK // 8, 0)
+    verify_blocks(worker, [BLOCKS[0], BLOCKS[1].filled(0, CHUNK, 0), BLOCKS[2]])
+    verify_blocks(neighbour)
+
+
+def test_a_chunk_that_no_tensor_used_comes_back_without_its_exclusion(host):
+    worker, weights = host.worker(), Weights(CHUNK)
+    address, (handle,) = worker.run(vmm.load_segment, weights)
+    worker.run(make_tensors, address, [(0, CHUNK)])
+    assert worker.exclude(address, CHUNK) == 0
+    worker.run(free_tensors, address, [(0, CHUNK)])
+    worker.synchronize()
+    worker.run(vmm.give_back, address, CHUNK, handle)
+    worker.run(vmm.grow, address, CHUNK)
+    worker.run(make_tensors, address, [(0, CHUNK)])
+    worker.upload(address, weights)
+    assert worker.commit() == CHUNK
+
+
 def load_and_sleep(gpu):
     for address, block in zip(load_blocks(gpu), BLOCKS, strict=True):
         make_tensors(gpu, address, [(0, block.size)])
