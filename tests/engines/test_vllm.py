@@ -3,7 +3,7 @@
 import signal
 
 import pytest
-from harness import MIB, wait_until
+from harness import MIB, PAGE, wait_until
 from harness.process import Process
 from harness.waiting import PATIENCE
 
@@ -35,12 +35,14 @@ VARIABLES = {
 def replicas(host):
     servers = []
 
-    def start(model, flags="", in_turn=False):
+    def start(model, flags="", in_turn=False, without=""):
         (host.root / "model").symlink_to(model.resolve())
         twins = {} if host.real_gpu else {"LD_PRELOAD": VLLM_TWINS}
         variables = TORCH_VARIABLES | CUDA_13 | VARIABLES | twins
         for line in recipes.commands(recipes.blocks("vLLM")[0]):
             more = f"{FOR_TESTS} {flags}"
+            assert without in line
+            line = line.replace(without, "")
             servers.append(recipes.start(host, Process, line, VLLM, more, variables))
             if in_turn:
                 wait_answering(servers[-1], "/health", START)
@@ -95,9 +97,21 @@ def test_a_replica_that_starts_later_skips_its_uploads(host, replicas, record_pr
     later = max(rows, key=lambda row: row["skipped_bytes"])
     skipped, sent = later["skipped_bytes"], later["uploaded_bytes"]
     record_property("figure", figure(host, "in turn") + f"; {sent / MIB:.1f} uploaded")
-    assert skipped == host.pool()["pool_bytes"]
+    # The pool counts whole pages, and one with a gap beside its tensors is shared too.
+    assert 0 <= host.pool()["pool_bytes"] - skipped < PAGE
     assert sent <= later["unshared"]["partly_uploaded"]
     assert sent <= 0.01 * skipped
+
+
+def test_replicas_with_the_default_kv_cache_share_and_stay_on_the_card(
+    host, replicas, record_property
+):
+    serve(replicas(SMALL_HF, in_turn=True, without="--kv-cache-memory-bytes 256M"))
+    wait_saved(host, 220 * MIB)
+    record_property("figure", figure(host, "default KV cache"))
+    assert host.card.statistics()["host_backed"]["peak"] == 0
+    # Each replica may take 0.3 of the card.
+    assert host.gpu_statistics()["peak"] <= 0.6 * host.status()["gpus"][0]["total_bytes"]
 
 
 def test_a_replica_shares_again_after_it_has_slept(host, replicas, record_property):
