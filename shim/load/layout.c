@@ -111,8 +111,7 @@ static void take_back_cut_short(struct allocation *allocation, uint32_t index, s
         allocation->pages[index].state == PAGE_MUTABLE)
         return;
     const uint32_t end = MIN(cell_end(allocation, index), allocation->page_count);
-    for (const struct extent *extent = extent_from(allocation, cell_start(allocation, index), end);
-         extent; extent = extent_from(allocation, extent->end, end))
+    EACH_EXTENT_IN (extent, allocation, cell_start(allocation, index), end)
         if (extent->state == EXTENT_SHARED && !extent->imported)
             detach_prepare_in_place(
                 (struct detachment){allocation, extent->first, extent->end, NULL});

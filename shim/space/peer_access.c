@@ -8,13 +8,11 @@ _Atomic bool peer_access_is_partial;
 static bool set_access(const struct device *owner, const struct device *peer, bool open) {
     bool done = true;
     for (const struct allocation *next = arena.allocations; next; next = next->next)
-        for (const struct extent *extent = extent_from(next, 0, next->page_count);
-             extent && next->device == owner;
-             extent = extent_from(next, extent->end, next->page_count)) {
+        EACH_EXTENT (extent, next) {
             CUmemAccess_flags flags = extent->state == EXTENT_PRIVATE
                                           ? CU_MEM_ACCESS_FLAGS_PROT_READWRITE
                                           : CU_MEM_ACCESS_FLAGS_PROT_READ;
-            if (extent->state != EXTENT_HELD)
+            if (next->device == owner && extent->state != EXTENT_HELD)
                 done &=
                     !vmm_grant(peer->ordinal, page_address(next, extent->first),
                                extent_bytes(extent), open ? flags : CU_MEM_ACCESS_FLAGS_PROT_NONE);

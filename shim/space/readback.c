@@ -83,16 +83,22 @@ CUresult readback_digest_unlocked(const struct device *device, const CUdeviceptr
     return result;
 }
 
+CUresult readback_digest_run(const struct device *device, CUdeviceptr first, uint32_t count,
+                             struct page_facts facts[MAX_ITEMS]) {
+    CUdeviceptr addresses[MAX_ITEMS] = {0};
+    for (uint32_t i = 0; i < count; i++)
+        addresses[i] = first + pages_bytes(i);
+    return readback_digest(device, addresses, count, facts);
+}
+
 bool readback_confirms(const struct allocation *allocation, const struct extent *extent,
                        const struct digest *digest) {
-    CUdeviceptr addresses[MAX_ITEMS] = {0};
     struct page_facts facts[MAX_ITEMS] = {0};
     bool equal = true;
     for (uint32_t first = extent->first; first < extent->end && equal; first += MAX_ITEMS) {
         const uint32_t count = MIN(extent->end - first, MAX_ITEMS);
-        for (uint32_t i = 0; i < count; i++)
-            addresses[i] = page_address(allocation, first + i);
-        equal = readback_digest(allocation->device, addresses, count, facts) == CUDA_SUCCESS;
+        equal =
+            !readback_digest_run(allocation->device, page_address(allocation, first), count, facts);
         for (uint32_t i = 0; i < count && equal; i++)
             equal = digest_equal(facts[i].digest,
                                  digest ? *digest : allocation->pages[first + i].digest);

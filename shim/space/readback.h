@@ -15,6 +15,10 @@ CUresult readback_digest(const struct device *device, const CUdeviceptr *address
 CUresult readback_digest_unlocked(const struct device *device, const CUdeviceptr *addresses,
                                   size_t count, struct page_facts *facts);
 
+/* readback_digest() for at most MAX_ITEMS adjacent pages. */
+CUresult readback_digest_run(const struct device *device, CUdeviceptr first, uint32_t count,
+                             struct page_facts facts[MAX_ITEMS]);
+
 /* Whether each page of this mapped extent has that digest or, with NULL, the one on its record. */
 bool readback_confirms(const struct allocation *allocation, const struct extent *extent,
                        const struct digest *digest);

@@ -17,11 +17,8 @@ static CUresult create(struct pages pages, struct extent **out, struct terms ter
 
 static CUresult copy_and_digest(const struct device *device, struct extent *copy, size_t offset) {
     const uint32_t count = copy->end - copy->first;
-    CUdeviceptr addresses[MAX_ITEMS] = {0};
     struct page_facts facts[MAX_ITEMS] = {0};
     struct digest digests[MAX_ITEMS];
-    for (uint32_t i = 0; i < count; i++)
-        addresses[i] = arena_scratch(0) + pages_bytes(i);
     OWN_STREAM_SCOPE(own);
     CUresult result = own_stream_open(&own, device);
     if (result == CUDA_SUCCESS)
@@ -29,7 +26,7 @@ static CUresult copy_and_digest(const struct device *device, struct extent *copy
                                                                 arena_scratch(1) + offset,
                                                                 extent_bytes(copy), own.stream));
     if (result == CUDA_SUCCESS)
-        result = readback_digest(device, addresses, count, facts);
+        result = readback_digest_run(device, arena_scratch(0), count, facts);
     for (uint32_t i = 0; i < count; i++)
         digests[i] = facts[i].digest;
     return result == CUDA_SUCCESS && !extent_expect(copy, digests) ? CUDA_ERROR_OUT_OF_MEMORY

@@ -10,10 +10,8 @@
 static size_t collect(const struct device *device, struct candidate *items) {
     size_t count = 0;
     for (struct allocation *next = arena.allocations; next; next = next->next)
-        for (struct extent *extent = extent_from(next, 0, next->page_count);
-             extent && next->device == device;
-             extent = extent_from(next, extent->end, next->page_count)) {
-            if (!extent_may_swap(next, extent))
+        EACH_EXTENT (extent, next) {
+            if (next->device != device || !extent_may_swap(next, extent))
                 continue;
             if (items)
                 items[count] = (struct candidate){next, extent, 1};

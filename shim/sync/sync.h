@@ -14,18 +14,16 @@
  *    2  first allocation  sync/device.h        held through the election, for each GPU
  *    3  joining           member/heartbeat.c   the first row of the ledger
  *       waking            swap/swap.c          one submission waits for the turn
- *    4  settling          settle/settle.c      one settle at a time
+ *    4  the job           sync/job.h           one settle, look, sleep or wake at a time
  *    5  the memory lock   sync/lock.h          the arena, devices, kernels, trials and graphs
  *    6  the gate          sync/gate.h          being inside it, or having closed it
- *    7  ping              member/heartbeat.c   the numbers of commit requests
+ *    7  the row           client/row.c         what the process says in the ledger
  *    8  releases          client/requests.c    references that wait to be given back
  *    9  connection        client/client.c      one request at a time
- *   10  election          client/election.c    the writer's and the active process's file locks
+ *   10  election          client/election.c    the writer's file locks
+ *       failover          client/failover.c    the active process's
  *
- * The rest are innermost, and none of the above is taken under them: the mutexes of the fence, the
- * lull, the read-back, the hashing threads, the captures, the commit requests, the trouble, the
- * trace, the idleness, the notice, the tensor maps, the stream pools, space/outside.c and
- * arbiter/lock.c.
+ * Every other mutex is innermost: none of the above is taken under it.
  *
  * Two things are outside the order. descriptor_hold_forks() is a read lock whose only writer,
  * fork(), gives up after a while. File locks are only ever tried, and their waiters poll. */

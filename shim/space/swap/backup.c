@@ -69,15 +69,13 @@ static bool create(const struct device *device, struct backup *backup, struct di
 /* Zero where that would take as long as a copy. */
 static struct digest digest_on_gpu(const struct allocation *allocation,
                                    const struct extent *extent) {
-    CUdeviceptr addresses[MAX_ITEMS] = {0};
     struct page_facts facts[MAX_ITEMS];
     const uint32_t count = extent->end - extent->first;
     struct digest sum = {0};
     if (count > MAX_ITEMS || !device_digest_kernel(allocation->device))
         return sum;
-    for (uint32_t i = 0; i < count; i++)
-        addresses[i] = page_address(allocation, extent->first + i);
-    if (readback_digest(allocation->device, addresses, count, facts) == CUDA_SUCCESS)
+    if (!readback_digest_run(allocation->device, page_address(allocation, extent->first), count,
+                             facts))
         for (uint32_t i = 0; i < count; i++)
             sum = digest_extend(sum, &facts[i].digest, sizeof facts[i].digest);
     return sum;
