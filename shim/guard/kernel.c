@@ -114,6 +114,7 @@ static struct slot *slots_from_name(struct kernel *kernel, const struct places *
     struct slot *slots = calloc(kernel->word_count + 1U, sizeof *slots);
     uint8_t *evidence = calloc(kernel->word_count + 1U, 1);
     if (slots && evidence && places->count <= LENGTH(places->items)) {
+        kernel->lists = tensor_lists_of(kernel->name, places->items[0].size);
         kernel->outputs_known =
             evidence_from_name(kernel->name, places->items, places->count, evidence);
         for (uint16_t word = 0; word < kernel->word_count; word++)

@@ -8,6 +8,7 @@
 #include "shim/base/table.h"
 #include "shim/guard/handle_map.h"
 #include "shim/guard/tensor_map.h"
+#include "shim/rules/tensor_lists.h"
 #include "shim/rules/verdict.h"
 #include "shim/rules/words.h"
 #include "shim/space/allocation.h"
@@ -58,6 +59,7 @@ struct kernel {
     struct parameter *parameters; /* those that have a word */
     struct slot *slots;           /* one for each word */
     char *name;
+    const struct tensor_lists *lists; /* or NULL */
     bool outputs_known; /* so an address that comes twice is no sign of an update in place */
     bool outputs_named; /* its name even says which words they are */
     struct kernel *next_known;

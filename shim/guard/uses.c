@@ -7,6 +7,7 @@ struct collection {
     struct kernel *kernel;
     const void *node;
     size_t first;
+    const char *first_parameter;
 };
 
 static void append(struct uses *uses, struct use use) {
@@ -35,6 +36,10 @@ static bool is_tensor_map(const struct use *use) {
 static bool collect(void *argument, uint16_t word, CUdeviceptr address) {
     const struct collection *collection = argument;
     struct uses *uses = collection->uses;
+    const struct tensor_lists *lists = collection->kernel->lists;
+    if (lists && collection->first_parameter &&
+        tensor_lists_leave_unused(lists, collection->first_parameter, word))
+        return true;
     struct use use = {collection->kernel, word, .span.address = address, .node = collection->node};
     if (use.node)
         use.claim = contract_kept_claim(use.kernel, word, address);
@@ -57,11 +62,13 @@ void uses_add(struct uses *uses, const struct node_work *work, const void *node)
     }
     if (!work->function)
         return;
-    struct collection collection = {uses, kernel_of(work->function), node, uses->count};
+    struct collection collection = {uses, kernel_of(work->function), node, uses->count, NULL};
     uses->starved |= !collection.kernel;
     if (!collection.kernel)
         return;
     uses->opaque |= collection.kernel->opaque;
+    if (collection.kernel->lists && work->parameters)
+        collection.first_parameter = work->parameters[0];
     kernel_scan(collection.kernel, work->parameters, work->extra, collect, &collection);
 }
 

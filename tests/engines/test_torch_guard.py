@@ -34,6 +34,12 @@ def test_a_new_reading_kernel_costs_one_trial_for_the_whole_pool(host):
     first.verify_parameters()
 
 
+def test_what_a_foreach_operation_finds_on_the_stack_costs_no_weights(host):
+    _, worker = host.torch_replicas(2, SMALL_HF)
+    worker.do("model.forward_and_copy_inputs")
+    wait_until(lambda: worker.share() > 0.95, lambda: f"its weights: {host.row(worker)}")
+
+
 @pytest.mark.parametrize("cache", ["dynamic", "static"])
 def test_requests_in_the_steady_state_cause_no_detach_or_settle(host, cache):
     neighbour, worker = host.torch_replicas(2, SMALL_HF)

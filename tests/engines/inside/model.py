@@ -103,6 +103,15 @@ def forward(session, lengths=(1, 7, 64)):
     return [digest(session.model(tokens(length)).logits) for length in lengths]
 
 
+@torch.no_grad()
+def forward_and_copy_inputs(session):
+    """As torch.compile does before it replays a graph."""
+    sources, targets = ([torch.ones(8, device="cuda") for _ in range(3)] for _ in range(2))
+    for length in (1, 4, 9):
+        session.model(tokens(length))
+        torch._foreach_copy_(targets, sources)
+
+
 def stored_parameters(model, path=None):
     """Yields each parameter's name, the parameter, and what the file holds for it."""
     stored = checkpoint(path)
