@@ -27,14 +27,22 @@ static bool is_new(CUdeviceptr address) {
                            page_in_arena(pages.allocation, pages.end - 1));
 }
 
-/* Token ids and positions are 32-bit integers. Near each multiple of 4 GiB, a pair of them equals
- * an address. */
-static bool may_be_integers(CUdeviceptr word) {
-    if ((uint32_t)word + LARGEST_INDEX > 2 * LARGEST_INDEX)
-        return false;
+enum sign {
+    SIGN_NONE,
+    SIGN_WEAK,
+    SIGN_SURE /* as much as two weak ones */
+};
+
+/* That the upload holds addresses. Token ids and positions are 32-bit integers, and near each
+ * multiple of 4 GiB a pair of them equals an address. */
+static enum sign sign_of(CUdeviceptr word) {
     const struct allocation *allocation = allocation_at(word);
-    return !allocation || (block_at(allocation, word).base != word &&
-                           arena.base + tensor_at(allocation, word).offset != word);
+    if (!allocation)
+        return SIGN_NONE;
+    if (block_at(allocation, word).base == word ||
+        arena.base + tensor_at(allocation, word).offset == word)
+        return SIGN_SURE;
+    return (uint32_t)word + LARGEST_INDEX > 2 * LARGEST_INDEX ? SIGN_WEAK : SIGN_NONE;
 }
 
 /* The next word from *next on that lies in the arena, or 0. Weights have none, so the search ends
@@ -58,14 +66,17 @@ static CUdeviceptr next_address(struct host_copy copy, size_t *next) {
 bool escape_is_in(struct host_copy copy) {
     if (!arena.size || copy.size < WORD || !settings.guard || !host_source_is_upload(copy))
         return false;
-    bool is_table = false, has_news = false;
-    size_t next = 0;
-    for (CUdeviceptr address = 0;
-         !(is_table && has_news) && (address = next_address(copy, &next));) {
-        is_table = is_table || !may_be_integers(address);
+    /* Among the millions of words of a quantised model, one may be an address by chance. */
+    const size_t needed = copy.size < SMALLEST_BLOCK ? SIGN_WEAK : SIGN_SURE;
+    size_t signs = 0, next = 0;
+    bool has_news = false;
+    for (CUdeviceptr address = 0; (address = next_address(copy, &next));) {
+        signs += sign_of(address);
         has_news = has_news || is_new(address);
+        if (has_news && signs >= needed)
+            return true;
     }
-    return is_table && has_news;
+    return false;
 }
 
 static CUresult make_private(struct pages pages, struct terms terms) {

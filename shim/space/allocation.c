@@ -17,6 +17,7 @@
 
 #define LARGEST_ARENA_SHIFT 41
 #define SMALLEST_ARENA_SHIFT 28
+#define LOWEST_ARENA_SHIFT 46
 
 struct size_count {
     struct table_node node;
@@ -33,6 +34,23 @@ static uint64_t last_serial;
 /* No gap between allocations is larger, which spares most searches. */
 static size_t largest_gap;
 
+/* The driver may begin at 0x302000000, where the sizes in a kernel's structs read as addresses. */
+static void move_up(uint64_t size, size_t alignment) {
+    void *vacant = arena.base >> LOWEST_ARENA_SHIFT
+                       ? MAP_FAILED
+                       : mmap(NULL, size + alignment, PROT_NONE,
+                              MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (vacant == MAP_FAILED)
+        return;
+    munmap(vacant, size + alignment);
+    CUdeviceptr other = 0;
+    if (driver.cuMemAddressReserve(&other, size, alignment, roundup((uintptr_t)vacant, alignment),
+                                   0))
+        return;
+    driver.cuMemAddressFree(MIN(arena.base, other), size);
+    arena.base = MAX(arena.base, other);
+}
+
 static bool reserve(unsigned size_shift, size_t page_size) {
     const uint64_t size = UINT64_C(1) << size_shift;
     const size_t owners_size = size / page_size * sizeof *arena.owners;
@@ -47,6 +65,7 @@ static bool reserve(unsigned size_shift, size_t page_size) {
         munmap(table, table_size);
         return false;
     }
+    move_up(size, MAX(page_size, 2 * MIB));
     arena.plain_in = table;
     table = (char *)table + epochs_size;
     arena.owners = table;

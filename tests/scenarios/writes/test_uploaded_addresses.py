@@ -1,4 +1,4 @@
-"""Token ids and positions are 32-bit integers, and a pair of them can equal an address."""
+"""Token ids, sizes and quantised weights can equal an address, and must not pass for one."""
 
 import struct
 
@@ -51,3 +51,17 @@ def test_an_address_that_looks_like_two_integers_is_still_one(host, start):
     worker.write(table, b"".join(struct.pack("Q", worker.address + at) for at in entries))
     worker.launch("store_indirect", table, 1, 7)
     worker.verify(worker.address, WEIGHTS.patched(start, WORD))
+
+
+def test_one_word_of_a_large_upload_is_chance_and_two_are_a_table(host):
+    worker = replica(host, EXTENT)
+    word = struct.pack("Q", worker.address + EXTENT + EXTENT // 2)
+    worker.load(Weights(PAGE, seed=2).patched(64, word))
+    assert worker.counters().shared_bytes == WEIGHTS.size
+    worker.load(Weights(PAGE, seed=2).patched(64, word, 2))
+    assert worker.counters().shared_bytes <= WEIGHTS.size - EXTENT // 2
+
+
+def test_addresses_lie_above_those_that_a_pair_of_sizes_could_equal(host):
+    host.require_simulator("only its first reservation is known to lie low")
+    assert host.worker().allocate(EXTENT) >> 32 > 16384

@@ -160,6 +160,9 @@ API(cuMemAddressReserve, , 10020, VMM, (CUdeviceptr *, address), (size_t, size),
     size_t least = is_granular(size) ? switches.granularity : host_page;
     if (hint && hints++ % 2 == 0)
         hint = 0;
+    // Where a real driver's first reservation has been seen to begin.
+    if (!hint)
+        hint = 0x302000000;
     CUdeviceptr start = addresses_reserve(size, alignment > least ? alignment : least, hint);
     if (!start)
         return CUDA_ERROR_OUT_OF_MEMORY;
