@@ -5,6 +5,7 @@
 #include "shim/space/contents.h"
 #include "shim/space/extent.h"
 #include "shim/space/readback.h"
+#include "shim/sync/process.h"
 
 static struct page *page_at(const struct allocation *allocation, CUdeviceptr address) {
     return &allocation->pages[page_index(allocation, address)];
@@ -17,8 +18,13 @@ static CUresult add_one(struct samples *samples, struct allocation *allocation, 
         return CUDA_ERROR_OUT_OF_MEMORY;
     const struct page *page = page_at(allocation, address);
     struct sample *sample = &samples->items[samples->count++];
-    *sample = (struct sample){allocation, allocation->serial,       address,
-                              size,       page_holds_weights(page), .digest = page->digest};
+    *sample = (struct sample){allocation,
+                              allocation->serial,
+                              address,
+                              size,
+                              page_holds_weights(page),
+                              .is_fresh = page->round == process.round,
+                              .digest = page->digest};
     return CUDA_SUCCESS;
 }
 
@@ -128,6 +134,12 @@ CUresult samples_take(struct samples *samples) {
     return result;
 }
 
+/* Then the change may be the upload's, in another stream. */
+static bool was_arriving(const struct sample *sample) {
+    return sample->is_fresh &&
+           !digest_equal(sample->digest, page_at(sample->allocation, sample->address)->digest);
+}
+
 void samples_compare(const struct samples *samples, struct witness *witnesses, size_t count,
                      bool alone) {
     for (struct sample *next = samples->items; next < samples->items + samples->count; next++) {
@@ -140,10 +152,11 @@ void samples_compare(const struct samples *samples, struct witness *witnesses, s
         if (next->unchanged)
             continue;
         /* Any launch may write to memory that holds no weights. */
-        if (alone || next->in_weights)
-            verdict_blame(witnesses, count, change);
-        else
+        if (!alone && (!next->in_weights || was_arriving(next))) {
             verdict_withhold(witnesses, count, change);
+            continue;
+        }
+        verdict_blame(witnesses, count, change);
         /* It may have been sealed since. That seal's own digest has then seen the change. */
         if (next->in_weights && needs_a_look(next))
             allocation_keep_private(next->allocation, page_index(next->allocation, next->address),

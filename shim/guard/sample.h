@@ -10,6 +10,7 @@ struct sample {
     CUdeviceptr address;
     uint32_t size;
     bool in_weights;
+    bool is_fresh;  /* its upload may still have been queued */
     bool constant;  /* before, if it was observed */
     bool unchanged; /* as samples_compare() has found */
     struct digest digest;

@@ -1,11 +1,15 @@
 """A trial is judged at once, takes its turn on the GPU, and can be overruled."""
 
+import time
+
 import pytest
 from harness import (
     EXTENT,
     LIBRARY,
     MIB,
+    PAGE,
     PROGRAMS,
+    QUIET,
     CudaError,
     Result,
     Weights,
@@ -209,3 +213,29 @@ def test_where_launches_block_an_unknown_kernel_gets_a_copy_and_no_trial(host, n
     assert worker.counters().detaches > 0
     assert slots_in(trace) == []
     worker.verify(worker.address, WEIGHTS)
+
+
+def test_a_reader_is_not_blamed_for_an_upload_that_lands_beside_it(host, neighbour):
+    worker, other = host.replica(WEIGHTS), Weights(EXTENT, seed=2)
+    copies, work = worker.stream(), worker.stream()
+    source, flag = worker.allocate_pinned(PAGE), worker.allocate_pinned(8)
+    worker.function("clear_when")
+    address = worker.load(other, [(0, EXTENT - PAGE)])
+    worker.synchronize()
+    worker.run(write_last_page, other, source)
+    held_up = worker.spin(copies)
+    worker.call("cuMemcpyHtoDAsync_v2", address + EXTENT - PAGE, source, PAGE, copies)
+    worker.launch("clear_when", flag, address, stream=work)
+    # Nothing tells when the first digest has run.
+    time.sleep(QUIET / 2)
+    worker.poke(held_up, 1)
+    worker.synchronize(copies)
+    worker.poke(flag, 1)
+    worker.synchronize()
+    worker.launch("clear_when", flag, worker.address)
+    worker.synchronize()
+    worker.wait_shared(WEIGHTS.size + EXTENT)
+
+
+def write_last_page(_, weights, address):
+    weights.write_to(address, weights.size - PAGE, PAGE)
