@@ -50,23 +50,20 @@ void filling_note_first_upload(struct filling *filling, uint64_t size) {
     series->filled_bytes = (uint32_t)MIN(series->filled_bytes + filling->size, UINT32_MAX);
 }
 
-/* By the driver, which gives larger ones whole pages. */
-static bool is_packed(const struct series *series) {
-    return series->size <= SHORTEST_SERIES / 2;
-}
-
 /* Each slab's last page may be all but empty. */
 static bool can_afford_slab(const struct filling *filling) {
     uint64_t waste = 0;
     for (uint32_t i = 0; i < filling->series_count; i++)
-        waste += filling->series[i].slab && is_packed(&filling->series[i]) ? SHORTEST_SERIES : 0;
+        waste += filling->series[i].slab && size_is_packed(filling->series[i].size)
+                     ? SHORTEST_SERIES
+                     : 0;
     return waste * SLAB_WASTE_SHARE <= filling->filled_bytes;
 }
 
 struct series *filling_series_for(struct filling *filling, uint64_t size) {
     struct series *series = find(filling, size);
     return series && series->filled_bytes >= SHORTEST_SERIES && !filling->address &&
-                   (series->slab || !is_packed(series) || can_afford_slab(filling))
+                   (series->slab || !size_is_packed(series->size) || can_afford_slab(filling))
                ? series
                : NULL;
 }

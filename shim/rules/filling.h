@@ -54,6 +54,11 @@ static inline void filling_note_free(struct filling *filling) {
     filling->confirmed = false;
 }
 
+/* By the driver, which gives larger ones whole pages. */
+static inline bool size_is_packed(uint64_t size) {
+    return size <= SHORTEST_SERIES / 2;
+}
+
 /* The series that a small allocation continues, or NULL if it is left to the driver. The first few
  * of each size are. So the rest lie at the same offsets in every process, whatever it did before
  * the load, and a rare size wastes no page. */

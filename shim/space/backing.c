@@ -86,7 +86,12 @@ static CUresult fill_and_map(const struct allocation *allocation, const struct e
     return result != CUDA_SUCCESS || is_new ? result : extent_map(allocation, extent, true);
 }
 
-/* Its pages have no extent, or are exactly those of one that is held. */
+/* A slab has more while it holds an extent for blocks that may never come. */
+static uint32_t pages_in_use(const struct allocation *allocation) {
+    return (uint32_t)howmany(allocation->size, arena.page_size);
+}
+
+/* Its pages have no extent, or are those in use of one that is held. */
 static CUresult put_in_place(struct allocation *allocation, struct extent *extent, bool is_new) {
     struct extent *held = allocation->pages[extent->first].extent;
     const CUresult result = fill_and_map(allocation, extent, is_new);
@@ -94,8 +99,13 @@ static CUresult put_in_place(struct allocation *allocation, struct extent *exten
         return result;
     if (held)
         allocation_note_settle(allocation, SETTLE_SEES_CHANGE);
-    if (held && held != extent)
-        extent_destroy(held);
+    if (held && held != extent) {
+        const bool was_longer = held->end > extent->end;
+        extent_remove(allocation, held);
+        if (was_longer)
+            allocation_resize(allocation, allocation->size, extent->end);
+    }
+    allocation->needs_trim |= extent->end > pages_in_use(allocation);
     extent_apply(extent, EXTENT_GETS_TAKE);
     extent->taken = false;
     extent_install(allocation, extent, true);
@@ -193,7 +203,8 @@ static CUresult realise_held(struct allocation *allocation, struct extent *held,
     CUresult result = backing_fetch_borrowed(allocation, held);
     if (result != CUDA_SUCCESS || held->taken)
         return result ? result : put_in_place(allocation, held, false);
-    result = extent_create((struct pages){allocation, held->first, held->end}, true, &copy, terms);
+    const struct pages pages = {allocation, held->first, MIN(held->end, pages_in_use(allocation))};
+    result = extent_create(pages, true, &copy, terms);
     if (result == CUDA_SUCCESS) {
         if ((result = put_in_place(allocation, copy, false)) != CUDA_SUCCESS)
             extent_destroy(copy);
@@ -231,7 +242,8 @@ static CUresult realise(struct allocation *allocation, uint32_t first, uint32_t 
         return CUDA_SUCCESS;
     DEVICE_SCOPE(allocation->device);
     CUresult result = CUDA_SUCCESS;
-    for (uint32_t index = first; index < end && allocation->absent_pages && !result;) {
+    for (uint32_t index = first;
+         index < MIN(end, allocation->page_count) && allocation->absent_pages && !result;) {
         struct extent *extent = allocation->pages[index].extent;
         uint32_t stop = extent ? extent->end : index + 1;
         if (needs_extent(&allocation->pages[index])) {
@@ -277,6 +289,7 @@ void backing_defer_again(struct allocation *allocation, struct extent *extent) {
 CUresult backing_make_mutable(struct allocation *allocation, uint32_t first, uint32_t end,
                               enum reason reason, struct terms terms) {
     CUresult result = backing_realise(allocation, first, end, FOR_USE, terms);
+    end = MIN(end, allocation->page_count); /* a slab may have shrunk */
     if (result == CUDA_SUCCESS)
         result = detach_for_write(allocation, first, end, terms);
     for (uint32_t index = first; index < end && result == CUDA_SUCCESS; index++)

@@ -172,6 +172,7 @@ CUresult slab_release_gap(struct allocation *slab, struct gap gap, struct terms 
             return result;
     }
     readback_await((struct pages){slab, gap.first, gap.end});
+    slab->has_lost_block = true; /* so that no new one comes to lie in the hole */
     extent_remove(slab, slab->pages[gap.first].extent);
     for (uint32_t index = gap.first; index < gap.end; index++)
         allocation_apply(slab, index, PAGE_GETS_HOLE);

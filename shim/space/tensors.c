@@ -49,7 +49,8 @@ void tensors_note(CUdeviceptr address, int64_t size) {
     if (UNLIKELY(!tensor_counts.any))
         tensor_counts.any = true;
     struct allocation *allocation = allocation_at(address);
-    if (!allocation)
+    /* A slab's objects are its blocks, which stay whatever is cut out of them. */
+    if (!allocation || allocation->block_size)
         return;
     if (size < 0 && UNLIKELY(!allocation->has_freed_tensor || allocation->has_reloads))
         note_free(allocation, address, -(uint64_t)size);

@@ -19,7 +19,18 @@ static struct allocation *slab_with_room(const struct request *request) {
                : NULL;
 }
 
+/* A series can lose its slab again and again: to a free, an export or another GPU. */
+static bool can_afford_another(void) {
+    uint64_t waste = 0;
+    for (const struct allocation *next = arena.allocations; next; next = next->next)
+        if (next->is_slab && size_is_packed(next->block_size))
+            waste += roundup(next->size, arena.page_size) - next->size;
+    return waste * SLAB_WASTE_SHARE <= arena.allocated_bytes;
+}
+
 static struct allocation *begin_slab(const struct request *request) {
+    if (size_is_packed(request->size) && !can_afford_another())
+        return NULL;
     const struct predict_reply pool = size_predict(request->device, slab_size_hint(request->size));
     struct allocation *slab = slab_create(request->device, request->context, request->size);
     if (slab) {

@@ -5,7 +5,7 @@ from harness import KIB, MIB, PAGE, Result, Weights, wait_until
 
 from ..invisible.compare import attribute, code
 from ..invisible.test_ipc import export, open_handle
-from ..writes.engine import store_through_a_cell
+from ..writes.engine import free_tensors, make_tensors, store_through_a_cell
 
 SIZE = 2304 * KIB
 # The first of a size stays the driver's, and the rest fill nine pages.
@@ -246,6 +246,27 @@ def load_many_sizes(gpu, allocator):
     load_each(gpu, tensors, allocator)
 
 
+BLOCKS = [Weights(128 * KIB, seed) for seed in range(200)]
+
+
+def export_each(gpu, allocator):
+    for block in BLOCKS:
+        export(gpu, *load_each(gpu, [block], allocator))
+
+
+def free_something_else_in_between(gpu, allocator):
+    for _ in range(20):
+        load_each(gpu, BLOCKS[:17], allocator)
+        gpu.free(gpu.allocate(KIB))
+
+
+def alternate_between_gpus(gpu, allocator):
+    for block in BLOCKS:
+        for device in (0, 1):
+            gpu.use(device)
+            load_each(gpu, [block], allocator)
+
+
 @pytest.mark.parametrize(
     ("pattern", "allocator"),
     [
@@ -253,9 +274,13 @@ def load_many_sizes(gpu, allocator):
         (keep_a_cache, "stream-ordered"),
         (convert_one_by_one, "plain"),
         (load_many_sizes, "plain"),
+        (export_each, "plain"),
+        (free_something_else_in_between, "plain"),
+        (alternate_between_gpus, "plain"),
     ],
 )
 def test_small_allocations_take_little_more_than_without_us(host, pattern, allocator):
+    host.configure(gpus=2)
     peaks = []
     for preload in (False, True):
         worker = host.worker(preload=preload)
@@ -266,3 +291,31 @@ def test_small_allocations_take_little_more_than_without_us(host, pattern, alloc
             host.wait_used(0)
             host.reset_peak()
     assert peaks[1] <= 1.05 * peaks[0] + PAGE
+
+
+@pytest.mark.parametrize("neighbour", ["lives", "has gone"])
+def test_the_start_of_a_neighbours_slab_does_not_cost_all_of_it(host, neighbour):
+    tensors = [Weights(SIZE, seed) for seed in range(28)]
+    first = replica(host, tensors)
+    if neighbour == "has gone":
+        first.kill()
+        wait_until(lambda: host.pool()["idle_bytes"], "its weights to be idle")
+    worker = host.worker()
+    addresses = worker.run(load_each, tensors[:5])
+    assert worker.checksum(addresses[4], SIZE) == tensors[4].checksum()
+    if neighbour == "lives":
+        assert ours(worker) == 5 * PAGE
+    worker.commit()
+    wait_until(lambda: ours(worker) == 5 * PAGE, lambda: f"five pages: {worker.counters()}")
+    addresses += worker.run(load_each, tensors[5:9])
+    worker.run(verify_each, addresses, tensors[:9])
+
+
+def test_a_block_stays_when_a_tensor_that_was_cut_out_of_it_goes(host):
+    tensors, worker = [Weights(PAGE, seed) for seed in range(5)], host.worker()
+    addresses = worker.run(load_each, tensors)
+    worker.run(make_tensors, addresses[4], [(0, MIB)])
+    worker.run(free_tensors, addresses[4], [(0, MIB)])
+    worker.free(addresses[2])
+    worker.commit()
+    worker.verify(addresses[4], tensors[4])
