@@ -17,10 +17,11 @@
 bool slow_path_reclaim(bool patient, int64_t deadline) {
     if (!arena.size)
         return false;
-    /* The driver's pool would reuse such memory in stream order, without waiting. */
+    /* The driver's pool would reuse such memory in stream order, however long the queue is. */
+    const int64_t latest = deadline + MAX(settings.timeout - CALL_PATIENCE, 0);
     for (bool waiting = true; waiting; clock_sleep(waiting ? CALL_RETRY_INTERVAL : 0)) {
         DRIVER_LOCK_SCOPE;
-        waiting = release_reap() && patient && clock_now() < deadline;
+        waiting = release_reap() && patient && clock_now() < latest;
     }
     if (patient)
         settle_on_demand(deadline);

@@ -92,6 +92,7 @@
     X(cuGraphBatchMemOpNodeGetParams)                                                              \
     X(cuMemPoolGetAttribute)                                                                       \
     X(cuMemPoolSetAttribute)                                                                       \
+    X(cuMemPoolTrimTo)                                                                             \
     X(cuDeviceGetMemPool)                                                                          \
     X(cuDeviceGetDefaultMemPool)
 

@@ -295,6 +295,7 @@ static CUresult run(enum settle_kind kind, struct terms terms) {
     complete_pages(terms);
     if (kind == SETTLE_FINISH) {
         partial_pages_flush_begun(terms);
+        process.activity.ended_early = process.activity.is_whole;
         process.activity.wants_finish = process.activity.is_whole = false;
     }
     const CUresult trimmed = trim_slabs(terms);

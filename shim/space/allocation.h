@@ -82,10 +82,10 @@ struct allocation {
     bool deferred_again; /* after a launch had backed it */
     bool provisional;    /* the memory limit has not been applied to it */
     bool pinned;         /* others address it, so it stays private and is never remapped */
-    bool is_late;    /* its first upload came after the process had its model, and from no file */
-    bool from_file;  /* it came then, but from one */
-    bool offers_due; /* what it could offer may differ from what the keeper has */
-    bool wanted;     /* a second process has asked for its offers, so they are sealed */
+    bool is_late; /* its first upload came after the process had its model, and from no load */
+    bool in_later_load; /* it came then, but from one, as from a file */
+    bool offers_due;    /* what it could offer may differ from what the keeper has */
+    bool wanted;        /* a second process has asked for its offers, so they are sealed */
     bool flush_put_off; /* a launch has left its open pages alone, for want of room */
     /* It was promised, and does not fit. This much of it goes to the host before any takes the GPU,
      * which leaves free there what the program and its neighbours count on. */

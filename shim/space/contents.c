@@ -15,7 +15,7 @@ static void find_weights_end(struct allocation *allocation, uint32_t changed) {
 
 /* A load that pauses goes on in the same allocation, with no launch in between. */
 static bool is_sent(const struct allocation *allocation) {
-    return process.has_model && (allocation->is_late || (!allocation->from_file &&
+    return process.has_model && (allocation->is_late || (!allocation->in_later_load &&
                                                          allocation_has_seen_launch(allocation)));
 }
 
@@ -241,9 +241,9 @@ void allocation_note_upload_end(struct allocation *allocation) {
     allocation->uploaded_at = clock_now();
 }
 
-void allocation_note_late_source(struct allocation *allocation, bool from_file) {
-    allocation->is_late = !from_file;
-    allocation->from_file = from_file;
+void allocation_note_late_source(struct allocation *allocation, bool in_later_load) {
+    allocation->is_late = !in_later_load;
+    allocation->in_later_load = in_later_load;
 }
 
 void allocation_note_match(struct allocation *allocation, uint32_t index) {

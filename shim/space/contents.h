@@ -46,8 +46,9 @@ struct page_buffer *allocation_obtain_page_buffer(struct allocation *allocation,
 static inline bool allocation_has_seen_launch(const struct allocation *allocation) {
     return process.launched || allocation->launch_era != process.launch_era;
 }
-/* Before its first upload, in a process that has its model. */
-void allocation_note_late_source(struct allocation *allocation, bool from_file);
+/* Before its first upload, in a process that has its model. A later load comes from a file, or
+ * follows the first with no pause. */
+void allocation_note_late_source(struct allocation *allocation, bool in_later_load);
 /* The page's upload was skipped, since the pool has its bytes. */
 void allocation_note_match(struct allocation *allocation, uint32_t index);
 void allocation_note_escape(struct allocation *allocation, uint32_t index);

@@ -56,13 +56,13 @@ static CUresult try_on_gpu(struct device *device, struct extent *extent, bool tr
 }
 
 static CUresult create_on_gpu(struct device *device, struct extent *extent, bool transient,
-                              int64_t deadline) {
-    struct pressure pressure = {0};
+                              struct terms terms) {
+    struct pressure pressure = {.is_step = terms.host == HOST_NOT_YET};
     CUresult result = CUDA_SUCCESS;
     do {
         result = try_on_gpu(device, extent, transient);
     } while (result == CUDA_ERROR_OUT_OF_MEMORY &&
-             pressure_relieve(&pressure, device, extent_bytes(extent), deadline));
+             pressure_relieve(&pressure, device, extent_bytes(extent), terms.deadline));
     return result;
 }
 
@@ -80,13 +80,14 @@ static CUresult create_handle(struct allocation *allocation, struct extent *exte
                               struct terms terms) {
     struct device *device = allocation->device;
     if (terms.host == HOST_NEVER)
-        return create_on_gpu(device, extent, transient, terms.deadline);
+        return create_on_gpu(device, extent, transient, terms);
     if ((terms.host == HOST_FIRST || (allocation->host_first_bytes && allocation->absent_pages)) &&
         create_on_host(allocation, extent) == CUDA_SUCCESS)
         return CUDA_SUCCESS;
     const bool due = host_memory_is_due(terms);
-    const bool waits = !due || !device->host_bytes;
-    const CUresult result = create_on_gpu(device, extent, transient, waits ? terms.deadline : 0);
+    if (due && device->host_bytes)
+        terms.deadline = 0;
+    const CUresult result = create_on_gpu(device, extent, transient, terms);
     return result == CUDA_ERROR_OUT_OF_MEMORY && due ? create_on_host(allocation, extent) : result;
 }
 

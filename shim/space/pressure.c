@@ -124,7 +124,8 @@ bool pressure_may_pass(struct pressure *pressure, const struct device *device) {
                                election_neighbour_has_transient(&device->election);
     if (saw_transient || pressure->sees_transient)
         pressure->transient_seen_at = now;
-    if (pool.wanted_bytes)
+    pressure->sees_merge = pool.wanted_bytes;
+    if (pressure->sees_merge)
         neighbours_ring_all();
     return now - MAX(pressure->started, pressure->transient_seen_at) < DEATH_NOTICE_LAG ||
            pool.since_death < DEATH_LAG || pool.wanted_bytes;
@@ -153,12 +154,17 @@ bool pressure_relieve(struct pressure *pressure, struct device *device, size_t b
         neighbours_explain_refusal(device->id, device->ordinal);
         return false;
     }
-    clock_sleep(POLL_INTERVAL);
+    if (pressure->sees_merge && pressure->is_step && !pressure->may_unlock) {
+        device->awaited_bytes = bytes;
+        return false;
+    }
+    (pressure->may_unlock ? pause_unlocked : clock_sleep)(POLL_INTERVAL);
     return true;
 }
 
 bool pressure_await_room(struct device *device, size_t bytes, bool may_unlock, int64_t deadline) {
-    for (struct pressure pressure = {.may_unlock = may_unlock}; !device_has_room(device, bytes);)
+    for (struct pressure pressure = {.is_step = true, .may_unlock = may_unlock};
+         !device_has_room(device, bytes);)
         if (!pressure_relieve(&pressure, device, bytes, deadline))
             return false;
     return true;

@@ -1,8 +1,9 @@
 /* Makes room on a full card, by evicting idle extents, by waiting for a turn,
  * and by waiting for memory that is on its way back. It needs no lock.
  *
- * A turn may take minutes to come, which no holder of the memory lock waits for. Its step fails,
- * with `awaited_bytes` set on the device, and pressure_await_room() comes before the next. */
+ * A turn may take minutes to come, and a merge of equal copies may need this process to seal its
+ * own. So no holder of the memory lock waits for those. Its step fails, with `awaited_bytes` set on
+ * the device, and pressure_await_room() comes before the next. */
 #ifndef WEIGHTPOOL_SPACE_PRESSURE_H
 #define WEIGHTPOOL_SPACE_PRESSURE_H
 
@@ -15,7 +16,8 @@
 struct pressure {
     int64_t started, evicted_at;
     int64_t transient_seen_at; /* a neighbour's, which will soon be free */
-    bool has_evicted, saw_room, sees_transient;
+    bool has_evicted, saw_room, sees_transient, sees_merge;
+    bool is_step;    /* of the slow path, which runs it again */
     bool may_unlock; /* the caller has the lock, and can do without it for a while */
 };
 

@@ -80,15 +80,21 @@ static bool is_from_file(struct host_copy copy) {
     return mapping_find(copy.from, &mapping) && !mapping_is_memory(&mapping);
 }
 
+static bool is_of_a_load(struct host_copy copy) {
+    /* A loop is not worth the question. */
+    return offers_are_urgent() &&
+           ((!process.launched && activity_load_goes_on(&process.activity, clock_now())) ||
+            is_from_file(copy));
+}
+
 /* NULL if nothing in it can be a first write, or the same weights again. */
 static struct upload *plan(struct host_copy copy) {
     struct allocation *allocation = allocation_at(copy.to);
     if (!allocation || allocation->life != ALLOCATION_LIVE ||
         !allocation_holds(allocation, copy.to, copy.size))
         return NULL;
-    /* A loop is not worth the question. */
     if (process.has_model && !allocation->uploaded_bytes)
-        allocation_note_late_source(allocation, offers_are_urgent() && is_from_file(copy));
+        allocation_note_late_source(allocation, is_of_a_load(copy));
     layout_prepare(allocation, copy.to, copy.size);
     struct upload draft = {.copy = copy,
                            .allocation = allocation,

@@ -56,6 +56,13 @@ static uint64_t overdraft(const struct device *device, size_t bytes) {
     return host_memory_has_room(device, excess(bytes, room)) ? owed : 0;
 }
 
+/* The driver takes back what its pool has cached when one of its own allocations needs the room. */
+static void trim_default_pool(const struct device *device) {
+    CUmemoryPool pool = NULL;
+    if (driver.cuMemPoolTrimTo && !driver.cuDeviceGetDefaultMemPool(&pool, device->ordinal))
+        driver.cuMemPoolTrimTo(pool, 0);
+}
+
 static CUresult create(void *argument, struct terms terms) {
     struct request *request = argument;
     struct device *device = request->device;
@@ -73,6 +80,8 @@ static CUresult create(void *argument, struct terms terms) {
     const bool provisional = !predicted && rounded > usage_headroom(device, COUNT_UNWRITTEN);
     if (provisional && !process.loading)
         return terms.last ? usage_refuse(device, rounded) : CUDA_ERROR_OUT_OF_MEMORY;
+    if (!predicted && rounded > free_bytes)
+        trim_default_pool(device);
     uint64_t on_host = 0;
     if (predicted && rounded > free_bytes && credit_left(device) &&
         !device_has_room(device, rounded))
@@ -103,6 +112,7 @@ static CUresult create(void *argument, struct terms terms) {
         return result;
     }
     request->address = allocation->base;
+    request->is_predicted = predicted;
     /* A size is weak evidence, so the next launch looks at it. */
     if (predicted)
         process.has_pages_to_flush = true;
@@ -147,7 +157,8 @@ static CUresult create_in_turn(struct request *request) {
         election_await_size(election, request->size);
     }
     const CUresult result = slow_path(NULL, create, request);
-    if (result == CUDA_SUCCESS && election_announce_size(election, request->size)) {
+    if (result == CUDA_SUCCESS && !request->is_predicted &&
+        election_announce_size(election, request->size)) {
         /* The finish that this schedules ends the announcement. */
         LOCK_SCOPE;
         activity_change(&process.activity, clock_now());
@@ -254,5 +265,7 @@ CUresult memory_allocate_ordered(CUdeviceptr *address, size_t size, CUmemoryPool
         return CUDA_SUCCESS;
     if (guess == GUESS_REQUEST || (guess == GUESS_ASK_THE_POOL && !pool_expects(&request)))
         return RESULT_NOT_OURS;
-    return allocate(&request, address);
+    /* The driver's pool can reuse what its stream has yet to free. */
+    const CUresult result = allocate(&request, address);
+    return result == CUDA_ERROR_OUT_OF_MEMORY ? RESULT_NOT_OURS : result;
 }

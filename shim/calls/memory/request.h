@@ -12,6 +12,7 @@ struct request {
     CUcontext context;
     struct series *series; /* if it is small */
     CUdeviceptr address;
+    bool is_predicted;
     bool lacks_addresses;
 };
 

@@ -9,6 +9,8 @@ from harness.driver import words
 from .compare import SMALL, attribute, code, output
 
 PER_THREAD = 2
+RELEASE_THRESHOLD = 4
+LONGER_THAN_A_CALL_WAITS = 11
 NAMES = ("context", "memory_type", "range_size", "is_legacy_ipc_capable", "access_flags")
 
 
@@ -100,6 +102,38 @@ def reuse_a_small_card(gpu):
 def test_what_a_stream_has_freed_is_there_for_its_next_allocation(host, preload):
     host.configure(memory=64 * MIB)
     host.worker(preload=preload).run(reuse_a_small_card)
+
+
+def fill_the_pools_cache(gpu):
+    keep_all = struct.pack("Q", 2**64 - 1)
+    gpu.call("cuMemPoolSetAttribute", gpu.get("cuDeviceGetMemPool", 0), RELEASE_THRESHOLD, keep_all)
+    for count in (1, 10):
+        for address in [gpu.get("cuMemAllocAsync", 8 * MIB, 0) for _ in range(count)]:
+            gpu.call("cuMemFreeAsync", address, 0)
+        gpu.synchronize()
+
+
+@pytest.mark.parametrize("call", [("cuMemAllocAsync", 0), ("cuMemAlloc_v2",)], ids=str)
+def test_what_the_pool_has_cached_is_room_for_a_larger_allocation(host, call):
+    host.configure(memory=SMALL.size + 96 * MIB)
+    worker = host.replica(SMALL)
+    worker.run(fill_the_pools_cache)
+    worker.fill(worker.get(call[0], 40 * MIB, *call[1:]), 40 * MIB, 0)
+    worker.verify(worker.address, SMALL)
+
+
+@pytest.mark.slow
+def test_what_a_stream_frees_behind_a_long_queue_is_there_for_its_next_allocation(host):
+    host.configure(memory=SMALL.size + 64 * MIB)
+    worker = host.replica(SMALL)
+    stream = worker.stream()
+    address = worker.get("cuMemAllocAsync", 40 * MIB, stream)
+    flag = worker.spin(stream)
+    worker.call("cuMemFreeAsync", address, stream)
+    again = worker.start.get("cuMemAllocAsync", 40 * MIB, stream)
+    again.done(LONGER_THAN_A_CALL_WAITS)
+    worker.on("other").poke(flag, 1)
+    assert again.result()
 
 
 def ours(worker):

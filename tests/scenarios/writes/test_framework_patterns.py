@@ -17,11 +17,16 @@ def load_segments_and_serve(gpu, segments):
     return [gpu.checksum(at, part.size) for at, part in zip(addresses, segments, strict=True)]
 
 
-def test_eight_workers_start_together_on_a_card_that_fits_two_copies(host):
+@pytest.mark.parametrize("in_pool", [0, 2], ids=["an empty pool", "its start is ready"])
+def test_eight_workers_start_together_on_a_card_that_fits_two_copies(host, in_pool):
     segments = [Weights(20 * MIB, seed) for seed in range(5)] + [Weights(50 * MIB, seed=9)]
     size = sum(segment.size for segment in segments)
     host.configure(memory=2 * size + 16 * MIB)
     workers = host.workers(8)
+    if in_pool:
+        first = host.worker()
+        first.run(load_segments_and_serve, segments[:in_pool])
+        host.wait_row(first, state="ready")
     for call in [worker.start.run(load_segments_and_serve, segments) for worker in workers]:
         assert call.result() == [segment.checksum() for segment in segments]
     for worker in workers:
