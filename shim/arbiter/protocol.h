@@ -233,6 +233,7 @@ struct usage_reply {
     uint64_t model_is_idle;    /* some of it is, and the caller would take that */
     uint64_t wanted_bytes;     /* of others' offers, which are about to be merged */
     int64_t since_death;       /* since any client died, or FOREVER */
+    uint64_t has_just_freed;   /* an extent, whose memory may not be back yet */
     uint64_t backup_bytes;     /* of host memory, for all GPUs */
 };
 

@@ -70,7 +70,7 @@ static CUresult run_with_room(slow_step *run, void *argument, struct terms terms
         if (device)
             device->awaited_bytes = 0;
         if (result != CUDA_ERROR_OUT_OF_MEMORY || !bytes ||
-            !pressure_await_room(device, bytes, true, terms.deadline) || tries == MAX_ITEMS)
+            !pressure_await_room(device, bytes, true, terms) || tries == MAX_ITEMS)
             return result;
     }
 }

@@ -227,9 +227,9 @@ static bool has_announced(const struct election *election, int which, int64_t by
     return election->writer[which].mapping && election->writer_bytes[which] == byte;
 }
 
-static void await_announcer(struct election *election, int which, int64_t byte) {
-    if (!has_announced(election, which, byte) && settings.timeout)
-        await_release(election, byte, clock_now() + settings.timeout);
+static bool await_announcer(struct election *election, int which, int64_t byte) {
+    return !has_announced(election, which, byte) && settings.timeout &&
+           await_release(election, byte, clock_now() + settings.timeout) != WAIT_NONE;
 }
 
 bool election_announce_size(struct election *election, uint64_t size) {
@@ -248,8 +248,8 @@ void election_await_content(struct election *election, struct digest content) {
     await_announcer(election, WRITER_OF_CONTENT, content_byte(election, content));
 }
 
-void election_await_size(struct election *election, uint64_t size) {
-    await_announcer(election, WRITER_OF_SIZE, size_byte(election, size));
+bool election_await_size(struct election *election, uint64_t size) {
+    return await_announcer(election, WRITER_OF_SIZE, size_byte(election, size));
 }
 
 struct lock election_take_size_turn(const struct election *election, uint64_t size) {

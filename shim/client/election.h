@@ -43,7 +43,8 @@ void election_end_size_turn(struct lock *turn);
 /* Until election_resign(). Fails if another process has announced it. */
 bool election_announce_size(struct election *election, uint64_t size);
 /* Waits while another process has. */
-void election_await_size(struct election *election, uint64_t size);
+/* Returns whether anybody had announced it. */
+bool election_await_size(struct election *election, uint64_t size);
 
 /* Until election_resign(). Fails if another process is loading what begins with those bytes. */
 bool election_announce_content(struct election *election, struct digest content);

@@ -146,6 +146,16 @@ bool neighbours_await_seal(struct following *following, struct digest owner, int
     return true;
 }
 
+bool neighbours_load(struct digest model) {
+    LEDGER_SCOPE(ledger, settings.directory);
+    struct ledger_row row;
+    EACH_ROW (seat, &ledger, &row)
+        if (row.load_began && digest_equal(row.model, model) &&
+            !digest_equal(row.client, client_name()))
+            return true;
+    return false;
+}
+
 uint64_t neighbours_private_bytes(struct digest model, struct gpu_id gpu) {
     LEDGER_SCOPE(ledger, settings.directory);
     struct ledger_row row;

@@ -50,8 +50,10 @@ static void remove_extent(struct pool *pool, struct extent *extent) {
         if (--extent->gpu->totals.extents == 0)
             table_delete(&pool->gpus, extent->gpu);
     }
-    if (extent->descriptor >= 0)
+    if (extent->descriptor >= 0) {
         closing_add(&pool->closing, extent->descriptor);
+        pool->freed_until = pool->now + EVICTION_LAG;
+    }
     table_delete(&pool->extents, extent);
 }
 
@@ -303,6 +305,7 @@ struct usage_reply pool_usage(const struct pool *pool, const struct holder *hold
         .model_is_idle =
             models_is_idle(&pool->models, gpu, holder->hello.model, !holder->hello.seals_at_once),
         .wanted_bytes = offers_wanted_of_others(pool, holder, gpu),
+        .has_just_freed = pool->now < pool->freed_until,
         .backup_bytes = pool->backup_bytes,
         .since_death = pool->last_death < 0 ? FOREVER : pool->now - pool->last_death};
 }

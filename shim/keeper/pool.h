@@ -41,6 +41,7 @@ struct pool {
     uint64_t max_idle; /* bytes on each GPU */
     uint64_t last_id;
     int64_t last_death;  /* or -1 */
+    int64_t freed_until; /* the memory of the last extent that went is back by then */
     int64_t next_expiry; /* no idle extent expires earlier */
     struct table extents, gpus;
     struct extent *idle;    /* longest idle first */

@@ -295,9 +295,10 @@ static CUresult run(enum settle_kind kind, struct terms terms) {
     complete_pages(terms);
     if (kind == SETTLE_FINISH) {
         partial_pages_flush_begun(terms);
-        process.activity.ended_early = process.activity.is_whole;
+        process.activity.ended_early = process.activity.is_whole && process.loading;
         process.activity.wants_finish = process.activity.is_whole = false;
     }
+    process.activity.ended_early &= kind != SETTLE_COMMIT;
     const CUresult trimmed = trim_slabs(terms);
     process.activity.wants_finish |= trimmed != CUDA_SUCCESS;
     if (trimmed != CUDA_SUCCESS)

@@ -1,5 +1,6 @@
 #include "shim/space/pressure.h"
 
+#include "shim/arbiter/model.h"
 #include "shim/base/text.h"
 #include "shim/client/requests.h"
 #include "shim/sync/lock.h"
@@ -124,11 +125,14 @@ bool pressure_may_pass(struct pressure *pressure, const struct device *device) {
                                election_neighbour_has_transient(&device->election);
     if (saw_transient || pressure->sees_transient)
         pressure->transient_seen_at = now;
-    pressure->sees_merge = pool.wanted_bytes;
-    if (pressure->sees_merge)
+    /* Replicas that upload side by side find their equal copies only when they pause. */
+    pressure->sees_merge =
+        pool.wanted_bytes || (pressure->has_merged && neighbours_load(model_own()->key));
+    if (pool.wanted_bytes)
         neighbours_ring_all();
     return now - MAX(pressure->started, pressure->transient_seen_at) < DEATH_NOTICE_LAG ||
-           pool.since_death < DEATH_LAG || pool.wanted_bytes;
+           pool.since_death < DEATH_LAG || (pressure->has_merged && pool.has_just_freed) ||
+           pressure->sees_merge;
 }
 
 bool pressure_relieve(struct pressure *pressure, struct device *device, size_t bytes,
@@ -162,10 +166,11 @@ bool pressure_relieve(struct pressure *pressure, struct device *device, size_t b
     return true;
 }
 
-bool pressure_await_room(struct device *device, size_t bytes, bool may_unlock, int64_t deadline) {
-    for (struct pressure pressure = {.is_step = true, .may_unlock = may_unlock};
-         !device_has_room(device, bytes);)
-        if (!pressure_relieve(&pressure, device, bytes, deadline))
+bool pressure_await_room(struct device *device, size_t bytes, bool may_unlock, struct terms terms) {
+    struct pressure pressure = {
+        .is_step = true, .has_merged = terms.last, .may_unlock = may_unlock};
+    while (!device_has_room(device, bytes))
+        if (!pressure_relieve(&pressure, device, bytes, terms.deadline))
             return false;
     return true;
 }

@@ -18,6 +18,7 @@ struct pressure {
     int64_t transient_seen_at; /* a neighbour's, which will soon be free */
     bool has_evicted, saw_room, sees_transient, sees_merge;
     bool is_step;    /* of the slow path, which runs it again */
+    bool has_merged; /* what it can of its own, so that only neighbours are left to wait for */
     bool may_unlock; /* the caller has the lock, and can do without it for a while */
 };
 
@@ -28,13 +29,14 @@ bool pressure_relieve(struct pressure *pressure, struct device *device, size_t b
                       int64_t deadline);
 
 /* Until that much is free, or idle in the pool. Needs the lock. */
-bool pressure_await_room(struct device *device, size_t bytes, bool may_unlock, int64_t deadline);
+bool pressure_await_room(struct device *device, size_t bytes, bool may_unlock, struct terms terms);
 
 /* For a step that finds no room, and could do with host memory: whether it should fail with
  * out-of-memory, since a turn can bring that room for its next try. Needs the lock. */
 bool pressure_prefers_turn(struct device *device, size_t bytes, struct terms terms);
 
-/* Whether memory may come back by itself in a moment: a dead process's, or a neighbour's copy. */
+/* Whether memory may come back by itself in a moment: a dead process's, or a neighbour's copy
+ * that is temporary or is being merged. */
 bool pressure_may_pass(struct pressure *pressure, const struct device *device);
 
 /* Room that a thread has waited for stays its own until it calls this, when it has used it. */

@@ -298,11 +298,11 @@ static struct upload *plan_and_meet(struct host_copy copy) {
     const bool has_waited =
         meeting_attend((struct pages){upload->allocation, upload->first, upload->end}, serial,
                        upload->hashing.bytes, upload->meets_deferred);
+    LOCK_SCOPE;
     process.uploads_in_flight--;
     if (!has_waited)
         return upload;
     free(upload);
-    LOCK_SCOPE;
     activity_change(&process.activity, clock_now());
     return plan(copy);
 }

@@ -87,8 +87,7 @@ static CUresult create(void *argument, struct terms terms) {
         !device_has_room(device, rounded))
         on_host = credit_left(device); /* if its bytes turn out to differ */
     /* Checked as a whole, so that nothing is evicted for an allocation that cannot succeed. */
-    if (!predicted && rounded > free_bytes &&
-        !pressure_await_room(device, rounded, false, terms.deadline)) {
+    if (!predicted && rounded > free_bytes && !pressure_await_room(device, rounded, false, terms)) {
         on_host = terms.last ? overdraft(device, rounded) : 0;
         if (!on_host)
             return CUDA_ERROR_OUT_OF_MEMORY;
@@ -145,26 +144,35 @@ static bool is_crowded(const struct request *request, unsigned copies) {
            !size_predict(request->device, request->size).allocations;
 }
 
-/* Replicas that name their model differently have nothing but the size in common yet. So one that
- * would fail waits for the load of a neighbour that has just made an equal allocation. */
-static CUresult create_in_turn(struct request *request) {
-    struct election *election = &request->device->election;
-    if (!is_crowded(request, 2))
-        return slow_path(NULL, create, request);
-    struct lock turn = election_take_size_turn(election, request->size);
-    if (is_crowded(request, 1)) {
-        election_end_size_turn(&turn);
-        election_await_size(election, request->size);
-    }
+static CUresult create_and_announce(struct request *request) {
     const CUresult result = slow_path(NULL, create, request);
-    if (result == CUDA_SUCCESS && !request->is_predicted &&
-        election_announce_size(election, request->size)) {
+    if (result == CUDA_SUCCESS && !request->is_predicted && is_crowded(request, 1) &&
+        election_announce_size(&request->device->election, request->size)) {
         /* The finish that this schedules ends the announcement. */
         LOCK_SCOPE;
         activity_change(&process.activity, clock_now());
     }
-    election_end_size_turn(&turn);
     return result;
+}
+
+/* Replicas that name their model differently have nothing but the size in common yet. So one that
+ * would fail waits for the load of a neighbour that has just made an equal allocation. */
+static CUresult create_in_turn(struct request *request) {
+    struct election *election = &request->device->election;
+    struct lock turn = {0};
+    if (is_crowded(request, 2)) {
+        turn = election_take_size_turn(election, request->size);
+        if (is_crowded(request, 1)) {
+            election_end_size_turn(&turn);
+            election_await_size(election, request->size);
+        }
+    }
+    const CUresult result = create_and_announce(request);
+    election_end_size_turn(&turn);
+    /* Several may have found room for two at the same moment. */
+    return result == CUDA_ERROR_OUT_OF_MEMORY && election_await_size(election, request->size)
+               ? create_and_announce(request)
+               : result;
 }
 
 static CUresult allocate(struct request *request, CUdeviceptr *address) {

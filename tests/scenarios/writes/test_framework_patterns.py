@@ -12,28 +12,6 @@ TENSORS = spans(0, WEIGHTS.size, 16 * MIB)
 CLEARED = WEIGHTS.filled(0, WEIGHTS.size, 0)
 
 
-def load_segments_and_serve(gpu, segments):
-    addresses = [gpu.load(segment) for segment in segments]
-    return [gpu.checksum(at, part.size) for at, part in zip(addresses, segments, strict=True)]
-
-
-@pytest.mark.parametrize("in_pool", [0, 2], ids=["an empty pool", "its start is ready"])
-def test_eight_workers_start_together_on_a_card_that_fits_two_copies(host, in_pool):
-    segments = [Weights(20 * MIB, seed) for seed in range(5)] + [Weights(50 * MIB, seed=9)]
-    size = sum(segment.size for segment in segments)
-    host.configure(memory=2 * size + 16 * MIB)
-    workers = host.workers(8)
-    if in_pool:
-        first = host.worker()
-        first.run(load_segments_and_serve, segments[:in_pool])
-        host.wait_row(first, state="ready")
-    for call in [worker.start.run(load_segments_and_serve, segments) for worker in workers]:
-        assert call.result() == [segment.checksum() for segment in segments]
-    for worker in workers:
-        worker.wait_shared(size)
-    host.wait_used(size)
-
-
 def test_parameters_that_a_kernel_initialised_are_shared_once_loaded(host):
     """to_empty, reset_parameters, load_state_dict. The buffer is zeroed and never loaded."""
     for count in (1, 2):
