@@ -81,6 +81,8 @@ bool escape_is_in(struct host_copy copy) {
 
 static CUresult make_private(struct pages pages, struct terms terms) {
     struct allocation *allocation = pages.allocation;
+    if (!allocation)
+        return CUDA_SUCCESS;
     CUresult result = partial_pages_complete(allocation, 0, allocation->page_count, terms);
     if (result == CUDA_SUCCESS)
         result = backing_realise_all(allocation, terms);

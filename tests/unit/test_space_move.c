@@ -6,7 +6,7 @@
 #include "shim/sync/lock.h"
 
 #define PAGE (2 * MIB)
-#define BASE (UINT64_C(1) << 44)
+#define BASE (UINT64_C(1) << 46)
 #define PAGES 8
 
 static struct fake {
