@@ -22,6 +22,8 @@ bool slow_path_reclaim(bool patient, int64_t deadline) {
     for (bool waiting = true; waiting; clock_sleep(waiting ? CALL_RETRY_INTERVAL : 0)) {
         DRIVER_LOCK_SCOPE;
         waiting = release_reap() && patient && clock_now() < latest;
+        if (waiting && clock_now() >= deadline && FIRST_TIME())
+            log_info("an allocation waits for memory that is freed behind work on the GPU");
     }
     if (patient)
         settle_on_demand(deadline);

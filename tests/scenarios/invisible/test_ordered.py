@@ -10,7 +10,6 @@ from .compare import SMALL, attribute, code, output
 
 PER_THREAD = 2
 RELEASE_THRESHOLD = 4
-LONGER_THAN_A_CALL_WAITS = 11
 NAMES = ("context", "memory_type", "range_size", "is_legacy_ipc_capable", "access_flags")
 
 
@@ -131,7 +130,7 @@ def test_what_a_stream_frees_behind_a_long_queue_is_there_for_its_next_allocatio
     flag = worker.spin(stream)
     worker.call("cuMemFreeAsync", address, stream)
     again = worker.start.get("cuMemAllocAsync", 40 * MIB, stream)
-    again.done(LONGER_THAN_A_CALL_WAITS)
+    worker.wait_line("an allocation waits")
     worker.on("other").poke(flag, 1)
     assert again.result()
 
