@@ -156,6 +156,16 @@ bool neighbours_load(struct digest model) {
     return false;
 }
 
+bool neighbours_have_model(struct digest model, struct gpu_id gpu) {
+    LEDGER_SCOPE(ledger, settings.directory);
+    struct ledger_row row;
+    EACH_ROW (seat, &ledger, &row)
+        for (uint32_t i = 0; i < row.gpu_count && !digest_equal(row.client, client_name()); i++)
+            if (digest_equal(row.model, model) && gpu_id_equal(row.gpus[i].id, gpu))
+                return true;
+    return false;
+}
+
 uint64_t neighbours_private_bytes(struct digest model, struct gpu_id gpu) {
     LEDGER_SCOPE(ledger, settings.directory);
     struct ledger_row row;

@@ -125,10 +125,12 @@ static size_t run_copied_bytes(struct run run) {
     return needs_copy(run) ? pages_bytes(last_extent(run)->end - first_extent(run)->first) : 0;
 }
 
-/* What lies beside the weights is private memory, and exists twice for a moment. */
+/* What lies beside the weights is private memory, and exists twice for a moment. A call that waits
+ * for room comes first. */
 static bool run_copy_fits(struct run run, size_t copied) {
     const struct device *device = run.allocation->device;
-    return copied - pages_bytes(run.end - run.first) <= usage_headroom(device, COUNT_UNWRITTEN) &&
+    return !device->room_waiters &&
+           copied - pages_bytes(run.end - run.first) <= usage_headroom(device, COUNT_UNWRITTEN) &&
            device_has_room(device, copied);
 }
 

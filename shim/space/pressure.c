@@ -121,8 +121,11 @@ bool pressure_may_pass(struct pressure *pressure, const struct device *device) {
         pressure->started = now;
     /* One that has gone since the last look may still have been in the way of the last try. */
     const bool saw_transient = pressure->sees_transient;
-    pressure->sees_transient = election_neighbour_has_trial(&device->election) ||
-                               election_neighbour_has_transient(&device->election);
+    /* Our own can end only while the lock is let go. */
+    pressure->sees_transient =
+        (pressure->may_unlock && pressure->has_merged && device->transients) ||
+        election_neighbour_has_trial(&device->election) ||
+        election_neighbour_has_transient(&device->election);
     if (saw_transient || pressure->sees_transient)
         pressure->transient_seen_at = now;
     /* Replicas that upload side by side find their equal copies only when they pause. */
@@ -169,8 +172,10 @@ bool pressure_relieve(struct pressure *pressure, struct device *device, size_t b
 bool pressure_await_room(struct device *device, size_t bytes, bool may_unlock, struct terms terms) {
     struct pressure pressure = {
         .is_step = true, .has_merged = terms.last, .may_unlock = may_unlock};
-    while (!device_has_room(device, bytes))
-        if (!pressure_relieve(&pressure, device, bytes, terms.deadline))
-            return false;
-    return true;
+    bool hopeful = true;
+    device->room_waiters++;
+    while (hopeful && !device_has_room(device, bytes))
+        hopeful = pressure_relieve(&pressure, device, bytes, terms.deadline);
+    device->room_waiters--;
+    return hopeful;
 }

@@ -36,6 +36,7 @@ struct device {
     _Atomic(CUcontext) primary;
     unsigned transients;
     uint64_t awaited_bytes; /* space/pressure.h */
+    unsigned room_waiters;  /* calls that have let go of the lock to wait for room */
     uint64_t uploaded_bytes, skipped_bytes;
     uint64_t strayed_bytes;  /* space/usage.h */
     uint64_t attached_bytes; /* at any time so far */

@@ -144,6 +144,10 @@ static bool is_crowded(const struct request *request, unsigned copies) {
            !size_predict(request->device, request->size).allocations;
 }
 
+static bool has_replica(const struct device *device) {
+    return neighbours_have_model(model_own()->key, device->id);
+}
+
 static CUresult create_and_announce(struct request *request) {
     const CUresult result = slow_path(NULL, create, request);
     if (result == CUDA_SUCCESS && !request->is_predicted && is_crowded(request, 1) &&
@@ -169,8 +173,10 @@ static CUresult create_in_turn(struct request *request) {
     }
     const CUresult result = create_and_announce(request);
     election_end_size_turn(&turn);
-    /* Several may have found room for two at the same moment. */
-    return result == CUDA_ERROR_OUT_OF_MEMORY && election_await_size(election, request->size)
+    /* Several may have found room for two at the same moment. And the room that this call waited
+     * for may have gone to a replica's temporary copy, which a second try outlasts. */
+    return result == CUDA_ERROR_OUT_OF_MEMORY &&
+                   (election_await_size(election, request->size) || has_replica(request->device))
                ? create_and_announce(request)
                : result;
 }
