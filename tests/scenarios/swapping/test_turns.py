@@ -114,11 +114,16 @@ def test_weights_that_must_stay_hold_back_no_others(host):
 @pytest.mark.either_gpu
 def test_replicas_share_one_host_copy_and_one_copy_when_they_are_back(host):
     card_for(host, 1 + 1 / 3)
-    replicas = [Server(host, 1), Server(host, 1)]
+    replicas = [Server(host, 1)]
+    # A trial after the wake would take weights out of the pool just as the other looks for them.
+    replicas[0].serve()
+    replicas[0].worker.commit()
+    replicas.append(Server(host, 1))
     newcomer = host.worker(model="other")
     address = newcomer.allocate(SIZE + PART)
     wait_on_host(host, WEIGHT_BYTES + 2 * PART)
     newcomer.free(address)
+    host.wait_used(0)
     for replica in replicas:
         replica.serve()
     host.wait_used(SIZE + PART)
