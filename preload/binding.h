@@ -1,6 +1,5 @@
 /* The hooks' table, and where each hook's call goes next. */
-#ifndef WEIGHTPOOL_PRELOAD_BINDING_H
-#define WEIGHTPOOL_PRELOAD_BINDING_H
+#pragma once
 
 #include <stdatomic.h>
 
@@ -60,5 +59,3 @@ static inline const char *binding_past_prefix(const char *name, const char *pref
 static inline bool binding_may_be_hooked(const char *name) {
     return name && name[0] == 'c' && name[1] == 'u' && name[2] >= 'A' && name[2] <= 'Z';
 }
-
-#endif

@@ -1,8 +1,5 @@
 /* We export both dlsym and dlvsym, so neither name leads to libc's. */
-#ifndef WEIGHTPOOL_PRELOAD_LIBC_H
-#define WEIGHTPOOL_PRELOAD_LIBC_H
+#pragma once
 
 /* Reads one of the two from libc's own symbol table. All their versions are one function. */
 void *libc_lookup_function(const char *name);
-
-#endif

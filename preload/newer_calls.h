@@ -1,7 +1,6 @@
 /* The types of calls that are newer than the oldest headers that we build with. Newer headers
  * repeat these typedefs, so building with them checks each. */
-#ifndef WEIGHTPOOL_PRELOAD_NEWER_CALLS_H
-#define WEIGHTPOOL_PRELOAD_NEWER_CALLS_H
+#pragma once
 
 #include <cuda.h>
 
@@ -37,5 +36,3 @@ NEWER_CALL(cuGraphAddNode, 13040, CUgraphNode *, CUgraph, const CUgraphNode *,
 NEWER_CALL(cuGraphNodeSetParams, 13040, CUgraphNode, CUgraphNodeParams *);
 NEWER_STREAM_CALL(cuFabricCpyBatchAsync, 13050, size_t, struct CUDA_FABRIC_COPY_BATCH_OP_st *,
                   unsigned long long, CUstream);
-
-#endif

@@ -1,8 +1,7 @@
 /* For our hooks of other libraries than the driver: finds the function that the caller would have
  * reached without us. The library may be outside the global scope, and a process may hold two
  * versions of it, so the answer depends on the caller. */
-#ifndef WEIGHTPOOL_PRELOAD_ORIGINAL_H
-#define WEIGHTPOOL_PRELOAD_ORIGINAL_H
+#pragma once
 
 #include "shim/guard/handle_map.h"
 
@@ -47,5 +46,3 @@ struct original *original_in_nvml(const char *symbol);
 struct original *original_in_dma(const char *symbol);
 
 struct original *original_among(struct original *originals, size_t count, const char *symbol);
-
-#endif

@@ -1,6 +1,5 @@
 /* The third door: cuGetProcAddress, through which the CUDA runtime gets every function. */
-#ifndef WEIGHTPOOL_PRELOAD_RESOLVER_H
-#define WEIGHTPOOL_PRELOAD_RESOLVER_H
+#pragma once
 
 #include <cuda.h>
 
@@ -13,5 +12,3 @@ struct resolver {
 /* The driver has answered in *function. Replaces that by the hook of the same variant, if any. */
 void resolver_substitute(struct resolver resolver, const char *name, void **function, int version,
                          cuuint64_t flags);
-
-#endif

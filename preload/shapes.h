@@ -1,7 +1,6 @@
 /* The shapes of hooks. Each is the body of one: it gets the call of the driver, unevaluated, and
  * the rest of its row, and sets `result`. `next` is the driver's function. */
-#ifndef WEIGHTPOOL_PRELOAD_SHAPES_H
-#define WEIGHTPOOL_PRELOAD_SHAPES_H
+#pragma once
 
 #include "shim/calls/copies/copies.h"
 #include "shim/calls/ipc/ipc.h"
@@ -168,5 +167,3 @@ static inline CUstream resolve_stream(CUstream stream, bool per_thread) {
 #define EDIT(driver_call, description)                                                             \
     const struct node_work work = (description);                                                   \
     AROUND(driver_call, memory_before_node(work), memory_graph_edited(executable, node, &work))
-
-#endif

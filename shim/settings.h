@@ -1,6 +1,5 @@
 /* The WEIGHTPOOL_ variables, which are also the flags of `weightpool run`. */
-#ifndef WEIGHTPOOL_SETTINGS_H
-#define WEIGHTPOOL_SETTINGS_H
+#pragma once
 
 #include <limits.h>
 
@@ -78,5 +77,3 @@ void settings_peek(struct settings *into);
 
 /* Reads the environment. A bad value or an unknown name warns, and the default stands. */
 void settings_load(void);
-
-#endif

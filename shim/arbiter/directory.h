@@ -1,6 +1,5 @@
 /* The directory that holds the lock file, the ledger and the keeper's socket. */
-#ifndef WEIGHTPOOL_ARBITER_DIRECTORY_H
-#define WEIGHTPOOL_ARBITER_DIRECTORY_H
+#pragma once
 
 #include <sys/stat.h>
 #include <sys/un.h>
@@ -43,5 +42,3 @@ struct sockaddr_un directory_socket_address(const struct directory *directory);
 /* Connects to the keeper and checks its user. Returns -1 on failure, with errno ENOENT or
  * ECONNREFUSED if none is listening. */
 int directory_connect(const struct directory *directory, struct failure *failure);
-
-#endif

@@ -1,6 +1,5 @@
 /* GPUs are known by their UUIDs. */
-#ifndef WEIGHTPOOL_ARBITER_GPU_ID_H
-#define WEIGHTPOOL_ARBITER_GPU_ID_H
+#pragma once
 
 #include "shim/arbiter/protocol.h"
 
@@ -11,5 +10,3 @@ bool gpu_id_equal(struct gpu_id a, struct gpu_id b);
 
 /* A zero selection stands for all. */
 bool gpu_id_selects(struct gpu_id selection, struct gpu_id gpu);
-
-#endif

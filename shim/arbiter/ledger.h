@@ -6,8 +6,7 @@
  * checksum, so damage and other versions cost single rows. Of two orders at once one is lost, and
  * its writer tries again. The file is read and written, and only the kernel touches the bell, so
  * cutting the file short raises no SIGBUS in a server. */
-#ifndef WEIGHTPOOL_ARBITER_LEDGER_H
-#define WEIGHTPOOL_ARBITER_LEDGER_H
+#pragma once
 
 #include <limits.h>
 
@@ -203,5 +202,3 @@ static inline bool ledger_is_writer(const struct ledger_gpu *gpu) {
 
 /* Returns true, and leaves `failure` alone, if no seat was passed over. */
 bool ledger_explain_unreadable(const struct ledger *ledger, struct failure *failure);
-
-#endif

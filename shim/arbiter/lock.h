@@ -6,8 +6,7 @@
  *
  * A stacked file system such as overlayfs maps the file beneath, which keeps no lock. There the
  * descriptor stays open as well, and a forked child closes it. */
-#ifndef WEIGHTPOOL_ARBITER_LOCK_H
-#define WEIGHTPOOL_ARBITER_LOCK_H
+#pragma once
 
 #include "shim/arbiter/directory.h"
 #include "shim/base/descriptor.h"
@@ -53,5 +52,3 @@ bool lock_any_is_busy(int lock_file, int64_t first, int64_t count);
 
 /* The first from `first` on that is held, or `end` if there is none before that. */
 int64_t lock_first_busy(int lock_file, int64_t first, int64_t end);
-
-#endif

@@ -1,6 +1,5 @@
 /* Sends and receives the messages of protocol.h, and checks their shape. */
-#ifndef WEIGHTPOOL_ARBITER_MESSAGE_H
-#define WEIGHTPOOL_ARBITER_MESSAGE_H
+#pragma once
 
 #include "shim/arbiter/protocol.h"
 #include "shim/base/log.h"
@@ -78,5 +77,3 @@ int message_exchange(int socket, struct message *message, int64_t deadline);
 /* Says why an exchange with the keeper in that directory brought no answer. Returns false. */
 bool message_explain(int result, const struct message *reply, const char *path,
                      struct failure *failure);
-
-#endif

@@ -1,7 +1,6 @@
 /* Names the model that a process serves. The name decides who waits for whom and how bytes are
  * accounted, never what is shared. */
-#ifndef WEIGHTPOOL_ARBITER_MODEL_H
-#define WEIGHTPOOL_ARBITER_MODEL_H
+#pragma once
 
 #include "shim/base/digest.h"
 #include "shim/settings.h"
@@ -26,5 +25,3 @@ struct model model_peek(const struct settings *chosen);
 /* The key of the processes whose command line names this file or folder and no other model. Zero if
  * it is no model. */
 struct digest model_key_of_path(const char *path);
-
-#endif

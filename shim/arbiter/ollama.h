@@ -1,7 +1,6 @@
 /* Ollama keeps a model's weights in blobs/sha256-DIGEST, and a manifest for each of its names in
  * manifests/HOST/NAMESPACE/NAME/TAG beside that folder. */
-#ifndef WEIGHTPOOL_ARBITER_OLLAMA_H
-#define WEIGHTPOOL_ARBITER_OLLAMA_H
+#pragma once
 
 #include "shim/settings.h"
 
@@ -15,5 +14,3 @@ void ollama_label(const char *path, char label[LABEL_CAPACITY]);
 /* Whether such a label has this name, whose tag may be left out if it is "latest", or is that
  * of this blob. */
 bool ollama_label_has(const char label[LABEL_CAPACITY], const char *name);
-
-#endif

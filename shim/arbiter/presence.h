@@ -1,7 +1,6 @@
 /* Which processes with the preload use a GPU. Each holds a byte of the lock file from before its
  * context exists, which is long before it has a row in the ledger. */
-#ifndef WEIGHTPOOL_ARBITER_PRESENCE_H
-#define WEIGHTPOOL_ARBITER_PRESENCE_H
+#pragma once
 
 #include "shim/arbiter/lock.h"
 #include "shim/arbiter/protocol.h"
@@ -13,5 +12,3 @@ void presence_announce(struct lock *lock, const char *path, struct gpu_id gpu,
 /* A number for each announcement that stands. Returns how many it has filled in. */
 size_t presence_list(int lock_file, struct gpu_id gpu, uint32_t *numbers, size_t capacity);
 bool presence_is_of(uint32_t number, struct digest client);
-
-#endif

@@ -15,8 +15,7 @@
  * dies, and its token tells which. The connection does not: the program may close our socket and
  * keep the mappings, and a forked child may keep the socket of a dead parent.
  */
-#ifndef WEIGHTPOOL_ARBITER_PROTOCOL_H
-#define WEIGHTPOOL_ARBITER_PROTOCOL_H
+#pragma once
 
 #include "shim/base/clock.h"
 #include "shim/base/digest.h"
@@ -343,5 +342,3 @@ struct fault_listing {
     int64_t time_left;
     char label[LABEL_CAPACITY];
 };
-
-#endif

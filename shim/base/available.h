@@ -1,6 +1,5 @@
 /* How much memory the host can still give this process. */
-#ifndef WEIGHTPOOL_BASE_AVAILABLE_H
-#define WEIGHTPOOL_BASE_AVAILABLE_H
+#pragma once
 
 #include "shim/base/common.h"
 
@@ -10,5 +9,3 @@ uint64_t available_host_bytes(void);
 /* The second of those, or UINT64_MAX. `groups` is the text of /proc/self/cgroup, and is changed.
  * `root` is where the hierarchies are mounted. */
 uint64_t available_in_cgroups(const char *root, char *groups);
-
-#endif

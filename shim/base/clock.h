@@ -1,6 +1,5 @@
 /* Monotonic time in milliseconds. */
-#ifndef WEIGHTPOOL_BASE_CLOCK_H
-#define WEIGHTPOOL_BASE_CLOCK_H
+#pragma once
 
 #include <stdint.h>
 #include <time.h>
@@ -31,5 +30,3 @@ static inline void clock_sleep(int64_t duration) {
     struct timespec span = clock_timespec(duration);
     nanosleep(&span, NULL);
 }
-
-#endif

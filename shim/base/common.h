@@ -1,6 +1,5 @@
 /* Units and small helpers that every part uses. */
-#ifndef WEIGHTPOOL_BASE_COMMON_H
-#define WEIGHTPOOL_BASE_COMMON_H
+#pragma once
 
 #include <stdatomic.h>
 #include <stdbool.h>
@@ -41,5 +40,3 @@ static inline uint64_t excess(uint64_t amount, uint64_t over) {
 
 /* Makes room for one more item. `array` is the address of the pointer to the items. */
 bool array_make_room(void *array, size_t count, size_t *capacity, size_t item_size);
-
-#endif

@@ -1,6 +1,5 @@
 /* File descriptors inside somebody else's process, which may close, reuse or inherit them. */
-#ifndef WEIGHTPOOL_BASE_DESCRIPTOR_H
-#define WEIGHTPOOL_BASE_DESCRIPTOR_H
+#pragma once
 
 #include <sys/syscall.h>
 #include <sys/types.h>
@@ -42,5 +41,3 @@ size_t descriptor_read_file(const char *path, char *text, size_t capacity);
  * a lock or GPU memory alive. Nests. */
 void descriptor_hold_forks(void);
 void descriptor_allow_forks(void);
-
-#endif

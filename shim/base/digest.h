@@ -1,6 +1,5 @@
 /* XXH3-128, on the widest vector unit that the processor has. */
-#ifndef WEIGHTPOOL_BASE_DIGEST_H
-#define WEIGHTPOOL_BASE_DIGEST_H
+#pragma once
 
 #include "shim/base/common.h"
 
@@ -41,5 +40,3 @@ static inline bool digest_equal(struct digest a, struct digest b) {
 static inline bool digest_known(struct digest digest) {
     return digest.low || digest.high;
 }
-
-#endif

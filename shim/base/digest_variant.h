@@ -1,6 +1,5 @@
 /* Defines one build of the hash. The compiler's flags decide which vector unit xxHash uses. */
-#ifndef WEIGHTPOOL_BASE_DIGEST_VARIANT_H
-#define WEIGHTPOOL_BASE_DIGEST_VARIANT_H
+#pragma once
 
 #define XXH_INLINE_ALL
 #include <xxhash.h>
@@ -16,5 +15,3 @@ struct digest digest_avx512(const void *bytes, size_t size, uint64_t seed);
         XXH128_hash_t hash = XXH3_128bits_withSeed(bytes, size, seed);                             \
         return (struct digest){hash.low64, hash.high64};                                           \
     }
-
-#endif

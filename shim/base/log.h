@@ -1,6 +1,5 @@
 /* Lines on stderr. They never touch stdio, errno or the program's signals. */
-#ifndef WEIGHTPOOL_BASE_LOG_H
-#define WEIGHTPOOL_BASE_LOG_H
+#pragma once
 
 #include "shim/base/common.h"
 
@@ -26,5 +25,3 @@ struct failure {
 
 /* Fills `failure` and returns false. */
 PRINTF_LIKE(2) bool fail(struct failure *failure, const char *format, ...);
-
-#endif

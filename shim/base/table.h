@@ -1,6 +1,5 @@
 /* A hash table that remembers the order of insertion: uthash, behind functions. */
-#ifndef WEIGHTPOOL_BASE_TABLE_H
-#define WEIGHTPOOL_BASE_TABLE_H
+#pragma once
 
 /* Without this, uthash exits when malloc fails. */
 #define HASH_NONFATAL_OOM 1
@@ -34,5 +33,3 @@ size_t table_count(const struct table *table);
 
 /* Frees every item. */
 void table_clear(struct table *table);
-
-#endif

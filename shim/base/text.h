@@ -1,6 +1,5 @@
 /* Turns bytes that users chose into text that is safe to print. */
-#ifndef WEIGHTPOOL_BASE_TEXT_H
-#define WEIGHTPOOL_BASE_TEXT_H
+#pragma once
 
 #include "shim/base/common.h"
 
@@ -26,5 +25,3 @@ struct short_text text_some_gib(uint64_t bytes);
 
 /* "GPU-8932f937-d72c-4106-c12f-20bd9faed9f6", as nvidia-smi prints it. */
 struct short_text text_uuid(const uint8_t uuid[16]);
-
-#endif

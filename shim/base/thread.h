@@ -1,6 +1,5 @@
 /* Threads and waits that leave the program's signals and clocks alone. */
-#ifndef WEIGHTPOOL_BASE_THREAD_H
-#define WEIGHTPOOL_BASE_THREAD_H
+#pragma once
 
 #include <pthread.h>
 
@@ -33,5 +32,3 @@ static inline pthread_mutex_t *mutex_scope_begin(pthread_mutex_t *mutex) {
 static inline void mutex_scope_end(pthread_mutex_t *const *mutex) {
     pthread_mutex_unlock(*mutex);
 }
-
-#endif

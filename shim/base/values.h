@@ -1,7 +1,6 @@
 /* Parses values as people type them: any letter case, stray spaces, quotes left by an env file, a
  * trailing CR. The program's locale plays no part. On failure the output is left alone. */
-#ifndef WEIGHTPOOL_BASE_VALUES_H
-#define WEIGHTPOOL_BASE_VALUES_H
+#pragma once
 
 #include "shim/base/common.h"
 
@@ -31,5 +30,3 @@ bool value_amount(const char *text, struct amount *out);
 bool value_duration(const char *text, int64_t *out);
 
 uint64_t amount_bytes(struct amount amount, uint64_t card_bytes);
-
-#endif

@@ -1,6 +1,5 @@
 /* The functions of weightpool.h, which documents them. */
-#ifndef WEIGHTPOOL_CALLS_API_H
-#define WEIGHTPOOL_CALLS_API_H
+#pragma once
 
 #include "shim/base/common.h"
 
@@ -10,5 +9,3 @@ int64_t api_commit(void);
 int api_exclude(uint64_t address, size_t bytes);
 int api_mark_weights(uint64_t address, size_t bytes);
 int api_read_counters(struct weightpool_counters *counters, size_t size);
-
-#endif

@@ -10,8 +10,7 @@
  * find, settle, member.
  *
  * Lock: called with none held. Each function takes what it needs. */
-#ifndef WEIGHTPOOL_CALLS_CALLS_H
-#define WEIGHTPOOL_CALLS_CALLS_H
+#pragma once
 
 #include "shim/gpu/driver.h"
 #include "shim/sync/gate.h"
@@ -60,5 +59,3 @@ static inline CUresult memory_finish_call(struct call *call, CUresult result) {
         gate_leave(call->lane);
     return result;
 }
-
-#endif

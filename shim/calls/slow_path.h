@@ -1,6 +1,5 @@
 /* The way in for a call of the program that has to change pages first. */
-#ifndef WEIGHTPOOL_CALLS_SLOW_PATH_H
-#define WEIGHTPOOL_CALLS_SLOW_PATH_H
+#pragma once
 
 #include "shim/calls/calls.h"
 #include "shim/rules/terms.h"
@@ -17,5 +16,3 @@ CUresult slow_path(struct call *call, slow_step *run, void *argument);
  * there can have been any. With `patient` it waits for frees that are under way, until the
  * deadline. */
 bool slow_path_reclaim(bool patient, int64_t deadline);
-
-#endif

@@ -1,7 +1,6 @@
 /* What NVML tells the keeper about a GPU, which needs no context. A call into NVML may hang, so
  * this is for a thread that talks to the keeper as a command does. */
-#ifndef WEIGHTPOOL_CLI_CARD_H
-#define WEIGHTPOOL_CLI_CARD_H
+#pragma once
 
 #include "shim/arbiter/protocol.h"
 #include "shim/rules/arrivals.h"
@@ -13,5 +12,3 @@ bool card_load_nvml(void);
 int card_read_free(struct gpu_id gpu, uint64_t *free_bytes);
 /* The list is empty where the driver has none. */
 int card_list_processes(struct gpu_id gpu, struct numbers *pids);
-
-#endif

@@ -5,8 +5,7 @@
  * May call: base, settings, gpu, rules, digest, arbiter, trace, client, keeper.
  *
  * Lock: none. */
-#ifndef WEIGHTPOOL_CLI_CLI_H
-#define WEIGHTPOOL_CLI_CLI_H
+#pragma once
 
 #include <jansson.h>
 #include <stdlib.h>
@@ -87,5 +86,3 @@ __attribute__((returns_nonnull)) void *cli_resize(void *items, size_t count, siz
 
 /* One zeroed object, likewise. */
 __attribute__((returns_nonnull)) void *cli_allocate(size_t size);
-
-#endif

@@ -1,6 +1,5 @@
 /* Loads and starts the driver, for the commands that need it. */
-#ifndef WEIGHTPOOL_CLI_CUDA_H
-#define WEIGHTPOOL_CLI_CUDA_H
+#pragma once
 
 #include "shim/arbiter/protocol.h"
 #include "shim/gpu/driver.h"
@@ -17,5 +16,3 @@ enum cuda_outcome {
 enum cuda_outcome cuda_start(int *device_count, struct failure *failure);
 
 CUresult cuda_gpu_id(int index, struct gpu_id *gpu);
-
-#endif

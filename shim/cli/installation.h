@@ -1,6 +1,5 @@
 /* Where this command and its library are. */
-#ifndef WEIGHTPOOL_CLI_INSTALLATION_H
-#define WEIGHTPOOL_CLI_INSTALLATION_H
+#pragma once
 
 #include <limits.h>
 
@@ -13,5 +12,3 @@ bool installation_find_command(char path[PATH_MAX], struct failure *failure);
 
 /* Looks beside the command, then in ../lib. The path is absolute. */
 bool installation_find_library(char path[PATH_MAX], struct failure *failure);
-
-#endif

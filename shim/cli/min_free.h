@@ -1,7 +1,6 @@
 /* `keep --min-free`: evicts idle extents to keep room for programs outside the pool, in place of
  * outsiders.h. */
-#ifndef WEIGHTPOOL_CLI_MIN_FREE_H
-#define WEIGHTPOOL_CLI_MIN_FREE_H
+#pragma once
 
 #include "shim/base/log.h"
 
@@ -10,5 +9,3 @@ bool min_free_prepare(uint64_t bytes, struct failure *failure);
 
 /* Once the keeper serves. Does nothing unless it was prepared. */
 void min_free_start(void);
-
-#endif

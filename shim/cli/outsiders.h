@@ -1,9 +1,6 @@
 /* The keeper's watch for programs without the preload, which cannot ask for room. When one comes to
  * a GPU (rules/arrivals.h), idle extents are evicted there, and idle servers are swapped out. */
-#ifndef WEIGHTPOOL_CLI_OUTSIDERS_H
-#define WEIGHTPOOL_CLI_OUTSIDERS_H
+#pragma once
 
 /* Once the keeper serves. It starts a thread. */
 void outsiders_start_watch(void);
-
-#endif

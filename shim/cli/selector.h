@@ -1,6 +1,5 @@
 /* What a user's --model and --gpu stand for. */
-#ifndef WEIGHTPOOL_CLI_SELECTOR_H
-#define WEIGHTPOOL_CLI_SELECTOR_H
+#pragma once
 
 #include "shim/arbiter/gpu_id.h"
 #include "shim/cli/cli.h"
@@ -23,5 +22,3 @@ bool model_selector_matches(const struct model_selector *selector, struct digest
 /* The GPU that the option just found names: by its UUID, or by its index as CUDA counts in this
  * environment. Exits if there is none. */
 struct gpu_id gpu_selector_parse(const struct cli_arguments *arguments);
-
-#endif

@@ -1,7 +1,6 @@
 /* A command's connection to the keeper of settings.directory. It never creates the directory or
  * starts a keeper. */
-#ifndef WEIGHTPOOL_CLI_SESSION_H
-#define WEIGHTPOOL_CLI_SESSION_H
+#pragma once
 
 #include "shim/arbiter/directory.h"
 #include "shim/arbiter/message.h"
@@ -47,5 +46,3 @@ bool session_list_holders(const struct session *session, struct holder_listing *
                           size_t *count, struct failure *failure);
 bool session_list_faults(const struct session *session, struct fault_listing **rows, size_t *count,
                          struct failure *failure);
-
-#endif

@@ -1,6 +1,5 @@
 /* What the keeper and the ledger say at one moment. */
-#ifndef WEIGHTPOOL_CLI_SNAPSHOT_H
-#define WEIGHTPOOL_CLI_SNAPSHOT_H
+#pragma once
 
 #include "shim/arbiter/ledger.h"
 
@@ -28,5 +27,3 @@ bool snapshot_take(struct snapshot *snapshot, struct failure *failure);
 uint64_t snapshot_pinned_bytes(const struct snapshot *snapshot);
 
 void snapshot_finish(struct snapshot *snapshot);
-
-#endif

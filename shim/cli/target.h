@@ -1,7 +1,6 @@
 /* Whether the program that `run` is about to become can load the library. The loader itself would
  * print one warning and carry on without it. */
-#ifndef WEIGHTPOOL_CLI_TARGET_H
-#define WEIGHTPOOL_CLI_TARGET_H
+#pragma once
 
 #include "shim/base/log.h"
 
@@ -14,5 +13,3 @@ enum target_verdict {
 /* `name` is looked up in PATH, and a script stands for its interpreter. Fills `failure` unless it
  * returns TARGET_LOADS. Runs no code of the program. */
 enum target_verdict target_check(const char *name, const char *library, struct failure *failure);
-
-#endif

@@ -1,8 +1,7 @@
 /* A wait for room on the card. It shows in this process's row, so that others queue behind it, and
  * it orders holders to yield when rules/turns.h says so. Nothing here blocks. A process may have
  * several bids, each used by one thread at a time. */
-#ifndef WEIGHTPOOL_CLIENT_BID_H
-#define WEIGHTPOOL_CLIENT_BID_H
+#pragma once
 
 #include "shim/arbiter/ledger.h"
 
@@ -57,5 +56,3 @@ void bid_end(struct bid *bid, bool begins_turn);
 void bid_lose_place(void);
 
 bool bid_any_open(void);
-
-#endif

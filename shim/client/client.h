@@ -6,8 +6,7 @@
  * May call: base, settings, rules, arbiter, trace.
  *
  * Lock: its own mutexes, so any thread may call it, with or without the memory lock. */
-#ifndef WEIGHTPOOL_CLIENT_CLIENT_H
-#define WEIGHTPOOL_CLIENT_CLIENT_H
+#pragma once
 
 #include "shim/arbiter/message.h"
 #include "shim/arbiter/model.h"
@@ -47,5 +46,3 @@ enum delivery client_request(struct message *message, uint64_t *keeper);
 
 /* In a forked child, which is no client. */
 void client_forget(void);
-
-#endif

@@ -4,8 +4,7 @@
  * bytes. A third only announces the size of an allocation that is about to get weights, for a
  * process that has no room for another. Nothing but time and memory depends on the outcome: two
  * writers merge their copies when they settle. */
-#ifndef WEIGHTPOOL_CLIENT_ELECTION_H
-#define WEIGHTPOOL_CLIENT_ELECTION_H
+#pragma once
 
 #include "shim/arbiter/ledger.h"
 
@@ -73,5 +72,3 @@ void election_describe(struct election *election, struct ledger_gpu *row);
 bool election_take_trial_turn(struct election *election);
 void election_end_trial_turn(struct election *election);
 bool election_neighbour_has_trial(const struct election *election);
-
-#endif

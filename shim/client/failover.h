@@ -3,8 +3,7 @@
  * An active process holds two kinds of lock. One is exclusive, on each GPU that it uses. The other
  * reserves every GPU that it can see for its server (server.h), since its sibling ranks may come to
  * any of them, and two servers that won one GPU each would never serve. */
-#ifndef WEIGHTPOOL_CLIENT_FAILOVER_H
-#define WEIGHTPOOL_CLIENT_FAILOVER_H
+#pragma once
 
 #include "shim/client/election.h"
 
@@ -20,5 +19,3 @@ void failover_stand_by(const struct election *election, uint64_t size, uint64_t 
 
 /* Takes its locks again if the lock file was replaced. */
 void failover_renew(void);
-
-#endif

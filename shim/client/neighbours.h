@@ -1,6 +1,5 @@
 /* What this process learns of the others, and tells them, through the ledger. Thread-safe. */
-#ifndef WEIGHTPOOL_CLIENT_NEIGHBOURS_H
-#define WEIGHTPOOL_CLIENT_NEIGHBOURS_H
+#pragma once
 #include "shim/arbiter/ledger.h"
 
 /* What they would give up when their turns are over. */
@@ -52,5 +51,3 @@ bool neighbours_have_model(struct digest model, struct gpu_id gpu);
 
 /* Whether another process of that model is in the middle of a load. */
 bool neighbours_load(struct digest model);
-
-#endif

@@ -1,6 +1,5 @@
 /* The ledger's rows, as rules/turns.h takes them. Thread-safe. */
-#ifndef WEIGHTPOOL_CLIENT_PARTIES_H
-#define WEIGHTPOOL_CLIENT_PARTIES_H
+#pragma once
 
 #include "shim/arbiter/ledger.h"
 
@@ -21,5 +20,3 @@ bool roster_read(struct roster *roster, size_t index, struct ledger_row *row);
 
 struct party party_of(const struct ledger_row *row);
 uint64_t party_gpu(struct gpu_id gpu);
-
-#endif

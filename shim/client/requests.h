@@ -1,7 +1,6 @@
 /* The requests of protocol.h, as functions. Without a keeper each gives the answer of an empty
  * pool. Thread-safe. */
-#ifndef WEIGHTPOOL_CLIENT_REQUESTS_H
-#define WEIGHTPOOL_CLIENT_REQUESTS_H
+#pragma once
 
 #include "shim/client/client.h"
 
@@ -88,5 +87,3 @@ uint64_t request_backup(struct backup_request backup, int descriptor, int *their
 
 /* It takes effect at the next flush. */
 void request_drop_backup(uint64_t keeper, struct digest contents);
-
-#endif

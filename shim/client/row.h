@@ -1,6 +1,5 @@
 /* This process's row of the ledger. Thread-safe. */
-#ifndef WEIGHTPOOL_CLIENT_ROW_H
-#define WEIGHTPOOL_CLIENT_ROW_H
+#pragma once
 
 #include "shim/arbiter/ledger.h"
 
@@ -18,5 +17,3 @@ void row_copy(struct ledger_row *copy);
 #define ROW_SCOPE(name) SCOPED(row_scope_end) struct ledger_row *const name = row_scope_begin()
 struct ledger_row *row_scope_begin(void);
 void row_scope_end(struct ledger_row *const *scope);
-
-#endif

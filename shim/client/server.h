@@ -1,7 +1,6 @@
 /* The server that this process is part of. A launcher starts the ranks of one as its own children,
  * and lets each see the GPUs of all. Thread-safe once server_note_gpus() has returned. */
-#ifndef WEIGHTPOOL_CLIENT_SERVER_H
-#define WEIGHTPOOL_CLIENT_SERVER_H
+#pragma once
 
 #include "shim/arbiter/protocol.h"
 
@@ -26,5 +25,3 @@ const struct lineage *server_lineage(void);
 /* The same in siblings that see the same GPUs, and either have one model or a parent with the
  * preload. A shell starts servers that have nothing to do with each other. */
 uint64_t server_name(void);
-
-#endif

@@ -1,6 +1,5 @@
 /* Looks in the ledger for the other children of this process's parent. */
-#ifndef WEIGHTPOOL_CLIENT_SIBLING_H
-#define WEIGHTPOOL_CLIENT_SIBLING_H
+#pragma once
 
 #include "shim/base/digest.h"
 
@@ -13,5 +12,3 @@ bool sibling_under_ollama(int pid);
 /* Whether one of them has that model, in the pool at `path`. A pid from another namespace may be
  * mistaken for one. */
 bool sibling_has_model(const char *path, struct digest model);
-
-#endif

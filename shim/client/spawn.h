@@ -1,6 +1,5 @@
 /* Starts a keeper from inside somebody else's process. */
-#ifndef WEIGHTPOOL_CLIENT_SPAWN_H
-#define WEIGHTPOOL_CLIENT_SPAWN_H
+#pragma once
 
 #include "shim/base/log.h"
 
@@ -10,5 +9,3 @@ bool spawn_keeper(const char *directory, struct failure *failure);
 
 /* Whether a keeper that this process starts would be killed when this process ends. */
 bool spawn_is_mortal(void);
-
-#endif

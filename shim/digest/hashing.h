@@ -1,6 +1,5 @@
 /* Examines a run of whole pages in host memory, on several threads. Needs no lock. */
-#ifndef WEIGHTPOOL_DIGEST_HASHING_H
-#define WEIGHTPOOL_DIGEST_HASHING_H
+#pragma once
 
 #include "shim/rules/page.h"
 
@@ -17,5 +16,3 @@ void hashing_begin(struct hashing *hashing);
 
 /* Does what is left, and returns when all of `facts` is filled. */
 void hashing_end(struct hashing *hashing);
-
-#endif

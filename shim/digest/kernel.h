@@ -1,6 +1,5 @@
 /* Digests pages on the GPU, with the kernel in kernel.ptx. Only 24 bytes of a page come back. */
-#ifndef WEIGHTPOOL_DIGEST_KERNEL_H
-#define WEIGHTPOOL_DIGEST_KERNEL_H
+#pragma once
 
 #include "shim/digest/pages.h"
 
@@ -27,5 +26,3 @@ CUresult digest_kernel_queue(const struct digest_kernel *kernel, struct gpu_page
                              size_t first_note);
 CUresult digest_kernel_fetch(const struct digest_kernel *kernel, CUstream stream, size_t first_note,
                              size_t count, struct page_facts *facts);
-
-#endif

@@ -1,5 +1,4 @@
-#ifndef WEIGHTPOOL_DIGEST_PAGES_H
-#define WEIGHTPOOL_DIGEST_PAGES_H
+#pragma once
 
 #include "shim/gpu/driver.h"
 #include "shim/rules/page.h"
@@ -12,5 +11,3 @@ struct gpu_pages {
     uint64_t seed;
     CUstream stream;
 };
-
-#endif

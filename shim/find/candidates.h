@@ -1,6 +1,5 @@
 /* The tensors that have lived from one survey to the next. Activations never get this far. */
-#ifndef WEIGHTPOOL_FIND_CANDIDATES_H
-#define WEIGHTPOOL_FIND_CANDIDATES_H
+#pragma once
 
 #include "shim/base/table.h"
 #include "shim/rules/watch.h"
@@ -51,5 +50,3 @@ bool page_is_filled_by(const struct allocation *allocation, uint32_t index,
 
 /* Whether it is private, and only finding weights there would change that. */
 bool page_is_claimable(const struct allocation *allocation, uint32_t index);
-
-#endif

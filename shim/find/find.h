@@ -7,8 +7,7 @@
  * May call: base, settings, gpu, rules, trace, client, sync, space, guard.
  *
  * Lock: the memory lock, on the worker alone. Hearing needs no lock. */
-#ifndef WEIGHTPOOL_FIND_FIND_H
-#define WEIGHTPOOL_FIND_FIND_H
+#pragma once
 
 #include "shim/base/common.h"
 
@@ -19,5 +18,3 @@ int64_t find_due_at(void);
 
 /* Works for about a tick at most, and lets others have the lock between digests. */
 void find_step(void);
-
-#endif

@@ -1,7 +1,6 @@
 /* Notes on each tensor whether a launch reads it through a trusted slot, or may write to it. Called
  * only while tensors_are_listened_to(). */
-#ifndef WEIGHTPOOL_FIND_HEARING_H
-#define WEIGHTPOOL_FIND_HEARING_H
+#pragma once
 
 #include "shim/guard/uses.h"
 
@@ -18,5 +17,3 @@ struct hearing {
 
 /* What was heard since the last call. */
 struct hearing hearing_take(void);
-
-#endif

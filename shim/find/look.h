@@ -1,6 +1,5 @@
 /* Digests a candidate, and claims the pages of those that have not changed. */
-#ifndef WEIGHTPOOL_FIND_LOOK_H
-#define WEIGHTPOOL_FIND_LOOK_H
+#pragma once
 
 #include "shim/find/candidates.h"
 
@@ -10,5 +9,3 @@ void look_at(struct candidate *candidate, struct looking_work *work);
 /* Takes for weights the pages that confirmed candidates fill. Returns their bytes, and adds to
  * `work` what the settle will digest. */
 uint64_t look_claim_confirmed(void);
-
-#endif

@@ -1,7 +1,6 @@
 /* The driver calls that weightpool makes itself. They are bound at run time and bypass our hooks.
  */
-#ifndef WEIGHTPOOL_GPU_DRIVER_H
-#define WEIGHTPOOL_GPU_DRIVER_H
+#pragma once
 
 #include <cuda.h>
 
@@ -131,5 +130,3 @@ static inline void context_scope_end(const CUresult *pushed) {
     if (*pushed == CUDA_SUCCESS)
         driver.cuCtxPopCurrent(&(CUcontext){0});
 }
-
-#endif

@@ -4,8 +4,7 @@
  * here. It prints nothing. One whose cause a person has to read returns false, and fills a
  * `struct failure` (base/log.h). Whoever decides to go on with private memory passes either kind to
  * sync/trouble.h, which says it once and keeps it for `status`. */
-#ifndef WEIGHTPOOL_GPU_RESULT_H
-#define WEIGHTPOOL_GPU_RESULT_H
+#pragma once
 
 #include <cuda.h>
 
@@ -19,5 +18,3 @@
 #define RESULT_OFFERED ((CUresult)0x7f04)
 /* What the program gets when a call is still busy at its deadline. */
 #define RESULT_GAVE_UP CUDA_ERROR_NOT_PERMITTED
-
-#endif

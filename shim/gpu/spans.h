@@ -1,7 +1,6 @@
 /* The device memory that the driver's descriptions of copies and fills cover. A strided one is
  * taken as the whole range from its first byte to its last. A NULL description covers nothing. */
-#ifndef WEIGHTPOOL_GPU_SPANS_H
-#define WEIGHTPOOL_GPU_SPANS_H
+#pragma once
 
 #include "shim/gpu/driver.h"
 
@@ -68,5 +67,3 @@ CUdeviceptr address_of_resource(const CUDA_RESOURCE_DESC *resource);
 size_t size_of_pitched(size_t width, size_t height);
 size_t size_of_array(const CUDA_ARRAY3D_DESCRIPTOR *shape, unsigned levels);
 size_t size_of_array_2d(const CUDA_ARRAY_DESCRIPTOR *shape);
-
-#endif

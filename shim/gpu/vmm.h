@@ -1,6 +1,5 @@
 /* A GPU's physical memory handles, and their mappings. */
-#ifndef WEIGHTPOOL_GPU_VMM_H
-#define WEIGHTPOOL_GPU_VMM_H
+#pragma once
 
 #include "shim/base/log.h"
 #include "shim/gpu/driver.h"
@@ -49,5 +48,3 @@ CUresult vmm_grant(CUdevice device, CUdeviceptr address, size_t size, CUmemAcces
 
 /* The same for the device and its peers. */
 CUresult vmm_protect(const struct vmm *vmm, CUdeviceptr address, size_t size, bool writable);
-
-#endif

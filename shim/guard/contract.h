@@ -1,8 +1,7 @@
 /* What a cuBLAS call promises about the kernels that it launches: they write its output and its
  * workspace, and read its inputs. That holds for one launch and not for a slot, since a slot may
  * carry an input in one call and the output in the next. */
-#ifndef WEIGHTPOOL_GUARD_CONTRACT_H
-#define WEIGHTPOOL_GUARD_CONTRACT_H
+#pragma once
 
 #include "shim/guard/kernel.h"
 #include "shim/rules/verdict.h"
@@ -36,5 +35,3 @@ enum claim contract_kept_claim(const struct kernel *kernel, uint16_t word, CUdev
 #define OPEN_CAPTURES ((const void *)1)
 void contract_share_claims(const void *holder, CUgraph graph);
 void contract_drop_claims(const void *holder);
-
-#endif

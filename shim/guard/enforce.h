@@ -1,6 +1,5 @@
 /* What has to happen before a launch or a graph may run. */
-#ifndef WEIGHTPOOL_GUARD_ENFORCE_H
-#define WEIGHTPOOL_GUARD_ENFORCE_H
+#pragma once
 
 #include "shim/guard/observe.h"
 #include "shim/guard/uses.h"
@@ -15,5 +14,3 @@ struct enforcement {
  * tried again, so a launch that finds no room goes ahead on shared pages. */
 CUresult enforce_uses(const struct uses *uses, CUstream stream, struct enforcement *outcome,
                       struct terms terms);
-
-#endif

@@ -1,7 +1,6 @@
 /* From the driver's handles to our records. A look-up takes no lock, and changes need the memory
  * lock. uthash cannot be read while it is written, and every launch looks here. */
-#ifndef WEIGHTPOOL_GUARD_HANDLE_MAP_H
-#define WEIGHTPOOL_GUARD_HANDLE_MAP_H
+#pragma once
 
 #include <stdatomic.h>
 
@@ -53,5 +52,3 @@ static inline void *handle_map_get(struct handle_map *map, const void *key) {
 bool handle_map_set(struct handle_map *map, const void *key, void *value);
 
 void handle_map_clear(struct handle_map *map);
-
-#endif

@@ -1,7 +1,6 @@
 /* What a trial and an observation have in common: a launch's pointers, what they reach, and what is
  * learnt from comparing that before and after. */
-#ifndef WEIGHTPOOL_GUARD_INQUIRY_H
-#define WEIGHTPOOL_GUARD_INQUIRY_H
+#pragma once
 
 #include "shim/guard/sample.h"
 #include "shim/guard/target.h"
@@ -20,5 +19,3 @@ bool inquiry_open(struct inquiry *inquiry, struct targets targets);
 void inquiry_judge(struct inquiry *inquiry, bool alone);
 
 void inquiry_close(struct inquiry *inquiry);
-
-#endif

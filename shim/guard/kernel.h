@@ -1,7 +1,6 @@
 /* What is known of each kernel: where its arguments can hold pointers, and which of those slots
  * only read. */
-#ifndef WEIGHTPOOL_GUARD_KERNEL_H
-#define WEIGHTPOOL_GUARD_KERNEL_H
+#pragma once
 
 #include <string.h>
 
@@ -133,5 +132,3 @@ __attribute__((always_inline)) static inline bool kernel_scan(const struct kerne
     }
     return true;
 }
-
-#endif

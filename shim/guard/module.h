@@ -1,6 +1,5 @@
 /* Tells modules apart, because generated kernels that differ often have one name. */
-#ifndef WEIGHTPOOL_GUARD_MODULE_H
-#define WEIGHTPOOL_GUARD_MODULE_H
+#pragma once
 
 #include "shim/base/digest.h"
 
@@ -15,5 +14,3 @@ struct digest module_digest_file(const char *path);
 
 /* Takes over `digest`, which came from malloc. NULL forgets the module. */
 void module_note(const void *module, struct digest *digest);
-
-#endif

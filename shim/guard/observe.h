@@ -1,8 +1,7 @@
 /* An observation is the trial of a launch that reaches only writable memory. It needs no copy and
  * no drain: the memory is digested before and after, in the launch's own stream, and the two are
  * compared once they have run. So an owner knows its kernels by the time that it seals. */
-#ifndef WEIGHTPOOL_GUARD_OBSERVE_H
-#define WEIGHTPOOL_GUARD_OBSERVE_H
+#pragma once
 
 #include "shim/guard/target.h"
 
@@ -24,5 +23,3 @@ void observations_judge(void);
 
 /* Their digests and events have gone with it. */
 void observations_forget_context(CUcontext context);
-
-#endif

@@ -1,6 +1,5 @@
 /* What a trial's memory held before its launch, as a digest for each page or part of a page. */
-#ifndef WEIGHTPOOL_GUARD_SAMPLE_H
-#define WEIGHTPOOL_GUARD_SAMPLE_H
+#pragma once
 
 #include "shim/guard/target.h"
 
@@ -41,5 +40,3 @@ void samples_compare(const struct samples *samples, struct witness *witnesses, s
 
 /* Whether all of these pages were compared, and still are the weights that they were. */
 bool samples_clear_pages(const struct samples *samples, struct detachment pages);
-
-#endif

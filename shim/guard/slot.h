@@ -1,6 +1,5 @@
 /* What this process believes of each slot, and how that travels through the keeper. */
-#ifndef WEIGHTPOOL_GUARD_SLOT_H
-#define WEIGHTPOOL_GUARD_SLOT_H
+#pragma once
 
 #include "shim/guard/kernel.h"
 #include "shim/rules/evidence.h"
@@ -25,5 +24,3 @@ void slots_publish(void);
 
 /* Called without the lock: stops trusting a trial's word where the pool has since seen a write. */
 void slots_refresh(uint64_t writers_noted);
-
-#endif

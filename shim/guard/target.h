@@ -1,6 +1,5 @@
 /* The memory that a launch's untrusted pointers can reach, and how it is made writable. */
-#ifndef WEIGHTPOOL_GUARD_TARGET_H
-#define WEIGHTPOOL_GUARD_TARGET_H
+#pragma once
 
 #include "shim/guard/kernel.h"
 #include "shim/rules/verdict.h"
@@ -54,5 +53,3 @@ void target_doubt(const struct target *target, bool once_is_enough);
 static inline bool target_is_compared(const struct target *target) {
     return target->treatment == TREAT_TRY || target->treatment == TREAT_EXAMINE;
 }
-
-#endif

@@ -1,8 +1,7 @@
 /* A tensor map describes a tensor to the GPU's copy unit, and travels in a kernel's arguments. Its
  * format is private. The known one has the address in its first word, where a scan finds it.
  * Nothing here needs the memory lock. */
-#ifndef WEIGHTPOOL_GUARD_TENSOR_MAP_H
-#define WEIGHTPOOL_GUARD_TENSOR_MAP_H
+#pragma once
 
 #include <stdatomic.h>
 
@@ -22,5 +21,3 @@ bool tensor_map_has(CUdeviceptr address);
 
 /* The address, if these bytes are a map that hides one. Otherwise 0. */
 CUdeviceptr tensor_map_reveal(const char *bytes);
-
-#endif

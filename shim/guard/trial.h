@@ -5,8 +5,7 @@
  *
  * A process has one trial at a time. One that needs copies also holds its GPU's turn, so that the
  * whole pool has one set of copies at a time, and neighbours know that memory is coming back. */
-#ifndef WEIGHTPOOL_GUARD_TRIAL_H
-#define WEIGHTPOOL_GUARD_TRIAL_H
+#pragma once
 
 #include "shim/guard/target.h"
 
@@ -41,5 +40,3 @@ void trial_end_turn(void);
 
 /* The call will not try again, so those copies go, and the turn with them. */
 void trial_end_tries(void);
-
-#endif

@@ -1,6 +1,5 @@
 /* The ways in which a launch or a graph uses our memory. */
-#ifndef WEIGHTPOOL_GUARD_USES_H
-#define WEIGHTPOOL_GUARD_USES_H
+#pragma once
 
 #include <stdatomic.h>
 
@@ -64,5 +63,3 @@ static inline void uses_note_launch(void) {
     if (UNLIKELY(!atomic_load_explicit(&process.launched, memory_order_relaxed)))
         process.launched = true;
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* The processes that talk to the keeper: their connections, and whether they still live. */
-#ifndef WEIGHTPOOL_KEEPER_CLIENTS_H
-#define WEIGHTPOOL_KEEPER_CLIENTS_H
+#pragma once
 
 #include "shim/keeper/pool.h"
 
@@ -27,5 +26,3 @@ void clients_finish_evictions(struct clients *clients);
 void clients_tend(struct clients *clients);
 
 void clients_finish(struct clients *clients);
-
-#endif

@@ -1,8 +1,7 @@
 /* Closes extents' descriptors, a few in each turn of the keeper's loop. The last close of one frees
  * its memory under a lock of the driver, so hundreds in a row would outlast a request's deadline.
  */
-#ifndef WEIGHTPOOL_KEEPER_CLOSING_H
-#define WEIGHTPOOL_KEEPER_CLOSING_H
+#pragma once
 
 #include "shim/base/common.h"
 
@@ -21,5 +20,3 @@ void closing_take_turn(struct closing *closing);
 
 /* Closes all. */
 void closing_finish(struct closing *closing);
-
-#endif

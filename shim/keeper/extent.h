@@ -1,6 +1,5 @@
 /* An extent, as the keeper's modules know it. Each group of fields is kept by the module named. */
-#ifndef WEIGHTPOOL_KEEPER_EXTENT_H
-#define WEIGHTPOOL_KEEPER_EXTENT_H
+#pragma once
 
 #include "shim/arbiter/protocol.h"
 #include "shim/base/table.h"
@@ -48,5 +47,3 @@ static inline uint32_t place_pages(const struct place *place) {
 static inline uint64_t extent_bytes(const struct extent *extent) {
     return extent->bytes;
 }
-
-#endif

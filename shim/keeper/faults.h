@@ -1,6 +1,5 @@
 /* The marks of models whose processes have faulted while they shared. */
-#ifndef WEIGHTPOOL_KEEPER_FAULTS_H
-#define WEIGHTPOOL_KEEPER_FAULTS_H
+#pragma once
 
 #include "shim/keeper/pool.h"
 
@@ -11,5 +10,3 @@ void faults_expire(struct pool *pool);
 /* Returns the number of rows that it filled. */
 uint32_t faults_list(const struct pool *pool, uint64_t skip, struct fault_listing *rows,
                      uint32_t capacity);
-
-#endif

@@ -1,6 +1,5 @@
 /* Which sizes of allocation the pool has extents of, and which clients count on them. */
-#ifndef WEIGHTPOOL_KEEPER_FORECAST_H
-#define WEIGHTPOOL_KEEPER_FORECAST_H
+#pragma once
 
 #include "shim/keeper/extent.h"
 
@@ -27,5 +26,3 @@ bool forecast_expect(struct forecast *forecast, struct table *expectations, stru
 void forecast_end_expectations(struct forecast *forecast, struct table *expectations);
 
 bool forecast_others_expect(const struct table *own_expectations, const struct extent *extent);
-
-#endif

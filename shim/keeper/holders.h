@@ -1,6 +1,5 @@
 /* Tells what is merely in the pool from what clients hold in common. */
-#ifndef WEIGHTPOOL_KEEPER_HOLDERS_H
-#define WEIGHTPOOL_KEEPER_HOLDERS_H
+#pragma once
 
 #include "shim/keeper/pool.h"
 
@@ -10,5 +9,3 @@ void holders_add(struct pool *pool, struct holder *holder);
 /* A row for each client and GPU on which it holds anything. Returns the number that it filled. */
 uint32_t holders_list(const struct pool *pool, uint64_t skip, struct holder_listing *rows,
                       uint32_t capacity);
-
-#endif

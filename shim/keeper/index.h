@@ -1,7 +1,6 @@
 /* Finds extents by their contents, wherever they were committed. One from the same place is
  * preferred, since a page that many extents have in common says little about its neighbours. */
-#ifndef WEIGHTPOOL_KEEPER_INDEX_H
-#define WEIGHTPOOL_KEEPER_INDEX_H
+#pragma once
 
 #include "shim/keeper/extent.h"
 
@@ -36,5 +35,3 @@ struct extent *index_find(const struct index *index, const struct find_request *
 /* Answers COVER. */
 void index_cover(const struct index *index, const struct place *place, const struct digest *digests,
                  bool idle_too, uint8_t *marks);
-
-#endif

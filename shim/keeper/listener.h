@@ -1,6 +1,5 @@
 /* The keeper's listener: the lock that elects it and the socket where it is found. */
-#ifndef WEIGHTPOOL_KEEPER_LISTENER_H
-#define WEIGHTPOOL_KEEPER_LISTENER_H
+#pragma once
 
 #include "shim/arbiter/lock.h"
 
@@ -26,5 +25,3 @@ bool listener_is_intact(struct listener *listener);
 bool listener_admits(const struct listener *listener, int connection, uid_t *user);
 
 void listener_close(struct listener *listener);
-
-#endif

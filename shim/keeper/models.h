@@ -1,7 +1,6 @@
 /* Which models the extents belong to, and which of those are ready. A model is kept GPU by GPU, and
  * for as long as it has an extent there. */
-#ifndef WEIGHTPOOL_KEEPER_MODELS_H
-#define WEIGHTPOOL_KEEPER_MODELS_H
+#pragma once
 
 #include "shim/keeper/extent.h"
 
@@ -44,5 +43,3 @@ uint32_t models_list(const struct models *models, int64_t now, uint64_t skip,
 /* Whether any of its extents is idle, and not sealed unless `sealed_too`. */
 bool models_is_idle(const struct models *models, struct gpu_id gpu, struct digest model,
                     bool sealed_too);
-
-#endif

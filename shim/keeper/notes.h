@@ -1,7 +1,6 @@
 /* What clients have found out and leave for later ones: trusted slots, and the contents of files.
  * Both only save work, so the oldest notes go when a table is full. */
-#ifndef WEIGHTPOOL_KEEPER_NOTES_H
-#define WEIGHTPOOL_KEEPER_NOTES_H
+#pragma once
 
 #include "shim/arbiter/protocol.h"
 #include "shim/base/table.h"
@@ -33,5 +32,3 @@ void notes_remember(struct notes *notes, struct file_fact fact);
 struct digest notes_recall(const struct notes *notes, struct digest range);
 
 void notes_finish(struct notes *notes);
-
-#endif

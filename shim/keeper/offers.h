@@ -1,6 +1,5 @@
 /* Offered extents: who waits for one to be sealed, and who takes one that is idle. */
-#ifndef WEIGHTPOOL_KEEPER_OFFERS_H
-#define WEIGHTPOOL_KEEPER_OFFERS_H
+#pragma once
 
 #include "shim/keeper/pool.h"
 
@@ -24,5 +23,3 @@ void offers_drop_idle_twins(struct pool *pool, const struct extent *extent);
 uint32_t offers_list_wanted(const struct holder *holder, uint64_t ids[MAX_ITEMS]);
 uint64_t offers_wanted_of_others(const struct pool *pool, const struct holder *holder,
                                  struct gpu_id gpu);
-
-#endif

@@ -1,7 +1,6 @@
 /* The extents of every GPU: who holds them, how long they stay idle, and which go first. It knows
  * no socket and no clock, and its only system call closes a descriptor. */
-#ifndef WEIGHTPOOL_KEEPER_POOL_H
-#define WEIGHTPOOL_KEEPER_POOL_H
+#pragma once
 
 #include "shim/keeper/closing.h"
 #include "shim/keeper/forecast.h"
@@ -102,5 +101,3 @@ struct usage_reply pool_usage(const struct pool *pool, const struct holder *hold
 /* Returns the number of rows that it filled. */
 uint32_t pool_list_gpus(const struct pool *pool, uint64_t skip, struct gpu_listing *rows,
                         uint32_t capacity);
-
-#endif

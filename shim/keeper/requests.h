@@ -1,6 +1,5 @@
 /* Checks and answers every request of protocol.h that follows HELLO. */
-#ifndef WEIGHTPOOL_KEEPER_REQUESTS_H
-#define WEIGHTPOOL_KEEPER_REQUESTS_H
+#pragma once
 
 #include "shim/arbiter/message.h"
 #include "shim/keeper/pool.h"
@@ -34,5 +33,3 @@ struct grant request_grant(const struct message *reply);
  * that its offer was taken may go on to write to that memory. If others use it already, the
  * reference stays: the client still maps it. */
 void request_take_back(struct pool *pool, struct holder *holder, struct grant grant);
-
-#endif

@@ -1,6 +1,5 @@
 /* The keeper's loop. One thread serves everybody, and never waits for any of them. */
-#ifndef WEIGHTPOOL_KEEPER_SERVER_H
-#define WEIGHTPOOL_KEEPER_SERVER_H
+#pragma once
 
 #include "shim/keeper/listener.h"
 
@@ -14,5 +13,3 @@ struct server_options {
  * or if another keeper takes the lock. */
 bool server_run(struct listener *listener, const struct server_options *options,
                 struct failure *failure);
-
-#endif

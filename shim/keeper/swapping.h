@@ -1,7 +1,6 @@
 /* What the keeper does for swapping: it tells whose weights are idle, and holds the pool's one host
  * copy of each extent that was swapped out. */
-#ifndef WEIGHTPOOL_KEEPER_SWAPPING_H
-#define WEIGHTPOOL_KEEPER_SWAPPING_H
+#pragma once
 
 #include "shim/keeper/requests.h"
 
@@ -14,5 +13,3 @@ void swapping_forget(struct pool *pool, struct holder *holder);
 
 /* Ends one use of a backup, if the holder has any. */
 void swapping_drop(struct pool *pool, struct holder *holder, struct digest contents);
-
-#endif

@@ -1,6 +1,5 @@
 /* Copies and fills that are no first upload: they only need their pages real, and writable. */
-#ifndef WEIGHTPOOL_LOAD_ACCESS_H
-#define WEIGHTPOOL_LOAD_ACCESS_H
+#pragma once
 
 #include "shim/gpu/spans.h"
 #include "shim/rules/terms.h"
@@ -14,5 +13,3 @@ CUresult access_prepare(struct span span, struct terms terms);
 /* The same, for a copy that may only be `recorded` by a capture. That must not drain, so its pages
  * stay shared until the graph is launched. */
 CUresult access_prepare_for(struct span span, bool recorded, struct terms terms);
-
-#endif

@@ -1,6 +1,5 @@
 /* Whether, and when, we may read the source of a copy ourselves. Called without the lock. */
-#ifndef WEIGHTPOOL_LOAD_HOST_SOURCE_H
-#define WEIGHTPOOL_LOAD_HOST_SOURCE_H
+#pragma once
 
 #include "shim/gpu/driver.h"
 
@@ -18,5 +17,3 @@ bool host_source_is_upload(struct host_copy copy);
 /* Work that is queued before the copy may still write its source. Waits for that work: as long as
  * it takes if the program's call would have, and otherwise briefly. */
 bool host_source_await_final(struct host_copy copy);
-
-#endif

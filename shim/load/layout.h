@@ -1,7 +1,6 @@
 /* Changes what backs an allocation just before an upload, while that is still cheap. If the GPU is
  * busy or the card is full, all stays as it is. */
-#ifndef WEIGHTPOOL_LOAD_LAYOUT_H
-#define WEIGHTPOOL_LOAD_LAYOUT_H
+#pragma once
 
 #include "shim/space/allocation.h"
 
@@ -18,5 +17,3 @@ void layout_prepare(struct allocation *allocation, CUdeviceptr address, size_t s
 /* A neighbour is loading what these pages are about to get, so their parts give back what is blank.
  */
 void layout_defer(struct pages pages);
-
-#endif

@@ -1,6 +1,5 @@
 /* Compares a deferred page's first contents with the pool's. */
-#ifndef WEIGHTPOOL_LOAD_MATCH_H
-#define WEIGHTPOOL_LOAD_MATCH_H
+#pragma once
 
 #include "shim/rules/page.h"
 #include "shim/space/allocation.h"
@@ -14,5 +13,3 @@ CUresult match_page(struct allocation *allocation, uint32_t index, struct page_f
 
 /* The error of a strict reader whose weights the pool does not have. CUDA_SUCCESS for others. */
 CUresult match_missed(void);
-
-#endif

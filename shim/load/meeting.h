@@ -1,8 +1,7 @@
 /* Processes that begin to load the same bytes at once meet here, whatever they call their model and
  * whichever load of theirs it is. One goes on. The others give back the blank memory that they
  * were about to fill, wait for its load to end, and then find their bytes in the pool. */
-#ifndef WEIGHTPOOL_LOAD_MEETING_H
-#define WEIGHTPOOL_LOAD_MEETING_H
+#pragma once
 
 #include <stddef.h>
 
@@ -15,5 +14,3 @@ bool meeting_is_due(const struct allocation *allocation, size_t size, bool is_de
  * which they may be deferred. With deferred pages it never leads, but still waits for a leader:
  * it would otherwise overtake that one, and upload the rest beside it. */
 bool meeting_attend(struct pages pages, uint64_t serial, const char *bytes, bool is_deferred);
-
-#endif

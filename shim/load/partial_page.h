@@ -2,8 +2,7 @@
  *
  * One with only small gaps left counts as whole, but is completed as late as possible: the next
  * tensor often starts in the last bytes of a page. */
-#ifndef WEIGHTPOOL_LOAD_PARTIAL_PAGE_H
-#define WEIGHTPOOL_LOAD_PARTIAL_PAGE_H
+#pragma once
 
 #include "shim/load/file/recall.h"
 #include "shim/space/allocation.h"
@@ -40,5 +39,3 @@ bool partial_page_may_stay_so(const struct page_buffer *page_buffer);
 
 /* Whether the pool's page that is held for it has just these pieces, so that no more is to come. */
 bool partial_page_equals_held(struct page_buffer *page_buffer);
-
-#endif

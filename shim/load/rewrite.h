@@ -1,7 +1,6 @@
 /* Writing the bytes that are there already is no write. A program does that when it loads its model
  * again, or a checkpoint of the same weights. */
-#ifndef WEIGHTPOOL_LOAD_REWRITE_H
-#define WEIGHTPOOL_LOAD_REWRITE_H
+#pragma once
 
 #include "shim/rules/page.h"
 #include "shim/rules/pieces.h"
@@ -13,5 +12,3 @@ bool rewrite_is_worth_comparing(const struct page *page);
  * bytes if they are a whole page, and may be NULL. The program's stream must be at rest. */
 bool rewrite_skip(struct allocation *allocation, uint32_t index, struct piece piece,
                   const char *bytes, const struct page_facts *facts);
-
-#endif

@@ -1,6 +1,5 @@
 /* What has to be in place before a large allocation can be ours. Called without the lock. */
-#ifndef WEIGHTPOOL_MEMBER_FIRST_USE_H
-#define WEIGHTPOOL_MEMBER_FIRST_USE_H
+#pragma once
 
 #include "shim/sync/device.h"
 
@@ -24,5 +23,3 @@ void first_use_note_matches(struct device *device);
 /* Reports the failure. Returns RESULT_NOT_OURS, so that the driver allocates, or the error of a
  * strict process. */
 CUresult first_use_refuse(const struct failure *failure);
-
-#endif

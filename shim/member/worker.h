@@ -1,7 +1,6 @@
 /* The one thread that runs jobs: it carries out orders, settles, looks for weights, and brings
  * host memory back. Then it rests until the next is due. None of this needs the lock. */
-#ifndef WEIGHTPOOL_MEMBER_WORKER_H
-#define WEIGHTPOOL_MEMBER_WORKER_H
+#pragma once
 
 #include "shim/arbiter/ledger.h"
 
@@ -13,5 +12,3 @@ void worker_note_new_keeper(void);
 
 /* A neighbour has changed its row, or wants an offer. */
 void worker_note_ring(void);
-
-#endif

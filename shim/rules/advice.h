@@ -1,7 +1,6 @@
 /* How much of a process's memory is weights, and what would help to share the rest. The log and
  * `weightpool status` both ask here, so they agree. */
-#ifndef WEIGHTPOOL_RULES_ADVICE_H
-#define WEIGHTPOOL_RULES_ADVICE_H
+#pragma once
 
 #include "shim/base/common.h"
 #include "shim/rules/reason.h"
@@ -37,5 +36,3 @@ const char *advice_on_layout(const struct holdings *holdings, uint64_t others_po
 /* "64 MiB is managed memory; 2 MiB ...; what would help: ...", the largest reasons first. */
 void advice_list_reasons(char *out, size_t capacity, const struct holdings *holdings,
                          bool with_remedy);
-
-#endif

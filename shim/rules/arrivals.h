@@ -4,8 +4,7 @@
  * are only counted: each member that has announced itself explains one new process. In a container
  * the list may be empty. Then a fall of free memory tells, as long as no member can have caused it.
  */
-#ifndef WEIGHTPOOL_RULES_ARRIVALS_H
-#define WEIGHTPOOL_RULES_ARRIVALS_H
+#pragma once
 
 #include "shim/base/common.h"
 
@@ -33,5 +32,3 @@ struct arrivals {
 };
 
 bool arrivals_note(struct arrivals *arrivals, const struct gpu_look *look);
-
-#endif

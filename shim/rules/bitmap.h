@@ -1,6 +1,5 @@
 /* Bits that any thread may read and change without a lock. */
-#ifndef WEIGHTPOOL_RULES_BITMAP_H
-#define WEIGHTPOOL_RULES_BITMAP_H
+#pragma once
 
 #include <stdatomic.h>
 
@@ -42,5 +41,3 @@ static inline bool bitmap_is_full(const bitmap_word *bitmap, size_t first, size_
     wanted &= UINT64_MAX >> (BITMAP_BITS - 1 - last % BITMAP_BITS);
     return !(wanted & ~bitmap[last / BITMAP_BITS]);
 }
-
-#endif

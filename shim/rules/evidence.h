@@ -1,7 +1,6 @@
 /* What is known of whether a kernel writes through a slot, which is one 8-byte word of its
  * arguments. */
-#ifndef WEIGHTPOOL_RULES_EVIDENCE_H
-#define WEIGHTPOOL_RULES_EVIDENCE_H
+#pragma once
 
 #include "shim/base/common.h"
 
@@ -44,5 +43,3 @@ struct parameter_place {
  * through a word that is left without evidence. */
 bool evidence_from_name(const char *mangled, const struct parameter_place *parameters, size_t count,
                         uint8_t *words);
-
-#endif

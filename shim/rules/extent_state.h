@@ -10,8 +10,7 @@
  *              unseal
  *
  * Any other change replaces the extent by a copy. */
-#ifndef WEIGHTPOOL_RULES_EXTENT_STATE_H
-#define WEIGHTPOOL_RULES_EXTENT_STATE_H
+#pragma once
 
 enum extent_state {
     EXTENT_HELD,    /* the pool's, and not mapped */
@@ -36,5 +35,3 @@ enum extent_event {
 
 /* EXTENT_FORBIDDEN if that event cannot happen in that state. */
 enum extent_state extent_after(enum extent_state state, enum extent_event event);
-
-#endif

@@ -1,7 +1,6 @@
 /* Tells a load from a request, by what one thread has done since it last freed anything. A load
  * fills each new allocation with an upload, and keeps it. A request frees what it allocates. */
-#ifndef WEIGHTPOOL_RULES_FILLING_H
-#define WEIGHTPOOL_RULES_FILLING_H
+#pragma once
 
 #include "shim/rules/bitmap.h"
 #include "shim/rules/thresholds.h"
@@ -68,5 +67,3 @@ struct series *filling_series_for(struct filling *filling, uint64_t size);
 static inline bool filling_goes_on(const struct filling *filling) {
     return filling->filled_bytes >= SMALLEST_LARGE_ALLOCATION && !filling->address;
 }
-
-#endif

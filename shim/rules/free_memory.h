@@ -1,6 +1,5 @@
 /* The rule for free memory, as a plain function. */
-#ifndef WEIGHTPOOL_RULES_FREE_MEMORY_H
-#define WEIGHTPOOL_RULES_FREE_MEMORY_H
+#pragma once
 
 #include "shim/base/common.h"
 
@@ -22,5 +21,3 @@ struct free_memory_facts {
 uint64_t free_memory_credit(struct free_memory_facts facts);
 
 uint64_t free_memory_report(struct free_memory_facts facts);
-
-#endif

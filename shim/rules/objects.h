@@ -5,8 +5,7 @@
  * starts in each. A granule has one word for that object, and one bit that says whether there is
  * one, so that a search for the object around an address covers 64 MiB in a step. Offsets count
  * from the start of the range. */
-#ifndef WEIGHTPOOL_RULES_OBJECTS_H
-#define WEIGHTPOOL_RULES_OBJECTS_H
+#pragma once
 
 #include "shim/rules/bitmap.h"
 
@@ -81,5 +80,3 @@ void objects_note(struct object_table table, struct object object, enum object_n
 
 /* Returns its notes, and clears all but OBJECT_SEEN. An object of size 0 has none. */
 unsigned objects_take_notes(struct object_table table, struct object object);
-
-#endif

@@ -10,8 +10,7 @@
  *   any ---hole-----> HOLE, FOREIGN ---part---> BLANK
  *
  * Where its bytes are is a separate matter, which its extent decides. */
-#ifndef WEIGHTPOOL_RULES_PAGE_H
-#define WEIGHTPOOL_RULES_PAGE_H
+#pragma once
 
 #include "shim/base/digest.h"
 #include "shim/rules/reason.h"
@@ -115,5 +114,3 @@ struct page_facts page_examine(const void *bytes, size_t size, uint64_t seed);
 static inline bool size_gets_pages(uint64_t size) {
     return size >= SMALLEST_LARGE_ALLOCATION;
 }
-
-#endif

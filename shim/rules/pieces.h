@@ -1,6 +1,5 @@
 /* The parts of one page that have been written so far. */
-#ifndef WEIGHTPOOL_RULES_PIECES_H
-#define WEIGHTPOOL_RULES_PIECES_H
+#pragma once
 
 #include "shim/base/common.h"
 #include "shim/rules/thresholds.h"
@@ -50,5 +49,3 @@ void pieces_complete(const struct pieces *pieces, char *page, uint32_t size);
 void piece_render(const struct piece *piece, char *out);
 
 void pieces_finish(struct pieces *pieces);
-
-#endif

@@ -1,6 +1,5 @@
 /* Why memory is not shared.  */
-#ifndef WEIGHTPOOL_RULES_REASON_H
-#define WEIGHTPOOL_RULES_REASON_H
+#pragma once
 
 enum reason {
     REASON_NOT_UPLOADED,
@@ -34,5 +33,3 @@ struct reason_text {
 };
 
 extern const struct reason_text reason_texts[REASON_COUNT];
-
-#endif

@@ -1,7 +1,6 @@
 /* When to settle, and when to call a load finished. No engine says when it has loaded, so both are
  * read from the times of its calls. */
-#ifndef WEIGHTPOOL_RULES_SCHEDULE_H
-#define WEIGHTPOOL_RULES_SCHEDULE_H
+#pragma once
 
 #include "shim/base/clock.h"
 #include "shim/base/common.h"
@@ -72,5 +71,3 @@ int64_t schedule_next(const struct activity *activity, bool unsettled, int64_t n
 static inline bool burst_is_model(uint64_t bytes) {
     return bytes >= SMALLEST_BURST;
 }
-
-#endif

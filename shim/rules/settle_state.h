@@ -1,6 +1,5 @@
 /* What an allocation still needs from a settle, and which settle will give it that. */
-#ifndef WEIGHTPOOL_RULES_SETTLE_STATE_H
-#define WEIGHTPOOL_RULES_SETTLE_STATE_H
+#pragma once
 
 #include "shim/base/clock.h"
 #include "shim/base/common.h"
@@ -66,5 +65,3 @@ bool settle_has_work(struct settle_facts facts, enum settle_kind kind, int64_t n
 /* Whether it joins a settle that runs for another allocation. Two bursts that are each too small to
  * commit may be large enough together. */
 bool settle_takes_along(struct settle_facts facts);
-
-#endif

@@ -1,6 +1,5 @@
 /* What a settle does with the pages of an allocation. */
-#ifndef WEIGHTPOOL_RULES_SHARING_H
-#define WEIGHTPOOL_RULES_SHARING_H
+#pragma once
 
 #include "shim/rules/page.h"
 
@@ -47,5 +46,3 @@ enum run_decision {
 };
 
 enum run_decision run_decide(struct run_facts facts);
-
-#endif

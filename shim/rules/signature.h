@@ -1,6 +1,5 @@
 /* A kernel's C++ signature, read from its mangled name. */
-#ifndef WEIGHTPOOL_RULES_SIGNATURE_H
-#define WEIGHTPOOL_RULES_SIGNATURE_H
+#pragma once
 
 #include "shim/base/common.h"
 
@@ -14,5 +13,3 @@ struct signature {
 
 /* Fails for a name that is not mangled, or not understood. On success, free `function`. */
 bool signature_read(struct signature *signature, const char *mangled);
-
-#endif

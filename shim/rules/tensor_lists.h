@@ -1,8 +1,7 @@
 /* The first parameter of PyTorch's foreach kernels: some lists of addresses, and then a list of
  * their tensors' sizes. PyTorch fills each from its start. The rest holds whatever was on the
  * stack, such as the addresses of weights. */
-#ifndef WEIGHTPOOL_RULES_TENSOR_LISTS_H
-#define WEIGHTPOOL_RULES_TENSOR_LISTS_H
+#pragma once
 
 #include "shim/base/common.h"
 
@@ -16,5 +15,3 @@ const struct tensor_lists *tensor_lists_of(const char *mangled, size_t first_par
 
 /* Whether the kernel makes no use of that word of its arguments. `bytes` is the parameter. */
 bool tensor_lists_leave_unused(const struct tensor_lists *lists, const char *bytes, size_t word);
-
-#endif

@@ -3,8 +3,7 @@
  * Sharing lets the program own memory that is not there yet: a deferred allocation, weights that
  * were counted as free, the right to write to shared weights. If the card is full when that memory
  * is needed, pinned host memory backs it, which is slow and right. */
-#ifndef WEIGHTPOOL_RULES_TERMS_H
-#define WEIGHTPOOL_RULES_TERMS_H
+#pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -36,5 +35,3 @@ static inline struct terms terms_until(int64_t deadline) {
 static inline bool terms_fall_back(struct terms terms, bool host_is_in_use) {
     return terms.host >= HOST_IF_FULL || (terms.host == HOST_NOT_YET && host_is_in_use);
 }
-
-#endif

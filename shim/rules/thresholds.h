@@ -1,7 +1,6 @@
 /* Every duration and size that the library and the keeper decide by, each with its reason. Times
  * are milliseconds. Capacities, and the sizes that formats fix, stay beside what they size. */
-#ifndef WEIGHTPOOL_RULES_THRESHOLDS_H
-#define WEIGHTPOOL_RULES_THRESHOLDS_H
+#pragma once
 
 #include "shim/base/clock.h"
 #include "shim/base/common.h"
@@ -317,5 +316,3 @@
 
 /* The answer to an eviction waits for its descriptors to close, but stays within its deadline. */
 #define LONGEST_EVICTION (REQUEST_DEADLINE / 2)
-
-#endif

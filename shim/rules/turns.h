@@ -6,8 +6,7 @@
  *
  * Every process decides for itself, from the same rows of the ledger. The order is total, and
  * whoever waits gives way to all that are ahead of it, so waits never form a circle. */
-#ifndef WEIGHTPOOL_RULES_TURNS_H
-#define WEIGHTPOOL_RULES_TURNS_H
+#pragma once
 
 #include "shim/base/clock.h"
 #include "shim/base/common.h"
@@ -94,5 +93,3 @@ bool turn_is_rank(struct parties parties, size_t index);
  * until the others are back or have gone on, and one that sleeps wakes when another waits. */
 bool turn_ranks_are_back(struct parties parties);
 bool turn_rank_waits(struct parties parties);
-
-#endif

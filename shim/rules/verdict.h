@@ -1,7 +1,6 @@
 /* The guard's decisions: what a pointer to weights needs before its launch, and what a trial shows
  * about it. */
-#ifndef WEIGHTPOOL_RULES_VERDICT_H
-#define WEIGHTPOOL_RULES_VERDICT_H
+#pragma once
 
 #include "shim/rules/evidence.h"
 
@@ -81,5 +80,3 @@ void verdict_blame(struct witness *witnesses, size_t count, struct change change
 
 /* These bytes could not be compared, so no pointer that reaches them is cleared. */
 void verdict_withhold(struct witness *witnesses, size_t count, struct change change);
-
-#endif

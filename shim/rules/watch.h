@@ -7,8 +7,7 @@
  * Time passes in periods. A tensor gets its first look after a period in which trusted readers used
  * it and nothing else did, and its second after two more. Each setback doubles those two, and the
  * third makes it a BUFFER for good. When listening ends, the rest are UNREAD. */
-#ifndef WEIGHTPOOL_RULES_WATCH_H
-#define WEIGHTPOOL_RULES_WATCH_H
+#pragma once
 
 #include "shim/rules/thresholds.h"
 
@@ -60,5 +59,3 @@ uint64_t looking_cost(struct looking_work work);
 
 /* When new tensors may next be listened to, after that work in the period that ends `now`. */
 int64_t looking_rests_until(int64_t rested_until, struct looking_work work, int64_t now);
-
-#endif

@@ -1,6 +1,5 @@
 /* Finds our addresses among many words, of which few or none are. */
-#ifndef WEIGHTPOOL_RULES_WORDS_H
-#define WEIGHTPOOL_RULES_WORDS_H
+#pragma once
 
 #include "shim/base/common.h"
 
@@ -9,5 +8,3 @@
 
 /* Bit i is set if word i lies in the 2^shift bytes from `base`. `bytes` need not be aligned. */
 uint64_t words_in_range(const char *bytes, size_t count, uint64_t base, unsigned shift);
-
-#endif

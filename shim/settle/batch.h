@@ -6,8 +6,7 @@
  *
  * The lock is let go in between. A run that the program has touched meanwhile is dropped, and waits
  * for the next settle. */
-#ifndef WEIGHTPOOL_SETTLE_BATCH_H
-#define WEIGHTPOOL_SETTLE_BATCH_H
+#pragma once
 
 #include "shim/space/allocation.h"
 
@@ -34,5 +33,3 @@ CUresult batch_advance(void);
 /* Advances until the batch is empty, or after a failure drops it. Returns `result` if that is one.
  */
 CUresult batch_finish(CUresult result);
-
-#endif

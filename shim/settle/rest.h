@@ -1,7 +1,6 @@
 /* How a settle brings the GPU to rest. It holds up a server that asked for nothing, so it waits
  * with the gate open for a moment when the GPU is idle, and closes the gate only then. */
-#ifndef WEIGHTPOOL_SETTLE_REST_H
-#define WEIGHTPOOL_SETTLE_REST_H
+#pragma once
 
 #include "shim/gpu/driver.h"
 
@@ -28,5 +27,3 @@ CUresult rest_await_queued_work(int64_t patience);
 
 /* Whether a settle whose patience has run out may still wait for something else. */
 bool rest_may_wait_on(void);
-
-#endif

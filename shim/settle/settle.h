@@ -6,8 +6,7 @@
  * May call: base, settings, gpu, rules, arbiter, trace, client, sync, space, load, guard.
  *
  * Lock: a settle is a job (sync/job.h), and takes the memory lock itself. */
-#ifndef WEIGHTPOOL_SETTLE_SETTLE_H
-#define WEIGHTPOOL_SETTLE_SETTLE_H
+#pragma once
 
 #include "shim/space/allocation.h"
 
@@ -27,5 +26,3 @@ void settle_end_load(void);
 
 /* Offers what has not been offered yet, so that the shortest life leaves its weights too. */
 void settle_at_exit(void);
-
-#endif

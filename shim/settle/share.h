@@ -1,6 +1,5 @@
 /* Finds the runs of uploaded pages that are to become extents of the pool, for batch.h. */
-#ifndef WEIGHTPOOL_SETTLE_SHARE_H
-#define WEIGHTPOOL_SETTLE_SHARE_H
+#pragma once
 
 #include "shim/space/allocation.h"
 
@@ -15,5 +14,3 @@ struct share_terms {
  * which lets go of the lock. Fails only if the GPU does not come to rest. */
 CUresult share_next_run(struct allocation *allocation, uint32_t *next, struct share_terms sharing,
                         struct terms terms);
-
-#endif

@@ -1,6 +1,5 @@
 /* The lines that say how much is shared, and why the rest is not. */
-#ifndef WEIGHTPOOL_SETTLE_SUMMARY_H
-#define WEIGHTPOOL_SETTLE_SUMMARY_H
+#pragma once
 
 #include "shim/base/common.h"
 
@@ -15,5 +14,3 @@ void summary_of_nothing_shared(void);
 
 /* Says once that a member of a failover group has loaded, and is neither active nor parked. */
 void summary_of_unparked(void);
-
-#endif

@@ -1,6 +1,5 @@
 /* Large allocations, and the one address reservation that they all lie in. */
-#ifndef WEIGHTPOOL_SPACE_ALLOCATION_H
-#define WEIGHTPOOL_SPACE_ALLOCATION_H
+#pragma once
 
 #include <stdatomic.h>
 
@@ -298,5 +297,3 @@ void allocation_expect(struct allocation *allocation, struct predict_reply pool)
 
 /* The same for the parts of these pages, whose bytes a neighbour is about to put into the pool. */
 void allocation_expect_neighbours(struct pages pages);
-
-#endif

@@ -1,8 +1,7 @@
 /* Gives absent pages memory. That replaces no mapping, so it needs no drain. A kernel may still
  * store there through a pointer that we cannot see. That store has to fault or to last, so memory
  * is filled elsewhere, and mapped at its address only when its contents are final. */
-#ifndef WEIGHTPOOL_SPACE_BACKING_H
-#define WEIGHTPOOL_SPACE_BACKING_H
+#pragma once
 
 #include "shim/space/extent.h"
 
@@ -41,5 +40,3 @@ CUresult backing_make_mutable(struct allocation *allocation, uint32_t first, uin
 
 /* The same for all of an allocation, which then keeps its handles for good. */
 CUresult backing_pin(struct allocation *allocation, struct terms terms);
-
-#endif

@@ -1,6 +1,5 @@
 /* Changes what is recorded of pages' contents. rules/page.h has the states and events. */
-#ifndef WEIGHTPOOL_SPACE_CONTENTS_H
-#define WEIGHTPOOL_SPACE_CONTENTS_H
+#pragma once
 
 #include "shim/rules/page.h"
 #include "shim/space/page_buffer.h"
@@ -70,5 +69,3 @@ void allocation_reopen_page(struct allocation *allocation, uint32_t index, uint3
 
 /* Sets `follows_cut`. The allocation's end will do too. */
 void allocation_note_cut(struct allocation *allocation, uint32_t index);
-
-#endif

@@ -1,8 +1,7 @@
 /* Makes read-only extents private and writable at the same address, in three steps. Preparing asks
  * the keeper and makes the copies, which needs no drain, since nothing can change their source.
  * Applying only remaps. Tidying releases what was replaced, once the gate is open again. */
-#ifndef WEIGHTPOOL_SPACE_DETACH_H
-#define WEIGHTPOOL_SPACE_DETACH_H
+#pragma once
 
 #include "shim/space/extent.h"
 
@@ -62,5 +61,3 @@ void detach_undo(struct allocation *allocation, struct extent *loan);
 /* All the steps, and the drain, for all of them: in place where it can, and otherwise by copy. */
 CUresult detach_for_write(struct allocation *allocation, uint32_t first, uint32_t end,
                           struct terms terms);
-
-#endif

@@ -1,7 +1,6 @@
 /* An extent is one physical handle, behind a run of pages that is no longer than a cell.
  * rules/extent_state.h has its life. */
-#ifndef WEIGHTPOOL_SPACE_EXTENT_H
-#define WEIGHTPOOL_SPACE_EXTENT_H
+#pragma once
 
 #include "shim/client/requests.h"
 #include "shim/rules/extent_state.h"
@@ -152,5 +151,3 @@ void extent_hold(struct allocation *allocation, struct extent *held, struct exte
 bool extent_count_match(struct extent *held);
 /* Its offer, if it has one, ends at the next flush. */
 void extent_end_offer(struct extent *extent);
-
-#endif

@@ -1,6 +1,5 @@
 /* Pinned host memory: the last resort of rules/terms.h, and the place of what is swapped out. */
-#ifndef WEIGHTPOOL_SPACE_HOST_MEMORY_H
-#define WEIGHTPOOL_SPACE_HOST_MEMORY_H
+#pragma once
 
 #include "shim/rules/terms.h"
 #include "shim/sync/device.h"
@@ -40,5 +39,3 @@ void credit_note_given(struct device *device, uint64_t bytes);
 
 /* The part of it that no attach and no host memory has used yet. */
 uint64_t credit_left(const struct device *device);
-
-#endif

@@ -9,8 +9,7 @@
  * The lock may be let go between the steps. After any failure the old mappings stand.
  *
  * An absent page has no mapping to replace and needs no drain, so backing.h serves it. */
-#ifndef WEIGHTPOOL_SPACE_MOVE_H
-#define WEIGHTPOOL_SPACE_MOVE_H
+#pragma once
 
 #include "shim/space/extent.h"
 
@@ -67,5 +66,3 @@ CUresult moves_run(struct moves *moves, CUresult result);
 
 /* Whether its extents are still the ones that it was made for, and may be replaced. */
 bool move_is_current(const struct move *move);
-
-#endif

@@ -3,8 +3,7 @@
  * An offered page counts as in the pool. Nobody relies on its bytes: whoever wants them has this
  * process seal them, or copies them once it has let go, and the digest that counts is taken then.
  */
-#ifndef WEIGHTPOOL_SPACE_OFFERS_H
-#define WEIGHTPOOL_SPACE_OFFERS_H
+#pragma once
 
 #include "shim/space/extent.h"
 
@@ -28,5 +27,3 @@ void offers_take_back_left(void);
 
 /* Whether such an allocation has held a request before. */
 bool offers_size_is_of_loop(size_t size);
-
-#endif

@@ -1,6 +1,5 @@
 /* An allocation that is another process's memory, opened through an IPC handle. */
-#ifndef WEIGHTPOOL_SPACE_OPENED_H
-#define WEIGHTPOOL_SPACE_OPENED_H
+#pragma once
 
 #include "shim/client/requests.h"
 #include "shim/space/allocation.h"
@@ -20,5 +19,3 @@ CUresult opened_close(struct allocation *allocation);
 
 /* It is a slab, of which the program gets this block. */
 void opened_narrow(struct allocation *allocation, uint32_t block_size, uint32_t index);
-
-#endif

@@ -1,8 +1,7 @@
 /* Counts what a load uploads to memory outside the arena, which cannot be shared. Without it, a
  * model with most of its weights in small allocations would look wholly shared. Nothing here needs
  * the lock. */
-#ifndef WEIGHTPOOL_SPACE_OUTSIDE_H
-#define WEIGHTPOOL_SPACE_OUTSIDE_H
+#pragma once
 
 #include "shim/sync/device.h"
 
@@ -27,5 +26,3 @@ CUdevice outside_note_upload(CUdeviceptr to, size_t size);
 void outside_forget(CUdeviceptr base);
 
 void outside_forget_context(CUcontext context);
-
-#endif

@@ -1,6 +1,5 @@
 /* Host buffers in which pages that arrive in pieces are put together. Their number is bounded. */
-#ifndef WEIGHTPOOL_SPACE_PAGE_BUFFER_H
-#define WEIGHTPOOL_SPACE_PAGE_BUFFER_H
+#pragma once
 
 #include "shim/rules/pieces.h"
 #include "shim/space/allocation.h"
@@ -41,5 +40,3 @@ void page_buffer_spill(struct page_buffer *page_buffer);
 
 /* Gives the memory of unused buffers back to the system. */
 void page_buffer_trim(size_t page_size);
-
-#endif

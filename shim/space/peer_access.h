@@ -3,8 +3,7 @@
  * cuCtxEnablePeerAccess does not cover VMM memory, and even a plain copy between GPUs needs access.
  * So every GPU that has a context, and that the hardware connects, gets it. peer_copy.c
  * serves the others. */
-#ifndef WEIGHTPOOL_SPACE_PEER_ACCESS_H
-#define WEIGHTPOOL_SPACE_PEER_ACCESS_H
+#pragma once
 
 #include "shim/base/common.h"
 
@@ -12,5 +11,3 @@ void peer_access_update(void);
 
 /* Whether the program uses a GPU that cannot reach some of our memory. */
 extern _Atomic bool peer_access_is_partial;
-
-#endif

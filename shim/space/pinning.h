@@ -1,7 +1,6 @@
 /* Memory that another device or process addresses directly, where no hook sees it. Host memory
  * cannot stand in for that, so a full card gives out-of-memory. */
-#ifndef WEIGHTPOOL_SPACE_PINNING_H
-#define WEIGHTPOOL_SPACE_PINNING_H
+#pragma once
 
 #include "shim/space/allocation.h"
 
@@ -18,5 +17,3 @@ CUresult pinning_exclude(struct allocation *allocation, uint32_t first, uint32_t
 
 /* CU_POINTER_ATTRIBUTE_SYNC_MEMOPS, which the program may ask for again. */
 void pinning_note_sync_memops(struct allocation *allocation, bool enabled);
-
-#endif

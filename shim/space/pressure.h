@@ -4,8 +4,7 @@
  * A turn may take minutes to come, and a merge of equal copies may need this process to seal its
  * own. So no holder of the memory lock waits for those. Its step fails, with `awaited_bytes` set on
  * the device, and pressure_await_room() comes before the next. */
-#ifndef WEIGHTPOOL_SPACE_PRESSURE_H
-#define WEIGHTPOOL_SPACE_PRESSURE_H
+#pragma once
 
 #include "shim/client/bid.h"
 #include "shim/client/neighbours.h"
@@ -47,5 +46,3 @@ static inline void pressure_end_call(void) {
     if (UNLIKELY(pressure_bid))
         pressure_drop_bid();
 }
-
-#endif

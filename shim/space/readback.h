@@ -1,6 +1,5 @@
 /* Examines pages as they are on the GPU. */
-#ifndef WEIGHTPOOL_SPACE_READBACK_H
-#define WEIGHTPOOL_SPACE_READBACK_H
+#pragma once
 
 #include "shim/rules/page.h"
 #include "shim/space/extent.h"
@@ -46,5 +45,3 @@ bool readback_equals(const struct allocation *allocation, CUdeviceptr address, c
 
 /* Frees the host buffer, until the next time. */
 void readback_free_buffer(void);
-
-#endif

@@ -1,6 +1,5 @@
 /* The end of an allocation. Unmapping does not wait for the GPU, so we must. */
-#ifndef WEIGHTPOOL_SPACE_RELEASE_H
-#define WEIGHTPOOL_SPACE_RELEASE_H
+#pragma once
 
 #include "shim/space/allocation.h"
 
@@ -28,5 +27,3 @@ void release_context(CUcontext context);
 
 /* The wait of cuMemFree, for one that frees no memory yet. Lets go of the lock. */
 CUresult release_await_idle(const struct device *device);
-
-#endif

@@ -4,8 +4,7 @@
  * It has a cell of addresses, and grows by a block at a time. A freed block serves the next
  * allocation of its size, as private memory. The guard knows its blocks as it knows PyTorch's
  * tensors. */
-#ifndef WEIGHTPOOL_SPACE_SLAB_H
-#define WEIGHTPOOL_SPACE_SLAB_H
+#pragma once
 
 #include "shim/space/extent.h"
 
@@ -49,5 +48,3 @@ void slab_note_trimmed(struct allocation *slab);
 
 /* Makes its holes absent pages. Any allocation will do. */
 void slab_forget_holes(struct allocation *allocation);
-
-#endif

@@ -1,7 +1,6 @@
 /* The tensors that PyTorch has cut out of our allocations, and how far a pointer reaches. Nothing
  * here needs the lock, unless it says so. */
-#ifndef WEIGHTPOOL_SPACE_TENSORS_H
-#define WEIGHTPOOL_SPACE_TENSORS_H
+#pragma once
 
 #include "shim/space/allocation.h"
 
@@ -79,5 +78,3 @@ CUresult tensors_protect_new(struct terms terms);
 /* An upload that was compared with the weights has ended here. If that is a new tensor's end, the
  * tensor has got its contents, and the pages that still hold weights are its own. */
 void tensors_note_rewrite(const struct allocation *allocation, CUdeviceptr first, size_t size);
-
-#endif

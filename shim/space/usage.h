@@ -1,6 +1,5 @@
 /* Adds up what this process has on a GPU. */
-#ifndef WEIGHTPOOL_SPACE_USAGE_H
-#define WEIGHTPOOL_SPACE_USAGE_H
+#pragma once
 
 #include "shim/rules/advice.h"
 #include "shim/sync/device.h"
@@ -48,5 +47,3 @@ struct holdings usage_holdings(const struct device *device);
 
 /* Whether the bounds of tensors are known for all of the GPU's weights. */
 bool usage_knows_bounds(const struct device *device);
-
-#endif

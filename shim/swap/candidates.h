@@ -1,7 +1,6 @@
 /* The extents that this process could give up. Needs the lock, and the list is good while that is
  * held. */
-#ifndef WEIGHTPOOL_SWAP_CANDIDATES_H
-#define WEIGHTPOOL_SWAP_CANDIDATES_H
+#pragma once
 
 #include "shim/space/extent.h"
 
@@ -28,5 +27,3 @@ struct candidates {
 
 struct candidates candidates_list(const struct device *device, int64_t by);
 void candidates_free(const struct candidates *candidates);
-
-#endif

@@ -1,7 +1,6 @@
 /* Brings host memory back to one GPU: what was swapped out, and what found the card full. It knows
  * nothing of turns. All of this needs the lock, and lets others have it between steps. */
-#ifndef WEIGHTPOOL_SWAP_FETCH_H
-#define WEIGHTPOOL_SWAP_FETCH_H
+#pragma once
 
 #include "shim/space/swap/swapped.h"
 
@@ -21,5 +20,3 @@ CUresult fetch_into_room(struct swap *swap);
 
 /* Free, or idle in the pool. */
 uint64_t fetch_room(const struct device *device);
-
-#endif

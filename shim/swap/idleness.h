@@ -1,8 +1,7 @@
 /* Since when the process has had no work for the GPU. None of this needs the lock.
  *
  * A launch reads no clock. Each tick sets a flag of the gate, which the next submission clears. */
-#ifndef WEIGHTPOOL_SWAP_IDLENESS_H
-#define WEIGHTPOOL_SWAP_IDLENESS_H
+#pragma once
 
 #include "shim/base/common.h"
 
@@ -26,5 +25,3 @@ struct idleness {
 struct idleness idleness_read(void);
 
 bool idleness_allows_swap(void);
-
-#endif

@@ -1,6 +1,5 @@
 /* This process's notice, in its row of the ledger. */
-#ifndef WEIGHTPOOL_SWAP_NOTICE_H
-#define WEIGHTPOOL_SWAP_NOTICE_H
+#pragma once
 
 #include "shim/arbiter/ledger.h"
 #include "shim/base/log.h"
@@ -18,5 +17,3 @@ void notice_note_obstacle(const struct failure *failure);
 void notice_note_pause(bool has_paused);
 /* Whether nobody should wait for its work to pause. Needs no lock. */
 bool notice_is_stuck(void);
-
-#endif

@@ -3,8 +3,7 @@
  * A settle does that where it can: an extent's maker commits it again, and any other user a copy.
  * Without a maker or room, all users move the same orphan to host memory. That frees it, the first
  * to come back commits it, and the others attach it. All of this needs the lock. */
-#ifndef WEIGHTPOOL_SWAP_ORPHANS_H
-#define WEIGHTPOOL_SWAP_ORPHANS_H
+#pragma once
 
 #include "shim/sync/device.h"
 
@@ -12,5 +11,3 @@ void orphans_describe(const struct device *device, struct ledger_gpu *row);
 
 /* A job. Returns when it is next due. */
 int64_t orphans_tend(void);
-
-#endif

@@ -1,7 +1,6 @@
 /* Keeps the ranks of a server, which are processes on different GPUs, on the card together or off
  * it together. rules/turns.h says why. */
-#ifndef WEIGHTPOOL_SWAP_RANKS_H
-#define WEIGHTPOOL_SWAP_RANKS_H
+#pragma once
 
 #include "shim/base/common.h"
 
@@ -15,5 +14,3 @@ bool ranks_await_pause(void);
 bool ranks_are_waking(void);
 /* Whether this one may go on. Rings those that have yet to notice its wait. */
 bool ranks_are_back(void);
-
-#endif

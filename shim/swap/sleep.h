@@ -1,8 +1,7 @@
 /* Gives up GPU memory. The process first falls asleep, so that its GPU stays at rest and host
  * memory is pinned, filled and mapped side by side. All of this needs the lock, and lets others
  * have it between steps. */
-#ifndef WEIGHTPOOL_SWAP_SLEEP_H
-#define WEIGHTPOOL_SWAP_SLEEP_H
+#pragma once
 
 #include "shim/arbiter/ledger.h"
 #include "shim/sync/device.h"
@@ -18,5 +17,3 @@ void sleep_give_back(struct device *device, uint64_t bytes);
 
 /* Until then, a process that runs without the memory that it gave up leaves it where it is. */
 int64_t sleep_rests_until(void);
-
-#endif

@@ -7,8 +7,7 @@
  * May call: base, settings, gpu, rules, arbiter, trace, client, sync, space, guard.
  *
  * Lock: each function here is a job (sync/job.h), and needs the memory lock. */
-#ifndef WEIGHTPOOL_SWAP_SWAP_H
-#define WEIGHTPOOL_SWAP_SWAP_H
+#pragma once
 
 #include "shim/arbiter/ledger.h"
 
@@ -19,5 +18,3 @@ void swap_describe(struct ledger_row *row);
 struct answer swap_carry_out(const struct order *order);
 /* Does what is due, and returns when more will be. */
 int64_t swap_tend(void);
-
-#endif

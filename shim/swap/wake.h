@@ -4,8 +4,7 @@
  *
  * Each call is a job, does what can be done now, and returns when more may be. So the process can
  * yield to those ahead of it while it waits. */
-#ifndef WEIGHTPOOL_SWAP_WAKE_H
-#define WEIGHTPOOL_SWAP_WAKE_H
+#pragma once
 
 #include "shim/sync/device.h"
 
@@ -18,5 +17,3 @@ void wake_by_order(struct gpu_id gpu);
 
 /* For the worker. */
 int64_t wake_tend(void);
-
-#endif

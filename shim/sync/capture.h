@@ -1,7 +1,6 @@
 /* Knows which stream captures are open. Synchronising a context invalidates them in every capture
  * mode, so we must not do it then. None of this needs the memory lock. */
-#ifndef WEIGHTPOOL_SYNC_CAPTURE_H
-#define WEIGHTPOOL_SYNC_CAPTURE_H
+#pragma once
 
 #include "shim/gpu/driver.h"
 
@@ -33,5 +32,3 @@ CUresult capture_stream_destroyed(CUstream stream, CUresult result);
 /* Whether this thread's allocation would break the rules of an open capture. The driver gets such a
  * call, so that it fails as it would without us. */
 bool capture_forbids_allocation(void);
-
-#endif

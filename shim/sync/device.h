@@ -1,6 +1,5 @@
 /* The GPUs and contexts that the program uses. */
-#ifndef WEIGHTPOOL_SYNC_DEVICE_H
-#define WEIGHTPOOL_SYNC_DEVICE_H
+#pragma once
 
 #include <pthread.h>
 
@@ -158,5 +157,3 @@ const struct digest_kernel *context_digest_kernel(CUcontext handle);
 static inline void own_stream_end(const struct own_stream *own) {
     context_scope_end(&own->pushed);
 }
-
-#endif

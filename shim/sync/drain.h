@@ -1,6 +1,5 @@
 /* Brings the GPU to rest, since anything that runs while its memory is remapped faults. */
-#ifndef WEIGHTPOOL_SYNC_DRAIN_H
-#define WEIGHTPOOL_SYNC_DRAIN_H
+#pragma once
 
 #include "shim/gpu/driver.h"
 #include "shim/rules/terms.h"
@@ -49,5 +48,3 @@ static inline bool launch_tries_again(CUresult result, struct terms terms, bool 
 
 /* Gives the work that outlasted a drain a moment to end. */
 void drain_await_idle(void);
-
-#endif

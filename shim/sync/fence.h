@@ -1,8 +1,7 @@
 /* A fence is a synchronise of all contexts. Once it has passed, all work that was queued before it
  * has run. That cannot be interrupted, so it runs on a thread that can be left behind, one at a
  * time. It holds up nobody. */
-#ifndef WEIGHTPOOL_SYNC_FENCE_H
-#define WEIGHTPOOL_SYNC_FENCE_H
+#pragma once
 
 #include "shim/gpu/driver.h"
 
@@ -29,5 +28,3 @@ int64_t fence_running_since(void);
 /* Fences are numbered. Work that is queued now has run when the next one has passed. */
 uint64_t fence_next(void);
 bool fence_has_passed(uint64_t number);
-
-#endif

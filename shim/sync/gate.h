@@ -3,8 +3,7 @@
  * A call that may touch our memory is made inside the gate, and decides that it is safe only after
  * entering. Only the holder of the memory lock closes it. So a thread inside must never ask for
  * that lock, and one that holds the lock enters without waiting. */
-#ifndef WEIGHTPOOL_SYNC_GATE_H
-#define WEIGHTPOOL_SYNC_GATE_H
+#pragma once
 
 #include <stdatomic.h>
 
@@ -62,5 +61,3 @@ bool gate_holds_slow_call(void);
 /* Returns once nobody is inside. At the deadline it opens again and fails. */
 bool gate_close(int64_t deadline);
 void gate_open(void);
-
-#endif

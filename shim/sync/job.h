@@ -1,8 +1,7 @@
 /* A job is a settle, a look for weights, a sleep or a wake. One runs at a time, mostly on the
  * worker (member/worker.h). It takes the memory lock, and lets others have that between its steps.
  * None of this needs the memory lock. */
-#ifndef WEIGHTPOOL_SYNC_JOB_H
-#define WEIGHTPOOL_SYNC_JOB_H
+#pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -27,5 +26,3 @@ void job_await_call(int64_t deadline);
 
 /* At exit: waits for the running job to stop, and lets no other do anything. */
 void job_stop_all(void);
-
-#endif

@@ -1,7 +1,6 @@
 /* The memory lock, which protects the arena and all that the layers from here up record. It is
  * exclusive, and first come, first served. sync.h has the order of all locks. */
-#ifndef WEIGHTPOOL_SYNC_LOCK_H
-#define WEIGHTPOOL_SYNC_LOCK_H
+#pragma once
 
 #include "shim/gpu/driver.h"
 
@@ -53,5 +52,3 @@ CUstreamCaptureMode relaxed_capture_begin(void);
 void relaxed_capture_end(const CUstreamCaptureMode *programs_mode);
 struct call_scope call_scope_begin(void);
 void call_scope_end(const struct call_scope *scope);
-
-#endif

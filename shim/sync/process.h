@@ -1,6 +1,5 @@
 /* The state of this process as a whole. The atomic fields can be read without the lock. */
-#ifndef WEIGHTPOOL_SYNC_PROCESS_H
-#define WEIGHTPOOL_SYNC_PROCESS_H
+#pragma once
 
 #include "shim/rules/schedule.h"
 
@@ -37,5 +36,3 @@ extern struct process process;
 
 /* Whether hooks do anything. It is false in mode off, and in a forked child of a CUDA process. */
 extern _Atomic bool memory_active;
-
-#endif

@@ -1,6 +1,5 @@
 /* What has gone wrong in this process, for stderr and for `status`. None of this needs the lock. */
-#ifndef WEIGHTPOOL_SYNC_TROUBLE_H
-#define WEIGHTPOOL_SYNC_TROUBLE_H
+#pragma once
 
 #include "shim/gpu/driver.h"
 
@@ -21,5 +20,3 @@ struct failure trouble_current(void);
 
 /* Explains an illegal address and marks the model, the first time. Returns `result`. */
 CUresult trouble_explain_fault(CUresult result);
-
-#endif

@@ -26,8 +26,7 @@
  *
  * Lock: its own mutex, so any thread may call it.
  */
-#ifndef WEIGHTPOOL_TRACE_TRACE_H
-#define WEIGHTPOOL_TRACE_TRACE_H
+#pragma once
 
 #include "shim/base/common.h"
 
@@ -45,5 +44,3 @@ PRINTF_LIKE(2) void trace_write(const char *event, const char *fields, ...);
 void trace_lookup(const char *symbol, const char *door, int version, bool hooked);
 
 #define TRACE(...) (UNLIKELY(trace_enabled) ? trace_write(__VA_ARGS__) : (void)0)
-
-#endif

@@ -1,7 +1,6 @@
 // A preload that goes between weightpool and the driver. While it swallows calls, their time is the
 // hooks' alone, which a driver's own variation would hide. It also counts what a thread does.
-#ifndef TESTS_BENCH_SINK_H
-#define TESTS_BENCH_SINK_H
+#pragma once
 
 #include <stdatomic.h>
 #include <stddef.h>
@@ -21,5 +20,3 @@ __attribute__((weak)) struct sink_counts sink_counts(void);
 __attribute__((weak)) void
 sink_report_tensor(uint64_t address,
                    int64_t size) __asm__("_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE");
-
-#endif

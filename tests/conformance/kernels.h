@@ -1,8 +1,7 @@
 // The kernels of kernels.ptx, and the test data that they know: a pattern of 32-bit words that a
 // seed determines. Sizes are in bytes. A function that returns no CUresult ends the process if the
 // driver refuses.
-#ifndef TESTS_CONFORMANCE_KERNELS_H
-#define TESTS_CONFORMANCE_KERNELS_H
+#pragma once
 
 #include <cuda.h>
 #include <stdbool.h>
@@ -51,5 +50,3 @@ void cusim_kernel_pattern_fill(void **params);
 void cusim_kernel_pattern_compare(void **params);
 void cusim_kernel_watch(void **params);
 void cusim_kernel_add_arguments(void **params);
-
-#endif

@@ -1,6 +1,5 @@
 // Steps that most tests with several processes begin with.
-#ifndef TESTS_CONFORMANCE_SHARING_H
-#define TESTS_CONFORMANCE_SHARING_H
+#pragma once
 
 #include "tests/support/child.h"
 #include "tests/support/vmm.h"
@@ -29,5 +28,3 @@ CUdeviceptr shared_map(int descriptor, CUmemAccess_flags access);
 
 // Ends the calling child as skipped if a GPU fault would reach other people's processes.
 void skip_unless_faults_are_contained(void);
-
-#endif

@@ -1,6 +1,5 @@
 // A thread that works in the context of the thread that starts it.
-#ifndef TESTS_CONFORMANCE_THREAD_H
-#define TESTS_CONFORMANCE_THREAD_H
+#pragma once
 
 #include <cuda.h>
 #include <pthread.h>
@@ -24,5 +23,3 @@ CUresult thread_run(struct thread thread);
 
 // A `run` that needs no argument.
 CUresult synchronise_context(void *unused);
-
-#endif

@@ -1,6 +1,5 @@
 // The arithmetic of one layer on the CPU. It is all integer, so kernels.ptx gives the same bits.
-#ifndef TESTS_DEMO_LAYERS_H
-#define TESTS_DEMO_LAYERS_H
+#pragma once
 
 #include <stdint.h>
 
@@ -12,5 +11,3 @@ void layer_activate(uint8_t *outputs, const int32_t *sums, uint32_t width, int32
 // What the simulator runs in place of the kernels.
 void cusim_kernel_demo_linear(void **params);
 void cusim_kernel_demo_activate(void **params);
-
-#endif

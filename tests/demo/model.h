@@ -1,7 +1,6 @@
 // The demo's model: square fully connected layers with 8-bit weights, 256 MiB in all.
 // Every function ends the process on failure, naming the cause.
-#ifndef TESTS_DEMO_MODEL_H
-#define TESTS_DEMO_MODEL_H
+#pragma once
 
 #include <stdint.h>
 
@@ -27,5 +26,3 @@ struct model {
 void model_generate(const char *path, uint64_t seed);
 // Maps the file for the rest of the process's life.
 const struct model *model_open(const char *path);
-
-#endif

@@ -1,6 +1,5 @@
 // One pass through the model, on the GPU or on the CPU.
-#ifndef TESTS_DEMO_NETWORK_H
-#define TESTS_DEMO_NETWORK_H
+#pragma once
 
 #include "tests/demo/model.h"
 
@@ -22,5 +21,3 @@ struct gpu_network {
 struct gpu_network network_upload(const struct model *model);
 void network_run_on_gpu(const struct gpu_network *network, struct pass *pass);
 void network_run_on_cpu(const struct model *model, struct pass *pass);
-
-#endif

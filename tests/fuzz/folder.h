@@ -1,6 +1,5 @@
 // A private folder, for the parsers that take a path. It is removed at exit.
-#ifndef TESTS_FUZZ_FOLDER_H
-#define TESTS_FUZZ_FOLDER_H
+#pragma once
 
 #include <fcntl.h>
 #include <ftw.h>
@@ -42,5 +41,3 @@ static inline void put_file(char *path, const void *bytes, size_t size) {
     if (file >= 0)
         assert(write(file, bytes, size) == (ssize_t)size && close(file) == 0);
 }
-
-#endif

@@ -1,6 +1,5 @@
 // What every fuzz target needs.
-#ifndef TESTS_FUZZ_FUZZ_H
-#define TESTS_FUZZ_FUZZ_H
+#pragma once
 
 #include <assert.h>
 #include <stdint.h>
@@ -40,5 +39,3 @@ static inline void take_runs(struct input *input, void *record, size_t size) {
 }
 
 #define ASSERT_ENDS(text) assert(memchr(text, 0, sizeof(text)))
-
-#endif

@@ -1,6 +1,5 @@
 // A library that the probes load with RTLD_LOCAL. Its look-ups have it as their caller.
-#ifndef TESTS_LOADER_PLUGIN_H
-#define TESTS_LOADER_PLUGIN_H
+#pragma once
 
 void *plugin_look_up(void *handle, const char *name);
 
@@ -9,5 +8,3 @@ int cudnnGetVersion(void);
 
 // What its own reference to cuMemAlloc is bound to. Only libplugin-cuda.so has it.
 void *plugin_allocator(void);
-
-#endif

@@ -1,7 +1,6 @@
 // A probe runs the case that its first argument names, and prints what it sees as lines of
 // "name=value". The tests compare those with and without the preload.
-#ifndef TESTS_LOADER_PROBE_H
-#define TESTS_LOADER_PROBE_H
+#pragma once
 
 #include <dlfcn.h>
 
@@ -23,5 +22,3 @@ const char *owner_of(const void *address);
 // These end the process if they fail. A library is found beside the program.
 void *open_library(const char *name, int flags);
 void *symbol_in(void *library, const char *name);
-
-#endif

@@ -1,8 +1,7 @@
 // Forked children with a time limit, and a channel to each. A child dies with its parent.
 // Start them from the main thread and before the first CUDA call: the driver does not survive fork.
 // Every function ends the calling process on failure, which includes a channel's other end dying.
-#ifndef TESTS_SUPPORT_CHILD_H
-#define TESTS_SUPPORT_CHILD_H
+#pragma once
 
 #include <stddef.h>
 #include <sys/types.h>
@@ -41,5 +40,3 @@ void channel_await(int channel);
 // The sender keeps its descriptor; the receiver owns the one returned.
 void channel_send_descriptor(int channel, int descriptor);
 int channel_receive_descriptor(int channel);
-
-#endif

@@ -1,5 +1,4 @@
-#ifndef TESTS_SUPPORT_CLOCK_H
-#define TESTS_SUPPORT_CLOCK_H
+#pragma once
 
 #include "shim/base/clock.h"
 
@@ -7,5 +6,3 @@
 static inline void clock_pause(void) {
     nanosleep(&(struct timespec){.tv_nsec = 1000000}, NULL);
 }
-
-#endif

@@ -1,6 +1,5 @@
 // The first GPU of this process. Every function ends the process if the driver refuses.
-#ifndef TESTS_SUPPORT_GPU_H
-#define TESTS_SUPPORT_GPU_H
+#pragma once
 
 #include <cuda.h>
 #include <stdbool.h>
@@ -23,5 +22,3 @@ size_t gpu_used_bytes(void); // by all processes
 CUdeviceptr gpu_allocate(size_t size);
 void *gpu_allocate_pinned(size_t size); // kernels reach it at the same address
 CUstream gpu_stream(void);              // non-blocking
-
-#endif

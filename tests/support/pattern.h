@@ -1,6 +1,5 @@
 // Test data at memory speed, for the test programs and harness/weights.py.
-#ifndef TESTS_SUPPORT_PATTERN_H
-#define TESTS_SUPPORT_PATTERN_H
+#pragma once
 
 #include <stdint.h>
 
@@ -9,5 +8,3 @@ void pattern_fill(unsigned char *target, uint64_t seed, uint64_t offset, uint64_
 // The offset of the first difference, or -1.
 int64_t pattern_compare(const unsigned char *left, const unsigned char *right, uint64_t size);
 uint64_t pattern_sum(const uint64_t *source, uint64_t words);
-
-#endif

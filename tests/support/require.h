@@ -1,7 +1,6 @@
 // Checks for steps that a test program cannot go on without. A failure is printed on stderr and
 // ends the process with status 1. They work in any thread and in forked children.
-#ifndef TESTS_SUPPORT_REQUIRE_H
-#define TESTS_SUPPORT_REQUIRE_H
+#pragma once
 
 #include <cuda.h>
 
@@ -14,5 +13,3 @@ void require_success(CUresult result, const char *call, const char *file, int li
 
 // The name of a result, such as "CUDA_ERROR_INVALID_VALUE". Never NULL.
 const char *result_name(CUresult result);
-
-#endif

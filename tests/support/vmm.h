@@ -1,7 +1,6 @@
 // Short forms of the virtual memory calls, on the first GPU. A function that returns a CUresult
 // leaves the verdict to its caller; the others end the process if the driver refuses.
-#ifndef TESTS_SUPPORT_VMM_H
-#define TESTS_SUPPORT_VMM_H
+#pragma once
 
 #include <cuda.h>
 
@@ -33,5 +32,3 @@ CUresult vmm_try_export(int *descriptor, vmm_handle handle);
 int vmm_export(vmm_handle handle);
 CUresult vmm_try_import(vmm_handle *handle, int descriptor);
 vmm_handle vmm_import(int descriptor);
-
-#endif

@@ -1,6 +1,5 @@
 /* A pool and some clients, driven through the requests of the protocol. */
-#ifndef WEIGHTPOOL_TESTS_UNIT_KEEPER_BENCH_H
-#define WEIGHTPOOL_TESTS_UNIT_KEEPER_BENCH_H
+#pragma once
 
 #include "tests/unit/unit.h"
 
@@ -135,5 +134,3 @@ static inline struct usage_reply usage(struct holder *holder, struct gpu_id gpu)
     assert_int_equal(ask(), REPLY_OK);
     return reply.body.usage;
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* cmocka, with the headers that it needs first. */
-#ifndef WEIGHTPOOL_TESTS_UNIT_UNIT_H
-#define WEIGHTPOOL_TESTS_UNIT_UNIT_H
+#pragma once
 
 #include <setjmp.h>
 #include <stdarg.h>
@@ -11,5 +10,3 @@
 
 /* The product has a function of this name. */
 #undef fail
-
-#endif

@@ -1,6 +1,5 @@
 /* What preload/entries/copies.def calls: copies and fills. */
-#ifndef WEIGHTPOOL_CALLS_COPIES_COPIES_H
-#define WEIGHTPOOL_CALLS_COPIES_COPIES_H
+#pragma once
 
 #include "shim/calls/calls.h"
 #include "shim/gpu/spans.h"
@@ -36,5 +35,3 @@ CUresult memory_before_fill(struct call *call, struct fill fill);
 CUresult copy_prepare(struct call *call, struct spans spans, CUstream stream);
 
 void copy_trace(const char *kind, CUdeviceptr address, size_t size);
-
-#endif

@@ -3,8 +3,7 @@
  * A handle names a socket of the exporting process, and a secret. The importer fetches each
  * extent's descriptor from there, and maps them side by side in its own arena. No keeper takes
  * part. Each request has a connection of its own, so that a slow importer holds up no other. */
-#ifndef WEIGHTPOOL_CALLS_IPC_IPC_H
-#define WEIGHTPOOL_CALLS_IPC_IPC_H
+#pragma once
 
 #include <sys/socket.h>
 #include <sys/un.h>
@@ -42,5 +41,3 @@ void ipc_forget_process(void);
 CUresult memory_ipc_export(CUipcMemHandle *handle, CUdeviceptr address);
 CUresult memory_ipc_open(CUdeviceptr *address, CUipcMemHandle handle, unsigned flags);
 CUresult memory_ipc_close(CUdeviceptr address);
-
-#endif

@@ -1,6 +1,5 @@
 /* What preload/entries/launches.def and graphs.def call: kernels and graphs. */
-#ifndef WEIGHTPOOL_CALLS_LAUNCHES_LAUNCHES_H
-#define WEIGHTPOOL_CALLS_LAUNCHES_LAUNCHES_H
+#pragma once
 
 #include "shim/calls/calls.h"
 #include "shim/gpu/spans.h"
@@ -65,5 +64,3 @@ CUresult memory_before_node(struct node_work work);
 
 /* After a node of an executable graph was changed. NULL means that it was switched on or off. */
 void memory_graph_edited(CUgraphExec executable, CUgraphNode node, const struct node_work *work);
-
-#endif

@@ -1,6 +1,5 @@
 /* Which of the program's reservations and handles may come to hold weights. Needs no lock. */
-#ifndef WEIGHTPOOL_CALLS_MAPPINGS_CHOICE_H
-#define WEIGHTPOOL_CALLS_MAPPINGS_CHOICE_H
+#pragma once
 
 #include "shim/gpu/driver.h"
 
@@ -16,5 +15,3 @@ bool choice_considers(size_t size, const void *caller);
 
 /* Whether extents can do all that a handle with these properties does. */
 bool choice_understands(const CUmemAllocationProp *properties);
-
-#endif

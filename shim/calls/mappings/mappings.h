@@ -3,8 +3,7 @@
  * A reservation that may come to hold weights gets addresses in the arena, and the handles that may
  * be mapped there are stand-ins (stand_in.h). The driver has all others. Each function that returns
  * a result may give RESULT_NOT_OURS. */
-#ifndef WEIGHTPOOL_CALLS_MAPPINGS_MAPPINGS_H
-#define WEIGHTPOOL_CALLS_MAPPINGS_MAPPINGS_H
+#pragma once
 
 #include "shim/gpu/vmm.h"
 
@@ -45,5 +44,3 @@ void mappings_unmapped(CUdeviceptr address, size_t size);
 /* Another device is about to address this range, or with a size of 0 all that the address reaches.
  * Leaves its mappings to the driver for good. */
 CUresult mappings_pin(CUdeviceptr address, size_t size);
-
-#endif

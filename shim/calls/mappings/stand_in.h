@@ -8,8 +8,7 @@
  * program has mapped it, and from then on calls are passed on.
  *
  * All of this needs the memory lock, unless it says otherwise. */
-#ifndef WEIGHTPOOL_CALLS_MAPPINGS_STAND_IN_H
-#define WEIGHTPOOL_CALLS_MAPPINGS_STAND_IN_H
+#pragma once
 
 #include "shim/space/reserved/reservation.h"
 
@@ -64,5 +63,3 @@ CUresult stand_in_make_real(struct stand_in *stand_in, struct terms terms);
 /* The same for each that has a page of this range, which lies in the reservation. */
 CUresult stand_ins_make_real(struct allocation *reservation, CUdeviceptr address, size_t size,
                              struct terms terms);
-
-#endif

@@ -1,6 +1,5 @@
 /* The library that an allocation comes from, by the hook's return address. Needs no lock. */
-#ifndef WEIGHTPOOL_CALLS_MEMORY_CALLER_H
-#define WEIGHTPOOL_CALLS_MEMORY_CALLER_H
+#pragma once
 
 #include <stdbool.h>
 
@@ -10,5 +9,3 @@ bool caller_is_in(const void *caller, const char *prefix);
 /* Such a library's buffers are written by network cards and by other GPUs, even by ones that this
  * process cannot see. They stay the driver's. */
 bool caller_communicates(const void *caller);
-
-#endif

@@ -1,7 +1,6 @@
 /* Accounts for memory that the driver allocated itself: to say why it is not shared, and to hold it
  * to the memory limit. Without a limit, small allocations are not noted at all. */
-#ifndef WEIGHTPOOL_CALLS_MEMORY_DRIVER_MEMORY_H
-#define WEIGHTPOOL_CALLS_MEMORY_DRIVER_MEMORY_H
+#pragma once
 
 #include "shim/sync/device.h"
 
@@ -17,5 +16,3 @@ void driver_memory_drop_handle(uint64_t handle);
 void driver_memory_retained(uint64_t handle);
 void driver_memory_mapped(CUdeviceptr address, size_t size, uint64_t handle);
 void driver_memory_unmapped(CUdeviceptr address, size_t size);
-
-#endif

@@ -1,7 +1,6 @@
 /* Decides which of the allocations that the driver serves best are a load's, and so become ours:
  * small ones, and stream-ordered ones once the first load is over. Nothing here needs the lock. */
-#ifndef WEIGHTPOOL_CALLS_MEMORY_LOADS_H
-#define WEIGHTPOOL_CALLS_MEMORY_LOADS_H
+#pragma once
 
 #include "shim/rules/filling.h"
 #include "shim/space/allocation.h"
@@ -29,5 +28,3 @@ void load_note_not_in_pool(size_t size);
 
 /* The program frees this block of ours. Needs the lock. */
 void load_note_freed(const struct allocation *allocation, struct block block);
-
-#endif

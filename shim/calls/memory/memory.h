@@ -1,6 +1,5 @@
 /* What preload/entries/allocation.def calls: allocating, freeing, and how much is free. */
-#ifndef WEIGHTPOOL_CALLS_MEMORY_MEMORY_H
-#define WEIGHTPOOL_CALLS_MEMORY_MEMORY_H
+#pragma once
 
 #include "shim/calls/memory/caller.h"
 #include "shim/rules/page.h"
@@ -70,5 +69,3 @@ CUresult memory_get_info(CUresult (*query)(size_t *, size_t *), size_t *free_byt
 
 /* The same figure for NVML, from the card's true ones. The process need not have used CUDA. */
 uint64_t memory_free_for_nvml(const char *uuid, uint64_t free_bytes, uint64_t total_bytes);
-
-#endif

@@ -1,6 +1,5 @@
 /* An allocation that the program asks for, and that we mean to serve. */
-#ifndef WEIGHTPOOL_CALLS_MEMORY_REQUEST_H
-#define WEIGHTPOOL_CALLS_MEMORY_REQUEST_H
+#pragma once
 
 #include "shim/rules/filling.h"
 #include "shim/sync/device.h"
@@ -31,5 +30,3 @@ bool small_may_reuse(size_t size);
 void small_note_freed(size_t size);
 /* ANY_STREAM if the driver does not tell. */
 uint64_t small_stream_id(CUstream stream);
-
-#endif

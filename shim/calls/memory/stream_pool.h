@@ -1,7 +1,6 @@
 /* The driver's pool does not know of the stream-ordered allocations that we serve. These put them
  * into its figures. None needs the memory lock. Each `result` is passed through. */
-#ifndef WEIGHTPOOL_CALLS_MEMORY_STREAM_POOL_H
-#define WEIGHTPOOL_CALLS_MEMORY_STREAM_POOL_H
+#pragma once
 
 #include "shim/space/allocation.h"
 
@@ -17,5 +16,3 @@ void stream_pool_trimmed(CUmemoryPool pool, size_t kept);
 
 /* For cuMemGetInfo. Programs add a pool's unused reserve to free memory, so it must not be both. */
 CUresult stream_pool_withhold(CUresult result, size_t *free_bytes);
-
-#endif

@@ -1,6 +1,5 @@
 /* What preload/entries/objects.def calls: contexts, modules, and objects that hold an address. */
-#ifndef WEIGHTPOOL_CALLS_OBJECTS_OBJECTS_H
-#define WEIGHTPOOL_CALLS_OBJECTS_OBJECTS_H
+#pragma once
 
 #include "shim/gpu/driver.h"
 
@@ -34,5 +33,3 @@ void memory_function_derived(CUfunction function, CUkernel kernel);
 /* The address goes into an object that is used later, and the driver may check it now. */
 CUresult memory_before_embedding(CUdeviceptr address);
 CUresult memory_tensor_map_made(const CUtensorMap *map, CUdeviceptr address);
-
-#endif

@@ -1,7 +1,6 @@
 /* What the program has at an address of the arena. This takes no lock, since Triton asks about
  * every tensor of every launch. */
-#ifndef WEIGHTPOOL_CALLS_POINTERS_DESCRIBE_H
-#define WEIGHTPOOL_CALLS_POINTERS_DESCRIBE_H
+#pragma once
 
 #include "shim/sync/device.h"
 
@@ -26,5 +25,3 @@ struct description {
 };
 
 struct description describe(CUdeviceptr address);
-
-#endif

@@ -1,6 +1,5 @@
 /* Questions about our addresses, answered as the driver would answer them without us. */
-#ifndef WEIGHTPOOL_CALLS_POINTERS_POINTERS_H
-#define WEIGHTPOOL_CALLS_POINTERS_POINTERS_H
+#pragma once
 
 #include "shim/gpu/driver.h"
 
@@ -22,5 +21,3 @@ CUresult memory_get_access(unsigned long long *flags, const CUmemLocation *locat
 /* memory_pin() for all allocations in the range, or with size 0 for what the pointer reaches. A
  * failure gets a line that names the library's `call`. */
 bool memory_before_dma(const char *call, CUdeviceptr address, size_t size);
-
-#endif

@@ -1,7 +1,6 @@
 /* Asks the driver and tries sharing for real, in child processes: a sick driver may hang or crash,
  * and the memory has to outlive the process that made it. */
-#ifndef WEIGHTPOOL_CLI_DOCTOR_TRIAL_H
-#define WEIGHTPOOL_CLI_DOCTOR_TRIAL_H
+#pragma once
 
 #include <sys/types.h>
 
@@ -51,5 +50,3 @@ void trial_end_child(pid_t child);
 
 struct trial trial_run(int gpu, int64_t patience);
 struct digest_trial trial_digests(int gpu, int64_t patience);
-
-#endif

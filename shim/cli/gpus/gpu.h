@@ -1,6 +1,5 @@
 /* What the driver and NVML know of the machine's GPUs. */
-#ifndef WEIGHTPOOL_CLI_GPUS_GPU_H
-#define WEIGHTPOOL_CLI_GPUS_GPU_H
+#pragma once
 
 #include "shim/base/log.h"
 
@@ -44,5 +43,3 @@ bool gpu_is_mig_instance(const struct gpu *gpu);
 
 /* Whether two UUIDs have the same digits. The driver cannot tell "MIG-" from "GPU-". */
 bool gpu_uuid_equals(const char *one, const char *other);
-
-#endif

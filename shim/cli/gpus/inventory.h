@@ -1,6 +1,5 @@
 /* The GPUs that are visible to this process. */
-#ifndef WEIGHTPOOL_CLI_GPUS_INVENTORY_H
-#define WEIGHTPOOL_CLI_GPUS_INVENTORY_H
+#pragma once
 
 #include "shim/cli/gpus/gpu.h"
 
@@ -15,5 +14,3 @@ struct inventory {
 
 /* Takes 5 s at most. The caller frees the result. */
 struct inventory *inventory_take(void);
-
-#endif

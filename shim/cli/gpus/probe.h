@@ -1,7 +1,6 @@
 /* Asks a library about the GPUs in a child process. A call into a sick GPU may never return, nor
  * let its process exit, so the command makes none itself. */
-#ifndef WEIGHTPOOL_CLI_GPUS_PROBE_H
-#define WEIGHTPOOL_CLI_GPUS_PROBE_H
+#pragma once
 
 #include <sys/types.h>
 
@@ -33,5 +32,3 @@ PRINTF_LIKE(2) void probe_report_failure(int pipe, const char *format, ...);
 /* The two queries. */
 void query_driver(int pipe);
 void query_nvml(int pipe);
-
-#endif

@@ -1,6 +1,5 @@
 /* Decides which GPUs are visible, and joins what the two libraries say of each. */
-#ifndef WEIGHTPOOL_CLI_GPUS_VISIBLE_H
-#define WEIGHTPOOL_CLI_GPUS_VISIBLE_H
+#pragma once
 
 #include "shim/cli/gpus/gpu.h"
 
@@ -10,5 +9,3 @@
  * `mask` (NULL if unset) counts only where the driver gave no list. */
 size_t visible_gpus(const struct findings *cuda, const struct findings *nvml, const char *mask,
                     struct gpu visible[MAX_GPUS]);
-
-#endif

@@ -1,6 +1,5 @@
 /* An HTTP server of one page, in which no client can hold up another. */
-#ifndef WEIGHTPOOL_CLI_METRICS_HTTP_H
-#define WEIGHTPOOL_CLI_METRICS_HTTP_H
+#pragma once
 
 #include <stddef.h>
 
@@ -11,5 +10,3 @@ struct http_page {
 
 /* Says where it listens, and serves until SIGTERM or SIGINT. Exits if it cannot listen. */
 void http_serve(const char *host, const char *port, const struct http_page *page);
-
-#endif

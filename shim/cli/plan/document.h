@@ -1,6 +1,5 @@
 /* Loads one YAML document, within limits that keep the time short whatever the bytes. */
-#ifndef WEIGHTPOOL_CLI_PLAN_DOCUMENT_H
-#define WEIGHTPOOL_CLI_PLAN_DOCUMENT_H
+#pragma once
 
 #include <yaml.h>
 
@@ -24,5 +23,3 @@ bool node_is_null(const yaml_node_t *node);
 
 /* NULL for a list, a mapping, or a scalar with a NUL inside. */
 const char *node_text(const yaml_node_t *node);
-
-#endif

@@ -1,7 +1,6 @@
 /* Finds the size of the tensors in a model file, given all of its bytes. Only the header is read.
  */
-#ifndef WEIGHTPOOL_CLI_PLAN_HEADERS_H
-#define WEIGHTPOOL_CLI_PLAN_HEADERS_H
+#pragma once
 
 #include "shim/base/log.h"
 
@@ -25,5 +24,3 @@ static inline uint64_t little_endian(const uint8_t *bytes, size_t width) {
         number = number << 8 | bytes[width];
     return number;
 }
-
-#endif

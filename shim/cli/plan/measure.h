@@ -1,10 +1,7 @@
 /* The size of a model's weights on disk. */
-#ifndef WEIGHTPOOL_CLI_PLAN_MEASURE_H
-#define WEIGHTPOOL_CLI_PLAN_MEASURE_H
+#pragma once
 
 #include "shim/base/log.h"
 
 /* `path` is a GGUF file, any part of a split one, a safetensors file or a folder of those. */
 bool measure_weights(const char *path, uint64_t *bytes, struct failure *failure);
-
-#endif

@@ -1,6 +1,5 @@
 /* What a plan needs of each GPU. */
-#ifndef WEIGHTPOOL_CLI_PLAN_PLACEMENT_H
-#define WEIGHTPOOL_CLI_PLAN_PLACEMENT_H
+#pragma once
 
 #include "shim/cli/plan/plan.h"
 
@@ -40,5 +39,3 @@ void placement_destroy(struct placement *placement);
 int64_t placement_more_replicas(const struct placement *placement, const struct stage *stage);
 
 bool stage_shares_first_gpu(const struct stage *sender, const struct stage *target);
-
-#endif

@@ -1,6 +1,5 @@
 /* A placement plan, as its file describes it. */
-#ifndef WEIGHTPOOL_CLI_PLAN_PLAN_H
-#define WEIGHTPOOL_CLI_PLAN_PLAN_H
+#pragma once
 
 #include "shim/cli/gpus/gpu.h"
 #include "shim/settings.h"
@@ -65,5 +64,3 @@ bool stage_has_budget(const struct stage *stage);
 
 /* Whether equal ranks of the two hold the same bytes. */
 bool stages_share_weights(const struct stage *one, const struct stage *other);
-
-#endif

@@ -1,6 +1,5 @@
 /* Asks the user's own program what it thinks of a plan. */
-#ifndef WEIGHTPOOL_CLI_PLAN_POLICY_H
-#define WEIGHTPOOL_CLI_PLAN_POLICY_H
+#pragma once
 
 #include <jansson.h>
 
@@ -15,5 +14,3 @@ struct verdict {
 /* Runs `program`, without a shell, with the plan on its stdin. Fails only if it cannot start. */
 bool policy_ask(const char *program, const json_t *plan, struct verdict *verdict,
                 struct failure *failure);
-
-#endif

@@ -1,6 +1,5 @@
 /* The words that start a stage's server as the plan says. */
-#ifndef WEIGHTPOOL_CLI_PLAN_PREFIX_H
-#define WEIGHTPOOL_CLI_PLAN_PREFIX_H
+#pragma once
 
 #include <jansson.h>
 
@@ -11,5 +10,3 @@ json_t *prefix_words(const struct plan *plan, const struct stage *stage);
 
 /* The words as one line for a POSIX shell. The caller frees it. */
 char *prefix_quote(const json_t *words);
-
-#endif

@@ -1,6 +1,5 @@
 /* A placement, for programs and for people. */
-#ifndef WEIGHTPOOL_CLI_PLAN_SHOW_H
-#define WEIGHTPOOL_CLI_PLAN_SHOW_H
+#pragma once
 
 #include <jansson.h>
 
@@ -9,5 +8,3 @@
 json_t *placement_json(const struct placement *placement);
 
 void placement_print(const struct placement *placement);
-
-#endif

@@ -1,6 +1,5 @@
 /* What the host's writes do to the pages of one traced allocation. */
-#ifndef WEIGHTPOOL_CLI_REPORT_BUFFER_H
-#define WEIGHTPOOL_CLI_REPORT_BUFFER_H
+#pragma once
 
 #include "shim/base/table.h"
 
@@ -47,5 +46,3 @@ void buffer_end_burst(struct buffer *buffer);
 
 /* One mark for each stretch of it, by its commonest fate. Returns the shareable bytes. */
 uint64_t buffer_draw(const struct buffer *buffer, enum fate of_fresh, char bar[BAR_WIDTH + 1]);
-
-#endif

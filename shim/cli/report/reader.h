@@ -1,6 +1,5 @@
 /* Reads a trace line by line, and checks each event against docs/dev/formats.md. */
-#ifndef WEIGHTPOOL_CLI_REPORT_READER_H
-#define WEIGHTPOOL_CLI_REPORT_READER_H
+#pragma once
 
 #include <jansson.h>
 #include <stdio.h>
@@ -55,5 +54,3 @@ void reader_finish(struct reader *reader);
 /* A field of the event: 0 or "" if it is missing, negative or of another type. */
 uint64_t event_number(const struct event *event, const char *name);
 const char *event_text(const struct event *event, const char *name);
-
-#endif

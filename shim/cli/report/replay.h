@@ -1,6 +1,5 @@
 /* Replays a trace by the library's page rules, to tell what each process could share. */
-#ifndef WEIGHTPOOL_CLI_REPORT_REPLAY_H
-#define WEIGHTPOOL_CLI_REPORT_REPLAY_H
+#pragma once
 
 #include "shim/cli/cli.h"
 #include "shim/cli/report/buffer.h"
@@ -46,5 +45,3 @@ bool replay_event(struct replay *replay, const struct event *event, struct failu
 
 /* Ends every process, which adds its portraits. Pids mean nothing from one file to the next. */
 void replay_end_file(struct replay *replay);
-
-#endif

@@ -1,6 +1,5 @@
 /* Shows what a replay found. */
-#ifndef WEIGHTPOOL_CLI_REPORT_SUMMARY_H
-#define WEIGHTPOOL_CLI_REPORT_SUMMARY_H
+#pragma once
 
 #include "shim/cli/report/replay.h"
 
@@ -11,5 +10,3 @@
 void summary_print(struct portrait *portraits, size_t count, uint64_t replicas);
 
 json_t *summary_json(const struct portrait *portraits, size_t count, uint64_t replicas);
-
-#endif

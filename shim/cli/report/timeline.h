@@ -1,6 +1,5 @@
 /* Writes events to stdout in the Trace Event Format, which Perfetto and chrome://tracing open. */
-#ifndef WEIGHTPOOL_CLI_REPORT_TIMELINE_H
-#define WEIGHTPOOL_CLI_REPORT_TIMELINE_H
+#pragma once
 
 #include "shim/cli/report/reader.h"
 
@@ -10,5 +9,3 @@ void timeline_begin(void);
 void timeline_add(const struct event *event, int file);
 
 void timeline_end(void);
-
-#endif

@@ -1,6 +1,5 @@
 /* What NVML says of each card's memory. */
-#ifndef WEIGHTPOOL_CLI_STATUS_CARDS_H
-#define WEIGHTPOOL_CLI_STATUS_CARDS_H
+#pragma once
 
 #include "shim/arbiter/protocol.h"
 #include "shim/cli/gpus/gpu.h"
@@ -21,5 +20,3 @@ void cards_measure(struct cards *cards);
 
 /* Or NULL. */
 const struct card *cards_find(const struct cards *cards, struct gpu_id gpu);
-
-#endif

@@ -1,6 +1,5 @@
 /* The forms in which `weightpool status` shows a snapshot. */
-#ifndef WEIGHTPOOL_CLI_STATUS_STATUS_H
-#define WEIGHTPOOL_CLI_STATUS_STATUS_H
+#pragma once
 
 #include "shim/cli/selector.h"
 #include "shim/cli/snapshot.h"
@@ -51,5 +50,3 @@ void status_print_metrics(const struct snapshot *snapshot, const struct cards *c
  * of its weights; a negative one expects nothing. */
 bool status_check(const struct snapshot *snapshot, const struct model_selector *selector,
                   double expected, struct failure *failure);
-
-#endif

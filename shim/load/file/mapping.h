@@ -1,6 +1,5 @@
 /* What the kernel says of this process's host memory. Nothing here touches that memory. */
-#ifndef WEIGHTPOOL_LOAD_FILE_MAPPING_H
-#define WEIGHTPOOL_LOAD_FILE_MAPPING_H
+#pragma once
 
 #include <limits.h>
 #include <sys/types.h>
@@ -27,5 +26,3 @@ bool mapping_is_pristine(const void *bytes, size_t size);
 
 /* Whether it is shared or pinned memory, which the kernel lists as a file too. */
 bool mapping_is_memory(const struct mapping *mapping);
-
-#endif

@@ -1,6 +1,5 @@
 /* Names the part of a file that some host memory shows, in a way that changes with its bytes. */
-#ifndef WEIGHTPOOL_LOAD_FILE_ORIGIN_H
-#define WEIGHTPOOL_LOAD_FILE_ORIGIN_H
+#pragma once
 
 #include "shim/base/digest.h"
 #include "shim/base/log.h"
@@ -17,5 +16,3 @@ bool origin_find(const void *bytes, size_t size, struct origin *origin, struct m
 
 /* Makes sure that any later write to the file changes its origin. It may wait for the disk. */
 bool origin_arm(struct origin origin, const struct mapping *mapping);
-
-#endif

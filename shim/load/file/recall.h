@@ -4,8 +4,7 @@
  * A *name* stands for some bytes at their place in a page. It comes from their file and offset, or
  * for a fill or a small piece from the bytes. The keeper has, by the name of a whole page or of a
  * piece, and by the sum of the names of all of a page's pieces, the digest of that page. */
-#ifndef WEIGHTPOOL_LOAD_FILE_RECALL_H
-#define WEIGHTPOOL_LOAD_FILE_RECALL_H
+#pragma once
 
 #include "shim/digest/hashing.h"
 #include "shim/load/file/origin.h"
@@ -37,5 +36,3 @@ struct digest recipe_recall(const struct recipe *recipe);
 
 /* After its page was digested. */
 void recipe_teach(const struct recipe *recipe, struct page_facts facts);
-
-#endif

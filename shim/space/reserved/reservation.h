@@ -3,8 +3,7 @@
  * It is one allocation, which ends with the highest page that was ever mapped. So a tensor, a copy
  * and a pointer's reach cross its mappings as they cross pages. A mapping that we back is a part of
  * it, and every other page is a hole. */
-#ifndef WEIGHTPOOL_SPACE_RESERVED_RESERVATION_H
-#define WEIGHTPOOL_SPACE_RESERVED_RESERVATION_H
+#pragma once
 
 #include "shim/space/extent.h"
 
@@ -52,5 +51,3 @@ CUresult reservation_move_part_to_host(struct allocation *reservation, const str
  * over even if it fails. Drains if the part is `in_use`. */
 CUresult reservation_replace_part(struct allocation *reservation, const struct part *part,
                                   vmm_handle handle, bool in_use);
-
-#endif

@@ -1,7 +1,6 @@
 /* The host memory that an extent is swapped to. That of shared weights is written once, serves the
  * whole pool, and stays after a wake while there is room for it. */
-#ifndef WEIGHTPOOL_SPACE_SWAP_BACKUP_H
-#define WEIGHTPOOL_SPACE_SWAP_BACKUP_H
+#pragma once
 
 #include "shim/arbiter/ledger.h"
 #include "shim/space/extent.h"
@@ -49,5 +48,3 @@ void backups_drop_spares(struct gpu_id gpu);
 
 /* Adds them all to `pinned`. */
 void backups_count(struct pinned *pinned);
-
-#endif

@@ -5,8 +5,7 @@
  * its way back.
  *
  * The caller holds the lock from the first extent that it adds until it has called swap_run(). */
-#ifndef WEIGHTPOOL_SPACE_SWAP_SWAPPED_H
-#define WEIGHTPOOL_SPACE_SWAP_SWAPPED_H
+#pragma once
 
 #include "shim/space/move.h"
 
@@ -34,5 +33,3 @@ CUresult swap_add_in(struct swap *swap, struct allocation *allocation, struct ex
                      bool from_pool_only);
 /* Remaps and releases. It drains unless the moves are `at_rest`. */
 CUresult swap_run(struct swap *swap);
-
-#endif

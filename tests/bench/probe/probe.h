@@ -1,6 +1,5 @@
 // The measuring program. Each job prints its figures as "name value" lines.
-#ifndef TESTS_BENCH_PROBE_PROBE_H
-#define TESTS_BENCH_PROBE_PROBE_H
+#pragma once
 
 #include "include/weightpool.h"
 #include "tests/support/clock.h"
@@ -36,5 +35,3 @@ _Noreturn void stay(void);
 CUdeviceptr load_noise(size_t size);
 // A kernel of kernels.ptx.
 CUfunction kernel(const char *name);
-
-#endif

@@ -1,6 +1,5 @@
 // What launch_census.c counts, and the calls of libraries.c that it counts in.
-#ifndef TESTS_CONFORMANCE_CENSUS_CENSUS_H
-#define TESTS_CONFORMANCE_CENSUS_CENSUS_H
+#pragma once
 
 #include <cuda.h>
 
@@ -19,5 +18,3 @@ void census_take(CUstream stream, const char *label, int (*call)(const void *),
 void census_of_cublas(struct operands operands);
 void census_of_cublas_lt(struct operands operands);
 void census_of_cudnn(struct operands operands);
-
-#endif

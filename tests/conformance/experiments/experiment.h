@@ -1,8 +1,7 @@
 // An experiment answers a question that NVIDIA's documents leave open. It prints what it sees and
 // judges nothing. Each runs in a new process that has not yet touched CUDA; main.c has the
 // questions.
-#ifndef TESTS_CONFORMANCE_EXPERIMENTS_EXPERIMENT_H
-#define TESTS_CONFORMANCE_EXPERIMENTS_EXPERIMENT_H
+#pragma once
 
 #include "tests/conformance/kernels.h"
 #include "tests/conformance/sharing.h"
@@ -65,5 +64,3 @@ void experiment_accounting(void);
 void experiment_texture(void);
 void experiment_tensor_map(void);
 void experiment_storage(void);
-
-#endif

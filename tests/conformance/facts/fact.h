@@ -3,8 +3,7 @@
 //
 // A fact holds on a real driver: it names an error code only where NVIDIA documents one, and what
 // only the simulator promises has no place here. Open questions go in ../experiments/.
-#ifndef TESTS_CONFORMANCE_FACTS_FACT_H
-#define TESTS_CONFORMANCE_FACTS_FACT_H
+#pragma once
 
 #include "tests/conformance/kernels.h"
 #include "tests/conformance/sharing.h"
@@ -52,5 +51,3 @@ void fact_register(struct fact *fact);
 // Asserts that the device's used memory is, or soon becomes, `baseline` and that many ballasts.
 #define assert_ballasts(baseline, count) assert_int_equal(ballasts_await(baseline, count), count)
 long ballasts_await(size_t baseline, long count);
-
-#endif

@@ -1,6 +1,5 @@
 // Each call takes a function in place of its first argument, runs it, and ignores the others.
-#ifndef WEIGHTPOOL_TESTS_SCENARIOS_PROGRAMS_HOOKED_H
-#define WEIGHTPOOL_TESTS_SCENARIOS_PROGRAMS_HOOKED_H
+#pragma once
 
 // Gets the path of the library that was called.
 typedef int work(const char *library);
@@ -11,5 +10,3 @@ int cublasSetWorkspace_v2(void);
 // Does nothing unless the size is 0.
 void report_tensor(work *address,
                    long size) __asm__("_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE");
-
-#endif

@@ -8,8 +8,7 @@
 //   CUSIM_NVML_FAIL=RULES       NAME:CODE makes the calls whose names start with NAME return CODE.
 //                               NAME@GPU:CODE hits one of the driver's GPUs. In place of a code,
 //                               HANG never returns and CRASH kills the process. Commas join rules.
-#ifndef CUSIM_NVML_LIBRARY_H
-#define CUSIM_NVML_LIBRARY_H
+#pragma once
 
 #define NVML_NO_UNVERSIONED_FUNC_DEFS
 #include <nvml.h>
@@ -35,5 +34,3 @@ nvmlReturn_t admit(const char *call, nvmlDevice_t device, bool arguments_valid);
         if (refusal != NVML_SUCCESS)                                                               \
             return refusal;                                                                        \
     } while (0)
-
-#endif

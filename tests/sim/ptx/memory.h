@@ -1,6 +1,5 @@
 // Like the rest of the simulator, this stops the process if the host has no memory for its records.
-#ifndef CUSIM_PTX_MEMORY_H
-#define CUSIM_PTX_MEMORY_H
+#pragma once
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -16,5 +15,3 @@ static inline void *__attribute__((returns_nonnull)) must_have(void *memory) {
 static inline size_t aligned_up(size_t size, size_t alignment) {
     return (size + alignment - 1) / alignment * alignment;
 }
-
-#endif

@@ -8,8 +8,7 @@
 // Global addresses are the host's. An access that the host's page tables forbid raises SIGSEGV,
 // which the caller may leave by a long jump: a running launch holds no lock and allocates nothing.
 // Calls that take a module need the caller's lock. Launches may run side by side.
-#ifndef CUSIM_PTX_H
-#define CUSIM_PTX_H
+#pragma once
 
 #include <stddef.h>
 
@@ -69,5 +68,3 @@ struct ptx_launch *ptx_launch_new(const struct ptx_kernel *kernel, const struct 
                                   const void *arguments, size_t size);
 enum ptx_outcome ptx_launch_run(struct ptx_launch *launch);
 void ptx_launch_free(struct ptx_launch *launch);
-
-#endif

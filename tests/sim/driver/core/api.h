@@ -3,8 +3,7 @@
 //
 // Every call that needs cuInit runs under one lock, and so does all code of the simulator unless
 // it says otherwise. Waits and long work let go of it.
-#ifndef CUSIM_API_H
-#define CUSIM_API_H
+#pragma once
 
 #define __CUDA_API_VERSION_INTERNAL // for the types of replaced forms
 #include <cuda.h>
@@ -134,5 +133,3 @@ static inline size_t round_up(size_t size, size_t unit) {
                #name #suffix #thread, (version > 7000 ? version : 7000), needs, true, __VA_ARGS__) \
     static CUresult do_##name##suffix(API_EACH(API_DECLARE, __VA_ARGS__))
 // NOLINTEND(bugprone-macro-parentheses)
-
-#endif

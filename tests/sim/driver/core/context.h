@@ -1,5 +1,4 @@
-#ifndef CUSIM_CONTEXT_H
-#define CUSIM_CONTEXT_H
+#pragma once
 
 #include "tests/sim/driver/core/device.h"
 #include "tests/sim/driver/core/object.h"
@@ -29,5 +28,3 @@ CUresult context_find(CUcontext handle, struct context **context);
 
 CUresult primary_retain(CUdevice ordinal);
 CUresult primary_release(CUdevice device);
-
-#endif

@@ -1,6 +1,5 @@
 // The GPUs that this process sees. A CUdevice is an index into `devices`.
-#ifndef CUSIM_DEVICE_H
-#define CUSIM_DEVICE_H
+#pragma once
 
 #include "tests/sim/driver/core/api.h"
 #include "tests/sim/driver/host/host.h"
@@ -31,5 +30,3 @@ bool device_offers_host_handles(CUmemLocationType type);
 
 // -1 if this process does not see it.
 CUdevice device_of_gpu(unsigned gpu);
-
-#endif

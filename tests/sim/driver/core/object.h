@@ -1,7 +1,6 @@
 // The live objects that a program holds handles to. A handle is the object's address, so as on a
 // real driver a new object may get the handle of a destroyed one.
-#ifndef CUSIM_OBJECT_H
-#define CUSIM_OBJECT_H
+#pragma once
 
 #include <uthash.h>
 
@@ -49,5 +48,3 @@ void objects_destroy_owned(const struct context *owner);
 #define FIND(type, variable, handle, kind)                                                         \
     struct type *(variable) = object_find(handle, kind);                                           \
     TRY((variable) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_HANDLE)
-
-#endif

@@ -1,6 +1,5 @@
 // The CUSIM_ variables that concern one process. They are read at its first call.
-#ifndef CUSIM_SWITCHES_H
-#define CUSIM_SWITCHES_H
+#pragma once
 
 #include "tests/sim/driver/core/api.h"
 #include "tests/sim/driver/host/setting.h"
@@ -36,5 +35,3 @@ struct switches {
 extern struct switches switches;
 
 void switches_load(void);
-
-#endif

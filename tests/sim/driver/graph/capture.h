@@ -1,6 +1,5 @@
 // Stream capture, and the rules by which other calls break it.
-#ifndef CUSIM_CAPTURE_H
-#define CUSIM_CAPTURE_H
+#pragma once
 
 #include "tests/sim/driver/work/queue.h"
 
@@ -29,5 +28,3 @@ CUresult capture_join(struct stream *stream, uint64_t id, const struct nodes *fr
 struct capture *capture_with_id(uint64_t id);
 void capture_forget_stream(struct stream *stream);
 void captures_abandon(const struct context *context);
-
-#endif

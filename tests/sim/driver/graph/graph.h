@@ -1,5 +1,4 @@
-#ifndef CUSIM_GRAPH_H
-#define CUSIM_GRAPH_H
+#pragma once
 
 #include "tests/sim/driver/work/work.h"
 
@@ -56,5 +55,3 @@ void work_discard(const struct work *work);
 
 // The graph inside an executable one, or NULL.
 struct graph *executable_graph(CUgraphExec handle);
-
-#endif

@@ -3,8 +3,7 @@
 // A block is charged from its creation until nobody holds it. It has at most one owner, a live
 // process that is known to hold it. Once exported it also has a socket that every holder keeps
 // open, so for a block without an owner the kernel can be asked whether anybody is left.
-#ifndef CUSIM_CAPACITY_H
-#define CUSIM_CAPACITY_H
+#pragma once
 
 #include "tests/sim/driver/host/host.h"
 
@@ -27,5 +26,3 @@ void capacity_drop(struct charge charge, bool as_owner);
 
 // Gives back all that nobody holds any more.
 void capacity_sweep(void);
-
-#endif

@@ -1,6 +1,5 @@
 // The descriptors that the simulator keeps for itself, and passing them over sockets.
-#ifndef CUSIM_DESCRIPTOR_H
-#define CUSIM_DESCRIPTOR_H
+#pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -18,5 +17,3 @@ bool descriptor_send(int socket, const struct sockaddr_un *to, const void *messa
 
 // Returns the descriptor that came with a message of exactly that size, or -1.
 int descriptor_receive(int socket, void *message, size_t size, int flags);
-
-#endif

@@ -1,8 +1,7 @@
 // One simulated host: a file that all of its processes map. All zeros is a valid state, and there
 // is no lock between processes, so one that is stopped or killed holds up no other. Nothing in it
 // depends on a pid or a uid.
-#ifndef CUSIM_HOST_H
-#define CUSIM_HOST_H
+#pragma once
 
 #include <stdatomic.h>
 #include <stdbool.h>
@@ -79,5 +78,3 @@ bool host_socket_bind(int socket, const struct sockaddr_un *address);
 
 uint64_t random_word(void);
 uint64_t mix_word(uint64_t word);
-
-#endif

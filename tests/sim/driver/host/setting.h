@@ -1,6 +1,5 @@
 // Reading the environment, for the driver and for cusim-stat.
-#ifndef CUSIM_SETTING_H
-#define CUSIM_SETTING_H
+#pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -14,5 +13,3 @@ bool setting_flag(const char *name);
 
 // Leaves *value alone if the variable is unset. Complains and returns false if it is bad.
 bool setting_number(const char *name, uint64_t least, uint64_t most, uint64_t *value);
-
-#endif

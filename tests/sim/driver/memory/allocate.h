@@ -1,5 +1,4 @@
-#ifndef CUSIM_ALLOCATE_H
-#define CUSIM_ALLOCATE_H
+#pragma once
 
 #include "tests/sim/driver/memory/region.h"
 
@@ -12,5 +11,3 @@ CUresult allocation_map(const struct block *block, CUdeviceptr *start);
 // Any region but a mapping.
 void allocation_free(struct region *region);
 void allocations_free_owned(const struct context *context);
-
-#endif

@@ -2,8 +2,7 @@
 //
 // Its exported descriptor is a socket with the memfd in its receive queue. Like the real one, it
 // keeps the memory wherever it is, and cannot be mapped or opened again through /proc.
-#ifndef CUSIM_BLOCK_H
-#define CUSIM_BLOCK_H
+#pragma once
 
 #include "tests/sim/driver/core/device.h"
 #include "tests/sim/driver/core/object.h"
@@ -38,5 +37,3 @@ CUdeviceptr addresses_reserve(size_t size, size_t alignment, CUdeviceptr hint);
 
 // Makes mapped addresses merely reserved again.
 CUresult addresses_clear(CUdeviceptr address, size_t size);
-
-#endif

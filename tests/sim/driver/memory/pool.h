@@ -1,5 +1,4 @@
-#ifndef CUSIM_POOL_H
-#define CUSIM_POOL_H
+#pragma once
 
 #include "tests/sim/driver/memory/region.h"
 
@@ -18,5 +17,3 @@ void pool_free_now(struct region *region);
 
 // What a synchronising call does: freed memory above the release threshold goes back to the GPU.
 void pools_release_excess(void);
-
-#endif

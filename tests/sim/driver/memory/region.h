@@ -1,6 +1,5 @@
 // The address space: every range that the driver knows, and who may touch it.
-#ifndef CUSIM_REGION_H
-#define CUSIM_REGION_H
+#pragma once
 
 #include "tests/sim/driver/core/context.h"
 #include "tests/sim/driver/memory/block.h"
@@ -86,5 +85,3 @@ enum access range_access(CUdeviceptr start, size_t size, CUdevice device);
 CUresult rights_check(const CUmemAccessDesc *changes, size_t count);
 void rights_change(struct rights *rights, const CUmemAccessDesc *changes, size_t count);
 CUmemAccess_flags rights_flags(struct rights rights, CUdevice device);
-
-#endif

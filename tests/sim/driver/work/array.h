@@ -1,5 +1,4 @@
-#ifndef CUSIM_ARRAY_H
-#define CUSIM_ARRAY_H
+#pragma once
 
 #include "tests/sim/driver/memory/region.h"
 
@@ -9,5 +8,3 @@ struct array {
     CUdeviceptr address;
     size_t element_size, pitch, height;
 };
-
-#endif

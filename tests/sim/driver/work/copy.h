@@ -1,5 +1,4 @@
-#ifndef CUSIM_COPY_H
-#define CUSIM_COPY_H
+#pragma once
 
 #include "tests/sim/driver/work/work.h"
 
@@ -24,5 +23,3 @@ struct request {
 };
 
 CUresult copy(struct request request, CUstream handle, enum manner manner);
-
-#endif

@@ -1,5 +1,4 @@
-#ifndef CUSIM_MODULE_H
-#define CUSIM_MODULE_H
+#pragma once
 
 #include "tests/sim/driver/core/context.h"
 #include "tests/sim/driver/work/signature.h"
@@ -35,5 +34,3 @@ struct function *kernel_function(const struct function *kernel, struct context *
 
 // The library's kernel that a function stands for, or NULL.
 struct function *function_kernel(const struct function *function);
-
-#endif

@@ -1,7 +1,6 @@
 // When work runs: as late as it may. That is when somebody waits for it or asks about it, or else
 // after 20 to 40 ms. A stream with work has a worker thread, so one that blocks holds up no other.
-#ifndef CUSIM_QUEUE_H
-#define CUSIM_QUEUE_H
+#pragma once
 
 #include "tests/sim/driver/graph/graph.h"
 
@@ -50,5 +49,3 @@ bool queue_may_block(void);
 
 // Lets go of the lock for a moment, in a wait that has to poll.
 void queue_pause(void);
-
-#endif

@@ -1,6 +1,5 @@
 // A kernel as its module's text declares it, and the code that runs for it.
-#ifndef CUSIM_SIGNATURE_H
-#define CUSIM_SIGNATURE_H
+#pragma once
 
 #include "tests/sim/driver/core/api.h"
 #include "tests/sim/ptx/ptx.h"
@@ -25,5 +24,3 @@ CUresult signatures_read(const char *text, struct signature **signatures);
 
 // Finds its twin, or under CUSIM_EXECUTE translates its PTX. It may let go of the lock.
 CUresult signature_seek_code(struct signature *signature);
-
-#endif

@@ -1,5 +1,4 @@
-#ifndef CUSIM_STREAM_H
-#define CUSIM_STREAM_H
+#pragma once
 
 #include "tests/sim/driver/work/queue.h"
 
@@ -14,5 +13,3 @@ CUresult stream_submit(struct stream *stream, struct work *work);
 
 // Waits for all that is queued now.
 CUresult stream_wait(struct stream *stream);
-
-#endif

@@ -1,6 +1,5 @@
 // What copies, fills and memory operations have in common: checking and touching boxes of bytes.
-#ifndef CUSIM_TRANSFER_H
-#define CUSIM_TRANSFER_H
+#pragma once
 
 #include "tests/sim/driver/work/work.h"
 
@@ -17,5 +16,3 @@ size_t box_size(struct box box);
 void box_copy(const struct side *to, const struct side *from, struct box box);
 
 void transfer_run(const struct work *work);
-
-#endif

@@ -1,6 +1,5 @@
 // One piece of work, in a stream's queue or in a graph's node.
-#ifndef CUSIM_WORK_H
-#define CUSIM_WORK_H
+#pragma once
 
 #include "tests/sim/driver/memory/region.h"
 
@@ -80,5 +79,3 @@ CUDA_MEMCPY3D copy_shape(const struct work *work);
 
 // Where each argument lies in the work's data. The caller frees the array.
 void **launch_arguments(const struct work *work);
-
-#endif

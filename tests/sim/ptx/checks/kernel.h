@@ -3,8 +3,7 @@
 // The body has the registers %p0-7, %h0-7 (16 bits), %r0-15 and %d0-7 (64 bits). %data holds the
 // kernel's argument, %t the thread's index in the grid along x, and %mine the address of the
 // thread's own 32-bit word of the data.
-#ifndef CUSIM_PTX_CHECKS_KERNEL_H
-#define CUSIM_PTX_CHECKS_KERNEL_H
+#pragma once
 
 #include "tests/sim/ptx/ptx.h"
 #include "tests/unit/unit.h"
@@ -25,5 +24,3 @@ void run_kernel(struct test_kernel kernel, void *data);
 
 // Fails the test if the kernel is not refused. The text lasts until the next call.
 const char *refusal_of(struct test_kernel kernel);
-
-#endif

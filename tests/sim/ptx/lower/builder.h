@@ -1,6 +1,5 @@
 // Building a kernel's operations. Whatever cannot be built ends the translation through refuse().
-#ifndef CUSIM_PTX_BUILDER_H
-#define CUSIM_PTX_BUILDER_H
+#pragma once
 
 #include "tests/sim/ptx/run/program.h"
 #include "tests/sim/ptx/text/module.h"
@@ -82,5 +81,3 @@ void hoist_fixed_values(struct builder *builder);
 
 // Gives each register a place in a warp, and puts that in place of its number.
 void place_registers(struct builder *builder);
-
-#endif

@@ -2,8 +2,7 @@
 //
 // A lowering takes the modifiers that it understands. If one is left, the instruction is refused.
 // It computes all results before it assigns any, since a destination may be a source too.
-#ifndef CUSIM_PTX_INSTRUCTION_H
-#define CUSIM_PTX_INSTRUCTION_H
+#pragma once
 
 #include "tests/sim/ptx/lower/symbols.h"
 
@@ -77,5 +76,3 @@ reg extended(struct builder *builder, reg value, const struct type *type);
 
 // The address of a variable in its own space, plus the offset.
 reg address_of(struct builder *builder, struct meaning variable, int64_t offset, bool wide);
-
-#endif

@@ -1,6 +1,5 @@
 // The functions that turn an instruction into operations, by its name.
-#ifndef CUSIM_PTX_LOWERINGS_H
-#define CUSIM_PTX_LOWERINGS_H
+#pragma once
 
 #include "tests/sim/ptx/lower/instruction.h"
 
@@ -48,5 +47,3 @@ void converge_all(struct builder *builder);
 // A scalar of a call's parameter, which lies in local memory.
 reg load_local(struct builder *builder, struct meaning variable);
 void store_local(struct builder *builder, struct meaning variable, reg value);
-
-#endif

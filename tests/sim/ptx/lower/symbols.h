@@ -1,6 +1,5 @@
 // The names that a function's body can see, and the jumps to its labels.
-#ifndef CUSIM_PTX_SYMBOLS_H
-#define CUSIM_PTX_SYMBOLS_H
+#pragma once
 
 #include "tests/sim/ptx/lower/builder.h"
 
@@ -45,5 +44,3 @@ size_t label_here(struct builder *builder);
 // Aims the last operation at a label that may come later. jumps_resolve() finds them all.
 void jump_to_label(struct builder *builder, struct token name);
 void jumps_resolve(struct builder *builder);
-
-#endif

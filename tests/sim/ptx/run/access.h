@@ -1,6 +1,5 @@
 // Where the lanes of a load or store point.
-#ifndef CUSIM_PTX_ACCESS_H
-#define CUSIM_PTX_ACCESS_H
+#pragma once
 
 #include "tests/sim/ptx/run/warp.h"
 
@@ -37,5 +36,3 @@ resolve_active(struct warp *warp, const struct op *op, size_t size, uint64_t *ad
     return resolve(warp, op, op->outputs, op->in_shared_memory, op->immediate, warp->mask64, size,
                    addresses);
 }
-
-#endif

@@ -1,6 +1,5 @@
 // Operations in which each lane computes one result from its own operands.
-#ifndef CUSIM_PTX_LANEWISE_H
-#define CUSIM_PTX_LANEWISE_H
+#pragma once
 
 #include "tests/sim/ptx/run/numbers.h"
 #include "tests/sim/ptx/run/warp.h"
@@ -69,5 +68,3 @@ LANE_TYPE(f64, double, 64, double_of(lane), bits_of_double(value))
     COMPARISON(T, le, a <= b)                                                                      \
     COMPARISON(T, gt, a > b)                                                                       \
     COMPARISON(T, ge, a >= b)
-
-#endif

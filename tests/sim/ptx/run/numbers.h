@@ -1,6 +1,5 @@
 // Floating-point formats, without branches, so that loops over lanes become vector code.
-#ifndef CUSIM_PTX_NUMBERS_H
-#define CUSIM_PTX_NUMBERS_H
+#pragma once
 
 #include <stdint.h>
 #include <string.h>
@@ -63,5 +62,3 @@ static inline uint32_t bf16_nearest(float value) {
     }
 DEFINE_EXTREMES(float, bits_of, float_of)
 DEFINE_EXTREMES(double, bits_of_double, double_of)
-
-#endif

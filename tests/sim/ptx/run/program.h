@@ -3,8 +3,7 @@
 // A register holds a value for each lane, of 32 bits or of 64. A narrower value lies in the low
 // bits, and the rest mean nothing. A predicate is all ones or zero. Constants and special registers
 // are registers too, filled before the kernel starts, so an operation has one kind of operand.
-#ifndef CUSIM_PTX_PROGRAM_H
-#define CUSIM_PTX_PROGRAM_H
+#pragma once
 
 #include "tests/sim/ptx/ptx.h"
 
@@ -86,5 +85,3 @@ enum matrix_element {
     ELEMENT_U8,
 };
 #define MATRIX_MODE(a, b, steps) ((a) | (b) << 4 | (steps) << 8)
-
-#endif

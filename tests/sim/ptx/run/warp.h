@@ -1,6 +1,5 @@
 // The state of a running block and of its warps, and how an operation is defined.
-#ifndef CUSIM_PTX_WARP_H
-#define CUSIM_PTX_WARP_H
+#pragma once
 
 #include "tests/sim/ptx/run/program.h"
 
@@ -109,5 +108,3 @@ static inline uint32_t lanes_where(const struct warp *warp, const uint32_t *pred
         &function##_operation;                                                                     \
     static const struct op *function(struct warp *warp, const struct op *op)
 #define OPERATION(function, name) INSTRUCTION(function, name, NULL, false)
-
-#endif

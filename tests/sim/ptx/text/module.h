@@ -1,6 +1,5 @@
 // What a module declares at its top level.
-#ifndef CUSIM_PTX_MODULE_H
-#define CUSIM_PTX_MODULE_H
+#pragma once
 
 #include "tests/sim/ptx/ptx.h"
 #include "tests/sim/ptx/text/variable.h"
@@ -32,5 +31,3 @@ struct declaration *module_find(const struct ptx_module *module, struct token na
 // The memory of a global or constant variable, made at its first use. NULL if the variable is
 // defined elsewhere, or its initialiser cannot be read.
 void *module_storage(const struct ptx_module *module, struct declaration *declaration);
-
-#endif

@@ -1,6 +1,5 @@
 // The tokens of PTX text: names, numbers, strings, single signs, and words that start with a dot.
-#ifndef CUSIM_PTX_SCANNER_H
-#define CUSIM_PTX_SCANNER_H
+#pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -36,5 +35,3 @@ bool token_take_count(struct token *at, size_t *count);
 
 // From an opening brace to the token after its partner. False if it has none.
 bool token_skip_braces(struct token *at);
-
-#endif

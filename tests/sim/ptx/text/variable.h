@@ -1,6 +1,5 @@
 // PTX's types, and the declaration of a variable, parameter or register.
-#ifndef CUSIM_PTX_VARIABLE_H
-#define CUSIM_PTX_VARIABLE_H
+#pragma once
 
 #include "tests/sim/ptx/text/scanner.h"
 
@@ -81,5 +80,3 @@ struct variable {
 // then "tile[256]".
 bool variable_read_kind(struct token *at, struct variable *variable);
 bool variable_read_name(struct token *at, struct variable *variable);
-
-#endif

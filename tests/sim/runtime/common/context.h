@@ -1,7 +1,6 @@
 /* The runtime's implicit contexts: a thread with none uses its device's primary context.
  * Every call here starts the driver if need be. */
-#ifndef STANDIN_CONTEXT_H
-#define STANDIN_CONTEXT_H
+#pragma once
 
 #include <cuda.h>
 
@@ -19,5 +18,3 @@ CUresult context_get_primary(int device, CUcontext *context);
 
 /* Resets the primary context of the calling thread's device. */
 CUresult context_reset(void);
-
-#endif

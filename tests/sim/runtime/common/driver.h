@@ -1,7 +1,6 @@
 /* The way to the driver. Like NVIDIA's runtime, the stand-ins open libcuda.so.1 on first use and
  * take every entry point from cuGetProcAddress, so whatever hooks that route sees all they do. */
-#ifndef STANDIN_DRIVER_H
-#define STANDIN_DRIVER_H
+#pragma once
 
 #include <cuda.h>
 #include <cudaTypedefs.h>
@@ -35,5 +34,3 @@ CUresult driver_lacks(const char *name);
         if (tried != CUDA_SUCCESS)                                                                 \
             return tried;                                                                          \
     } while (0)
-
-#endif

@@ -1,6 +1,5 @@
 /* Kernels, loaded into the driver at their first use. */
-#ifndef STANDIN_FUNCTION_H
-#define STANDIN_FUNCTION_H
+#pragma once
 
 #include <cuda.h>
 #include <stdbool.h>
@@ -35,5 +34,3 @@ CUresult function_resolve(struct function *function, CUfunction *handle);
 
 CUresult function_get_attribute(struct function *function, CUfunction_attribute which, int *value);
 CUresult function_set_attribute(struct function *function, CUfunction_attribute which, int value);
-
-#endif

@@ -1,7 +1,4 @@
 /* The CUDA release that a stand-in is built for. cuda12/ and cuda13/ hold what differs. */
-#ifndef STANDIN_RELEASE_H
-#define STANDIN_RELEASE_H
+#pragma once
 
 extern const struct release { int major, runtime_version, blas_version; } release;
-
-#endif

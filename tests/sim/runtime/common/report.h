@@ -1,5 +1,4 @@
-#ifndef STANDIN_REPORT_H
-#define STANDIN_REPORT_H
+#pragma once
 
 /* Prints one line on stderr, for a limit of the stand-ins that a status code cannot explain. */
 void report(const char *format, ...) __attribute__((format(printf, 1, 2)));
@@ -12,5 +11,3 @@ void report(const char *format, ...) __attribute__((format(printf, 1, 2)));
         report("%s is not implemented", #name);                                                    \
         return status;                                                                             \
     }
-
-#endif

@@ -1,7 +1,6 @@
 /* The arithmetic, which runs in the kernels' twins. Each element of D depends only on its own
  * operands and on k, so neither the choice of kernel nor the size of a batch changes a bit. */
-#ifndef STANDIN_COMPUTE_H
-#define STANDIN_COMPUTE_H
+#pragma once
 
 #include "tests/sim/runtime/cublas/product.h"
 
@@ -10,5 +9,3 @@ void compute_product(const struct product *product, double *sums);
 
 /* Computes D from such sums. */
 void compute_from_sums(const struct product *product, const double *sums);
-
-#endif

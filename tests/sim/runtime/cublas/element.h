@@ -1,6 +1,5 @@
 /* Numbers in memory, of the four real types: f16, bf16, f32 and f64. */
-#ifndef STANDIN_ELEMENT_H
-#define STANDIN_ELEMENT_H
+#pragma once
 
 #include <library_types.h>
 #include <stddef.h>
@@ -28,5 +27,3 @@ void element_store(void *address, cudaDataType type, double value);
 
 /* Loads `count` elements that lie `step` elements apart. */
 void elements_load(float *out, const void *address, cudaDataType type, int64_t step, int64_t count);
-
-#endif

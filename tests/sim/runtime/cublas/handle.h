@@ -1,5 +1,4 @@
-#ifndef STANDIN_HANDLE_H
-#define STANDIN_HANDLE_H
+#pragma once
 
 #include "tests/sim/runtime/cublas/product.h"
 
@@ -7,5 +6,3 @@ struct handle;
 
 /* How a call on this handle runs now. The caller adds the scalars. */
 struct call handle_call(struct handle *handle, const char *name);
-
-#endif

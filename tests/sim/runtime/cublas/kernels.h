@@ -8,11 +8,8 @@
  *   - the same kernel writes D in one call and only the workspace in another.
  *
  * Under CUSIM_EXECUTE their twins compute. Without it they are named inert_..., and have none. */
-#ifndef STANDIN_KERNELS_H
-#define STANDIN_KERNELS_H
+#pragma once
 
 #include "tests/sim/runtime/cublas/product.h"
 
 CUresult kernels_launch(const struct product *product, const struct call *call);
-
-#endif

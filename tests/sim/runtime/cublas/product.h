@@ -3,8 +3,7 @@
  *     D = activation(alpha A B + beta C + bias)
  *
  * for `count` sets of matrices, where A is m by k and B is k by n. */
-#ifndef STANDIN_PRODUCT_H
-#define STANDIN_PRODUCT_H
+#pragma once
 
 #include <cuda.h>
 #include <stdbool.h>
@@ -65,5 +64,3 @@ cudaDataType scale_type_for(int compute_type);
 
 /* Checks the product, takes its scalars from the call, and launches its kernels. */
 enum blas_status product_submit(struct product product, const struct call *call);
-
-#endif

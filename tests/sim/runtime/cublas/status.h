@@ -1,6 +1,5 @@
 /* The cuBLAS headers are not needed: enums pass as ints. */
-#ifndef STANDIN_STATUS_H
-#define STANDIN_STATUS_H
+#pragma once
 
 #include "tests/sim/runtime/common/report.h"
 
@@ -22,5 +21,3 @@ enum blas_status {
 #define BLAS_CALL(name, ...)                                                                       \
     enum blas_status name(__VA_ARGS__);                                                            \
     enum blas_status name(__VA_ARGS__)
-
-#endif

@@ -1,7 +1,6 @@
 /* What the entry points of libcudart have in common. They are compiled against CUDA 13's
  * headers, which check their signatures; the few places where 12's ABI differs say so. */
-#ifndef STANDIN_API_H
-#define STANDIN_API_H
+#pragma once
 
 #define CUDA_ENABLE_DEPRECATED
 #include <cuda_runtime_api.h>
@@ -33,5 +32,3 @@ cudaError_t api_finish(CUresult status);
 #define STREAM_CALL(name, suffix, parameters, expression)                                          \
     STREAM_FORM(name, driver_legacy, parameters, expression)                                       \
     STREAM_FORM(name##suffix, driver_per_thread, parameters, expression)
-
-#endif

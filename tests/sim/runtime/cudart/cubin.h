@@ -1,5 +1,4 @@
-#ifndef STANDIN_CUBIN_H
-#define STANDIN_CUBIN_H
+#pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -10,5 +9,3 @@
  * False if the kernel is absent or its rows do not add up. */
 bool cubin_find_layout(const unsigned char *image, size_t size, const char *kernel,
                        struct layout *layout);
-
-#endif

@@ -1,6 +1,5 @@
 /* Reads what nvcc passes to __cudaRegisterFatBinary. Both calls report their own failures. */
-#ifndef STANDIN_FATBIN_H
-#define STANDIN_FATBIN_H
+#pragma once
 
 #include <cuda.h>
 #include <stdio.h>
@@ -12,5 +11,3 @@ CUresult fatbin_unpack_ptx(const void *wrapper, char **text);
 /* Prints a kernel's parameters as PTX declares them. Any architecture's image will do, since the
  * host code that fills the arguments is the same for all. */
 CUresult fatbin_describe(const void *wrapper, const char *kernel, FILE *out);
-
-#endif

@@ -1,5 +1,4 @@
-#ifndef STANDIN_LAUNCH_H
-#define STANDIN_LAUNCH_H
+#pragma once
 
 #include <stdbool.h>
 
@@ -7,5 +6,3 @@
 
 CUresult launch_stub(const struct driver *table, const void *stub, dim3 grid, dim3 block,
                      void **arguments, size_t shared, cudaStream_t stream, bool cooperative);
-
-#endif

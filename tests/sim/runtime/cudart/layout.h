@@ -1,5 +1,4 @@
-#ifndef STANDIN_LAYOUT_H
-#define STANDIN_LAYOUT_H
+#pragma once
 
 #include <stdbool.h>
 #include <stdio.h>
@@ -20,5 +19,3 @@ struct layout {
  * such kernel. */
 bool layout_print(const struct layout *layout, const char *kernel, FILE *out);
 bool layout_print_from_ptx(const char *text, const char *kernel, FILE *out);
-
-#endif

@@ -1,6 +1,5 @@
 /* The kernels that nvcc's generated code registers before main, by the address of their stubs. */
-#ifndef STANDIN_REGISTRY_H
-#define STANDIN_REGISTRY_H
+#pragma once
 
 #include <stddef.h>
 
@@ -20,5 +19,3 @@ void __cudaRegisterFunction(void **binary, const char *stub, char *device_functi
                             void *block_size, void *grid_size, int *warp_size);
 void __cudaRegisterVar(void **binary, char *host_variable, char *device_address, const char *name,
                        int external, size_t size, int constant, int global);
-
-#endif
