@@ -8,6 +8,14 @@
 #include "shim/space/usage.h"
 #include "shim/sync/process.h"
 
+/* Pages that the program has not been given yet are filled where they lie. Only the last extent of
+ * a run of those waits for the stream, so the GPU clears one while the driver makes the next. */
+enum novelty {
+    IN_USE,
+    NEW,
+    NEW_WITH_MORE_TO_COME
+};
+
 static CUresult write_fills(const struct pieces *pieces, CUdeviceptr address, CUstream stream) {
     char *bytes = malloc(SMALLEST_BULK_FILL);
     CUresult result = bytes ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
@@ -55,7 +63,7 @@ static CUresult write_contents(const struct allocation *allocation, const struct
 
 /* The extent is mapped writable at `start`. */
 static CUresult fill(const struct allocation *allocation, const struct extent *extent,
-                     CUdeviceptr start) {
+                     CUdeviceptr start, enum novelty novelty) {
     const struct extent *held = allocation->pages[extent->first].extent;
     const bool copies = held && held != extent;
     CUresult result =
@@ -65,14 +73,17 @@ static CUresult fill(const struct allocation *allocation, const struct extent *e
     OWN_STREAM_SCOPE(own);
     result = own_stream_open(&own, allocation->device);
     if (result == CUDA_SUCCESS)
-        result = own_stream_wait(&own, write_contents(allocation, extent, held, start, own.stream));
+        result = write_contents(allocation, extent, held, start, own.stream);
+    if (result != CUDA_SUCCESS || held || novelty != NEW_WITH_MORE_TO_COME)
+        result = own_stream_wait(&own, result);
     if (copies)
         vmm_unmap(arena_scratch(1), extent_bytes(held));
     return result;
 }
 
 static CUresult fill_and_map(const struct allocation *allocation, const struct extent *extent,
-                             bool is_new) {
+                             enum novelty novelty) {
+    const bool is_new = novelty != IN_USE;
     if (extent->taken && extent->matched == extent->end - extent->first)
         return extent_map(allocation, extent, true);
     const CUdeviceptr start = is_new ? page_address(allocation, extent->first) : arena_scratch(0);
@@ -80,7 +91,7 @@ static CUresult fill_and_map(const struct allocation *allocation, const struct e
                              : extent_map_aside(allocation, extent, start, true);
     if (result != CUDA_SUCCESS)
         return result;
-    result = fill(allocation, extent, start);
+    result = fill(allocation, extent, start, novelty);
     if (result != CUDA_SUCCESS || !is_new)
         vmm_unmap(start, extent_bytes(extent));
     return result != CUDA_SUCCESS || is_new ? result : extent_map(allocation, extent, true);
@@ -92,9 +103,10 @@ static uint32_t pages_in_use(const struct allocation *allocation) {
 }
 
 /* Its pages have no extent, or are those in use of one that is held. */
-static CUresult put_in_place(struct allocation *allocation, struct extent *extent, bool is_new) {
+static CUresult put_in_place(struct allocation *allocation, struct extent *extent,
+                             enum novelty novelty) {
     struct extent *held = allocation->pages[extent->first].extent;
-    const CUresult result = fill_and_map(allocation, extent, is_new);
+    const CUresult result = fill_and_map(allocation, extent, novelty);
     if (result != CUDA_SUCCESS)
         return result;
     if (held)
@@ -118,10 +130,10 @@ static CUresult put_in_place(struct allocation *allocation, struct extent *exten
     return CUDA_SUCCESS;
 }
 
-static CUresult realise_run(struct pages run, bool is_new, struct terms terms) {
+static CUresult realise_run(struct pages run, enum novelty novelty, struct terms terms) {
     struct extent *extent = NULL;
     CUresult result = extent_create(run, false, &extent, terms);
-    if (result == CUDA_SUCCESS && (result = put_in_place(run.allocation, extent, is_new)))
+    if (result == CUDA_SUCCESS && (result = put_in_place(run.allocation, extent, novelty)))
         extent_destroy(extent);
     return result;
 }
@@ -131,7 +143,7 @@ CUresult backing_adopt_new(struct pages pages, vmm_handle handle) {
     if (!extent)
         return CUDA_ERROR_OUT_OF_MEMORY;
     extent->programs_handle = true;
-    const CUresult result = put_in_place(pages.allocation, extent, true);
+    const CUresult result = put_in_place(pages.allocation, extent, NEW);
     if (result != CUDA_SUCCESS)
         free(extent);
     return result;
@@ -186,7 +198,7 @@ CUresult backing_fetch_borrowed(struct allocation *allocation, const struct exte
 
 CUresult backing_attach(struct allocation *allocation, struct extent *held) {
     if (held->taken)
-        return put_in_place(allocation, held, false);
+        return put_in_place(allocation, held, IN_USE);
     CUresult result = extent_map(allocation, held, false);
     if (result == CUDA_SUCCESS) {
         extent_note_attached(allocation, held);
@@ -202,17 +214,17 @@ static CUresult realise_held(struct allocation *allocation, struct extent *held,
     struct extent *copy = NULL;
     CUresult result = backing_fetch_borrowed(allocation, held);
     if (result != CUDA_SUCCESS || held->taken)
-        return result ? result : put_in_place(allocation, held, false);
+        return result ? result : put_in_place(allocation, held, IN_USE);
     const struct pages pages = {allocation, held->first, MIN(held->end, pages_in_use(allocation))};
     result = extent_create(pages, true, &copy, terms);
     if (result == CUDA_SUCCESS) {
-        if ((result = put_in_place(allocation, copy, false)) != CUDA_SUCCESS)
+        if ((result = put_in_place(allocation, copy, IN_USE)) != CUDA_SUCCESS)
             extent_destroy(copy);
         request_flush_releases();
         device_end_transient(allocation->device);
     }
     return result == CUDA_ERROR_OUT_OF_MEMORY && take_from_pool(held)
-               ? put_in_place(allocation, held, false)
+               ? put_in_place(allocation, held, IN_USE)
                : result;
 }
 
@@ -250,7 +262,9 @@ static CUresult realise(struct allocation *allocation, uint32_t first, uint32_t 
             while (stop < MIN(end, cell_end(allocation, index)) &&
                    needs_extent(&allocation->pages[stop]))
                 stop++;
-            result = realise_run((struct pages){allocation, index, stop}, is_new, terms);
+            const enum novelty if_new = stop < end ? NEW_WITH_MORE_TO_COME : NEW;
+            result = realise_run((struct pages){allocation, index, stop}, is_new ? if_new : IN_USE,
+                                 terms);
         } else if (extent && extent->state == EXTENT_HELD) {
             result = realise_held(allocation, extent, terms);
         }
@@ -266,7 +280,12 @@ CUresult backing_realise(struct allocation *allocation, uint32_t first, uint32_t
 }
 
 CUresult backing_realise_new(struct pages pages, enum purpose purpose, struct terms terms) {
-    return realise(pages.allocation, pages.first, pages.end, purpose, true, terms);
+    const CUresult result = realise(pages.allocation, pages.first, pages.end, purpose, true, terms);
+    OWN_STREAM_SCOPE(own);
+    /* The caller unmaps what was made, which may still be being cleared. */
+    if (result != CUDA_SUCCESS && own_stream_open(&own, pages.allocation->device) == CUDA_SUCCESS)
+        own_stream_wait(&own, result);
+    return result;
 }
 
 CUresult backing_realise_all(struct allocation *allocation, struct terms terms) {
