@@ -47,11 +47,12 @@ bool directory_open(struct directory *directory, const char *path, bool create,
     }
     directory->descriptor = descriptor_raise(directory->descriptor);
     if (directory->descriptor < 0 || fstat(directory->descriptor, &directory->status) != 0)
-        return fail(failure, "cannot open the directory %s: %m", path);
-    if (check(directory, failure))
+        fail(failure, "cannot open the directory %s: %m", path);
+    else if (check(directory, failure))
         return true;
+    else
+        errno = EACCES;
     directory_close(directory);
-    errno = EACCES;
     return false;
 }
 
@@ -61,6 +62,12 @@ void directory_close(struct directory *directory) {
         close(directory->descriptor);
     directory->descriptor = -1;
     errno = saved_errno;
+}
+
+ino_t directory_inode(const struct directory *directory, const char *name) {
+    struct stat status = {0};
+    fstatat(directory->descriptor, name, &status, AT_SYMLINK_NOFOLLOW);
+    return status.st_ino;
 }
 
 static int close_and_fail(int descriptor, int error) {

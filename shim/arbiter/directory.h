@@ -24,6 +24,18 @@ bool directory_open(struct directory *directory, const char *path, bool create,
 
 void directory_close(struct directory *directory);
 
+/* Declares one that is open until the end of the block. If it could not be opened, its descriptor
+ * is -1, and no file is found or made in it. */
+#define DIRECTORY_SCOPE(name, path, create, failure)                                               \
+    SCOPED(directory_close) struct directory name;                                                 \
+    directory_open(&(name), path, create, failure)
+
+/* For a caller that has no use for the reason. */
+#define FAILURE_IGNORED (&(struct failure){""})
+
+/* Of the file that has this name now, or 0. */
+ino_t directory_inode(const struct directory *directory, const char *name);
+
 /* Whether `keep --group` has opened it to its group: it is then set-group-id and group-writable. */
 bool directory_is_shared(const struct directory *directory);
 

@@ -55,17 +55,13 @@ static bool read_row(int file, int seat, struct ledger_row *row) {
 
 bool ledger_claim(struct ledger_seat *seat, const struct directory *directory,
                   struct failure *failure) {
-    struct lock lock = {0};
-    int64_t byte = LOCK_ROW(0);
-    enum lock_outcome outcome =
-        lock_take_any(&lock, directory, &byte, LOCK_ROW(LEDGER_ROWS - 1), failure);
+    const enum lock_outcome outcome =
+        lock_take(&seat->lock, directory, LOCK_ROW(0), LEDGER_ROWS, failure);
     if (outcome == LOCK_BUSY)
         fail(failure, "all %d rows of the ledger in %s are taken", LEDGER_ROWS, directory->path);
-    if (outcome != LOCK_TAKEN)
-        return false;
-    lock_release(&seat->lock);
-    *seat = (struct ledger_seat){.lock = lock, .index = (int)(byte - LOCK_ROW(0))};
-    return true;
+    if (outcome == LOCK_TAKEN)
+        *seat = (struct ledger_seat){seat->lock, .index = (int)(seat->lock.byte - LOCK_ROW(0))};
+    return outcome == LOCK_TAKEN;
 }
 
 enum ledger_outcome ledger_write(struct ledger_seat *seat, const struct directory *directory,
@@ -89,18 +85,13 @@ enum ledger_outcome ledger_write(struct ledger_seat *seat, const struct director
 }
 
 struct ledger ledger_open(const char *path) {
-    struct ledger ledger = {.lock_file = -1, .file = -1};
-    struct directory directory;
-    struct failure ignored;
-    if (!directory_open(&directory, path, false, &ignored))
-        return ledger;
-    ledger.lock_file = directory_open_file(&directory, LOCK_NAME, O_RDONLY, &ignored);
-    ledger.file = directory_open_file(&directory, LEDGER_NAME, O_RDWR, &ignored);
+    DIRECTORY_SCOPE(directory, path, false, FAILURE_IGNORED);
+    const int lock_file = directory_open_file(&directory, LOCK_NAME, O_RDONLY, FAILURE_IGNORED);
+    int file = directory_open_file(&directory, LEDGER_NAME, O_RDWR, FAILURE_IGNORED);
     /* A monitor may have the directory mounted read-only. */
-    if (ledger.file < 0)
-        ledger.file = directory_open_file(&directory, LEDGER_NAME, O_RDONLY, &ignored);
-    directory_close(&directory);
-    return ledger;
+    if (file < 0)
+        file = directory_open_file(&directory, LEDGER_NAME, O_RDONLY, FAILURE_IGNORED);
+    return (struct ledger){.lock_file = lock_file, .file = file};
 }
 
 void ledger_close(const struct ledger *ledger) {
@@ -111,7 +102,7 @@ void ledger_close(const struct ledger *ledger) {
 }
 
 bool ledger_read(struct ledger *ledger, int seat, struct ledger_row *row) {
-    for (int attempt = 1; lock_is_busy(ledger->lock_file, LOCK_ROW(seat)); attempt++) {
+    for (int attempt = 1; lock_is_busy(ledger->lock_file, LOCK_ROW(seat), 1); attempt++) {
         if (read_row(ledger->file, seat, row))
             return true;
         if (attempt == READ_ATTEMPTS) {
@@ -126,8 +117,8 @@ bool ledger_read(struct ledger *ledger, int seat, struct ledger_row *row) {
 }
 
 int ledger_next(struct ledger *ledger, int seat, struct ledger_row *row) {
-    for (; seat < LEDGER_ROWS &&
-           lock_any_is_busy(ledger->lock_file, LOCK_ROW(seat), LEDGER_ROWS - seat);
+    for (;
+         seat < LEDGER_ROWS && lock_is_busy(ledger->lock_file, LOCK_ROW(seat), LEDGER_ROWS - seat);
          seat++)
         if (ledger_read(ledger, seat, row))
             return seat;

@@ -2,7 +2,7 @@
 
 #include "shim/arbiter/gpu_id.h"
 #include "shim/arbiter/ledger.h"
-#include "shim/arbiter/presence.h"
+#include "shim/arbiter/lock.h"
 #include "shim/base/text.h"
 #include "shim/base/thread.h"
 #include "shim/cli/card.h"

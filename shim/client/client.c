@@ -88,18 +88,11 @@ static bool look_for_welcome(struct failure *failure) {
     return take_welcome(result == -EAGAIN ? -ETIMEDOUT : result, &reply, failure);
 }
 
-static ino_t socket_file_of(const struct directory *directory) {
-    struct stat status = {0};
-    fstatat(directory->descriptor, SOCKET_NAME, &status, AT_SYMLINK_NOFOLLOW);
-    return status.st_ino;
-}
-
 static bool dial(const struct directory *directory, struct failure *failure) {
     /* A keeper that was stopped may have been replaced, with its directory. */
-    const ino_t socket_file = socket_file_of(directory);
-    const bool same_keeper = socket_file == client.socket_file;
+    const ino_t socket_file = directory_inode(directory, SOCKET_NAME);
+    client.silent &= socket_file == client.socket_file;
     client.socket_file = socket_file;
-    client.silent &= same_keeper;
     if (client.silent && descriptor_of(&client.socket) >= 0)
         return look_for_welcome(failure);
     descriptor_drop(&client.socket);
@@ -110,32 +103,19 @@ static bool nobody_listens(void) {
     return errno == ENOENT || errno == ECONNREFUSED || errno == EAGAIN;
 }
 
-static bool keeper_is_elected(const struct directory *directory) {
-    struct failure ignored;
-    int file = directory_open_file(directory, LOCK_NAME, O_RDONLY, &ignored);
-    if (file < 0)
-        return false;
-    bool elected = lock_is_busy(file, LOCK_KEEPER);
-    close(file);
-    return elected;
-}
-
 static bool start_and_dial(const struct directory *directory, struct failure *failure) {
-    static bool warned;
     const int64_t deadline = clock_now() + KEEPER_START_DEADLINE;
     for (int64_t next_start = 0, pause = 1; clock_now() < deadline; pause = MIN(pause + 1, 20)) {
-        if (clock_now() >= next_start && !keeper_is_elected(directory)) {
+        if (clock_now() >= next_start && !lock_is_busy_in(directory->path, LOCK_KEEPER, 1)) {
             if (!spawn_keeper(settings.directory, failure))
                 return false;
             next_start = clock_now() + KEEPER_START_INTERVAL;
         }
         clock_sleep(pause);
         if (dial(directory, failure)) {
-            if (next_start && !warned && spawn_is_mortal()) {
+            if (next_start && spawn_is_mortal() && FIRST_TIME())
                 log_warn("started a keeper that will die with this container or service, and the "
                          "weights with it; run `weightpool keep` separately to survive restarts");
-                warned = true;
-            }
             return true;
         }
         if (!nobody_listens())
@@ -146,15 +126,13 @@ static bool start_and_dial(const struct directory *directory, struct failure *fa
 }
 
 static bool connect_locked(bool start, struct failure *failure) {
-    struct directory directory;
     if (client.connected)
         return true;
-    if (!directory_open(&directory, settings.directory, start, failure))
+    DIRECTORY_SCOPE(directory, settings.directory, start, failure);
+    if (directory.descriptor < 0)
         return false;
-    if (!dial(&directory, failure) && nobody_listens() && start && !settings.external_keeper)
-        start_and_dial(&directory, failure);
-    directory_close(&directory);
-    return client.connected;
+    return dial(&directory, failure) || (nobody_listens() && start && !settings.external_keeper &&
+                                         start_and_dial(&directory, failure));
 }
 
 bool client_connect(bool start, struct failure *failure) {
@@ -225,12 +203,11 @@ static int exchange(struct message *message, uint64_t keeper) {
 static int exchange_or_reconnect(struct message *message, uint64_t *keeper) {
     MUTEX_SCOPE(&client.mutex);
     int result = exchange(message, *keeper);
-    struct failure ignored;
-    if (result == -EPIPE && connect_locked(false, &ignored))
+    if (result == -EPIPE && connect_locked(false, FAILURE_IGNORED))
         result = exchange(message, *keeper);
     *keeper = client.keeper;
     if (result == -ETIMEDOUT)
-        connect_locked(false, &ignored);
+        connect_locked(false, FAILURE_IGNORED);
     return result;
 }
 

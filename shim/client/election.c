@@ -1,17 +1,12 @@
 #include "shim/client/election.h"
 
-#include <fcntl.h>
 #include <inttypes.h>
-#include <pthread.h>
-#include <string.h>
-#include <unistd.h>
 
 #include "shim/base/text.h"
 #include "shim/base/thread.h"
 #include "shim/client/failover.h"
 #include "shim/client/neighbours.h"
 #include "shim/client/requests.h"
-#include "shim/rules/thresholds.h"
 #include "shim/trace/trace.h"
 
 _Atomic int election_waiting;
@@ -26,20 +21,15 @@ enum wait_outcome {
 };
 
 struct sighting {
-    int64_t byte;
     int pid;
     struct digest client;
     uint64_t progress, uploaded, allocated;
 };
 
-static int64_t byte_in_any_version(const struct election *election, const void *name, size_t size) {
-    return lock_byte(
-        digest_extend(digest_bytes(&election->gpu, sizeof election->gpu, 0), name, size));
-}
-
 /* Versions share no memory, so they do not wait for each other either. */
 static int64_t byte_for(const struct election *election, const void *name, size_t size) {
-    return byte_in_any_version(election, name, size) ^ (int64_t)PROTOCOL_VERSION << 32;
+    const struct digest gpu = digest_bytes(&election->gpu, sizeof election->gpu, 0);
+    return lock_byte(digest_extend(gpu, name, size)) ^ (int64_t)PROTOCOL_VERSION << 32;
 }
 
 static int64_t size_byte(const struct election *election, uint64_t size) {
@@ -50,20 +40,12 @@ static int64_t model_byte(const struct election *election) {
     return byte_for(election, &model_own()->key, sizeof(struct digest));
 }
 
-static enum lock_outcome take_or_fail(struct lock *lock, int64_t byte, struct failure *failure) {
-    struct directory directory;
+static enum lock_outcome take(struct lock *lock, int64_t byte) {
     MUTEX_SCOPE(&mutex);
     if (lock->mapping)
         return LOCK_TAKEN;
-    if (!directory_open(&directory, settings.directory, true, failure))
-        return LOCK_FAILED;
-    const enum lock_outcome outcome = lock_take(lock, &directory, byte, failure);
-    directory_close(&directory);
-    return outcome;
-}
-
-static enum lock_outcome take(struct lock *lock, int64_t byte) {
-    return take_or_fail(lock, byte, &(struct failure){""});
+    DIRECTORY_SCOPE(directory, settings.directory, true, FAILURE_IGNORED);
+    return lock_take(lock, &directory, byte, 1, FAILURE_IGNORED);
 }
 
 static void give_up(struct lock *lock) {
@@ -71,36 +53,21 @@ static void give_up(struct lock *lock) {
     lock_release(lock);
 }
 
-static void find_writer(struct sighting *sighting) {
+/* Leaves the sighting alone if no row has that byte. */
+static void find_writer(int64_t byte, struct sighting *sighting) {
     LEDGER_SCOPE(ledger, settings.directory);
     struct ledger_row row;
     EACH_ROW (seat, &ledger, &row)
         for (const struct ledger_gpu *gpu = row.gpus; gpu < row.gpus + row.gpu_count; gpu++)
             for (int which = 0; which < WRITER_LOCKS; which++)
-                if (gpu->writer_locks[which] == sighting->byte)
-                    *sighting = (struct sighting){sighting->byte,
-                                                  row.pid,
-                                                  row.client,
-                                                  row.progress,
-                                                  gpu->uploaded_bytes + gpu->skipped_bytes,
-                                                  gpu->shared_bytes + gpu->private_bytes +
-                                                      gpu->deferred_bytes};
+                if (gpu->writer_locks[which] == byte)
+                    *sighting = (struct sighting){
+                        row.pid, row.client, row.progress, gpu->uploaded_bytes + gpu->skipped_bytes,
+                        gpu->shared_bytes + gpu->private_bytes + gpu->deferred_bytes};
 }
 
-/* Whether the byte is held. With `look`, the ledger is searched for its holder. */
-static bool is_held(struct sighting *sighting, bool look) {
-    struct directory directory;
-    struct failure ignored;
-    if (!directory_open(&directory, settings.directory, false, &ignored))
-        return false;
-    int file = directory_open_file(&directory, LOCK_NAME, O_RDONLY, &ignored);
-    bool held = file >= 0 && lock_is_busy(file, sighting->byte);
-    if (file >= 0)
-        close(file);
-    directory_close(&directory);
-    if (held && look)
-        find_writer(sighting);
-    return held;
+static bool is_held(int64_t byte) {
+    return lock_is_busy_in(settings.directory, byte, 1);
 }
 
 static struct short_text name_of(const struct sighting *sighting) {
@@ -118,20 +85,19 @@ static void trace_wait(const struct election *election, const char *what, int pi
 }
 
 static enum wait_outcome await_release(struct election *election, int64_t byte, int64_t deadline) {
-    struct sighting seen = {.byte = byte};
-    if (!is_held(&seen, false))
+    if (!is_held(byte))
         return WAIT_NONE;
     if (election->gave_up)
         return WAIT_ABANDONED;
     const int64_t start = clock_now();
     int64_t now = start, moved = start, next_look = start + SHORTEST_LOAD, next_report = start;
     enum wait_outcome outcome = WAIT_BRIEF;
+    struct sighting seen = {0};
     election_waiting++;
-    for (; outcome != WAIT_ABANDONED; now = clock_now()) {
-        struct sighting before = seen;
-        if (!is_held(&seen, now >= next_look))
-            break;
+    for (; outcome != WAIT_ABANDONED && is_held(byte); now = clock_now()) {
         if (now >= next_look) {
+            const struct sighting before = seen;
+            find_writer(byte, &seen);
             outcome = WAIT_ENDED;
             next_look = now + HEARTBEAT_INTERVAL;
             if (seen.progress != before.progress || seen.pid != before.pid)
@@ -187,11 +153,9 @@ static void contend(struct election *election, uint64_t size, int64_t deadline) 
 }
 
 static bool has_commit(const struct election *election, uint64_t size) {
-    struct failure ignored;
-    struct sighting writer = {.byte = size_byte(election, size)};
-    return client_connect(false, &ignored) &&
+    return client_connect(false, FAILURE_IGNORED) &&
            (request_usage(election->gpu).model_ready ||
-            (is_predicted(election, size) && !is_held(&writer, false)));
+            (is_predicted(election, size) && !is_held(size_byte(election, size))));
 }
 
 static bool await_commit(const struct election *election, uint64_t size, int64_t deadline) {
@@ -211,29 +175,24 @@ static bool await_commit(const struct election *election, uint64_t size, int64_t
     return committed;
 }
 
-static bool announce(struct election *election, int which, int64_t byte) {
-    struct lock fresh = {0};
-    if (take(&fresh, byte) != LOCK_TAKEN)
-        return false;
+static bool announce(struct lock *lock, int64_t byte) {
     MUTEX_SCOPE(&mutex);
-    lock_release(&election->writer[which]);
-    election->writer[which] = fresh;
-    election->writer_bytes[which] = byte;
-    return true;
+    DIRECTORY_SCOPE(directory, settings.directory, true, FAILURE_IGNORED);
+    return lock_take(lock, &directory, byte, 1, FAILURE_IGNORED) == LOCK_TAKEN;
 }
 
-static bool has_announced(const struct election *election, int which, int64_t byte) {
+static bool has_announced(const struct lock *lock, int64_t byte) {
     MUTEX_SCOPE(&mutex);
-    return election->writer[which].mapping && election->writer_bytes[which] == byte;
+    return lock->byte == byte;
 }
 
 static bool await_announcer(struct election *election, int which, int64_t byte) {
-    return !has_announced(election, which, byte) && settings.timeout &&
+    return !has_announced(&election->writer[which], byte) && settings.timeout &&
            await_release(election, byte, clock_now() + settings.timeout) != WAIT_NONE;
 }
 
 bool election_announce_size(struct election *election, uint64_t size) {
-    return announce(election, WRITER_OF_SIZE, size_byte(election, size));
+    return announce(&election->writer[WRITER_OF_SIZE], size_byte(election, size));
 }
 
 static int64_t content_byte(const struct election *election, struct digest content) {
@@ -241,7 +200,7 @@ static int64_t content_byte(const struct election *election, struct digest conte
 }
 
 bool election_announce_content(struct election *election, struct digest content) {
-    return announce(election, WRITER_OF_CONTENT, content_byte(election, content));
+    return announce(&election->writer[WRITER_OF_CONTENT], content_byte(election, content));
 }
 
 void election_await_content(struct election *election, struct digest content) {
@@ -266,7 +225,6 @@ void election_end_size_turn(struct lock *turn) {
 }
 
 bool election_run(struct election *election, uint64_t first_size, struct failure *failure) {
-
     const int64_t deadline = clock_now() + settings.timeout;
     if (settings.mode == MODE_READ)
         return await_commit(election, first_size, deadline) ||
@@ -303,31 +261,18 @@ void election_resign(struct election *election) {
 }
 
 bool election_has_writer(const struct election *election) {
-    return is_held(&(struct sighting){.byte = model_byte(election)}, false);
-}
-
-static bool renew(struct lock *lock, const struct directory *directory, int64_t byte) {
-    struct lock fresh = {0};
-    struct failure ignored;
-    if (lock->mapping && !lock_is_current(lock, directory) &&
-        lock_take(&fresh, directory, byte, &ignored) == LOCK_TAKEN) {
-        lock_release(lock);
-        *lock = fresh;
-    }
-    return lock->mapping;
+    return is_held(model_byte(election));
 }
 
 void election_describe(struct election *election, struct ledger_gpu *row) {
-    struct directory directory;
-    if (!directory_open(&directory, settings.directory, true, &(struct failure){""}))
-        return;
+    DIRECTORY_SCOPE(directory, settings.directory, true, FAILURE_IGNORED);
     MUTEX_SCOPE(&mutex);
-    for (int which = 0; which < WRITER_LOCKS; which++) {
-        const int64_t byte =
-            which == WRITER_OF_MODEL ? model_byte(election) : election->writer_bytes[which];
-        row->writer_locks[which] = renew(&election->writer[which], &directory, byte) ? byte : 0;
+    for (int which = 0; which < WRITER_LOCKS && directory.descriptor >= 0; which++) {
+        struct lock *lock = &election->writer[which];
+        if (lock->mapping)
+            lock_hold(lock, &directory, lock->byte, 1, FAILURE_IGNORED);
+        row->writer_locks[which] = lock->byte;
     }
-    directory_close(&directory);
 }
 
 static int64_t trial_byte(const struct election *election) {
@@ -344,8 +289,7 @@ void election_end_trial_turn(struct election *election) {
 
 bool election_neighbour_has_trial(const struct election *election) {
     MUTEX_SCOPE(&mutex);
-    return !election->trial.mapping &&
-           is_held(&(struct sighting){.byte = trial_byte(election)}, false);
+    return !election->trial.mapping && is_held(trial_byte(election));
 }
 
 /* The first of a byte for each process. */
@@ -354,14 +298,10 @@ static int64_t transient_bytes(const struct election *election) {
 }
 
 void election_announce_transient(struct election *election) {
-    struct directory directory;
-    struct failure ignored;
-    int64_t byte = transient_bytes(election);
-    if (!directory_open(&directory, settings.directory, false, &ignored))
-        return;
+    DIRECTORY_SCOPE(directory, settings.directory, false, FAILURE_IGNORED);
     MUTEX_SCOPE(&mutex);
-    lock_take_any(&election->transient, &directory, &byte, byte + LEDGER_ROWS - 1, &ignored);
-    directory_close(&directory);
+    lock_take(&election->transient, &directory, transient_bytes(election), LEDGER_ROWS,
+              FAILURE_IGNORED);
 }
 
 void election_retract_transient(struct election *election) {
@@ -369,16 +309,7 @@ void election_retract_transient(struct election *election) {
 }
 
 bool election_neighbour_has_transient(const struct election *election) {
-    struct directory directory;
-    struct failure ignored;
     MUTEX_SCOPE(&mutex);
-    if (election->transient.mapping ||
-        !directory_open(&directory, settings.directory, false, &ignored))
-        return false;
-    const int file = directory_open_file(&directory, LOCK_NAME, O_RDONLY, &ignored);
-    const bool any = file >= 0 && lock_any_is_busy(file, transient_bytes(election), LEDGER_ROWS);
-    if (file >= 0)
-        close(file);
-    directory_close(&directory);
-    return any;
+    return !election->transient.mapping &&
+           lock_is_busy_in(settings.directory, transient_bytes(election), LEDGER_ROWS);
 }

@@ -19,7 +19,6 @@ enum {
 struct election {
     struct gpu_id gpu;
     int ordinal;
-    int64_t writer_bytes[WRITER_LOCKS];
     _Atomic bool gave_up; /* on a writer, which is then not waited for again */
     struct lock writer[WRITER_LOCKS];
     struct lock trial; /* the turn to make copies for a trial */
@@ -41,8 +40,7 @@ struct lock election_take_size_turn(const struct election *election, uint64_t si
 void election_end_size_turn(struct lock *turn);
 /* Until election_resign(). Fails if another process has announced it. */
 bool election_announce_size(struct election *election, uint64_t size);
-/* Waits while another process has. */
-/* Returns whether anybody had announced it. */
+/* Waits while another process has. Returns whether anybody had announced it. */
 bool election_await_size(struct election *election, uint64_t size);
 
 /* Until election_resign(). Fails if another process is loading what begins with those bytes. */

@@ -73,7 +73,7 @@ static bool has_rival_on(int file, size_t index) {
     qsort(ours, LENGTH(ours), sizeof *ours, by_start);
     int64_t from = first_reservation(index);
     for (const struct stretch *next = ours; next < ours + LENGTH(ours); next++) {
-        if (next->first > from && lock_any_is_busy(file, from, next->first - from))
+        if (next->first > from && lock_is_busy(file, from, next->first - from))
             return true;
         from = MAX(from, next->end);
     }
@@ -81,7 +81,7 @@ static bool has_rival_on(int file, size_t index) {
 }
 
 static bool has_rival(const struct directory *directory) {
-    const int file = directory_open_file(directory, LOCK_NAME, O_RDONLY, &(struct failure){""});
+    const int file = directory_open_file(directory, LOCK_NAME, O_RDONLY, FAILURE_IGNORED);
     bool found = false;
     for (size_t i = 0; file >= 0 && i < server_gpus()->count && !found; i++)
         found = has_rival_on(file, i);
@@ -90,30 +90,15 @@ static bool has_rival(const struct directory *directory) {
     return found;
 }
 
-/* Keeps a lock in a file that was replaced until it has one in the new file. */
-static enum lock_outcome hold(struct lock *lock, const struct directory *directory, int64_t first,
-                              int64_t count, struct failure *failure) {
-    if (lock_is_current(lock, directory))
-        return LOCK_TAKEN;
-    struct lock fresh = {0};
-    const enum lock_outcome outcome =
-        lock_take_any(&fresh, directory, &first, first + count - 1, failure);
-    if (outcome == LOCK_TAKEN) {
-        lock_release(lock);
-        *lock = fresh;
-    }
-    return outcome;
-}
-
 static enum lock_outcome hold_all(const struct directory *directory, struct failure *failure) {
     enum lock_outcome outcome = LOCK_TAKEN;
     for (size_t i = 0; i < server_gpus()->count && outcome == LOCK_TAKEN; i++)
         if (posts[i].is_used)
-            outcome = hold(&posts[i].active, directory, active_byte(i), 1, failure);
+            outcome = lock_hold(&posts[i].active, directory, active_byte(i), 1, failure);
     for (size_t i = 0; i < server_gpus()->count && outcome == LOCK_TAKEN; i++)
-        outcome = hold(&posts[i].reservation, directory,
-                       byte_of_child(i, server_lineage()->parent, server_lineage()->self),
-                       FAMILY_BYTES / 2, failure);
+        outcome = lock_hold(&posts[i].reservation, directory,
+                            byte_of_child(i, server_lineage()->parent, server_lineage()->self),
+                            FAMILY_BYTES / 2, failure);
     return outcome;
 }
 
@@ -144,18 +129,15 @@ static enum lock_outcome claim(struct gpu_id gpu, struct failure *failure) {
     while (index + 1 < server_gpus()->count && !gpu_id_equal(server_gpus()->ids[index], gpu))
         index++;
     struct post *post = &posts[index];
-    struct directory directory;
     MUTEX_SCOPE(&mutex);
     if (post->active.mapping)
         return LOCK_TAKEN;
-    if (!directory_open(&directory, settings.directory, true, failure))
+    DIRECTORY_SCOPE(directory, settings.directory, true, failure);
+    if (directory.descriptor < 0)
         return LOCK_FAILED;
     post->is_used = true;
-    const enum lock_outcome outcome =
-        is_active() ? hold(&post->active, &directory, active_byte(index), 1, failure)
-                    : become_active(&directory, failure);
-    directory_close(&directory);
-    return outcome;
+    return is_active() ? lock_hold(&post->active, &directory, active_byte(index), 1, failure)
+                       : become_active(&directory, failure);
 }
 
 bool failover_claim(struct gpu_id gpu) {
@@ -177,13 +159,8 @@ static void resign_unless_whole(void) {
 }
 
 static ino_t lock_file_now(void) {
-    struct directory directory;
-    struct stat status = {0};
-    if (directory_open(&directory, settings.directory, false, &(struct failure){""})) {
-        fstatat(directory.descriptor, LOCK_NAME, &status, AT_SYMLINK_NOFOLLOW);
-        directory_close(&directory);
-    }
-    return status.st_ino;
+    DIRECTORY_SCOPE(directory, settings.directory, false, FAILURE_IGNORED);
+    return directory_inode(&directory, LOCK_NAME);
 }
 
 void failover_stand_by(const struct election *election, uint64_t size, uint64_t known) {
@@ -209,7 +186,7 @@ void failover_stand_by(const struct election *election, uint64_t size, uint64_t 
         if (current != lock_file)
             not_before = now + RELOCK_GRACE;
         lock_file = current;
-        active = now >= not_before && claim(election->gpu, &(struct failure){""}) == LOCK_TAKEN;
+        active = now >= not_before && claim(election->gpu, FAILURE_IGNORED) == LOCK_TAKEN;
     }
     failover_parked--;
     if (active)
@@ -221,11 +198,9 @@ void failover_stand_by(const struct election *election, uint64_t size, uint64_t 
 }
 
 void failover_renew(void) {
-    struct directory directory;
-    struct failure ignored;
     MUTEX_SCOPE(&mutex);
-    if (!is_active() || !directory_open(&directory, settings.directory, true, &ignored))
+    if (!is_active())
         return;
-    hold_all(&directory, &ignored);
-    directory_close(&directory);
+    DIRECTORY_SCOPE(directory, settings.directory, true, FAILURE_IGNORED);
+    hold_all(&directory, FAILURE_IGNORED);
 }

@@ -3,12 +3,8 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "shim/arbiter/model.h"
-#include "shim/base/clock.h"
-#include "shim/base/descriptor.h"
 #include "shim/base/thread.h"
 #include "shim/client/client.h"
-#include "shim/rules/thresholds.h"
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static struct ledger_seat seat;
@@ -58,33 +54,24 @@ static void report_accident(const char *what) {
     last = clock_now();
 }
 
-static void write_in(const struct directory *directory) {
-    struct failure failure;
+static void write_row(void) {
+    struct failure refusal, failure;
+    DIRECTORY_SCOPE(directory, settings.directory, true, &refusal);
     enum ledger_outcome outcome = LEDGER_FAILED;
-    if (lock_is_current(&seat.lock, directory)) {
-        outcome = ledger_write(&seat, directory, &row, &failure);
-    } else if (ledger_claim(&seat, directory, &failure) &&
-               ledger_write(&seat, directory, &row, &failure) != LEDGER_FAILED) {
+    if (directory.descriptor < 0) {
+        fail(&failure, "cannot write the ledger: %.400s", refusal.text);
+    } else if (lock_is_current(&seat.lock, &directory)) {
+        outcome = ledger_write(&seat, &directory, &row, &failure);
+    } else if (ledger_claim(&seat, &directory, &failure) &&
+               ledger_write(&seat, &directory, &row, &failure) != LEDGER_FAILED) {
         outcome = LEDGER_REPAIRED;
         reseated_at = clock_now();
     }
     if (outcome == LEDGER_REPAIRED)
         fail(&failure, "the ledger in %s was deleted or damaged, and is written anew",
-             directory->path);
+             directory.path);
     if (outcome != LEDGER_WRITTEN)
         report_accident(failure.text);
-}
-
-static void write_row(void) {
-    struct directory directory;
-    struct failure failure, explained;
-    if (directory_open(&directory, settings.directory, true, &failure)) {
-        write_in(&directory);
-        directory_close(&directory);
-    } else {
-        fail(&explained, "cannot write the ledger: %.400s", failure.text);
-        report_accident(explained.text);
-    }
 }
 
 struct ledger_row *row_scope_begin(void) {

@@ -3,10 +3,7 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <limits.h>
 #include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -111,35 +108,23 @@ static bool listen_again(struct listener *listener, struct failure *failure) {
     return true;
 }
 
-static enum lock_outcome take_lock(struct listener *listener, struct failure *failure) {
-    if (lock_is_current(&listener->lock, &listener->directory))
-        return LOCK_TAKEN;
-    struct lock lock = {0};
-    enum lock_outcome outcome = lock_take(&lock, &listener->directory, LOCK_KEEPER, failure);
-    if (outcome == LOCK_BUSY)
-        fail(failure, "another keeper is running in %s", listener->path);
-    if (outcome == LOCK_TAKEN) {
-        lock_release(&listener->lock);
-        listener->lock = lock;
-    }
-    return outcome;
-}
-
 enum lock_outcome listener_open(struct listener *listener, struct failure *failure) {
-    struct directory directory;
-    if (!directory_open(&directory, listener->path, true, failure))
+    DIRECTORY_SCOPE(directory, listener->path, true, failure);
+    if (directory.descriptor < 0)
         return LOCK_FAILED;
     listener->directory = directory;
     /* Before the lock's file is made in a directory that is then refused. */
-    enum lock_outcome outcome = needs_opening(listener) && !holds_only_our_files(listener, failure)
-                                    ? LOCK_FAILED
-                                    : take_lock(listener, failure);
-    if (outcome == LOCK_TAKEN &&
-        ((listener->group != NO_GROUP && !open_to_group(listener, failure)) ||
-         (!has_socket(listener) && !listen_again(listener, failure))))
-        outcome = LOCK_FAILED;
-    directory_close(&listener->directory);
-    return outcome;
+    if (needs_opening(listener) && !holds_only_our_files(listener, failure))
+        return LOCK_FAILED;
+    const enum lock_outcome outcome =
+        lock_hold(&listener->lock, &directory, LOCK_KEEPER, 1, failure);
+    if (outcome == LOCK_BUSY)
+        fail(failure, "another keeper is running in %s", listener->path);
+    if (outcome != LOCK_TAKEN)
+        return outcome;
+    if (listener->group != NO_GROUP && !open_to_group(listener, failure))
+        return LOCK_FAILED;
+    return has_socket(listener) || listen_again(listener, failure) ? LOCK_TAKEN : LOCK_FAILED;
 }
 
 static bool peer_has_group(const struct listener *listener, int connection) {
@@ -169,12 +154,9 @@ bool listener_admits(const struct listener *listener, int connection, uid_t *use
 }
 
 void listener_close(struct listener *listener) {
-    struct directory directory;
-    struct failure ignored;
-    if (has_socket(listener) && directory_open(&directory, listener->path, false, &ignored)) {
+    DIRECTORY_SCOPE(directory, listener->path, false, FAILURE_IGNORED);
+    if (has_socket(listener))
         (void)unlinkat(directory.descriptor, SOCKET_NAME, 0); /* the next keeper replaces it too */
-        directory_close(&directory);
-    }
     if (listener->socket >= 0)
         close(listener->socket);
     listener->socket = -1;

@@ -11,8 +11,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "shim/arbiter/lock.h"
 #include "shim/arbiter/message.h"
-#include "shim/arbiter/presence.h"
 #include "shim/cli/cli.h"
 #include "shim/digest/kernel.h"
 #include "shim/digest/read_back.h"
