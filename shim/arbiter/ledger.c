@@ -3,16 +3,9 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/futex.h>
-#include <string.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 #include <unistd.h>
-
-#include "shim/arbiter/gpu_id.h"
-#include "shim/arbiter/message.h"
-#include "shim/base/clock.h"
-#include "shim/base/descriptor.h"
-#include "shim/rules/thresholds.h"
 
 /* A read may meet a write half way, or come between a claim and its first write. */
 #define READ_ATTEMPTS 3

@@ -11,7 +11,6 @@
 #include <limits.h>
 
 #include "shim/arbiter/lock.h"
-#include "shim/arbiter/protocol.h"
 #include "shim/rules/reason.h"
 #include "shim/rules/turns.h"
 
@@ -171,8 +170,7 @@ struct ledger {
 struct ledger ledger_open(const char *path);
 void ledger_close(const struct ledger *ledger);
 
-/* Whether the seat has a live owner and a valid row: its counts are in range and its strings end.
- */
+/* Whether the seat has a live owner and a valid row: its counts are in range, its strings end. */
 bool ledger_read(struct ledger *ledger, int seat, struct ledger_row *row);
 /* The first such seat from this one on, or -1. */
 int ledger_next(struct ledger *ledger, int seat, struct ledger_row *row);

@@ -1,18 +1,13 @@
 #include "shim/arbiter/model.h"
 
 #include <dirent.h>
-#include <fcntl.h>
+#include <glob.h>
 #include <pthread.h>
 #include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "shim/arbiter/ledger.h"
-#include "shim/arbiter/ollama.h"
-#include "shim/base/descriptor.h"
-#include "shim/rules/thresholds.h"
+#include "shim/base/text.h"
 
 #define COMMAND_CAPACITY (64 * KIB)
 #define MOST_FOUND_FILES 256
@@ -54,6 +49,97 @@ static bool add_path(struct model *model, const char *path) {
             found |= add_file(model, &status);
     closedir(folder);
     return found;
+}
+
+/* Ollama keeps a model's weights in blobs/sha256-DIGEST, and a manifest for each of its names in
+ * manifests/HOST/NAMESPACE/NAME/TAG beside that folder. */
+#define BLOB_PREFIX "blobs/sha256-"
+#define DIGEST_DIGITS 64
+#define MANIFEST_CAPACITY (64 * KIB)
+#define MANIFESTS "manifests/"
+#define DEFAULT_HOST "registry.ollama.ai/"
+#define DEFAULT_NAMESPACE "library/"
+#define DEFAULT_TAG ":latest"
+#define SEPARATOR ", "
+#define BLOB_NAME_SIZE (sizeof "sha256-" + DIGEST_DIGITS)
+#define NAMES_CAPACITY (LABEL_CAPACITY - BLOB_NAME_SIZE)
+
+static bool skip_prefix(const char **text, const char *prefix) {
+    const bool found = strncmp(*text, prefix, strlen(prefix)) == 0;
+    *text += found ? strlen(prefix) : 0;
+    return found;
+}
+
+/* `manifest` is HOST/NAMESPACE/NAME/TAG. */
+static void append_name(char label[LABEL_CAPACITY], const char *manifest) {
+    if (skip_prefix(&manifest, DEFAULT_HOST))
+        skip_prefix(&manifest, DEFAULT_NAMESPACE);
+    const char *tag = strrchr(manifest, '/'), *separator = *label ? SEPARATOR : "";
+    if (tag && strlen(label) + strlen(separator) + strlen(manifest) < NAMES_CAPACITY)
+        text_append(label, NAMES_CAPACITY, "%s%.*s:%s", separator, (int)(tag - manifest), manifest,
+                    tag + 1);
+}
+
+/* The store's own path is escaped, since it may have a bracket or a star in it. */
+static bool find_manifests(const char *store, size_t length, glob_t *found) {
+    static const char ending[] = MANIFESTS "*/*/*/*";
+    char *pattern = malloc(2 * length + sizeof ending), *next = pattern;
+    if (!pattern)
+        return false;
+    for (size_t i = 0; i < length; i++) {
+        if (strchr("*?[\\", store[i]))
+            *next++ = '\\';
+        *next++ = store[i];
+    }
+    memcpy(next, ending, sizeof ending);
+    const bool any = glob(pattern, 0, NULL, found) == 0;
+    free(pattern);
+    return any;
+}
+
+/* A layer's digest is the only place where these digits can stand, so this needs no JSON parser. */
+static bool refers_to(const char *manifest, const char *digest, char *buffer) {
+    struct stat status;
+    return stat(manifest, &status) == 0 && S_ISREG(status.st_mode) &&
+           descriptor_read_file(manifest, buffer, MANIFEST_CAPACITY) && strstr(buffer, digest);
+}
+
+void ollama_label(const char *path, char label[LABEL_CAPACITY]) {
+    const size_t length = strlen(path), blob_length = strlen(BLOB_PREFIX) + DIGEST_DIGITS;
+    if (length < blob_length)
+        return;
+    const size_t store_length = length - blob_length;
+    const char *digest = path + store_length;
+    if (!skip_prefix(&digest, BLOB_PREFIX))
+        return;
+    char names[LABEL_CAPACITY] = "", *buffer = malloc(MANIFEST_CAPACITY);
+    glob_t found = {0};
+    if (buffer && find_manifests(path, store_length, &found))
+        for (size_t i = 0; i < found.gl_pathc; i++)
+            if (refers_to(found.gl_pathv[i], digest, buffer))
+                append_name(names, found.gl_pathv[i] + strnlen(found.gl_pathv[i],
+                                                               store_length + strlen(MANIFESTS)));
+    globfree(&found);
+    free(buffer);
+    memcpy(names + NAMES_CAPACITY, path + length + 1 - BLOB_NAME_SIZE, BLOB_NAME_SIZE);
+    if (*names)
+        memcpy(label, names, sizeof names);
+}
+
+bool ollama_label_has(const char label[LABEL_CAPACITY], const char *name) {
+    if (strlen(label) < NAMES_CAPACITY && strlen(name) + 1 == BLOB_NAME_SIZE &&
+        memcmp(label + NAMES_CAPACITY, name, BLOB_NAME_SIZE) == 0)
+        return true;
+    const char *last_part = strrchr(name, '/');
+    const char *tag = strchr(last_part ? last_part : name, ':') ? "" : DEFAULT_TAG;
+    for (const char *next = label; next; next = strstr(next, SEPARATOR)) {
+        skip_prefix(&next, SEPARATOR);
+        const char *rest = next;
+        if (skip_prefix(&rest, name) && skip_prefix(&rest, tag) &&
+            (!*rest || skip_prefix(&rest, SEPARATOR)))
+            return true;
+    }
+    return false;
 }
 
 static void label_with_name(struct model *model, const char *path) {
@@ -187,9 +273,8 @@ static void agree_on_name(struct model *model, const char *directory) {
         *model = agreed;
 }
 
-/* `command` is `size` bytes of arguments, each ended by a NUL. WEIGHTPOOL_MODEL
- * wins unless it is empty. If neither names a model, this process's environment and mappings count.
- */
+/* `command` is `size` bytes of arguments, each ended by a NUL. WEIGHTPOOL_MODEL wins unless it is
+ * empty. If neither names a model, this process's environment and mappings count. */
 static struct model model_identify(const struct settings *chosen, const char *command,
                                    size_t size) {
     const char *label = chosen->model;
@@ -221,25 +306,20 @@ static struct model model_identify(const struct settings *chosen, const char *co
 struct model model_peek(const struct settings *chosen) {
     char *words = malloc(COMMAND_CAPACITY);
     size_t size = words ? descriptor_read_file("/proc/self/cmdline", words, COMMAND_CAPACITY) : 0;
-    const struct model model = model_identify(chosen, size ? words : "unknown", size);
+    struct model model = model_identify(chosen, size ? words : "unknown", size);
+    size = MIN(size, sizeof model.command - 1);
+    while (size && (!words[size - 1] || words[size - 1] == ' '))
+        size--;
+    for (size_t i = 0; i < size; i++)
+        model.command[i] = (char)(words[i] ? words[i] : ' ');
     free(words);
     return model;
 }
 
 static struct model own;
-static char own_command[512];
 
 static void identify_this_process(void) {
-    char *words = malloc(COMMAND_CAPACITY);
-    size_t size = words ? descriptor_read_file("/proc/self/cmdline", words, COMMAND_CAPACITY) : 0;
-    own = model_identify(&settings, size ? words : "unknown", size);
-    size_t length = MIN(size, sizeof own_command - 1);
-    for (size_t i = 0; i < length; i++)
-        own_command[i] = (char)(words[i] ? words[i] : ' ');
-    while (length && own_command[length - 1] == ' ')
-        length--;
-    own_command[length] = '\0';
-    free(words);
+    own = model_peek(&settings);
 }
 
 const struct model *model_own(void) {
@@ -249,6 +329,5 @@ const struct model *model_own(void) {
 }
 
 const char *model_own_command(void) {
-    model_own();
-    return own_command;
+    return model_own()->command;
 }

@@ -17,8 +17,8 @@
  */
 #pragma once
 
-#include "shim/base/clock.h"
 #include "shim/base/digest.h"
+#include "shim/base/log.h"
 #include "shim/rules/thresholds.h"
 #include "shim/settings.h"
 
@@ -84,9 +84,18 @@ struct message_header {
     uint32_t count;
 };
 
+/* GPUs are known by their UUIDs. */
 struct gpu_id {
     uint8_t bytes[16];
 };
+
+/* A whole UUID, with or without "GPU-" or "MIG-". */
+bool gpu_id_parse(const char *text, struct gpu_id *gpu);
+
+bool gpu_id_equal(struct gpu_id a, struct gpu_id b);
+
+/* A zero selection stands for all. */
+bool gpu_id_selects(struct gpu_id selection, struct gpu_id gpu);
 
 /* Up to MAX_ITEMS pages of an allocation. Extents match where gpu, page_size and the digests are
  * equal. The size and the pages' indices are hints. */
@@ -97,6 +106,10 @@ struct place {
     uint32_t first, end;
 };
 
+static inline uint32_t place_pages(const struct place *place) {
+    return place->end - place->first;
+}
+
 /* HELLO is the first request on a connection. A client sends its token with it: a sealable memfd
  * that it keeps mapped shared and writable, and that no child inherits. Sealing it against writes
  * fails exactly while the client lives. A known `client` goes on with its references, and its older
@@ -104,9 +117,8 @@ struct place {
 struct hello_request {
     struct digest client;
     struct digest model;
-    uint64_t
-        seals_at_once; /* so it attaches idle extents that are sealed, and does not take them */
-    int64_t linger;    /* for the extents that this client commits */
+    uint64_t seals_at_once; /* so it attaches sealed extents that are idle, and takes none */
+    int64_t linger;         /* for the extents that this client commits */
     char label[LABEL_CAPACITY];
 };
 
@@ -119,10 +131,6 @@ struct hello_reply {
 };
 
 /* PING. Without `expecting`, it ends what the client's PREDICT requests began. */
-struct ping_request {
-    uint64_t expecting;
-};
-
 struct ping_reply {
     uint64_t writers_noted; /* grows whenever a kernel is found to write */
     uint64_t is_wanted;     /* WANTED would list something */
@@ -151,6 +159,12 @@ struct find_request {
     uint32_t need_first, need_end;
     uint64_t anchor;
 };
+
+/* Whether an extent on these pages lies inside the window, and covers what is needed. */
+static inline bool find_fits(const struct find_request *request, uint32_t first, uint32_t end) {
+    return request->window.first <= first && first <= request->need_first &&
+           request->need_end <= end && end <= request->window.end;
+}
 
 enum find_outcome {
     /* A new reference, the sealed extent's digests as items, and its descriptor. */
@@ -198,7 +212,7 @@ enum cover_mark {
  * came with the request becomes a sealed extent, with one reference. Without one: REPLY_ABSENT.
  *
  * OFFER makes an offered extent, and has a zero digest for each page that is not on offer. It needs
- * no descriptor if the offer that it replaces has one. */
+ * no descriptor if the offer that it replaces has one. The reply of either has the `extent`. */
 struct offer_request {
     struct place place;
     uint64_t origin;
@@ -208,10 +222,6 @@ struct offer_request {
     uint16_t has_strangers; /* clients of an earlier keeper may map it, so WITHDRAW is refused */
 };
 
-struct offer_reply {
-    uint64_t extent;
-};
-
 /* WANTED has no body. Its reply has, as items, the ids of the offers that others wait for. */
 
 /* RELEASE has extent ids as items, one for each reference. Unknown ones are ignored. */
@@ -219,9 +229,6 @@ struct offer_reply {
 /* WITHDRAW has extent ids as items, and the reply a byte for each: 1 if the client's reference was
  * the only one of anybody, and the extent has now left the pool. A `polite` request is also refused
  * while another client is expecting extents of that GPU and allocation size. */
-struct withdraw_request {
-    uint64_t polite;
-};
 
 /* USAGE has a `struct gpu_id`. The first three sums have no extent in common. */
 struct usage_reply {
@@ -236,10 +243,9 @@ struct usage_reply {
     uint64_t backup_bytes;     /* of host memory, for all GPUs */
 };
 
-/* EVICT drops idle extents, longest idle first and the caller's model last, until `bytes`
- * are gone. Their descriptors are
- * closed before the reply, unless that takes over a second. A zero `gpu` or `model` stands for all.
- */
+/* EVICT drops idle extents, longest idle first and the caller's model last, until `bytes` are gone.
+ * Their descriptors are closed before the reply, unless that takes over a second. A zero `gpu` or
+ * `model` stands for all. */
 struct evict_request {
     struct gpu_id gpu;
     struct digest model;
@@ -282,11 +288,7 @@ struct backup_request {
     uint64_t bytes;
 };
 
-/* LIST_GPUS and LIST_MODELS skip this many rows, and reply with as many of the rest as fit. */
-struct list_request {
-    uint64_t skip;
-};
-
+/* LIST_GPUS and LIST_MODELS `skip` some rows, and reply with as many of the rest as fit. */
 struct gpu_listing {
     struct gpu_id gpu;
     uint64_t pool_bytes, idle_bytes, extents;
@@ -332,13 +334,90 @@ enum fault_level {
     FAULT_AGAIN, /* in such a start; the next stays private */
 };
 
-struct fault_request {
-    uint64_t level;
-};
-
 struct fault_listing {
     struct digest model;
     uint64_t level;
     int64_t time_left;
     char label[LABEL_CAPACITY];
 };
+
+/* -- Sending and receiving, with a check of the shape -- */
+
+enum direction {
+    TO_KEEPER,
+    TO_CLIENT
+};
+
+/* Only the used parts of `body` and `items` travel. */
+struct message {
+    struct message_header header;
+    union message_body {
+        struct hello_request hello;
+        struct hello_reply welcome;
+        struct ping_reply pong;
+        struct predict_request predict;
+        struct predict_reply prediction;
+        struct find_request find;
+        struct find_reply found;
+        struct cover_request cover;
+        struct offer_request offer;
+        struct gpu_id gpu;
+        struct usage_reply usage;
+        struct evict_request evict;
+        struct evict_reply evicted;
+        struct digest kernel;
+        uint64_t expecting, extent, polite, skip, level;
+        struct idle_users_request idle_users;
+        struct backup_request backup;
+        struct ipc_request ipc;
+        struct ipc_reply exported;
+    } body;
+    union message_items {
+        struct digest digests[MAX_ITEMS];
+        uint64_t extents[MAX_ITEMS];
+        uint16_t words[MAX_ITEMS];
+        uint8_t marks[MAX_ITEMS];
+        struct file_fact facts[MAX_ITEMS / 2];
+        struct gpu_listing gpus[MAX_ITEMS / 4];
+        struct model_listing models[MAX_ITEMS / 32];
+        struct holder_listing holders[MAX_ITEMS / 4];
+        struct fault_listing faults[MAX_ITEMS / 32];
+    } items;
+    int descriptor; /* or -1; whoever received it closes it */
+};
+
+/* One without a descriptor. Further arguments set its body. */
+#define MESSAGE(kind, ...)                                                                         \
+    ((struct message){                                                                             \
+        .header = {PROTOCOL_MAGIC, PROTOCOL_VERSION, kind, 0, 0}, .descriptor = -1, __VA_ARGS__})
+
+/* Clears the header, the body and the descriptor. */
+void message_init(struct message *message, enum request_kind kind);
+
+/* Copy the items into a request, and out of a reply. The second returns their number. */
+void message_put_items(struct message *request, const void *items, size_t count);
+size_t message_get_items(const struct message *reply, void *items);
+
+/* Neither blocks nor raises SIGPIPE. Returns 0 or a negative errno. */
+int message_send(int socket, const struct message *message, enum direction direction);
+
+/* Does not block. Returns 0, -EAGAIN, -ECONNRESET at the end of the stream, -EPROTO for a message
+ * of the wrong shape, -EPROTONOSUPPORT for another version (the header is then valid), -EMFILE if
+ * the message is whole but its descriptor had no room here, or another negative errno. */
+int message_receive(int socket, struct message *message, enum direction direction);
+
+/* The part of message_receive() that needs no socket. */
+int message_decode(const void *bytes, size_t size, struct message *message,
+                   enum direction direction);
+
+/* Sends a request and replaces it with the reply. The request's descriptor stays open. Returns as
+ * message_receive() does, -ETIMEDOUT, or -EPIPE if the request was never delivered. */
+int message_exchange(int socket, struct message *message, int64_t deadline);
+
+#define OTHER_VERSION_REMEDY                                                                       \
+    "stop every process of the older version and its keeper, or give each version its own "        \
+    "WEIGHTPOOL_DIR"
+
+/* Says why an exchange with the keeper in that directory brought no answer. Returns false. */
+bool message_explain(int result, const struct message *reply, const char *path,
+                     struct failure *failure);

@@ -1,5 +1,5 @@
 /* `weightpool evict`. */
-#include "shim/arbiter/gpu_id.h"
+#include "shim/arbiter/protocol.h"
 #include "shim/cli/selector.h"
 #include "shim/cli/session.h"
 #include "shim/cli/snapshot.h"

@@ -1,8 +1,8 @@
 #include "shim/cli/outsiders.h"
 
-#include "shim/arbiter/gpu_id.h"
 #include "shim/arbiter/ledger.h"
 #include "shim/arbiter/lock.h"
+#include "shim/arbiter/protocol.h"
 #include "shim/base/text.h"
 #include "shim/base/thread.h"
 #include "shim/cli/card.h"

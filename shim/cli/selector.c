@@ -3,7 +3,6 @@
 #include <string.h>
 
 #include "shim/arbiter/model.h"
-#include "shim/arbiter/ollama.h"
 #include "shim/cli/cuda.h"
 
 void model_selector_parse(struct model_selector *selector, const struct cli_arguments *arguments) {

@@ -1,7 +1,7 @@
 /* What a user's --model and --gpu stand for. */
 #pragma once
 
-#include "shim/arbiter/gpu_id.h"
+#include "shim/arbiter/protocol.h"
 #include "shim/cli/cli.h"
 
 /* All zero selects every model. */

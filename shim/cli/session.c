@@ -77,7 +77,7 @@ static bool list(const struct session *session, enum request_kind kind, size_t r
     *rows = NULL;
     for (*count = 0;; *count += message.header.count) {
         message_init(&message, kind);
-        message.body.list.skip = *count;
+        message.body.skip = *count;
         if (!session_ask(session, &message, failure))
             return false;
         if (!message.header.count)

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "shim/arbiter/directory.h"
-#include "shim/arbiter/message.h"
+#include "shim/arbiter/protocol.h"
 
 struct session {
     struct directory directory; /* its descriptor is -1 if it could not be opened */

@@ -1,5 +1,5 @@
 /* `weightpool sleep` and `weightpool wake`. */
-#include "shim/arbiter/gpu_id.h"
+#include "shim/arbiter/protocol.h"
 #include "shim/cli/selector.h"
 #include "shim/client/neighbours.h"
 

@@ -1,6 +1,6 @@
 #include "shim/cli/snapshot.h"
 
-#include "shim/arbiter/gpu_id.h"
+#include "shim/arbiter/protocol.h"
 #include "shim/cli/cli.h"
 #include "shim/cli/session.h"
 

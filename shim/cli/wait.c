@@ -1,6 +1,6 @@
 /* `weightpool wait`. */
 
-#include "shim/arbiter/gpu_id.h"
+#include "shim/arbiter/protocol.h"
 #include "shim/cli/selector.h"
 #include "shim/cli/snapshot.h"
 

@@ -1,8 +1,7 @@
 #include "shim/client/bid.h"
 
-#include "shim/arbiter/gpu_id.h"
 #include "shim/base/text.h"
-#include "shim/client/parties.h"
+#include "shim/client/neighbours.h"
 #include "shim/client/row.h"
 
 static _Atomic int open_bids;

@@ -1,19 +1,13 @@
 #include "shim/client/client.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <poll.h>
-#include <pthread.h>
-#include <stdatomic.h>
-#include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include "shim/arbiter/lock.h"
-#include "shim/base/descriptor.h"
 #include "shim/base/thread.h"
 #include "shim/client/spawn.h"
-#include "shim/rules/thresholds.h"
 
 static struct {
     pthread_mutex_t mutex;
@@ -65,12 +59,11 @@ static bool take_welcome(int result, const struct message *reply, struct failure
 }
 
 static bool greet(struct failure *failure) {
-    struct message message;
-    message_init(&message, REQUEST_HELLO);
-    message.body.hello.model = model_own()->key;
-    message.body.hello.client = client_name();
-    message.body.hello.seals_at_once = settings_seal_at_once();
-    message.body.hello.linger = settings.linger;
+    struct message message =
+        MESSAGE(REQUEST_HELLO, .body.hello = {.client = client_name(),
+                                              .model = model_own()->key,
+                                              .seals_at_once = settings_seal_at_once(),
+                                              .linger = settings.linger});
     memcpy(message.body.hello.label, model_own()->label, sizeof message.body.hello.label);
     message.descriptor = token(failure);
     if (message.descriptor < 0) {
@@ -231,4 +224,28 @@ void client_forget(void) {
     client.connected = false;
     descriptor_drop(&client.socket);
     descriptor_drop(&client.token);
+}
+
+static bool visit(int socket, struct message *message, int64_t deadline) {
+    return message_exchange(socket, message, deadline) == 0 && message->header.status == REPLY_OK;
+}
+
+struct usage_reply visit_usage(const char *path, struct digest model, struct gpu_id gpu) {
+    struct usage_reply usage = {.since_death = FOREVER};
+    DIRECTORY_SCOPE(directory, path, false, FAILURE_IGNORED);
+    const int socket =
+        directory.descriptor < 0 ? -1 : directory_connect(&directory, FAILURE_IGNORED);
+    if (socket < 0)
+        return usage;
+
+    const int64_t deadline = clock_now() + VISIT_DEADLINE;
+    struct message message = MESSAGE(REQUEST_HELLO, .body.hello.model = model);
+    if (visit(socket, &message, deadline)) {
+        message_init(&message, REQUEST_USAGE);
+        message.body.gpu = gpu;
+        if (visit(socket, &message, deadline))
+            usage = message.body.usage;
+    }
+    close(socket);
+    return usage;
 }

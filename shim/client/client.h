@@ -8,8 +8,8 @@
  * Lock: its own mutexes, so any thread may call it, with or without the memory lock. */
 #pragma once
 
-#include "shim/arbiter/message.h"
 #include "shim/arbiter/model.h"
+#include "shim/arbiter/protocol.h"
 
 enum delivery {
     DELIVERY_ANSWERED,
@@ -46,3 +46,8 @@ enum delivery client_request(struct message *message, uint64_t *keeper);
 
 /* In a forked child, which is no client. */
 void client_forget(void);
+
+/* For a process that is no client: asks the keeper one question, and hangs up. It makes no file,
+ * starts no keeper, and keeps none alive. The answer is that of an empty pool, unless a keeper
+ * gives one within VISIT_DEADLINE. */
+struct usage_reply visit_usage(const char *path, struct digest model, struct gpu_id gpu);

@@ -4,7 +4,6 @@
 #include <inttypes.h>
 #include <unistd.h>
 
-#include "shim/arbiter/gpu_id.h"
 #include "shim/base/thread.h"
 #include "shim/client/requests.h"
 #include "shim/client/server.h"

@@ -1,13 +1,60 @@
 #include "shim/client/neighbours.h"
 
-#include "shim/arbiter/gpu_id.h"
 #include "shim/client/client.h"
-#include "shim/client/parties.h"
 #include "shim/client/row.h"
-#include "shim/client/sibling.h"
+#include "shim/client/server.h"
 
-#include <stdatomic.h>
-#include <unistd.h>
+uint64_t party_gpu(struct gpu_id gpu) {
+    return digest_bytes(&gpu, sizeof gpu, 0).low;
+}
+
+static struct party party_of(const struct ledger_row *row) {
+    const struct notice *notice = &row->notice;
+    struct party party = {digest_fold(row->client), row->model.low, notice_is_fresh(notice),
+                          notice->standing, .gpu_count = notice->gpu_count};
+    for (size_t i = 0; i < party.gpu_count; i++) {
+        party.gpus[i] = party_gpu(notice->gpus[i]);
+        party.stakes[i] = notice->stakes[i];
+    }
+    return party;
+}
+
+struct roster roster_open(const struct notice *own) {
+    struct roster roster = {.ledger = ledger_open(settings.directory)};
+    struct parties *parties = &roster.parties;
+    size_t party_capacity = 0, seat_capacity = 0;
+    struct ledger_row row;
+    row_copy(&row);
+    row.notice = own ? *own : row.notice;
+    row.notice.written_at = clock_now();
+    const struct digest self = row.client;
+    for (int seat = -1; seat >= 0 || !parties->count;
+         seat = ledger_next(&roster.ledger, seat + 1, &row)) {
+        const struct standing *standing = &row.notice.standing;
+        if (seat >= 0 &&
+            (digest_equal(row.client, self) || (!standing->swaps && !standing->waiting_since)))
+            continue;
+        if (!array_make_room(&parties->items, parties->count, &party_capacity,
+                             sizeof *parties->items) ||
+            !array_make_room(&roster.seats, parties->count, &seat_capacity, sizeof seat))
+            break;
+        roster.seats[parties->count] = seat;
+        parties->items[parties->count++] = party_of(&row);
+    }
+    turns_find_servers(*parties);
+    return roster;
+}
+
+void roster_close(const struct roster *roster) {
+    free(roster->parties.items);
+    free(roster->seats);
+    ledger_close(&roster->ledger);
+}
+
+bool roster_read(struct roster *roster, size_t index, struct ledger_row *row) {
+    return ledger_read(&roster->ledger, roster->seats[index], row) &&
+           digest_fold(row->client) == roster->parties.items[index].name;
+}
 
 static int next_swapper(struct ledger *ledger, int seat, struct ledger_row *row) {
     while ((seat = ledger_next(ledger, seat, row)) >= 0 &&
@@ -146,33 +193,37 @@ bool neighbours_await_seal(struct following *following, struct digest owner, int
     return true;
 }
 
-bool neighbours_load(struct digest model) {
+struct replicas {
+    bool another_loads, another_uses_gpu;
+    uint64_t most_private_bytes;
+};
+
+static struct replicas survey_replicas(struct digest model, struct gpu_id gpu) {
     LEDGER_SCOPE(ledger, settings.directory);
     struct ledger_row row;
-    EACH_ROW (seat, &ledger, &row)
-        if (row.load_began && digest_equal(row.model, model) &&
-            !digest_equal(row.client, client_name()))
-            return true;
-    return false;
+    struct replicas found = {0};
+    EACH_ROW (seat, &ledger, &row) {
+        if (!digest_equal(row.model, model))
+            continue;
+        const bool is_another = !digest_equal(row.client, client_name());
+        found.another_loads |= is_another && row.load_began;
+        for (const struct ledger_gpu *on = row.gpus; on < row.gpus + row.gpu_count; on++)
+            if (gpu_id_equal(on->id, gpu)) {
+                found.another_uses_gpu |= is_another;
+                found.most_private_bytes = MAX(found.most_private_bytes, on->private_bytes);
+            }
+    }
+    return found;
+}
+
+bool neighbours_load(struct digest model) {
+    return survey_replicas(model, (struct gpu_id){0}).another_loads;
 }
 
 bool neighbours_have_model(struct digest model, struct gpu_id gpu) {
-    LEDGER_SCOPE(ledger, settings.directory);
-    struct ledger_row row;
-    EACH_ROW (seat, &ledger, &row)
-        for (uint32_t i = 0; i < row.gpu_count && !digest_equal(row.client, client_name()); i++)
-            if (digest_equal(row.model, model) && gpu_id_equal(row.gpus[i].id, gpu))
-                return true;
-    return false;
+    return survey_replicas(model, gpu).another_uses_gpu;
 }
 
 uint64_t neighbours_private_bytes(struct digest model, struct gpu_id gpu) {
-    LEDGER_SCOPE(ledger, settings.directory);
-    struct ledger_row row;
-    uint64_t most = 0;
-    EACH_ROW (seat, &ledger, &row)
-        for (uint32_t i = 0; i < row.gpu_count; i++)
-            if (digest_equal(row.model, model) && gpu_id_equal(row.gpus[i].id, gpu))
-                most = MAX(most, row.gpus[i].private_bytes);
-    return most;
+    return survey_replicas(model, gpu).most_private_bytes;
 }

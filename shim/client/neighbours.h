@@ -1,6 +1,25 @@
 /* What this process learns of the others, and tells them, through the ledger. Thread-safe. */
 #pragma once
+
 #include "shim/arbiter/ledger.h"
+
+/* The ledger's rows, as rules/turns.h takes them: this process, and then those that swap or wait.
+ * It is empty if memory runs out. */
+struct roster {
+    struct parties parties;
+    int *seats;
+    struct ledger ledger;
+};
+
+/* `own` stands in for this process's notice unless it is NULL. */
+#define ROSTER_SCOPE(name, own) SCOPED(roster_close) struct roster name = roster_open(own)
+struct roster roster_open(const struct notice *own);
+void roster_close(const struct roster *roster);
+
+/* Its newest row. Fails if it has gone. */
+bool roster_read(struct roster *roster, size_t index, struct ledger_row *row);
+
+uint64_t party_gpu(struct gpu_id gpu);
 
 /* What they would give up when their turns are over. */
 uint64_t neighbours_yieldable(struct gpu_id gpu);

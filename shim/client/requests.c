@@ -1,8 +1,5 @@
 #include "shim/client/requests.h"
 
-#include <pthread.h>
-#include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
 #include "shim/base/thread.h"
@@ -25,15 +22,18 @@ static bool ask(struct message *message) {
            message->header.status == REPLY_OK;
 }
 
-static void add_items(struct message *message, const void *items, size_t count, size_t item_size) {
-    message->header.count = (uint32_t)count;
-    memcpy(&message->items, items, count * item_size);
+/* For a request whose reply has an item for each of its own. */
+static bool ask_about_each(struct message *message, const void *items, size_t count,
+                           void *answers) {
+    message_put_items(message, items, count);
+    if (!ask(message) || message->header.count != count)
+        return false;
+    message_get_items(message, answers);
+    return true;
 }
 
 bool request_ping(bool expecting, struct ping_reply *reply) {
-    struct message message;
-    message_init(&message, REQUEST_PING);
-    message.body.ping.expecting = expecting;
+    struct message message = MESSAGE(REQUEST_PING, .body.expecting = expecting);
     if (!ask(&message))
         return false;
     *reply = message.body.pong;
@@ -41,54 +41,44 @@ bool request_ping(bool expecting, struct ping_reply *reply) {
 }
 
 struct predict_reply request_predict(struct gpu_id gpu, uint64_t allocation_size, uint64_t known) {
-    struct message message;
-    message_init(&message, REQUEST_PREDICT);
-    message.body.predict = (struct predict_request){gpu, allocation_size, known};
+    struct message message =
+        MESSAGE(REQUEST_PREDICT, .body.predict = {gpu, allocation_size, known});
     return ask(&message) ? message.body.prediction : (struct predict_reply){0};
 }
 
 /* Skipping a copy rests on this, so the keeper's word is not taken for it. */
-static bool is_match(const struct find_request *request, const struct digest *digests,
-                     const struct message *reply) {
+static bool is_usable(const struct find_request *request, const struct digest *digests,
+                      const struct message *reply) {
     const struct find_reply *found = &reply->body.found;
-    if (reply->descriptor < 0 || found->first < request->window.first ||
-        found->first > request->need_first || found->end < request->need_end ||
-        found->end > request->window.end || reply->header.count != found->end - found->first)
+    if (reply->descriptor < 0 || !find_fits(request, found->first, found->end))
         return false;
-    for (uint32_t page = found->first; page < found->end; page++) {
-        struct digest ours = digests[page - request->window.first];
-        if (digest_known(ours) && !digest_equal(ours, reply->items.digests[page - found->first]))
+    const uint32_t count = found->end - found->first;
+    if (found->outcome == FOUND_IDLE)
+        return !reply->header.count && found->pages * request->window.page_size <= CELL_SIZE &&
+               (uint64_t)found->skipped_pages + count <= found->pages;
+    if (found->outcome != FOUND_SEALED || reply->header.count != count)
+        return false;
+    const struct digest *ours = digests + (found->first - request->window.first);
+    for (uint32_t i = 0; i < count; i++)
+        if (digest_known(ours[i]) && !digest_equal(ours[i], reply->items.digests[i]))
             return false;
-    }
     return true;
-}
-
-static bool can_be_taken(const struct find_request *request, const struct message *reply) {
-    const struct find_reply *found = &reply->body.found;
-    return reply->descriptor >= 0 && request->window.first <= found->first &&
-           found->first <= request->need_first && request->need_end <= found->end &&
-           found->end <= request->window.end &&
-           found->pages * request->window.page_size <= CELL_SIZE &&
-           (uint64_t)found->skipped_pages + found->end - found->first <= found->pages;
 }
 
 struct find_reply request_find(const struct find_request *request, struct digest *digests,
                                struct found *found) {
     const struct place *window = &request->window;
-    struct message message;
-    message_init(&message, REQUEST_FIND);
-    message.body.find = *request;
-    add_items(&message, digests, window->end - window->first, sizeof *digests);
+    struct message message = MESSAGE(REQUEST_FIND, .body.find = *request);
+    message_put_items(&message, digests, place_pages(window));
     *found = (struct found){.first = window->first, .end = window->end, .descriptor = -1};
     uint64_t keeper = 0;
     if (client_request(&message, &keeper) != DELIVERY_ANSWERED)
         return (struct find_reply){.outcome = FOUND_NOTHING};
     struct find_reply reply = message.body.found;
     const struct reference reference = {keeper, reply.extent};
-    if ((reply.outcome == FOUND_SEALED && is_match(request, digests, &message)) ||
-        (reply.outcome == FOUND_IDLE && can_be_taken(request, &message))) {
+    if (is_usable(request, digests, &message)) {
         *found = (struct found){reference, reply.first, reply.end, message.descriptor};
-        memcpy(digests, message.items.digests, message.header.count * sizeof *digests);
+        message_get_items(&message, digests);
         return reply;
     }
     if (message.descriptor >= 0)
@@ -105,40 +95,35 @@ struct find_reply request_find(const struct find_request *request, struct digest
 
 bool request_cover(const struct cover_request *request, const struct digest *digests,
                    uint8_t *marks) {
-    const size_t count = request->place.end - request->place.first;
-    struct message message;
-    message_init(&message, REQUEST_COVER);
-    message.body.cover = *request;
-    add_items(&message, digests, count, sizeof *digests);
-    if (!ask(&message) || message.header.count != count)
-        return false;
-    memcpy(marks, message.items.marks, count);
-    return true;
+    struct message message = MESSAGE(REQUEST_COVER, .body.cover = *request);
+    return ask_about_each(&message, digests, place_pages(&request->place), marks);
+}
+
+static enum commit_outcome send_extent(enum request_kind kind, const struct offer_request *request,
+                                       const struct digest *digests, int descriptor,
+                                       struct found *found) {
+    const struct place *place = &request->place;
+    struct message message = MESSAGE(kind, .body.offer = *request);
+    message.descriptor = descriptor;
+    message_put_items(&message, digests, place_pages(place));
+    uint64_t keeper = 0;
+    enum delivery delivery = client_request(&message, &keeper);
+    if (delivery != DELIVERY_ANSWERED || message.header.status == REPLY_ABSENT)
+        return delivery == DELIVERY_UNKNOWN && descriptor >= 0 ? COMMIT_LOST : COMMIT_DECLINED;
+    *found =
+        (struct found){{keeper, message.body.extent}, place->first, place->end, message.descriptor};
+    return message.header.status == REPLY_DUPLICATE ? COMMIT_DUPLICATE : COMMIT_STORED;
 }
 
 enum commit_outcome request_commit(const struct offer_request *request,
                                    const struct digest *digests, int descriptor,
                                    struct found *found) {
-    struct message message;
-    message_init(&message, REQUEST_COMMIT);
-    message.body.offer = *request;
-    message.descriptor = descriptor;
-    add_items(&message, digests, request->place.end - request->place.first, sizeof *digests);
-    uint64_t keeper = 0;
-    enum delivery delivery = client_request(&message, &keeper);
-    if (delivery != DELIVERY_ANSWERED || message.header.status == REPLY_ABSENT)
-        return delivery == DELIVERY_UNKNOWN && descriptor >= 0 ? COMMIT_LOST : COMMIT_DECLINED;
-    *found = (struct found){{keeper, message.body.offered.extent},
-                            request->place.first,
-                            request->place.end,
-                            message.descriptor};
-    return message.header.status == REPLY_DUPLICATE ? COMMIT_DUPLICATE : COMMIT_STORED;
+    return send_extent(REQUEST_COMMIT, request, digests, descriptor, found);
 }
 
 static enum delivery give_back(const struct returns *returns, const void *items, size_t count) {
-    struct message message;
-    message_init(&message, returns->kind);
-    add_items(&message, items, count, returns->item_size);
+    struct message message = MESSAGE(returns->kind);
+    message_put_items(&message, items, count);
     return client_request(&message, &(uint64_t){returns->keeper});
 }
 
@@ -172,15 +157,9 @@ void request_release(struct reference reference) {
 
 struct reference request_offer(const struct offer_request *request, const struct digest *digests,
                                int descriptor) {
-    struct message message;
-    message_init(&message, REQUEST_OFFER);
-    message.body.offer = *request;
-    message.descriptor = descriptor;
-    add_items(&message, digests, request->place.end - request->place.first, sizeof *digests);
-    uint64_t keeper = 0;
-    return client_request(&message, &keeper) == DELIVERY_ANSWERED &&
-                   message.header.status == REPLY_OK
-               ? (struct reference){keeper, message.body.offered.extent}
+    struct found found = {0};
+    return send_extent(REQUEST_OFFER, request, digests, descriptor, &found) == COMMIT_STORED
+               ? found.reference
                : (struct reference){0};
 }
 
@@ -189,19 +168,12 @@ void request_end_offer(struct reference reference) {
 }
 
 size_t request_wanted(uint64_t *ids) {
-    struct message message;
-    message_init(&message, REQUEST_WANTED);
-    if (!ask(&message))
-        return 0;
-    memcpy(ids, message.items.extents, message.header.count * sizeof *ids);
-    return message.header.count;
+    struct message message = MESSAGE(REQUEST_WANTED);
+    return ask(&message) ? message_get_items(&message, ids) : 0;
 }
 
 void request_fault(enum fault_level level) {
-    struct message message;
-    message_init(&message, REQUEST_FAULT);
-    message.body.fault.level = level;
-    ask(&message);
+    ask(&MESSAGE(REQUEST_FAULT, .body.level = level));
 }
 
 void request_flush_releases(void) {
@@ -214,10 +186,8 @@ void request_flush_releases(void) {
 void request_withdraw(uint64_t keeper, const uint64_t *extents, size_t count, bool polite,
                       uint8_t *withdrawn) {
     request_flush_releases();
-    struct message message;
-    message_init(&message, REQUEST_WITHDRAW);
-    message.body.withdraw.polite = polite;
-    add_items(&message, extents, count, sizeof *extents);
+    struct message message = MESSAGE(REQUEST_WITHDRAW, .body.polite = polite);
+    message_put_items(&message, extents, count);
     if (keeper && client_request(&message, &keeper) == DELIVERY_ANSWERED &&
         message.header.count == count)
         memcpy(withdrawn, message.items.marks, count);
@@ -227,86 +197,55 @@ void request_withdraw(uint64_t keeper, const uint64_t *extents, size_t count, bo
 
 struct usage_reply request_usage(struct gpu_id gpu) {
     request_flush_releases();
-    struct message message;
-    message_init(&message, REQUEST_USAGE);
-    message.body.gpu = gpu;
+    struct message message = MESSAGE(REQUEST_USAGE, .body.gpu = gpu);
     return ask(&message) ? message.body.usage : (struct usage_reply){.since_death = FOREVER};
 }
 
 uint64_t request_evict(struct gpu_id gpu, uint64_t bytes) {
-    struct message message;
-    message_init(&message, REQUEST_EVICT);
-    message.body.evict = (struct evict_request){.gpu = gpu, .bytes = bytes};
+    struct message message = MESSAGE(REQUEST_EVICT, .body.evict = {.gpu = gpu, .bytes = bytes});
     return ask(&message) ? message.body.evicted.bytes : 0;
 }
 
 void request_evict_own(void) {
     request_flush_releases();
-    struct message message;
-    message_init(&message, REQUEST_EVICT);
-    message.body.evict = (struct evict_request){.bytes = UINT64_MAX, .only_own = true};
-    ask(&message);
+    ask(&MESSAGE(REQUEST_EVICT, .body.evict = {.bytes = UINT64_MAX, .only_own = true}));
 }
 
 bool request_ready(void) {
     request_flush_releases();
-    struct message message;
-    message_init(&message, REQUEST_READY);
-    return ask(&message);
+    return ask(&MESSAGE(REQUEST_READY));
 }
 
 size_t request_trusted_slots(struct digest kernel, uint16_t *words) {
-    struct message message;
-    message_init(&message, REQUEST_TRUSTED);
-    message.body.kernel = kernel;
-    if (!ask(&message))
-        return 0;
-    memcpy(words, message.items.words, message.header.count * sizeof *words);
-    return message.header.count;
+    struct message message = MESSAGE(REQUEST_TRUSTED, .body.kernel = kernel);
+    return ask(&message) ? message_get_items(&message, words) : 0;
 }
 
 bool request_trust_slots(struct digest kernel, const uint16_t *words, size_t count) {
-    struct message message;
-    message_init(&message, REQUEST_TRUST);
-    message.body.kernel = kernel;
-    add_items(&message, words, count, sizeof *words);
+    struct message message = MESSAGE(REQUEST_TRUST, .body.kernel = kernel);
+    message_put_items(&message, words, count);
     return ask(&message);
 }
 
 bool request_recall(struct digest *digests, size_t count) {
-    struct message message;
-    message_init(&message, REQUEST_RECALL);
-    add_items(&message, digests, count, sizeof *digests);
-    if (!ask(&message) || message.header.count != count)
-        return false;
-    memcpy(digests, message.items.digests, count * sizeof *digests);
-    return true;
+    return ask_about_each(&MESSAGE(REQUEST_RECALL), digests, count, digests);
 }
 
 void request_remember(const struct file_fact *facts, size_t count) {
-    struct message message;
-    message_init(&message, REQUEST_REMEMBER);
-    add_items(&message, facts, count, sizeof *facts);
+    struct message message = MESSAGE(REQUEST_REMEMBER);
+    message_put_items(&message, facts, count);
     ask(&message);
 }
 
 bool request_idle_users(struct idle_users_request request, const uint64_t *extents, size_t count,
                         uint8_t *users) {
-    struct message message;
-    message_init(&message, REQUEST_IDLE_USERS);
-    message.body.idle_users = request;
-    add_items(&message, extents, count, sizeof *extents);
-    if (!ask(&message) || message.header.count != count)
-        return false;
-    memcpy(users, message.items.marks, count);
-    return true;
+    struct message message = MESSAGE(REQUEST_IDLE_USERS, .body.idle_users = request);
+    return ask_about_each(&message, extents, count, users);
 }
 
 uint64_t request_backup(struct backup_request backup, int descriptor, int *theirs) {
     uint64_t keeper = 0;
-    struct message message;
-    message_init(&message, REQUEST_BACKUP);
-    message.body.backup = backup;
+    struct message message = MESSAGE(REQUEST_BACKUP, .body.backup = backup);
     message.descriptor = descriptor;
     const enum delivery delivery = client_request(&message, &keeper);
     *theirs = delivery == DELIVERY_ANSWERED ? message.descriptor : -1;

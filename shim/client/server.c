@@ -2,15 +2,24 @@
 
 #include <pthread.h>
 #include <stdio.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
+#include "shim/arbiter/ledger.h"
 #include "shim/arbiter/model.h"
-#include "shim/client/sibling.h"
 
 static struct visible_gpus visible;
 static struct lineage lineage;
 static uint64_t name;
+
+/* -1 if /proc does not tell. */
+static long parent_of(int pid) {
+    static const char field[] = "\nPPid:";
+    char path[32], status[512] = "";
+    snprintf(path, sizeof path, "/proc/%d/status", pid);
+    descriptor_read_file(path, status, sizeof status);
+    const char *line = strstr(status, field);
+    return line ? strtol(line + strlen(field), NULL, 10) : -1;
+}
 
 /* A parent in another namespace is 0, and its children cannot be told from strangers. */
 static uint64_t number_of(long pid) {
@@ -57,4 +66,21 @@ uint64_t server_name(void) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, find_name);
     return name;
+}
+
+bool sibling_under_ollama(int pid) {
+    char path[32], command[32] = "";
+    snprintf(path, sizeof path, "/proc/%d/comm", getppid());
+    descriptor_read_file(path, command, sizeof command);
+    return strcmp(command, "ollama\n") == 0 && parent_of(pid) == getppid();
+}
+
+bool sibling_has_model(const char *path, struct digest model) {
+    LEDGER_SCOPE(ledger, path);
+    struct ledger_row row;
+    EACH_ROW (seat, &ledger, &row)
+        if (digest_equal(row.model, model) && row.pid != getpid() &&
+            parent_of(row.pid) == getppid())
+            return true;
+    return false;
 }

@@ -25,3 +25,10 @@ const struct lineage *server_lineage(void);
 /* The same in siblings that see the same GPUs, and either have one model or a parent with the
  * preload. A shell starts servers that have nothing to do with each other. */
 uint64_t server_name(void);
+
+/* Whether that process and this one are children of one Ollama daemon. */
+bool sibling_under_ollama(int pid);
+
+/* Whether another child of this process's parent has that model, in the pool at `path`. A pid from
+ * another namespace may be mistaken for one. */
+bool sibling_has_model(const char *path, struct digest model);

@@ -1,10 +1,8 @@
 #include "shim/keeper/forecast.h"
 
-#include "shim/keeper/models.h"
-#include "shim/rules/thresholds.h"
-
-#include <stdlib.h>
 #include <utlist.h>
+
+#include "shim/keeper/models.h"
 
 struct size_class {
     struct table_node node;
@@ -12,7 +10,7 @@ struct size_class {
         struct gpu_id gpu;
         uint64_t size;
     } key;
-    uint64_t allocations, expecting_clients;
+    uint64_t allocations;
     struct source *sources;
 };
 
@@ -37,35 +35,28 @@ struct source {
 struct expectation {
     struct table_node node;
     struct size_key key;
-    struct size_class *size;
 };
 
-static void drop_if_unused(struct forecast *forecast, struct size_class *size) {
-    if (!size->allocations && !size->expecting_clients)
-        table_delete(&forecast->sizes, size);
-}
-
-static struct origin *obtain_origin(struct forecast *forecast, const struct offer_request *offer,
+static struct origin *obtain_origin(struct pool *pool, const struct offer_request *offer,
                                     struct digest client) {
     struct size_key size_key = {offer->place.gpu, offer->place.allocation_size};
-    struct size_class *size =
-        table_obtain(&forecast->sizes, &size_key, sizeof size_key, sizeof *size);
+    struct size_class *size = table_obtain(&pool->sizes, &size_key, sizeof size_key, sizeof *size);
     if (!size)
         return NULL;
     struct origin_key key = {size, client, offer->origin};
-    struct origin *origin = table_obtain(&forecast->origins, &key, sizeof key, sizeof *origin);
-    if (!origin)
-        drop_if_unused(forecast, size);
+    struct origin *origin = table_obtain(&pool->origins, &key, sizeof key, sizeof *origin);
+    if (!origin && !size->allocations)
+        table_delete(&pool->sizes, size);
     return origin;
 }
 
-bool forecast_add(struct forecast *forecast, struct extent *extent,
-                  const struct hello_request *client, const struct offer_request *offer) {
+bool forecast_add(struct pool *pool, struct extent *extent, const struct holder *holder,
+                  const struct offer_request *offer) {
     for (const struct source *known = extent->sources; known; known = known->next)
         if (known->origin->key.size->key.size == offer->place.allocation_size)
             return true;
     struct source *source = malloc(sizeof *source);
-    struct origin *origin = source ? obtain_origin(forecast, offer, client->client) : NULL;
+    struct origin *origin = source ? obtain_origin(pool, offer, holder->hello.client) : NULL;
     if (!origin) {
         free(source);
         return false;
@@ -79,7 +70,7 @@ bool forecast_add(struct forecast *forecast, struct extent *extent,
     return true;
 }
 
-void forecast_remove(struct forecast *forecast, struct extent *extent) {
+void forecast_remove(struct pool *pool, struct extent *extent) {
     while (extent->sources) {
         struct source *source = extent->sources;
         struct origin *origin = source->origin;
@@ -90,16 +81,16 @@ void forecast_remove(struct forecast *forecast, struct extent *extent) {
         if (--origin->extents)
             continue;
         struct size_class *size = origin->key.size;
-        table_delete(&forecast->origins, origin);
-        size->allocations--;
-        drop_if_unused(forecast, size);
+        table_delete(&pool->origins, origin);
+        if (--size->allocations == 0)
+            table_delete(&pool->sizes, size);
     }
 }
 
-struct predict_reply forecast_predict(const struct forecast *forecast, struct gpu_id gpu,
-                                      uint64_t size, const struct hello_request *client) {
+struct predict_reply forecast_predict(const struct pool *pool, struct gpu_id gpu, uint64_t size,
+                                      const struct hello_request *client) {
     struct size_key key = {gpu, size};
-    const struct size_class *found = table_find(&forecast->sizes, &key, sizeof key);
+    const struct size_class *found = table_find(&pool->sizes, &key, sizeof key);
     struct predict_reply reply = {.allocations = found ? found->allocations : 0};
     const struct source *source = found ? found->sources : NULL;
     for (int tried = 0; source && tried < MOST_CANDIDATES; source = source->next_of_size, tried++) {
@@ -111,32 +102,18 @@ struct predict_reply forecast_predict(const struct forecast *forecast, struct gp
     return reply;
 }
 
-bool forecast_expect(struct forecast *forecast, struct table *expectations, struct gpu_id gpu,
-                     uint64_t size) {
+bool forecast_expect(struct holder *holder, struct gpu_id gpu, uint64_t size) {
     struct size_key key = {gpu, size};
-    struct expectation *expectation =
-        table_obtain(expectations, &key, sizeof key, sizeof *expectation);
-    if (expectation && !expectation->size) {
-        expectation->size = table_find(&forecast->sizes, &key, sizeof key);
-        expectation->size->expecting_clients++;
-    }
-    return expectation;
+    return table_obtain(&holder->expectations, &key, sizeof key, sizeof(struct expectation));
 }
 
-void forecast_end_expectations(struct forecast *forecast, struct table *expectations) {
-    for (struct expectation *each = table_first(expectations); each; each = table_next(each)) {
-        each->size->expecting_clients--;
-        drop_if_unused(forecast, each->size);
-    }
-    table_clear(expectations);
-}
-
-bool forecast_others_expect(const struct table *own_expectations, const struct extent *extent) {
+bool forecast_others_expect(const struct pool *pool, const struct holder *holder,
+                            const struct extent *extent) {
     for (const struct source *source = extent->sources; source; source = source->next) {
-        const struct size_class *size = source->origin->key.size;
-        const uint64_t own = table_find(own_expectations, &size->key, sizeof size->key) != NULL;
-        if (size->expecting_clients > own)
-            return true;
+        const struct size_key *key = &source->origin->key.size->key;
+        for (const struct holder *other = pool->holders; other; other = other->next)
+            if (other != holder && table_find(&other->expectations, key, sizeof *key))
+                return true;
     }
     return false;
 }

@@ -1,7 +1,5 @@
 #include "shim/keeper/index.h"
 
-#include <stdlib.h>
-#include <string.h>
 #include <utlist.h>
 
 /* A run of pages that at least one extent has as its place. */
@@ -35,12 +33,11 @@ struct posting {
     struct extent_page *pages;
 };
 
-/* What is asked for: an extent that lies inside `window`, covers the pages from `need_first` up to
- * `need_end`, and equals each known one of the window's digests that it covers. */
+/* What is asked for: an extent that fits the request, and equals each known one of the window's
+ * digests that it covers. */
 struct query {
-    struct place window;
+    struct find_request asked;
     const struct digest *digests;
-    uint32_t need_first, need_end;
     bool idle_too;
 };
 
@@ -62,9 +59,9 @@ static struct cell_key cell_key_of(const struct place *place) {
                              place->first * place->page_size / CELL_SIZE};
 }
 
-static struct span *spans_around(const struct index *index, const struct place *place) {
+static struct span *spans_around(const struct pool *pool, const struct place *place) {
     struct cell_key key = cell_key_of(place);
-    const struct cell *cell = table_find(&index->cells, &key, sizeof key);
+    const struct cell *cell = table_find(&pool->cells, &key, sizeof key);
     return cell ? cell->spans : NULL;
 }
 
@@ -74,19 +71,19 @@ static struct span *find_span(struct span *spans, const struct place *place) {
     return spans;
 }
 
-static struct posting *find_posting(const struct index *index, const struct place *place,
+static struct posting *find_posting(const struct pool *pool, const struct place *place,
                                     struct digest digest) {
     struct posting_key key = {place->gpu, place->page_size, digest};
-    return table_find(&index->postings, &key, sizeof key);
+    return table_find(&pool->postings, &key, sizeof key);
 }
 
 static int longer_first(const struct span *a, const struct span *b) {
     return (int)(b->end - b->first) - (int)(a->end - a->first);
 }
 
-static struct span *obtain_span(struct index *index, const struct place *place) {
+static struct span *obtain_span(struct pool *pool, const struct place *place) {
     struct cell_key key = cell_key_of(place);
-    struct cell *cell = table_obtain(&index->cells, &key, sizeof key, sizeof *cell);
+    struct cell *cell = table_obtain(&pool->cells, &key, sizeof key, sizeof *cell);
     if (!cell)
         return NULL;
     struct span *span = find_span(cell->spans, place);
@@ -97,24 +94,25 @@ static struct span *obtain_span(struct index *index, const struct place *place) 
         *span = (struct span){.first = place->first, .end = place->end, .cell = cell};
         DL_INSERT_INORDER(cell->spans, span, longer_first);
     } else if (!cell->spans) {
-        table_delete(&index->cells, cell);
+        table_delete(&pool->cells, cell);
     }
     return span;
 }
 
-static void remove_first_pages(struct index *index, struct extent *extent, uint32_t count) {
+void index_remove(struct pool *pool, struct extent *extent) {
     struct span *span = extent->span;
-    for (uint32_t offset = 0; offset < count; offset++) {
+    if (!span)
+        return;
+    for (uint32_t offset = 0; offset < place_pages(&extent->place); offset++) {
         struct extent_page *page = &extent->pages[offset];
         if (!digest_known(page->digest))
             continue;
-        struct posting *posting = find_posting(index, &extent->place, page->digest);
+        struct posting *posting = find_posting(pool, &extent->place, page->digest);
         /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): as below */
         DL_DELETE(posting->pages, page);
         if (--posting->length == 0)
-            table_delete(&index->postings, posting);
+            table_delete(&pool->postings, posting);
     }
-    extent->span = NULL;
     /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): a lone head is its own `prev` */
     DL_DELETE2(span->extents, extent, prev_in_span, next_in_span);
     if (--span->length)
@@ -123,11 +121,11 @@ static void remove_first_pages(struct index *index, struct extent *extent, uint3
     DL_DELETE(cell->spans, span);
     free(span);
     if (!cell->spans)
-        table_delete(&index->cells, cell);
+        table_delete(&pool->cells, cell);
 }
 
-bool index_add(struct index *index, struct extent *extent, const struct digest *digests) {
-    extent->span = obtain_span(index, &extent->place);
+bool index_add(struct pool *pool, struct extent *extent, const struct digest *digests) {
+    extent->span = obtain_span(pool, &extent->place);
     if (!extent->span)
         return false;
     extent->span->length++;
@@ -136,11 +134,9 @@ bool index_add(struct index *index, struct extent *extent, const struct digest *
         if (!digest_known(digests[offset]))
             continue;
         struct posting_key key = {extent->place.gpu, extent->place.page_size, digests[offset]};
-        struct posting *posting = table_obtain(&index->postings, &key, sizeof key, sizeof *posting);
-        if (!posting) {
-            remove_first_pages(index, extent, offset);
+        struct posting *posting = table_obtain(&pool->postings, &key, sizeof key, sizeof *posting);
+        if (!posting)
             return false;
-        }
         struct extent_page *page = &extent->pages[offset];
         *page = (struct extent_page){.digest = digests[offset], .extent = extent};
         DL_APPEND(posting->pages, page);
@@ -149,13 +145,9 @@ bool index_add(struct index *index, struct extent *extent, const struct digest *
     return true;
 }
 
-void index_remove(struct index *index, struct extent *extent) {
-    remove_first_pages(index, extent, place_pages(&extent->place));
-}
-
-const struct extent_page *index_pages_with(const struct index *index, const struct place *place,
+const struct extent_page *index_pages_with(const struct pool *pool, const struct place *place,
                                            struct digest digest) {
-    const struct posting *posting = find_posting(index, place, digest);
+    const struct posting *posting = find_posting(pool, place, digest);
     return posting ? posting->pages : NULL;
 }
 
@@ -171,24 +163,19 @@ static bool agrees(const struct query *query, const struct extent *extent,
 }
 
 static const struct digest *digests_from(const struct query *query, uint32_t page) {
-    return query->digests + (page - query->window.first);
-}
-
-static bool fits(const struct query *query, uint32_t first, uint32_t end) {
-    return query->window.first <= first && first <= query->need_first && query->need_end <= end &&
-           end <= query->window.end;
+    return query->digests + (page - query->asked.window.first);
 }
 
 /* The known page from `first` up to `end` that the fewest extents have, since thousands may have a
  * page of zeros in common. NULL if the pool lacks one of them. */
-static const struct posting *rarest_page(const struct index *index, const struct query *query,
+static const struct posting *rarest_page(const struct pool *pool, const struct query *query,
                                          uint32_t first, uint32_t end, uint32_t *page) {
     const struct posting *rarest = NULL;
     for (uint32_t next = first; next < end && (!rarest || rarest->length > 1); next++) {
         const struct digest digest = *digests_from(query, next);
         if (!digest_known(digest))
             continue;
-        const struct posting *posting = find_posting(index, &query->window, digest);
+        const struct posting *posting = find_posting(pool, &query->asked.window, digest);
         if (!posting)
             return NULL;
         if (!rarest || posting->length < rarest->length) {
@@ -200,11 +187,10 @@ static const struct posting *rarest_page(const struct index *index, const struct
 }
 
 /* Goes through the span's extents or through those with the rarest page, whichever are fewer. */
-static struct extent *match_in_span(const struct index *index, const struct query *query,
+static struct extent *match_in_span(const struct pool *pool, const struct query *query,
                                     const struct span *span) {
     const struct digest *digests = digests_from(query, span->first);
-    const struct posting *rarest =
-        rarest_page(index, query, span->first, span->end, &(uint32_t){0});
+    const struct posting *rarest = rarest_page(pool, query, span->first, span->end, &(uint32_t){0});
     if (!rarest)
         return NULL;
     if (span->length < rarest->length) {
@@ -219,26 +205,28 @@ static struct extent *match_in_span(const struct index *index, const struct quer
     return NULL;
 }
 
-static struct match match_in_place(const struct index *index, const struct query *query) {
-    for (const struct span *span = spans_around(index, &query->window); span; span = span->next) {
-        struct extent *extent =
-            fits(query, span->first, span->end) ? match_in_span(index, query, span) : NULL;
+static struct match match_in_place(const struct pool *pool, const struct query *query) {
+    for (const struct span *span = spans_around(pool, &query->asked.window); span;
+         span = span->next) {
+        struct extent *extent = find_fits(&query->asked, span->first, span->end)
+                                    ? match_in_span(pool, query, span)
+                                    : NULL;
         if (extent)
             return (struct match){extent, span->first};
     }
     return (struct match){0};
 }
 
-static struct match match_anywhere(const struct index *index, const struct query *query) {
+static struct match match_anywhere(const struct pool *pool, const struct query *query) {
     uint32_t at = 0;
     const struct posting *rarest =
-        rarest_page(index, query, query->need_first, query->need_end, &at);
+        rarest_page(pool, query, query->asked.need_first, query->asked.need_end, &at);
     struct match best = {0};
     const struct extent_page *page = rarest ? rarest->pages : NULL;
     for (int tried = 0; page && tried < MOST_CANDIDATES; page = page->next, tried++) {
-        const uint32_t before = (uint32_t)(page - page->extent->pages), first = at - before;
+        const uint32_t before = page_offset(page), first = at - before;
         const uint32_t count = place_pages(&page->extent->place);
-        if (before <= at && fits(query, first, first + count) &&
+        if (before <= at && find_fits(&query->asked, first, first + count) &&
             (!best.extent || count > place_pages(&best.extent->place)) &&
             agrees(query, page->extent, digests_from(query, first)))
             best = (struct match){page->extent, first};
@@ -246,14 +234,15 @@ static struct match match_anywhere(const struct index *index, const struct query
     return best;
 }
 
-static struct match match(const struct index *index, const struct query *query) {
-    const struct match in_place = match_in_place(index, query);
-    return in_place.extent ? in_place : match_anywhere(index, query);
+static struct match match(const struct pool *pool, const struct query *query) {
+    const struct match in_place = match_in_place(pool, query);
+    return in_place.extent ? in_place : match_anywhere(pool, query);
 }
 
-struct extent *index_find_equal(const struct index *index, const struct place *place,
+struct extent *index_find_equal(const struct pool *pool, const struct place *place,
                                 const struct digest *digests) {
-    return match(index, &(struct query){*place, digests, place->first, place->end, true}).extent;
+    const struct find_request whole = {*place, place->first, place->end, place->first};
+    return match(pool, &(struct query){whole, digests, true}).extent;
 }
 
 static void narrow_to_edge(struct find_reply *reply, uint64_t anchor, uint32_t edge) {
@@ -272,35 +261,32 @@ static void narrow_to_offered(struct find_reply *reply, uint64_t anchor, const s
             narrow_to_edge(reply, anchor, page + 1);
 }
 
-struct extent *index_find(const struct index *index, const struct find_request *request,
+struct extent *index_find(const struct pool *pool, const struct find_request *request,
                           const struct digest *digests, bool idle_too, struct find_reply *reply) {
     const struct place *window = &request->window;
-    const struct match found = match(
-        index, &(struct query){*window, digests, request->need_first, request->need_end, idle_too});
+    const struct match found = match(pool, &(struct query){*request, digests, idle_too});
     if (found.extent) {
         *reply = (struct find_reply){FOUND_SEALED, found.extent->id, found.first,
                                      .end = found.first + place_pages(&found.extent->place)};
         return found.extent;
     }
     *reply = (struct find_reply){FOUND_NOTHING, .first = window->first, .end = window->end};
-    for (const struct span *span = spans_around(index, window); span; span = span->next) {
+    for (const struct span *span = spans_around(pool, window); span; span = span->next) {
         narrow_to_edge(reply, request->anchor, span->first);
         narrow_to_edge(reply, request->anchor, span->end);
         narrow_to_offered(reply, request->anchor, span);
     }
     /* If the pool's bytes lie shifted here, its next extent can match where this one ends. */
-    const struct posting *posting =
-        find_posting(index, window, digests[request->anchor - window->first]);
-    if (posting && posting->length == 1) {
-        const struct extent *extent = posting->pages->extent;
-        const uint32_t before = (uint32_t)(posting->pages - extent->pages);
+    const struct extent_page *page =
+        index_pages_with(pool, window, digests[request->anchor - window->first]);
+    if (page && !page->next)
         narrow_to_edge(reply, request->anchor,
-                       (uint32_t)request->anchor + place_pages(&extent->place) - before);
-    }
+                       (uint32_t)request->anchor + place_pages(&page->extent->place) -
+                           page_offset(page));
     return NULL;
 }
 
-void index_cover(const struct index *index, const struct place *place, const struct digest *digests,
+void index_cover(const struct pool *pool, const struct place *place, const struct digest *digests,
                  bool idle_too, uint8_t *marks) {
     memset(marks, COVER_NONE, place_pages(place));
     uint32_t known_end = place->first;
@@ -309,10 +295,10 @@ void index_cover(const struct index *index, const struct place *place, const str
         while (known_end < place->end && digest_known(digests[known_end - place->first]))
             known_end++;
         const uint32_t offset = page - place->first;
-        struct query query = {*place, digests + offset, page, page + 1, idle_too};
-        query.window.first = page;
-        query.window.end = known_end;
-        const struct extent *extent = page < known_end ? match(index, &query).extent : NULL;
+        struct query query = {{*place, page, page + 1, page}, digests + offset, idle_too};
+        query.asked.window.first = page;
+        query.asked.window.end = known_end;
+        const struct extent *extent = page < known_end ? match(pool, &query).extent : NULL;
         if (extent) {
             memset(marks + offset, COVER_MORE, place_pages(&extent->place));
             marks[offset] = COVER_START;

@@ -2,36 +2,31 @@
  * preferred, since a page that many extents have in common says little about its neighbours. */
 #pragma once
 
-#include "shim/keeper/extent.h"
-
-/* All zero means empty. */
-struct index {
-    struct table cells, postings;
-};
+#include "shim/keeper/pool.h"
 
 /* Whether the place obeys protocol.h. The functions below take only such places, and a digest for
  * each of their pages. */
 bool place_is_valid(const struct place *place);
 
-/* Fails only if memory runs out, and has then changed nothing. */
-bool index_add(struct index *index, struct extent *extent, const struct digest *digests);
+/* Fails only if memory runs out. index_remove() undoes however much it did. */
+bool index_add(struct pool *pool, struct extent *extent, const struct digest *digests);
 
-void index_remove(struct index *index, struct extent *extent);
+void index_remove(struct pool *pool, struct extent *extent);
 
 /* The first of the pool's pages with these bytes, or NULL. */
-const struct extent_page *index_pages_with(const struct index *index, const struct place *place,
+const struct extent_page *index_pages_with(const struct pool *pool, const struct place *place,
                                            struct digest digest);
 
 /* The rest finds only sealed extents, and only those in use unless `idle_too`. */
 
 /* An extent with exactly these digests, which are all known, idle or not. Or NULL. */
-struct extent *index_find_equal(const struct index *index, const struct place *place,
+struct extent *index_find_equal(const struct pool *pool, const struct place *place,
                                 const struct digest *digests);
 
 /* Answers FIND. Sets the pages of `reply`, whether or not there is a match. */
-struct extent *index_find(const struct index *index, const struct find_request *request,
+struct extent *index_find(const struct pool *pool, const struct find_request *request,
                           const struct digest *digests, bool idle_too, struct find_reply *reply);
 
 /* Answers COVER. */
-void index_cover(const struct index *index, const struct place *place, const struct digest *digests,
+void index_cover(const struct pool *pool, const struct place *place, const struct digest *digests,
                  bool idle_too, uint8_t *marks);

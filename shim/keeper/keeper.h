@@ -1,5 +1,5 @@
 /* The process that holds the pool's extents, so that they outlive the servers that made them.
- * server.h is its loop, listener.h its socket, clients.h its connections, and pool.h the
+ * server.h is its loop and its connections, listener.h its socket, and pool.h the
  * extents. It has no CUDA context: an open descriptor is all that keeps GPU memory alive.
  *
  * May call: base, settings, rules, arbiter.

@@ -108,16 +108,12 @@ static bool listen_again(struct listener *listener, struct failure *failure) {
     return true;
 }
 
-enum lock_outcome listener_open(struct listener *listener, struct failure *failure) {
-    DIRECTORY_SCOPE(directory, listener->path, true, failure);
-    if (directory.descriptor < 0)
-        return LOCK_FAILED;
-    listener->directory = directory;
+static enum lock_outcome make_files(struct listener *listener, struct failure *failure) {
     /* Before the lock's file is made in a directory that is then refused. */
     if (needs_opening(listener) && !holds_only_our_files(listener, failure))
         return LOCK_FAILED;
     const enum lock_outcome outcome =
-        lock_hold(&listener->lock, &directory, LOCK_KEEPER, 1, failure);
+        lock_hold(&listener->lock, &listener->directory, LOCK_KEEPER, 1, failure);
     if (outcome == LOCK_BUSY)
         fail(failure, "another keeper is running in %s", listener->path);
     if (outcome != LOCK_TAKEN)
@@ -125,6 +121,16 @@ enum lock_outcome listener_open(struct listener *listener, struct failure *failu
     if (listener->group != NO_GROUP && !open_to_group(listener, failure))
         return LOCK_FAILED;
     return has_socket(listener) || listen_again(listener, failure) ? LOCK_TAKEN : LOCK_FAILED;
+}
+
+enum lock_outcome listener_open(struct listener *listener, struct failure *failure) {
+    struct directory directory;
+    if (!directory_open(&directory, listener->path, true, failure))
+        return LOCK_FAILED;
+    listener->directory = directory;
+    const enum lock_outcome outcome = make_files(listener, failure);
+    directory_close(&listener->directory);
+    return outcome;
 }
 
 static bool peer_has_group(const struct listener *listener, int connection) {

@@ -11,7 +11,7 @@ struct listener {
     struct lock lock;
     int socket;                 /* or -1 */
     struct stat socket_status;  /* of the file that `socket` made */
-    struct directory directory; /* open only in listener_open(); its status decides admission */
+    struct directory directory; /* closed; its status decides who is admitted */
 };
 
 /* Makes whatever is missing of the directory, the lock and the socket. LOCK_BUSY means that another

@@ -11,6 +11,12 @@ struct fact {
     struct digest range, contents;
 };
 
+struct mark {
+    struct table_node node;
+    struct fault_listing row; /* starts with the key */
+    int64_t expiry;
+};
+
 static void *obtain_within(struct table *table, size_t limit, struct digest key, size_t item_size) {
     void *item = table_obtain(table, &key, sizeof key, item_size);
     if (table_count(table) > limit)
@@ -44,6 +50,7 @@ uint32_t notes_trusted(const struct notes *notes, struct digest kernel, uint16_t
 
 void notes_forget_slots(struct notes *notes) {
     table_clear(&notes->kernels);
+    table_clear(&notes->faults);
 }
 
 void notes_remember(struct notes *notes, struct file_fact fact) {
@@ -57,7 +64,46 @@ struct digest notes_recall(const struct notes *notes, struct digest range) {
     return stored ? stored->contents : (struct digest){0};
 }
 
+bool notes_mark_fault(struct notes *notes, const struct hello_request *client,
+                      enum fault_level level, int64_t now) {
+    struct mark *mark =
+        table_obtain(&notes->faults, &client->model, sizeof client->model, sizeof *mark);
+    if (!mark)
+        return false;
+    mark->row.level = MAX(mark->row.level, level);
+    mark->expiry = now + FAULT_MARK_LIFE;
+    memcpy(mark->row.label, client->label, sizeof mark->row.label);
+    if (level == FAULT_NONE)
+        table_delete(&notes->faults, mark);
+    return true;
+}
+
+enum fault_level notes_fault_level(const struct notes *notes, struct digest model) {
+    const struct mark *mark = table_find(&notes->faults, &model, sizeof model);
+    return mark ? (enum fault_level)mark->row.level : FAULT_NONE;
+}
+
+void notes_expire(struct notes *notes, int64_t now) {
+    for (struct mark *mark = table_first(&notes->faults), *next = NULL; mark; mark = next) {
+        next = table_next(mark);
+        if (mark->expiry <= now)
+            table_delete(&notes->faults, mark);
+    }
+}
+
+uint32_t notes_list_faults(const struct notes *notes, int64_t now, uint64_t skip,
+                           struct fault_listing *rows, uint32_t capacity) {
+    uint32_t count = 0;
+    const struct mark *mark = table_first(&notes->faults);
+    for (uint64_t seen = 0; mark && count < capacity; mark = table_next(mark), seen++)
+        if (seen >= skip) {
+            rows[count] = mark->row;
+            rows[count++].time_left = mark->expiry - now;
+        }
+    return count;
+}
+
 void notes_finish(struct notes *notes) {
-    table_clear(&notes->kernels);
+    notes_forget_slots(notes);
     table_clear(&notes->facts);
 }

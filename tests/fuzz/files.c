@@ -2,7 +2,7 @@
 // The input is texts that each end in a NUL: one to look up, and then paths and contents in turn.
 #include "tests/fuzz/folder.h"
 
-#include "shim/arbiter/ollama.h"
+#include "shim/arbiter/model.h"
 #include "shim/base/available.h"
 
 #define MOST_FILES 8

@@ -6,7 +6,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "shim/keeper/holders.h"
+#include "shim/keeper/models.h"
 #include "shim/keeper/requests.h"
 
 #define CLIENTS 3
@@ -81,7 +81,7 @@ static void take_request(struct input *input, struct message *message) {
         break;
     case REQUEST_BACKUP:
         message->descriptor = number < 128 ? sockets[0] : -1;
-        message->body.contents = (struct digest){number % BACKUPS, 0};
+        message->body.backup.contents = (struct digest){number % BACKUPS, 0};
         break;
     case REQUEST_DROP_BACKUP:
         message->header.count = number % 4;
@@ -94,14 +94,14 @@ static void take_request(struct input *input, struct message *message) {
     case REQUEST_TRUST:
     case REQUEST_RECALL:
     case REQUEST_REMEMBER:
-        message->body.withdraw.polite = number / 4 % 2;
+        message->body.polite = number / 4 % 2;
         message->header.count = number % 4;
         memset(&message->items, 0, message->header.count * sizeof *message->items.facts);
         for (uint32_t i = 0; i < message->header.count; i++)
             message->items.extents[i] = take_byte(input);
         break;
     default:
-        message->body.list.skip = number;
+        message->body.skip = number;
     }
 }
 
@@ -133,7 +133,7 @@ static unsigned sum_of(const unsigned by_client[CLIENTS]) {
 static void account_for_swapping(unsigned client, const struct message *request,
                                  const struct message *reply) {
     const uint32_t kind = request->header.kind, status = reply->header.status;
-    const struct digest contents = request->body.contents;
+    const struct digest contents = request->body.backup.contents;
     if (kind == REQUEST_BACKUP && status != REPLY_MALFORMED && contents.low < BACKUPS &&
         !contents.high) {
         assert((status == REPLY_DUPLICATE) == (sum_of(backup_uses[contents.low]) > 0));
@@ -161,7 +161,7 @@ static void account(unsigned client, const struct message *request, const struct
     }
     if ((kind == REQUEST_COMMIT || kind == REQUEST_OFFER) &&
         (done || reply->header.status == REPLY_DUPLICATE))
-        references_to(reply->body.offered.extent)[client]++;
+        references_to(reply->body.extent)[client]++;
     for (uint32_t i = 0; done && i < request->header.count; i++) {
         unsigned *held = references_to(request->items.extents[i]);
         if (kind == REQUEST_RELEASE && held[client])
@@ -181,7 +181,7 @@ static void check_held_extents_live(void) {
          extent = table_next(extent))
         assert(extent->sealed || extent->references <= 1);
     struct holder_listing listed[2 * CLIENTS];
-    for (uint32_t count = holders_list(&pool, 0, listed, LENGTH(listed)); count--;)
+    for (uint32_t count = models_list_holders(&pool, 0, listed, LENGTH(listed)); count--;)
         assert(!listed[count].apart_bytes ||
                !digest_equal(listed[count].client, listed[count].main_copy));
     for (uint64_t extent = 0; extent <= MOST_REQUESTS; extent++)
@@ -194,7 +194,7 @@ static void begin_client(unsigned client) {
     holders[client] = (struct holder){.hello = {.client = {client + 1, 0},
                                                 .model = {client % 2 + 1, 0},
                                                 .linger = client * 100L}};
-    holders_add(&pool, &holders[client]);
+    pool_add_holder(&pool, &holders[client]);
     for (size_t extent = 0; extent <= MOST_REQUESTS; extent++)
         references[extent][client] = 0;
     for (size_t backup = 0; backup < BACKUPS; backup++)
@@ -233,7 +233,7 @@ static void converse(struct input *input, unsigned client, enum twist twist) {
         close(received.descriptor);
     if (twist == TWIST_UNDELIVERED &&
         (sent.header.kind == REQUEST_FIND || sent.header.kind == REQUEST_COMMIT))
-        request_take_back(&pool, request.holder, request_grant(&reply));
+        request_take_back(&pool, request.holder, request.grant);
     else
         account(client, &sent, &received);
 }

@@ -2,7 +2,7 @@
 // What is read back from the file is shown in every form.
 #include "tests/fuzz/folder.h"
 
-#include "shim/arbiter/ollama.h"
+#include "shim/arbiter/model.h"
 #include "shim/cli/cli.h"
 #include "shim/cli/status/status.h"
 #include "shim/client/neighbours.h"

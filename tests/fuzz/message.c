@@ -17,6 +17,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
     struct pool pool;
     struct holder holder = {0};
     pool_init(&pool, UINT64_MAX);
+    pool_add_holder(&pool, &holder);
     request.holder = &holder;
     request.message.descriptor = -1;
     request_answer(&pool, &request, &reply);

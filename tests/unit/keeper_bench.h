@@ -8,6 +8,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "shim/keeper/forecast.h"
+#include "shim/keeper/index.h"
 #include "shim/keeper/requests.h"
 
 #define PAGE (2 * MIB)
@@ -34,7 +36,16 @@ static inline int set_up(void **state) {
     anna = holder_of(1, 1);
     arno = holder_of(2, 1);
     bea = holder_of(3, 2);
+    pool_add_holder(&pool, &anna);
+    pool_add_holder(&pool, &arno);
+    pool_add_holder(&pool, &bea);
     return 0;
+}
+
+/* It dies, and one of the same name comes. */
+static inline void restart(struct holder *holder) {
+    pool_drop_holder(&pool, holder);
+    pool_add_holder(&pool, holder);
 }
 
 /* Every test also shows that nothing is left behind. */
@@ -44,9 +55,8 @@ static inline int tear_down(void **state) {
     pool_drop_holder(&pool, &arno);
     pool_drop_holder(&pool, &bea);
     pool_finish(&pool);
-    const struct table *tables[] = {
-        &pool.extents,        &pool.gpus,           &pool.index.cells,     &pool.index.postings,
-        &pool.forecast.sizes, &pool.models.on_gpus, &pool.forecast.origins};
+    const struct table *tables[] = {&pool.extents, &pool.gpus,   &pool.cells,  &pool.postings,
+                                    &pool.sizes,   &pool.models, &pool.origins};
     for (size_t i = 0; i < LENGTH(tables); i++)
         assert_int_equal(table_count(tables[i]), 0);
     return 0;
@@ -91,7 +101,7 @@ static inline uint64_t commit_from(struct holder *holder, struct place place, co
     message->body.offer.origin = origin;
     message->descriptor = open("/dev/null", O_RDONLY);
     assert_int_equal(ask(), REPLY_OK);
-    return reply.body.offered.extent;
+    return reply.body.extent;
 }
 
 static inline uint64_t commit(struct holder *holder, uint32_t first, const char *contents) {
@@ -101,7 +111,7 @@ static inline uint64_t commit(struct holder *holder, uint32_t first, const char 
 static inline uint64_t attach(struct holder *holder, uint32_t first, const char *contents) {
     begin_offer(holder, pages(first, first + (uint32_t)strlen(contents)), contents);
     assert_int_equal(ask(), REPLY_DUPLICATE);
-    return reply.body.offered.extent;
+    return reply.body.extent;
 }
 
 static inline struct message *begin_find(struct holder *holder, uint32_t first,

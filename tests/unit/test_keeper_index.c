@@ -17,7 +17,7 @@ static void the_second_of_two_equal_offers_gets_the_first(void **state) {
     uint64_t extent = commit(&anna, 0, "ab");
     begin_offer(&bea, pages(0, 2), "ab")->descriptor = open("/dev/null", O_RDONLY);
     assert_int_equal(ask(), REPLY_DUPLICATE);
-    assert_int_equal(reply.body.offered.extent, extent);
+    assert_int_equal(reply.body.extent, extent);
     assert_int_equal(table_count(&pool.extents), 1);
 }
 
@@ -80,12 +80,9 @@ static void an_extent_is_forecast_for_each_size_that_it_was_offered_from(void **
         assert_int_equal(ask(), REPLY_DUPLICATE);
     }
     assert_int_equal(
-        forecast_predict(&pool.forecast, gpu_a, larger.allocation_size, &anna.hello).allocations,
-        1);
+        forecast_predict(&pool, gpu_a, larger.allocation_size, &anna.hello).allocations, 1);
     assert_int_equal(
-        forecast_predict(&pool.forecast, gpu_a, larger.allocation_size - 1, &anna.hello)
-            .allocations,
-        1);
+        forecast_predict(&pool, gpu_a, larger.allocation_size - 1, &anna.hello).allocations, 1);
 }
 
 static void find_gives_the_longest_extent_with_its_digests(void **state) {

@@ -1,15 +1,13 @@
 /* Offers and the marks of faults, through the keeper's requests. */
 #include "tests/unit/keeper_bench.h"
 
-#include "shim/keeper/faults.h"
-
 static uint64_t offer(struct holder *holder, const char *contents, bool passing) {
     struct message *message = begin_offer(holder, pages(0, (uint32_t)strlen(contents)), contents);
     message->header.kind = REQUEST_OFFER;
     message->body.offer.passing = passing;
     message->descriptor = open("/dev/null", O_RDONLY);
     assert_int_equal(ask(), REPLY_OK);
-    return reply.body.offered.extent;
+    return reply.body.extent;
 }
 
 static uint32_t count_wanted(struct holder *holder) {
@@ -54,17 +52,17 @@ static void an_offer_cannot_replace_itself(void **state) {
     message->body.offer.replaces = pool.last_id + 1;
     message->descriptor = open("/dev/null", O_RDONLY);
     assert_int_equal(ask(), REPLY_OK);
-    assert_true(exists(reply.body.offered.extent));
+    assert_true(exists(reply.body.extent));
 }
 
 static void a_mark_is_of_one_model_and_expires(void **state) {
     (void)state;
-    assert_true(faults_note(&pool, &anna.hello, FAULT_ONCE));
-    assert_int_equal(faults_level(&pool, arno.hello.model), FAULT_ONCE);
-    assert_int_equal(faults_level(&pool, bea.hello.model), FAULT_NONE);
+    assert_true(notes_mark_fault(&pool.notes, &anna.hello, FAULT_ONCE, pool.now));
+    assert_int_equal(notes_fault_level(&pool.notes, arno.hello.model), FAULT_ONCE);
+    assert_int_equal(notes_fault_level(&pool.notes, bea.hello.model), FAULT_NONE);
     pool.now += FAULT_MARK_LIFE;
-    faults_expire(&pool);
-    assert_int_equal(faults_level(&pool, arno.hello.model), FAULT_NONE);
+    pool_expire(&pool);
+    assert_int_equal(notes_fault_level(&pool.notes, arno.hello.model), FAULT_NONE);
 }
 
 int main(void) {

@@ -26,7 +26,7 @@ static struct evict_reply evict(struct gpu_id gpu, struct digest model, uint64_t
 
 static bool withdraw(struct holder *holder, uint64_t extent, bool polite) {
     struct message *message = begin(holder, REQUEST_WITHDRAW);
-    message->body.withdraw.polite = polite;
+    message->body.polite = polite;
     message->header.count = 1;
     message->items.extents[0] = extent;
     assert_int_equal(ask(), REPLY_OK);
@@ -70,9 +70,9 @@ static void an_extent_lingers_for_its_committers_time_and_is_then_closed(void **
     uint64_t extent = commit(&anna, 0, "a"), lasting = commit(&bea, 1, "b");
     attach(&bea, 0, "a");
     int descriptor = reply.descriptor;
-    pool_drop_holder(&pool, &anna);
+    restart(&anna);
     pass_time(2 * LINGER);
-    pool_drop_holder(&pool, &bea);
+    restart(&bea);
     pass_time(LINGER - 1);
     assert_true(exists(extent));
     pass_time(1);
@@ -90,7 +90,7 @@ static void a_large_model_is_closed_in_turns_with_requests(void **state) {
         const struct extent *extent = table_find(&pool.extents, &id, sizeof id);
         descriptors[page] = extent->descriptor;
     }
-    pool_drop_holder(&pool, &anna);
+    restart(&anna);
     pool_evict(&pool, NULL, &(struct evict_request){.bytes = UINT64_MAX});
     assert_int_equal(table_count(&pool.extents), 0);
     for (size_t turn = 1; turn <= 3; turn++) {
@@ -98,7 +98,7 @@ static void a_large_model_is_closed_in_turns_with_requests(void **state) {
         for (size_t i = 0; i < LENGTH(descriptors); i++)
             closed += fcntl(descriptors[i], F_GETFD) < 0;
         assert_int_equal(closed, MIN(turn * MOST_CLOSES_AT_ONCE, LENGTH(descriptors)));
-        closing_take_turn(&pool.closing);
+        pool_close_waiting(&pool);
     }
 }
 
@@ -140,8 +140,8 @@ static void eviction_by_model_takes_what_any_of_its_clients_held(void **state) {
     (void)state;
     uint64_t own = commit(&anna, 0, "a"), common = commit(&anna, 1, "b");
     attach(&bea, 1, "b");
-    pool_drop_holder(&pool, &anna);
-    pool_drop_holder(&pool, &bea);
+    restart(&anna);
+    restart(&bea);
     evict(gpu_a, bea.hello.model, UINT64_MAX);
     assert_true(exists(own) && !exists(common));
 }
@@ -151,7 +151,7 @@ static void the_idle_limit_holds_for_each_gpu(void **state) {
     pool.max_idle = 2 * PAGE;
     uint64_t elsewhere = commit_on_b(&anna), first = commit(&anna, 0, "a");
     uint64_t second = commit(&anna, 1, "b"), third = commit(&anna, 2, "c");
-    pool_drop_holder(&pool, &anna);
+    restart(&anna);
     assert_true(exists(elsewhere) && !exists(first) && exists(second) && exists(third));
 }
 
@@ -161,7 +161,7 @@ static void only_the_one_reference_of_all_can_withdraw(void **state) {
     assert_false(withdraw(&bea, extent, false));
     attach(&bea, 0, "a");
     assert_false(withdraw(&anna, extent, false));
-    pool_drop_holder(&pool, &bea);
+    restart(&bea);
     attach(&anna, 0, "a");
     assert_false(withdraw(&anna, extent, false));
     release(&anna, extent);
@@ -179,7 +179,7 @@ static void a_polite_withdrawal_yields_to_a_client_that_expects(void **state) {
     predict(&bea, 0);
     assert_false(withdraw(&anna, second, true));
     assert_true(withdraw(&anna, second, false));
-    begin(&bea, REQUEST_PING)->body.ping.expecting = 1;
+    begin(&bea, REQUEST_PING)->body.expecting = 1;
     ask();
     assert_false(withdraw(&anna, third, true));
     begin(&bea, REQUEST_PING);
@@ -214,7 +214,7 @@ static void usage_counts_each_extent_once(void **state) {
     assert_int_equal(seen.idle_bytes, 8 * PAGE);
     assert_int_equal(seen.since_death, FOREVER);
     assert_int_equal(usage(&arno, gpu_b).own_model_bytes, 0);
-    pool_drop_holder(&pool, &anna);
+    restart(&anna);
     pass_time(5);
     seen = usage(&arno, gpu_a);
     assert_int_equal(seen.own_model_bytes, 0);
@@ -234,7 +234,7 @@ static void a_model_is_ready_until_one_of_its_extents_leaves_any_gpu(void **stat
     withdraw(&anna, elsewhere, false);
     assert_false(usage(&arno, gpu_a).model_ready);
     declare_ready(&anna);
-    pool_drop_holder(&pool, &anna);
+    restart(&anna);
     assert_true(usage(&arno, gpu_a).model_ready);
 }
 
@@ -244,6 +244,7 @@ static void listings_come_in_pages(void **state) {
     commit(&anna, 0, "ab");
     for (uint64_t model = 10; model < 10 + per_reply; model++) {
         struct holder holder = holder_of(model, model);
+        pool_add_holder(&pool, &holder);
         attach(&holder, 0, "ab");
         pool_drop_holder(&pool, &holder);
     }
@@ -254,7 +255,7 @@ static void listings_come_in_pages(void **state) {
     assert_string_equal(reply.items.models[0].label, "model 1");
     assert_int_equal(reply.items.models[0].bytes, 2 * PAGE);
     assert_int_equal(reply.items.models[0].saved_bytes, 2 * PAGE);
-    begin(&bea, REQUEST_LIST_MODELS)->body.list.skip = per_reply;
+    begin(&bea, REQUEST_LIST_MODELS)->body.skip = per_reply;
     ask();
     assert_int_equal(reply.header.count, 1);
     assert_int_equal(reply.items.models[0].model.low, 9 + per_reply);

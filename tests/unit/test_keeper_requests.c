@@ -77,14 +77,14 @@ static void without_a_free_descriptor_only_new_extents_are_refused(void **state)
 static void what_an_undelivered_reply_gave_is_taken_back(void **state) {
     (void)state;
     uint64_t extent = commit(&anna, 0, "a");
-    request_take_back(&pool, request.holder, request_grant(&reply));
+    request_take_back(&pool, request.holder, request.grant);
     assert_false(exists(extent));
     extent = commit(&anna, 0, "a");
     attach(&bea, 0, "a");
-    request_take_back(&pool, request.holder, request_grant(&reply));
+    request_take_back(&pool, request.holder, request.grant);
     begin_find(&bea, 0, "a", 0);
     assert_int_equal(ask(), REPLY_OK);
-    request_take_back(&pool, request.holder, request_grant(&reply));
+    request_take_back(&pool, request.holder, request.grant);
     assert_int_equal(usage(&bea, gpu_a).referenced_bytes, 0);
     assert_true(exists(extent));
 }
@@ -107,11 +107,11 @@ static void everybody_hears_once_of_a_slot_that_writes(void **state) {
 static void a_backup_whose_reply_never_arrived_is_let_go(void **state) {
     (void)state;
     begin(&anna, REQUEST_BACKUP);
-    request.message.body.contents = (struct digest){7, 7};
+    request.message.body.backup.contents = (struct digest){7, 7};
     request.message.descriptor = open("/dev/null", O_RDONLY);
     assert_int_equal(ask(), REPLY_OK);
     assert_int_equal(table_count(&pool.backups), 1);
-    request_take_back(&pool, &anna, request_grant(&reply));
+    request_take_back(&pool, &anna, request.grant);
     assert_int_equal(table_count(&pool.backups), 0);
 }
 
@@ -188,15 +188,15 @@ static void the_totals_stay_true_under_random_requests(void **state) {
     for (pool.now = 0; pool.now < 50000; pool.now++) {
         ask_at_random(holders[random_below(3)]);
         if (random_below(40) == 0)
-            pool_drop_holder(&pool, holders[random_below(3)]);
+            restart(holders[random_below(3)]);
         pool_expire(&pool);
         struct gpu_listing counted = {0}, listed = {0};
         for (struct extent *each = table_first(&pool.extents); each; each = table_next(each)) {
             counted.gpu = gpu_a;
             counted.extents++;
-            counted.pool_bytes += extent_bytes(each);
-            counted.idle_bytes += each->references ? 0 : extent_bytes(each);
-            counted.saved_bytes += excess(each->references, 1) * extent_bytes(each);
+            counted.pool_bytes += each->bytes;
+            counted.idle_bytes += each->references ? 0 : each->bytes;
+            counted.saved_bytes += excess(each->references, 1) * each->bytes;
         }
         pool_list_gpus(&pool, 0, &listed, 1);
         assert_memory_equal(&listed, &counted, sizeof listed);

@@ -12,7 +12,7 @@
 #include <unistd.h>
 
 #include "shim/arbiter/lock.h"
-#include "shim/arbiter/message.h"
+#include "shim/arbiter/protocol.h"
 #include "shim/cli/cli.h"
 #include "shim/digest/kernel.h"
 #include "shim/digest/read_back.h"

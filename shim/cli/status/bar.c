@@ -2,7 +2,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "shim/arbiter/gpu_id.h"
+#include "shim/arbiter/protocol.h"
 #include "shim/cli/status/status.h"
 
 #define WIDTH 60

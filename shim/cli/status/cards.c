@@ -3,7 +3,7 @@
 #include <poll.h>
 #include <sys/wait.h>
 
-#include "shim/arbiter/gpu_id.h"
+#include "shim/arbiter/protocol.h"
 #include "shim/cli/gpus/probe.h"
 
 static bool is_awaited(const struct findings *findings) {

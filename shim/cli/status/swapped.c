@@ -1,7 +1,7 @@
 /* The keeper forgets a model that has left the card, so its line comes from the ledger. */
 #include <string.h>
 
-#include "shim/arbiter/gpu_id.h"
+#include "shim/arbiter/protocol.h"
 #include "shim/cli/status/status.h"
 
 uint64_t status_swapped_bytes(const struct snapshot *snapshot, const struct model_listing *model) {

@@ -1,13 +1,38 @@
-#include "shim/arbiter/message.h"
+#include "shim/arbiter/protocol.h"
 
+#include <ctype.h>
 #include <errno.h>
 #include <poll.h>
-#include <string.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
 #include "shim/base/descriptor.h"
-#include "shim/rules/thresholds.h"
+
+bool gpu_id_parse(const char *text, struct gpu_id *gpu) {
+    static const char digits[] = "0123456789abcdef";
+    if (strncasecmp(text, "GPU-", 4) == 0 || strncasecmp(text, "MIG-", 4) == 0)
+        text += 4;
+    *gpu = (struct gpu_id){0};
+    size_t count = 0;
+    for (; *text; text++) {
+        if (*text == '-')
+            continue;
+        const char *digit = strchr(digits, tolower((unsigned char)*text));
+        if (!digit || count == 2 * sizeof gpu->bytes)
+            return false;
+        gpu->bytes[count / 2] = (uint8_t)(gpu->bytes[count / 2] << 4 | (digit - digits));
+        count++;
+    }
+    return count == 2 * sizeof gpu->bytes;
+}
+
+bool gpu_id_equal(struct gpu_id a, struct gpu_id b) {
+    return memcmp(&a, &b, sizeof a) == 0;
+}
+
+bool gpu_id_selects(struct gpu_id selection, struct gpu_id gpu) {
+    return gpu_id_equal(selection, (struct gpu_id){0}) || gpu_id_equal(selection, gpu);
+}
 
 struct shape {
     size_t body, item;
@@ -18,13 +43,13 @@ struct shape {
 
 static const struct shape shapes[][2] = {
     [REQUEST_HELLO] = {{BODY(hello)}, {BODY(welcome)}},
-    [REQUEST_PING] = {{BODY(ping)}, {BODY(pong)}},
+    [REQUEST_PING] = {{BODY(expecting)}, {BODY(pong)}},
     [REQUEST_PREDICT] = {{BODY(predict)}, {BODY(prediction)}},
     [REQUEST_FIND] = {{BODY(find), ITEM(digests)}, {BODY(found), ITEM(digests)}},
     [REQUEST_COVER] = {{BODY(cover), ITEM(digests)}, {ITEM(marks)}},
-    [REQUEST_COMMIT] = {{BODY(offer), ITEM(digests)}, {BODY(offered)}},
+    [REQUEST_COMMIT] = {{BODY(offer), ITEM(digests)}, {BODY(extent)}},
     [REQUEST_RELEASE] = {{ITEM(extents)}, {0}},
-    [REQUEST_WITHDRAW] = {{BODY(withdraw), ITEM(extents)}, {ITEM(marks)}},
+    [REQUEST_WITHDRAW] = {{BODY(polite), ITEM(extents)}, {ITEM(marks)}},
     [REQUEST_USAGE] = {{BODY(gpu)}, {BODY(usage)}},
     [REQUEST_EVICT] = {{BODY(evict)}, {BODY(evicted)}},
     [REQUEST_READY] = {{0}, {0}},
@@ -32,18 +57,18 @@ static const struct shape shapes[][2] = {
     [REQUEST_TRUST] = {{BODY(kernel), ITEM(words)}, {0}},
     [REQUEST_RECALL] = {{ITEM(digests)}, {ITEM(digests)}},
     [REQUEST_REMEMBER] = {{ITEM(facts)}, {0}},
-    [REQUEST_LIST_GPUS] = {{BODY(list)}, {ITEM(gpus)}},
-    [REQUEST_LIST_MODELS] = {{BODY(list)}, {ITEM(models)}},
+    [REQUEST_LIST_GPUS] = {{BODY(skip)}, {ITEM(gpus)}},
+    [REQUEST_LIST_MODELS] = {{BODY(skip)}, {ITEM(models)}},
     [REQUEST_FORGET_SLOTS] = {{0}, {0}},
-    [REQUEST_LIST_HOLDERS] = {{BODY(list)}, {ITEM(holders)}},
+    [REQUEST_LIST_HOLDERS] = {{BODY(skip)}, {ITEM(holders)}},
     [REQUEST_IDLE_USERS] = {{BODY(idle_users), ITEM(extents)}, {ITEM(marks)}},
-    [REQUEST_BACKUP] = {{BODY(backup)}, {BODY(contents)}},
+    [REQUEST_BACKUP] = {{BODY(backup)}, {0}},
     [REQUEST_DROP_BACKUP] = {{ITEM(digests)}, {0}},
     [REQUEST_IPC_EXTENT] = {{BODY(ipc)}, {BODY(exported)}},
-    [REQUEST_OFFER] = {{BODY(offer), ITEM(digests)}, {BODY(offered)}},
+    [REQUEST_OFFER] = {{BODY(offer), ITEM(digests)}, {BODY(extent)}},
     [REQUEST_WANTED] = {{0}, {ITEM(extents)}},
-    [REQUEST_FAULT] = {{BODY(fault)}, {0}},
-    [REQUEST_LIST_FAULTS] = {{BODY(list)}, {ITEM(faults)}},
+    [REQUEST_FAULT] = {{BODY(level)}, {0}},
+    [REQUEST_LIST_FAULTS] = {{BODY(skip)}, {ITEM(faults)}},
 };
 
 union control {
@@ -68,6 +93,16 @@ void message_init(struct message *message, enum request_kind kind) {
     message->header = (struct message_header){PROTOCOL_MAGIC, PROTOCOL_VERSION, kind, 0, 0};
     memset(&message->body, 0, sizeof message->body);
     message->descriptor = -1;
+}
+
+void message_put_items(struct message *request, const void *items, size_t count) {
+    request->header.count = (uint32_t)count;
+    memcpy(&request->items, items, count * shapes[request->header.kind][TO_KEEPER].item);
+}
+
+size_t message_get_items(const struct message *reply, void *items) {
+    memcpy(items, &reply->items, reply->header.count * shapes[reply->header.kind][TO_CLIENT].item);
+    return reply->header.count;
 }
 
 int message_send(int socket, const struct message *message, enum direction direction) {
