@@ -78,6 +78,8 @@ static int close_and_fail(int descriptor, int error) {
 
 int directory_open_file(const struct directory *directory, const char *name, int flags,
                         struct failure *failure) {
+    if (directory->descriptor < 0)
+        return -1;
     mode_t mode = directory_is_shared(directory) ? 0660 : 0600;
     /* O_NONBLOCK, so that a FIFO of that name cannot hold us up. */
     int file = descriptor_raise(

@@ -44,7 +44,7 @@ bool directory_is_shared(const struct directory *directory);
 bool directory_trusts(const struct directory *directory, uid_t user);
 
 /* Opens one of its regular files, with O_RDONLY, O_RDWR or O_RDWR | O_CREAT. Returns -1 and sets
- * errno on failure. */
+ * errno on failure. If the directory is not open, it leaves the reason for that alone. */
 int directory_open_file(const struct directory *directory, const char *name, int flags,
                         struct failure *failure);
 

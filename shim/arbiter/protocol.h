@@ -117,7 +117,7 @@ static inline uint32_t place_pages(const struct place *place) {
 struct hello_request {
     struct digest client;
     struct digest model;
-    uint64_t seals_at_once; /* so it attaches sealed extents that are idle, and takes none */
+    uint64_t seals_at_once; /* so it attaches, and does not take, idle extents that are sealed */
     int64_t linger;         /* for the extents that this client commits */
     char label[LABEL_CAPACITY];
 };

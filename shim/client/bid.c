@@ -2,7 +2,6 @@
 
 #include "shim/base/text.h"
 #include "shim/client/neighbours.h"
-#include "shim/client/row.h"
 
 static _Atomic int open_bids;
 

@@ -4,9 +4,9 @@
 
 #include "shim/base/text.h"
 #include "shim/base/thread.h"
-#include "shim/client/failover.h"
 #include "shim/client/neighbours.h"
 #include "shim/client/requests.h"
+#include "shim/client/server.h"
 #include "shim/trace/trace.h"
 
 _Atomic int election_waiting;
@@ -79,7 +79,8 @@ static struct short_text name_of(const struct sighting *sighting) {
     return name;
 }
 
-static void trace_wait(const struct election *election, const char *what, int pid, int64_t start) {
+void election_trace_wait(const struct election *election, const char *what, int pid,
+                         int64_t start) {
     TRACE("wait", "\"gpu\":%d,\"for\":\"%s\",\"writer\":%d,\"duration\":%" PRId64,
           election->ordinal, what, pid, (clock_now() - start) * 1000);
 }
@@ -120,7 +121,7 @@ static enum wait_outcome await_release(struct election *election, int64_t byte, 
         clock_sleep(POLL_INTERVAL);
     }
     election_waiting--;
-    trace_wait(election, "writer", seen.pid, start);
+    election_trace_wait(election, "writer", seen.pid, start);
     return outcome;
 }
 
@@ -171,7 +172,7 @@ static bool await_commit(const struct election *election, uint64_t size, int64_t
         committed = has_commit(election, size);
     }
     election_waiting--;
-    trace_wait(election, "commit", 0, start);
+    election_trace_wait(election, "commit", 0, start);
     return committed;
 }
 

@@ -70,3 +70,6 @@ void election_describe(struct election *election, struct ledger_gpu *row);
 bool election_take_trial_turn(struct election *election);
 void election_end_trial_turn(struct election *election);
 bool election_neighbour_has_trial(const struct election *election);
+
+/* Writes the event for a wait that began at `start`. The writer's `pid` may be 0. */
+void election_trace_wait(const struct election *election, const char *what, int pid, int64_t start);

@@ -1,8 +1,91 @@
 #include "shim/client/neighbours.h"
 
+#include <stdio.h>
+#include <unistd.h>
+
+#include "shim/base/thread.h"
 #include "shim/client/client.h"
-#include "shim/client/row.h"
 #include "shim/client/server.h"
+
+static pthread_mutex_t row_mutex = PTHREAD_MUTEX_INITIALIZER;
+static struct ledger_seat own_seat;
+static struct ledger_row own_row;
+static _Atomic int64_t reseated_at;
+
+bool row_join(const struct directory *directory, struct failure *failure) {
+    MUTEX_SCOPE(&row_mutex);
+    own_row.pid = getpid();
+    own_row.client = client_name();
+    own_row.model = model_own()->key;
+    own_row.program = model_own()->program;
+    own_row.files = model_own()->files;
+    (void)gethostname(own_row.host, sizeof own_row.host - 1); /* it stays empty */
+    snprintf(own_row.release, sizeof own_row.release, "%s", WEIGHTPOOL_VERSION);
+    memcpy(own_row.label, model_own()->label, sizeof own_row.label);
+    snprintf(own_row.command, sizeof own_row.command, "%s", model_own_command());
+    return ledger_claim(&own_seat, directory, failure);
+}
+
+void row_leave(void) {
+    MUTEX_SCOPE(&row_mutex);
+    lock_release(&own_seat.lock);
+}
+
+int row_seat(void) {
+    MUTEX_SCOPE(&row_mutex);
+    return own_seat.index;
+}
+
+void row_copy(struct ledger_row *copy) {
+    MUTEX_SCOPE(&row_mutex);
+    *copy = own_row;
+}
+
+bool row_was_just_reseated(void) {
+    return reseated_at && clock_now() - reseated_at < SAME_ACCIDENT_WINDOW;
+}
+
+static void report_accident(const char *what) {
+    static int64_t last;
+    /* A shortage of descriptors ends by itself. trouble_report() names it if it costs sharing. */
+    if (descriptors_are_scarce())
+        return;
+    if (!last || clock_now() - last > SAME_ACCIDENT_WINDOW)
+        log_warn("%s; no weights depend on it", what);
+    last = clock_now();
+}
+
+static void write_row(void) {
+    struct failure refusal, failure;
+    DIRECTORY_SCOPE(directory, settings.directory, true, &refusal);
+    enum ledger_outcome outcome = LEDGER_FAILED;
+    if (directory.descriptor < 0) {
+        fail(&failure, "cannot write the ledger: %.400s", refusal.text);
+    } else if (lock_is_current(&own_seat.lock, &directory)) {
+        outcome = ledger_write(&own_seat, &directory, &own_row, &failure);
+    } else if (ledger_claim(&own_seat, &directory, &failure) &&
+               ledger_write(&own_seat, &directory, &own_row, &failure) != LEDGER_FAILED) {
+        outcome = LEDGER_REPAIRED;
+        reseated_at = clock_now();
+    }
+    if (outcome == LEDGER_REPAIRED)
+        fail(&failure, "the ledger in %s was deleted or damaged, and is written anew",
+             directory.path);
+    if (outcome != LEDGER_WRITTEN)
+        report_accident(failure.text);
+}
+
+struct ledger_row *row_scope_begin(void) {
+    pthread_mutex_lock(&row_mutex);
+    return &own_row;
+}
+
+void row_scope_end(struct ledger_row *const *scope) {
+    (void)scope;
+    if (own_seat.lock.mapping)
+        write_row();
+    pthread_mutex_unlock(&row_mutex);
+}
 
 uint64_t party_gpu(struct gpu_id gpu) {
     return digest_bytes(&gpu, sizeof gpu, 0).low;

@@ -18,8 +18,7 @@
 /* Both children run in our memory while we are suspended, as after vfork. */
 struct launch {
     char program[PATH_MAX];
-    char *arguments[6];
-    char **environment;
+    char **arguments, **environment;
     int error;
     _Alignas(16) char stacks[2][STACK_SIZE];
 };
@@ -118,8 +117,8 @@ bool spawn_keeper(const char *directory, struct failure *failure) {
     bool started = launch && environment ? find_command(launch->program, failure)
                                          : fail(failure, "cannot start a keeper: out of memory");
     if (started && launch) {
-        char *arguments[] = {launch->program, "keep", "--auto", "--dir", (char *)directory, NULL};
-        memcpy(launch->arguments, arguments, sizeof arguments);
+        launch->arguments =
+            (char *[]){launch->program, "keep", "--auto", "--dir", (char *)directory, NULL};
         launch->environment = environment;
         run(launch);
         errno = launch->error;

@@ -3,7 +3,6 @@
 #include <unistd.h>
 #include <utlist.h>
 
-#include "shim/keeper/forecast.h"
 #include "shim/keeper/index.h"
 #include "shim/keeper/models.h"
 
@@ -13,8 +12,7 @@ struct pool_gpu {
     struct extent *idle;
 };
 
-/* In the pool's table, where `users` counts clients. In a client's, it counts that client's uses.
- */
+/* `users` counts clients in the pool's table, and that client's uses in a client's. */
 struct backup {
     struct table_node node;
     struct digest contents;
@@ -61,7 +59,7 @@ static void begin_idling(struct pool *pool, struct extent *extent) {
 }
 
 static void end_idling(struct pool *pool, struct extent *extent) {
-    if (!extent->older)
+    if (!extent->older) /* even the head of the list has one */
         return;
     DL_DELETE2(pool->idle, extent, older, newer);
     DL_DELETE2(extent->gpu->idle, extent, older_on_gpu, newer_on_gpu);

@@ -34,11 +34,10 @@ struct extent {
     uint64_t origin;
     bool wanted, refused;
 
-    /* forecast.c */
-    struct source *sources;
     /* models.c */
     struct membership *memberships;
     /* index.c */
+    struct source *sources;
     struct span *span;
     struct extent *prev_in_span, *next_in_span;
     struct extent_page pages[];
@@ -67,7 +66,7 @@ struct gpu_bytes {
 struct holder {
     struct hello_request hello;
     struct table holdings, bytes_by_gpu, backups;
-    struct table expectations; /* forecast.c */
+    struct table expectations; /* index.c */
     struct holder *prev, *next;
     uint64_t wanted_offers;
     bool swaps;
@@ -82,12 +81,11 @@ struct pool {
     int64_t freed_until; /* the memory of the last extent that went is back by then */
     int64_t next_expiry; /* no idle extent expires earlier */
     struct table extents, gpus, backups;
-    struct extent *idle;          /* longest idle first */
-    struct holder *holders;       /* oldest first */
-    struct table cells, postings; /* index.c */
-    struct table sizes, origins;  /* forecast.c */
-    struct table models;          /* models.c */
-    uint64_t declarations;        /* likewise */
+    struct extent *idle;                          /* longest idle first */
+    struct holder *holders;                       /* oldest first */
+    struct table cells, postings, sizes, origins; /* index.c */
+    struct table models;                          /* models.c */
+    uint64_t declarations;                        /* likewise */
     struct notes notes;
 
     /* Descriptors are closed a few in each turn of the keeper's loop. The last close of one frees

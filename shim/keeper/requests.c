@@ -1,6 +1,5 @@
 #include "shim/keeper/requests.h"
 
-#include "shim/keeper/forecast.h"
 #include "shim/keeper/index.h"
 #include "shim/keeper/models.h"
 

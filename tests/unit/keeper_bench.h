@@ -8,7 +8,6 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "shim/keeper/forecast.h"
 #include "shim/keeper/index.h"
 #include "shim/keeper/requests.h"
 
