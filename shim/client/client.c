@@ -124,8 +124,9 @@ static bool connect_locked(bool start, struct failure *failure) {
     DIRECTORY_SCOPE(directory, settings.directory, start, failure);
     if (directory.descriptor < 0)
         return false;
-    return dial(&directory, failure) || (nobody_listens() && start && !settings.external_keeper &&
-                                         start_and_dial(&directory, failure));
+    if (!dial(&directory, failure) && nobody_listens() && start && !settings.external_keeper)
+        start_and_dial(&directory, failure);
+    return client.connected;
 }
 
 bool client_connect(bool start, struct failure *failure) {
@@ -232,9 +233,11 @@ static bool visit(int socket, struct message *message, int64_t deadline) {
 
 struct usage_reply visit_usage(const char *path, struct digest model, struct gpu_id gpu) {
     struct usage_reply usage = {.since_death = FOREVER};
-    DIRECTORY_SCOPE(directory, path, false, FAILURE_IGNORED);
-    const int socket =
-        directory.descriptor < 0 ? -1 : directory_connect(&directory, FAILURE_IGNORED);
+    struct directory directory;
+    if (!directory_open(&directory, path, false, FAILURE_IGNORED))
+        return usage;
+    const int socket = directory_connect(&directory, FAILURE_IGNORED);
+    directory_close(&directory);
     if (socket < 0)
         return usage;
 
