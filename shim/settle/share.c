@@ -88,7 +88,7 @@ static bool consider(struct run run, struct share_terms sharing, struct terms te
         return add(run, sharing, terms);
     case RUN_OFFER:
         /* The pool takes no handle that is longer than a cell. */
-        run.stays_writable = run.allocation->pages[run.first].extent->programs_handle;
+        run.stays_writable = extent_is_uncut(run.allocation->pages[run.first].extent);
         if (run.stays_writable)
             return add(run, sharing, terms);
         explain_unoffered(run);

@@ -44,6 +44,11 @@ static inline size_t extent_bytes(const struct extent *extent) {
     return pages_bytes(extent->end - extent->first);
 }
 
+/* The program's own handle, or the equally long one that a swap has put in its place. */
+static inline bool extent_is_uncut(const struct extent *extent) {
+    return extent->programs_handle || extent_bytes(extent) > CELL_SIZE;
+}
+
 static inline bool page_is_mapped(const struct page *page) {
     return page->extent && page->extent->state != EXTENT_HELD;
 }

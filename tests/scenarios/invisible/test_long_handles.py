@@ -3,7 +3,7 @@
 import ctypes
 
 import pytest
-from harness import EXTENT, MIB, Weights, mappings
+from harness import EXTENT, MIB, Weights, mappings, wait_until
 
 SIZE = 3 * EXTENT
 
@@ -65,3 +65,17 @@ def test_a_small_upload_gives_none_of_its_room_away(host):
     worker.upload(address, Weights(MIB))
     assert worker.counters().deferred_bytes == 0
     host.wait_used(SIZE)
+
+
+def test_weights_that_come_after_a_swap_are_offered(host):
+    host.configure(memory=3 * SIZE, rdma=1)
+    worker = host.worker(swap="forever")
+    address, _ = worker.run(map_one_handle)
+    worker.commit()
+    host.cli("sleep")
+    host.cli("wake")
+    weights = Weights(SIZE)
+    worker.upload(address, weights)
+    wait_until(lambda: worker.counters().shared_bytes == SIZE, lambda: host.row(worker))
+    worker.verify(address, weights)
+    assert host.row(worker)["trouble"] is None
