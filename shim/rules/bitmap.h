@@ -1,8 +1,6 @@
 /* Bits that any thread may read and change without a lock. */
 #pragma once
 
-#include <stdatomic.h>
-
 #include "shim/base/common.h"
 
 #define BITMAP_BITS 64

@@ -1,4 +1,4 @@
-/* Why memory is not shared.  */
+/* Why memory is not shared. */
 #pragma once
 
 enum reason {

@@ -2,6 +2,67 @@
 
 #include "shim/rules/schedule.h"
 
+/* -- Allocations -- */
+
+struct settle_status settle_status_after(struct settle_status status, enum settle_event event,
+                                         int64_t now) {
+    static const enum settle_state at_least[SETTLE_EVENT_COUNT] = {
+        [SETTLE_SEES_CHANGE] = STATE_CHANGED,
+        [SETTLE_MEETS_NEW_KEEPER] = STATE_CHANGED,
+        [SETTLE_POSTPONES] = STATE_POSTPONED,
+        [SETTLE_STALLS] = STATE_STALLED,
+        [SETTLE_LEAVES_OVER] = STATE_LEFT_OVER};
+    status.state = event == SETTLE_CLEARS ? STATE_SETTLED : MAX(status.state, at_least[event]);
+    status.shares |= event == SETTLE_FINDS_RUN;
+    if (event == SETTLE_CHOOSES || event == SETTLE_CHOOSES_TO_RETRY) {
+        const int64_t interval = MAX(status.retry_interval, SHORTEST_SETTLE_RETRY);
+        status.chosen = true;
+        status.retry_interval =
+            event == SETTLE_CHOOSES ? interval : MIN(interval + interval / 4, LONGEST_SETTLE_RETRY);
+        status.retry_at = now + status.retry_interval;
+    }
+    if (event == SETTLE_ENDS)
+        status.chosen = status.shares = false;
+    if (event == SETTLE_MEETS_NEW_KEEPER || (event == SETTLE_ENDS && status.state < STATE_STALLED))
+        status.retry_interval = 0;
+    return status;
+}
+
+bool settle_is_due(struct settle_facts facts, int64_t now) {
+    return facts.on_trial ||
+           (facts.status.state == STATE_CHANGED && now - facts.uploaded_at >= QUIET_TIME);
+}
+
+bool settle_has_work(struct settle_facts facts, enum settle_kind kind, int64_t now) {
+    const enum settle_state state = facts.status.state;
+    if (!facts.holds_weights)
+        return facts.on_trial || (kind == SETTLE_COMMIT && facts.rewritten);
+    switch (kind) {
+    case SETTLE_QUIET:
+        return settle_is_due(facts, now);
+    case SETTLE_FINISH:
+        return settle_is_due(facts, now) || state == STATE_POSTPONED;
+    case SETTLE_RETRY:
+        return state == STATE_STALLED && now >= facts.status.retry_at;
+    case SETTLE_WANTED:
+        return facts.wanted && state == STATE_CHANGED;
+    case SETTLE_QUESTION:
+        return facts.on_trial || state == STATE_CHANGED;
+    case SETTLE_ON_DEMAND:
+        return facts.on_trial || facts.has_offers || state == STATE_CHANGED;
+    case SETTLE_COMMIT:
+        return facts.on_trial || facts.has_offers || facts.rewritten || state != STATE_SETTLED;
+    }
+    return false;
+}
+
+bool settle_takes_along(struct settle_facts facts) {
+    return facts.on_trial || facts.status.state == STATE_LEFT_OVER ||
+           facts.status.state == STATE_STALLED;
+}
+
+/* -- Pages -- */
+
 bool page_needs_read_back(const struct page *page, uint32_t round, bool kernels_have_run) {
     /* Its upload may still be queued. */
     if (page->round == round)

@@ -30,8 +30,3 @@ static inline struct terms terms_with(struct terms terms, enum host_use host) {
 static inline struct terms terms_until(int64_t deadline) {
     return (struct terms){.deadline = deadline};
 }
-
-/* Whether a full card means host memory now. Once some is in use, nobody waits for room again. */
-static inline bool terms_fall_back(struct terms terms, bool host_is_in_use) {
-    return terms.host >= HOST_IF_FULL || (terms.host == HOST_NOT_YET && host_is_in_use);
-}

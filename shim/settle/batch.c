@@ -1,7 +1,5 @@
 #include "shim/settle/batch.h"
 
-#include <stdlib.h>
-#include <unistd.h>
 #include <utlist.h>
 
 #include "shim/guard/trial.h"
@@ -12,7 +10,6 @@
 #include "shim/space/readback.h"
 #include "shim/space/usage.h"
 #include "shim/sync/lock.h"
-#include "shim/sync/process.h"
 #include "shim/sync/trouble.h"
 
 enum stage {
@@ -115,14 +112,15 @@ static void abandon(struct item *item, enum reason reason) {
 
 /* -- Adding -- */
 
-static bool needs_copy(struct run run) {
-    const struct extent *extent = first_extent(run);
-    return extent->first != run.first || extent->end != run.end ||
-           (!run.in_pool && !extent_can_be_exported(extent));
+static struct pages pages_of(struct run run) {
+    return (struct pages){run.allocation, run.first, run.end};
 }
 
 static size_t run_copied_bytes(struct run run) {
-    return needs_copy(run) ? pages_bytes(last_extent(run)->end - first_extent(run)->first) : 0;
+    const struct extent *first = first_extent(run);
+    if (pages_are_one_extent(pages_of(run)) && (run.in_pool || extent_can_be_exported(first)))
+        return 0;
+    return pages_bytes(last_extent(run)->end - first->first);
 }
 
 /* What lies beside the weights is private memory, and exists twice for a moment. A call that waits
@@ -130,7 +128,7 @@ static size_t run_copied_bytes(struct run run) {
 static bool run_copy_fits(struct run run, size_t copied) {
     const struct device *device = run.allocation->device;
     return !device->room_waiters &&
-           copied - pages_bytes(run.end - run.first) <= usage_headroom(device, COUNT_UNWRITTEN) &&
+           copied - pages_size(pages_of(run)) <= usage_headroom(device, COUNT_UNWRITTEN) &&
            device_has_room(device, copied);
 }
 
@@ -157,7 +155,7 @@ bool batch_add(struct run run, struct terms terms) {
         return true;
     }
     DEVICE_SCOPE(device);
-    const size_t bytes = pages_bytes(run.end - run.first);
+    const size_t bytes = pages_size(pages_of(run));
     const size_t copied = run_copied_bytes(run);
     const bool fits = !copied || run_copy_fits(run, copied);
     if (items && (!fits || added_bytes + bytes > SEALED_AT_ONCE ||
@@ -173,9 +171,7 @@ bool batch_add(struct run run, struct terms terms) {
     enter_stage(item,
                 copied || first_extent(run)->state != EXTENT_SHARED ? STAGE_SEAL : STAGE_DIGEST);
     const CUresult result =
-        copied ? moves_add_copy(&item->moves, (struct pages){run.allocation, run.first, run.end},
-                                terms)
-               : CUDA_SUCCESS;
+        copied ? moves_add_copy(&item->moves, pages_of(run), terms) : CUDA_SUCCESS;
     if (result != CUDA_SUCCESS) {
         moves_finish(&item->moves);
         abandon(item, report_error("make weights read-only", result));
@@ -220,12 +216,8 @@ static void attach(struct item *item) {
 static void unseal(struct item *item) {
     const struct run run = item->run;
     item->stage = STAGE_DONE;
-    if (extent_unseal(run.allocation, first_extent(run)) != CUDA_SUCCESS)
-        return;
-    bool any = false;
-    for (uint32_t index = run.first; index < run.end; index++)
-        any |= item->changed[index - run.first];
-    if (!any)
+    if (extent_unseal(run.allocation, first_extent(run)) != CUDA_SUCCESS ||
+        !memchr(item->changed, true, run.end - run.first))
         return;
     allocation_set_reason(run.allocation, run.first, run.end, REASON_PENDING);
     for (uint32_t index = run.first; index < run.end; index++)

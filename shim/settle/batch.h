@@ -30,6 +30,5 @@ bool batch_add(struct run run, struct terms terms);
 /* One closing and what follows it. Fails only if the GPU does not come to rest. */
 CUresult batch_advance(void);
 
-/* Advances until the batch is empty, or after a failure drops it. Returns `result` if that is one.
- */
+/* Advances until the batch is empty. Drops it after a failure, which may be `result` itself. */
 CUresult batch_finish(CUresult result);

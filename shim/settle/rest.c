@@ -1,9 +1,10 @@
 #include "shim/settle/rest.h"
 
+#include "shim/guard/observe.h"
+#include "shim/guard/trial.h"
 #include "shim/settle/settle.h"
 #include "shim/space/release.h"
 #include "shim/sync/capture.h"
-#include "shim/sync/drain.h"
 #include "shim/sync/fence.h"
 #include "shim/sync/gate.h"
 #include "shim/sync/job.h"
@@ -31,7 +32,6 @@ bool rest_may_wait_on(void) {
 }
 
 static void note_busy(int64_t now) {
-
     /* A first launch that compiles its kernel is part of the load. */
     if (now - busy_until > LONGEST_DRAIN + QUIET_TIME || gate_holds_slow_call())
         busy_since = now;
@@ -105,6 +105,24 @@ CUresult rest_await_queued_work(int64_t patience) {
     return keep_trying(try_to_pass_fence, patience);
 }
 
-void rest_scope_end(const CUresult *rested) {
-    drain_scope_end(rested);
+void round_count(void) {
+    process.round++;
+    process.epoch++;
+}
+
+static CUresult begin_round_at_rest(void) {
+    /* Nothing is done yet, so the background thread had better look again what is due. */
+    REST_SCOPE(rested, rest_may_wait_on() ? QUIET_TIME : FOREVER);
+    if (rested != CUDA_SUCCESS)
+        return rested;
+    trial_judge_pending();
+    round_count();
+    return CUDA_SUCCESS;
+}
+
+CUresult round_begin(void) {
+    const CUresult result = begin_round_at_rest();
+    trial_tidy();
+    observations_judge();
+    return result;
 }

@@ -1,35 +1,52 @@
 #include "shim/settle/settle.h"
 
-#include <pthread.h>
-
-#include "shim/base/thread.h"
-#include "shim/client/neighbours.h"
 #include "shim/guard/observe.h"
 #include "shim/guard/trial.h"
 #include "shim/load/partial_page.h"
-#include "shim/rules/sharing.h"
-#include "shim/settle/batch.h"
 #include "shim/settle/rest.h"
 #include "shim/settle/share.h"
 #include "shim/settle/summary.h"
-#include "shim/settle/trim.h"
 #include "shim/space/backing.h"
-#include "shim/space/contents.h"
 #include "shim/space/offers.h"
-#include "shim/space/readback.h"
-#include "shim/space/tensors.h"
+#include "shim/space/slab.h"
 #include "shim/space/usage.h"
 #include "shim/sync/capture.h"
-#include "shim/sync/drain.h"
 #include "shim/sync/fence.h"
 #include "shim/sync/job.h"
 #include "shim/sync/lock.h"
 #include "shim/sync/process.h"
 
-/* Does a little for the allocation from *page on, and advances *page. */
-typedef CUresult walk_step(struct allocation *allocation, uint32_t *page, struct terms terms);
+static bool may_trim(const struct allocation *slab) {
+    return slab->life == ALLOCATION_LIVE && !slab->pinned && !trial_is_pending(slab);
+}
 
-static struct share_terms sharing;
+static struct allocation *next_to_trim(struct pages *gap) {
+    for (struct allocation *slab = arena.allocations; slab; slab = slab->next)
+        if (slab->needs_trim && may_trim(slab) && slab_find_gap(slab, gap))
+            return slab;
+    return NULL;
+}
+
+/* Gives back the memory of blocks that the program has freed, while the rest of their slab lives.
+ * Lets go of the lock, and fails only if the GPU does not come to rest. */
+static CUresult trim_slabs(struct terms terms) {
+    struct pages gap;
+    for (struct allocation *slab = NULL; (slab = next_to_trim(&gap));) {
+        const uint64_t serial = slab->serial, reuses = slab->reuses;
+        const uint64_t stamp = slab->pages[gap.first].extent->stamp;
+        /* A block that was freed in a stream may be in use until then. */
+        const CUresult result = rest_await_queued_work(FOREVER);
+        if (result != CUDA_SUCCESS)
+            return result;
+        if (slab->serial != serial || !may_trim(slab) || slab->reuses != reuses)
+            continue;
+        const struct extent *extent = slab->pages[gap.first].extent;
+        if (extent && extent->stamp == stamp && !extent_has_excluded_page(slab, extent) &&
+            slab_release_gap(gap, terms) == RESULT_BUSY)
+            return RESULT_BUSY;
+    }
+    return CUDA_SUCCESS;
+}
 
 struct settle_facts settle_facts_of(const struct allocation *allocation) {
     return (struct settle_facts){.status = allocation->settle,
@@ -70,180 +87,6 @@ static bool choose(enum settle_kind kind) {
             settle_takes_along(settle_facts_of(next)))
             allocation_note_settle(next, chooses);
     return any;
-}
-
-static void note_for_chosen(enum settle_event event) {
-    for (struct allocation *next = arena.allocations; next; next = next->next)
-        if (next->settle.chosen)
-            allocation_note_settle(next, event);
-}
-
-static CUresult walk(walk_step *step, struct terms terms) {
-    CUresult result = CUDA_SUCCESS;
-    for (arena_walk = (struct walk){arena.allocations, 0}; arena_walk.allocation && !result;) {
-        struct allocation *allocation = arena_walk.allocation;
-        if (!allocation->settle.chosen || allocation->life != ALLOCATION_LIVE ||
-            arena_walk.page >= allocation->page_count) {
-            arena_walk = (struct walk){allocation->next, 0};
-            continue;
-        }
-        result =
-            process.exiting ? CUDA_ERROR_DEINITIALIZED : step(allocation, &arena_walk.page, terms);
-        memory_lock_yield();
-    }
-    arena_walk = (struct walk){0};
-    return result;
-}
-
-/* An offer's digests are only hints, so its pages are looked at when they are to be sealed. */
-static bool needs_look(const struct allocation *allocation, const struct page *page) {
-    return page_is_mapped(page) && page->extent->state != EXTENT_SHARED &&
-           page_needs_read_back(page, process.round,
-                                allocation->settle.shares &&
-                                    allocation_has_seen_launch(allocation));
-}
-
-/* Digests some pages while they are still writable. A page that a kernel keeps writing is found
- * here, and so is never sealed under that kernel. */
-static CUresult look(struct allocation *allocation, uint32_t *next, struct terms terms) {
-    (void)terms;
-    CUdeviceptr addresses[MAX_ITEMS];
-    struct page_facts facts[MAX_ITEMS];
-    uint32_t count = 0;
-    for (; *next < allocation->page_count && count < readback_batch_pages(allocation->device);
-         ++*next)
-        if (needs_look(allocation, &allocation->pages[*next]))
-            addresses[count++] = page_address(allocation, *next);
-    const uint64_t serial = allocation->serial;
-    const CUresult result = readback_digest_unlocked(allocation->device, addresses, count, facts);
-    for (uint32_t i = 0; i < count && result == CUDA_SUCCESS && allocation->serial == serial; i++) {
-        const uint32_t index = page_index(allocation, addresses[i]);
-        const struct page *page = &allocation->pages[index];
-        if (!needs_look(allocation, page))
-            continue;
-        if (page->state == PAGE_CLAIMED)
-            allocation_learn_in_settle(allocation, index, facts[i]);
-        else if (!digest_equal(facts[i].digest, page->digest) && page_is_writable(page))
-            allocation_keep_private(allocation, index, REASON_KERNEL_WROTE);
-    }
-    return result;
-}
-
-static CUresult share(struct allocation *allocation, uint32_t *next, struct terms terms) {
-    return share_next_run(allocation, next, sharing, terms);
-}
-
-static void count_round(void) {
-    process.round++;
-    process.epoch++;
-}
-
-static CUresult begin_round_at_rest(void) {
-    /* Nothing is done yet, so the background thread had better look again what is due. */
-    REST_SCOPE(rested, rest_may_wait_on() ? QUIET_TIME : FOREVER);
-    if (rested != CUDA_SUCCESS)
-        return rested;
-    trial_judge_pending();
-    count_round();
-    return CUDA_SUCCESS;
-}
-
-static CUresult begin_round(void) {
-    const CUresult result = begin_round_at_rest();
-
-    trial_tidy();
-    observations_judge();
-    return result;
-}
-
-static bool has_claims(const struct allocation *allocation) {
-    for (uint32_t index = 0; index < allocation->page_count; index++)
-        if (allocation->pages[index].state == PAGE_CLAIMED)
-            return true;
-    return false;
-}
-
-/* Gives the claimed pages their digests. On a GPU that stays busy they wait for a retry. */
-static CUresult look_at_claims(struct terms terms) {
-    bool any = false;
-    for (const struct allocation *next = arena.allocations; next && !any; next = next->next)
-        any = next->settle.chosen && has_claims(next);
-    const CUresult result = any ? rest_await_queued_work(QUIET_TIME) : CUDA_SUCCESS;
-    if (result != RESULT_BUSY)
-        return any && result == CUDA_SUCCESS ? walk(look, terms) : result;
-    for (struct allocation *next = arena.allocations; next; next = next->next)
-        if (next->settle.chosen && has_claims(next))
-            allocation_note_settle(next, SETTLE_STALLS);
-    return CUDA_SUCCESS;
-}
-
-/* Finds out which allocations have something to share, and does not touch the GPU for that. */
-static CUresult ask(struct terms terms) {
-    const CUresult result = look_at_claims(terms);
-    for (struct allocation *next = arena.allocations; next; next = next->next)
-        if (next->settle.chosen)
-            allocation_note_offers_due(next);
-    offers_update();
-    sharing.only_asks = true;
-    return result == CUDA_SUCCESS ? walk(share, terms) : result;
-}
-
-static bool any_shares(void) {
-    for (const struct allocation *next = arena.allocations; next; next = next->next)
-        if (next->settle.shares)
-            return true;
-    return false;
-}
-
-static CUresult seal_and_attach(enum settle_kind kind, struct terms terms) {
-    CUresult result = begin_round();
-    if (result == CUDA_SUCCESS)
-        result = walk(look, terms);
-    if (result == CUDA_SUCCESS && kind == SETTLE_COMMIT) {
-        for (struct allocation *next = arena.allocations; next; next = next->next)
-            if (next->settle.chosen && !next->pinned)
-                allocation_claim_rewritten(next);
-        result = walk(look, terms);
-    }
-    offers_update();
-    sharing.only_asks = false;
-    if (result == CUDA_SUCCESS)
-        result = batch_finish(walk(share, terms));
-    /* The owners of equal offers attach what was committed now. */
-    neighbours_ring_all();
-    return result;
-}
-
-/* What is left on offer although it is wanted cannot be sealed now. */
-static void review_offers(void) {
-    for (struct allocation *next = arena.allocations; next; next = next->next) {
-        if (next->settle.chosen)
-            allocation_note_offers_due(next);
-        if (!next->settle.chosen || !next->wanted || next->settle.state >= STATE_POSTPONED)
-            continue;
-        offers_refuse(next);
-        allocation_set_wanted(next, next->settle.state == STATE_STALLED);
-    }
-}
-
-static CUresult settle_chosen(enum settle_kind kind, struct terms terms) {
-    sharing = (struct share_terms){.seals = kind == SETTLE_COMMIT || settings_seal_at_once(),
-                                   .merges_own = kind >= SETTLE_ON_DEMAND,
-                                   .load_is_over = kind == SETTLE_FINISH || kind == SETTLE_COMMIT ||
-                                                   !process.activity.load_began};
-    note_for_chosen(SETTLE_CLEARS);
-    if (kind == SETTLE_COMMIT)
-        note_for_chosen(SETTLE_FINDS_RUN);
-    CUresult result = kind == SETTLE_COMMIT ? CUDA_SUCCESS : ask(terms);
-    if (result == CUDA_SUCCESS && any_shares())
-        result = seal_and_attach(kind, terms);
-    if (result != CUDA_SUCCESS)
-        note_for_chosen(kind == SETTLE_RETRY ? SETTLE_STALLS : SETTLE_SEES_CHANGE);
-    else
-        review_offers();
-    offers_update();
-    readback_free_buffer();
-    return result;
 }
 
 /* An allocation that was wrongly taken for weights must not fault when a kernel reaches it through
@@ -303,71 +146,62 @@ static CUresult run(enum settle_kind kind, struct terms terms) {
     process.activity.wants_finish |= trimmed != CUDA_SUCCESS;
     if (trimmed != CUDA_SUCCESS)
         return trimmed;
-    CUresult result = trial_is_pending(NULL) ? begin_round() : CUDA_SUCCESS;
+    CUresult result = trial_is_pending(NULL) ? round_begin() : CUDA_SUCCESS;
     observations_judge();
-    count_round();
+    round_count();
     const bool any = result == CUDA_SUCCESS && choose(kind);
     if (result == CUDA_SUCCESS && kind != SETTLE_RETRY && kind != SETTLE_WANTED)
         process.activity.first_trial = 0;
-    if (any) {
-        result = settle_chosen(kind, terms);
-        if (result == CUDA_SUCCESS && kind != SETTLE_RETRY)
-            process.settles++;
-        if (result == CUDA_SUCCESS && (kind != SETTLE_WANTED || !process.loading))
-            summary_of_settle(start, kind != SETTLE_RETRY);
-        note_for_chosen(SETTLE_ENDS);
+    if (any)
+        result = share_chosen(kind, start, terms);
+    if (result != CUDA_SUCCESS) {
+        process.activity.wants_finish |= wanted_finish;
+        return result;
     }
-    process.activity.wants_finish |= result != CUDA_SUCCESS && wanted_finish;
 
     /* If uploads went on meanwhile, the model is not whole yet. */
     const bool finished = kind == SETTLE_FINISH && !process.activity.wants_finish;
-    if (result == CUDA_SUCCESS && (kind == SETTLE_COMMIT || !process.activity.wants_finish))
+    if (kind == SETTLE_COMMIT || !process.activity.wants_finish)
         summary_at_rest();
-    if (result == CUDA_SUCCESS && finished) {
+    if (finished) {
         offers_take_back_left();
         back_the_unwritten(terms);
         summary_of_unparked();
     }
-    if (result == CUDA_SUCCESS && (finished || kind == SETTLE_COMMIT)) {
+    if (finished || kind == SETTLE_COMMIT) {
         partial_pages_free_buffers();
         /* Before the writer resigns, so that its waiters find the model ready. A sleeper has
          * only a part of it in the pool, and says so when it wakes. */
         if (process.has_shared && !device_first_swapped())
             request_ready();
-        /* Until the keeper hears that nothing is deferred, it holds extents back for this process.
-         */
+        /* The keeper holds extents back for us until it hears that nothing is deferred. */
         if (!process.absent_pages)
             request_ping(false, &(struct ping_reply){0});
         settle_end_load();
     }
-    return result;
+    return CUDA_SUCCESS;
 }
 
-static CUresult run_alone(enum settle_kind kind, struct rest_terms rest, int64_t deadline) {
+/* `patience` is how long it may wait for the GPU in all. */
+static CUresult run_in_job(enum settle_kind kind, int64_t patience, int64_t deadline) {
+    if (!arena.size)
+        return CUDA_SUCCESS;
     if (process.exiting)
         return CUDA_ERROR_DEINITIALIZED;
     DRIVER_LOCK_SCOPE;
-    rest_set_terms(rest);
+    rest_set_terms((struct rest_terms){.each = kind == SETTLE_COMMIT ? COMMIT_PATIENCE : FOREVER,
+                                       .in_all = patience,
+                                       .in_background = kind < SETTLE_QUESTION});
     const CUresult result = run(kind, terms_until(deadline));
     rest_waited = 0;
     return result;
-}
-
-static CUresult run_in_job(enum settle_kind kind, int64_t deadline) {
-    if (!arena.size)
-        return CUDA_SUCCESS;
-    const bool awaited = kind == SETTLE_COMMIT || kind == SETTLE_ON_DEMAND;
-    const struct rest_terms rest = {.each = kind == SETTLE_COMMIT ? COMMIT_PATIENCE : FOREVER,
-                                    .in_all = kind == SETTLE_ON_DEMAND ? LONGEST_DRAIN : FOREVER,
-                                    .in_background = !awaited};
-    return run_alone(kind, rest, deadline);
 }
 
 CUresult settle_in_job(enum settle_kind kind) {
     const int64_t deadline =
         clock_now() + (kind == SETTLE_COMMIT ? COMMIT_PATIENCE : CALL_PATIENCE);
     CUresult result = CUDA_SUCCESS;
-    while ((result = run_in_job(kind, deadline)) == RESULT_BUSY && kind == SETTLE_COMMIT &&
+    while ((result = run_in_job(kind, FOREVER, deadline)) == RESULT_BUSY && kind == SETTLE_COMMIT &&
            !capture_open_on_this_thread() && clock_now() < deadline)
         clock_sleep(POLL_INTERVAL);
     return result;
@@ -375,7 +209,7 @@ CUresult settle_in_job(enum settle_kind kind) {
 
 void settle_on_demand(int64_t deadline) {
     JOB_SCOPE;
-    run_in_job(SETTLE_ON_DEMAND, deadline);
+    run_in_job(SETTLE_ON_DEMAND, LONGEST_DRAIN, deadline);
 }
 
 void settle_unless_busy(int64_t deadline) {
@@ -389,7 +223,7 @@ void settle_unless_busy(int64_t deadline) {
             return;
         clock_sleep(1);
     }
-    run_alone(SETTLE_QUESTION, (struct rest_terms){.each = FOREVER, .in_all = patience}, deadline);
+    run_in_job(SETTLE_QUESTION, patience, deadline);
     job_end();
 }
 

@@ -1,6 +1,6 @@
-/* Turns private uploaded pages into shared ones. A settle (this file) reads pages back, has the
- * guard judge its trials, and then commits each run of pages or attaches the pool's copy
- * (share.h, batch.h). It closes the gate only when the GPU is idle (rest.h). The worker
+/* Turns private uploaded pages into shared ones. A settle (this file) chooses allocations and has
+ * the guard judge their trials. It reads pages back, and commits each run of them or attaches the
+ * pool's copy (share.h, batch.h). It closes the gate only when the GPU is idle (rest.h). The worker
  * starts one when uploads pause, and summary.h says what came of it.
  *
  * May call: base, settings, gpu, rules, arbiter, trace, client, sync, space, load, guard.

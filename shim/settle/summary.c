@@ -4,8 +4,7 @@
 
 #include "shim/base/text.h"
 #include "shim/client/failover.h"
-#include "shim/space/extent.h"
-#include "shim/space/outside.h"
+#include "shim/client/requests.h"
 #include "shim/space/tensors.h"
 #include "shim/space/usage.h"
 #include "shim/sync/process.h"
@@ -57,7 +56,7 @@ static uint64_t warn_of_second_copy(const struct device *device, const struct ho
 }
 
 static void say_what_is_shared(const struct device *device, const struct holdings *holdings) {
-    const uint64_t found = usage_imported_bytes(device), mappings = usage_of(device)->mappings;
+    const uint64_t found = usage_tally(device).imported, mappings = usage_of(device)->mappings;
     const uint64_t apart = warn_of_second_copy(device, holdings, found);
     const uint64_t once = holdings->pooled - apart;
     char reasons[512];
@@ -89,24 +88,10 @@ void summary_of_settle(int64_t start, bool always) {
     }
 }
 
-/* What was probably sent for a request comes and goes, until another process has the same. */
-static uint64_t lasting_bytes(const struct device *device) {
-    uint64_t bytes = 0;
-    for (const struct allocation *next = arena.allocations; next; next = next->next)
-        for (uint32_t index = 0; next->device == device && next->life == ALLOCATION_LIVE &&
-                                 !next->opened && index < next->page_count;
-             index++) {
-            const struct page *page = &next->pages[index];
-            if (page_is_in_pool(page) && (page->origin != ORIGIN_SENT || page_is_read_only(page)))
-                bytes += arena.page_size;
-        }
-    return bytes;
-}
-
 void summary_at_rest(void) {
     static uint64_t announced_bytes[MAX_DEVICES];
     for (const struct device *device = devices; device; device = device->next) {
-        const uint64_t now = lasting_bytes(device), before = announced_bytes[device->ordinal];
+        const uint64_t now = usage_tally(device).lasting, before = announced_bytes[device->ordinal];
         const uint64_t change = MAX(now, before) - MIN(now, before);
         if (!change)
             continue;

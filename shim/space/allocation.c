@@ -1,8 +1,5 @@
 #include "shim/space/allocation.h"
 
-#include <stdatomic.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <unistd.h>
@@ -10,8 +7,7 @@
 
 #include "shim/base/descriptor.h"
 #include "shim/base/table.h"
-#include "shim/rules/page.h"
-#include "shim/space/page_buffer.h"
+#include "shim/space/contents.h"
 #include "shim/sync/job.h"
 #include "shim/sync/process.h"
 
@@ -51,7 +47,7 @@ static void move_up(uint64_t size, size_t alignment) {
     arena.base = MAX(arena.base, other);
 }
 
-static bool reserve(unsigned size_shift, size_t page_size) {
+static void reserve(unsigned size_shift, size_t page_size) {
     const uint64_t size = UINT64_C(1) << size_shift;
     const size_t owners_size = size / page_size * sizeof *arena.owners;
     const size_t bitmap_size = size / page_size / NBBY;
@@ -60,10 +56,10 @@ static bool reserve(unsigned size_shift, size_t page_size) {
     void *table = mmap(NULL, table_size, PROT_READ | PROT_WRITE,
                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (table == MAP_FAILED)
-        return false;
+        return;
     if (driver.cuMemAddressReserve(&arena.base, size, MAX(page_size, 2 * MIB), 0, 0)) {
         munmap(table, table_size);
-        return false;
+        return;
     }
     move_up(size, MAX(page_size, 2 * MIB));
     arena.plain_in = table;
@@ -77,7 +73,6 @@ static bool reserve(unsigned size_shift, size_t page_size) {
     arena.page_shift = (unsigned)__builtin_ctzl(page_size);
     arena.cell_pages = (uint32_t)(CELL_SIZE / page_size);
     arena.size = size;
-    return true;
 }
 
 /* Under `ulimit -v` the reservation takes addresses that the program may need for itself. */
@@ -132,18 +127,18 @@ static bool find_room(size_t span, struct allocation **before) {
     return span <= arena.base + arena.size - free_after(*before);
 }
 
-static void set_owner(const struct allocation *allocation, struct allocation *owner) {
-    size_t first = (allocation->base - arena.base) >> arena.page_shift;
-    for (uint32_t i = 0; i < allocation->page_count; i++)
-        atomic_store_explicit(&arena.owners[first + i], owner, memory_order_release);
+static void set_owner(struct pages pages, struct allocation *owner) {
+    const size_t start = page_in_arena(pages.allocation, 0);
+    for (uint32_t index = pages.first; index < pages.end; index++)
+        atomic_store_explicit(&arena.owners[start + index], owner, memory_order_release);
 }
 
 /* Field by field, because launches may be reading the atomic ones of a recycled allocation. */
-static void initialise(struct allocation *allocation, CUdeviceptr base, size_t size) {
+static void initialise(struct allocation *allocation, CUdeviceptr base) {
     const size_t kept = offsetof(struct allocation, pages);
     memset((char *)allocation + kept, 0, sizeof *allocation - kept);
-    allocation->size = size;
-    allocation->page_count = (uint32_t)howmany(size, arena.page_size);
+    allocation->size = 0;
+    allocation->page_count = allocation->absent_pages = 0;
     allocation->serial = allocation->first_serial = allocation_new_serial();
     allocation->reserved = 0;
     allocation->stream_pool = NULL;
@@ -153,13 +148,11 @@ static void initialise(struct allocation *allocation, CUdeviceptr base, size_t s
     allocation->block_size = 0;
     for (size_t i = 0; i < LENGTH(allocation->live_blocks); i++)
         allocation->live_blocks[i] = 0;
-
     allocation->uploaded_at = clock_now();
     allocation->bounds = BOUNDS_UNKNOWN;
     allocation->has_new_tensors = allocation->has_freed_tensor = allocation->has_reloads = false;
     allocation->base = base;
     allocation->weights_end = base;
-    allocation->absent_pages = allocation->page_count;
 }
 
 struct allocation *allocation_create(struct device *device, CUcontext context, size_t size) {
@@ -168,25 +161,21 @@ struct allocation *allocation_create(struct device *device, CUcontext context, s
         return NULL;
     if (!recycled)
         recycled = calloc(1, sizeof *recycled);
-    struct page *pages = recycled ? calloc(howmany(size, arena.page_size), sizeof *pages) : NULL;
+    const uint32_t count = (uint32_t)howmany(size, arena.page_size);
+    struct page *pages = recycled ? calloc(count, sizeof *pages) : NULL;
     if (!pages)
         return NULL;
     struct allocation *allocation = recycled;
     recycled = allocation->next;
-    initialise(allocation, free_after(before), size);
+    initialise(allocation, free_after(before));
     allocation->pages = pages;
-    allocation->whole =
-        (struct part){allocation, 0, allocation->page_count, size, .serial = allocation->serial};
-    for (uint32_t index = 0; index < allocation->page_count; index++)
+    allocation->whole = (struct part){allocation, 0, count, size, .serial = allocation->serial};
+    for (uint32_t index = 0; index < count; index++)
         pages[index].part = &allocation->whole;
     allocation->device = device;
     allocation->context = context;
     DL_APPEND_ELEM(arena.allocations, before, allocation);
-    set_owner(allocation, allocation);
-    arena.allocated_bytes += size;
-    process.absent_pages += allocation->page_count;
-    process.epoch++;
-    process.usage_version++;
+    allocation_resize(allocation, size, count);
     return allocation;
 }
 
@@ -195,24 +184,20 @@ uint64_t allocation_new_serial(void) {
 }
 
 void allocation_resize(struct allocation *allocation, size_t size, uint32_t page_count) {
-    const size_t first = (allocation->base - arena.base) >> arena.page_shift;
     const uint32_t before = allocation->page_count;
-    for (uint32_t i = before; i < page_count; i++)
-        allocation_note_unmapped(allocation, !page_is_hole(&allocation->pages[i]));
+    uint32_t absent = 0;
+    for (uint32_t index = before; index < page_count; index++)
+        absent += !page_is_hole(&allocation->pages[index]);
+    if (page_count > before)
+        allocation_note_unmapped(allocation, absent);
     arena.allocated_bytes += size - allocation->size;
     allocation->page_count = page_count;
     allocation->size = size;
-    for (uint32_t i = MIN(before, page_count); i < MAX(before, page_count); i++)
-        atomic_store_explicit(&arena.owners[first + i], i < page_count ? allocation : NULL,
-                              memory_order_release);
+    set_owner((struct pages){allocation, MIN(before, page_count), MAX(before, page_count)},
+              page_count > before ? allocation : NULL);
     if (page_count < before)
         allocation_note_mapped(allocation, before - page_count);
     process.epoch++;
-}
-
-void allocation_make_reservation(struct allocation *allocation) {
-    allocation->reserved = allocation->size;
-    allocation_resize(allocation, 0, 0);
 }
 
 void allocation_set_origin(struct allocation *allocation, CUmemoryPool stream_pool,
@@ -238,7 +223,7 @@ static void forget_tensors_and_weights(const struct allocation *allocation) {
 void allocation_destroy(struct allocation *allocation) {
     if (arena_walk.allocation == allocation)
         arena_walk = (struct walk){.allocation = allocation->next};
-    set_owner(allocation, NULL);
+    set_owner(pages_of_all(allocation), NULL);
     forget_tensors_and_weights(allocation);
     allocation_end_predictions(allocation);
     allocation_note_mapped(allocation, allocation->absent_pages);
@@ -288,22 +273,17 @@ uint64_t allocation_predicted_count(const struct device *device, size_t size) {
     return entry ? entry->count : 0;
 }
 
-/* Returns whether it was counted. */
-static bool count_prediction(const struct device *device, size_t size, bool predicted) {
-    const uint64_t key[] = {(uint64_t)device->ordinal, size};
+void part_set_predicted(const struct device *device, struct part *part, bool predicted) {
+    if (part->predicted == predicted)
+        return;
+    const uint64_t key[] = {(uint64_t)device->ordinal, part->size};
     struct size_count *entry = table_obtain(&predictions, key, sizeof key, sizeof *entry);
     if (!entry)
-        return false;
+        return;
     if (predicted)
         entry->count++;
     else if (--entry->count == 0)
         table_delete(&predictions, entry);
-    return true;
-}
-
-void part_set_predicted(const struct device *device, struct part *part, bool predicted) {
-    if (part->predicted == predicted || !count_prediction(device, part->size, predicted))
-        return;
     part->predicted = predicted;
     if (part->allocation)
         part->allocation->predicted_parts += predicted ? 1 : -1;

@@ -1,12 +1,8 @@
 /* Large allocations, and the one address reservation that they all lie in. */
 #pragma once
 
-#include <stdatomic.h>
-
 #include "shim/rules/objects.h"
-#include "shim/rules/page.h"
-#include "shim/rules/pieces.h"
-#include "shim/rules/settle_state.h"
+#include "shim/rules/sharing.h"
 #include "shim/rules/terms.h"
 #include "shim/sync/device.h"
 
@@ -28,9 +24,8 @@ struct part {
     struct allocation *allocation; /* NULL for a handle of the program that is not mapped yet */
     uint32_t first, end;           /* a slab's includes the pages that it may yet get */
     uint64_t size, serial;         /* that the pool knows it by */
-    /* The pool has some number of parts of this size, and this one counts against that number. If
-     * the pool has two of 1 GiB, a process defers its first two of that size and backs the third.
-     */
+    /* It counts against the number of parts of this size that the pool has. If the pool has two of
+     * 1 GiB, a process defers its first two of that size and backs the third. */
     bool predicted;
     bool of_own_model, in_use; /* what the pool said of those then */
 };
@@ -244,9 +239,6 @@ static inline bool allocation_holds(const struct allocation *allocation, CUdevic
 
 /* All its pages are blank and absent. NULL without addresses or host memory. */
 struct allocation *allocation_create(struct device *device, CUcontext context, size_t size);
-
-/* Makes a new one a reservation, which keeps its addresses and has no pages yet. */
-void allocation_make_reservation(struct allocation *allocation);
 
 /* The pages that it gains or loses have no memory. */
 void allocation_resize(struct allocation *allocation, size_t size, uint32_t page_count);

@@ -1,10 +1,67 @@
 #include "shim/space/contents.h"
 
-#include <stdatomic.h>
+#include <sys/mman.h>
+#include <utlist.h>
 
 #include "shim/space/extent.h"
 #include "shim/space/tensors.h"
-#include "shim/sync/process.h"
+
+/* -- Page buffers -- */
+
+struct spare {
+    struct spare *next;
+};
+
+struct page_buffer *page_buffers_with_memory;
+
+static struct spare *spares;
+static size_t buffer_count;
+
+void page_buffer_destroy(struct page_buffer *page_buffer) {
+    if (!page_buffer)
+        return;
+    page_buffer_spill(page_buffer);
+    pieces_finish(&page_buffer->pieces);
+    pieces_finish(&page_buffer->borrowed);
+    free(page_buffer);
+}
+
+bool page_buffer_take_memory(struct page_buffer *page_buffer, size_t page_size) {
+    void *buffer = spares;
+    if (spares) {
+        spares = spares->next;
+    } else if (buffer_count < MAX(FEWEST_PAGE_BUFFERS, PAGE_BUFFER_BUDGET / page_size)) {
+        /* Not malloc, which would tune itself to these sizes for the whole program. */
+        buffer = mmap(NULL, page_size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        buffer_count += buffer != MAP_FAILED;
+    }
+    if (!buffer || buffer == MAP_FAILED)
+        return false;
+    page_buffer->bytes = buffer;
+    DL_APPEND(page_buffers_with_memory, page_buffer);
+    return true;
+}
+
+void page_buffer_spill(struct page_buffer *page_buffer) {
+    page_buffer->spilled = true;
+    if (!page_buffer->bytes)
+        return;
+    struct spare *spare = (struct spare *)(void *)page_buffer->bytes;
+    LL_PREPEND(spares, spare);
+    page_buffer->bytes = NULL;
+    DL_DELETE(page_buffers_with_memory, page_buffer);
+}
+
+void page_buffer_trim(size_t page_size) {
+    while (spares) {
+        struct spare *spare = spares;
+        spares = spare->next;
+        munmap(spare, page_size);
+        buffer_count--;
+    }
+}
+
+/* -- Pages -- */
 
 static void find_weights_end(struct allocation *allocation, uint32_t changed) {
     uint32_t end = MAX(page_index(allocation, allocation->weights_end), changed + 1);
@@ -76,20 +133,16 @@ void allocation_apply(struct allocation *allocation, uint32_t index, enum page_e
         allocation_note_settle(allocation, SETTLE_SEES_CHANGE);
 }
 
-static bool learn(struct allocation *allocation, uint32_t index, struct page_facts facts) {
+bool allocation_learn_in_settle(struct allocation *allocation, uint32_t index,
+                                struct page_facts facts) {
     allocation->pages[index].digest = facts.digest;
     allocation->pages[index].constant = facts.constant;
     return change_state(allocation, index, PAGE_GETS_DIGEST);
 }
 
 void allocation_learn(struct allocation *allocation, uint32_t index, struct page_facts facts) {
-    if (learn(allocation, index, facts))
+    if (allocation_learn_in_settle(allocation, index, facts))
         allocation_note_settle(allocation, SETTLE_SEES_CHANGE);
-}
-
-void allocation_learn_in_settle(struct allocation *allocation, uint32_t index,
-                                struct page_facts facts) {
-    learn(allocation, index, facts);
 }
 
 void allocation_claim_rewritten(struct allocation *allocation) {
@@ -185,8 +238,11 @@ int64_t allocation_claim_reloaded(struct allocation *allocation, int64_t now) {
 
 struct page_buffer *allocation_obtain_page_buffer(struct allocation *allocation, uint32_t index) {
     struct page *page = &allocation->pages[index];
-    if (!page->page_buffer)
-        page->page_buffer = page_buffer_create(allocation, index);
+    if (page->page_buffer)
+        return page->page_buffer;
+    page->page_buffer = malloc(sizeof *page->page_buffer);
+    if (page->page_buffer)
+        *page->page_buffer = (struct page_buffer){.allocation = allocation, .index = index};
     return page->page_buffer;
 }
 

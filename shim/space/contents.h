@@ -1,8 +1,7 @@
 /* Changes what is recorded of pages' contents. rules/page.h has the states and events. */
 #pragma once
 
-#include "shim/rules/page.h"
-#include "shim/space/page_buffer.h"
+#include "shim/space/allocation.h"
 #include "shim/sync/process.h"
 
 /* The only way that a page changes state. */
@@ -10,8 +9,9 @@ void allocation_apply(struct allocation *allocation, uint32_t index, enum page_e
 
 void allocation_learn(struct allocation *allocation, uint32_t index, struct page_facts facts);
 
-/* The same from a settle's own look at the page, which is no reason for another settle. */
-void allocation_learn_in_settle(struct allocation *allocation, uint32_t index,
+/* The same from a settle's own look at the page, which is no reason for another settle.
+ * Returns whether it has become weights. */
+bool allocation_learn_in_settle(struct allocation *allocation, uint32_t index,
                                 struct page_facts facts);
 
 /* For a commit: takes the pages that bulk copies rewrote for weights, in the running settle.
@@ -69,3 +69,41 @@ void allocation_reopen_page(struct allocation *allocation, uint32_t index, uint3
 
 /* Sets `follows_cut`. The allocation's end will do too. */
 void allocation_note_cut(struct allocation *allocation, uint32_t index);
+
+/* Host buffers in which pages that arrive in pieces are put together. Their number is bounded. */
+
+/* What WEIGHTPOOL_VERIFY=file knows of a page's pieces. load/file/recall.h has the names. */
+struct recipe {
+    struct digest sum;      /* of all their names */
+    struct digest files[8]; /* the names of those that the keeper did not know */
+    uint32_t file_count;
+    bool incomplete; /* one has no name */
+};
+
+struct page_buffer {
+    struct pieces pieces;
+    char *bytes;  /* holds the pieces that are not fills */
+    bool spilled; /* it gave up `bytes`, so only the GPU has those pieces */
+    /* Pieces that are not in `bytes` yet, since the held extent's page has them, and its digest. */
+    struct pieces borrowed;
+    struct digest lender;
+    uint32_t bytes_found_equal; /* of its pieces, when it was last seen to equal that page */
+    struct recipe recipe;
+    struct allocation *allocation;
+    uint32_t index;
+    struct page_buffer *prev, *next;
+};
+
+/* Oldest first. */
+extern struct page_buffer *page_buffers_with_memory;
+
+void page_buffer_destroy(struct page_buffer *page_buffer);
+
+/* Fails when all buffers are in use. */
+bool page_buffer_take_memory(struct page_buffer *page_buffer, size_t page_size);
+
+/* The page must be backed. */
+void page_buffer_spill(struct page_buffer *page_buffer);
+
+/* Gives the memory of unused buffers back to the system. */
+void page_buffer_trim(size_t page_size);

@@ -78,35 +78,30 @@ static void note_detached(struct detachment detachment, const struct extent *ext
                 extent_bytes(extent), quoted, in_place ? "true" : "false");
 }
 
-/* Asks for as many as one request holds, and returns the page to go on from. A kernel that only may
- * write does not take extents from under a process that is about to attach them. */
-static uint32_t withdraw_some(struct detachment detachment, uint32_t index) {
-    const uint64_t keeper = client_keeper();
-    struct extent *extents[MAX_ITEMS];
-    uint64_t ids[MAX_ITEMS];
-    size_t count = 0;
-    for (struct extent *extent = NULL;
-         count < MAX_ITEMS && (extent = read_only_from(detachment, index)); index = extent->end)
-        if (extent->state == EXTENT_SHARED && extent->reference.keeper == keeper) {
-            extents[count] = extent;
-            ids[count++] = extent->reference.extent;
-        }
-    uint8_t withdrawn[MAX_ITEMS];
-    if (count)
-        request_withdraw(keeper, ids, count, detachment.kernel != NULL, withdrawn);
-    for (size_t i = 0; i < count; i++)
-        if (withdrawn[i]) {
-            extent_apply(extents[i], EXTENT_GETS_WITHDRAW);
-            extents[i]->reference = (struct reference){0};
-            extents[i]->offered = (struct digest){0};
-            process.usage_version++;
-        }
-    return count == MAX_ITEMS ? index : detachment.end;
-}
-
+/* Asks for as many at a time as one request holds. A kernel that only may write does not take
+ * extents from under a process that is about to attach them. */
 void detach_withdraw(struct detachment detachment) {
-    for (uint32_t index = detachment.first; index < detachment.end;)
-        index = withdraw_some(detachment, index);
+    for (struct extent *next = read_only_from(detachment, detachment.first); next;) {
+        const uint64_t keeper = client_keeper();
+        struct extent *extents[MAX_ITEMS];
+        uint64_t ids[MAX_ITEMS];
+        size_t count = 0;
+        for (; next && count < MAX_ITEMS; next = read_only_from(detachment, next->end))
+            if (next->state == EXTENT_SHARED && next->reference.keeper == keeper) {
+                extents[count] = next;
+                ids[count++] = next->reference.extent;
+            }
+        uint8_t withdrawn[MAX_ITEMS];
+        if (count)
+            request_withdraw(keeper, ids, count, detachment.kernel != NULL, withdrawn);
+        for (size_t i = 0; i < count; i++)
+            if (withdrawn[i]) {
+                extent_apply(extents[i], EXTENT_GETS_WITHDRAW);
+                extents[i]->reference = (struct reference){0};
+                extents[i]->offered = (struct digest){0};
+                process.usage_version++;
+            }
+    }
 }
 
 void detach_prepare_in_place(struct detachment detachment) {
@@ -148,28 +143,23 @@ void detach_spend(struct extent *extent) {
     LL_PREPEND(spent, extent);
 }
 
-static void lend(struct move *move, struct extent **loans) {
-    struct extent *extent = move->extents;
-    move->extents = NULL;
-    extent_apply(extent, EXTENT_GETS_LOAN);
-    extent->lent_at = page_address(move->pages.allocation, extent->first);
-    extent->lender = move->serial;
-    LL_PREPEND(*loans, extent);
-}
-
 CUresult detach_apply_copies(struct extent **loans) {
     const CUresult result = moves_apply(&spares);
     for (struct move *move = spares.list; move; move = move->next) {
-        if (!move->applied || !move->extents)
+        struct extent *old = move->extents;
+        if (!move->applied || !old)
             continue;
-        note_detached((struct detachment){move->pages.allocation, .kernel = move->kernel},
-                      move->extents, false);
-        move->extents->is_overwritten = !move->kernel;
-        if (loans && move->extents->state == EXTENT_SHARED) {
-            lend(move, loans);
+        move->extents = NULL;
+        note_detached((struct detachment){move->pages.allocation, .kernel = move->kernel}, old,
+                      false);
+        old->is_overwritten = !move->kernel;
+        if (loans && old->state == EXTENT_SHARED) {
+            extent_apply(old, EXTENT_GETS_LOAN);
+            old->lent_at = page_address(move->pages.allocation, old->first);
+            old->lender = move->serial;
+            LL_PREPEND(*loans, old);
         } else {
-            detach_spend(move->extents);
-            move->extents = NULL;
+            detach_spend(old);
         }
     }
     return result;
@@ -214,10 +204,9 @@ struct allocation *detach_lender(const struct extent *loan) {
     struct allocation *allocation = allocation_at(loan->lent_at);
     if (!allocation || allocation->serial != loan->lender || allocation->life != ALLOCATION_LIVE)
         return NULL;
-    const struct extent *copy = allocation->pages[loan->first].extent;
-    return copy->state == EXTENT_PRIVATE && copy->first == loan->first && copy->end == loan->end
-               ? allocation
-               : NULL;
+    const bool stands = page_is_writable(&allocation->pages[loan->first]) &&
+                        pages_are_one_extent((struct pages){allocation, loan->first, loan->end});
+    return stands ? allocation : NULL;
 }
 
 void detach_undo(struct allocation *allocation, struct extent *loan) {

@@ -1,13 +1,10 @@
 #include "shim/space/extent.h"
 
-#include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
 #include "shim/base/thread.h"
-#include "shim/space/host_memory.h"
 #include "shim/space/pressure.h"
-#include "shim/space/swap/backup.h"
+#include "shim/space/swap/swapped.h"
 #include "shim/sync/process.h"
 #include "shim/trace/trace.h"
 
@@ -46,21 +43,16 @@ CUresult extent_create_handle(struct extent *extent, const struct device *device
 }
 
 /* Neighbours are told before the memory is gone, and not while this process waits for theirs. */
-static CUresult try_on_gpu(struct device *device, struct extent *extent, bool transient) {
-    if (transient)
-        device_begin_transient(device);
-    const CUresult result = extent_create_handle(extent, device);
-    if (transient && result != CUDA_SUCCESS)
-        device_end_transient(device);
-    return result;
-}
-
 static CUresult create_on_gpu(struct device *device, struct extent *extent, bool transient,
                               struct terms terms) {
     struct pressure pressure = {.is_step = terms.host == HOST_NOT_YET};
     CUresult result = CUDA_SUCCESS;
     do {
-        result = try_on_gpu(device, extent, transient);
+        if (transient)
+            device_begin_transient(device);
+        result = extent_create_handle(extent, device);
+        if (transient && result != CUDA_SUCCESS)
+            device_end_transient(device);
     } while (result == CUDA_ERROR_OUT_OF_MEMORY &&
              pressure_relieve(&pressure, device, extent_bytes(extent), terms.deadline));
     return result;
@@ -115,14 +107,12 @@ CUresult extent_create(struct pages pages, bool announce, struct extent **out, s
 }
 
 CUresult extent_import(const struct found *found, struct extent **out) {
-    struct extent *extent = malloc(sizeof *extent);
+    struct extent *extent = extent_of_handle((struct pages){NULL, found->first, found->end}, 0);
     CUresult result = extent ? CUDA_ERROR_OPERATING_SYSTEM : CUDA_ERROR_OUT_OF_MEMORY;
     if (extent && found->descriptor >= 0) {
-        *extent = (struct extent){.state = EXTENT_HELD,
-                                  .first = found->first,
-                                  .end = found->end,
-                                  .imported = true,
-                                  .reference = found->reference};
+        extent->state = EXTENT_HELD;
+        extent->imported = true;
+        extent->reference = found->reference;
         result = vmm_import(found->descriptor, &extent->handle);
     }
     if (found->descriptor >= 0)
@@ -253,7 +243,6 @@ static void note_shared(struct allocation *allocation, struct extent *extent, co
         allocation->pages[index].free_pages_at_failed_copy = 0;
         allocation->pages[index].reason = REASON_PENDING;
     }
-
     part_set_predicted(allocation->device, allocation->pages[extent->first].part, true);
     process.has_shared = process.has_sealed = true;
     process.epoch++;

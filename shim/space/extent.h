@@ -1,10 +1,8 @@
 /* An extent is one physical handle, behind a run of pages that is no longer than a cell.
- * rules/extent_state.h has its life. */
+ * rules/page.h has its life. */
 #pragma once
 
 #include "shim/client/requests.h"
-#include "shim/rules/extent_state.h"
-#include "shim/rules/page.h"
 #include "shim/space/allocation.h"
 
 struct extent {
@@ -84,11 +82,10 @@ struct extent *extent_from(const struct allocation *allocation, uint32_t index, 
          (name) = extent_from(allocation, (name)->end, last))
 #define EACH_EXTENT(name, allocation) EACH_EXTENT_IN (name, allocation, 0, (allocation)->page_count)
 
-/* Widens mapped pages to the ends of their extents. */
-static inline struct pages pages_in_whole_extents(struct pages pages) {
-    const struct page *all = pages.allocation->pages;
-    return (struct pages){pages.allocation, all[pages.first].extent->first,
-                          all[pages.end - 1].extent->end};
+/* Whether these mapped pages are all of one extent. */
+static inline bool pages_are_one_extent(struct pages pages) {
+    const struct extent *extent = pages.allocation->pages[pages.first].extent;
+    return extent->first == pages.first && extent->end == pages.end;
 }
 
 /* Whether it is shared, or any of its pages is on offer. */

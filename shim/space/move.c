@@ -1,11 +1,8 @@
 #include "shim/space/move.h"
 
-#include <stdlib.h>
 #include <utlist.h>
 
-#include "shim/base/clock.h"
 #include "shim/base/log.h"
-#include "shim/rules/thresholds.h"
 #include "shim/sync/drain.h"
 
 static uint64_t newest_stamp(struct pages pages) {
@@ -178,6 +175,11 @@ CUresult moves_apply(struct moves *moves) {
     return result ? result : copied;
 }
 
+CUresult moves_drain_and_apply(struct moves *moves) {
+    DRAIN_SCOPE(drained);
+    return drained == CUDA_SUCCESS ? moves_apply(moves) : drained;
+}
+
 /* -- Adding and finishing -- */
 
 static void destroy_extents(const struct device *device, struct extent *extents) {
@@ -248,7 +250,8 @@ static uint32_t end_of_neighbour(const struct allocation *allocation, uint32_t f
 
 CUresult moves_add_copy(struct moves *moves, struct pages pages, struct terms terms) {
     struct allocation *allocation = pages.allocation;
-    const struct pages whole = pages_in_whole_extents(pages);
+    const struct pages whole = {allocation, allocation->pages[pages.first].extent->first,
+                                allocation->pages[pages.end - 1].extent->end};
     const uint64_t gpu = UINT64_C(1) << allocation->device->ordinal;
     struct extent *extents = NULL, **last = &extents;
     DEVICE_SCOPE(allocation->device);
@@ -295,11 +298,11 @@ void moves_finish(struct moves *moves) {
     release(moves, true);
 }
 
-CUresult moves_run(struct moves *moves, CUresult result) {
-    if (result == CUDA_SUCCESS && moves->list) {
-        DRAIN_SCOPE(drained);
-        result = drained == CUDA_SUCCESS ? moves_apply(moves) : drained;
-    }
-    moves_finish(moves);
+CUresult move_to_copy(struct pages pages, struct terms terms) {
+    struct moves moves = {0};
+    CUresult result = moves_add_copy(&moves, pages, terms);
+    if (result == CUDA_SUCCESS)
+        result = moves_drain_and_apply(&moves);
+    moves_finish(&moves);
     return result;
 }

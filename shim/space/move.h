@@ -58,11 +58,12 @@ CUresult moves_add(struct moves *moves, struct allocation *allocation, struct ex
 CUresult moves_await(struct moves *moves);
 /* Needs a drained GPU. Stops at the first failure. */
 CUresult moves_apply(struct moves *moves);
+CUresult moves_drain_and_apply(struct moves *moves);
 /* Releases what was applied or is out of date. The rest can still be applied. */
 void moves_tidy(struct moves *moves);
 void moves_finish(struct moves *moves);
-/* Drains and applies unless `result` is a failure, and finishes. */
-CUresult moves_run(struct moves *moves, CUresult result);
+/* All three steps and the drain, for one moves_add_copy(). */
+CUresult move_to_copy(struct pages pages, struct terms terms);
 
 /* Whether its extents are still the ones that it was made for, and may be replaced. */
 bool move_is_current(const struct move *move);

@@ -2,13 +2,10 @@
 
 #include <unistd.h>
 
-#include "shim/base/clock.h"
 #include "shim/base/descriptor.h"
 #include "shim/rules/filling.h"
-#include "shim/rules/sharing.h"
 #include "shim/space/tensors.h"
 #include "shim/sync/process.h"
-#include "shim/sync/trouble.h"
 
 static bool left_early, is_a_loop;
 static struct size_set loop_sizes;

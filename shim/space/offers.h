@@ -21,8 +21,7 @@ bool offers_exist_in(const struct allocation *allocation);
 void offers_note_free(struct pages pages, uint64_t uploaded_bytes);
 /* Their memory is about to go. If a model ends there, their offers stay in the pool. */
 void offers_leave(struct pages pages);
-/* Before a large allocation. What was freed before any load had ended was a loop's, and no model.
- */
+/* Before a large allocation. What was freed before any load ended was a loop's, not a model. */
 void offers_take_back_left(void);
 
 /* Whether such an allocation has held a request before. */

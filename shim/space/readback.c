@@ -1,14 +1,11 @@
 #include "shim/space/readback.h"
 
-#include <string.h>
 #include <sys/mman.h>
 
-#include "shim/base/clock.h"
 #include "shim/base/thread.h"
 #include "shim/client/client.h"
 #include "shim/digest/read_back.h"
 #include "shim/settings.h"
-#include "shim/sync/fence.h"
 #include "shim/sync/gate.h"
 #include "shim/sync/lock.h"
 #include "shim/sync/process.h"
@@ -16,15 +13,13 @@
 /* Pageable, because freeing pinned memory would wait for the program's kernels. */
 static char *buffer;
 
-/* The mutex is held while pages are digested. The pages are those of the thread without the lock.
- */
+/* The mutex is held while pages are digested. `pages` are those of the thread without the lock. */
 static struct {
     pthread_mutex_t mutex;
     struct gpu_pages pages;
 } unlocked = {.mutex = PTHREAD_MUTEX_INITIALIZER};
 
-static CUresult read_back(const struct device *device, struct own_stream *own, CUdeviceptr address,
-                          size_t size) {
+static CUresult read_back(const struct device *device, CUdeviceptr address, size_t size) {
     if (!buffer) {
         void *bytes =
             mmap(NULL, arena.page_size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -32,11 +27,12 @@ static CUresult read_back(const struct device *device, struct own_stream *own, C
             return CUDA_ERROR_OUT_OF_MEMORY;
         buffer = bytes;
     }
-    CUresult result = own_stream_open(own, device);
+    OWN_STREAM_SCOPE(own);
+    CUresult result = own_stream_open(&own, device);
     if (result == CUDA_SUCCESS)
-        result = driver.cuMemcpyDtoHAsync(buffer, address, size, own->stream);
+        result = driver.cuMemcpyDtoHAsync(buffer, address, size, own.stream);
     process.progress++;
-    return own_stream_wait(own, result);
+    return own_stream_wait(&own, result);
 }
 
 static CUresult digest(const struct digest_kernel *kernel, struct gpu_pages pages,
@@ -127,8 +123,7 @@ void readback_await(struct pages pages) {
 
 CUresult readback_digest_part(const struct allocation *allocation, CUdeviceptr address, size_t size,
                               struct digest *digest) {
-    OWN_STREAM_SCOPE(own);
-    const CUresult result = read_back(allocation->device, &own, address, size);
+    const CUresult result = read_back(allocation->device, address, size);
     if (result == CUDA_SUCCESS)
         *digest = digest_bytes(buffer, size, client_seed());
     return result;
@@ -136,8 +131,7 @@ CUresult readback_digest_part(const struct allocation *allocation, CUdeviceptr a
 
 bool readback_equals(const struct allocation *allocation, CUdeviceptr address, const void *bytes,
                      size_t size) {
-    OWN_STREAM_SCOPE(own);
-    return read_back(allocation->device, &own, address, size) == CUDA_SUCCESS &&
+    return read_back(allocation->device, address, size) == CUDA_SUCCESS &&
            memcmp(buffer, bytes, size) == 0;
 }
 

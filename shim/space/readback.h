@@ -1,16 +1,14 @@
 /* Examines pages as they are on the GPU. */
 #pragma once
 
-#include "shim/rules/page.h"
 #include "shim/space/extent.h"
 
 /* Examines the whole, mapped pages at these addresses, on the GPU if it has the digest kernel. */
 CUresult readback_digest(const struct device *device, const CUdeviceptr *addresses, size_t count,
                          struct page_facts *facts);
 
-/* The same, but it lets go of the lock meanwhile, so the pages may have
- * changed or gone when it returns. Drains and frees wait for it, so it takes at most
- * readback_batch_pages(). */
+/* The same, but it lets go of the lock meanwhile, so the pages may have changed or gone when it
+ * returns. Drains and frees wait for it, so it takes at most readback_batch_pages(). */
 CUresult readback_digest_unlocked(const struct device *device, const CUdeviceptr *addresses,
                                   size_t count, struct page_facts *facts);
 

@@ -1,6 +1,5 @@
 #include "shim/space/release.h"
 
-#include "shim/space/extent.h"
 #include "shim/space/offers.h"
 #include "shim/space/readback.h"
 #include "shim/sync/capture.h"

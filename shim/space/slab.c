@@ -1,14 +1,11 @@
 #include "shim/space/slab.h"
 
-#include <stdlib.h>
-
 #include "shim/space/backing.h"
 #include "shim/space/contents.h"
 #include "shim/space/detach.h"
 #include "shim/space/move.h"
 #include "shim/space/readback.h"
 #include "shim/space/tensors.h"
-#include "shim/sync/process.h"
 
 struct allocation *slab_create(struct device *device, CUcontext context, size_t block_size) {
     struct allocation *slab = allocation_create(device, context, CELL_SIZE);
@@ -104,6 +101,23 @@ bool slab_free_block(struct allocation *slab, struct block block, uint64_t strea
     return bitmap_last(slab->live_blocks, 0, MOST_BLOCKS - 1) != NO_BIT;
 }
 
+static bool is_left_over(const struct allocation *slab, uint32_t index) {
+    const struct page *page = &slab->pages[index];
+    return page_is_mapped(page) && !extent_has_excluded_page(slab, page->extent) &&
+           page_is_unused(slab, index);
+}
+
+/* The first mapped pages from `index` on that no block uses any more, within one extent. */
+static struct pages next_gap(struct allocation *slab, uint32_t index) {
+    while (index < slab->page_count && !is_left_over(slab, index))
+        index++;
+    struct pages gap = {slab, index, index};
+    while (index < slab->page_count && gap.end < slab->pages[index].extent->end &&
+           is_left_over(slab, gap.end))
+        gap.end++;
+    return gap;
+}
+
 void slab_note_idle(struct allocation *slab, bool waited) {
     slab->frees_under_way--;
     /* The free has not waited for a peer's kernels. */
@@ -111,12 +125,9 @@ void slab_note_idle(struct allocation *slab, bool waited) {
         slab->freed_in = ANY_STREAM;
     if (slab->frees_under_way || slab->freed_in || slab->pinned)
         return;
-    for (struct gap gap = slab_next_gap(slab, 0); gap.first < gap.end;
-         gap = slab_next_gap(slab, gap.end)) {
-        const struct extent *extent = slab->pages[gap.first].extent;
-        if (extent->first == gap.first && extent->end == gap.end)
-            slab_release_gap(slab, gap, terms_until(0));
-    }
+    for (struct pages gap = next_gap(slab, 0); pages_size(gap); gap = next_gap(slab, gap.end))
+        if (pages_are_one_extent(gap))
+            slab_release_gap(gap, terms_until(0));
 }
 
 CUresult slab_reuse_block(struct allocation *slab, uint64_t stream, CUdeviceptr *address) {
@@ -145,43 +156,38 @@ CUresult slab_reuse_block(struct allocation *slab, uint64_t stream, CUdeviceptr 
     return RESULT_NOT_OURS;
 }
 
-static bool is_left_over(const struct allocation *slab, uint32_t index) {
-    const struct page *page = &slab->pages[index];
-    return page_is_mapped(page) && !extent_has_excluded_page(slab, page->extent) &&
-           page_is_unused(slab, index);
-}
-
-struct gap slab_next_gap(const struct allocation *slab, uint32_t index) {
-    while (index < slab->page_count && !is_left_over(slab, index))
-        index++;
-    struct gap gap = {index, index};
-    while (index < slab->page_count && gap.end < slab->pages[index].extent->end &&
-           is_left_over(slab, gap.end))
-        gap.end++;
-    return gap;
-}
-
-CUresult slab_release_gap(struct allocation *slab, struct gap gap, struct terms terms) {
-    DEVICE_SCOPE(slab->device);
-    const struct extent *around = slab->pages[gap.first].extent;
-    if (around->first != gap.first || around->end != gap.end) {
-        struct moves moves = {0};
-        const CUresult result = moves_run(
-            &moves, moves_add_copy(&moves, (struct pages){slab, gap.first, gap.end}, terms));
-        if (result != CUDA_SUCCESS)
-            return result;
+bool slab_find_gap(struct allocation *slab, struct pages *gap) {
+    for (*gap = next_gap(slab, 0); pages_size(*gap);) {
+        if (pages_are_one_extent(*gap))
+            return true;
+        const struct extent *extent = slab->pages[gap->first].extent;
+        detach_withdraw((struct detachment){slab, gap->first, gap->end, NULL});
+        if (extent->state != EXTENT_SHARED) {
+            allocation_note_settle(slab, SETTLE_SEES_CHANGE);
+            return true;
+        }
+        /* An extent that others use is not worth a copy of what is left of it. */
+        *gap = next_gap(slab, extent->end);
     }
-    readback_await((struct pages){slab, gap.first, gap.end});
+    slab->needs_trim = false;
+    return false;
+}
+
+CUresult slab_release_gap(struct pages gap, struct terms terms) {
+    struct allocation *slab = gap.allocation;
+    DEVICE_SCOPE(slab->device);
+    const CUresult result = pages_are_one_extent(gap) ? CUDA_SUCCESS : move_to_copy(gap, terms);
+    if (result != CUDA_SUCCESS) {
+        slab->needs_trim &= result == RESULT_BUSY;
+        return result;
+    }
+    readback_await(gap);
     slab->has_lost_block = true; /* so that no new one comes to lie in the hole */
     extent_remove(slab, slab->pages[gap.first].extent);
     for (uint32_t index = gap.first; index < gap.end; index++)
         allocation_apply(slab, index, PAGE_GETS_HOLE);
     request_flush_releases();
     return CUDA_SUCCESS;
-}
-
-void slab_note_trimmed(struct allocation *slab) {
-    slab->needs_trim = false;
 }
 
 void slab_forget_holes(struct allocation *allocation) {

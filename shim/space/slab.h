@@ -17,8 +17,7 @@ bool slab_has_room(const struct allocation *slab);
 /* By how much the next block makes it grow. */
 size_t slab_next_bytes(const struct allocation *slab);
 
-/* Backs the block, unless the slab is provisional. On failure the slab has the blocks that it had.
- */
+/* Backs the block, unless the slab is provisional. A failure leaves it the blocks that it had. */
 CUresult slab_add_block(struct allocation *slab, CUdeviceptr *address, struct terms terms);
 
 #define ANY_STREAM UINT64_MAX
@@ -32,19 +31,13 @@ void slab_note_idle(struct allocation *slab, bool waited);
 /* Gives out a freed block that work in that stream may use, or else RESULT_NOT_OURS. */
 CUresult slab_reuse_block(struct allocation *slab, uint64_t stream, CUdeviceptr *address);
 
-/* Pages of one extent. */
-struct gap {
-    uint32_t first, end;
-};
-
-/* The first mapped pages from `index` on that no block uses any more. Empty if there are none. */
-struct gap slab_next_gap(const struct allocation *slab, uint32_t index);
+/* Finds mapped pages of one extent that no block uses any more, and that are worth releasing.
+ * If there are none, the slab no longer needs a trim. */
+bool slab_find_gap(struct allocation *slab, struct pages *gap);
 
 /* Gives up their memory and leaves holes, once the GPU is done with those blocks. The rest of
- * their extent is copied. */
-CUresult slab_release_gap(struct allocation *slab, struct gap gap, struct terms terms);
-
-void slab_note_trimmed(struct allocation *slab);
+ * their extent is copied. Any failure but RESULT_BUSY ends the trim. */
+CUresult slab_release_gap(struct pages gap, struct terms terms);
 
 /* Makes its holes absent pages. Any allocation will do. */
 void slab_forget_holes(struct allocation *allocation);

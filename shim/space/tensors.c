@@ -3,7 +3,6 @@
 #include "shim/space/backing.h"
 #include "shim/space/contents.h"
 #include "shim/sync/drain.h"
-#include "shim/sync/process.h"
 
 struct tensor_counts tensor_counts;
 

@@ -19,8 +19,16 @@ const struct usage *usage_of(const struct device *device);
 /* Over all GPUs. The last three fields stay zero. */
 struct usage usage_total(void);
 
-/* What the pool had already, as opposed to what this process put there. */
-uint64_t usage_imported_bytes(const struct device *device);
+/* Bytes that change without a new usage_version, and so are counted at each call. */
+struct tally {
+    uint64_t imported; /* the pool had them already, as opposed to what this process put there */
+    /* In the pool, but for what was probably sent for a request: that comes and goes, until another
+     * process has the same. */
+    uint64_t lasting;
+    uint64_t of_model, copied, on_card; /* private */
+};
+
+struct tally usage_tally(const struct device *device);
 
 /* While a process loads, memory that it has not written may be about to get weights. */
 enum counting {
@@ -47,3 +55,29 @@ struct holdings usage_holdings(const struct device *device);
 
 /* Whether the bounds of tensors are known for all of the GPU's weights. */
 bool usage_knows_bounds(const struct device *device);
+
+/* Counts what a load uploads to memory outside the arena, which cannot be shared. Without it, a
+ * model with most of its weights in small allocations would look wholly shared. Nothing here needs
+ * the lock. */
+
+struct outside {
+    _Atomic uint64_t uploaded_bytes; /* at any time so far */
+    _Atomic uint64_t small_bytes;    /* those of them in small allocations that still exist */
+};
+
+const struct outside *outside_of(CUdevice ordinal);
+
+/* When the last upload was counted, or 0. */
+int64_t outside_uploaded_at(void);
+
+/* Whether an upload to this address is to be counted. A request's inputs are not: they come after
+ * the load, or go to the same address again and again. */
+bool outside_wants_upload(CUdeviceptr to);
+
+/* Returns the GPU that it goes to, or -1. */
+CUdevice outside_note_upload(CUdeviceptr to, size_t size);
+
+/* The allocation that starts there is gone. Any address will do. */
+void outside_forget(CUdeviceptr base);
+
+void outside_forget_context(CUcontext context);

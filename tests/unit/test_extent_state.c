@@ -1,7 +1,7 @@
 /* The life of an extent. */
 #include "tests/unit/unit.h"
 
-#include "shim/rules/extent_state.h"
+#include "shim/rules/page.h"
 
 static void an_upload_is_sealed_before_it_is_committed(void **state) {
     (void)state;

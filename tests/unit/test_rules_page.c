@@ -4,7 +4,6 @@
 #include <string.h>
 
 #include "shim/rules/page.h"
-#include "shim/rules/pieces.h"
 
 #define PAGE_SIZE 65536
 

@@ -1,7 +1,7 @@
 /* Which settle takes an allocation, and how one that stalls backs off. */
 #include "tests/unit/unit.h"
 
-#include "shim/rules/settle_state.h"
+#include "shim/rules/sharing.h"
 
 #define START (100 * SECOND)
 #define LATER (START + 60 * SECOND)

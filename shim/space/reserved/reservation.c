@@ -1,16 +1,11 @@
 #include "shim/space/reserved/reservation.h"
 
-#include <stdlib.h>
-
 #include "shim/space/contents.h"
-#include "shim/space/host_memory.h"
 #include "shim/space/move.h"
 #include "shim/space/offers.h"
 #include "shim/space/readback.h"
-#include "shim/space/swap/backup.h"
+#include "shim/space/swap/swapped.h"
 #include "shim/space/tensors.h"
-#include "shim/sync/drain.h"
-#include "shim/sync/process.h"
 
 static uint64_t reserved_bytes;
 
@@ -24,7 +19,9 @@ struct allocation *reservation_create(struct device *device, size_t size) {
         return NULL;
     }
     reservation->mapped = pages;
-    allocation_make_reservation(reservation);
+    /* It keeps its addresses, and has no pages yet. */
+    reservation->reserved = size;
+    allocation_resize(reservation, 0, 0);
     reserved_bytes += size;
     return reservation;
 }
@@ -102,8 +99,7 @@ bool reservation_accepts(const struct allocation *reservation, const struct devi
 void reservation_add_part(struct allocation *reservation, struct device *device, struct part *part,
                           bool deferred) {
     reservation->device = device;
-    reservation->absent_pages += part->end - part->first;
-    process.absent_pages += part->end - part->first;
+    allocation_note_unmapped(reservation, part->end - part->first);
     for (uint32_t index = part->first; index < part->end; index++)
         reservation->pages[index] =
             (struct page){.part = part, .excluded = reservation->pages[index].excluded};
@@ -119,7 +115,6 @@ void reservation_add_part(struct allocation *reservation, struct device *device,
     activity_allocate(&process.activity, arena.allocated_bytes, deferred, process.loading,
                       clock_now());
     process.epoch++;
-    process.usage_version++;
 }
 
 /* Its extents are gone. The new serial stops all that was begun on them without the lock. */
@@ -168,16 +163,12 @@ bool reservation_give_away(struct allocation *reservation, struct part *part, vm
 
 CUresult reservation_move_part_to_host(struct allocation *reservation, const struct part *part,
                                        struct terms terms) {
-
+    terms.host = HOST_FIRST;
     CUresult result = CUDA_SUCCESS;
-    for (uint32_t index = part->first; index < part->end && result == CUDA_SUCCESS;) {
-        const struct extent *extent = reservation->pages[index].extent;
-        const struct pages pages = {reservation, index, extent->end};
-        struct moves moves = {0};
-        index = extent->end;
-        if (!extent->stands_in_on)
-            result =
-                moves_run(&moves, moves_add_copy(&moves, pages, terms_with(terms, HOST_FIRST)));
+    for (uint32_t index = part->first, end = 0; index < part->end && !result; index = end) {
+        end = reservation->pages[index].extent->end;
+        if (!reservation->pages[index].extent->stands_in_on)
+            result = move_to_copy((struct pages){reservation, index, end}, terms);
     }
     allocation_note_settle(reservation, SETTLE_SEES_CHANGE);
     activity_change(&process.activity, clock_now());
@@ -197,9 +188,8 @@ CUresult reservation_replace_part(struct allocation *reservation, const struct p
     extent->programs_handle = true;
     struct moves moves = {0};
     CUresult result = moves_add(&moves, reservation, extent, false);
-    if (in_use)
-        return moves_run(&moves, result);
-    result = result == CUDA_SUCCESS ? moves_apply(&moves) : result;
+    if (result == CUDA_SUCCESS)
+        result = in_use ? moves_drain_and_apply(&moves) : moves_apply(&moves);
     moves_finish(&moves);
     return result;
 }

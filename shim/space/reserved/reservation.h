@@ -24,8 +24,7 @@ bool reservation_any_fits(size_t size);
 /* Whether none of these pages is mapped. They may lie beyond the last. */
 bool reservation_is_empty(const struct allocation *reservation, uint32_t first, uint32_t end);
 
-/* Notes what the program has mapped on these holes: a stand-in, a handle of the driver or nothing.
- */
+/* Notes what the program has mapped on these holes: a stand-in, a driver's handle or nothing. */
 void reservation_note(struct allocation *reservation, uint32_t first, uint32_t end,
                       struct stand_in *stand_in, enum page_event hole);
 

@@ -7,6 +7,7 @@
  * The caller holds the lock from the first extent that it adds until it has called swap_run(). */
 #pragma once
 
+#include "shim/arbiter/ledger.h"
 #include "shim/space/move.h"
 
 /* Extents of one GPU that go the same way in one drain. */
@@ -33,3 +34,17 @@ CUresult swap_add_in(struct swap *swap, struct allocation *allocation, struct ex
                      bool from_pool_only);
 /* Remaps and releases. It drains unless the moves are `at_rest`. */
 CUresult swap_run(struct swap *swap);
+
+/* A backup is the host memory that an extent is swapped to. That of shared weights is written once,
+ * serves the whole pool, and stays after a wake while there is room for it. */
+
+/* It must not be mapped. */
+void backup_drop(struct extent *extent);
+
+/* Drops the backups of extents on the GPU that are of no more use, and with `all` the rest. */
+void backups_trim(bool all);
+/* The same with `all`, on one GPU. A zero `gpu` stands for every one. */
+void backups_drop_spares(struct gpu_id gpu);
+
+/* Adds them all to `pinned`. */
+void backups_count(struct pinned *pinned);
