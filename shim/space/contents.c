@@ -240,10 +240,11 @@ struct page_buffer *allocation_obtain_page_buffer(struct allocation *allocation,
     struct page *page = &allocation->pages[index];
     if (page->page_buffer)
         return page->page_buffer;
-    page->page_buffer = malloc(sizeof *page->page_buffer);
-    if (page->page_buffer)
-        *page->page_buffer = (struct page_buffer){.allocation = allocation, .index = index};
-    return page->page_buffer;
+    struct page_buffer *page_buffer = malloc(sizeof *page_buffer);
+    if (page_buffer)
+        *page_buffer = (struct page_buffer){.allocation = allocation, .index = index};
+    page->page_buffer = page_buffer;
+    return page_buffer;
 }
 
 void allocation_reopen_page(struct allocation *allocation, uint32_t index, uint32_t used) {

@@ -128,8 +128,10 @@ static bool backup_obtain(const struct allocation *allocation, struct extent *ex
     if (digest_known(contents) && !readback_confirms(allocation, extent, NULL))
         contents = (struct digest){0};
     struct backup *backup = malloc(sizeof *backup);
-    if (!backup)
-        return fail(failure, "the host is out of memory");
+    if (!backup) {
+        fail(failure, "the host is out of memory");
+        return false;
+    }
     *backup = (struct backup){.bytes = extent_bytes(extent), .coming = contents};
     if (!create(allocation->device, backup, contents, failure)) {
         free(backup);
