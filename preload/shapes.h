@@ -7,14 +7,11 @@
 #include "shim/calls/launches/launches.h"
 #include "shim/calls/mappings/mappings.h"
 #include "shim/calls/memory/memory.h"
-#include "shim/calls/memory/stream_pool.h"
 #include "shim/calls/objects/objects.h"
 #include "shim/calls/pointers/pointers.h"
-#include "shim/gpu/spans.h"
 #include "shim/space/peer_access.h"
 #include "shim/sync/capture.h"
 #include "shim/sync/drain.h"
-#include "shim/sync/process.h"
 #include "shim/sync/trouble.h"
 
 #define CALLER __builtin_return_address(0)
@@ -28,6 +25,8 @@ static inline CUstream resolve_stream(CUstream stream, bool per_thread) {
 #define INSTEAD(driver_call, ours)                                                                 \
     if ((result = (ours)) == RESULT_NOT_OURS)                                                      \
     result = (driver_call)
+
+#define IF_OURS(address, ours) (arena_contains((uintptr_t)(address)) ? (ours) : RESULT_NOT_OURS)
 
 #define INSTEAD_OR_NOTE(driver_call, ours, on_drivers_success)                                     \
     if ((result = (ours)) == RESULT_NOT_OURS && (result = (driver_call)) == CUDA_SUCCESS)          \
@@ -52,9 +51,10 @@ static inline CUstream resolve_stream(CUstream stream, bool per_thread) {
     result = (verdict)
 
 #define UNTIL_IT_FITS(driver_call, attempt)                                                        \
-    while (UNLIKELY((result = (driver_call)) == CUDA_ERROR_OUT_OF_MEMORY)                          \
-               ? attempt_make_room(attempt)                                                        \
-               : (pressure_end_call(), false))
+    do {                                                                                           \
+        result = (driver_call);                                                                    \
+    } while (UNLIKELY(result == CUDA_ERROR_OUT_OF_MEMORY) && attempt_make_room(attempt));          \
+    pressure_end_call()
 
 /* Work for the GPU. */
 #define SUBMIT(driver_call, before)                                                                \
@@ -100,16 +100,14 @@ static inline CUstream resolve_stream(CUstream stream, bool per_thread) {
 /* Takes some GPU memory, and nobody knows how much. */
 #define CREATE(driver_call, on_success)                                                            \
     struct attempt attempt = {0};                                                                  \
-    UNTIL_IT_FITS(driver_call, &attempt) {                                                         \
-    }                                                                                              \
+    UNTIL_IT_FITS(driver_call, &attempt);                                                          \
     if (result == CUDA_SUCCESS)                                                                    \
     (on_success)
 
 #define CREATE_CONTEXT(driver_call, primary)                                                       \
     struct attempt attempt = {0};                                                                  \
     memory_context_coming(device);                                                                 \
-    UNTIL_IT_FITS(driver_call, attempt_set_device(&attempt, device)) {                             \
-    }                                                                                              \
+    UNTIL_IT_FITS(driver_call, attempt_set_device(&attempt, device));                              \
     if (result == CUDA_SUCCESS)                                                                    \
     memory_context_created(*context, device, primary)
 
@@ -118,16 +116,14 @@ static inline CUstream resolve_stream(CUstream stream, bool per_thread) {
     result = memory_context_ended(ending, certain, (driver_call))
 
 #define DRIVER_ALLOCATES(driver_call, kind, key, stream)                                           \
-    if ((result = driver_memory_allocating(&attempt, kind, stream)) == CUDA_SUCCESS)               \
-        UNTIL_IT_FITS(driver_call, &attempt) {                                                     \
-        }                                                                                          \
+    if ((result = driver_memory_allocating(&attempt, kind, stream)) == CUDA_SUCCESS) {             \
+        UNTIL_IT_FITS(driver_call, &attempt);                                                      \
+    }                                                                                              \
     result = driver_memory_allocated(&attempt, kind, result == CUDA_SUCCESS ? (key) : 0, result)
 
 #define IF_ALLOWED(ours) (capture_forbids_allocation() ? RESULT_NOT_OURS : (ours))
 
-#define ORDERED(pool)                                                                              \
-    IF_ALLOWED(stream_pool_allocated(memory_allocate_ordered(address, size, pool, STREAM(stream)), \
-                                     address, size))
+#define ORDERED(pool) IF_ALLOWED(memory_allocate_ordered(address, size, pool, STREAM(stream)))
 
 #define ALLOCATE(driver_call, ours, kind, size, key, stream)                                       \
     if ((result = (ours)) == RESULT_NOT_OURS) {                                                    \

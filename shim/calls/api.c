@@ -1,10 +1,11 @@
-#include "shim/calls/api.h"
+/* The exported functions of weightpool.h, which documents them. */
+#define WEIGHTPOOL_API __attribute__((visibility("default")))
 
 #include <errno.h>
 #include <string.h>
 #include <weightpool.h>
 
-#include "shim/calls/slow_path.h"
+#include "shim/calls/calls.h"
 #include "shim/gpu/spans.h"
 #include "shim/settle/settle.h"
 #include "shim/space/backing.h"
@@ -13,8 +14,6 @@
 #include "shim/space/pinning.h"
 #include "shim/space/usage.h"
 #include "shim/sync/job.h"
-#include "shim/sync/lock.h"
-#include "shim/sync/process.h"
 #include "shim/sync/trouble.h"
 
 static int error_of(CUresult result) {
@@ -54,7 +53,7 @@ static struct weightpool_counters count(void) {
     return counters;
 }
 
-int api_read_counters(struct weightpool_counters *counters, size_t size) {
+int weightpool_read_counters(struct weightpool_counters *counters, size_t size) {
     if (!counters)
         return -EINVAL;
     CALL_SCOPE;
@@ -65,7 +64,7 @@ int api_read_counters(struct weightpool_counters *counters, size_t size) {
     return 0;
 }
 
-int64_t api_commit(void) {
+int64_t weightpool_commit(void) {
     if (!memory_active)
         return 0;
     CALL_SCOPE;
@@ -112,12 +111,12 @@ static CUresult mark(void *argument, struct terms terms) {
     return CUDA_SUCCESS;
 }
 
-int api_exclude(uint64_t address, size_t bytes) {
+int weightpool_exclude(uint64_t address, size_t bytes) {
     struct span span = {.address = address, .size = bytes};
     return memory_active ? error_of(slow_path(NULL, exclude, &span)) : 0;
 }
 
-int api_mark_weights(uint64_t address, size_t bytes) {
+int weightpool_mark_weights(uint64_t address, size_t bytes) {
     struct span span = {.address = address, .size = bytes};
     return memory_active ? error_of(slow_path(NULL, mark, &span)) : -ENOENT;
 }

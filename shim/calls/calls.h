@@ -1,7 +1,7 @@
 /* What the hooks call. Each subfolder has the header for its part of preload/entries/, and
  * scripts/check-layers.sh has the order in which they may call each other. A call first checks,
  * inside the gate and without a lock, whether the driver can have it as it is. Only if not does it
- * go through slow_path.h to the layers below.
+ * go through slow_path() to the layers below.
  *
  * Everything here is thread-safe, and leaves errno alone. A stream is never NULL here: the hook
  * has put the legacy or the per-thread stream in its place.
@@ -12,8 +12,10 @@
  * Lock: called with none held. Each function takes what it needs. */
 #pragma once
 
-#include "shim/gpu/driver.h"
+#include "shim/space/allocation.h"
 #include "shim/sync/gate.h"
+#include "shim/sync/lock.h"
+#include "shim/sync/process.h"
 
 /* Start-up */
 
@@ -44,6 +46,12 @@ struct call {
     bool needs_card;  /* the launch ran out of memory beside its trial's copies */
 };
 
+static inline void call_leave_gate(struct call *call) {
+    if (call->lane)
+        gate_leave(call->lane);
+    call->lane = NULL;
+}
+
 struct attempt;
 
 /* The driver's launch has run out of memory. Returns whether to make it again. If that has ended a
@@ -59,3 +67,18 @@ static inline CUresult memory_finish_call(struct call *call, CUresult result) {
         gate_leave(call->lane);
     return result;
 }
+
+/* The slow path: the way in for a call of the program that has to change pages first. */
+
+/* Runs under the lock, and may run again after RESULT_BUSY or out-of-memory. */
+typedef CUresult slow_step(void *argument, struct terms terms);
+
+/* Called without the lock. If `call` is inside the gate, it leaves first. On success it is inside,
+ * and has been since the step ran, so what the step arranged still holds. Or the step has begun a
+ * trial, and memory_finish_call() lets go of the lock. `call` may be NULL. */
+CUresult slow_path(struct call *call, slow_step *run, void *argument);
+
+/* Called without the lock: frees what this process holds and no longer needs. Returns whether
+ * there can have been any. With `patient` it waits for frees that are under way, until the
+ * deadline. */
+bool slow_path_reclaim(bool patient, int64_t deadline);

@@ -1,7 +1,7 @@
-#include "shim/calls/slow_path.h"
+/* Runs a step of a call under the lock, and again while waiting or making room can help. */
+#include "shim/calls/calls.h"
 
 #include <pthread.h>
-#include <stdatomic.h>
 
 #include "shim/guard/observe.h"
 #include "shim/guard/trial.h"
@@ -12,7 +12,6 @@
 #include "shim/sync/capture.h"
 #include "shim/sync/drain.h"
 #include "shim/sync/fence.h"
-#include "shim/sync/lock.h"
 
 bool slow_path_reclaim(bool patient, int64_t deadline) {
     if (!arena.size)
@@ -43,7 +42,6 @@ static void await_lull(int64_t deadline) {
 }
 
 static void give_up(void) {
-
     DRIVER_LOCK_SCOPE;
     trial_end_tries();
     if (FIRST_TIME())
@@ -100,10 +98,8 @@ static CUresult run_locked(struct call *call, slow_step *run, void *argument, st
 
 static CUresult run_until_done(struct call *call, slow_step *run, void *argument) {
     CALL_SCOPE;
-    if (call && call->lane) {
-        gate_leave(call->lane);
-        call->lane = NULL;
-    }
+    if (call)
+        call_leave_gate(call);
     gate_knock();
     bool was_busy = false;
     for (struct terms terms = {.deadline = clock_now() + CALL_PATIENCE};;) {

@@ -21,6 +21,9 @@ CUresult memory_before_copy(struct call *call, CUdeviceptr to, CUdeviceptr from,
 /* `from` may turn out to be device memory. */
 CUresult memory_before_upload(struct call *call, const struct host_copy *copy);
 
+/* After the driver's copy, outside the gate and without the lock. */
+void upload_finish(struct upload *upload);
+
 /* With peer_access_is_partial, one of these stands in for the driver's copy, unless it gives
  * RESULT_NOT_OURS. `stream` is NULL for a synchronous one. */
 CUresult peer_copy_linear(CUdeviceptr to, CUdeviceptr from, size_t size, CUstream stream);

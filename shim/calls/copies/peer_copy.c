@@ -4,9 +4,7 @@
  * only the peer copies do, which name a context for each side. All of this runs inside the gate,
  * without the lock. */
 #include "shim/calls/copies/copies.h"
-#include "shim/space/allocation.h"
 #include "shim/sync/capture.h"
-#include "shim/sync/lock.h"
 
 #define HOST_SIDE (-1)
 
@@ -15,11 +13,6 @@ struct side {
     CUcontext context;
     const struct device *owner; /* if the memory is ours */
 };
-
-static CUcontext primary_context(CUdevice ordinal) {
-    const struct device *device = device_find(ordinal);
-    return device ? device->primary : NULL;
-}
 
 static struct side locate(CUmemorytype type, CUdeviceptr address) {
     struct side side = {.ordinal = HOST_SIDE};
@@ -47,8 +40,10 @@ static bool is_closed_to(struct side side, CUdevice ordinal) {
 static CUcontext context_for(struct side side, CUcontext here, CUdevice ordinal) {
     if (side.context)
         return side.context;
-    return side.ordinal == HOST_SIDE || side.ordinal == ordinal ? here
-                                                                : primary_context(side.ordinal);
+    if (side.ordinal == HOST_SIDE || side.ordinal == ordinal)
+        return here;
+    const struct device *device = device_find(side.ordinal);
+    return device ? device->primary : NULL;
 }
 
 static CUresult copy_as_peers(const CUDA_MEMCPY3D_PEER *copy, bool is_line, CUstream stream) {

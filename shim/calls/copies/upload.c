@@ -1,10 +1,8 @@
-#include "shim/calls/copies/upload.h"
-
+/* First writes from the host: digested, and skipped where the pool has them. */
 #include <stdlib.h>
 
 #include "shim/calls/copies/copies.h"
-#include "shim/calls/memory/loads.h"
-#include "shim/calls/slow_path.h"
+#include "shim/calls/memory/memory.h"
 #include "shim/guard/escape.h"
 #include "shim/load/access.h"
 #include "shim/load/file/mapping.h"
@@ -23,8 +21,6 @@
 #include "shim/space/outside.h"
 #include "shim/space/readback.h"
 #include "shim/space/tensors.h"
-#include "shim/sync/lock.h"
-#include "shim/sync/process.h"
 #include "shim/trace/trace.h"
 
 struct upload {
@@ -309,8 +305,7 @@ static struct upload *plan_and_meet(struct host_copy copy) {
 
 static CUresult upload_slowly(struct call *call, struct host_copy copy) {
     CALL_SCOPE;
-    gate_leave(call->lane);
-    call->lane = NULL;
+    call_leave_gate(call);
     struct upload *upload = host_source_is_upload(copy) ? plan_and_meet(copy) : NULL;
     if (!upload) {
         const struct span both[] = {{(uintptr_t)copy.from, copy.size, ACCESS_READ},
@@ -362,11 +357,6 @@ static CUresult make_escapes_private(void *copy, struct terms terms) {
     return escape_make_private(*(const struct host_copy *)copy, terms);
 }
 
-/* If that fails the upload goes ahead, since most tables are only read through. */
-static void guard_escapes(struct host_copy copy) {
-    slow_path(NULL, make_escapes_private, &copy);
-}
-
 CUresult memory_before_upload(struct call *call, const struct host_copy *copy) {
     const CUdeviceptr from = (uintptr_t)copy->from;
     if (UNLIKELY(arena_contains(from) || (trace_enabled && !host_source_is_upload(*copy))))
@@ -374,8 +364,9 @@ CUresult memory_before_upload(struct call *call, const struct host_copy *copy) {
     if (UNLIKELY(trace_enabled))
         copy_trace("upload", copy->to, copy->size);
     filling_note_upload(&thread_filling, copy->to, copy->size);
+    /* If this fails the upload goes ahead, since most tables are only read through. */
     if (UNLIKELY(!is_left_unread(*copy) && escape_is_in(*copy)))
-        guard_escapes(*copy);
+        slow_path(NULL, make_escapes_private, (void *)copy);
     if (!arena_contains(copy->to))
         return outside_wants_upload(copy->to) ? count_outside(copy) : CUDA_SUCCESS;
     call->lane = gate_enter();

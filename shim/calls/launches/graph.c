@@ -4,19 +4,16 @@
 
 #include "shim/calls/launches/launches.h"
 #include "shim/calls/objects/objects.h"
-#include "shim/calls/slow_path.h"
 #include "shim/find/hearing.h"
 #include "shim/guard/enforce.h"
 #include "shim/sync/capture.h"
-#include "shim/sync/lock.h"
 
 #define DEEPEST_NESTING 64
 
 struct graph {
     struct uses uses;
     /* The value of process.epoch when it was last enforced. While that stands, a launch needs
-     * nothing.
-     */
+     * nothing. */
     _Atomic uint64_t epoch;
     bool updated;  /* from another graph, whose nodes an edit cannot name */
     bool switched; /* some nodes may be turned off */
@@ -116,14 +113,6 @@ static void doubt_all(struct graph *record) {
         record->uses.items[i].may_not_run = true;
 }
 
-static void forget(CUgraphExec executable) {
-    struct graph *record = handle_map_get(&graphs, executable);
-    handle_map_set(&graphs, executable, NULL);
-    if (record)
-        uses_finish(&record->uses);
-    free(record);
-}
-
 void memory_graph_built(CUgraphExec executable, CUgraph graph, bool is_update) {
     CALL_SCOPE;
     if (!arena.size)
@@ -167,7 +156,12 @@ void memory_graph_destroying(CUgraphExec executable) {
     if (!arena.size || !executable)
         return;
     LOCK_SCOPE;
-    forget(executable);
+
+    struct graph *record = handle_map_get(&graphs, executable);
+    handle_map_set(&graphs, executable, NULL);
+    if (record)
+        uses_finish(&record->uses);
+    free(record);
 }
 
 static CUresult prepare(void *argument, struct terms terms) {
@@ -202,4 +196,36 @@ CUresult memory_before_node(struct node_work work) {
     for (size_t i = 0; i < work.spans.count && result == CUDA_SUCCESS; i++)
         result = memory_before_embedding(work.spans.at(work.spans.source, i).address);
     return result;
+}
+
+/* What cuBLAS claimed of captured launches follows their nodes from graph to graph. */
+
+/* Under one hold of the lock, so that of two captures that end together each gets the claims. */
+CUresult memory_capture_ended(CUstream stream, const CUgraph *graph, CUresult result) {
+    if (!arena.size)
+        return capture_ended(stream, result);
+    CALL_SCOPE;
+    LOCK_SCOPE;
+    if (result == CUDA_SUCCESS && graph && *graph)
+        contract_share_claims(OPEN_CAPTURES, *graph);
+    capture_ended(stream, result);
+    if (!capture_any_open())
+        contract_drop_claims(OPEN_CAPTURES);
+    return result;
+}
+
+void memory_graph_copied(CUgraph from, CUgraph to) {
+    if (!arena.size || !from)
+        return;
+    CALL_SCOPE;
+    LOCK_SCOPE;
+    contract_share_claims(from, to);
+}
+
+void memory_source_graph_destroying(CUgraph graph) {
+    if (!arena.size || !graph)
+        return;
+    CALL_SCOPE;
+    LOCK_SCOPE;
+    contract_drop_claims(graph);
 }

@@ -1,6 +1,5 @@
 /* Kernel launches. In the steady state they take no lock, and make no system call or allocation. */
 #include "shim/calls/launches/launches.h"
-#include "shim/calls/slow_path.h"
 #include "shim/find/hearing.h"
 #include "shim/guard/enforce.h"
 #include "shim/sync/capture.h"

@@ -1,16 +1,62 @@
-/* The calls that make, hold and ask about the program's own handles. */
+/* Chooses the program's reservations and handles that may come to hold weights, and serves the
+ * calls that hold and ask about those handles. */
+#include <string.h>
 
-#include "shim/calls/mappings/choice.h"
 #include "shim/calls/mappings/mappings.h"
 #include "shim/calls/mappings/stand_in.h"
-#include "shim/calls/memory/driver_memory.h"
-#include "shim/calls/memory/request.h"
-#include "shim/calls/slow_path.h"
+#include "shim/calls/memory/memory.h"
 #include "shim/member/first_use.h"
 #include "shim/space/usage.h"
-#include "shim/sync/lock.h"
-#include "shim/sync/process.h"
+#include "shim/sync/capture.h"
 #include "shim/trace/trace.h"
+
+THREAD_LOCAL bool mappings_handle_came_first;
+
+/* Whether that code is known to allocate tensors, although it creates first. */
+static bool creates_tensors_first(const void *caller) {
+    return caller_is_in(caller, "torch_memory_saver");
+}
+
+/* Whether a call for that many bytes, made by that code, is of interest at all. */
+static bool is_of_interest(size_t size, const void *caller) {
+    return process.sharing && size_gets_pages(size) && !capture_forbids_allocation() &&
+           !caller_communicates(caller);
+}
+
+/* Whether extents can do all that a handle with these properties does. */
+static bool extents_can_serve(const CUmemAllocationProp *properties) {
+    static const CUmemAllocationProp plain;
+    return properties && properties->type == CU_MEM_ALLOCATION_TYPE_PINNED &&
+           properties->location.type == CU_MEM_LOCATION_TYPE_DEVICE &&
+           !properties->win32HandleMetaData && !properties->allocFlags.compressionType &&
+           !properties->allocFlags.usage &&
+           memcmp(properties->allocFlags.reserved, plain.allocFlags.reserved,
+                  sizeof plain.allocFlags.reserved) == 0;
+}
+
+static struct device *current_device(void) {
+    LOCK_SCOPE;
+    return device_current(&(CUcontext){NULL});
+}
+
+CUresult mappings_reserve(CUdeviceptr *address, size_t size, size_t alignment, CUdeviceptr hint,
+                          unsigned long long flags, const void *caller) {
+    CALL_SCOPE;
+    if (!address || hint || flags || !powerof2(alignment) ||
+        (mappings_handle_came_first && !creates_tensors_first(caller)) ||
+        !is_of_interest(size, caller))
+        return RESULT_NOT_OURS;
+    struct device *device = current_device();
+    if (!device || !first_use_probe_device(device) || device->vmm.granularity != arena.page_size ||
+        size % arena.page_size || alignment > arena.page_size)
+        return RESULT_NOT_OURS;
+    LOCK_SCOPE;
+    const struct allocation *reservation = reservation_create(device, size);
+    if (!reservation)
+        return RESULT_NOT_OURS;
+    *address = reservation->base;
+    return CUDA_SUCCESS;
+}
 
 struct handle_request {
     size_t size;
@@ -68,27 +114,20 @@ static bool find_device(struct handle_request *request, const void *caller) {
     memory_unlock();
     return device && device->ordinal == request->properties->location.id &&
            request->size <= device->total_bytes &&
-           (has_addresses ||
-            (choice_creates_tensors_first(caller) && first_use_probe_device(device))) &&
+           (has_addresses || (creates_tensors_first(caller) && first_use_probe_device(device))) &&
            request->size % arena.page_size == 0;
-}
-
-static void prepare_digests(const struct device *device) {
-    LOCK_SCOPE;
-    device_load_digest_kernel(device);
 }
 
 CUresult mappings_create(vmm_handle *handle, size_t size, const CUmemAllocationProp *properties,
                          unsigned long long flags, const void *caller) {
     CALL_SCOPE;
     struct handle_request request = {size, properties, NULL, 0};
-    if (!handle || flags || !choice_understands(properties) || !choice_considers(size, caller) ||
+    if (!handle || flags || !extents_can_serve(properties) || !is_of_interest(size, caller) ||
         !find_device(&request, caller))
         return RESULT_NOT_OURS;
-    CUresult result = first_use_prepare(request.device, size);
+    CUresult result = memory_prepare_device(request.device, size);
     if (result != CUDA_SUCCESS)
         return result;
-    prepare_digests(request.device);
     first_use_stand_by(request.device, size, true);
     result = slow_path(NULL, create, &request);
     if (result == CUDA_SUCCESS)
@@ -97,7 +136,7 @@ CUresult mappings_create(vmm_handle *handle, size_t size, const CUmemAllocationP
 }
 
 void mappings_created(void) {
-    choice_handle_came_first = true;
+    mappings_handle_came_first = true;
 }
 
 /* NULL if the program does not hold it. */
@@ -107,7 +146,7 @@ static struct stand_in *held(vmm_handle name) {
 }
 
 CUresult mappings_release(vmm_handle handle) {
-    choice_handle_came_first = false;
+    mappings_handle_came_first = false;
     if (!stand_in_is_name(handle))
         return RESULT_NOT_OURS;
     CALL_SCOPE;
@@ -120,7 +159,9 @@ CUresult mappings_release(vmm_handle handle) {
     return CUDA_SUCCESS;
 }
 
-static void note_retained(vmm_handle *handle) {
+void mappings_retained(vmm_handle *handle) {
+    CALL_SCOPE;
+    DRIVER_LOCK_SCOPE;
     struct stand_in *stand_in = stand_in_find(*handle);
     if (!stand_in) {
         driver_memory_retained(*handle);
@@ -131,15 +172,7 @@ static void note_retained(vmm_handle *handle) {
     *handle = stand_in->name;
 }
 
-void mappings_retained(vmm_handle *handle) {
-    CALL_SCOPE;
-    DRIVER_LOCK_SCOPE;
-    note_retained(handle);
-}
-
 CUresult mappings_retain(vmm_handle *handle, CUdeviceptr address) {
-    if (!arena_contains(address))
-        return RESULT_NOT_OURS;
     CALL_SCOPE;
     LOCK_SCOPE;
     /* Our own allocations must pass for cuMemAlloc's, which this call refuses. */
@@ -169,7 +202,7 @@ CUresult mappings_properties(CUmemAllocationProp *properties, vmm_handle handle)
 }
 
 struct exchange {
-    vmm_handle handle;
+    vmm_handle *handle;
     const CUmemAllocationHandleType *exported_as; /* or NULL */
 };
 
@@ -186,7 +219,7 @@ static CUresult refusal_of_export(const struct stand_in *stand_in, CUmemAllocati
 
 static CUresult to_driver_handle(void *argument, struct terms terms) {
     struct exchange *exchange = argument;
-    struct stand_in *stand_in = held(exchange->handle);
+    struct stand_in *stand_in = held(*exchange->handle);
     if (!stand_in)
         return CUDA_ERROR_INVALID_VALUE;
     const CUmemAllocationHandleType *type = exchange->exported_as;
@@ -194,22 +227,12 @@ static CUresult to_driver_handle(void *argument, struct terms terms) {
         return refusal_of_export(stand_in, *type);
     const CUresult result = stand_in_make_real(stand_in, terms);
     if (result == CUDA_SUCCESS)
-        exchange->handle = stand_in->real;
+        *exchange->handle = stand_in->real;
     return result;
 }
 
-static CUresult exchange_name(vmm_handle *handle, const CUmemAllocationHandleType *exported_as) {
-    struct exchange exchange = {*handle, exported_as};
-    const CUresult result =
-        stand_in_is_name(*handle) ? slow_path(NULL, to_driver_handle, &exchange) : CUDA_SUCCESS;
-    *handle = exchange.handle;
-    return result;
-}
-
-CUresult mappings_to_driver_handle(vmm_handle *handle) {
-    return exchange_name(handle, NULL);
-}
-
-CUresult mappings_to_exported_handle(vmm_handle *handle, CUmemAllocationHandleType type) {
-    return exchange_name(handle, &type);
+CUresult mappings_to_driver_handle(vmm_handle *handle,
+                                   const CUmemAllocationHandleType *exported_as) {
+    struct exchange exchange = {handle, exported_as};
+    return stand_in_is_name(*handle) ? slow_path(NULL, to_driver_handle, &exchange) : CUDA_SUCCESS;
 }

@@ -2,12 +2,18 @@
  *
  * A reservation that may come to hold weights gets addresses in the arena, and the handles that may
  * be mapped there are stand-ins (stand_in.h). The driver has all others. Each function that returns
- * a result may give RESULT_NOT_OURS. */
+ * a result may give RESULT_NOT_OURS. The hook's IF_OURS has checked that an address to retain,
+ * free, unmap or give access to is in the arena. */
 #pragma once
 
+#include "shim/calls/calls.h"
 #include "shim/gpu/vmm.h"
 
 /* Handles. `caller` is an address in the calling code. */
+
+/* Whether this thread has created a handle, and has not mapped or released one since. Allocators of
+ * tensors reserve first. NCCL, and llama.cpp for its scratch pool, create first. */
+extern THREAD_LOCAL bool mappings_handle_came_first;
 
 CUresult mappings_create(vmm_handle *handle, size_t size, const CUmemAllocationProp *properties,
                          unsigned long long flags, const void *caller);
@@ -21,10 +27,10 @@ void mappings_created(void);
 /* After the driver has retained a handle. Puts the stand-in that it belongs to in its place. */
 void mappings_retained(vmm_handle *handle);
 
-/* Before a call that needs the driver's handle. These put that in the place of a stand-in, and
- * never give RESULT_NOT_OURS. */
-CUresult mappings_to_driver_handle(vmm_handle *handle);
-CUresult mappings_to_exported_handle(vmm_handle *handle, CUmemAllocationHandleType type);
+/* Before a call that needs the driver's handle. Puts that in the place of a stand-in, and never
+ * gives RESULT_NOT_OURS. `exported_as` is NULL unless the call is an export. */
+CUresult mappings_to_driver_handle(vmm_handle *handle,
+                                   const CUmemAllocationHandleType *exported_as);
 
 /* Addresses */
 

@@ -1,14 +1,11 @@
-/* The calls that reserve addresses, map the program's own handles there and give access to them. */
-#include "shim/calls/mappings/choice.h"
+/* The calls that map the program's own handles in a reservation, give access to them and free it.
+ */
 #include "shim/calls/mappings/mappings.h"
 #include "shim/calls/mappings/stand_in.h"
-#include "shim/calls/memory/driver_memory.h"
-#include "shim/calls/slow_path.h"
+#include "shim/calls/memory/memory.h"
 #include "shim/member/first_use.h"
 #include "shim/settle/settle.h"
 #include "shim/space/tensors.h"
-#include "shim/sync/lock.h"
-#include "shim/sync/process.h"
 #include "shim/trace/trace.h"
 
 /* The arguments of one call. */
@@ -20,30 +17,6 @@ struct range_call {
     const CUmemAccessDesc *access;
     size_t access_count;
 };
-
-static struct device *current_device(void) {
-    LOCK_SCOPE;
-    return device_current(&(CUcontext){NULL});
-}
-
-CUresult mappings_reserve(CUdeviceptr *address, size_t size, size_t alignment, CUdeviceptr hint,
-                          unsigned long long flags, const void *caller) {
-    CALL_SCOPE;
-    if (!address || hint || flags || !powerof2(alignment) ||
-        (choice_handle_came_first && !choice_creates_tensors_first(caller)) ||
-        !choice_considers(size, caller))
-        return RESULT_NOT_OURS;
-    struct device *device = current_device();
-    if (!device || !first_use_probe_device(device) || device->vmm.granularity != arena.page_size ||
-        size % arena.page_size || alignment > arena.page_size)
-        return RESULT_NOT_OURS;
-    LOCK_SCOPE;
-    const struct allocation *reservation = reservation_create(device, size);
-    if (!reservation)
-        return RESULT_NOT_OURS;
-    *address = reservation->base;
-    return CUDA_SUCCESS;
-}
 
 /* The driver sees only the arena, so we keep a range inside its reservation. Our own allocations
  * have none: they must pass for cuMemAlloc's, which these calls refuse. */
@@ -91,9 +64,7 @@ static CUresult free_addresses(void *argument, struct terms terms) {
 }
 
 CUresult mappings_free_addresses(CUdeviceptr address, size_t size) {
-    return arena_contains(address)
-               ? slow_path(NULL, free_addresses, &(struct range_call){address, .size = size})
-               : RESULT_NOT_OURS;
+    return slow_path(NULL, free_addresses, &(struct range_call){address, .size = size});
 }
 
 static void trace_map(CUdeviceptr address, size_t size) {
@@ -162,7 +133,7 @@ static CUresult map(void *argument, struct terms terms) {
 
 CUresult mappings_map(CUdeviceptr address, size_t size, size_t offset, vmm_handle handle,
                       unsigned long long flags) {
-    choice_handle_came_first = false;
+    mappings_handle_came_first = false;
     if (!arena_contains(address) && !stand_in_is_name(handle))
         return RESULT_NOT_OURS;
     const CUresult result =
@@ -254,8 +225,6 @@ static bool has_unsettled_weights(const struct range_call *call) {
 }
 
 CUresult mappings_unmap(CUdeviceptr address, size_t size) {
-    if (!arena_contains(address))
-        return RESULT_NOT_OURS;
     CALL_SCOPE;
     const struct range_call call = {address, .size = size};
     /* A sleep unmaps many ranges, and waits once at most. */
@@ -322,7 +291,7 @@ static CUresult set_access(void *argument, struct terms terms) {
 CUresult mappings_set_access(CUdeviceptr address, size_t size, const CUmemAccessDesc *access,
                              size_t count) {
     struct range_call call = {address, size, .access = access, .access_count = count};
-    return arena_contains(address) ? slow_path(NULL, set_access, &call) : RESULT_NOT_OURS;
+    return slow_path(NULL, set_access, &call);
 }
 
 static CUresult pin(void *argument, struct terms terms) {

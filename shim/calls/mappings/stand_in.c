@@ -2,8 +2,8 @@
 
 #include <stdlib.h>
 
-#include "shim/base/table.h"
-#include "shim/calls/memory/driver_memory.h"
+#include "shim/calls/memory/memory.h"
+#include "shim/guard/handle_map.h"
 #include "shim/load/partial_page.h"
 #include "shim/space/backing.h"
 #include "shim/space/contents.h"
@@ -14,13 +14,7 @@
 #define NAME_TAG UINT64_C(0x7770)
 #define NAME_TAG_SHIFT 48
 
-struct listing {
-    struct table_node node;
-    vmm_handle key;
-    struct stand_in *stand_in;
-};
-
-static struct table listings;
+static struct handle_map stand_ins;
 static struct stand_in *recycled;
 
 bool stand_in_is_name(vmm_handle handle) {
@@ -28,21 +22,12 @@ bool stand_in_is_name(vmm_handle handle) {
 }
 
 struct stand_in *stand_in_find(vmm_handle handle) {
-    const struct listing *listing = table_find(&listings, &handle, sizeof handle);
-    return listing ? listing->stand_in : NULL;
+    return handle_map_get(&stand_ins, (void *)handle);
 }
 
+/* NULL takes the key off the list. */
 static bool list(vmm_handle key, struct stand_in *stand_in) {
-    struct listing *listing = table_obtain(&listings, &key, sizeof key, sizeof *listing);
-    if (listing)
-        listing->stand_in = stand_in;
-    return listing;
-}
-
-static void unlist(vmm_handle key) {
-    struct listing *listing = table_find(&listings, &key, sizeof key);
-    if (listing)
-        table_delete(&listings, listing);
+    return handle_map_set(&stand_ins, (void *)key, stand_in);
 }
 
 static CUresult create_real(struct stand_in *stand_in, struct terms terms) {
@@ -76,8 +61,8 @@ static void release_real(struct stand_in *stand_in) {
 
 static void destroy(struct stand_in *stand_in) {
     DEVICE_SCOPE(stand_in->device);
-    unlist(stand_in->name);
-    unlist(stand_in->real);
+    list(stand_in->name, NULL);
+    list(stand_in->real, NULL);
     release_real(stand_in);
     part_set_predicted(stand_in->device, &stand_in->part, false);
     stand_in->next_recycled = recycled;
@@ -226,10 +211,9 @@ static CUresult provide_real(struct stand_in *stand_in, struct terms terms) {
     if (stand_in->state == STAND_IN_BACKED || stand_in->state == STAND_IN_LEFT)
         return replace_part(stand_in, terms);
     const CUresult result = stand_in->real ? CUDA_SUCCESS : create_real(stand_in, terms);
-    return result == CUDA_SUCCESS && stand_in->state == STAND_IN_MAPPED
-               ? driver.cuMemMap(stand_in_address(stand_in), stand_in->part.size, 0, stand_in->real,
-                                 0)
-               : result;
+    if (result != CUDA_SUCCESS || stand_in->state != STAND_IN_MAPPED)
+        return result;
+    return driver.cuMemMap(stand_in_address(stand_in), stand_in->part.size, 0, stand_in->real, 0);
 }
 
 CUresult stand_in_make_real(struct stand_in *stand_in, struct terms terms) {

@@ -1,11 +1,8 @@
-/* Allocations that get addresses in the arena. */
+/* Allocations that get addresses in the arena, and their frees. */
 #include <errno.h>
 
 #include "shim/base/text.h"
-#include "shim/calls/memory/loads.h"
 #include "shim/calls/memory/memory.h"
-#include "shim/calls/memory/request.h"
-#include "shim/calls/slow_path.h"
 #include "shim/client/neighbours.h"
 #include "shim/member/first_use.h"
 #include "shim/space/backing.h"
@@ -13,13 +10,68 @@
 #include "shim/space/offers.h"
 #include "shim/space/outside.h"
 #include "shim/space/release.h"
+#include "shim/space/slab.h"
 #include "shim/space/tensors.h"
 #include "shim/space/usage.h"
 #include "shim/sync/capture.h"
-#include "shim/sync/lock.h"
-#include "shim/sync/process.h"
 #include "shim/sync/trouble.h"
 #include "shim/trace/trace.h"
+
+/* An allocation that the program asks for, and that we mean to serve. */
+struct request {
+    size_t size;
+    CUmemoryPool stream_pool;
+    struct device *device;
+    CUcontext context;
+    struct series *series; /* if it is small */
+    CUdeviceptr address;
+    bool is_predicted;
+    bool lacks_addresses;
+};
+
+THREAD_LOCAL struct filling thread_filling;
+
+/* Sizes that we served, and that were freed without having been shared. A wrong guess costs a
+ * request a mapping, so it is made once for each size. */
+static struct size_set scratch;
+static _Atomic uint64_t largest_scratch;
+/* Sizes of which the pool had no more allocations than the process. It is asked once for each. */
+static struct size_set not_in_pool;
+/* Sizes of which a slab may have a freed block. */
+static struct size_set freed_sizes;
+
+/* A model may have a tensor of a request's size. */
+static bool is_scratch(size_t size) {
+    return size_set_has(&scratch, size) && !thread_filling.confirmed;
+}
+
+/* The series of a load that a small allocation continues, or NULL. */
+static struct series *load_series_for(size_t size) {
+    if (LIKELY(!thread_filling.series_count))
+        return NULL;
+    struct series *series = filling_series_for(&thread_filling, size);
+    return series && (series->slab || !is_scratch(size)) ? series : NULL;
+}
+
+enum load_guess {
+    GUESS_REQUEST,
+    GUESS_LOAD,
+    GUESS_ASK_THE_POOL,
+};
+
+/* The driver serves a stream-ordered allocation best, so it becomes ours only as part of a load. */
+static enum load_guess load_guess(size_t size) {
+    if (!size_gets_pages(size))
+        return GUESS_REQUEST;
+    if (process.loading)
+        return GUESS_LOAD;
+    if (is_scratch(size))
+        return GUESS_REQUEST;
+    /* Only its size can tell of a load's first tensor, which is often its largest. */
+    if (filling_goes_on(&thread_filling) || size / 2 > largest_scratch)
+        return GUESS_LOAD;
+    return size_set_has(&not_in_pool, size) ? GUESS_REQUEST : GUESS_ASK_THE_POOL;
+}
 
 /* Memory that is allocated during a capture is the graph's own, and no model. */
 struct predict_reply size_predict(const struct device *device, size_t size) {
@@ -29,6 +81,134 @@ struct predict_reply size_predict(const struct device *device, size_t size) {
         capture_any_open() ? (struct predict_reply){0} : request_predict(device->id, size, known);
     return pool.allocations > known ? pool : (struct predict_reply){0};
 }
+
+static void trace_allocation(const struct request *request, bool deferred) {
+    TRACE("alloc", "\"gpu\":%d,\"address\":%llu,\"size\":%zu,\"kind\":\"%s\",\"backing\":\"%s\"",
+          request->device->ordinal, request->address, request->size,
+          request->stream_pool ? "stream_ordered" : "device", deferred ? "deferred" : "private");
+}
+
+static void note_created(const struct request *request, const struct allocation *allocation) {
+    /* A size is weak evidence, so the next launch looks at it. */
+    if (request->is_predicted)
+        process.has_pages_to_flush = true;
+    activity_allocate(&process.activity, arena.allocated_bytes, allocation->provisional,
+                      process.loading, clock_now());
+    trace_allocation(request, allocation->provisional);
+}
+
+/* The small allocations of a load get blocks in slabs. */
+
+static struct allocation *slab_with_room(const struct request *request) {
+    struct allocation *slab = allocation_at(request->series->slab);
+    return slab && slab->is_slab && slab->block_size == request->size &&
+                   slab->context == request->context && slab->stream_pool == request->stream_pool &&
+                   slab_has_room(slab)
+               ? slab
+               : NULL;
+}
+
+/* A series can lose its slab again and again: to a free, an export or another GPU. */
+static bool can_afford_another(void) {
+    uint64_t waste = 0;
+    for (const struct allocation *next = arena.allocations; next; next = next->next)
+        if (next->is_slab && size_is_packed(next->block_size))
+            waste += roundup(next->size, arena.page_size) - next->size;
+    return waste * SLAB_WASTE_SHARE <= arena.allocated_bytes;
+}
+
+static struct allocation *begin_slab(const struct request *request) {
+    if (size_is_packed(request->size) && !can_afford_another())
+        return NULL;
+    const struct predict_reply pool = size_predict(request->device, slab_size_hint(request->size));
+    struct allocation *slab = slab_create(request->device, request->context, request->size);
+    if (slab) {
+        allocation_set_origin(slab, request->stream_pool, pool.allocations);
+        allocation_expect(slab, pool);
+    }
+    return slab;
+}
+
+static CUresult grow(struct allocation *slab, struct request *request, struct terms terms) {
+    /* As for a large allocation: the limit does not count weights. */
+    if (!slab->provisional &&
+        slab_next_bytes(slab) > usage_headroom(slab->device, COUNT_UNWRITTEN)) {
+        if (!process.loading)
+            return RESULT_NOT_OURS;
+        allocation_set_origin(slab, slab->stream_pool, true);
+    }
+    const CUresult result = slab_add_block(slab, &request->address, terms_with(terms, HOST_NEVER));
+    /* An allocation must not wait for a busy GPU. The next one starts another slab. */
+    if (result == RESULT_BUSY)
+        request->series->slab = 0;
+    return result == RESULT_BUSY ? RESULT_NOT_OURS : result;
+}
+
+static CUresult add_block(void *argument, struct terms terms) {
+    struct request *request = argument;
+    /* That load is over. Another must not lie behind it, where no other process would have it. */
+    if (request->series->slab && process.launched && !process.activity.wants_finish) {
+        *request->series = (struct series){.size = request->series->size};
+        return RESULT_NOT_OURS;
+    }
+    /* Finds a context that has faulted, where a deferred block would not. */
+    CUresult result = driver.cuMemGetInfo(&(size_t){0}, &(size_t){0});
+    if (result != CUDA_SUCCESS)
+        return result;
+    struct allocation *slab = slab_with_room(request);
+    if (!slab && !(slab = begin_slab(request)))
+        return RESULT_NOT_OURS;
+    result = grow(slab, request, terms);
+    if (result != CUDA_SUCCESS) {
+        if (!slab->size)
+            release_now(slab);
+        return result;
+    }
+    request->series->slab = slab->base;
+    request->is_predicted = slab->predicted_parts;
+    note_created(request, slab);
+    return CUDA_SUCCESS;
+}
+
+/* Whatever goes wrong, the driver gets its turn, and gives its own error. */
+static CUresult create_block(struct request *request) {
+    return !capture_any_open() && slow_path(NULL, add_block, request) == CUDA_SUCCESS
+               ? CUDA_SUCCESS
+               : RESULT_NOT_OURS;
+}
+
+/* ANY_STREAM if the driver does not tell. */
+static uint64_t id_of_stream(CUstream stream) {
+    unsigned long long id = 0;
+    return stream && driver.cuStreamGetId && driver.cuStreamGetId(stream, &id) == CUDA_SUCCESS
+               ? id + 1
+               : ANY_STREAM;
+}
+
+/* Gives a small one a block that was freed, which the driver's allocator would use again too.
+ * `stream` is NULL unless the request is stream-ordered. */
+static bool reuse_block(struct request *request, CUstream stream) {
+    if (!size_set_has(&freed_sizes, request->size))
+        return false;
+    DRIVER_LOCK_SCOPE;
+    const uint64_t stream_id = stream ? id_of_stream(stream) : 0;
+    bool any = false;
+    for (struct allocation *slab = arena.allocations; slab && !capture_any_open();
+         slab = slab->next) {
+        if (!slab->is_slab || !slab->has_lost_block || slab->block_size != request->size)
+            continue;
+        any = true;
+        if (slab->context != request->context || slab->stream_pool != request->stream_pool ||
+            slab_reuse_block(slab, stream_id, &request->address))
+            continue;
+        trace_allocation(request, false);
+        return true;
+    }
+    size_set_put(&freed_sizes, request->size, any || capture_any_open());
+    return false;
+}
+
+/* Large allocations get pages of their own. */
 
 static void explain_credit(const struct device *device, size_t bytes) {
     if (FIRST_TIME())
@@ -112,15 +292,7 @@ static CUresult create(void *argument, struct terms terms) {
     }
     request->address = allocation->base;
     request->is_predicted = predicted;
-    /* A size is weak evidence, so the next launch looks at it. */
-    if (predicted)
-        process.has_pages_to_flush = true;
-    activity_allocate(&process.activity, arena.allocated_bytes, allocation->provisional,
-                      process.loading, clock_now());
-    TRACE("alloc", "\"gpu\":%d,\"address\":%llu,\"size\":%zu,\"kind\":\"%s\",\"backing\":\"%s\"",
-          device->ordinal, request->address, request->size,
-          request->stream_pool ? "stream_ordered" : "device",
-          allocation->provisional ? "deferred" : "private");
+    note_created(request, allocation);
     return CUDA_SUCCESS;
 }
 
@@ -131,21 +303,12 @@ static bool find_device(struct request *request) {
     return request->device && request->size <= request->device->total_bytes;
 }
 
-static void prepare_digests(const struct device *device) {
-    LOCK_SCOPE;
-    device_load_digest_kernel(device);
-}
-
 /* Whether that many copies of it would not fit. */
 static bool is_crowded(const struct request *request, unsigned copies) {
     DRIVER_LOCK_SCOPE;
     return device_free_bytes(request->device) < copies * request->size &&
            !device_has_room(request->device, copies * request->size) &&
            !size_predict(request->device, request->size).allocations;
-}
-
-static bool has_replica(const struct device *device) {
-    return neighbours_have_model(model_own()->key, device->id);
 }
 
 static CUresult create_and_announce(struct request *request) {
@@ -175,25 +338,32 @@ static CUresult create_in_turn(struct request *request) {
     election_end_size_turn(&turn);
     /* Several may have found room for two at the same moment. And the room that this call waited
      * for may have gone to a replica's temporary copy, which a second try outlasts. */
-    return result == CUDA_ERROR_OUT_OF_MEMORY &&
-                   (election_await_size(election, request->size) || has_replica(request->device))
-               ? create_and_announce(request)
-               : result;
+    if (result == CUDA_ERROR_OUT_OF_MEMORY &&
+        (election_await_size(election, request->size) ||
+         neighbours_have_model(model_own()->key, request->device->id)))
+        return create_and_announce(request);
+    return result;
 }
 
-static CUresult allocate(struct request *request, CUdeviceptr *address) {
+CUresult memory_prepare_device(struct device *device, size_t size) {
+    const CUresult result = first_use_prepare(device, size);
+    if (result == CUDA_SUCCESS) {
+        LOCK_SCOPE;
+        device_load_digest_kernel(device);
+    }
+    return result;
+}
+
+static CUresult allocate(struct request *request) {
     const size_t hint = request->series ? slab_size_hint(request->size) : request->size;
-    CUresult result = first_use_prepare(request->device, hint);
+    CUresult result = memory_prepare_device(request->device, hint);
     if (result != CUDA_SUCCESS)
         return result;
-    prepare_digests(request->device);
     if (!request->series || !request->series->slab)
         first_use_stand_by(request->device, hint, true);
-    result = request->series ? small_allocate(request) : create_in_turn(request);
-    if (result == CUDA_SUCCESS) {
-        *address = request->address;
+    result = request->series ? create_block(request) : create_in_turn(request);
+    if (result == CUDA_SUCCESS)
         filling_note_allocation(&thread_filling, request->address, request->size, true);
-    }
     if (result == CUDA_ERROR_OUT_OF_MEMORY)
         TRACE("alloc", "\"gpu\":%d,\"address\":0,\"size\":%zu,\"kind\":\"device\",\"error\":\"%s\"",
               request->device->ordinal, request->size, driver_error_name(result));
@@ -211,13 +381,6 @@ static CUresult allocate(struct request *request, CUdeviceptr *address) {
     return first_use_refuse(&failure);
 }
 
-static bool reuses_block(struct request *request, CUstream stream, CUdeviceptr *address) {
-    if (!small_may_reuse(request->size) || small_reuse(request, stream) != CUDA_SUCCESS)
-        return false;
-    *address = request->address;
-    return true;
-}
-
 /* PyTorch fills these with its small tensors. They are whole pages, so they waste nothing. */
 static bool is_block_of_a_load(size_t size) {
     CUdevice ordinal = 0;
@@ -231,15 +394,19 @@ static bool is_block_of_a_load(size_t size) {
 CUresult memory_allocate(CUdeviceptr *address, size_t size, const void *caller) {
     struct series *series = load_series_for(size);
     const bool gets_pages = series || size_gets_pages(size) || is_block_of_a_load(size);
-    if ((!gets_pages && !small_may_reuse(size)) || !address || settings.mode == MODE_TRACE)
+    if ((!gets_pages && !size_set_has(&freed_sizes, size)) || !address ||
+        settings.mode == MODE_TRACE)
         return RESULT_NOT_OURS;
     CALL_SCOPE;
     struct request request = {.size = size, .series = series};
     if (caller_communicates(caller) || !find_device(&request))
         return RESULT_NOT_OURS;
-    return reuses_block(&request, NULL, address) ? CUDA_SUCCESS
-           : gets_pages                          ? allocate(&request, address)
-                                                 : RESULT_NOT_OURS;
+    CUresult result = CUDA_SUCCESS;
+    if (!reuse_block(&request, NULL))
+        result = gets_pages ? allocate(&request) : RESULT_NOT_OURS;
+    if (result == CUDA_SUCCESS)
+        *address = request.address;
+    return result;
 }
 
 /* A pool that the program made may be exported, or be opened to other GPUs. */
@@ -254,7 +421,7 @@ static bool pool_expects(const struct request *request) {
     LOCK_SCOPE;
     const bool predicted = size_predict(request->device, request->size).allocations;
     if (!predicted)
-        load_note_not_in_pool(request->size);
+        size_set_put(&not_in_pool, request->size, true);
     return predicted;
 }
 
@@ -262,10 +429,8 @@ static bool pool_expects(const struct request *request) {
 CUresult memory_allocate_ordered(CUdeviceptr *address, size_t size, CUmemoryPool pool,
                                  CUstream stream) {
     struct series *series = load_series_for(size);
-    const enum load_guess guess = series                  ? GUESS_LOAD
-                                  : size_gets_pages(size) ? load_guess(size)
-                                                          : GUESS_REQUEST;
-    if ((guess == GUESS_REQUEST && !small_may_reuse(size)) || !address ||
+    const enum load_guess guess = series ? GUESS_LOAD : load_guess(size);
+    if ((guess == GUESS_REQUEST && !size_set_has(&freed_sizes, size)) || !address ||
         settings.mode == MODE_TRACE)
         return RESULT_NOT_OURS;
     CALL_SCOPE;
@@ -275,11 +440,80 @@ CUresult memory_allocate_ordered(CUdeviceptr *address, size_t size, CUmemoryPool
         driver.cuStreamGetCtx(stream, &context) || context != request.context ||
         !uses_default_pool(&request, pool))
         return RESULT_NOT_OURS;
-    if (reuses_block(&request, stream, address))
+    if (!reuse_block(&request, stream)) {
+        if (guess == GUESS_REQUEST || (guess == GUESS_ASK_THE_POOL && !pool_expects(&request)))
+            return RESULT_NOT_OURS;
+        const CUresult result = allocate(&request);
+        /* The driver's pool can reuse what its stream has yet to free. */
+        if (result != CUDA_SUCCESS)
+            return result == CUDA_ERROR_OUT_OF_MEMORY ? RESULT_NOT_OURS : result;
+    }
+    *address = request.address;
+    stream_pool_count(allocation_at(request.address), (int64_t)size);
+    return CUDA_SUCCESS;
+}
+
+/* A slab's blocks may have been freed in different streams, so no one event tells when it can go.
+ */
+static CUresult free_block(struct allocation *slab, struct block block, CUstream stream) {
+    const bool waits = !stream && !slab->stream_pool;
+    const uint64_t serial = slab->serial;
+    TRACE("free", "\"address\":%llu", block.base);
+    if (!slab_free_block(slab, block, waits ? 0 : id_of_stream(stream))) {
+        if (waits)
+            return release_when_idle(slab);
+        release_later(slab);
         return CUDA_SUCCESS;
-    if (guess == GUESS_REQUEST || (guess == GUESS_ASK_THE_POOL && !pool_expects(&request)))
+    }
+    size_set_put(&freed_sizes, block.size, true);
+    if (!waits)
+        return CUDA_SUCCESS;
+    const CUresult result = release_await_idle(slab->device);
+    if (slab->serial == serial && slab->life == ALLOCATION_LIVE)
+        slab_note_idle(slab, result == CUDA_SUCCESS);
+    return result == RESULT_BUSY ? CUDA_SUCCESS : result;
+}
+
+static void note_if_scratch(const struct allocation *allocation, struct block block) {
+    if (!allocation->stream_pool && !allocation->is_slab)
+        return;
+    for (uint32_t index = 0; index < allocation->page_count; index++)
+        if (allocation->pages[index].in_model)
+            return;
+    size_set_put(&scratch, block.size, true);
+    largest_scratch = MAX(largest_scratch, block.size);
+}
+
+CUresult memory_free(CUdeviceptr address, CUstream stream) {
+    const bool is_ours = arena_contains(address);
+    /* The driver has to refuse the call itself, to invalidate the capture as it would without us.
+     * It must not free our address, so it gets one that is never valid. */
+    if (is_ours && !stream && capture_forbids_allocation() &&
+        driver.cuMemFree(1) == CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED)
+        return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+    filling_note_free(&thread_filling);
+    if (!is_ours)
         return RESULT_NOT_OURS;
-    /* The driver's pool can reuse what its stream has yet to free. */
-    const CUresult result = allocate(&request, address);
-    return result == CUDA_ERROR_OUT_OF_MEMORY ? RESULT_NOT_OURS : result;
+    CALL_SCOPE;
+    /* A graph may free only what a graph allocated. */
+    if (stream && !capture_stream_runs(stream))
+        return capture_records(stream) ? CUDA_ERROR_INVALID_VALUE : CUDA_ERROR_INVALID_HANDLE;
+    DRIVER_LOCK_SCOPE;
+    struct allocation *allocation = allocation_at(address);
+    const struct block block = allocation ? block_at(allocation, address) : (struct block){0};
+    if (!allocation || block.base != address || allocation->life != ALLOCATION_LIVE ||
+        allocation->opened || allocation->reserved)
+        return CUDA_ERROR_INVALID_VALUE;
+    note_if_scratch(allocation, block);
+    stream_pool_count(allocation, -(int64_t)block.size);
+    CUresult result = CUDA_SUCCESS;
+    if (allocation->is_slab)
+        result = free_block(allocation, block, stream);
+    else if (stream)
+        release_in_order(allocation, stream);
+    else if (allocation->stream_pool) /* for which cuMemFree promises not to wait */
+        release_later(allocation);
+    else
+        result = release_when_idle(allocation);
+    return result;
 }

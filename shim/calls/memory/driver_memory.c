@@ -1,19 +1,18 @@
-#include "shim/calls/memory/driver_memory.h"
-
+/* Memory that the driver allocates itself. It is accounted for, to say why it is not shared and to
+ * hold it to the memory limit, and room is made for it. Without a limit, small allocations are not
+ * noted at all. */
+#include <dlfcn.h>
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "shim/base/table.h"
-#include "shim/calls/memory/loads.h"
 #include "shim/calls/memory/memory.h"
-#include "shim/calls/slow_path.h"
 #include "shim/member/first_use.h"
 #include "shim/member/heartbeat.h"
 #include "shim/space/outside.h"
 #include "shim/space/usage.h"
 #include "shim/sync/capture.h"
-#include "shim/sync/lock.h"
-#include "shim/sync/process.h"
 #include "shim/trace/trace.h"
 
 /* gcc's analyser does not follow counted references. */
@@ -73,10 +72,6 @@ static bool is_notable(enum driver_memory_kind kind, size_t size) {
     return size >= SMALLEST_LARGE_ALLOCATION || kind == DRIVER_VMM;
 }
 
-static bool has_limit(void) {
-    return settings.memory_limit.bytes || settings.memory_limit.fraction > 0;
-}
-
 static struct listing *find(enum key_space space, uint64_t value) {
     return table_find(&listings, (uint64_t[]){space, value}, 2 * sizeof value);
 }
@@ -112,6 +107,25 @@ static struct driver_memory *unlist(struct listing *listing) {
     return memory;
 }
 
+/* Drops one count of a listing. If that was its last, the caller gets its reference. */
+static struct driver_memory *let_go(enum key_space space, uint64_t value) {
+    struct listing *listing = find(space, value);
+    return listing && --listing->count == 0 ? unlist(listing) : NULL;
+}
+
+static void add(enum driver_memory_kind kind, struct device *device, CUcontext context,
+                uint64_t key, size_t size) {
+    struct driver_memory *memory = malloc(sizeof *memory);
+    if (!memory)
+        return;
+    *memory = (struct driver_memory){kind, device, context, key, size, 1};
+    device->driver_bytes_charged += size;
+    if (is_notable(kind, size))
+        device->driver_bytes[kinds[kind].reason] += size;
+    list(kinds[kind].space, key, memory, 1);
+    release(memory);
+}
+
 static CUresult charge(void *argument, struct terms terms) {
     struct attempt *attempt = argument;
     /* Memory that waits for its weights must not crowd out the small allocations of the same load.
@@ -128,7 +142,8 @@ static CUresult charge(void *argument, struct terms terms) {
 
 CUresult driver_memory_allocating(struct attempt *attempt, enum driver_memory_kind kind,
                                   CUstream stream) {
-    if (!is_notable(kind, attempt->bytes) && !has_limit() && LIKELY(!trace_enabled))
+    const bool has_limit = settings.memory_limit.bytes || settings.memory_limit.fraction > 0;
+    if (!is_notable(kind, attempt->bytes) && !has_limit && LIKELY(!trace_enabled))
         return CUDA_SUCCESS;
     CALL_SCOPE;
     /* What a graph allocates comes and goes with its launches. */
@@ -168,19 +183,12 @@ CUresult driver_memory_allocated(struct attempt *attempt, enum driver_memory_kin
     CUcontext context = NULL;
     if (kind != DRIVER_VMM && kind != DRIVER_STREAM_ORDERED)
         driver.cuCtxGetCurrent(&context);
-    struct driver_memory *memory = result == CUDA_SUCCESS ? malloc(sizeof *memory) : NULL;
     LOCK_SCOPE;
-    if (memory) {
-        *memory = (struct driver_memory){kind, device, context, key, attempt->bytes, 1};
-        if (is_notable(kind, memory->size)) {
-            device->driver_bytes[kinds[kind].reason] += memory->size;
-            activity_driver_allocate(&process.activity, device->driver_bytes_charged, clock_now());
-        }
-        list(kinds[kind].space, key, memory, 1);
-        release(memory);
-    } else {
-        device->driver_bytes_charged -= attempt->bytes;
-    }
+    if (result == CUDA_SUCCESS && is_notable(kind, attempt->bytes))
+        activity_driver_allocate(&process.activity, device->driver_bytes_charged, clock_now());
+    device->driver_bytes_charged -= attempt->bytes; /* its record takes the charge over */
+    if (result == CUDA_SUCCESS)
+        add(kind, device, context, key, attempt->bytes);
     return result;
 }
 
@@ -193,9 +201,7 @@ struct driver_memory *driver_memory_freeing(enum driver_memory_kind kind, uint64
         return NULL;
     CALL_SCOPE;
     LOCK_SCOPE;
-    struct listing *listing = find(kinds[kind].space, key);
-    struct driver_memory *memory = listing && --listing->count == 0 ? unlist(listing) : NULL;
-    return memory;
+    return let_go(kinds[kind].space, key);
 }
 
 CUresult driver_memory_freed(struct driver_memory *driver_memory, CUresult result) {
@@ -210,20 +216,11 @@ CUresult driver_memory_freed(struct driver_memory *driver_memory, CUresult resul
 }
 
 void driver_memory_add_handle(struct device *device, uint64_t handle, size_t size) {
-    struct driver_memory *memory = malloc(sizeof *memory);
-    if (!memory)
-        return;
-    *memory = (struct driver_memory){DRIVER_VMM, device, NULL, handle, size, 1};
-    device->driver_bytes_charged += size;
-    device->driver_bytes[REASON_OWN_MAPPINGS] += size;
-    list(KEY_HANDLE, handle, memory, 1);
-    release(memory);
+    add(DRIVER_VMM, device, NULL, handle, size);
 }
 
 void driver_memory_drop_handle(uint64_t handle) {
-    struct listing *listing = find(KEY_HANDLE, handle);
-    if (listing && --listing->count == 0)
-        release(unlist(listing));
+    release(let_go(KEY_HANDLE, handle));
 }
 
 void driver_memory_retained(uint64_t handle) {
@@ -255,4 +252,63 @@ void driver_memory_forget_context(CUcontext context) {
         if (listing->memory && listing->memory->context == context)
             release(unlist(listing));
     }
+}
+
+struct attempt *attempt_set_device(struct attempt *attempt, CUdevice device) {
+    CALL_SCOPE;
+    LOCK_SCOPE;
+    attempt->device = device_get(device);
+    return attempt;
+}
+
+void attempt_default_device(struct attempt *attempt) {
+    CUdevice ordinal = 0;
+    if (attempt->device || driver.cuCtxGetDevice(&ordinal) != CUDA_SUCCESS)
+        return;
+    /* Without the lock where possible, since a launch calls this inside the gate. */
+    attempt->device = device_find(ordinal);
+    if (!attempt->device && !attempt->in_gate)
+        attempt_set_device(attempt, ordinal);
+}
+
+bool attempt_make_room(struct attempt *attempt) {
+    CALL_SCOPE;
+    attempt_default_device(attempt);
+    if (!attempt->device)
+        return false;
+    /* Without a row, it has no place in the queue. */
+    if (!attempt->deadline && !attempt->in_gate && settings.mode != MODE_TRACE &&
+        neighbours_yieldable(attempt->device->id))
+        heartbeat_join(false, &(struct failure){""});
+    if (!attempt->deadline)
+        attempt->deadline = clock_now() + CALL_PATIENCE;
+    if (pressure_relieve(&attempt->pressure, attempt->device, attempt->bytes, attempt->deadline))
+        return true;
+    if (attempt->reclaimed || attempt->in_gate)
+        return false;
+    attempt->reclaimed = true;
+    return slow_path_reclaim(true, attempt->deadline);
+}
+
+/* Empty for code that lies in no file. */
+static const char *file_name_of(const void *caller) {
+    Dl_info found;
+    if (!dladdr(caller, &found) || !found.dli_fname)
+        return "";
+    const char *slash = strrchr(found.dli_fname, '/');
+    return slash ? slash + 1 : found.dli_fname;
+}
+
+static bool begins_with(const char *name, const char *prefix) {
+    return strncmp(name, prefix, strlen(prefix)) == 0;
+}
+
+bool caller_is_in(const void *caller, const char *prefix) {
+    return begins_with(file_name_of(caller), prefix);
+}
+
+bool caller_communicates(const void *caller) {
+    const char *name = file_name_of(caller);
+    return begins_with(name, "libnccl") || begins_with(name, "libnvshmem") ||
+           begins_with(name, "libuct");
 }

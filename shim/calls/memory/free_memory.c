@@ -7,7 +7,6 @@
 
 #include "shim/arbiter/gpu_id.h"
 #include "shim/calls/memory/memory.h"
-#include "shim/calls/slow_path.h"
 #include "shim/client/requests.h"
 #include "shim/client/sibling.h"
 #include "shim/client/visit.h"
@@ -16,8 +15,6 @@
 #include "shim/space/host_memory.h"
 #include "shim/space/release.h"
 #include "shim/space/usage.h"
-#include "shim/sync/lock.h"
-#include "shim/sync/process.h"
 #include "shim/sync/trouble.h"
 
 /* Neighbours may be swapping or loading. Each shows its memory before it takes it and until it has
@@ -53,8 +50,7 @@ static uint64_t report(struct device *device, size_t free_bytes, bool connected)
     return free_memory_report(facts);
 }
 
-CUresult memory_get_info(CUresult (*query)(size_t *, size_t *), size_t *free_bytes, size_t *total) {
-    CUresult result = query(free_bytes, total);
+CUresult memory_get_info(CUresult result, size_t *free_bytes) {
     if (result != CUDA_SUCCESS || !free_bytes || settings.mode == MODE_TRACE)
         return trouble_explain_fault(result);
     CALL_SCOPE;
@@ -70,19 +66,20 @@ CUresult memory_get_info(CUresult (*query)(size_t *, size_t *), size_t *free_byt
     bool stale = slow_path_reclaim(false, clock_now() + CALL_PATIENCE);
     /* The figure is read before looking for a writer. One that has taken memory by then either
      * still holds its lock, or has made its weights count as ours. */
-    for (int waits = 0; waits <= MOST_WRITER_WAITS; waits++) {
+    for (int waits = 0;; waits++) {
         if (stale) {
             RELAXED_CAPTURE_SCOPE;
             driver.cuMemGetInfo(free_bytes, &(size_t){0});
         }
-        stale = joined && process.sharing && !device->elected && waits < MOST_WRITER_WAITS &&
-                election_await_writer(&device->election);
-        if (!stale)
+        if (!joined || !process.sharing || device->elected || waits == MOST_WRITER_WAITS ||
+            !election_await_writer(&device->election))
             break;
+        stale = true;
     }
     const bool connected = joined && client_connect(false, &ignored);
     first_use_heed_faults(device);
     *free_bytes = report(device, *free_bytes, connected);
+    stream_pool_withhold(free_bytes);
     return result;
 }
 

@@ -1,9 +1,8 @@
-#include "shim/calls/memory/stream_pool.h"
-
+/* Our share in the figures of the driver's stream-ordered pools. */
 #include <pthread.h>
 
 #include "shim/base/thread.h"
-#include "shim/sync/lock.h"
+#include "shim/calls/memory/memory.h"
 
 #define ATTRIBUTE(name) CU_MEMPOOL_ATTR_##name
 
@@ -51,9 +50,10 @@ static uint64_t reserved_high(const struct share *share) {
 }
 
 /* The driver's high marks start again, since they add up with ours only while that stands still. */
-static void change(const struct allocation *allocation, int64_t bytes) {
+void stream_pool_count(const struct allocation *allocation, int64_t bytes) {
+    if (!allocation->stream_pool)
+        return;
     struct share *share = &shares[allocation->device->ordinal];
-    CALL_SCOPE;
     RELAXED_CAPTURE_SCOPE;
     MUTEX_SCOPE(&mutex);
     share->pool = allocation->stream_pool;
@@ -63,17 +63,6 @@ static void change(const struct allocation *allocation, int64_t bytes) {
     driver.cuMemPoolSetAttribute(share->pool, ATTRIBUTE(USED_MEM_HIGH), &(uint64_t){0});
     driver.cuMemPoolSetAttribute(share->pool, ATTRIBUTE(RESERVED_MEM_HIGH), &(uint64_t){0});
     share->bytes += (uint64_t)bytes;
-}
-
-CUresult stream_pool_allocated(CUresult result, const CUdeviceptr *address, size_t size) {
-    if (result == CUDA_SUCCESS)
-        change(allocation_at(*address), (int64_t)size);
-    return result;
-}
-
-void stream_pool_freed(const struct allocation *allocation, size_t size) {
-    if (allocation->stream_pool)
-        change(allocation, -(int64_t)size);
 }
 
 void stream_pool_read(CUmemoryPool pool, CUmemPool_attribute attribute, void *value) {
@@ -107,16 +96,14 @@ void stream_pool_trimmed(CUmemoryPool pool, size_t kept) {
         share->kept = MIN(share->kept, kept);
 }
 
-CUresult stream_pool_withhold(CUresult result, size_t *free_bytes) {
+void stream_pool_withhold(size_t *free_bytes) {
     CUdevice ordinal = 0;
-    if (result != CUDA_SUCCESS || !free_bytes || driver.cuCtxGetDevice(&ordinal) ||
-        ordinal >= MAX_DEVICES || !shares[ordinal].pool)
-        return result;
+    if (driver.cuCtxGetDevice(&ordinal) || ordinal >= MAX_DEVICES || !shares[ordinal].pool)
+        return;
     struct share *share = &shares[ordinal];
     MUTEX_SCOPE(&mutex);
     /* A pool gives up its reserve when others need the room. */
     const uint64_t held = with_ours(share, ATTRIBUTE(RESERVED_MEM_CURRENT));
     share->kept = MIN(share->kept, held + *free_bytes);
     *free_bytes -= MIN(*free_bytes, excess(reserved(share), held));
-    return result;
 }

@@ -1,7 +1,7 @@
 /* What preload/entries/objects.def calls: contexts, modules, and objects that hold an address. */
 #pragma once
 
-#include "shim/gpu/driver.h"
+#include "shim/calls/calls.h"
 
 /* So that the keeper does not take this process for one without the preload. */
 void memory_context_coming(CUdevice ordinal);
@@ -12,7 +12,6 @@ void memory_context_created(CUcontext context, CUdevice device, bool primary);
 struct ending {
     CUcontext context;
     CUdevice device;
-    bool primary;
     int cancel_state;
 };
 

@@ -5,12 +5,81 @@
 #include <string.h>
 
 #include "shim/calls/mappings/mappings.h"
+#include "shim/calls/mappings/stand_in.h"
 #include "shim/calls/objects/objects.h"
-#include "shim/calls/pointers/describe.h"
-#include "shim/calls/slow_path.h"
 #include "shim/space/pinning.h"
 #include "shim/sync/drain.h"
-#include "shim/sync/lock.h"
+
+enum pointee {
+    POINTS_TO_NOTHING,
+    POINTS_TO_ALLOCATION,
+    POINTS_TO_MAPPING,        /* of a stand-in, in a reservation of the program */
+    POINTS_TO_DRIVERS_MAPPING /* there too; only the range is set, and the driver knows the rest */
+};
+
+/* What the program has at an address of the arena. Finding that out takes no lock, since Triton
+ * asks about every tensor of every launch. */
+struct description {
+    enum pointee kind;
+    CUdeviceptr range_base, base; /* of the reservation and of the mapping, or both the same */
+    size_t range_size, size;
+    uint64_t id;
+    const struct device *device;
+    uint64_t gpus; /* a bit for each GPU whose kernels may use it */
+    CUcontext context;
+    CUmemoryPool stream_pool;
+    uint64_t handle_types;
+    bool sync_memops, fit_for_ipc, fit_for_rdma;
+};
+
+/* Far above any of the driver's, which counts up. */
+#define BUFFER_ID_BASE (UINT64_C(1) << 62)
+
+static struct description describe_mapping(const struct allocation *reservation,
+                                           CUdeviceptr address) {
+    const struct stand_in *stand_in = reservation->mapped[page_index(reservation, address)];
+    struct description it = {POINTS_TO_DRIVERS_MAPPING, .range_base = reservation->base,
+                             .range_size = reservation->reserved};
+    if (!stand_in)
+        return it;
+    it.kind = stand_in->state == STAND_IN_LEFT ? POINTS_TO_NOTHING : POINTS_TO_MAPPING;
+    it.base = stand_in_address(stand_in);
+    it.size = stand_in->part.size;
+    it.id = stand_in->name;
+    it.device = stand_in->device;
+    if (stand_in->state != STAND_IN_MAPPED)
+        it.gpus = UINT64_C(1) << it.device->ordinal | stand_in->peers;
+    it.handle_types = stand_in->properties.requestedHandleTypes;
+    it.fit_for_rdma = stand_in->properties.allocFlags.gpuDirectRDMACapable;
+    return it;
+}
+
+/* A record is recycled under a new serial, and owns its addresses only once it is whole. */
+static struct description describe(CUdeviceptr address) {
+    const struct allocation *found = allocation_at(address);
+    if (found && found->reserved)
+        return describe_mapping(found, address);
+    const uint64_t serial = found ? found->serial : 0;
+    if (!serial || allocation_at(address) != found || found->life != ALLOCATION_LIVE)
+        return (struct description){0};
+    const struct block block = block_at(found, address);
+    const struct device *device = found->device;
+    struct description it = {.range_base = block.base,
+                             .base = block.base,
+                             .range_size = block.size,
+                             .size = block.size,
+                             .id = BUFFER_ID_BASE + serial * MOST_BLOCKS + block.index,
+                             .device = device,
+                             .gpus = UINT64_C(1) << device->ordinal | device->vmm.peers,
+                             .context = found->context,
+                             .stream_pool = found->stream_pool,
+                             .sync_memops = found->sync_memops,
+                             .fit_for_ipc = !found->stream_pool && !found->opened,
+                             .fit_for_rdma =
+                                 device->vmm.properties.allocFlags.gpuDirectRDMACapable};
+    it.kind = found->serial == serial && block.size ? POINTS_TO_ALLOCATION : POINTS_TO_NOTHING;
+    return it;
+}
 
 /* Into `data`, which may not be aligned. */
 #define GIVE(type, value) (memcpy(data, &(type){value}, sizeof(type)), CUDA_SUCCESS)
@@ -149,8 +218,6 @@ static CUresult answer(void *data, CUpointer_attribute attribute, CUdeviceptr ad
 }
 
 CUresult memory_attribute(void *data, CUpointer_attribute attribute, CUdeviceptr address) {
-    if (!arena_contains(address))
-        return RESULT_NOT_OURS;
     const struct description it = describe(address);
     return answer(data, attribute, address, &it);
 }
@@ -169,7 +236,7 @@ static CUresult answer_in_plural(void *data, CUpointer_attribute attribute, CUde
 
 CUresult memory_attributes(unsigned count, CUpointer_attribute *attributes, void **data,
                            CUdeviceptr address) {
-    if (!arena_contains(address) || !attributes || !data || !count)
+    if (!attributes || !data || !count)
         return RESULT_NOT_OURS;
     const struct description it = describe(address);
     if (it.kind == POINTS_TO_NOTHING)
@@ -187,8 +254,6 @@ CUresult memory_attributes(unsigned count, CUpointer_attribute *attributes, void
 
 CUresult memory_set_attribute(const void *value, CUpointer_attribute attribute,
                               CUdeviceptr address) {
-    if (!arena_contains(address))
-        return RESULT_NOT_OURS;
     const enum pointee kind = describe(address).kind;
     /* The driver refuses it for a mapping, but DMA may follow all the same. */
     if (kind >= POINTS_TO_MAPPING) {
@@ -201,8 +266,6 @@ CUresult memory_set_attribute(const void *value, CUpointer_attribute attribute,
 }
 
 CUresult memory_address_range(CUdeviceptr *base, size_t *size, CUdeviceptr address) {
-    if (!arena_contains(address))
-        return RESULT_NOT_OURS;
     const CUresult has_context = driver.cuCtxGetDevice(&(CUdevice){0});
     const struct description it = describe(address);
     if (has_context != CUDA_SUCCESS || it.kind == POINTS_TO_NOTHING)
@@ -219,7 +282,7 @@ CUresult memory_address_range(CUdeviceptr *base, size_t *size, CUdeviceptr addre
 CUresult memory_get_access(unsigned long long *flags, const CUmemLocation *location,
                            CUdeviceptr address) {
     const struct description it = describe(address);
-    if (!arena_contains(address) || it.kind == POINTS_TO_DRIVERS_MAPPING)
+    if (it.kind == POINTS_TO_DRIVERS_MAPPING)
         return RESULT_NOT_OURS;
     if (!flags || !location || location->type != CU_MEM_LOCATION_TYPE_DEVICE)
         return CUDA_ERROR_INVALID_VALUE;
@@ -229,4 +292,27 @@ CUresult memory_get_access(unsigned long long *flags, const CUmemLocation *locat
     *flags = is_among(it.gpus, location->id) ? CU_MEM_ACCESS_FLAGS_PROT_READWRITE
                                              : CU_MEM_ACCESS_FLAGS_PROT_NONE;
     return CUDA_SUCCESS;
+}
+
+bool memory_before_dma(const char *call, CUdeviceptr address, size_t size) {
+    if (!memory_active || !arena_contains(address))
+        return true;
+    CALL_SCOPE;
+    const CUdeviceptr end = address + MIN(size, arena.base + arena.size - address);
+    const struct allocation *last = NULL;
+    for (CUdeviceptr at = address; at == address || at < end;
+         at = (at | (arena.page_size - 1)) + 1) {
+        const struct allocation *allocation = allocation_at(at);
+        const CUresult result =
+            allocation && allocation != last ? memory_pin(at, end - at) : CUDA_SUCCESS;
+        last = allocation;
+        if (result != CUDA_SUCCESS) {
+            log_warn(
+                "%s fails: its GPU memory could not be made private (%s), and a device's write "
+                "would change what other processes read",
+                call, driver_error_name(result));
+            return false;
+        }
+    }
+    return true;
 }

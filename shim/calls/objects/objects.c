@@ -1,17 +1,24 @@
-/* Contexts come and go. The driver frees cuMemAlloc's memory with its context, but not VMM's. */
+/* Contexts and modules come and go. The driver frees cuMemAlloc's memory with its context, but not
+ * VMM's, and the guard needs to know which module a kernel is from. Textures, tensor maps and graph
+ * nodes keep an address for later. */
+#include "shim/calls/objects/objects.h"
+
 #include <pthread.h>
+#include <stdlib.h>
 
 #include "shim/arbiter/presence.h"
-#include "shim/calls/memory/driver_memory.h"
-#include "shim/calls/objects/objects.h"
+#include "shim/calls/memory/memory.h"
 #include "shim/client/client.h"
 #include "shim/guard/kernel.h"
+#include "shim/guard/module.h"
 #include "shim/guard/observe.h"
+#include "shim/guard/tensor_map.h"
+#include "shim/load/partial_page.h"
+#include "shim/space/backing.h"
 #include "shim/space/peer_access.h"
 #include "shim/space/release.h"
 #include "shim/sync/capture.h"
 #include "shim/sync/fence.h"
-#include "shim/sync/lock.h"
 
 void memory_context_coming(CUdevice ordinal) {
     CALL_SCOPE;
@@ -64,11 +71,11 @@ CUdevice memory_green_device(CUgreenCtx green) {
 }
 
 struct ending memory_context_ending(CUcontext context, CUdevice device) {
-    struct ending ending = {.context = context, .device = device, .primary = device >= 0};
+    struct ending ending = {.context = context, .device = device};
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &ending.cancel_state);
     CALL_SCOPE;
     LOCK_SCOPE;
-    if (ending.primary)
+    if (device >= 0)
         ending.context = primary_of(device);
     if (!ending.context)
         return ending;
@@ -83,7 +90,7 @@ struct ending memory_context_ending(CUcontext context, CUdevice device) {
 /* cuCtxDetach takes the current context, and pops it if that was its last use. */
 static bool has_ended(struct ending ending) {
     CUcontext current = NULL;
-    if (ending.primary)
+    if (ending.device >= 0)
         return !primary_is_active(ending.device);
     return driver.cuCtxGetCurrent(&current) == CUDA_SUCCESS && current != ending.context;
 }
@@ -107,4 +114,64 @@ CUresult memory_context_ended(struct ending ending, bool certain, CUresult resul
     }
     pthread_setcancelstate(ending.cancel_state, NULL);
     return result;
+}
+
+void memory_module_loaded(const void *module, const void *image, const char *path) {
+    CALL_SCOPE;
+    if (!process.sharing || !settings.guard || !module || (!image && !path))
+        return;
+    struct digest *digest = malloc(sizeof *digest);
+    if (digest)
+        *digest = image ? module_digest_image(image) : module_digest_file(path);
+    LOCK_SCOPE;
+    module_note(module, digest);
+}
+
+void memory_module_derived(CUmodule module, CUlibrary library) {
+    CALL_SCOPE;
+    if (!process.sharing || !settings.guard || !module)
+        return;
+    struct digest *digest = malloc(sizeof *digest);
+    LOCK_SCOPE;
+    if (digest)
+        *digest = module_digest(library);
+    module_note(module, digest);
+}
+
+/* Some programs ask before each launch, so a function that has been launched costs a look-up. */
+void memory_function_derived(CUfunction function, CUkernel kernel) {
+    CUmodule module = NULL;
+    CUlibrary library = NULL;
+    if (!handle_map_get(&kernels_by_handle, function) && driver.cuKernelGetLibrary &&
+        driver.cuFuncGetModule && driver.cuKernelGetLibrary(&library, kernel) == CUDA_SUCCESS &&
+        driver.cuFuncGetModule(&module, function) == CUDA_SUCCESS)
+        memory_module_derived(module, library);
+}
+
+void memory_module_unloading(const void *module) {
+    CALL_SCOPE;
+    LOCK_SCOPE;
+    if (module)
+        module_note(module, NULL);
+    kernel_forget_handles();
+}
+
+static CUresult realise_allocation(void *argument, struct terms terms) {
+    struct allocation *allocation = allocation_at(*(CUdeviceptr *)argument);
+    if (!allocation)
+        return CUDA_SUCCESS;
+    CUresult result = partial_pages_complete(allocation, 0, allocation->page_count, terms);
+    return result ? result : backing_realise_all(allocation, terms);
+}
+
+CUresult memory_before_embedding(CUdeviceptr address) {
+    const struct allocation *allocation = allocation_at(address);
+    if (!allocation || !allocation->absent_pages)
+        return CUDA_SUCCESS;
+    return slow_path(NULL, realise_allocation, &address);
+}
+
+CUresult memory_tensor_map_made(const CUtensorMap *map, CUdeviceptr address) {
+    return !arena_contains(address) || tensor_map_note(map, address) ? CUDA_SUCCESS
+                                                                     : CUDA_ERROR_OUT_OF_MEMORY;
 }
