@@ -6,6 +6,7 @@
 #include "shim/base/common.h"
 
 #define EXPORTED __attribute__((visibility("default")))
+#define CALLER __builtin_return_address(0)
 
 enum risk {
     SAFE,
@@ -44,6 +45,8 @@ bool binding_establish(void);
 
 /* For a hook that has no `binding_next` or was re-entered. NULL if nothing has that symbol. */
 void *binding_route(enum entry_id id);
+
+typedef void *lookup_function(void *handle, const char *symbol);
 
 /* libc's dlsym, past ours and anybody else's. */
 void *binding_lookup(void *handle, const char *symbol);

@@ -11,7 +11,6 @@
 #include "shim/sync/process.h"
 #include "shim/trace/trace.h"
 
-typedef void *lookup_function(void *handle, const char *symbol);
 typedef void *versioned_function(void *handle, const char *symbol, const char *version);
 
 /* Comes back in two registers. */
@@ -40,16 +39,11 @@ static int entry_of(const char *symbol) {
 
 /* A sanitizer's runtime looks its own symbols up through us, before the other files can run. */
 static struct original *original_named(const char *symbol) {
-    static const struct {
-        const char *prefix;
-        struct original *(*find)(const char *);
-    } libraries[] = {{"cublas", original_in_cublas}, {"_ZN3c10", original_in_pytorch},
-                     {"nvml", original_in_nvml},     {"ibv_", original_in_dma},
-                     {"mlx5dv_", original_in_dma},   {"gdr_", original_in_dma},
-                     {"cuFile", original_in_dma}};
-    for (size_t i = 0; symbol && i < LENGTH(libraries); i++)
-        if (binding_past_prefix(symbol, libraries[i].prefix))
-            return libraries[i].find(symbol);
+    static const char *const prefixes[] = {"cublas",  "_ZN3c10", "nvml",  "ibv_",
+                                           "mlx5dv_", "gdr_",    "cuFile"};
+    for (size_t i = 0; symbol && i < LENGTH(prefixes); i++)
+        if (binding_past_prefix(symbol, prefixes[i]))
+            return original_with_symbol(symbol);
     return NULL;
 }
 
@@ -110,68 +104,64 @@ __attribute__((used)) struct decision dlsym_decide(void *handle, const char *sym
 
 /* Calls `name`_decide with the same three registers of arguments. */
 #if defined(__x86_64__)
-#define DOOR(name)                                                                                 \
-    __asm__(".pushsection .text\n"                                                                 \
-            ".globl " name "\n"                                                                    \
-            ".type " name ", @function\n" name ":\n"                                               \
-            "  .cfi_startproc\n"                                                                   \
-            "  endbr64\n"                                                                          \
-            "  sub $24, %rsp\n"                                                                    \
-            "  .cfi_adjust_cfa_offset 24\n"                                                        \
-            "  mov %rdi, (%rsp)\n"                                                                 \
-            "  mov %rsi, 8(%rsp)\n"                                                                \
-            "  mov %rdx, 16(%rsp)\n"                                                               \
-            "  call " name "_decide\n"                                                             \
-            "  mov %rdx, %rcx\n"                                                                   \
-            "  mov (%rsp), %rdi\n"                                                                 \
-            "  mov 8(%rsp), %rsi\n"                                                                \
-            "  mov 16(%rsp), %rdx\n"                                                               \
-            "  add $24, %rsp\n"                                                                    \
-            "  .cfi_adjust_cfa_offset -24\n"                                                       \
-            "  test %rax, %rax\n"                                                                  \
-            "  jz 1f\n"                                                                            \
-            "  jmp *%rax\n"                                                                        \
-            "1:\n"                                                                                 \
-            "  mov %rcx, %rax\n"                                                                   \
-            "  ret\n"                                                                              \
-            "  .cfi_endproc\n"                                                                     \
-            ".size " name ", . - " name "\n"                                                       \
-            ".popsection\n")
+#define DOOR_BODY(name)                                                                            \
+    "  endbr64\n"                                                                                  \
+    "  sub $24, %rsp\n"                                                                            \
+    "  .cfi_adjust_cfa_offset 24\n"                                                                \
+    "  mov %rdi, (%rsp)\n"                                                                         \
+    "  mov %rsi, 8(%rsp)\n"                                                                        \
+    "  mov %rdx, 16(%rsp)\n"                                                                       \
+    "  call " name "_decide\n"                                                                     \
+    "  mov %rdx, %rcx\n"                                                                           \
+    "  mov (%rsp), %rdi\n"                                                                         \
+    "  mov 8(%rsp), %rsi\n"                                                                        \
+    "  mov 16(%rsp), %rdx\n"                                                                       \
+    "  add $24, %rsp\n"                                                                            \
+    "  .cfi_adjust_cfa_offset -24\n"                                                               \
+    "  test %rax, %rax\n"                                                                          \
+    "  jz 1f\n"                                                                                    \
+    "  jmp *%rax\n"                                                                                \
+    "1:\n"                                                                                         \
+    "  mov %rcx, %rax\n"                                                                           \
+    "  ret\n"
 #elif defined(__aarch64__)
-#define DOOR(name)                                                                                 \
-    __asm__(".pushsection .text\n"                                                                 \
-            ".balign 4\n"                                                                          \
-            ".globl " name "\n"                                                                    \
-            ".type " name ", %function\n" name ":\n"                                               \
-            "  .cfi_startproc\n"                                                                   \
-            "  hint 34\n" /* bti c */                                                              \
-            "  stp x29, x30, [sp, -48]!\n"                                                         \
-            "  .cfi_adjust_cfa_offset 48\n"                                                        \
-            "  .cfi_rel_offset x29, 0\n"                                                           \
-            "  .cfi_rel_offset x30, 8\n"                                                           \
-            "  mov x29, sp\n"                                                                      \
-            "  stp x0, x1, [sp, 16]\n"                                                             \
-            "  str x2, [sp, 32]\n"                                                                 \
-            "  bl " name "_decide\n"                                                               \
-            "  mov x16, x0\n"                                                                      \
-            "  mov x17, x1\n"                                                                      \
-            "  ldp x0, x1, [sp, 16]\n"                                                             \
-            "  ldr x2, [sp, 32]\n"                                                                 \
-            "  ldp x29, x30, [sp], 48\n"                                                           \
-            "  .cfi_adjust_cfa_offset -48\n"                                                       \
-            "  .cfi_restore x29\n"                                                                 \
-            "  .cfi_restore x30\n"                                                                 \
-            "  cbz x16, 1f\n"                                                                      \
-            "  br x16\n"                                                                           \
-            "1:\n"                                                                                 \
-            "  mov x0, x17\n"                                                                      \
-            "  ret\n"                                                                              \
-            "  .cfi_endproc\n"                                                                     \
-            ".size " name ", . - " name "\n"                                                       \
-            ".popsection\n")
+#define DOOR_BODY(name)                                                                            \
+    "  hint 34\n" /* bti c */                                                                      \
+    "  stp x29, x30, [sp, -48]!\n"                                                                 \
+    "  .cfi_adjust_cfa_offset 48\n"                                                                \
+    "  .cfi_rel_offset x29, 0\n"                                                                   \
+    "  .cfi_rel_offset x30, 8\n"                                                                   \
+    "  mov x29, sp\n"                                                                              \
+    "  stp x0, x1, [sp, 16]\n"                                                                     \
+    "  str x2, [sp, 32]\n"                                                                         \
+    "  bl " name "_decide\n"                                                                       \
+    "  mov x16, x0\n"                                                                              \
+    "  mov x17, x1\n"                                                                              \
+    "  ldp x0, x1, [sp, 16]\n"                                                                     \
+    "  ldr x2, [sp, 32]\n"                                                                         \
+    "  ldp x29, x30, [sp], 48\n"                                                                   \
+    "  .cfi_adjust_cfa_offset -48\n"                                                               \
+    "  .cfi_restore x29\n"                                                                         \
+    "  .cfi_restore x30\n"                                                                         \
+    "  cbz x16, 1f\n"                                                                              \
+    "  br x16\n"                                                                                   \
+    "1:\n"                                                                                         \
+    "  mov x0, x17\n"                                                                              \
+    "  ret\n"
 #else
 #error "weightpool supports x86-64 and aarch64"
 #endif
 
-DOOR("dlsym");
-DOOR("dlvsym");
+#define DOOR_START(name)                                                                           \
+    ".pushsection .text\n"                                                                         \
+    ".balign 4\n"                                                                                  \
+    ".globl " name "\n"                                                                            \
+    ".type " name ", %function\n" name ":\n"                                                       \
+    "  .cfi_startproc\n"
+#define DOOR_END(name)                                                                             \
+    "  .cfi_endproc\n"                                                                             \
+    ".size " name ", . - " name "\n"                                                               \
+    ".popsection\n"
+
+__asm__(DOOR_START("dlsym") DOOR_BODY("dlsym") DOOR_END("dlsym"));
+__asm__(DOOR_START("dlvsym") DOOR_BODY("dlvsym") DOOR_END("dlvsym"));

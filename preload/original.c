@@ -6,7 +6,6 @@
 #include <limits.h>
 #include <link.h>
 #include <stdio.h>
-#include <string.h>
 
 #include "preload/binding.h"
 
@@ -104,11 +103,4 @@ void *original_replace(struct original *original, void *found) {
     if (found && original->when_bypassed && !is_ours(found))
         original->when_bypassed(original->symbol);
     return found;
-}
-
-struct original *original_among(struct original *originals, size_t count, const char *symbol) {
-    for (size_t i = 0; i < count; i++)
-        if (strcmp(originals[i].symbol, symbol) == 0)
-            return &originals[i];
-    return NULL;
 }

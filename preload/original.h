@@ -39,10 +39,5 @@ void *original_library(const struct original *original);
 /* The `hook`, if a look-up has found the function that it leads to. Otherwise `found`. */
 void *original_replace(struct original *original, void *found);
 
-/* Our hook of that name in each of these, or NULL. */
-struct original *original_in_pytorch(const char *symbol);
-struct original *original_in_cublas(const char *symbol);
-struct original *original_in_nvml(const char *symbol);
-struct original *original_in_dma(const char *symbol);
-
-struct original *original_among(struct original *originals, size_t count, const char *symbol);
+/* That of our hook with this name, or NULL. */
+struct original *original_with_symbol(const char *symbol);

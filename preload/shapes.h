@@ -10,11 +10,9 @@
 #include "shim/calls/objects/objects.h"
 #include "shim/calls/pointers/pointers.h"
 #include "shim/space/peer_access.h"
-#include "shim/sync/capture.h"
 #include "shim/sync/drain.h"
 #include "shim/sync/trouble.h"
 
-#define CALLER __builtin_return_address(0)
 #define STREAM(stream) resolve_stream(stream, per_thread)
 
 static inline CUstream resolve_stream(CUstream stream, bool per_thread) {
@@ -71,17 +69,26 @@ static inline CUstream resolve_stream(CUstream stream, bool per_thread) {
     }                                                                                              \
     result = memory_finish_call(&call, result)
 
-#define LINEAR(to, from, size, stream)                                                             \
-    peer_copy_linear((uintptr_t)(to), (uintptr_t)(from), size, stream)
-#define UPLOAD(to, from, size, stream, asynchronous)                                               \
+/* These two go before the shape of a copy or fill that has both forms. */
+#define SYNCHRONOUS(driver_call, SHAPE, ...)                                                       \
+    CUstream stream = NULL;                                                                        \
+    __attribute__((unused)) const bool asynchronous = false;                                       \
+    SHAPE(driver_call, __VA_ARGS__)
+#define ASYNCHRONOUS(driver_call, SHAPE, ...)                                                      \
+    __attribute__((unused)) const bool asynchronous = true;                                        \
+    SHAPE(driver_call, __VA_ARGS__)
+
+#define PEER_STREAM (asynchronous ? STREAM(stream) : NULL)
+#define LINEAR(to, from, size)                                                                     \
+    peer_copy_linear((uintptr_t)(to), (uintptr_t)(from), size, PEER_STREAM)
+#define UPLOAD(to, from, size)                                                                     \
     memory_before_upload(&call, &(struct host_copy){to, from, size, STREAM(stream), asynchronous})
-#define COPY(to, from, size, stream) memory_before_copy(&call, to, from, size, STREAM(stream))
-#define FILL(to, value, count, stream)                                                             \
+#define COPY(to, from, size) memory_before_copy(&call, to, from, size, STREAM(stream))
+#define FILL(to, value, count)                                                                     \
     memory_before_fill(&call, (struct fill){to, count, sizeof(value), value, STREAM(stream)})
-#define SPANS(spans, stream) memory_before_spans(&call, spans, STREAM(stream))
-#define ROWS(address, pitch, width, height, access, stream)                                        \
-    SPANS(spans_of_list((struct span[]){span_of_rows(address, pitch, width, height, access)}, 1),  \
-          stream)
+#define SPANS(spans) memory_before_spans(&call, spans, STREAM(stream))
+#define ROWS(address, pitch, width, height, access)                                                \
+    SPANS(spans_of_list((struct span[]){span_of_rows(address, pitch, width, height, access)}, 1))
 
 /* A first launch loads its kernel and sizes local memory, and so may run out. */
 #define LAUNCH(driver_call, before)                                                                \

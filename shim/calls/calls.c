@@ -11,7 +11,6 @@
 #include "shim/guard/trial.h"
 #include "shim/space/backing.h"
 #include "shim/sync/trouble.h"
-#include "shim/trace/trace.h"
 
 static const char *_Atomic unseen_dma;
 

@@ -13,9 +13,11 @@
 #pragma once
 
 #include "shim/space/allocation.h"
+#include "shim/sync/capture.h"
 #include "shim/sync/gate.h"
 #include "shim/sync/lock.h"
 #include "shim/sync/process.h"
+#include "shim/trace/trace.h"
 
 /* Start-up */
 

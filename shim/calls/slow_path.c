@@ -9,7 +9,6 @@
 #include "shim/space/host_memory.h"
 #include "shim/space/pressure.h"
 #include "shim/space/release.h"
-#include "shim/sync/capture.h"
 #include "shim/sync/drain.h"
 #include "shim/sync/fence.h"
 

@@ -14,7 +14,7 @@ coverage_BUILD := CC=clang CFLAGS='-O1 -g -fprofile-instr-generate=$(PROFILES)/%
 
 # A sanitizer's runtime calls dlsym before it is ready for instrumented code.
 ifneq ($(findstring -fsanitize=,$(CFLAGS)),)
-$(call objects,preload/dlsym.c preload/binding.c preload/libc.c): OBJECT_FLAGS += -fno-sanitize=all
+$(call objects,preload/dlsym.c preload/binding.c): OBJECT_FLAGS += -fno-sanitize=all
 # TSan takes any clone for a fork, and with CLONE_VM then stops watching the parent's thread.
 $(call objects,shim/client/spawn.c): OBJECT_FLAGS += -Dclone=__clone
 endif

@@ -4,8 +4,6 @@
 #include "shim/load/partial_page.h"
 #include "shim/space/backing.h"
 #include "shim/space/contents.h"
-#include "shim/sync/capture.h"
-#include "shim/trace/trace.h"
 
 struct accesses {
     struct spans spans;

@@ -4,7 +4,6 @@
  * only the peer copies do, which name a context for each side. All of this runs inside the gate,
  * without the lock. */
 #include "shim/calls/copies/copies.h"
-#include "shim/sync/capture.h"
 
 #define HOST_SIDE (-1)
 

@@ -21,7 +21,6 @@
 #include "shim/space/outside.h"
 #include "shim/space/readback.h"
 #include "shim/space/tensors.h"
-#include "shim/trace/trace.h"
 
 struct upload {
     struct host_copy copy;

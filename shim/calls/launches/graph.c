@@ -6,7 +6,6 @@
 #include "shim/calls/objects/objects.h"
 #include "shim/find/hearing.h"
 #include "shim/guard/enforce.h"
-#include "shim/sync/capture.h"
 
 #define DEEPEST_NESTING 64
 

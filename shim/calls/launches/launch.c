@@ -2,7 +2,6 @@
 #include "shim/calls/launches/launches.h"
 #include "shim/find/hearing.h"
 #include "shim/guard/enforce.h"
-#include "shim/sync/capture.h"
 
 struct launch {
     struct call *call;

@@ -7,8 +7,6 @@
 #include "shim/calls/memory/memory.h"
 #include "shim/member/first_use.h"
 #include "shim/space/usage.h"
-#include "shim/sync/capture.h"
-#include "shim/trace/trace.h"
 
 THREAD_LOCAL bool mappings_handle_came_first;
 

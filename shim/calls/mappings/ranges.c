@@ -6,7 +6,6 @@
 #include "shim/member/first_use.h"
 #include "shim/settle/settle.h"
 #include "shim/space/tensors.h"
-#include "shim/trace/trace.h"
 
 /* The arguments of one call. */
 struct range_call {

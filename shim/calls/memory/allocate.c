@@ -13,9 +13,7 @@
 #include "shim/space/slab.h"
 #include "shim/space/tensors.h"
 #include "shim/space/usage.h"
-#include "shim/sync/capture.h"
 #include "shim/sync/trouble.h"
-#include "shim/trace/trace.h"
 
 /* An allocation that the program asks for, and that we mean to serve. */
 struct request {

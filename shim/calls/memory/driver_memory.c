@@ -12,8 +12,6 @@
 #include "shim/member/heartbeat.h"
 #include "shim/space/outside.h"
 #include "shim/space/usage.h"
-#include "shim/sync/capture.h"
-#include "shim/trace/trace.h"
 
 /* gcc's analyser does not follow counted references. */
 #ifndef __clang__

@@ -17,7 +17,6 @@
 #include "shim/space/backing.h"
 #include "shim/space/peer_access.h"
 #include "shim/space/release.h"
-#include "shim/sync/capture.h"
 #include "shim/sync/fence.h"
 
 void memory_context_coming(CUdevice ordinal) {
