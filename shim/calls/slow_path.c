@@ -6,7 +6,6 @@
 #include "shim/guard/observe.h"
 #include "shim/guard/trial.h"
 #include "shim/settle/settle.h"
-#include "shim/space/host_memory.h"
 #include "shim/space/pressure.h"
 #include "shim/space/release.h"
 #include "shim/sync/drain.h"

@@ -1,7 +1,5 @@
 #include "shim/rules/filling.h"
 
-#include <stddef.h>
-
 static size_t hash_of(uint64_t size) {
     return size * UINT64_C(0x9e3779b97f4a7c15) >> (64 - SIZE_HASH_BITS);
 }

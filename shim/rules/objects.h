@@ -38,15 +38,33 @@ struct object {
     uint8_t notes;
 };
 
+static inline uint64_t object_pack(struct object object) {
+    return object.size * OBJECT_SIZE_UNIT + (object.on_weights ? OBJECT_MARK : 0) +
+           object.offset % OBJECT_GRANULE;
+}
+
 /* The zeroed bytes that a table over `range` bytes needs, and that table. */
-size_t objects_storage(uint64_t range);
-struct object_table objects_in(void *storage, uint64_t range);
+static inline size_t objects_storage(uint64_t range) {
+    const size_t granules = howmany(range, OBJECT_GRANULE);
+    return (granules + howmany(granules, BITMAP_BITS)) * sizeof(uint64_t);
+}
+
+static inline struct object_table objects_in(void *storage, uint64_t range) {
+    _Atomic uint64_t *words = storage;
+    return (struct object_table){words, words + howmany(range, OBJECT_GRANULE)};
+}
 
 /* The object must overlap no live one, and be from a granule to under 1 TiB in size. */
-void objects_add(struct object_table table, struct object object);
+static inline void objects_add(struct object_table table, struct object object) {
+    const size_t granule = object.offset / OBJECT_GRANULE;
+    atomic_store_explicit(&table.entries[granule], object_pack(object), memory_order_release);
+    bitmap_put(table.starts, granule, true);
+}
 
 /* Removes the object that starts in this offset's granule, if there is one. */
-void objects_remove(struct object_table table, uint64_t offset);
+static inline void objects_remove(struct object_table table, uint64_t offset) {
+    bitmap_put(table.starts, offset / OBJECT_GRANULE, false);
+}
 
 /* The last object that starts from `floor` up to `offset`, which it need not reach. */
 __attribute__((always_inline)) static inline struct object
@@ -74,9 +92,26 @@ objects_find(struct object_table table, uint64_t floor, uint64_t offset) {
 }
 
 /* Clears `on_weights`, unless another thread has replaced the object. */
-void objects_clear_mark(struct object_table table, struct object object);
+static inline void objects_clear_mark(struct object_table table, struct object object) {
+    _Atomic uint64_t *entry = &table.entries[object.offset / OBJECT_GRANULE];
+    for (uint64_t expected = *entry;
+         (expected & ~(OBJECT_NOTES * OBJECT_NOTE_UNIT)) == object_pack(object) &&
+         !atomic_compare_exchange_weak(entry, &expected, expected & ~OBJECT_MARK);) {
+    }
+}
 
-void objects_note(struct object_table table, struct object object, enum object_note note);
+static inline void objects_note(struct object_table table, struct object object,
+                                enum object_note note) {
+    if (!(object.notes & note))
+        atomic_fetch_or(&table.entries[object.offset / OBJECT_GRANULE], note * OBJECT_NOTE_UNIT);
+}
 
 /* Returns its notes, and clears all but OBJECT_SEEN. An object of size 0 has none. */
-unsigned objects_take_notes(struct object_table table, struct object object);
+static inline unsigned objects_take_notes(struct object_table table, struct object object) {
+    const uint64_t heard = (OBJECT_READ | OBJECT_TOUCHED) * OBJECT_NOTE_UNIT;
+    if (!object.size)
+        return 0;
+    return atomic_fetch_and(&table.entries[object.offset / OBJECT_GRANULE], ~heard) /
+               OBJECT_NOTE_UNIT &
+           OBJECT_NOTES;
+}

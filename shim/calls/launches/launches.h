@@ -2,7 +2,6 @@
 #pragma once
 
 #include "shim/calls/calls.h"
-#include "shim/gpu/spans.h"
 #include "shim/guard/uses.h"
 
 /* What memory_before_launch() leaves open, inside the gate. `kernel` is NULL if it is not known. */

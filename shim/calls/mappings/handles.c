@@ -60,7 +60,7 @@ struct handle_request {
     size_t size;
     const CUmemAllocationProp *properties;
     struct device *device;
-    vmm_handle name;
+    vmm_handle *handle;
 };
 
 /* For a handle that the driver is not asked to make: whether it would. PyTorch finds out by trying
@@ -98,9 +98,9 @@ static CUresult create(void *argument, struct terms terms) {
     if (result != CUDA_SUCCESS)
         return result;
     part_expect(device, &stand_in->part, pool);
-    request->name = stand_in->name;
+    *request->handle = stand_in->name;
     TRACE("alloc", "\"gpu\":%d,\"address\":%llu,\"size\":%zu,\"kind\":\"vmm\",\"backing\":\"%s\"",
-          device->ordinal, request->name, request->size, deferred ? "deferred" : "private");
+          device->ordinal, stand_in->name, request->size, deferred ? "deferred" : "private");
     return CUDA_SUCCESS;
 }
 
@@ -119,28 +119,19 @@ static bool find_device(struct handle_request *request, const void *caller) {
 CUresult mappings_create(vmm_handle *handle, size_t size, const CUmemAllocationProp *properties,
                          unsigned long long flags, const void *caller) {
     CALL_SCOPE;
-    struct handle_request request = {size, properties, NULL, 0};
+    struct handle_request request = {size, properties, NULL, handle};
     if (!handle || flags || !extents_can_serve(properties) || !is_of_interest(size, caller) ||
         !find_device(&request, caller))
         return RESULT_NOT_OURS;
-    CUresult result = memory_prepare_device(request.device, size);
+    const CUresult result = memory_prepare_device(request.device, size);
     if (result != CUDA_SUCCESS)
         return result;
     first_use_stand_by(request.device, size, true);
-    result = slow_path(NULL, create, &request);
-    if (result == CUDA_SUCCESS)
-        *handle = request.name;
-    return result;
+    return slow_path(NULL, create, &request);
 }
 
 void mappings_created(void) {
     mappings_handle_came_first = true;
-}
-
-/* NULL if the program does not hold it. */
-static struct stand_in *held(vmm_handle name) {
-    struct stand_in *stand_in = stand_in_find(name);
-    return stand_in && stand_in->references ? stand_in : NULL;
 }
 
 CUresult mappings_release(vmm_handle handle) {
@@ -149,7 +140,7 @@ CUresult mappings_release(vmm_handle handle) {
         return RESULT_NOT_OURS;
     CALL_SCOPE;
     DRIVER_LOCK_SCOPE;
-    struct stand_in *stand_in = held(handle);
+    struct stand_in *stand_in = stand_in_held(handle);
     if (!stand_in)
         return CUDA_ERROR_INVALID_VALUE;
     TRACE("free", "\"address\":%llu", handle);
@@ -192,7 +183,7 @@ CUresult mappings_properties(CUmemAllocationProp *properties, vmm_handle handle)
         return RESULT_NOT_OURS;
     CALL_SCOPE;
     LOCK_SCOPE;
-    const struct stand_in *stand_in = held(handle);
+    const struct stand_in *stand_in = stand_in_held(handle);
     if (!stand_in || !properties)
         return CUDA_ERROR_INVALID_VALUE;
     *properties = stand_in->properties;
@@ -217,7 +208,7 @@ static CUresult refusal_of_export(const struct stand_in *stand_in, CUmemAllocati
 
 static CUresult to_driver_handle(void *argument, struct terms terms) {
     struct exchange *exchange = argument;
-    struct stand_in *stand_in = held(*exchange->handle);
+    struct stand_in *stand_in = stand_in_held(*exchange->handle);
     if (!stand_in)
         return CUDA_ERROR_INVALID_VALUE;
     const CUmemAllocationHandleType *type = exchange->exported_as;

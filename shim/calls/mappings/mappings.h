@@ -7,7 +7,6 @@
 #pragma once
 
 #include "shim/calls/calls.h"
-#include "shim/gpu/vmm.h"
 
 /* Handles. `caller` is an address in the calling code. */
 

@@ -3,7 +3,6 @@
 #include "shim/calls/mappings/mappings.h"
 #include "shim/calls/mappings/stand_in.h"
 #include "shim/calls/memory/memory.h"
-#include "shim/member/first_use.h"
 #include "shim/settle/settle.h"
 #include "shim/space/tensors.h"
 
@@ -17,13 +16,22 @@ struct range_call {
     size_t access_count;
 };
 
+/* The pages that a range in the reservation touches. They may lie beyond its last. */
+static struct pages pages_touched(struct allocation *reservation, CUdeviceptr address,
+                                  size_t size) {
+    const uint32_t first = page_index(reservation, address);
+    return (struct pages){reservation, first,
+                          size ? page_index(reservation, address + size - 1) + 1 : first};
+}
+
 /* The driver sees only the arena, so we keep a range inside its reservation. Our own allocations
- * have none: they must pass for cuMemAlloc's, which these calls refuse. */
-static struct allocation *reservation_of(CUdeviceptr address, size_t size) {
-    struct allocation *reservation = reservation_around(address);
-    return reservation && size && size <= reservation->base + reservation->reserved - address
-               ? reservation
-               : NULL;
+ * have none: they must pass for cuMemAlloc's, which these calls refuse. All zero then. */
+static struct pages pages_of_call(const struct range_call *call) {
+    struct allocation *reservation = reservation_around(call->address);
+    if (!reservation || !call->size ||
+        call->size > reservation->base + reservation->reserved - call->address)
+        return (struct pages){0};
+    return pages_touched(reservation, call->address, call->size);
 }
 
 /* The stand-in that the program has mapped at this address of the reservation, or NULL. */
@@ -31,29 +39,34 @@ static struct stand_in *mapped_at(const struct allocation *reservation, CUdevice
     return reservation->mapped[page_index(reservation, address)];
 }
 
-static uint32_t end_of(const struct allocation *reservation, const struct range_call *call) {
-    return page_index(reservation, call->address + call->size - 1) + 1;
+static CUresult make_real(struct pages pages, struct terms terms) {
+    CUresult result = CUDA_SUCCESS;
+    const uint32_t end = MIN(pages.end, pages.allocation->page_count);
+    for (uint32_t index = pages.first; index < end && !result; index++)
+        if (pages.allocation->mapped[index])
+            result = stand_in_make_real(pages.allocation->mapped[index], terms);
+    return result;
 }
 
 /* Stand-ins that were unmapped and not released still have their contents in these pages. Fails if
  * any other is there. */
-static CUresult vacate(struct allocation *reservation, const struct range_call *call,
-                       struct terms terms) {
-    const uint32_t end = MIN(end_of(reservation, call), reservation->page_count);
-    for (uint32_t index = page_index(reservation, call->address); index < end; index++) {
-        const struct stand_in *stand_in = reservation->mapped[index];
+static CUresult vacate(struct pages pages, struct terms terms) {
+    for (uint32_t index = pages.first; index < MIN(pages.end, pages.allocation->page_count);
+         index++) {
+        const struct stand_in *stand_in = pages.allocation->mapped[index];
         if (stand_in && stand_in->state != STAND_IN_LEFT)
             return CUDA_ERROR_INVALID_VALUE;
     }
-    return stand_ins_make_real(reservation, call->address, call->size, terms);
+    return make_real(pages, terms);
 }
 
 static CUresult free_addresses(void *argument, struct terms terms) {
     const struct range_call *call = argument;
-    struct allocation *reservation = reservation_of(call->address, call->size);
+    const struct pages pages = pages_of_call(call);
+    struct allocation *reservation = pages.allocation;
     if (!reservation || call->size != reservation->reserved)
         return CUDA_ERROR_INVALID_VALUE;
-    const CUresult result = vacate(reservation, call, terms);
+    const CUresult result = vacate(pages, terms);
     if (result != CUDA_SUCCESS)
         return result;
     if (!reservation_is_empty(reservation, 0, reservation->page_count))
@@ -91,43 +104,40 @@ void mappings_unmapped(CUdeviceptr address, size_t size) {
     driver_memory_unmapped(address, size);
 }
 
-static bool is_first_mapping(const struct stand_in *stand_in, const struct allocation *reservation,
+static bool is_first_mapping(const struct stand_in *stand_in, struct pages pages,
                              const struct range_call *call) {
-    return stand_in && reservation && stand_in->state == STAND_IN_LOOSE && !call->offset &&
+    return stand_in && pages.allocation && stand_in->state == STAND_IN_LOOSE && !call->offset &&
            !call->flags && call->size == stand_in->part.size &&
            call->address % arena.page_size == 0 &&
-           reservation_is_empty(reservation, page_index(reservation, call->address),
-                                end_of(reservation, call));
+           reservation_is_empty(pages.allocation, pages.first, pages.end);
 }
 
-static CUresult map_for_driver(struct allocation *reservation, const struct range_call *call,
+static CUresult map_for_driver(struct pages pages, const struct range_call *call,
                                vmm_handle handle) {
     const CUresult result =
         driver.cuMemMap(call->address, call->size, call->offset, handle, call->flags);
     if (result == CUDA_SUCCESS)
         driver_memory_mapped(call->address, call->size, handle);
-    if (result == CUDA_SUCCESS && reservation)
-        reservation_note(reservation, page_index(reservation, call->address),
-                         end_of(reservation, call), NULL, PAGE_GETS_FOREIGN);
+    if (result == CUDA_SUCCESS && pages.allocation)
+        reservation_note(pages.allocation, pages.first, pages.end, NULL, PAGE_GETS_FOREIGN);
     return result;
 }
 
 static CUresult map(void *argument, struct terms terms) {
     const struct range_call *call = argument;
-    struct stand_in *stand_in = stand_in_is_name(call->handle) ? stand_in_find(call->handle) : NULL;
-    struct allocation *reservation = reservation_of(call->address, call->size);
-    if ((arena_contains(call->address) && !reservation) ||
-        (stand_in_is_name(call->handle) && !(stand_in && stand_in->references)))
+    struct stand_in *stand_in = stand_in_held(call->handle);
+    const struct pages pages = pages_of_call(call);
+    if ((arena_contains(call->address) && !pages.allocation) ||
+        (stand_in_is_name(call->handle) && !stand_in))
         return CUDA_ERROR_INVALID_VALUE;
-    CUresult result = reservation ? vacate(reservation, call, terms) : CUDA_SUCCESS;
-    if (result == CUDA_SUCCESS && is_first_mapping(stand_in, reservation, call)) {
-        stand_in_map(stand_in, reservation, page_index(reservation, call->address));
+    CUresult result = pages.allocation ? vacate(pages, terms) : CUDA_SUCCESS;
+    if (result == CUDA_SUCCESS && is_first_mapping(stand_in, pages, call)) {
+        stand_in_map(stand_in, pages);
         return CUDA_SUCCESS;
     }
     if (result == CUDA_SUCCESS && stand_in)
         result = stand_in_make_real(stand_in, terms);
-    return result ? result
-                  : map_for_driver(reservation, call, stand_in ? stand_in->real : call->handle);
+    return result ? result : map_for_driver(pages, call, stand_in ? stand_in->real : call->handle);
 }
 
 CUresult mappings_map(CUdeviceptr address, size_t size, size_t offset, vmm_handle handle,
@@ -168,20 +178,20 @@ static bool is_whole_mapping(struct stretch stretch) {
     return stretch.size == stretch.stand_in->part.size && stretch.stand_in->state != STAND_IN_LEFT;
 }
 
-static bool has_gap(const struct allocation *reservation, const struct range_call *call) {
-    const uint32_t end = end_of(reservation, call);
-    for (uint32_t index = page_index(reservation, call->address); index < end; index++) {
-        const struct stand_in *stand_in = reservation->mapped[index];
+static bool has_gap(struct pages pages) {
+    for (uint32_t index = pages.first; index < pages.end; index++) {
+        const struct stand_in *stand_in = pages.allocation->mapped[index];
         if (stand_in ? stand_in->state == STAND_IN_LEFT
-                     : reservation_is_empty(reservation, index, index + 1))
+                     : reservation_is_empty(pages.allocation, index, index + 1))
             return true;
     }
     return false;
 }
 
 static CUresult unmap(const struct range_call *call) {
-    struct allocation *reservation = reservation_of(call->address, call->size);
-    if (!reservation || has_gap(reservation, call))
+    const struct pages pages = pages_of_call(call);
+    struct allocation *reservation = pages.allocation;
+    if (!reservation || has_gap(pages))
         return CUDA_ERROR_INVALID_VALUE;
     for (struct stretch next = {0}; next_stretch(reservation, call, &next);)
         if (next.stand_in && !is_whole_mapping(next))
@@ -194,9 +204,8 @@ static CUresult unmap(const struct range_call *call) {
         if (result != CUDA_SUCCESS)
             return result;
         driver_memory_unmapped(next.address, next.size);
-        reservation_note(reservation, page_index(reservation, next.address),
-                         page_index(reservation, next.address + next.size - 1) + 1, NULL,
-                         PAGE_GETS_HOLE);
+        const struct pages freed = pages_touched(reservation, next.address, next.size);
+        reservation_note(reservation, freed.first, freed.end, NULL, PAGE_GETS_HOLE);
     }
     for (struct stretch next = {0}; next_stretch(reservation, call, &next);)
         if (next.stand_in)
@@ -209,11 +218,10 @@ static CUresult unmap(const struct range_call *call) {
  * tensor that lives on, as in vLLM's sleep, or those that a trial has taken out. */
 static bool has_unsettled_weights(const struct range_call *call) {
     LOCK_SCOPE;
-    const struct allocation *reservation = reservation_of(call->address, call->size);
-    if (!reservation)
-        return false;
-    const uint32_t end = MIN(end_of(reservation, call), reservation->page_count);
-    for (uint32_t index = page_index(reservation, call->address); index < end; index++) {
+    const struct pages pages = pages_of_call(call);
+    const struct allocation *reservation = pages.allocation;
+    for (uint32_t index = pages.first; index < pages.end && index < reservation->page_count;
+         index++) {
         const struct page *page = &reservation->pages[index];
         if (page_holds_weights(page) && !page_is_absent(page) && !page_is_in_pool(page) &&
             (tensors_are_known(reservation) ? !page_is_unused(reservation, index)
@@ -273,14 +281,14 @@ static CUresult grant(struct stretch stretch, const struct range_call *call, str
 
 static CUresult set_access(void *argument, struct terms terms) {
     const struct range_call *call = argument;
-    struct allocation *reservation = reservation_of(call->address, call->size);
-    if (!reservation || !call->access || !call->access_count || has_gap(reservation, call))
+    const struct pages pages = pages_of_call(call);
+    if (!pages.allocation || !call->access || !call->access_count || has_gap(pages))
         return CUDA_ERROR_INVALID_VALUE;
     CUresult result = CUDA_SUCCESS;
-    for (struct stretch next = {0}; !result && next_stretch(reservation, call, &next);)
+    for (struct stretch next = {0}; !result && next_stretch(pages.allocation, call, &next);)
         if (next.stand_in && (result = grant(next, call, terms)) == RESULT_NOT_OURS)
             result = stand_in_make_real(next.stand_in, terms);
-    for (struct stretch next = {0}; !result && next_stretch(reservation, call, &next);)
+    for (struct stretch next = {0}; !result && next_stretch(pages.allocation, call, &next);)
         if (!next.stand_in)
             result =
                 driver.cuMemSetAccess(next.address, next.size, call->access, call->access_count);
@@ -301,10 +309,9 @@ static CUresult pin(void *argument, struct terms terms) {
     struct reach reach = {call->address, call->address + call->size, true};
     if (!call->size)
         reach = reach_of(reservation, call->address, true);
-    return stand_ins_make_real(
-        reservation, reach.first,
-        MIN(reach.end - reach.first, reservation->base + reservation->reserved - reach.first),
-        terms);
+    const size_t size =
+        MIN(reach.end - reach.first, reservation->base + reservation->reserved - reach.first);
+    return make_real(pages_touched(reservation, reach.first, size), terms);
 }
 
 CUresult mappings_pin(CUdeviceptr address, size_t size) {

@@ -25,6 +25,11 @@ struct stand_in *stand_in_find(vmm_handle handle) {
     return handle_map_get(&stand_ins, (void *)handle);
 }
 
+struct stand_in *stand_in_held(vmm_handle name) {
+    struct stand_in *stand_in = stand_in_is_name(name) ? stand_in_find(name) : NULL;
+    return stand_in && stand_in->references ? stand_in : NULL;
+}
+
 /* NULL takes the key off the list. */
 static bool list(vmm_handle key, struct stand_in *stand_in) {
     return handle_map_set(&stand_ins, (void *)key, stand_in);
@@ -109,10 +114,10 @@ void stand_in_release(struct stand_in *stand_in) {
     destroy(stand_in);
 }
 
-void stand_in_map(struct stand_in *stand_in, struct allocation *reservation, uint32_t first) {
-    stand_in->reservation = reservation;
-    stand_in->part.first = first;
-    stand_in->part.end = first + (uint32_t)(stand_in->part.size >> arena.page_shift);
+void stand_in_map(struct stand_in *stand_in, struct pages pages) {
+    stand_in->reservation = pages.allocation;
+    stand_in->part.first = pages.first;
+    stand_in->part.end = pages.end;
     stand_in->state = STAND_IN_MAPPED;
     note_on_pages(stand_in, stand_in, PAGE_GETS_HOLE);
 }
@@ -237,15 +242,4 @@ CUresult stand_in_make_real(struct stand_in *stand_in, struct terms terms) {
     if (!stand_in->references)
         destroy(stand_in);
     return CUDA_SUCCESS;
-}
-
-CUresult stand_ins_make_real(struct allocation *reservation, CUdeviceptr address, size_t size,
-                             struct terms terms) {
-    CUresult result = CUDA_SUCCESS;
-    const uint32_t end =
-        size ? MIN(page_index(reservation, address + size - 1) + 1, reservation->page_count) : 0;
-    for (uint32_t index = page_index(reservation, address); index < end && !result; index++)
-        if (reservation->mapped[index])
-            result = stand_in_make_real(reservation->mapped[index], terms);
-    return result;
 }

@@ -41,6 +41,8 @@ bool stand_in_is_name(vmm_handle handle);
 
 /* By its name or, once it is real, by the driver's handle. NULL if there is none. */
 struct stand_in *stand_in_find(vmm_handle handle);
+/* By its name alone. NULL if the program does not hold it. */
+struct stand_in *stand_in_held(vmm_handle name);
 
 /* One that is not deferred gets its room now, or fails as the driver does. */
 CUresult stand_in_create(struct device *device, size_t size, const CUmemAllocationProp *properties,
@@ -53,13 +55,9 @@ static inline CUdeviceptr stand_in_address(const struct stand_in *stand_in) {
 }
 
 /* The steps of the diagram. After an unmap it is gone, unless the program still has its handle. */
-void stand_in_map(struct stand_in *stand_in, struct allocation *reservation, uint32_t first);
+void stand_in_map(struct stand_in *stand_in, struct pages pages);
 CUresult stand_in_back(struct stand_in *stand_in, struct terms terms);
 void stand_in_unmap(struct stand_in *stand_in);
 
 /* Likewise gone after it. On failure it stays as it was. */
 CUresult stand_in_make_real(struct stand_in *stand_in, struct terms terms);
-
-/* The same for each that has a page of this range, which lies in the reservation. */
-CUresult stand_ins_make_real(struct allocation *reservation, CUdeviceptr address, size_t size,
-                             struct terms terms);

@@ -111,6 +111,3 @@ void stream_pool_count(const struct allocation *allocation, int64_t bytes);
 void stream_pool_read(CUmemoryPool pool, CUmemPool_attribute attribute, void *value);
 void stream_pool_set(CUmemoryPool pool, CUmemPool_attribute attribute);
 void stream_pool_trimmed(CUmemoryPool pool, size_t kept);
-
-/* For cuMemGetInfo. Programs add a pool's unused reserve to free memory, so it must not be both. */
-void stream_pool_withhold(size_t *free_bytes);
