@@ -27,6 +27,9 @@ struct request {
     bool lacks_addresses;
 };
 
+/* Of the allocations that the driver serves best, those of a load become ours: small ones, and
+ * stream-ordered ones once the first load is over. Telling which they are takes no lock. */
+
 THREAD_LOCAL struct filling thread_filling;
 
 /* Sizes that we served, and that were freed without having been shared. A wrong guess costs a
@@ -57,7 +60,7 @@ enum load_guess {
     GUESS_ASK_THE_POOL,
 };
 
-/* The driver serves a stream-ordered allocation best, so it becomes ours only as part of a load. */
+/* For a stream-ordered allocation that continues no series. */
 static enum load_guess load_guess(size_t size) {
     if (!size_gets_pages(size))
         return GUESS_REQUEST;
