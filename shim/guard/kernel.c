@@ -5,7 +5,6 @@
 
 #include "shim/guard/module.h"
 #include "shim/rules/evidence.h"
-#include "shim/rules/signature.h"
 
 /* The driver allows 32,764 bytes. */
 #define LARGEST_ARGUMENTS (64 * KIB - 1)

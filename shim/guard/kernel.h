@@ -7,7 +7,6 @@
 #include "shim/base/table.h"
 #include "shim/guard/handle_map.h"
 #include "shim/guard/tensor_map.h"
-#include "shim/rules/tensor_lists.h"
 #include "shim/rules/verdict.h"
 #include "shim/rules/words.h"
 #include "shim/space/allocation.h"

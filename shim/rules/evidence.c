@@ -1,9 +1,7 @@
 #include "shim/rules/evidence.h"
 
 #include <fnmatch.h>
-#include <stdlib.h>
 
-#include "shim/rules/signature.h"
 #include "shim/rules/words.h"
 
 const char *const evidence_names[EVIDENCE_COUNT] = {
@@ -17,8 +15,58 @@ const char *const evidence_names[EVIDENCE_COUNT] = {
     [EVIDENCE_SUSPECTED] = "trial",
     [EVIDENCE_POOL_WRITES] = "pool",
     [EVIDENCE_TRIAL_WRITES] = "trial",
-
 };
+
+/* The C++ ABI's demangler. GCC's is plain C, and the link takes nothing else from libsupc++. */
+/* NOLINTNEXTLINE(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
+char *__cxa_demangle(const char *mangled, char *buffer, size_t *length, int *status);
+
+static int depth_change(char character) {
+    return !!strchr("(<[{", character) - !!strchr(")>]}", character);
+}
+
+/* From the end, because the function's own name may hold anything. */
+static char *opening_of_list(const char *text, char *closing) {
+    int depth = 0;
+    for (char *next = closing; next > text; next--) {
+        depth += depth_change(*next);
+        if (depth == 0)
+            return *next == '(' ? next : NULL;
+    }
+    return NULL;
+}
+
+static bool split_list(struct signature *signature, char *list) {
+    int depth = 0;
+    signature->count = 0;
+    if (*list)
+        signature->types[signature->count++] = list;
+    for (char *next = list; *next; next++) {
+        depth += depth_change(*next);
+        if (depth != 0 || next[0] != ',' || next[1] != ' ')
+            continue;
+        if (signature->count == MOST_NAMED_PARAMETERS)
+            return false;
+        *next++ = '\0';
+        signature->types[signature->count++] = next + 1;
+    }
+    return true;
+}
+
+bool signature_read(struct signature *signature, const char *mangled) {
+    /* Without the prefix, the demangler would take a kernel named "f" for the type float. */
+    char *text = strncmp(mangled, "_Z", 2) == 0 ? __cxa_demangle(mangled, NULL, NULL, NULL) : NULL;
+    char *closing = text ? strrchr(text, ')') : NULL;
+    char *opening = closing && !closing[1] ? opening_of_list(text, closing) : NULL;
+    if (opening) {
+        *opening = *closing = '\0';
+        signature->function = text;
+        if (split_list(signature, opening + 1))
+            return true;
+    }
+    free(text);
+    return false;
+}
 
 /* What the words of one parameter do. */
 enum role {
@@ -35,6 +83,21 @@ enum role {
     REDUCTION,      /* sizes and strides, mostly uninitialised, lie between its operation and its
                        addresses */
     NEVER_IN_PLACE, /* no word is known, but an address that comes twice is no update */
+};
+
+/* The evidence of the first word and of the others, for the roles that need no more. */
+static const struct {
+    enum evidence first, rest;
+    bool outputs_known;
+} roles[] = {
+    [ALL_READ] = {EVIDENCE_FAMILY_READS, EVIDENCE_FAMILY_READS, false},
+    [ALL_WRITE] = {EVIDENCE_FAMILY_WRITES, EVIDENCE_FAMILY_WRITES, true},
+    [ALL_UNUSED] = {EVIDENCE_FAMILY_UNUSED, EVIDENCE_FAMILY_UNUSED, false},
+    [FIRST_READS_REST_UNUSED] = {EVIDENCE_FAMILY_READS, EVIDENCE_FAMILY_UNUSED, false},
+    [FIRST_WRITES_REST_UNUSED] = {EVIDENCE_FAMILY_WRITES, EVIDENCE_FAMILY_UNUSED, true},
+    [FIRST_WRITES_REST_READ] = {EVIDENCE_FAMILY_WRITES, EVIDENCE_FAMILY_READS, true},
+    [FIRST_UNKNOWN_REST_UNUSED] = {EVIDENCE_NONE, EVIDENCE_FAMILY_UNUSED, false},
+    [NEVER_IN_PLACE] = {EVIDENCE_NONE, EVIDENCE_NONE, true},
 };
 
 /* A struct that was looked at: its size, and the offset of its first address. A struct of another
@@ -128,11 +191,6 @@ static void mark_strided(size_t offset, size_t output, bool small_functor, uint8
     mark(words, offset + output, WORD, EVIDENCE_FAMILY_WRITES);
 }
 
-static void mark_tensor_info(struct parameter_place place, enum evidence address, uint8_t *words) {
-    mark(words, place.offset, place.size, EVIDENCE_FAMILY_UNUSED);
-    mark(words, place.offset, MIN(place.size, WORD), address);
-}
-
 /* Returns whether that accounts for the kernel's updates in place. */
 static bool apply(const struct family *family, struct parameter_place place, uint8_t *words) {
     const size_t largest_operation = 64;
@@ -143,28 +201,6 @@ static bool apply(const struct family *family, struct parameter_place place, uin
         return false;
     const size_t addresses = layout ? layout->addresses : 0;
     switch (family->role) {
-    case ALL_READ:
-        mark(words, place.offset, place.size, EVIDENCE_FAMILY_READS);
-        return false;
-    case ALL_WRITE:
-        mark(words, place.offset, place.size, EVIDENCE_FAMILY_WRITES);
-        return true;
-    case FIRST_WRITES_REST_READ:
-        mark(words, place.offset, place.size, EVIDENCE_FAMILY_READS);
-        mark(words, place.offset, MIN(place.size, WORD), EVIDENCE_FAMILY_WRITES);
-        return true;
-    case ALL_UNUSED:
-        mark(words, place.offset, place.size, EVIDENCE_FAMILY_UNUSED);
-        return false;
-    case FIRST_READS_REST_UNUSED:
-        mark_tensor_info(place, EVIDENCE_FAMILY_READS, words);
-        return false;
-    case FIRST_WRITES_REST_UNUSED:
-        mark_tensor_info(place, EVIDENCE_FAMILY_WRITES, words);
-        return true;
-    case FIRST_UNKNOWN_REST_UNUSED:
-        mark_tensor_info(place, EVIDENCE_NONE, words);
-        return false;
     case OUTPUT_THEN_INPUT:
         if (place.offset > WORD)
             return false;
@@ -179,10 +215,11 @@ static bool apply(const struct family *family, struct parameter_place place, uin
         mark(words, place.offset + largest_operation, addresses - largest_operation,
              EVIDENCE_FAMILY_UNUSED);
         return true;
-    case NEVER_IN_PLACE:
-        return true;
+    default:
+        mark(words, place.offset, place.size, roles[family->role].rest);
+        mark(words, place.offset, MIN(place.size, WORD), roles[family->role].first);
+        return roles[family->role].outputs_known;
     }
-    return false;
 }
 
 static bool points_to_const(const char *type, struct parameter_place place) {
@@ -205,4 +242,37 @@ bool evidence_from_name(const char *mangled, const struct parameter_place *param
     }
     free(signature.function);
     return outputs_known;
+}
+
+/* No tensor has 2^40 elements, and a stale address or a negative number is more. */
+#define SIZE_BITS 40
+
+/* From MultiTensorApply.cuh of PyTorch 2.10. */
+static const struct tensor_lists known_lists[] = {
+    {"18TensorListMetadataILi1E", 3368, 1, 110},
+    {"18TensorListMetadataILi2E", 3144, 2, 64},
+    {"18TensorListMetadataILi3E", 3144, 3, 48},
+    {"18TensorListMetadataILi4E", 3048, 4, 36},
+    {"28TensorListScalarListMetadataIfLi1E", 3520, 1, 96},
+    {"28TensorListScalarListMetadataIfLi2E", 3392, 2, 64},
+    {"28TensorListScalarListMetadataIfLi3E", 3328, 3, 48},
+    {"28TensorListScalarListMetadataIfLi4E", 3184, 4, 36},
+};
+
+const struct tensor_lists *tensor_lists_of(const char *mangled, size_t first_parameter_size) {
+    for (size_t i = 0; i < LENGTH(known_lists); i++)
+        if (known_lists[i].size == first_parameter_size &&
+            strstr(mangled, "multi_tensor_apply_kernel") && strstr(mangled, known_lists[i].type))
+            return &known_lists[i];
+    return NULL;
+}
+
+bool tensor_lists_leave_unused(const struct tensor_lists *lists, const char *bytes, size_t word) {
+    const size_t addresses = (size_t)lists->count * lists->length;
+    if (word >= addresses)
+        return word < lists->size / WORD;
+    uint64_t elements = 0;
+    for (size_t entry = 0; entry <= word % lists->length && !(elements >> SIZE_BITS); entry++)
+        memcpy(&elements, bytes + (addresses + entry) * WORD, WORD);
+    return !elements || elements >> SIZE_BITS;
 }

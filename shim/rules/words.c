@@ -1,7 +1,5 @@
 #include "shim/rules/words.h"
 
-#include <string.h>
-
 static uint64_t one_by_one(const char *bytes, size_t count, uint64_t base, unsigned shift) {
     uint64_t found = 0;
     while (count--) {

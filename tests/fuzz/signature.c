@@ -2,7 +2,6 @@
 #include "tests/fuzz/fuzz.h"
 
 #include "shim/rules/evidence.h"
-#include "shim/rules/signature.h"
 #include "shim/rules/words.h"
 
 #define LARGEST_PARAMETER 4096

@@ -1,4 +1,4 @@
-#include "shim/rules/tensor_lists.h"
+#include "shim/rules/evidence.h"
 #include "tests/unit/unit.h"
 
 #define COPY "_ZN2at6native25multi_tensor_apply_kernelINS0_18TensorListMetadataILi2EEEEvT_"
