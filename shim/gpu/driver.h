@@ -1,11 +1,25 @@
-/* The driver calls that weightpool makes itself. They are bound at run time and bypass our hooks.
- */
+/* The driver calls that weightpool makes itself, which are bound at run time and bypass our hooks,
+ * and a GPU's physical memory handles and their mappings.
+ *
+ * A function that can fail for the program returns a CUresult: the driver's, or one of ours from
+ * here. It prints nothing. One whose cause a person has to read returns false, and fills a
+ * `struct failure` (base/log.h). Whoever decides to go on with private memory passes either kind to
+ * sync/trouble.h, which says it once and keeps it for `status`. */
 #pragma once
 
 #include <cuda.h>
 
 #include "shim/base/log.h"
-#include "shim/gpu/result.h"
+
+/* The driver has no such codes, and the program never gets them. */
+#define RESULT_DONE ((CUresult)0x7f01)     /* the call has succeeded without the driver */
+#define RESULT_NOT_OURS ((CUresult)0x7f02) /* the driver has to answer */
+/* A capture, or work that does not end, is in the way. Let go of the lock and try again. */
+#define RESULT_BUSY ((CUresult)0x7f03)
+/* Another process has yet to seal what this one wants. Let go of the lock and try again. */
+#define RESULT_OFFERED ((CUresult)0x7f04)
+/* What the program gets when a call is still busy at its deadline. */
+#define RESULT_GAVE_UP CUDA_ERROR_NOT_PERMITTED
 
 #define DRIVER_LIBRARY "libcuda.so.1"
 
@@ -121,8 +135,7 @@ bool driver_fail(struct failure *failure, const char *action, CUresult result);
 /* Waits for the stream's work. Returns `result` if that is a failure. */
 CUresult driver_finish_stream(CUstream stream, CUresult result);
 
-/* Makes a context current until the end of the block. Declares `result`, which says if that worked.
- */
+/* Makes a context current until the end of the block. Declares `result`: whether that worked. */
 #define CONTEXT_SCOPE(result, context)                                                             \
     SCOPED(context_scope_end) const CUresult result = driver.cuCtxPushCurrent(context)
 
@@ -130,3 +143,48 @@ static inline void context_scope_end(const CUresult *pushed) {
     if (*pushed == CUDA_SUCCESS)
         driver.cuCtxPopCurrent(&(CUcontext){0});
 }
+
+#define MAX_DEVICES 64
+
+typedef CUmemGenericAllocationHandle vmm_handle;
+
+struct vmm {
+    CUdevice device;
+    CUmemAllocationProp properties;
+    size_t granularity;
+    _Atomic uint64_t peers; /* a bit for each other device that new mappings are opened to */
+};
+
+/* Asks the driver what the device supports. Attributes can lie, so follow it with vmm_probe(). */
+bool vmm_init(struct vmm *vmm, CUdevice device, struct failure *failure);
+
+/* Really creates, exports, imports and maps a granule read-only at `address`, which is reserved and
+ * unmapped. A full card passes, since that says nothing about support. */
+bool vmm_probe(struct vmm *vmm, CUdeviceptr address, struct failure *failure);
+
+CUresult vmm_create(const struct vmm *vmm, size_t size, vmm_handle *handle);
+
+/* Pinned host memory, which is mapped like any other and cannot be exported. */
+CUresult vmm_create_on_host(const struct vmm *vmm, size_t size, vmm_handle *handle);
+
+/* The same, fit for export. Fewer drivers and hosts have that. */
+CUresult vmm_create_exportable_on_host(const struct vmm *vmm, size_t size, vmm_handle *handle);
+
+/* The descriptor is close-on-exec, and the caller's to close. */
+CUresult vmm_export(vmm_handle handle, int *descriptor);
+
+/* Leaves the descriptor open. */
+CUresult vmm_import(int descriptor, vmm_handle *handle);
+
+/* Maps a whole handle and sets its access. On failure nothing is mapped. */
+CUresult vmm_map(const struct vmm *vmm, CUdeviceptr address, size_t size, vmm_handle handle,
+                 bool writable);
+
+/* Unmaps whole, adjacent mappings. */
+CUresult vmm_unmap(CUdeviceptr address, size_t size);
+
+/* Sets one device's access to whole, adjacent mappings. */
+CUresult vmm_grant(CUdevice device, CUdeviceptr address, size_t size, CUmemAccess_flags flags);
+
+/* The same for the device and its peers. */
+CUresult vmm_protect(const struct vmm *vmm, CUdeviceptr address, size_t size, bool writable);

@@ -118,18 +118,11 @@ struct spans spans_of_fill_node(const CUDA_MEMSET_NODE_PARAMS *fill) {
     return spans_from(fill, 1, fill_node_at);
 }
 
-/* CUDA 13.1 added the atomic reduction, so the oldest headers that we build with have no names for
- * it. Its address is the third word, and it is aligned to its operand of 4 or 8 bytes. */
-static struct span span_of_reduction(const CUstreamBatchMemOpParams *operation) {
-    const unsigned atomic_reduction = 8;
-    if (operation->operation != atomic_reduction)
-        return (struct span){0};
-    return (struct span){operation->pad[2], 4, ACCESS_FILL};
-}
+#define ATOMIC_REDUCTION 8
 
 static struct span stream_operation_at(const void *source, size_t index) {
     const CUstreamBatchMemOpParams *operation = (const CUstreamBatchMemOpParams *)source + index;
-    switch (operation->operation) {
+    switch ((unsigned)operation->operation) {
     case CU_STREAM_MEM_OP_WAIT_VALUE_32:
         return (struct span){operation->waitValue.address, 4, ACCESS_READ};
     case CU_STREAM_MEM_OP_WAIT_VALUE_64:
@@ -138,8 +131,12 @@ static struct span stream_operation_at(const void *source, size_t index) {
         return (struct span){operation->writeValue.address, 4, ACCESS_FILL};
     case CU_STREAM_MEM_OP_WRITE_VALUE_64:
         return (struct span){operation->writeValue.address, 8, ACCESS_FILL};
+    /* CUDA 13.1 added the atomic reduction, so the oldest headers that we build with have no names
+     * for it. Its address is the third word, and it is aligned to its operand of 4 or 8 bytes. */
+    case ATOMIC_REDUCTION:
+        return (struct span){operation->pad[2], 4, ACCESS_FILL};
     default:
-        return span_of_reduction(operation);
+        return (struct span){0};
     }
 }
 
@@ -240,8 +237,7 @@ size_t size_of_array(const CUDA_ARRAY3D_DESCRIPTOR *shape, unsigned levels) {
 }
 
 size_t size_of_array_2d(const CUDA_ARRAY_DESCRIPTOR *shape) {
-    return shape ? size_of_array(&(CUDA_ARRAY3D_DESCRIPTOR){shape->Width, shape->Height, 0,
-                                                            shape->Format, shape->NumChannels, 0},
-                                 1)
-                 : 0;
+    if (!shape)
+        return 0;
+    return shape->Width * MAX(shape->Height, 1) * shape->NumChannels * channel_bytes(shape->Format);
 }
