@@ -1,7 +1,4 @@
-#include "shim/digest/kernel.h"
-
-#include <stdlib.h>
-#include <string.h>
+#include "shim/digest/digest.h"
 
 #include "shim/base/embed.h"
 
@@ -40,14 +37,18 @@ static void derive_keys(struct keys *keys, uint64_t seed, uint64_t page_size) {
     keys->merge[1].start = ~(page_size * UINT64_C(0xC2B2AE3D27D4EB4F));
 }
 
-static CUresult queue(const struct digest_kernel *kernel, struct gpu_pages pages,
-                      CUdeviceptr results) {
+static CUdeviceptr note_address(const struct digest_kernel *kernel, size_t note) {
+    return kernel->results + note * sizeof(struct result);
+}
+
+CUresult digest_kernel_queue(const struct digest_kernel *kernel, struct gpu_pages pages,
+                             size_t first_note) {
     struct keys keys;
     derive_keys(&keys, pages.seed, pages.page_size);
     uint32_t tiles = (uint32_t)(pages.page_size / TILE_SIZE);
     CUresult result = CUDA_SUCCESS;
     for (size_t done = 0; done < pages.count && result == CUDA_SUCCESS; done += SLICE_PAGES) {
-        CUdeviceptr addresses[SLICE_PAGES] = {0}, on_gpu = results + done * sizeof(struct result);
+        CUdeviceptr addresses[SLICE_PAGES] = {0}, on_gpu = note_address(kernel, first_note + done);
         const size_t count = MIN(pages.count - done, SLICE_PAGES);
         memcpy(addresses, pages.addresses + done, count * sizeof *addresses);
         result = driver.cuLaunchKernel(kernel->function, (unsigned)count, 1, 1, THREADS, 1, 1, 0,
@@ -57,34 +58,23 @@ static CUresult queue(const struct digest_kernel *kernel, struct gpu_pages pages
     return result;
 }
 
-/* At most a slice. */
-static CUresult fetch(CUdeviceptr on_gpu, CUstream stream, size_t count, struct page_facts *facts) {
-    struct result results[SLICE_PAGES];
-    const CUresult result = driver_finish_stream(
-        stream, driver.cuMemcpyDtoHAsync(results, on_gpu, count * sizeof *results, stream));
-    for (size_t i = 0; i < count && result == CUDA_SUCCESS; i++)
-        facts[i] = (struct page_facts){results[i].digest, results[i].is_constant};
-    return result;
-}
-
-static CUdeviceptr note_address(const struct digest_kernel *kernel, size_t note) {
-    return kernel->results + (SLICE_PAGES + note) * sizeof(struct result);
-}
-
-CUresult digest_kernel_queue(const struct digest_kernel *kernel, struct gpu_pages pages,
-                             size_t first_note) {
-    return queue(kernel, pages, note_address(kernel, first_note));
-}
-
 CUresult digest_kernel_fetch(const struct digest_kernel *kernel, CUstream stream, size_t first_note,
                              size_t count, struct page_facts *facts) {
-    CUresult result = CUDA_SUCCESS;
-    for (size_t done = 0; done < count && result == CUDA_SUCCESS; done += SLICE_PAGES)
-        result = fetch(note_address(kernel, first_note + done), stream,
-                       MIN(count - done, SLICE_PAGES), facts + done);
-    return result;
+    for (size_t done = 0; done < count; done += SLICE_PAGES) {
+        struct result results[SLICE_PAGES];
+        const size_t length = MIN(count - done, SLICE_PAGES);
+        const CUdeviceptr on_gpu = note_address(kernel, first_note + done);
+        const CUresult result = driver_finish_stream(
+            stream, driver.cuMemcpyDtoHAsync(results, on_gpu, length * sizeof *results, stream));
+        if (result != CUDA_SUCCESS)
+            return result;
+        for (size_t i = 0; i < length; i++)
+            facts[done + i] = (struct page_facts){results[i].digest, results[i].is_constant};
+    }
+    return CUDA_SUCCESS;
 }
 
+/* Uses a slice of notes of its own, behind the callers'. */
 CUresult digest_kernel_run(const struct digest_kernel *kernel, struct gpu_pages pages,
                            struct page_facts *facts) {
     CUresult result = CUDA_SUCCESS;
@@ -92,9 +82,10 @@ CUresult digest_kernel_run(const struct digest_kernel *kernel, struct gpu_pages 
         struct gpu_pages slice = pages;
         slice.addresses += done;
         slice.count = MIN(pages.count - done, SLICE_PAGES);
-        result = queue(kernel, slice, kernel->results);
+        result = digest_kernel_queue(kernel, slice, DIGEST_NOTES);
         if (result == CUDA_SUCCESS)
-            result = fetch(kernel->results, slice.stream, slice.count, facts + done);
+            result =
+                digest_kernel_fetch(kernel, slice.stream, DIGEST_NOTES, slice.count, facts + done);
     }
     return result;
 }

@@ -2,8 +2,7 @@
 // simulator, that executes the kernel's PTX.
 #include "tests/unit/unit.h"
 
-#include "shim/digest/kernel.h"
-#include "shim/digest/read_back.h"
+#include "shim/digest/digest.h"
 #include "tests/support/gpu.h"
 #include "tests/support/pattern.h"
 #include "tests/support/require.h"

@@ -2,8 +2,7 @@
 // a whole settle.
 #include "tests/bench/probe/probe.h"
 
-#include "shim/digest/kernel.h"
-#include "shim/digest/read_back.h"
+#include "shim/digest/digest.h"
 
 #include <dlfcn.h>
 #include <stdlib.h>
