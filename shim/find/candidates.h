@@ -1,4 +1,5 @@
-/* The tensors that have lived from one survey to the next. Activations never get this far. */
+/* The tensors that have lived from one survey to the next. Activations never get this far. They are
+ * digested, and the pages of those that have not changed are claimed. */
 #pragma once
 
 #include "shim/base/table.h"
@@ -35,18 +36,8 @@ void candidate_apply(struct candidate *candidate, enum watch_event event);
 /* Its tensor, which has a size of 0 if it was freed since the survey. */
 struct object candidate_tensor(const struct candidate *candidate);
 
-static inline uint32_t candidate_first_page(const struct candidate *candidate) {
-    return page_index(candidate->allocation, candidate->first);
-}
+/* Gives it the look that it wants, and adds to `work`. Lets go of the lock between digests. */
+void candidate_look(struct candidate *candidate, struct looking_work *work);
 
-static inline uint32_t candidate_end_page(const struct candidate *candidate) {
-    return page_index(candidate->allocation, candidate->end - 1) + 1;
-}
-
-/* Whether every byte of the page belongs to a candidate that passes the test. A gap would hold
- * other leftovers in each process, and could go to an activation. */
-bool page_is_filled_by(const struct allocation *allocation, uint32_t index,
-                       bool (*test)(const struct candidate *));
-
-/* Whether it is private, and only finding weights there would change that. */
-bool page_is_claimable(const struct allocation *allocation, uint32_t index);
+/* Takes for weights the pages that confirmed candidates fill. Returns their bytes. */
+uint64_t candidates_claim_confirmed(void);

@@ -3,8 +3,7 @@
 #include <inttypes.h>
 
 #include "shim/client/requests.h"
-#include "shim/find/hearing.h"
-#include "shim/find/look.h"
+#include "shim/find/candidates.h"
 #include "shim/guard/slot.h"
 #include "shim/settings.h"
 #include "shim/space/readback.h"
@@ -23,6 +22,52 @@ static struct {
     struct looking_work work;
     uint64_t found_bytes;
 } finder;
+
+/* Since the last period ended. */
+static struct {
+    _Atomic uint64_t launches;
+    _Atomic bool blind; /* the pointers of some could not be seen */
+} heard;
+
+static void hear_pointer(const struct kernel *kernel, uint16_t word, CUdeviceptr address,
+                         enum claim claim, bool is_meant) {
+    const enum pointer_use use = verdict_use(kernel->slots[word].evidence, claim,
+                                             kernel->slots[word].first_use, kernel->outputs_named);
+    if (use == USE_MAY_WRITE)
+        tensors_hear(address, 1, OBJECT_TOUCHED);
+    else if (use == USE_READS && is_meant)
+        tensors_hear(address, 1, OBJECT_READ);
+}
+
+static bool hear_word(void *kernel, uint16_t word, CUdeviceptr address) {
+    const struct contract *contract = contract_in_force;
+    /* cuBLAS's other words only read too, but may be the operands of earlier calls. */
+    bool is_meant = !contract;
+    for (size_t i = 0; contract && i < LENGTH(contract->inputs); i++)
+        is_meant |= address == contract->inputs[i];
+    hear_pointer(kernel, word, address, contract ? contract_claim(contract, address) : CLAIM_NONE,
+                 is_meant);
+    return true;
+}
+
+void hear_launch(const struct kernel *kernel, void **parameters, void **extra) {
+    atomic_fetch_add_explicit(&heard.launches, 1, memory_order_relaxed);
+    if (kernel->opaque)
+        heard.blind = true;
+    else
+        kernel_scan(kernel, parameters, extra, hear_word, (void *)kernel);
+}
+
+void hear_uses(const struct uses *uses) {
+    heard.launches += MAX(uses->count, 1);
+    if (uses->opaque || uses->starved)
+        heard.blind = true;
+    for (const struct use *use = uses->items; use < uses->items + uses->count; use++)
+        if (use->kernel)
+            hear_pointer(use->kernel, use->word, use->span.address, use->claim, !use->may_not_run);
+        else if (use->span.access != ACCESS_READ)
+            tensors_hear(use->span.address, use->span.size, OBJECT_TOUCHED);
+}
 
 /* Less than a model is never committed, so it is not worth a look. */
 static bool add_up_to_model(bool (*test)(struct watch)) {
@@ -69,16 +114,17 @@ static void end_listening(void) {
 }
 
 static void weigh_what_was_heard(void) {
-    const struct hearing hearing = hearing_take();
+    const uint64_t launches = atomic_exchange(&heard.launches, 0);
+    const bool blind = atomic_exchange(&heard.blind, false);
     bool progress = false;
-    finder.work.launches += hearing.launches;
+    finder.work.launches += launches;
     finder.advancing = false;
     EACH_CANDIDATE (candidate) {
         if (!watch_is_on(candidate->watch))
             continue;
         const unsigned notes = objects_take_notes(arena.tensors, candidate_tensor(candidate));
         const unsigned reads = candidate->watch.reads;
-        if (notes & OBJECT_TOUCHED || hearing.blind)
+        if (notes & OBJECT_TOUCHED || blind)
             candidate_apply(candidate, WATCH_IS_TOUCHED);
         else if (notes & OBJECT_READ)
             candidate_apply(candidate, WATCH_IS_READ);
@@ -87,7 +133,7 @@ static void weigh_what_was_heard(void) {
                             candidate->watch.stage == WATCH_LOOKED &&
                             !watch_wants_look(candidate->watch);
     }
-    finder.fruitless = progress ? 0 : finder.fruitless + (hearing.launches > 0);
+    finder.fruitless = progress ? 0 : finder.fruitless + (launches > 0);
 }
 
 /* The pool may know better than a kernel's name. */
@@ -120,7 +166,7 @@ static void take_looks(void) {
             continue;
         const bool passed = fence_has_passed(candidate->fence);
         if (passed && clock_now() < end && !process.exiting)
-            look_at(candidate, &finder.work);
+            candidate_look(candidate, &finder.work);
         needs_fence |= !passed;
         finder.looks_due |= candidate->fence != 0;
         if (candidate->watch.stage == WATCH_CONFIRMED && !finder.unclaimed)
@@ -138,7 +184,7 @@ static void claim(bool at_once) {
         return;
     finder.unclaimed = 0;
 
-    const uint64_t bytes = look_claim_confirmed();
+    const uint64_t bytes = candidates_claim_confirmed();
     finder.found_bytes += bytes;
     /* What it has freed by now was their raw material. */
     if (bytes)
