@@ -1,6 +1,4 @@
-#include "shim/guard/enforce.h"
-
-#include <stdlib.h>
+#include "shim/guard/guard.h"
 
 #include "shim/client/client.h"
 #include "shim/guard/slot.h"
@@ -64,30 +62,28 @@ static bool reaches_weights(const struct target *target) {
 }
 
 /* A trial holds back other threads across the launch. One that blocks could wait for theirs. */
-static bool launches_block(void) {
-    const char *setting = getenv("CUDA_LAUNCH_BLOCKING");
-    return setting && strtol(setting, NULL, 10) != 0;
+static bool can_be_tried(const struct use *use) {
+    const char *blocking = getenv("CUDA_LAUNCH_BLOCKING");
+    return !use->may_not_run && !(blocking && strtol(blocking, NULL, 10) != 0);
 }
 
 static enum treatment weigh(const struct use *use, const struct target *target) {
-    const struct slot *slot = &use->kernel->slots[use->word];
+    const struct page *first = page_at(target->allocation, target->reach.first);
     return verdict_treatment((struct pointer_facts){
-        .evidence = slot->evidence,
+        .evidence = target_slot(target)->evidence,
         .claim = use->claim,
         .twice = use->twice && !use->kernel->outputs_known,
-        .cannot_be_tried = use->may_not_run || launches_block(),
-        .aims_at_weights =
-            target->reach.bounded ||
-            page_holds_weights(&target->allocation->pages[target_pages(target).first]),
+        .cannot_be_tried = !can_be_tried(use),
+        .aims_at_weights = target->reach.bounded || page_holds_weights(first),
         .shows_writes = target_shows_writes(target, use->claim)});
 }
 
 /* After a fault, the next start takes nothing on trust that it can try at no risk. */
 static bool is_tried_again(const struct use *use, const struct target *target) {
-    const struct slot *slot = &use->kernel->slots[use->word];
+    const struct slot *slot = target_slot(target);
     const size_t bytes = detach_bytes(target_pages(target));
     return !slot->tried && use->claim != CLAIM_READS && slot->evidence != EVIDENCE_FAMILY_UNUSED &&
-           !use->may_not_run && !launches_block() && target_shows_writes(target, use->claim) &&
+           can_be_tried(use) && target_shows_writes(target, use->claim) &&
            bytes <= detach_headroom(target->allocation->device) &&
            device_has_room(target->allocation->device, bytes);
 }
@@ -96,11 +92,11 @@ static bool is_tried_again(const struct use *use, const struct target *target) {
 static enum treatment decide(const struct use *use, const struct target *target,
                              const struct kernel **asked) {
     struct kernel *kernel = use->kernel;
+    const struct slot *slot = target_slot(target);
     if (!reaches_weights(target))
         return TREAT_IGNORE;
     enum treatment treatment = weigh(use, target);
-    const bool first_trust =
-        treatment == TREAT_TRUST && kernel->slots[use->word].reliance == RELIED_NEVER;
+    const bool first_trust = treatment == TREAT_TRUST && slot->reliance == RELIED_NEVER;
     if (*asked != kernel && (!kernel->consulted || first_trust ||
                              (treatment == TREAT_TRY && detach_is_due(target_pages(target))))) {
         slots_consult_pool(kernel);
@@ -108,13 +104,12 @@ static enum treatment decide(const struct use *use, const struct target *target,
         treatment = weigh(use, target);
     }
     if (treatment == TREAT_TRUST && client_fault_level() != FAULT_NONE &&
-        kernel->slots[use->word].reliance == RELIED_NEVER && is_tried_again(use, target))
+        slot->reliance == RELIED_NEVER && is_tried_again(use, target))
         return TREAT_TRY;
-    const enum evidence evidence = kernel->slots[use->word].evidence;
     if (treatment == TREAT_TRUST)
         slot_rely(kernel, use->word,
-                  evidence_says_reads(evidence) ? RELIED_ALWAYS : RELIED_IN_CUBLAS);
-    else if (evidence_says_writes(evidence))
+                  evidence_says_reads(slot->evidence) ? RELIED_ALWAYS : RELIED_IN_CUBLAS);
+    else if (evidence_says_writes(slot->evidence))
         slot_trace(kernel, use->word);
     return treatment;
 }
@@ -151,17 +146,8 @@ static enum treatment list_targets(const struct uses *uses, struct targets *targ
     return worst;
 }
 
-/* The GPU of the first such target that has read-only pages, or NULL. */
-static struct device *device_to_detach_on(struct targets targets, bool tried) {
-    for (const struct target *next = targets.items; next < targets.items + targets.count; next++)
-        if ((tried ? next->treatment == TREAT_TRY : next->treatment > TREAT_TRY) &&
-            detach_is_due(target_pages(next)) && (tried || !target_lacks_room(next)))
-            return next->allocation->device;
-    return NULL;
-}
-
 static CUresult detach_writers(struct targets targets, struct terms terms) {
-    struct device *device = device_to_detach_on(targets, false);
+    struct device *device = targets_device_to_detach_on(targets, false);
     if (!device)
         return CUDA_SUCCESS;
     const CUresult result = trial_take_turn(device, terms);
@@ -187,15 +173,10 @@ static CUresult prepare_writers(struct targets targets, struct terms terms) {
     return CUDA_SUCCESS;
 }
 
-/* Such a launch would have waited for that work in any case. */
-static bool is_behind_own_work(CUstream stream) {
-    return driver.cuStreamQuery(stream) == CUDA_ERROR_NOT_READY;
-}
-
 /* The trial or the observation takes over the targets, if `outcome` has one. */
 static CUresult try_unknown(struct targets targets, CUstream stream, struct enforcement *outcome,
                             struct terms terms) {
-    struct device *device = device_to_detach_on(targets, true);
+    struct device *device = targets_device_to_detach_on(targets, true);
     if (!device && observation_is_possible(targets)) {
         outcome->observation = observation_plan(targets, stream);
         return CUDA_SUCCESS;
@@ -215,10 +196,12 @@ static CUresult try_unknown(struct targets targets, CUstream stream, struct enfo
                                                                      : trial_begin(targets, terms);
     outcome->in_trial = result == CUDA_SUCCESS;
     /* Memory that is writable needs no trial. And most kernels only read, and succeed anyway. */
-    return device && launch_tries_again(result, terms,
-                                        result == RESULT_BUSY && is_behind_own_work(stream))
-               ? result
-               : CUDA_SUCCESS;
+    if (!device)
+        return CUDA_SUCCESS;
+    /* A launch behind work of its own stream would have waited for that in any case. */
+    const bool is_behind =
+        result == RESULT_BUSY && driver.cuStreamQuery(stream) == CUDA_ERROR_NOT_READY;
+    return launch_tries_again(result, terms, is_behind) ? result : CUDA_SUCCESS;
 }
 
 static CUresult guard_pointers(const struct uses *uses, CUstream stream,

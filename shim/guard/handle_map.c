@@ -1,7 +1,5 @@
 #include "shim/guard/handle_map.h"
 
-#include <stdlib.h>
-
 #define SMALLEST_TABLE 64
 
 static struct handle_entry *place_of(struct handle_table *table, const void *key) {

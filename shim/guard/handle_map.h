@@ -2,8 +2,6 @@
  * lock. uthash cannot be read while it is written, and every launch looks here. */
 #pragma once
 
-#include <stdatomic.h>
-
 #include "shim/base/common.h"
 
 struct handle_entry {

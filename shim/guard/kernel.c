@@ -1,10 +1,128 @@
 #include "shim/guard/kernel.h"
 
-#include <stdlib.h>
-#include <string.h>
+#include <elf.h>
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
-#include "shim/guard/module.h"
-#include "shim/rules/evidence.h"
+#include "shim/base/thread.h"
+#include "shim/rules/thresholds.h"
+
+/* -- Modules -- */
+
+#define FAT_BINARY_MAGIC UINT32_C(0xba55ed50)
+#define FAT_WRAPPER_MAGIC UINT32_C(0x466243b1)
+
+struct fat_wrapper {
+    uint32_t magic, version;
+    const void *image;
+};
+
+struct fat_header {
+    uint32_t magic;
+    uint16_t version, header_size;
+    uint64_t size;
+};
+
+static struct handle_map module_digests;
+
+static size_t cubin_size(const char *image) {
+    Elf64_Ehdr header;
+    memcpy(&header, image, sizeof header);
+    return MAX(header.e_shoff + (size_t)header.e_shnum * header.e_shentsize,
+               header.e_phoff + (size_t)header.e_phnum * header.e_phentsize);
+}
+
+struct digest module_digest_image(const void *image) {
+    uint32_t magic = 0;
+    memcpy(&magic, image, sizeof magic);
+    if (magic == FAT_WRAPPER_MAGIC) {
+        image = ((const struct fat_wrapper *)image)->image;
+        memcpy(&magic, image, sizeof magic);
+    }
+    if (magic == FAT_BINARY_MAGIC) {
+        struct fat_header header;
+        memcpy(&header, image, sizeof header);
+        return digest_bytes(image, MIN(header.header_size + header.size, FAT_BINARY_SAMPLE), 0);
+    }
+    bool is_cubin = memcmp(image, ELFMAG, SELFMAG) == 0;
+    return digest_bytes(image, is_cubin ? cubin_size(image) : strlen(image), 0);
+}
+
+struct digest module_digest_file(const char *path) {
+    struct digest digest = digest_unique();
+    struct stat status;
+    int file = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+    if (file < 0)
+        return digest;
+    if (fstat(file, &status) == 0) {
+        void *bytes = mmap(NULL, (size_t)status.st_size, PROT_READ, MAP_PRIVATE, file, 0);
+        if (bytes != MAP_FAILED) {
+            digest = digest_bytes(bytes, (size_t)status.st_size, 0);
+            munmap(bytes, (size_t)status.st_size);
+        }
+    }
+    close(file);
+    return digest;
+}
+
+struct digest module_digest(const void *module) {
+    const struct digest *digest = module ? handle_map_get(&module_digests, module) : NULL;
+    return digest ? *digest : (struct digest){0};
+}
+
+void module_note(const void *module, struct digest *digest) {
+    free(handle_map_get(&module_digests, module));
+    if (!handle_map_set(&module_digests, module, digest))
+        free(digest);
+}
+
+/* -- Tensor maps -- */
+
+struct hidden {
+    struct table_node node;
+    char map[sizeof(CUtensorMap)];
+    CUdeviceptr address;
+};
+
+_Atomic bool tensor_maps_hide;
+
+/* Engines make maps for each launch, so this neither locks nor grows. Forgetting an address only
+ * makes the guard more wary. */
+static _Atomic CUdeviceptr recently_mapped[1 << 14];
+
+/* These are never forgotten: a store through one would fault. */
+static struct table hidden_maps;
+static pthread_mutex_t hidden_mutex = PTHREAD_MUTEX_INITIALIZER;
+
+static _Atomic CUdeviceptr *place_of(CUdeviceptr address) {
+    return &recently_mapped[handle_hash((const void *)address) % LENGTH(recently_mapped)];
+}
+
+bool tensor_map_note(const void *map, CUdeviceptr address) {
+    atomic_store_explicit(place_of(address), address, memory_order_relaxed);
+    if (LIKELY(memcmp(map, &address, WORD) == 0))
+        return true;
+    MUTEX_SCOPE(&hidden_mutex);
+    struct hidden *hidden = table_obtain(&hidden_maps, map, sizeof hidden->map, sizeof *hidden);
+    if (hidden)
+        hidden->address = address;
+    tensor_maps_hide = true;
+    return hidden;
+}
+
+bool tensor_map_has(CUdeviceptr address) {
+    return *place_of(address) == address;
+}
+
+CUdeviceptr tensor_map_reveal(const char *bytes) {
+    MUTEX_SCOPE(&hidden_mutex);
+    const struct hidden *hidden = table_find(&hidden_maps, bytes, sizeof hidden->map);
+    return hidden ? hidden->address : 0;
+}
+
+/* -- Kernels -- */
 
 /* The driver allows 32,764 bytes. */
 #define LARGEST_ARGUMENTS (64 * KIB - 1)
@@ -108,24 +226,27 @@ static bool read_identity(struct kernel *kernel, CUfunction function, bool from_
     return kernel->name;
 }
 
-/* NULL without memory. */
-static struct slot *slots_from_name(struct kernel *kernel, const struct places *places) {
-    struct slot *slots = calloc(kernel->word_count + 1U, sizeof *slots);
+/* Leaves `slots` NULL without memory. */
+static void make_slots(struct kernel *kernel, const struct places *places) {
     uint8_t *evidence = calloc(kernel->word_count + 1U, 1);
-    if (slots && evidence && places->count <= LENGTH(places->items)) {
+    if (!evidence)
+        return;
+    if (places->count <= LENGTH(places->items)) {
         kernel->lists = tensor_lists_of(kernel->name, places->items[0].size);
         kernel->outputs_known =
             evidence_from_name(kernel->name, places->items, places->count, evidence);
-        for (uint16_t word = 0; word < kernel->word_count; word++)
-            slots[word].evidence = evidence[word];
         kernel->outputs_named =
             kernel->outputs_known && memchr(evidence, EVIDENCE_FAMILY_WRITES, kernel->word_count);
-    } else if (!evidence) {
-        free(slots);
-        slots = NULL;
+    }
+    kernel->slots = calloc(kernel->word_count + 1U, sizeof *kernel->slots);
+    for (uint16_t word = 0; kernel->slots && word < kernel->word_count; word++) {
+        kernel->slots[word].evidence = evidence[word];
+        if (evidence[word] != EVIDENCE_NONE || kernel->outputs_named || !settings_find_weights())
+            kernel->slots[word].first_use = FIRST_USE_UNCLEAR;
+        else
+            kernel->unused |= word_bit(word);
     }
     free(evidence);
-    return slots;
 }
 
 static struct kernel *describe(CUfunction function) {
@@ -134,13 +255,7 @@ static struct kernel *describe(CUfunction function) {
     struct places places = {.count = 0};
     const CUresult result = read_layout(&draft, function, from_library, &places);
     if (result == CUDA_SUCCESS && read_identity(&draft, function, from_library))
-        draft.slots = slots_from_name(&draft, &places);
-    for (uint16_t word = 0; draft.slots && word < draft.word_count; word++)
-        if (draft.slots[word].evidence != EVIDENCE_NONE || draft.outputs_named ||
-            !settings_find_weights())
-            draft.slots[word].first_use = FIRST_USE_UNCLEAR;
-        else if (word < FEW_WORDS)
-            draft.unused |= UINT32_C(1) << word;
+        make_slots(&draft, &places);
     if (draft.slots)
         kernel = table_obtain(&kernels, &draft.id, sizeof draft.id, sizeof draft);
     if (kernel && !kernel->slots) {

@@ -1,12 +1,9 @@
-/* What is known of each kernel: where its arguments can hold pointers, and which of those slots
- * only read. */
+/* What is known of each kernel: which one it is, where its arguments can hold pointers, and which
+ * of those slots only read. */
 #pragma once
-
-#include <string.h>
 
 #include "shim/base/table.h"
 #include "shim/guard/handle_map.h"
-#include "shim/guard/tensor_map.h"
 #include "shim/rules/verdict.h"
 #include "shim/rules/words.h"
 #include "shim/space/allocation.h"
@@ -23,6 +20,10 @@ struct parameter {
 struct word_place {
     uint16_t parameter, offset;
 };
+
+static inline uint32_t word_bit(uint16_t word) {
+    return word < FEW_WORDS ? UINT32_C(1) << word : 0;
+}
 
 /* Which launches pass a slot without the lock, because an earlier one was trusted on weights. */
 enum reliance {
@@ -41,8 +42,7 @@ struct slot {
     bool tried;    /* by this process */
 };
 
-/* One for each identity, and never freed. Only `watched`, `slots` and the last two fields change.
- */
+/* One for each identity, and never freed. Only the two masks, `slots` and the last two change. */
 struct kernel {
     struct table_node node;
     struct digest id;
@@ -79,6 +79,36 @@ void kernel_join_handles(CUfunction function, CUkernel kernel);
 
 /* Handles may come to mean other kernels. */
 void kernel_forget_handles(void);
+
+/* Generated kernels that differ often have one name, so a kernel's identity includes the digest of
+ * its CUmodule or CUlibrary. That is zero if the loading was not seen. */
+struct digest module_digest(const void *module);
+
+/* Of PTX text, a cubin or a fat binary that the driver has accepted. Needs no lock. */
+struct digest module_digest_image(const void *image);
+
+/* Of the file that one was loaded from. Needs no lock. */
+struct digest module_digest_file(const char *path);
+
+/* Takes over `digest`, which came from malloc. NULL forgets the module. */
+void module_note(const void *module, struct digest *digest);
+
+/* A tensor map describes a tensor to the GPU's copy unit, and travels in a kernel's arguments. Its
+ * format is private. The known one has the address in its first word, where a scan finds it.
+ * Nothing about tensor maps needs the memory lock. */
+#define MAP_WORDS (sizeof(CUtensorMap) / WORD)
+
+/* Whether the driver has made a map in which a scan would not find our address. */
+extern _Atomic bool tensor_maps_hide;
+
+/* The driver has put this address of ours into the map. Fails without memory. */
+bool tensor_map_note(const void *map, CUdeviceptr address);
+
+/* Whether a map was made of it. That may be forgotten after thousands of others. */
+bool tensor_map_has(CUdeviceptr address);
+
+/* The address, if these bytes are a map that hides one. Otherwise 0. */
+CUdeviceptr tensor_map_reveal(const char *bytes);
 
 /* The packed form of a launch's arguments, or NULL. */
 const char *kernel_packed_arguments(void **extra, size_t *size);

@@ -1,14 +1,11 @@
 #include "shim/guard/observe.h"
 
-#include <stdlib.h>
 #include <utlist.h>
 
 #include "shim/client/client.h"
 #include "shim/guard/inquiry.h"
 #include "shim/guard/slot.h"
 #include "shim/space/readback.h"
-#include "shim/sync/device.h"
-#include "shim/sync/process.h"
 
 /* Each takes two notes. */
 #define MOST_SAMPLES (DIGEST_NOTES / 2)
@@ -42,11 +39,11 @@ static size_t first_free_note(const struct device *device) {
     return 0;
 }
 
-#define EACH_TRIED(target, observation)                                                            \
-    for (const struct target *(target) = (observation)->inquiry.targets.items;                     \
-         (target) < (observation)->inquiry.targets.items + (observation)->inquiry.targets.count;   \
-         (target)++)                                                                               \
-        if (target_is_compared(target))
+static void mark_observed(struct targets targets, bool observed) {
+    for (const struct target *next = targets.items; next < targets.items + targets.count; next++)
+        if (target_is_compared(next))
+            target_slot(next)->observed = observed;
+}
 
 static void count_off_the_ended(void) {
     for (struct observation *next = observations; next; next = next->next) {
@@ -71,6 +68,10 @@ static bool is_observed(struct pages pages) {
     return false;
 }
 
+static bool is_mapped_in(const struct allocation *allocation, CUdeviceptr address) {
+    return allocation_at(address) == allocation && page_is_mapped(page_at(allocation, address));
+}
+
 /* The kernel digests a page's length. At a tensor's end that is taken from inside the tensor, since
  * other work may well change the rest of that page. Returns 0 for memory that is not all mapped. */
 static CUdeviceptr window_of(const struct sample *sample) {
@@ -80,25 +81,22 @@ static CUdeviceptr window_of(const struct sample *sample) {
     if (!sample->in_weights && sample->size < arena.page_size)
         start = (sample->address > page ? sample->address : page + sample->size - arena.page_size) &
                 ~(CUdeviceptr)(DIGEST_ALIGNMENT - 1);
-    const CUdeviceptr last = start + arena.page_size - 1;
-    return allocation_at(start) == allocation && allocation_at(last) == allocation &&
-                   page_is_mapped(&allocation->pages[page_index(allocation, start)]) &&
-                   page_is_mapped(&allocation->pages[page_index(allocation, last)])
-               ? start
-           : page_is_mapped(&allocation->pages[page_index(allocation, page)]) ? page
-                                                                              : 0;
+    if (is_mapped_in(allocation, start) && is_mapped_in(allocation, start + arena.page_size - 1))
+        return start;
+    return page_is_mapped(page_at(allocation, page)) ? page : 0;
 }
 
 static bool list_pages(struct observation *observation, CUstream stream) {
-    struct samples *samples = &observation->inquiry.samples;
+    struct inquiry *inquiry = &observation->inquiry;
     /* No tensor is that long, so what is cut off lies behind the one that is meant. */
-    samples->count = MIN(samples->count, MOST_SAMPLES);
-    CUdeviceptr *addresses = calloc(samples->count + 1, sizeof *addresses);
+    const size_t count = MIN(inquiry->sample_count, MOST_SAMPLES);
+    inquiry->sample_count = count;
+    CUdeviceptr *addresses = calloc(count + 1, sizeof *addresses);
     observation->pages =
-        (struct gpu_pages){addresses, samples->count, arena.page_size, client_seed(), stream};
-    bool listed = addresses && observation->first_note + 2 * samples->count <= DIGEST_NOTES;
-    for (size_t i = 0; i < samples->count && listed; i++)
-        listed = (addresses[i] = window_of(&samples->items[i])) != 0;
+        (struct gpu_pages){addresses, count, arena.page_size, client_seed(), stream};
+    bool listed = addresses && observation->first_note + 2 * count <= DIGEST_NOTES;
+    for (size_t i = 0; i < count && listed; i++)
+        listed = (addresses[i] = window_of(&inquiry->samples[i])) != 0;
     return listed;
 }
 
@@ -125,7 +123,7 @@ bool observation_is_possible(struct targets targets) {
 /* The program may unmap what its kernel does not use, and would have to wait for the digest. */
 static bool reaches_other_mappings(const struct target *target) {
     const struct allocation *allocation = target->allocation;
-    const struct part *part = allocation->pages[page_index(allocation, target->address)].part;
+    const struct part *part = page_at(allocation, target->address)->part;
     return allocation->reserved && !target->reach.bounded &&
            (!part || target->reach.end > page_address(allocation, part->end));
 }
@@ -141,7 +139,7 @@ static bool choose(struct targets targets) {
         const size_t between =
             excess(MIN(last.end, next->reach.first), last.first) >> arena.page_shift;
         if (samples + between > MOST_SAMPLES / 2 || reaches_other_mappings(next) ||
-            (next->treatment == TREAT_TRY && next->kernel->slots[next->word].observed)) {
+            (next->treatment == TREAT_TRY && target_slot(next)->observed)) {
             next->treatment = TREAT_IGNORE;
             continue;
         }
@@ -155,10 +153,9 @@ struct observation *observation_plan(struct targets targets, CUstream stream) {
     CUcontext context = NULL;
     struct device *device = device_current(&context);
     const struct digest_kernel *kernel = device ? context_digest_kernel(context) : NULL;
-    struct observation *observation =
-        kernel && choose(targets) && first_free_note(device) <= MOST_SAMPLES
-            ? calloc(1, sizeof *observation)
-            : NULL;
+    if (!kernel || !choose(targets) || first_free_note(device) > MOST_SAMPLES)
+        return NULL;
+    struct observation *observation = malloc(sizeof *observation);
     if (!observation)
         return NULL;
     *observation = (struct observation){.device = device,
@@ -173,8 +170,7 @@ struct observation *observation_plan(struct targets targets, CUstream stream) {
     }
     observation->inquiry.targets = targets;
     readback_is_observed = is_observed;
-    EACH_TRIED (target, observation)
-        target->kernel->slots[target->word].observed = true;
+    mark_observed(targets, true);
     LL_PREPEND(observations, observation);
     return observation;
 }
@@ -195,25 +191,25 @@ void observation_end(struct observation *observation, bool launched) {
 }
 
 static bool read_digests(const struct observation *observation) {
-    const struct samples samples = observation->inquiry.samples;
-    struct page_facts *facts = calloc(2 * samples.count + 1, sizeof *facts);
+    struct sample *samples = observation->inquiry.samples;
+    const size_t count = observation->pages.count;
+    struct page_facts *facts = calloc(2 * count + 1, sizeof *facts);
     OWN_STREAM_SCOPE(own);
     const bool was_read =
         facts && own_stream_open(&own, observation->device) == CUDA_SUCCESS &&
-        digest_kernel_fetch(&observation->kernel, own.stream, observation->first_note,
-                            2 * samples.count, facts) == CUDA_SUCCESS;
-    for (size_t i = 0; i < samples.count && was_read; i++) {
-        samples.items[i].digest = facts[i].digest;
-        samples.items[i].constant = facts[i].constant;
-        samples.items[i].latest = facts[samples.count + i].digest;
+        digest_kernel_fetch(&observation->kernel, own.stream, observation->first_note, 2 * count,
+                            facts) == CUDA_SUCCESS;
+    for (size_t i = 0; i < count && was_read; i++) {
+        samples[i].digest = facts[i].digest;
+        samples[i].constant = facts[i].constant;
+        samples[i].latest = facts[count + i].digest;
     }
     free(facts);
     return was_read;
 }
 
 static void remove_one(struct observation *observation) {
-    EACH_TRIED (target, observation)
-        target->kernel->slots[target->word].observed = false;
+    mark_observed(observation->inquiry.targets, false);
     LL_DELETE(observations, observation);
     destroy(observation);
 }

@@ -4,7 +4,6 @@
 #include "shim/client/requests.h"
 #include "shim/sync/lock.h"
 #include "shim/sync/process.h"
-#include "shim/sync/trouble.h"
 #include "shim/trace/trace.h"
 
 static _Atomic bool relies_on_trials;
@@ -31,10 +30,6 @@ static bool rests_on_trial(const struct slot *slot) {
     return slot->evidence == EVIDENCE_POOL_READS || slot->evidence == EVIDENCE_TRIAL_READS;
 }
 
-static uint32_t watched_bit(uint16_t word) {
-    return word < FEW_WORDS ? UINT32_C(1) << word : 0;
-}
-
 void slot_learn(struct kernel *kernel, uint16_t word, enum evidence evidence) {
     struct slot *slot = &kernel->slots[word];
     if (evidence <= slot->evidence)
@@ -48,7 +43,7 @@ void slot_learn(struct kernel *kernel, uint16_t word, enum evidence evidence) {
         return;
     if (atomic_exchange(&slot->reliance, RELIED_NEVER) != RELIED_NEVER || slot->traced)
         slot_trace(kernel, word);
-    kernel->watched |= watched_bit(word);
+    kernel->watched |= word_bit(word);
     process.epoch++;
 }
 
@@ -58,7 +53,7 @@ void slot_rely(struct kernel *kernel, uint16_t word, enum reliance reliance) {
         return;
     slot->reliance = reliance;
     if (reliance == RELIED_ALWAYS) {
-        kernel->watched &= ~watched_bit(word);
+        kernel->watched &= ~word_bit(word);
         slot_trace(kernel, word);
     } else {
         trace_as(kernel, word, false, "cublas");
@@ -67,7 +62,6 @@ void slot_rely(struct kernel *kernel, uint16_t word, enum reliance reliance) {
 
 void slots_consult_pool(struct kernel *kernel) {
     uint16_t words[MAX_ITEMS];
-
     kernel->consulted = true;
     const size_t count = request_trusted_slots(kernel->id, words);
     for (size_t i = 0; i < count; i++) {
@@ -115,6 +109,6 @@ bool slot_begins_first_use(struct kernel *kernel, uint16_t word) {
     if (kernel->slots[word].first_use != FIRST_USE_TO_COME)
         return false;
     kernel->slots[word].first_use = FIRST_USE_UNCLEAR;
-    kernel->unused &= ~watched_bit(word);
+    kernel->unused &= ~word_bit(word);
     return true;
 }

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "shim/guard/kernel.h"
-#include "shim/rules/evidence.h"
 
 /* Keeps the stronger of this evidence and the slot's own. */
 void slot_learn(struct kernel *kernel, uint16_t word, enum evidence evidence);

@@ -1,12 +1,10 @@
 #include "shim/guard/target.h"
 
 #include "shim/space/contents.h"
-#include "shim/space/extent.h"
 #include "shim/space/host_memory.h"
 #include "shim/space/pressure.h"
 #include "shim/space/usage.h"
 #include "shim/sync/drain.h"
-#include "shim/sync/process.h"
 
 struct detachment target_pages(const struct target *target) {
     struct allocation *allocation = target->allocation;
@@ -34,9 +32,9 @@ static uint64_t uploaded_bytes(const struct allocation *allocation, uint32_t ind
 }
 
 bool target_shows_writes(const struct target *target, enum claim claim) {
-    const struct slot *slot = &target->kernel->slots[target->word];
-    const bool may_have_made_them = verdict_use(EVIDENCE_NONE, claim, slot->first_use,
-                                                target->kernel->outputs_named) == USE_MAY_WRITE;
+    const bool may_have_made_them =
+        verdict_use(EVIDENCE_NONE, claim, target_slot(target)->first_use,
+                    target->kernel->outputs_named) == USE_MAY_WRITE;
     const struct allocation *allocation = target->allocation;
     const struct detachment pages = target_pages(target);
     if (!target->reach.bounded)
@@ -60,7 +58,8 @@ static uint32_t room_mark(const struct device *device) {
     return (uint32_t)(MIN(room, limit) >> arena.page_shift) + 1;
 }
 
-bool target_lacks_room(const struct target *target) {
+/* Whether it is left on shared pages: it has found no room, and there is no more now. */
+static bool lacks_room(const struct target *target) {
     const uint32_t mark =
         target->allocation->pages[target_pages(target).first].free_pages_at_failed_copy;
     return mark && room_mark(target->allocation->device) <= mark;
@@ -74,6 +73,14 @@ static bool fits(const struct device *device, size_t bytes, struct terms terms) 
 
 static bool is_meant(const struct target *target, bool tried) {
     return tried ? target->treatment == TREAT_TRY : target->treatment > TREAT_TRY;
+}
+
+struct device *targets_device_to_detach_on(struct targets targets, bool tried) {
+    for (const struct target *next = targets.items; next < targets.items + targets.count; next++)
+        if (is_meant(next, tried) && detach_is_due(target_pages(next)) &&
+            (tried || !lacks_room(next)))
+            return next->allocation->device;
+    return NULL;
 }
 
 /* Reaches overlap, and an extent is copied once. */
@@ -167,9 +174,8 @@ CUresult targets_detach_writers(struct targets targets, struct terms terms) {
 }
 
 void target_keep_private(const struct target *target) {
-    const struct detachment pages = target_pages(target);
     /* A reach that did not fit has all the free memory of the card, and should not keep it. */
-    target_doubt(target, !detach_is_due(pages));
+    target_doubt(target, !detach_is_due(target_pages(target)));
 }
 
 void target_doubt(const struct target *target, bool once_is_enough) {

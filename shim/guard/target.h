@@ -2,7 +2,6 @@
 #pragma once
 
 #include "shim/guard/kernel.h"
-#include "shim/rules/verdict.h"
 #include "shim/space/detach.h"
 #include "shim/space/tensors.h"
 
@@ -29,8 +28,9 @@ struct detachment target_pages(const struct target *target);
  * an earlier result, which the same bytes may overwrite. */
 bool target_shows_writes(const struct target *target, enum claim claim);
 
-/* Whether it is left on shared pages: it has found no room, and there is no more now. */
-bool target_lacks_room(const struct target *target);
+/* The GPU of the first target that is to be tried, or with `tried` false that may write, and has
+ * read-only pages to detach. NULL if there is none. */
+struct device *targets_device_to_detach_on(struct targets targets, bool tried);
 
 /* Prepares to detach what the targets that are to be tried can reach, or with `tried` false those
  * that may write. Without room for all of it, that gives out-of-memory, or with `last` prepares
@@ -49,6 +49,14 @@ void target_keep_private(const struct target *target);
 /* Or since nothing can clear it. Where that would cost the rest of an allocation, the next settle
  * may still share them, once: many kernels run only while a model is set up. */
 void target_doubt(const struct target *target, bool once_is_enough);
+
+static inline const struct page *page_at(const struct allocation *allocation, CUdeviceptr address) {
+    return &allocation->pages[page_index(allocation, address)];
+}
+
+static inline struct slot *target_slot(const struct target *target) {
+    return &target->kernel->slots[target->word];
+}
 
 static inline bool target_is_compared(const struct target *target) {
     return target->treatment == TREAT_TRY || target->treatment == TREAT_EXAMINE;

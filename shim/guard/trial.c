@@ -1,10 +1,7 @@
 #include "shim/guard/trial.h"
 
-#include <stdlib.h>
-
 #include "shim/guard/inquiry.h"
 #include "shim/guard/slot.h"
-#include "shim/space/extent.h"
 #include "shim/space/readback.h"
 #include "shim/sync/drain.h"
 #include "shim/sync/process.h"
@@ -47,13 +44,12 @@ void trial_end_tries(void) {
 
 /* With `untouched` no kernel has run. Otherwise only a copy that was compared may be dropped. */
 static void return_loans(bool untouched) {
-    for (struct extent *loan = trial.loans, *next = NULL; loan; loan = next) {
+    for (struct extent *next = NULL; trial.loans; trial.loans = next) {
+        struct extent *loan = trial.loans;
         next = loan->next;
         struct allocation *allocation = detach_lender(loan);
-        if (allocation &&
-            (untouched ||
-             samples_clear_pages(&trial.inquiry.samples,
-                                 (struct detachment){allocation, loan->first, loan->end, NULL})))
+        const struct pages pages = {allocation, loan->first, loan->end};
+        if (allocation && (untouched || inquiry_clears(&trial.inquiry, pages)))
             detach_undo(allocation, loan);
         else
             detach_spend(loan);
@@ -76,7 +72,7 @@ void trial_tidy(void) {
 }
 
 static void judge(bool alone) {
-    if (samples_look(&trial.inquiry.samples) == CUDA_SUCCESS) {
+    if (inquiry_look(&trial.inquiry) == CUDA_SUCCESS) {
         inquiry_judge(&trial.inquiry, alone);
         has_news = true;
     }
@@ -95,10 +91,7 @@ static CUresult close_gate_and_detach(struct targets targets, struct terms terms
     CUresult result = drain_begin();
     if (result != CUDA_SUCCESS)
         return result;
-    trial.inquiry.spoilt =
-        trial.inquiry.spoilt || samples_take(&trial.inquiry.samples) != CUDA_SUCCESS;
-    if (trial.inquiry.spoilt)
-        trial.inquiry.samples.count = 0;
+    inquiry_look_before(&trial.inquiry);
     result = targets_apply(targets, true, &trial.loans);
     if (!launch_tries_again(result, terms, false))
         return CUDA_SUCCESS;
@@ -122,10 +115,7 @@ CUresult trial_begin(struct targets targets, struct terms terms) {
 
 /* The kernel may never end, so the shared extents are given up, and the turn with them. */
 static void leave_to_settle(void) {
-    for (struct extent *next = NULL; trial.loans; trial.loans = next) {
-        next = trial.loans->next;
-        detach_spend(trial.loans);
-    }
+    return_loans(false);
     for (size_t i = 0; i < trial.inquiry.targets.count; i++)
         allocation_note_settle(trial.inquiry.targets.items[i].allocation, SETTLE_SEES_CHANGE);
     activity_trial(&process.activity, clock_now());
@@ -133,7 +123,6 @@ static void leave_to_settle(void) {
 
 void trial_end(bool launched) {
     const CUresult ran = launched ? drain_again() : CUDA_SUCCESS;
-
     if (ran == RESULT_BUSY)
         leave_to_settle();
     else if (launched && ran == CUDA_SUCCESS)
@@ -182,8 +171,7 @@ static bool overlaps_pending(struct targets targets) {
 }
 
 void trial_make_way(struct targets targets) {
-    if (!trial.inquiry.targets.count || judge_if_at_rest() || trial.inquiry.spoilt ||
-        !overlaps_pending(targets))
+    if (judge_if_at_rest() || trial.inquiry.spoilt || !overlaps_pending(targets))
         return;
     /* A second launch could undo what the first wrote, so the first gets a moment to end. */
     drain_await_idle();

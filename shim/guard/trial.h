@@ -28,8 +28,8 @@ void trial_judge_pending(void);
 /* After that drain: tells the pool, and releases the copies. */
 void trial_tidy(void);
 
-/* The same before another launch through untrusted slots. If the GPU does not come to rest, and
- * that launch reaches the same memory, the trial proves nothing. */
+/* Both, while one is pending, before another launch through untrusted slots. If the GPU does not
+ * come to rest, and that launch reaches the same memory, the trial proves nothing. */
 void trial_make_way(struct targets targets);
 
 /* Takes the turn of this GPU, or gives RESULT_BUSY. With `last` it goes on without. */
