@@ -4,7 +4,6 @@
 
 #include "shim/client/requests.h"
 #include "shim/find/candidates.h"
-#include "shim/guard/slot.h"
 #include "shim/settings.h"
 #include "shim/space/readback.h"
 #include "shim/sync/fence.h"

@@ -1,7 +1,6 @@
 #include "shim/guard/guard.h"
 
 #include "shim/client/client.h"
-#include "shim/guard/slot.h"
 #include "shim/guard/trial.h"
 #include "shim/load/access.h"
 #include "shim/load/partial_page.h"

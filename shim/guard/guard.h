@@ -2,8 +2,8 @@
  * read-only page would end the process. The guard knows where each kernel's arguments can hold
  * pointers (kernel.h), and lists what a launch or a graph points to (uses.h). What a pointer can
  * reach (target.h) is made private first (enforce.c), unless there is evidence that it only reads:
- * from the kernel's name or the pool (slot.h), from the cuBLAS call around the launch (uses.h), or
- * from a trial or an observation, which compare the memory before and after (inquiry.h).
+ * from the kernel's name or the pool (kernel.h), from the cuBLAS call around the launch (uses.h),
+ * or from a trial or an observation, which compare the memory before and after (inquiry.h).
  *
  * May call: base, settings, gpu, rules, arbiter, trace, client, sync, space, load.
  *

@@ -1,6 +1,5 @@
 #include "shim/guard/inquiry.h"
 
-#include "shim/guard/slot.h"
 #include "shim/space/contents.h"
 #include "shim/space/readback.h"
 

@@ -21,10 +21,6 @@ struct word_place {
     uint16_t parameter, offset;
 };
 
-static inline uint32_t word_bit(uint16_t word) {
-    return word < FEW_WORDS ? UINT32_C(1) << word : 0;
-}
-
 /* Which launches pass a slot without the lock, because an earlier one was trusted on weights. */
 enum reliance {
     RELIED_NEVER,
@@ -33,7 +29,7 @@ enum reliance {
     RELIED_BEYOND_ANY, /* which no slot reaches, for a pointer that is known to write */
 };
 
-/* One word of a kernel's arguments. slot.h changes it. */
+/* One word of a kernel's arguments. */
 struct slot {
     _Atomic uint8_t reliance, evidence;
     _Atomic uint8_t traced; /* the evidence that the trace has */
@@ -79,6 +75,27 @@ void kernel_join_handles(CUfunction function, CUkernel kernel);
 
 /* Handles may come to mean other kernels. */
 void kernel_forget_handles(void);
+
+/* Keeps the stronger of this evidence and the slot's own. */
+void slot_learn(struct kernel *kernel, uint16_t word, enum evidence evidence);
+
+/* From now on, launches pass this slot without the lock. */
+void slot_rely(struct kernel *kernel, uint16_t word, enum reliance reliance);
+
+/* True once, when it first points into our memory. That use is unclear until it is judged. */
+bool slot_begins_first_use(struct kernel *kernel, uint16_t word);
+
+/* Puts the slot's evidence in the trace, unless it is there already. */
+void slot_trace(struct kernel *kernel, uint16_t word);
+
+/* Asks the keeper what other processes have found out about this kernel. */
+void slots_consult_pool(struct kernel *kernel);
+
+/* Tells the keeper what it has not heard from this process yet. Needs no lock. */
+void slots_publish(void);
+
+/* Called without the lock: stops trusting a trial's word where the pool has since seen a write. */
+void slots_refresh(uint64_t writers_noted);
 
 /* Generated kernels that differ often have one name, so a kernel's identity includes the digest of
  * its CUmodule or CUlibrary. That is zero if the loading was not seen. */

@@ -4,7 +4,6 @@
 
 #include "shim/client/client.h"
 #include "shim/guard/inquiry.h"
-#include "shim/guard/slot.h"
 #include "shim/space/readback.h"
 
 /* Each takes two notes. */
@@ -101,6 +100,8 @@ static bool list_pages(struct observation *observation, CUstream stream) {
 }
 
 static void destroy(struct observation *observation) {
+    mark_observed(observation->inquiry.targets, false);
+    LL_DELETE(observations, observation);
     if (observation->ended) {
         DEVICE_SCOPE(observation->device);
         driver.cuEventDestroy(observation->ended);
@@ -162,6 +163,7 @@ struct observation *observation_plan(struct targets targets, CUstream stream) {
                                         .context = context,
                                         .kernel = *kernel,
                                         .first_note = first_free_note(device)};
+    LL_PREPEND(observations, observation);
     if (!inquiry_open(&observation->inquiry, targets) || observation->inquiry.spoilt ||
         !list_pages(observation, stream) ||
         driver.cuEventCreate(&observation->ended, CU_EVENT_DISABLE_TIMING) != CUDA_SUCCESS) {
@@ -171,7 +173,6 @@ struct observation *observation_plan(struct targets targets, CUstream stream) {
     observation->inquiry.targets = targets;
     readback_is_observed = is_observed;
     mark_observed(targets, true);
-    LL_PREPEND(observations, observation);
     return observation;
 }
 
@@ -208,12 +209,6 @@ static bool read_digests(const struct observation *observation) {
     return was_read;
 }
 
-static void remove_one(struct observation *observation) {
-    mark_observed(observation->inquiry.targets, false);
-    LL_DELETE(observations, observation);
-    destroy(observation);
-}
-
 void observations_judge(void) {
     count_off_the_ended();
     bool has_news = false;
@@ -225,7 +220,7 @@ void observations_judge(void) {
             inquiry_judge(&observation->inquiry, false);
             has_news = true;
         }
-        remove_one(observation);
+        destroy(observation);
     }
     if (has_news)
         slots_publish();
@@ -236,6 +231,6 @@ void observations_forget_context(CUcontext context) {
     LL_FOREACH_SAFE (observations, observation, next)
         if (observation->context == context && observation->stage != STAGE_LAUNCHING) {
             observation->ended = NULL;
-            remove_one(observation);
+            destroy(observation);
         }
 }

@@ -1,7 +1,6 @@
 #include "shim/guard/trial.h"
 
 #include "shim/guard/inquiry.h"
-#include "shim/guard/slot.h"
 #include "shim/space/readback.h"
 #include "shim/sync/drain.h"
 #include "shim/sync/process.h"
