@@ -18,7 +18,6 @@ static inline struct timespec clock_timespec(int64_t time) {
     return (struct timespec){.tv_sec = time / SECOND, .tv_nsec = time % SECOND * 1000000};
 }
 
-/* A signal may cut it short, so callers loop on a deadline. */
 /* The same clock, for measuring. */
 static inline double clock_seconds(void) {
     struct timespec now;
@@ -26,6 +25,7 @@ static inline double clock_seconds(void) {
     return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
 }
 
+/* A signal may cut it short, so callers loop on a deadline. */
 static inline void clock_sleep(int64_t duration) {
     struct timespec span = clock_timespec(duration);
     nanosleep(&span, NULL);

@@ -22,10 +22,6 @@
 /* A preloaded library is part of the initial image, so its thread-locals need no look-up call. */
 #define THREAD_LOCAL _Thread_local __attribute__((tls_model("initial-exec")))
 
-static inline double to_gib(uint64_t bytes) {
-    return (double)bytes / (double)GIB;
-}
-
 /* Subtracts, stopping at zero. */
 static inline uint64_t excess(uint64_t amount, uint64_t over) {
     return amount > over ? amount - over : 0;

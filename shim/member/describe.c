@@ -2,7 +2,7 @@
 
 #include <stdio.h>
 
-#include "shim/base/text.h"
+#include "shim/base/log.h"
 #include "shim/client/client.h"
 #include "shim/client/failover.h"
 #include "shim/client/row.h"

@@ -2,7 +2,7 @@
 
 #include <inttypes.h>
 
-#include "shim/base/text.h"
+#include "shim/base/log.h"
 #include "shim/rules/thresholds.h"
 
 #define MOST_REASONS 4

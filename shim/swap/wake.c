@@ -3,7 +3,7 @@
 #include <inttypes.h>
 
 #include "shim/arbiter/gpu_id.h"
-#include "shim/base/text.h"
+#include "shim/base/log.h"
 #include "shim/client/row.h"
 #include "shim/space/offers.h"
 #include "shim/space/pressure.h"

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "shim/base/text.h"
+#include "shim/base/log.h"
 #include "shim/client/requests.h"
 #include "shim/client/server.h"
 #include "shim/sync/capture.h"

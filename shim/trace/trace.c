@@ -15,7 +15,6 @@
 #include "shim/base/clock.h"
 #include "shim/base/descriptor.h"
 #include "shim/base/log.h"
-#include "shim/base/text.h"
 #include "shim/base/thread.h"
 
 #define DEFAULT_PATH "weightpool-%p.jsonl"

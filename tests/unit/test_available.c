@@ -3,7 +3,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "shim/base/available.h"
+#include "shim/base/proc.h"
 #include "tests/unit/unit.h"
 
 static char root[] = "/tmp/weightpool-cgroup-XXXXXX";

@@ -4,7 +4,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "shim/load/file/mapping.h"
+#include "shim/base/proc.h"
 #include "tests/unit/unit.h"
 
 #define SIZE (16 * MIB)

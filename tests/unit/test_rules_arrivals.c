@@ -1,5 +1,5 @@
-#include "shim/rules/arrivals.h"
 #include "shim/rules/thresholds.h"
+#include "shim/rules/turns.h"
 #include "tests/unit/unit.h"
 
 static struct arrivals arrivals;

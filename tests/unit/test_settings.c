@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "shim/base/clock.h"
-#include "shim/base/text.h"
+#include "shim/base/log.h"
 #include "shim/settings.h"
 
 #define REFUSED (-1)

@@ -3,7 +3,7 @@
 
 #include "shim/base/digest.h"
 #include "shim/base/log.h"
-#include "shim/load/file/mapping.h"
+#include "shim/base/proc.h"
 
 struct origin {
     struct digest file; /* of its device, inode, size, mtime and ctime */
