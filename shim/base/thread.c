@@ -2,7 +2,6 @@
 
 #include <signal.h>
 
-#include "shim/base/clock.h"
 #include "shim/base/log.h"
 
 THREAD_LOCAL bool thread_holds_up_others;
@@ -37,4 +36,17 @@ void condition_init(pthread_cond_t *condition) {
 bool condition_wait(pthread_cond_t *condition, pthread_mutex_t *mutex, int64_t deadline) {
     struct timespec limit = clock_timespec(deadline);
     return pthread_cond_timedwait(condition, mutex, &limit) == 0;
+}
+
+bool monitor_wait(struct monitor *monitor, int64_t deadline) {
+    if (!monitor->has_had_waiter)
+        condition_init(&monitor->changed);
+    monitor->has_had_waiter = true;
+    return deadline < FOREVER ? condition_wait(&monitor->changed, &monitor->mutex, deadline)
+                              : pthread_cond_wait(&monitor->changed, &monitor->mutex) == 0;
+}
+
+void monitor_wake(struct monitor *monitor) {
+    if (monitor->has_had_waiter)
+        pthread_cond_broadcast(&monitor->changed);
 }

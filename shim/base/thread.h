@@ -3,6 +3,7 @@
 
 #include <pthread.h>
 
+#include "shim/base/clock.h"
 #include "shim/base/common.h"
 
 /* Starts a detached thread with every signal blocked. `name` has at most 15 characters. */
@@ -19,6 +20,17 @@ void condition_init(pthread_cond_t *condition);
 
 /* Returns false once the deadline has passed. */
 bool condition_wait(pthread_cond_t *condition, pthread_mutex_t *mutex, int64_t deadline);
+
+/* A mutex with such a condition, for a static variable. The functions need the mutex. */
+struct monitor {
+    pthread_mutex_t mutex;
+    pthread_cond_t changed;
+    bool has_had_waiter;
+};
+
+/* Returns false once the deadline has passed, which may be FOREVER. */
+bool monitor_wait(struct monitor *monitor, int64_t deadline);
+void monitor_wake(struct monitor *monitor);
 
 /* Holds the mutex until the end of the block. */
 #define MUTEX_SCOPE(mutex)                                                                         \

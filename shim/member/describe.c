@@ -105,10 +105,8 @@ static void describe(struct ledger_row *row) {
 }
 
 void describe_process(int64_t patience) {
-    if (patience == FOREVER)
-        memory_lock();
     /* The driver may compile a kernel under the lock. */
-    const bool is_locked = patience == FOREVER || memory_lock_within(patience);
+    const bool is_locked = memory_lock_within(patience);
     ROW_SCOPE(row);
     if (is_locked) {
         describe(row);

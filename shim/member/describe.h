@@ -3,6 +3,5 @@
 
 #include <stdint.h>
 
-/* Writes the row. If the memory lock takes longer than that, the old figures stand. Only the
- * heartbeat may give less than FOREVER. */
+/* Writes the row. If the memory lock takes longer than that, the old figures stand. */
 void describe_process(int64_t patience);

@@ -16,34 +16,28 @@ static _Atomic int64_t backs_off_until;
 
 /* Somebody will close the gate as soon as the running fence has passed. */
 static struct {
-    pthread_mutex_t mutex;
-    pthread_cond_t taken;
-    bool prepared;
+    struct monitor monitor;
     _Atomic int64_t wanted_until;
     uint64_t closings;
-} lull = {.mutex = PTHREAD_MUTEX_INITIALIZER};
+} lull = {.monitor.mutex = PTHREAD_MUTEX_INITIALIZER};
 
 static void want_lull(int64_t until) {
-    MUTEX_SCOPE(&lull.mutex);
-    if (!lull.prepared)
-        condition_init(&lull.taken);
-    lull.prepared = true;
+    MUTEX_SCOPE(&lull.monitor.mutex);
     lull.wanted_until = until;
 }
 
 static void note_closing(void) {
-    MUTEX_SCOPE(&lull.mutex);
+    MUTEX_SCOPE(&lull.monitor.mutex);
     lull.wanted_until = 0;
     lull.closings++;
-    if (lull.prepared)
-        pthread_cond_broadcast(&lull.taken);
+    monitor_wake(&lull.monitor);
 }
 
 static void hold_still(int64_t deadline) {
     CALL_SCOPE;
-    MUTEX_SCOPE(&lull.mutex);
+    MUTEX_SCOPE(&lull.monitor.mutex);
     for (const uint64_t closings = lull.closings; lull.wanted_until && lull.closings == closings;)
-        if (!condition_wait(&lull.taken, &lull.mutex, deadline))
+        if (!monitor_wait(&lull.monitor, deadline))
             return;
 }
 

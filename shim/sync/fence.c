@@ -8,8 +8,7 @@
 #include "shim/sync/lock.h"
 
 static struct {
-    pthread_mutex_t mutex;
-    pthread_cond_t changed;
+    struct monitor monitor;
     bool has_thread, running;
     int64_t running_since;
     uint64_t begun, passed;
@@ -17,31 +16,31 @@ static struct {
     size_t count;
     uint64_t endings; /* context_endings_begun, when they were listed */
     CUresult result;
-} fence = {.mutex = PTHREAD_MUTEX_INITIALIZER};
+} fence = {.monitor.mutex = PTHREAD_MUTEX_INITIALIZER};
 
 static CUresult synchronize(CUcontext context) {
     if (fence.endings != context_endings_begun)
         return RESULT_BUSY;
     fence.inside = context;
-    pthread_mutex_unlock(&fence.mutex);
+    pthread_mutex_unlock(&fence.monitor.mutex);
     const CUresult result = capture_safe_synchronize(context);
-    pthread_mutex_lock(&fence.mutex);
+    pthread_mutex_lock(&fence.monitor.mutex);
     fence.inside = NULL;
     return result;
 }
 
 static void *serve(void *unused) {
-    pthread_mutex_lock(&fence.mutex);
+    pthread_mutex_lock(&fence.monitor.mutex);
     for (;;) {
         while (!fence.running)
-            pthread_cond_wait(&fence.changed, &fence.mutex);
+            monitor_wait(&fence.monitor, FOREVER);
         CUresult result = CUDA_SUCCESS;
         for (size_t i = 0; i < fence.count && result == CUDA_SUCCESS; i++)
             result = synchronize(fence.contexts[i]);
         fence.result = result;
         fence.passed = result == CUDA_SUCCESS ? fence.begun : fence.passed;
         fence.running = false;
-        pthread_cond_broadcast(&fence.changed);
+        monitor_wake(&fence.monitor);
     }
     return unused;
 }
@@ -51,13 +50,11 @@ bool fence_is_possible(void) {
 }
 
 CUresult fence_begin(void) {
-    MUTEX_SCOPE(&fence.mutex);
+    MUTEX_SCOPE(&fence.monitor.mutex);
     if (fence.running || !fence_is_possible())
         return RESULT_BUSY;
-    if (!fence.has_thread) {
-        condition_init(&fence.changed);
+    if (!fence.has_thread)
         fence.has_thread = thread_start("weightpool-sync", serve, NULL);
-    }
     if (!fence.has_thread)
         return fence.result = CUDA_ERROR_OPERATING_SYSTEM;
     fence.count = context_list(NULL, fence.contexts);
@@ -65,15 +62,14 @@ CUresult fence_begin(void) {
     fence.running = true;
     fence.running_since = clock_now();
     fence.begun++;
-    pthread_cond_broadcast(&fence.changed);
+    monitor_wake(&fence.monitor);
     return CUDA_SUCCESS;
 }
 
 CUresult fence_await(int64_t deadline) {
-    MUTEX_SCOPE(&fence.mutex);
+    MUTEX_SCOPE(&fence.monitor.mutex);
     const uint64_t number = fence.begun;
-    while (fence.running && fence.begun == number &&
-           condition_wait(&fence.changed, &fence.mutex, deadline)) {
+    while (fence.running && fence.begun == number && monitor_wait(&fence.monitor, deadline)) {
     }
     return fence.running && fence.begun == number ? RESULT_BUSY : fence.result;
 }
@@ -87,8 +83,8 @@ bool fence_await_recent(void) {
 
 static void await_leaving(CUcontext context) {
     const int64_t deadline = clock_now() + DESTROY_PATIENCE;
-    MUTEX_SCOPE(&fence.mutex);
-    while (fence.inside == context && condition_wait(&fence.changed, &fence.mutex, deadline)) {
+    MUTEX_SCOPE(&fence.monitor.mutex);
+    while (fence.inside == context && monitor_wait(&fence.monitor, deadline)) {
     }
 }
 
@@ -98,16 +94,16 @@ void fence_await_leaving(CUcontext context) {
 }
 
 int64_t fence_running_since(void) {
-    MUTEX_SCOPE(&fence.mutex);
+    MUTEX_SCOPE(&fence.monitor.mutex);
     return fence.running ? fence.running_since : FOREVER;
 }
 
 uint64_t fence_next(void) {
-    MUTEX_SCOPE(&fence.mutex);
+    MUTEX_SCOPE(&fence.monitor.mutex);
     return fence.begun + 1;
 }
 
 bool fence_has_passed(uint64_t number) {
-    MUTEX_SCOPE(&fence.mutex);
+    MUTEX_SCOPE(&fence.monitor.mutex);
     return fence.passed >= number;
 }

@@ -9,12 +9,8 @@ static pthread_mutex_t running = PTHREAD_MUTEX_INITIALIZER;
 static _Atomic int rivals;
 static _Atomic bool order_waits;
 
-static struct {
-    pthread_mutex_t mutex;
-    pthread_cond_t changed;
-    bool prepared;
-    _Atomic bool called;
-} rest = {.mutex = PTHREAD_MUTEX_INITIALIZER};
+static struct monitor rest = {.mutex = PTHREAD_MUTEX_INITIALIZER};
+static _Atomic bool worker_is_called;
 
 bool job_begin(void) {
     rivals++;
@@ -45,21 +41,17 @@ void job_note_order(bool is_waiting) {
 }
 
 void job_call_worker(void) {
-    if (atomic_exchange(&rest.called, true))
+    if (atomic_exchange(&worker_is_called, true))
         return;
     MUTEX_SCOPE(&rest.mutex);
-    if (rest.prepared)
-        pthread_cond_signal(&rest.changed);
+    monitor_wake(&rest);
 }
 
 void job_await_call(int64_t deadline) {
     MUTEX_SCOPE(&rest.mutex);
-    if (!rest.prepared)
-        condition_init(&rest.changed);
-    rest.prepared = true;
-    while (!rest.called && condition_wait(&rest.changed, &rest.mutex, deadline)) {
+    while (!worker_is_called && monitor_wait(&rest, deadline)) {
     }
-    rest.called = false;
+    worker_is_called = false;
 }
 
 void job_stop_all(void) {

@@ -1,25 +1,40 @@
 #include "shim/sync/lock.h"
 
 #include <errno.h>
-#include <pthread.h>
+#include <utlist.h>
 
-#include "shim/base/clock.h"
 #include "shim/base/thread.h"
 
+struct waiter {
+    struct waiter *prev, *next;
+};
+
 static struct {
-    pthread_mutex_t mutex;
-    pthread_cond_t turn;
-    uint64_t next_ticket, serving;
-    uint64_t abandoned; /* a ticket whose holder has stopped waiting, or 0 */
-} lock = {.mutex = PTHREAD_MUTEX_INITIALIZER, .turn = PTHREAD_COND_INITIALIZER};
+    struct monitor monitor;
+    struct waiter *queue;
+    bool is_held;
+} lock = {.monitor.mutex = PTHREAD_MUTEX_INITIALIZER};
 
 static THREAD_LOCAL bool relaxed_by_us, holds_lock;
 
+static bool take_by(int64_t deadline) {
+    struct waiter self;
+    MUTEX_SCOPE(&lock.monitor.mutex);
+    DL_APPEND(lock.queue, &self);
+    while ((lock.is_held || lock.queue != &self) && monitor_wait(&lock.monitor, deadline)) {
+    }
+    holds_lock = !lock.is_held && lock.queue == &self;
+    lock.is_held |= holds_lock;
+    DL_DELETE(lock.queue, &self);
+    return holds_lock;
+}
+
 void memory_lock(void) {
-    MUTEX_SCOPE(&lock.mutex);
-    for (uint64_t ticket = lock.next_ticket++; ticket != lock.serving;)
-        pthread_cond_wait(&lock.turn, &lock.mutex);
-    holds_lock = true;
+    take_by(FOREVER);
+}
+
+bool memory_lock_within(int64_t patience) {
+    return take_by(clock_now() + patience);
 }
 
 bool memory_lock_is_mine(void) {
@@ -27,33 +42,14 @@ bool memory_lock_is_mine(void) {
 }
 
 void memory_unlock(void) {
-    MUTEX_SCOPE(&lock.mutex);
-    holds_lock = false;
-    if (++lock.serving == lock.abandoned) {
-        lock.serving++;
-        lock.abandoned = 0;
-    }
-    pthread_cond_broadcast(&lock.turn);
+    MUTEX_SCOPE(&lock.monitor.mutex);
+    holds_lock = lock.is_held = false;
+    monitor_wake(&lock.monitor);
 }
 
 void memory_lock_yield(void) {
     memory_unlock();
     memory_lock();
-}
-
-bool memory_lock_within(int64_t patience) {
-    struct timespec now;
-    clock_gettime(CLOCK_REALTIME, &now);
-    const struct timespec deadline =
-        clock_timespec(now.tv_sec * SECOND + now.tv_nsec / 1000000 + patience);
-    MUTEX_SCOPE(&lock.mutex);
-    const uint64_t ticket = lock.abandoned ? lock.abandoned : lock.next_ticket++;
-    lock.abandoned = 0;
-    while (ticket != lock.serving && !pthread_cond_timedwait(&lock.turn, &lock.mutex, &deadline)) {
-    }
-    if (ticket != lock.serving)
-        lock.abandoned = ticket;
-    return holds_lock = !lock.abandoned;
 }
 
 bool lock_scope_begin(void) {

@@ -34,8 +34,7 @@ bool memory_lock_is_mine(void);
 /* Lets in the threads that are waiting for the lock. */
 void memory_lock_yield(void);
 
-/* Takes it, unless that needs longer. Its next call may keep its place in the queue, of which there
- * is one, so only the heartbeat calls this. */
+/* Takes it, unless that needs longer. */
 bool memory_lock_within(int64_t patience);
 
 /* The rest serves the macros. */
