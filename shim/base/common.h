@@ -27,6 +27,15 @@ static inline uint64_t excess(uint64_t amount, uint64_t over) {
     return amount > over ? amount - over : 0;
 }
 
+/* Calls `begin` now, and `end` when the block is left. */
+#define PAIRED_SCOPE(name, begin, end)                                                             \
+    begin();                                                                                       \
+    SCOPED(paired_scope_end) void (*const name)(void) = end
+
+static inline void paired_scope_end(void (*const *end)(void)) {
+    (*end)();
+}
+
 /* True the first time that this place in the code is reached, for a line that is said once. */
 #define FIRST_TIME()                                                                               \
     __extension__({                                                                                \

@@ -1,5 +1,6 @@
 #include "shim/base/thread.h"
 
+#include <errno.h>
 #include <signal.h>
 
 #include "shim/base/log.h"
@@ -49,4 +50,15 @@ bool monitor_wait(struct monitor *monitor, int64_t deadline) {
 void monitor_wake(struct monitor *monitor) {
     if (monitor->has_had_waiter)
         pthread_cond_broadcast(&monitor->changed);
+}
+
+struct call_scope call_scope_begin(void) {
+    struct call_scope scope = {.saved_errno = errno};
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &scope.cancel_state);
+    return scope;
+}
+
+void call_scope_end(const struct call_scope *scope) {
+    pthread_setcancelstate(scope->cancel_state, NULL);
+    errno = scope->saved_errno;
 }

@@ -32,6 +32,17 @@ struct monitor {
 bool monitor_wait(struct monitor *monitor, int64_t deadline);
 void monitor_wake(struct monitor *monitor);
 
+/* Opens each way into our code that can block. Until the end of the block the thread cannot be
+ * cancelled, which would leave a lock held. Then errno is as it was. */
+#define CALL_SCOPE SCOPED(call_scope_end) const struct call_scope call_scope = call_scope_begin()
+
+struct call_scope {
+    int saved_errno, cancel_state;
+};
+
+struct call_scope call_scope_begin(void);
+void call_scope_end(const struct call_scope *scope);
+
 /* Holds the mutex until the end of the block. */
 #define MUTEX_SCOPE(mutex)                                                                         \
     SCOPED(mutex_scope_end) pthread_mutex_t *const mutex_scope = mutex_scope_begin(mutex)

@@ -5,7 +5,6 @@
 #include "shim/space/contents.h"
 #include "shim/space/taking.h"
 #include "shim/sync/process.h"
-#include "shim/sync/trouble.h"
 
 static struct following following;
 

@@ -15,7 +15,6 @@
 #include "shim/sync/gate.h"
 #include "shim/sync/lock.h"
 #include "shim/sync/process.h"
-#include "shim/sync/trouble.h"
 
 static enum process_state state_of(const struct usage *total, bool in_trouble) {
     if (gate_flags & GATE_ASLEEP && device_first_swapped())

@@ -11,10 +11,8 @@
 #include "shim/space/page_buffer.h"
 #include "shim/space/peer_access.h"
 #include "shim/space/tensors.h"
-#include "shim/sync/job.h"
 #include "shim/sync/lock.h"
 #include "shim/sync/process.h"
-#include "shim/sync/trouble.h"
 
 CUresult first_use_refuse(const struct failure *failure) {
     trouble_report(failure);

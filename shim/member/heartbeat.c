@@ -11,9 +11,8 @@
 #include "shim/guard/slot.h"
 #include "shim/member/describe.h"
 #include "shim/member/worker.h"
-#include "shim/sync/job.h"
+#include "shim/sync/lock.h"
 #include "shim/sync/process.h"
-#include "shim/sync/trouble.h"
 
 static pthread_mutex_t joining = PTHREAD_MUTEX_INITIALIZER;
 static _Atomic bool joined;

@@ -19,10 +19,8 @@
 #include "shim/space/usage.h"
 #include "shim/swap/swap.h"
 #include "shim/sync/gate.h"
-#include "shim/sync/job.h"
 #include "shim/sync/lock.h"
 #include "shim/sync/process.h"
-#include "shim/sync/trouble.h"
 
 static _Atomic bool new_keeper, may_be_wanted;
 

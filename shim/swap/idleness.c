@@ -3,7 +3,7 @@
 #include "shim/base/thread.h"
 #include "shim/settings.h"
 #include "shim/sync/capture.h"
-#include "shim/sync/fence.h"
+#include "shim/sync/drain.h"
 #include "shim/sync/gate.h"
 #include "shim/sync/process.h"
 

@@ -8,7 +8,7 @@
 #include "shim/space/host_memory.h"
 #include "shim/swap/candidates.h"
 #include "shim/swap/idleness.h"
-#include "shim/sync/fence.h"
+#include "shim/sync/drain.h"
 #include "shim/sync/gate.h"
 
 static struct failure last_obstacle;

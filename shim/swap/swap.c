@@ -11,7 +11,6 @@
 #include "shim/swap/sleep.h"
 #include "shim/swap/wake.h"
 #include "shim/sync/gate.h"
-#include "shim/sync/job.h"
 #include "shim/sync/lock.h"
 #include "shim/sync/process.h"
 

@@ -6,7 +6,7 @@
  *
  * May call: base, settings, gpu, rules, arbiter, trace, client, sync, space, guard.
  *
- * Lock: each function here is a job (sync/job.h), and needs the memory lock. */
+ * Lock: each function here is a job (sync/lock.h), and needs the memory lock. */
 #pragma once
 
 #include "shim/arbiter/ledger.h"

@@ -1,10 +1,7 @@
 #include "shim/sync/capture.h"
 
-#include <pthread.h>
-#include <stdlib.h>
 #include <utlist.h>
 
-#include "shim/base/thread.h"
 #include "shim/rules/thresholds.h"
 #include "shim/sync/gate.h"
 #include "shim/sync/lock.h"

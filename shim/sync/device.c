@@ -1,9 +1,6 @@
 #include "shim/sync/device.h"
 
 #include <inttypes.h>
-#include <pthread.h>
-#include <stdlib.h>
-#include <string.h>
 
 #include "shim/base/log.h"
 #include "shim/client/requests.h"

@@ -10,11 +10,14 @@
  * RESULT_BUSY, as it is during a capture or the end of a context. */
 #define DRAIN_SCOPE(result) SCOPED(drain_scope_end) const CUresult result = drain_begin()
 
-void drain_scope_end(const CUresult *drained);
-
 /* For the one drain that is no block: a trial spans the driver's launch. */
 CUresult drain_begin(void);
 void drain_end(void);
+
+static inline void drain_scope_end(const CUresult *drained) {
+    if (*drained == CUDA_SUCCESS)
+        drain_end();
+}
 
 /* Inside a drain, waits for what its own thread has queued. The gate stays closed in any case. */
 CUresult drain_again(void);
@@ -48,3 +51,28 @@ static inline bool launch_tries_again(CUresult result, struct terms terms, bool 
 
 /* Gives the work that outlasted a drain a moment to end. */
 void drain_await_idle(void);
+
+/* A fence is a synchronise of all contexts. Once it has passed, all work that was queued before it
+ * has run. That cannot be interrupted, so it runs on a thread that can be left behind, one at a
+ * time. It holds up nobody. */
+
+/* RESULT_BUSY during a capture, while a context may be ending, or if one is running. */
+CUresult fence_begin(void);
+
+/* Lets go of the lock, and gives a fence a moment to leave a context that is about to end. */
+void fence_await_leaving(CUcontext context);
+
+/* The rest needs no lock. */
+
+/* How the last one went, or RESULT_BUSY if it still runs at the deadline. */
+CUresult fence_await(int64_t deadline);
+
+/* Waits for the running one, unless it has lasted SHORTEST_DRAIN. Returns whether none runs now. */
+bool fence_await_recent(void);
+
+/* FOREVER if none is running. */
+int64_t fence_running_since(void);
+
+/* Fences are numbered. Work that is queued now has run when the next one has passed. */
+uint64_t fence_next(void);
+bool fence_has_passed(uint64_t number);

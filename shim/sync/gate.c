@@ -1,10 +1,7 @@
 #include "shim/sync/gate.h"
 
-#include <pthread.h>
 #include <sched.h>
-#include <stdatomic.h>
 
-#include "shim/base/thread.h"
 #include "shim/rules/thresholds.h"
 #include "shim/sync/lock.h"
 

@@ -5,8 +5,6 @@
  * that lock, and one that holds the lock enters without waiting. */
 #pragma once
 
-#include <stdatomic.h>
-
 #include "shim/base/common.h"
 
 /* A cache line of its own, so that threads which launch side by side do not slow each other. */

@@ -1,9 +1,8 @@
 #include "shim/sync/lock.h"
 
-#include <errno.h>
 #include <utlist.h>
 
-#include "shim/base/thread.h"
+#include "shim/sync/process.h"
 
 struct waiter {
     struct waiter *prev, *next;
@@ -47,31 +46,6 @@ void memory_unlock(void) {
     monitor_wake(&lock.monitor);
 }
 
-void memory_lock_yield(void) {
-    memory_unlock();
-    memory_lock();
-}
-
-bool lock_scope_begin(void) {
-    memory_lock();
-    return true;
-}
-
-void lock_scope_end(const bool *scope) {
-    (void)scope;
-    memory_unlock();
-}
-
-bool unlocked_scope_begin(void) {
-    memory_unlock();
-    return true;
-}
-
-void unlocked_scope_end(const bool *scope) {
-    (void)scope;
-    memory_lock();
-}
-
 CUstreamCaptureMode relaxed_capture_begin(void) {
     CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
     if (!relaxed_by_us)
@@ -87,13 +61,55 @@ void relaxed_capture_end(const CUstreamCaptureMode *programs_mode) {
         driver.cuThreadExchangeStreamCaptureMode(&mode);
 }
 
-struct call_scope call_scope_begin(void) {
-    struct call_scope scope = {.saved_errno = errno};
-    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &scope.cancel_state);
-    return scope;
+static pthread_mutex_t job_mutex = PTHREAD_MUTEX_INITIALIZER;
+static _Atomic int rivals;
+static _Atomic bool order_waits;
+
+static struct monitor rest = {.mutex = PTHREAD_MUTEX_INITIALIZER};
+static _Atomic bool worker_is_called;
+
+void job_begin(void) {
+    rivals++;
+    pthread_mutex_lock(&job_mutex);
+    rivals--;
 }
 
-void call_scope_end(const struct call_scope *scope) {
-    pthread_setcancelstate(scope->cancel_state, NULL);
-    errno = scope->saved_errno;
+bool job_try_to_begin(void) {
+    return !rivals && pthread_mutex_trylock(&job_mutex) == 0;
+}
+
+void job_end(void) {
+    pthread_mutex_unlock(&job_mutex);
+}
+
+bool job_is_in_the_way(void) {
+    return rivals || order_waits;
+}
+
+void job_note_order(bool is_waiting) {
+    order_waits = is_waiting;
+}
+
+void job_call_worker(void) {
+    if (atomic_exchange(&worker_is_called, true))
+        return;
+    MUTEX_SCOPE(&rest.mutex);
+    monitor_wake(&rest);
+}
+
+void job_await_call(int64_t deadline) {
+    MUTEX_SCOPE(&rest.mutex);
+    while (!worker_is_called && monitor_wait(&rest, deadline)) {
+    }
+    worker_is_called = false;
+}
+
+void job_stop_all(void) {
+    process.exiting = true;
+    for (const int64_t deadline = clock_now() + EXIT_PATIENCE; clock_now() < deadline;
+         clock_sleep(1))
+        if (pthread_mutex_trylock(&job_mutex) == 0) {
+            job_end();
+            return;
+        }
 }

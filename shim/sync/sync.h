@@ -12,9 +12,9 @@
  *
  *    1  binding           preload/binding.c    the driver's table is published once
  *    2  first allocation  sync/device.h        held through the election, for each GPU
- *    3  joining           member/heartbeat.c   the first row of the ledger
+ *    3  joining           member/member.c      the first row of the ledger
  *       waking            swap/swap.c          one submission waits for the turn
- *    4  the job           sync/job.h           one settle, look, sleep or wake at a time
+ *    4  the job           sync/lock.h          one settle, look, sleep or wake at a time
  *    5  the memory lock   sync/lock.h          the arena, devices, kernels, trials and graphs
  *    6  the gate          sync/gate.h          being inside it, or having closed it
  *    7  the row           client/row.c         what the process says in the ledger

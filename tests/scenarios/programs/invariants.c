@@ -76,18 +76,13 @@ static void check_space(void) {
     }
 }
 
-/* The linker sends each way of letting go of the lock here. */
+/* The linker sends every call of memory_unlock() here. */
 /* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
-#define CHECK_BEFORE(type, name, parameters, call)                                                 \
-    type __real_##name parameters;                                                                 \
-    type __wrap_##name parameters;                                                                 \
-    type __wrap_##name parameters {                                                                \
-        check_space();                                                                             \
-        call;                                                                                      \
-    }
+void __real_memory_unlock(void);
+void __wrap_memory_unlock(void);
 
-CHECK_BEFORE(void, memory_unlock, (void), __real_memory_unlock())
-CHECK_BEFORE(void, memory_lock_yield, (void), __real_memory_lock_yield())
-CHECK_BEFORE(void, lock_scope_end, (const bool *scope), __real_lock_scope_end(scope))
-CHECK_BEFORE(bool, unlocked_scope_begin, (void), return __real_unlocked_scope_begin())
+void __wrap_memory_unlock(void) {
+    check_space();
+    __real_memory_unlock();
+}
 /* NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
