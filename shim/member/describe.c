@@ -10,7 +10,7 @@
 #include "shim/space/outside.h"
 #include "shim/space/swap/backup.h"
 #include "shim/space/usage.h"
-#include "shim/swap/orphans.h"
+#include "shim/swap/notice.h"
 #include "shim/swap/swap.h"
 #include "shim/sync/gate.h"
 #include "shim/sync/lock.h"
@@ -113,7 +113,7 @@ void describe_process(int64_t patience) {
     } else {
         row->progress = ++process.progress;
     }
-    swap_describe(row);
+    notice_stamp(&row->notice);
     /* Even beside old figures, since waiters know their writer by its locks. */
     struct device *device = devices;
     for (uint32_t i = 0; device && i < row->gpu_count; i++, device = device->next)

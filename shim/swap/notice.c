@@ -2,14 +2,130 @@
 
 #include <stdio.h>
 
+#include "shim/base/thread.h"
 #include "shim/client/neighbours.h"
 #include "shim/client/row.h"
 #include "shim/client/server.h"
 #include "shim/space/host_memory.h"
-#include "shim/swap/candidates.h"
-#include "shim/swap/idleness.h"
+#include "shim/space/swap/swapped.h"
+#include "shim/sync/capture.h"
 #include "shim/sync/drain.h"
 #include "shim/sync/gate.h"
+#include "shim/sync/process.h"
+
+static pthread_mutex_t idleness_mutex = PTHREAD_MUTEX_INITIALIZER;
+static int64_t used_at;
+static bool waived, at_rest;
+static uint64_t fence; /* after which all that was submitted has run, or 0 */
+
+static void note_use(void) {
+    used_at = clock_now();
+    waived = at_rest = false;
+    fence = 0;
+}
+
+void idleness_note_work(void) {
+    MUTEX_SCOPE(&idleness_mutex);
+    note_use();
+    gate_flags &= ~GATE_WATCHED;
+}
+
+/* Returns the fence to wait for, or 0. */
+static uint64_t watch(void) {
+    MUTEX_SCOPE(&idleness_mutex);
+    const bool submitted = !(atomic_fetch_or(&gate_flags, GATE_WATCHED) & GATE_WATCHED);
+    if (submitted || process.loading || process.uploads_in_flight || capture_any_open())
+        note_use();
+    else if (!fence)
+        fence = fence_next();
+    return at_rest ? 0 : fence;
+}
+
+void idleness_tick(void) {
+    const uint64_t awaited = watch();
+    if (awaited && !fence_has_passed(awaited) && fence_begin() == CUDA_SUCCESS)
+        fence_await(clock_now() + CALL_RETRY_INTERVAL);
+    MUTEX_SCOPE(&idleness_mutex);
+    if (!awaited || fence != awaited)
+        return;
+    at_rest = fence_has_passed(awaited);
+    if (!at_rest)
+        used_at = clock_now();
+}
+
+void idleness_waive(void) {
+    MUTEX_SCOPE(&idleness_mutex);
+    if (!(atomic_fetch_or(&gate_flags, GATE_WATCHED) & GATE_WATCHED))
+        note_use();
+    waived = !process.loading;
+}
+
+struct idleness idleness_read(void) {
+    MUTEX_SCOPE(&idleness_mutex);
+    /* Nothing was submitted since the last tick or waiver. */
+    const bool unbroken = gate_flags & GATE_WATCHED;
+    const int64_t now = clock_now(), since = unbroken ? used_at : now;
+    if (unbroken && waived)
+        return (struct idleness){since, 0, false};
+    /* However short the setting, it takes a tick to see that nothing runs. */
+    const bool working = !unbroken || !at_rest;
+    return (struct idleness){
+        since, MAX(since + settings.swap_after, working ? now + WORKER_TICK : 0), working};
+}
+
+/* Where no keeper can tell, the weights go as if they had no other user. That frees nothing while
+ * they have, and harms nobody. */
+static void count_users(struct candidate *items, size_t count, int64_t by) {
+    const struct idle_users_request request = {idleness_read().ready_at, by};
+    for (const struct candidate *end = items + count; items < end;) {
+        struct candidate *asked[MAX_ITEMS];
+        uint64_t ids[MAX_ITEMS];
+        uint8_t users[MAX_ITEMS];
+        size_t shared = 0;
+        for (; items < end && shared < MAX_ITEMS; items++)
+            if (items->extent->state == EXTENT_SHARED && !extent_is_orphan(items->extent)) {
+                asked[shared] = items;
+                ids[shared++] = items->extent->reference.extent;
+            }
+        if (shared && request_idle_users(request, ids, shared, users))
+            for (size_t i = 0; i < shared; i++)
+                asked[i]->users = users[i];
+    }
+}
+
+static int rank_of(const struct candidate *candidate) {
+    if (!extent_is_in_pool(candidate->allocation, candidate->extent))
+        return 1;
+    return candidate->users == 1 ? 0 : candidate->users ? 2 : 3;
+}
+
+static int by_rank_and_address(const void *left, const void *right) {
+    const struct candidate *a = left, *b = right;
+    const CUdeviceptr first = page_address(a->allocation, a->extent->first);
+    const CUdeviceptr second = page_address(b->allocation, b->extent->first);
+    return rank_of(a) != rank_of(b) ? rank_of(a) - rank_of(b) : (first > second) - (first < second);
+}
+
+struct candidates candidates_list(const struct device *device, int64_t by) {
+    struct candidates list = {0};
+    size_t capacity = 0;
+    if (!device_has_context(device))
+        return list;
+    for (struct allocation *next = arena.allocations; next; next = next->next)
+        EACH_EXTENT (extent, next)
+            if (next->device == device && extent_may_swap(next, extent) &&
+                array_make_room(&list.items, list.count, &capacity, sizeof *list.items))
+                list.items[list.count++] = (struct candidate){next, extent, 1};
+    if (!list.count)
+        return list;
+    count_users(list.items, list.count, by);
+    qsort(list.items, list.count, sizeof *list.items, by_rank_and_address);
+    return list;
+}
+
+void candidates_free(const struct candidates *candidates) {
+    free(candidates->items);
+}
 
 static struct failure last_obstacle;
 static int64_t obstacle_until;
@@ -52,7 +168,7 @@ void notice_stamp(struct notice *notice) {
 }
 
 /* Offers what host memory can take, and sets `obstacle` if that is not all. */
-static struct stake count(const struct device *device, struct failure *obstacle) {
+static struct stake stake_of(const struct device *device, struct failure *obstacle) {
     struct stake stake = {.swapped_bytes = device->swapped_bytes};
     CANDIDATES_SCOPE(candidates, device, ANY_TIME);
     const struct candidate *const end = candidates.items + candidates.count;
@@ -106,7 +222,7 @@ void notice_update(void) {
     if (!settings.swaps)
         return;
     for (const struct device *next = devices; next && gpu_count < LEDGER_GPUS; next = next->next)
-        stakes[gpu_count++] = count(next, &obstacle);
+        stakes[gpu_count++] = stake_of(next, &obstacle);
     if (write_stakes(stakes, gpu_count, &obstacle))
         neighbours_ring_all();
 }

@@ -5,14 +5,12 @@
 #include "shim/arbiter/gpu_id.h"
 #include "shim/base/log.h"
 #include "shim/client/bid.h"
+#include "shim/client/parties.h"
 #include "shim/client/row.h"
 #include "shim/guard/trial.h"
 #include "shim/space/readback.h"
 #include "shim/space/swap/swapped.h"
-#include "shim/swap/candidates.h"
-#include "shim/swap/idleness.h"
 #include "shim/swap/notice.h"
-#include "shim/swap/ranks.h"
 #include "shim/sync/capture.h"
 #include "shim/sync/drain.h"
 #include "shim/sync/gate.h"
@@ -20,7 +18,46 @@
 #include "shim/sync/process.h"
 #include "shim/trace/trace.h"
 
-static int64_t rests_until;
+int64_t sleep_rests_until;
+
+/* The ranks of a server, which are processes on different GPUs, are on the card together or off it
+ * together. rules/turns.h says why. */
+static bool is_awake_rank(const struct roster *roster, size_t index) {
+    return turn_is_rank(roster->parties, index) && !roster->parties.items[index].standing.asleep;
+}
+
+/* Orders the others to fall asleep too. */
+static void ranks_order_pause(void) {
+    ROSTER_SCOPE(roster, NULL);
+    const struct order order = {.id = digest_unique_id(), .kind = ORDER_PAUSE};
+    struct ledger_row row;
+    for (size_t i = 0; i < roster.parties.count; i++)
+        if (is_awake_rank(&roster, i) && roster_read(&roster, i, &row))
+            ledger_post(&roster.ledger, roster.seats[i], &row, order);
+}
+
+static bool any_rank_is_awake(void) {
+    ROSTER_SCOPE(roster, NULL);
+    for (size_t i = 0; i < roster.parties.count; i++)
+        if (is_awake_rank(&roster, i))
+            return true;
+    return false;
+}
+
+/* Whether they all have, within a drain's time. One that has not may be waiting for this rank in a
+ * kernel. Lets go of the lock meanwhile. */
+static bool ranks_await_pause(void) {
+    UNLOCKED_SCOPE;
+    for (const int64_t deadline = clock_now() + SHORTEST_DRAIN; any_rank_is_awake();
+         clock_sleep(CALL_RETRY_INTERVAL))
+        if (clock_now() >= deadline)
+            return false;
+    return true;
+}
+
+static bool idleness_allows_swap(void) {
+    return idleness_read().ready_at <= clock_now();
+}
 
 /* A capture does not pass the gate. It counts itself and then looks at the flag. */
 static bool fall_asleep(void) {
@@ -106,7 +143,7 @@ static void report(const struct swap *swap, int64_t duration) {
     TRACE("swap_out",
           "\"gpu\":%d,\"size\":%" PRIu64 ",\"copied_bytes\":%" PRIu64 ",\"duration\":%" PRId64,
           ordinal, swap->moved_bytes, swap->moves.copied_bytes, duration * 1000);
-    rests_until = clock_now() + turn_length(0, duration);
+    sleep_rests_until = clock_now() + turn_length(0, duration);
     ROW_SCOPE(row);
     row->swaps.outs++;
     row->swaps.out_time += duration;
@@ -144,8 +181,4 @@ struct answer sleep_obey(const struct order *order) {
 
 void sleep_give_back(struct device *device, uint64_t bytes) {
     swap_out(device, bytes, true);
-}
-
-int64_t sleep_rests_until(void) {
-    return rests_until;
 }

@@ -16,4 +16,4 @@ void sleep_if_idle(void);
 void sleep_give_back(struct device *device, uint64_t bytes);
 
 /* Until then, a process that runs without the memory that it gave up leaves it where it is. */
-int64_t sleep_rests_until(void);
+extern int64_t sleep_rests_until;

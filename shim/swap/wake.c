@@ -4,19 +4,131 @@
 
 #include "shim/arbiter/gpu_id.h"
 #include "shim/base/log.h"
+#include "shim/client/parties.h"
 #include "shim/client/row.h"
+#include "shim/guard/trial.h"
 #include "shim/space/offers.h"
 #include "shim/space/pressure.h"
 #include "shim/space/release.h"
-#include "shim/swap/fetch.h"
-#include "shim/swap/idleness.h"
+#include "shim/space/swap/swapped.h"
 #include "shim/swap/notice.h"
-#include "shim/swap/ranks.h"
 #include "shim/swap/sleep.h"
 #include "shim/sync/drain.h"
 #include "shim/sync/gate.h"
+#include "shim/sync/lock.h"
 #include "shim/sync/process.h"
 #include "shim/trace/trace.h"
+
+static bool is_asleep(void) {
+    return gate_flags & GATE_ASLEEP;
+}
+
+/* Free, or idle in the pool. */
+static uint64_t fetch_room(const struct device *device) {
+    return device_free_bytes(device) + request_usage(device->id).idle_bytes;
+}
+
+/* Weights that no settle has seen may be in the pool, and then need no room at all. An overdrawn
+ * allocation has left memory free on purpose, so it waits until there is room for everything. */
+static bool has_waited_enough(const struct allocation *allocation, uint64_t room) {
+    return !trial_is_pending(allocation) &&
+           (!allocation_holds_weights(allocation) || allocation->settle.state < STATE_POSTPONED) &&
+           (!allocation->overdrawn ||
+            (!process.activity.wants_finish && room >= allocation->device->host_bytes));
+}
+
+/* Which extents are meant. */
+struct choice {
+    const struct device *device;
+    bool swapped;
+    uint64_t room;       /* that there is for those that stand in */
+    bool from_pool_only; /* what the pool has on the GPU needs no room */
+};
+
+/* What is pinned and swapped was not handed out, since that needs all of it on the GPU. But once
+ * sharing has stopped, calls that we do not see may use it. */
+static bool may_return(const struct allocation *allocation, const struct extent *extent,
+                       struct choice choice) {
+    return extent->stands_in_on == choice.device && extent->swapped == choice.swapped &&
+           allocation->life == ALLOCATION_LIVE && !extent_has_excluded_page(allocation, extent) &&
+           (extent->swapped ? !allocation->pinned || process.sharing
+                            : has_waited_enough(allocation, choice.room));
+}
+
+/* Of the extents that may come back now, and are `swapped` or else stand in. */
+struct absent {
+    uint64_t bytes, first_bytes;
+};
+
+static struct absent fetch_count(const struct device *device, bool swapped) {
+    struct absent absent = {0};
+    if (!(swapped ? device->swapped_bytes : device->host_bytes) || !device_has_context(device))
+        return absent;
+    const uint64_t room = swapped ? 0 : fetch_room(device) + neighbours_yieldable(device->id);
+    const struct choice choice = {device, swapped, .room = room};
+    for (const struct allocation *next = arena.allocations; next; next = next->next)
+        EACH_EXTENT (extent, next)
+            if (may_return(next, extent, choice)) {
+                absent.first_bytes = absent.bytes ? absent.first_bytes : extent_bytes(extent);
+                absent.bytes += extent_bytes(extent);
+            }
+    return absent;
+}
+
+/* Adds extents from this address on, until `swap` is full or one fails. Leaves the address at the
+ * first that it did not add, or at 0 after the last. */
+static CUresult gather(struct swap *swap, struct choice choice, CUdeviceptr *from) {
+    for (struct allocation *next = arena.allocations; next; next = next->next)
+        EACH_EXTENT (extent, next) {
+            if (!may_return(next, extent, choice) || page_address(next, extent->first) < *from)
+                continue;
+            *from = page_address(next, extent->first);
+            if (!swap_has_place(swap))
+                return CUDA_SUCCESS;
+            const CUresult result = swap_add_in(swap, next, extent, choice.from_pool_only);
+            if (result != CUDA_SUCCESS && !choice.from_pool_only)
+                return result;
+        }
+    *from = 0;
+    return CUDA_SUCCESS;
+}
+
+static CUresult fetch_some(struct swap *swap, struct choice choice, CUdeviceptr *from) {
+    DEVICE_SCOPE(swap->device);
+    /* While the process sleeps, a submission waits for this wake as it would at a closed gate. */
+    swap->moves.at_rest = is_asleep() && drain_once();
+    const CUresult gathered = gather(swap, choice, from);
+    const CUresult result = swap_run(swap);
+    return result == CUDA_SUCCESS ? gathered : result;
+}
+
+/* Until free memory runs out. It knows nothing of turns, and lets others have the lock between
+ * steps. */
+static CUresult fetch(struct swap *swap, struct choice choice) {
+    CUresult result = CUDA_SUCCESS;
+    for (CUdeviceptr from = arena.base; from && result == CUDA_SUCCESS; memory_lock_yield())
+        result = process.exiting ? CUDA_ERROR_DEINITIALIZED : fetch_some(swap, choice, &from);
+    return result;
+}
+
+/* The same, and it evicts idle extents. */
+static CUresult fetch_into_room(struct swap *swap, struct choice choice) {
+    struct device *device = swap->device;
+    struct pressure pressure = {0};
+    uint64_t moved = swap->moved_bytes;
+    CUresult result = CUDA_SUCCESS;
+    while ((result = fetch(swap, choice)) == CUDA_ERROR_OUT_OF_MEMORY) {
+        if (swap->moved_bytes > moved)
+            pressure = (struct pressure){0};
+        moved = swap->moved_bytes;
+        const uint64_t left = choice.swapped ? device->swapped_bytes : device->host_bytes;
+        const uint64_t bytes = MIN(left, MAX(fetch_room(device), device_free_bytes(device) + 1));
+        if (!pressure_relieve(&pressure, device, bytes, 0))
+            break;
+    }
+    device->awaited_bytes = 0;
+    return result;
+}
 
 /* The wake that is under way, or zeros. */
 static struct wake {
@@ -42,10 +154,6 @@ enum outcome {
     WAKE_IS_DONE,
     WAKE_IS_REFUSED
 };
-
-static bool is_asleep(void) {
-    return gate_flags & GATE_ASLEEP;
-}
 
 static void note_moves(const struct swap *swap, int64_t start, bool took_room) {
     struct progress *progress = &wake.gpus[swap->device->ordinal];
@@ -106,7 +214,7 @@ static bool attach_from_pool(const struct wants *wants) {
             continue;
         const int64_t start = clock_now();
         if (want->room < swap.device->swapped_bytes)
-            fetch_from_pool(&swap);
+            fetch(&swap, (struct choice){swap.device, .swapped = true, .from_pool_only = true});
         note_moves(&swap, start, false);
         progress->looked_in_pool = has_looked = true;
         progress->in_pool = request_usage(want->gpu).own_model_bytes;
@@ -118,10 +226,13 @@ static CUresult fill(const struct wants *wants, bool has_room) {
     CUresult result = CUDA_SUCCESS;
     for (const struct want *want = wants->items; want < wants->items + wants->count; want++) {
         struct swap swap = swap_on(device_find(want->ordinal));
-        if (!has_room && want->room < fetch_count(swap.device, true).first_bytes)
+        const struct absent swapped = fetch_count(swap.device, true);
+        if (!has_room && want->room < swapped.first_bytes)
             continue;
         const int64_t start = clock_now();
-        result = has_room ? fetch_into_room(&swap) : fetch_into_free(&swap);
+        /* What is swapped out, or if there is none what stands in. */
+        const struct choice choice = {swap.device, swapped.bytes, .room = fetch_room(swap.device)};
+        result = has_room ? fetch_into_room(&swap, choice) : fetch(&swap, choice);
         note_moves(&swap, start, true);
         wake.gpus[want->ordinal].too_little =
             has_room && result == CUDA_ERROR_OUT_OF_MEMORY ? fetch_room(swap.device) : 0;
@@ -220,6 +331,17 @@ static void finish(enum outcome outcome) {
     wake = (struct wake){0};
 }
 
+/* Whether this rank may go on. Rings the others that have yet to notice its wait. */
+static bool ranks_are_back(void) {
+    ROSTER_SCOPE(roster, NULL);
+    for (size_t i = 0; i < roster.parties.count; i++) {
+        const struct standing *standing = &roster.parties.items[i].standing;
+        if (turn_is_rank(roster.parties, i) && standing->asleep && !standing->waiting_since)
+            ledger_ring(&roster.ledger, roster.seats[i]);
+    }
+    return turn_ranks_are_back(roster.parties);
+}
+
 static int64_t wake_sleeper(void) {
     if (!wake.bid.since) {
         bid_open(&wake.bid);
@@ -252,12 +374,18 @@ void wake_by_order(struct gpu_id gpu) {
 /* A process that runs is held up only while that can get somewhere. */
 static int64_t move_back(void) {
     const bool may_try = !notice_is_stuck() && !drain_backs_off() && !process.exiting &&
-                         clock_now() >= sleep_rests_until();
+                         clock_now() >= sleep_rests_until;
     const enum outcome outcome = may_try ? advance() : WAKE_IS_REFUSED;
     if (outcome == WAKE_WAITS)
         return clock_now() + POLL_INTERVAL;
     finish(outcome);
     return FOREVER;
+}
+
+/* Whether another rank waits for a turn, so that this one has to wake as well. */
+static bool ranks_are_waking(void) {
+    ROSTER_SCOPE(roster, NULL);
+    return turn_rank_waits(roster.parties);
 }
 
 int64_t wake_tend(void) {
