@@ -3,14 +3,10 @@
 #include "shim/load/partial_page.h"
 #include "shim/space/backing.h"
 #include "shim/space/contents.h"
+#include "shim/space/extent.h"
+#include "shim/space/readback.h"
 #include "shim/space/tensors.h"
-
-static struct span bounded(const struct allocation *allocation, struct span span) {
-    const struct block block = block_at(allocation, span.address);
-    if (span.size == SPAN_TO_END)
-        span.size = excess(block.base + block.size, span.address);
-    return span;
-}
+#include "shim/sync/process.h"
 
 /* Out of line, so that a small copy saves no registers for it. */
 __attribute__((noinline)) static void note_bulk_write(struct allocation *allocation, uint32_t first,
@@ -47,7 +43,9 @@ CUresult access_prepare_for(struct span span, bool recorded, struct terms terms)
     struct allocation *allocation = allocation_at(span.address);
     if (!allocation || !span.size)
         return CUDA_SUCCESS;
-    span = bounded(allocation, span);
+    const struct block block = block_at(allocation, span.address);
+    if (span.size == SPAN_TO_END)
+        span.size = excess(block.base + block.size, span.address);
     /* The driver cannot tell: to it, the rest of the last page is memory like any other. */
     if (!allocation_holds(allocation, span.address, span.size))
         return CUDA_ERROR_INVALID_VALUE;
@@ -72,4 +70,35 @@ CUresult access_prepare_for(struct span span, bool recorded, struct terms terms)
 
 CUresult access_prepare(struct span span, struct terms terms) {
     return access_prepare_for(span, false, terms);
+}
+
+/* Comparing waits for the stream. A server must not pay that for an input that it sends again. */
+bool rewrite_is_worth_comparing(const struct page *page) {
+    return page->state == PAGE_UPLOADED &&
+           (page->was_shared || page_is_absent(page) || process.loading);
+}
+
+static bool holds_already(const struct allocation *allocation, uint32_t index, struct piece piece,
+                          const char *bytes, const struct page_facts *facts) {
+    const struct page *page = &allocation->pages[index];
+    if (facts && !digest_equal(facts->digest, page->digest))
+        return false;
+    /* A kernel may have changed a page that is not the pool's. */
+    if (facts && (page->extent->state == EXTENT_SHARED || page->extent->state == EXTENT_HELD))
+        return true;
+    return !page_is_absent(page) &&
+           readback_equals(allocation, page_address(allocation, index) + piece.offset, bytes,
+                           piece.size);
+}
+
+bool rewrite_skip(struct allocation *allocation, uint32_t index, struct piece piece,
+                  const char *bytes, const struct page_facts *facts) {
+    if (!holds_already(allocation, index, piece, bytes, facts))
+        return false;
+    allocation->device->skipped_bytes += piece.size;
+    process.progress++;
+    /* A settle has passed over it while no tensor used it. */
+    if (allocation->pages[index].reason == REASON_UNUSED)
+        allocation_note_settle(allocation, SETTLE_SEES_CHANGE);
+    return true;
 }

@@ -1,12 +1,13 @@
 #include "shim/load/layout.h"
 
-#include <stdlib.h>
-
+#include "shim/rules/page.h"
+#include "shim/settings.h"
 #include "shim/space/backing.h"
 #include "shim/space/contents.h"
 #include "shim/space/detach.h"
 #include "shim/space/host_memory.h"
 #include "shim/space/move.h"
+#include "shim/space/offers.h"
 #include "shim/space/readback.h"
 #include "shim/space/tensors.h"
 #include "shim/space/usage.h"
@@ -23,15 +24,6 @@ static bool was_deferred_and_is_blank(const struct allocation *allocation,
     for (uint32_t index = extent->first; index < extent->end; index++)
         if (allocation->pages[index].state != PAGE_BLANK)
             return false;
-    return true;
-}
-
-static bool digest_zeros(struct digest *digest) {
-    void *zeros = calloc(1, arena.page_size);
-    if (!zeros)
-        return false;
-    *digest = digest_bytes(zeros, arena.page_size, client_seed());
-    free(zeros);
     return true;
 }
 
@@ -60,9 +52,11 @@ static void unmap_blank_extents(struct pages pages, struct digest zeros) {
 }
 
 static void give_up_blank_extents(struct pages pages) {
-    struct digest zeros;
-    if (drain_backs_off() || !digest_zeros(&zeros))
+    void *page = drain_backs_off() ? NULL : calloc(1, arena.page_size);
+    if (!page)
         return;
+    const struct digest zeros = digest_bytes(page, arena.page_size, client_seed());
+    free(page);
     RELAXED_CAPTURE_SCOPE;
     DEVICE_SCOPE(pages.allocation->device);
     unmap_blank_extents(pages, zeros);
@@ -144,7 +138,39 @@ void layout_prepare(struct allocation *allocation, CUdeviceptr address, size_t s
     cut_around(allocation, address);
 }
 
-void layout_defer(struct pages pages) {
-    allocation_expect_neighbours(pages);
-    give_up_blank_extents(pages_of_all(pages.allocation));
+bool meeting_is_due(const struct allocation *allocation, size_t size, bool is_deferred) {
+    struct activity *activity = &process.activity;
+    if (burst_is_model(activity->load_bytes) || (is_deferred && activity->has_followed))
+        return false;
+    activity->load_bytes += size;
+    if (!burst_is_model(activity->load_bytes))
+        return false;
+    /* If only its start is in the pool, the rest is a load to meet others for. */
+    if (is_deferred) {
+        activity->has_followed = true;
+        activity->load_bytes = 0;
+    }
+    return settings.mode == MODE_AUTO && !offers_size_is_of_loop(allocation->size);
+}
+
+/* The name only brings processes together, so the start of a page will do. */
+bool meeting_attend(struct pages pages, uint64_t serial, const char *bytes, bool is_deferred) {
+    struct election *election = &pages.allocation->device->election;
+    const struct page_facts start = page_examine(bytes, SMALLEST_PAGE, 0);
+    const bool waits = !start.constant &&
+                       (is_deferred || !election_announce_content(election, start.digest)) &&
+                       !election->gave_up && settings.timeout;
+    {
+        DRIVER_LOCK_SCOPE;
+        /* The finish that this schedules ends the announcement. */
+        activity_change(&process.activity, clock_now());
+        if (waits && !is_deferred && pages.allocation->serial == serial &&
+            pages.allocation->life == ALLOCATION_LIVE) {
+            allocation_expect_neighbours(pages);
+            give_up_blank_extents(pages_of_all(pages.allocation));
+        }
+    }
+    if (waits)
+        election_await_content(election, start.digest);
+    return waits;
 }

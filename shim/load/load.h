@@ -6,4 +6,4 @@
  *
  * May call: base, settings, gpu, rules, digest, arbiter, trace, client, sync, space.
  *
- * Lock: the memory lock, but for hashing, the host source and file/, which run without it. */
+ * Lock: the memory lock, but for hashing, the host source and recall.h, which run without it. */

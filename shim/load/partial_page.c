@@ -1,7 +1,5 @@
 #include "shim/load/partial_page.h"
 
-#include <string.h>
-
 #include "shim/load/match.h"
 #include "shim/space/backing.h"
 #include "shim/space/contents.h"

@@ -4,7 +4,7 @@
  * tensor often starts in the last bytes of a page. */
 #pragma once
 
-#include "shim/load/file/recall.h"
+#include "shim/load/recall.h"
 #include "shim/space/allocation.h"
 
 /* Whether this would be the first write to these bytes, of a page that is not complete. */

@@ -1,12 +1,11 @@
 #include "shim/member/first_use.h"
 
 #include "shim/arbiter/model.h"
-#include "shim/base/thread.h"
 #include "shim/client/client.h"
 #include "shim/client/failover.h"
 #include "shim/client/neighbours.h"
 #include "shim/load/partial_page.h"
-#include "shim/member/heartbeat.h"
+#include "shim/member/member.h"
 #include "shim/space/extent.h"
 #include "shim/space/page_buffer.h"
 #include "shim/space/peer_access.h"

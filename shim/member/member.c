@@ -1,10 +1,7 @@
-#include "shim/member/worker.h"
+#include "shim/member/member.h"
 
-#include <stdatomic.h>
-#include <stdlib.h>
-
-#include "shim/base/thread.h"
 #include "shim/client/client.h"
+#include "shim/client/requests.h"
 #include "shim/client/row.h"
 #include "shim/find/find.h"
 #include "shim/guard/observe.h"
@@ -22,8 +19,10 @@
 #include "shim/sync/lock.h"
 #include "shim/sync/process.h"
 
+/* From the heartbeat to the worker. A new keeper has none of our extents or trusted slots. */
 static _Atomic bool new_keeper, may_be_wanted;
 
+/* Each order is carried out once, however often it is read. */
 static struct {
     pthread_mutex_t mutex;
     struct order order;
@@ -234,7 +233,7 @@ static int64_t run_jobs(void) {
 
 /* Nothing is due sooner than a quiet time after the call that causes it, or else that calls the
  * worker. So a rest of that length misses no deadline. */
-static void *run(void *unused) {
+static void *work(void *unused) {
     while (!process.exiting) {
         const int64_t latest = clock_now() + QUIET_TIME, due_at = run_jobs();
         job_await_call(MIN(due_at, latest));
@@ -250,26 +249,142 @@ static void stop_at_exit(void) {
     settle_at_exit();
 }
 
-bool worker_start(void) {
-    swap_start();
-    return atexit(stop_at_exit) == 0 && thread_start("weightpool", run, NULL);
+/* A neighbour has changed its row, or wants an offer. */
+static void note_ring(void) {
+    may_be_wanted = true;
+    job_call_worker();
 }
 
-void worker_give_order(const struct order *order) {
-    MUTEX_SCOPE(&inbox.mutex);
-    if (order->id == inbox.order.id)
+static pthread_mutex_t joining = PTHREAD_MUTEX_INITIALIZER;
+static _Atomic bool joined;
+static _Atomic uint64_t known_keeper;
+
+static void reconnect(void) {
+    static int64_t next_try, interval = SHORTEST_RECONNECT;
+    struct failure failure;
+    if (clock_now() < next_try)
         return;
-    inbox.order = *order;
+    if (client_connect(true, &failure)) {
+        trouble_note_keeper(NULL);
+        interval = SHORTEST_RECONNECT;
+    } else {
+        trouble_note_keeper(&failure);
+        interval = MIN(interval + interval / 4, LONGEST_RECONNECT);
+    }
+    next_try = clock_now() + interval;
+}
+
+/* A keeper that has gone shows at once. Only one that hangs takes a request to notice. */
+static bool keeper_answers(void) {
+    static int64_t next_ping;
+    struct ping_reply reply = {0};
+    if (clock_now() < next_ping && !client_has_hung_up())
+        return true;
+    next_ping = clock_now() + QUIET_TIME;
+    if (!request_ping(process.absent_pages > 0, &reply))
+        return false;
+    slots_refresh(reply.writers_noted);
+    if (reply.is_wanted)
+        note_ring();
+    return true;
+}
+
+static void keep_keeper(void) {
+    static bool loss_reported;
+    const bool needed = process.needs_keeper;
+    const bool answered = keeper_answers();
+    if (!needed)
+        return;
+    const uint64_t keeper = client_keeper(), known = known_keeper;
+    if (known && !loss_reported && (!answered || keeper != known)) {
+        struct failure loss = client_last_loss();
+        /* Deleting the directory also ends its keeper, and has had its line already. */
+        log_line(row_was_just_reseated() ? LOG_DEBUG : LOG_WARN,
+                 "%s; shared memory stays valid, and is committed again when a keeper is back",
+                 loss.text[0] ? loss.text : "the keeper was replaced");
+        loss_reported = true;
+    }
+    if (!answered) {
+        reconnect();
+        return;
+    }
+    if (loss_reported || keeper != known) {
+        trouble_note_keeper(NULL);
+        new_keeper = true;
+        job_call_worker();
+    }
+    known_keeper = keeper;
+    loss_reported = false;
+    request_flush_releases();
+}
+
+static void look_for_order(void) {
+    LEDGER_SCOPE(ledger, settings.directory);
+    struct order order;
+    if (!ledger_read_order(&ledger, row_seat(), client_name(), &order))
+        return;
+    MUTEX_SCOPE(&inbox.mutex);
+    if (order.id == inbox.order.id)
+        return;
+    inbox.order = order;
     job_note_order(true);
     job_call_worker();
 }
 
-void worker_note_new_keeper(void) {
-    new_keeper = true;
-    job_call_worker();
+static void listen_until(int64_t until) {
+    for (int64_t now = clock_now(); now < until; now = clock_now()) {
+        look_for_order();
+        if (!ledger_await_bell(settings.directory, row_seat(), until - now))
+            return;
+        note_ring();
+    }
 }
 
-void worker_note_ring(void) {
-    may_be_wanted = true;
-    job_call_worker();
+static void *beat(void *unused) {
+    for (; !process.exiting; listen_until(clock_now() + HEARTBEAT_INTERVAL)) {
+        describe_process(HEARTBEAT_INTERVAL);
+        keep_keeper();
+    }
+    return unused;
+}
+
+static bool start_threads(struct failure *failure) {
+    static bool has_worker;
+    swap_start();
+    if (!has_worker)
+        has_worker = atexit(stop_at_exit) == 0 && thread_start("weightpool", work, NULL);
+    return (has_worker && thread_start("weightpool-beat", beat, NULL)) ||
+           fail(failure, "cannot start a thread");
+}
+
+bool heartbeat_join(bool create, struct failure *failure) {
+    if (joined)
+        return true;
+    MUTEX_SCOPE(&joining);
+    struct directory directory;
+    if (!joined && directory_open(&directory, settings.directory, create, failure)) {
+        if (row_join(&directory, failure)) {
+            describe_process(FOREVER);
+            joined = start_threads(failure);
+        }
+        if (!joined)
+            row_leave();
+        directory_close(&directory);
+    }
+    return joined;
+}
+
+bool heartbeat_need_keeper(struct failure *failure) {
+    /* After the first try the thread does it, or a keeper that hangs would hold up every call. */
+    if (process.needs_keeper) {
+        *failure = trouble_with_keeper();
+        if (!failure->text[0])
+            *failure = client_last_loss();
+        return client_is_connected();
+    }
+    bool connected = client_connect(true, failure);
+    if (connected)
+        known_keeper = client_keeper();
+    process.needs_keeper = true;
+    return connected;
 }
