@@ -1,8 +1,6 @@
 #include "shim/settings.h"
 
 #include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -11,6 +9,8 @@
 #define SYSTEM_DIRECTORY "/run/weightpool"
 
 struct settings settings;
+
+const char *const mode_names[] = {"auto", "read", "write", "trace", "off"};
 
 /* Made absolute, because the program may change its directory and the keeper has another. */
 static bool parse_path(const char *text, char out[PATH_MAX]) {
@@ -45,8 +45,7 @@ static bool parse_model(const char *text, struct settings *into) {
 }
 
 static bool parse_mode(const char *text, struct settings *into) {
-    static const char *const words[] = {"auto", "read", "write", "trace", "off"};
-    int index = value_choice(text, words, LENGTH(words));
+    int index = value_choice(text, mode_names, LENGTH(mode_names));
     if (index >= 0)
         into->mode = (enum mode)index;
     return index >= 0;

@@ -17,6 +17,8 @@ enum mode {
     MODE_OFF
 };
 
+extern const char *const mode_names[];
+
 struct settings {
     char directory[PATH_MAX]; /* absolute */
     char model[LABEL_CAPACITY];

@@ -1,8 +1,5 @@
 #include "shim/base/table.h"
 
-#include <stdlib.h>
-#include <string.h>
-
 void *table_find(const struct table *table, const void *key, size_t key_size) {
     struct table_node *node = NULL;
     HASH_FIND(hh, table->head, key, key_size, node);

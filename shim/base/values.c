@@ -1,7 +1,5 @@
 #include "shim/base/values.h"
 
-#include <string.h>
-
 #include "shim/base/clock.h"
 
 #define WORD_CAPACITY 64

@@ -1,7 +1,5 @@
 #include "shim/rules/schedule.h"
 
-#include "shim/rules/thresholds.h"
-
 void activity_change(struct activity *activity, int64_t now) {
     activity->last_change = now;
     activity->wants_finish = true;

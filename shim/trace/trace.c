@@ -1,18 +1,14 @@
 #include "shim/trace/trace.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <fnmatch.h>
 #include <inttypes.h>
 #include <link.h>
-#include <pthread.h>
 #include <stdarg.h>
 #include <stdio.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "shim/arbiter/model.h"
-#include "shim/base/clock.h"
 #include "shim/base/descriptor.h"
 #include "shim/base/log.h"
 #include "shim/base/thread.h"
@@ -25,6 +21,7 @@ bool trace_enabled;
 
 static struct {
     pthread_mutex_t mutex;
+    char path[PATH_MAX];
     struct kept_descriptor file;
     pid_t process; /* that has written its "start" */
     bool failed;
@@ -42,11 +39,7 @@ static void expand_path(char path[PATH_MAX]) {
 }
 
 static void give_up(void) {
-    int error = errno;
-    char path[PATH_MAX];
-    expand_path(path);
-    errno = error;
-    log_warn("cannot write the trace %s: %m; tracing stops", path);
+    log_warn("cannot write the trace %s: %m; tracing stops", trace.path);
     trace.failed = true;
 }
 
@@ -69,14 +62,13 @@ static int is_pytorch(struct dl_phdr_info *library, size_t size, void *unused) {
 }
 
 static void append_start(void) {
-    static const char *const modes[] = {"auto", "read", "write", "trace", "off"};
     char model[512], command[1024], fields[2048];
     text_json(model, sizeof model, model_own()->label);
     text_json(command, sizeof command, model_own_command());
     snprintf(fields, sizeof fields,
              "\"version\":%d,\"process\":\"%016" PRIx64
              "\",\"mode\":\"%s\",\"model\":\"%s\",\"command\":\"%s\",\"pytorch\":%s",
-             TRACE_VERSION, digest_unique().low, modes[settings.mode], model, command,
+             TRACE_VERSION, digest_unique().low, mode_names[settings.mode], model, command,
              dl_iterate_phdr(is_pytorch, NULL) ? "true" : "false");
     append("start", fields);
 }
@@ -84,11 +76,10 @@ static void append_start(void) {
 static void prepare(void) {
     bool starting = trace.process != getpid();
     if (starting || descriptor_of(&trace.file) < 0) {
-        char path[PATH_MAX];
-        expand_path(path);
+        expand_path(trace.path);
         descriptor_drop(&trace.file);
         /* O_NONBLOCK, so that a FIFO without a reader is an error and not a hang. */
-        int file = open(path, O_WRONLY | O_APPEND | O_CREAT | O_NONBLOCK | O_CLOEXEC, 0644);
+        int file = open(trace.path, O_WRONLY | O_APPEND | O_CREAT | O_NONBLOCK | O_CLOEXEC, 0644);
         if (!descriptor_keep(&trace.file, file) || fcntl(trace.file.number, F_SETFL, O_APPEND))
             give_up();
     }
@@ -107,26 +98,19 @@ void trace_configure(void) {
         pthread_atfork(NULL, NULL, after_fork_in_child);
 }
 
-static void write_event(const char *event, const char *fields) {
-    MUTEX_SCOPE(&trace.mutex);
-    if (!trace.failed)
-        prepare();
-    if (!trace.failed)
-        append(event, fields);
-}
-
 void trace_write(const char *event, const char *fields, ...) {
-    int saved_errno = errno, cancel_state = 0;
+    CALL_SCOPE;
     char text[LINE_CAPACITY - 128];
     va_list arguments;
     va_start(arguments, fields);
     vsnprintf(text, sizeof text, fields, arguments);
     va_end(arguments);
 
-    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
-    write_event(event, text);
-    pthread_setcancelstate(cancel_state, NULL);
-    errno = saved_errno;
+    MUTEX_SCOPE(&trace.mutex);
+    if (!trace.failed)
+        prepare();
+    if (!trace.failed)
+        append(event, text);
 }
 
 void trace_lookup(const char *symbol, const char *door, int version, bool hooked) {
