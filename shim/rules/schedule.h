@@ -2,8 +2,6 @@
  * read from the times of its calls. */
 #pragma once
 
-#include "shim/base/clock.h"
-#include "shim/base/common.h"
 #include "shim/rules/thresholds.h"
 
 struct activity {

@@ -18,6 +18,10 @@ static int64_t used_at;
 static bool waived, at_rest;
 static uint64_t fence; /* after which all that was submitted has run, or 0 */
 
+static struct failure last_obstacle;
+static int64_t obstacle_until;
+static _Atomic int64_t stuck_until;
+
 static void note_use(void) {
     used_at = clock_now();
     waived = at_rest = false;
@@ -126,10 +130,6 @@ struct candidates candidates_list(const struct device *device, int64_t by) {
 void candidates_free(const struct candidates *candidates) {
     free(candidates->items);
 }
-
-static struct failure last_obstacle;
-static int64_t obstacle_until;
-static _Atomic int64_t stuck_until;
 
 void notice_note_pause(bool has_paused) {
     static int64_t first_failure, last_failure;

@@ -327,10 +327,7 @@ const struct digest_kernel *device_digest_kernel(const struct device *device) {
 }
 
 const struct digest_kernel *context_digest_kernel(CUcontext handle) {
-    for (const struct device *device = devices; device; device = device->next) {
-        const struct context *context = context_on(device);
-        if (context && context->handle == handle)
-            return device_digest_kernel(device);
-    }
-    return NULL;
+    const struct context *context = handle ? find_context(handle) : NULL;
+    return context && context == context_on(context->device) ? device_digest_kernel(context->device)
+                                                             : NULL;
 }

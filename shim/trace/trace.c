@@ -6,6 +6,7 @@
 #include <link.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "shim/arbiter/model.h"
