@@ -125,7 +125,7 @@ static bool locate(const char *bytes, size_t size, struct origin *origin, struct
 }
 
 static bool still_comes_from(struct origin origin, const char *bytes, size_t size) {
-    struct origin now;
+    struct origin now = {0};
     struct mapping mapping;
     return locate(bytes, size, &now, &mapping) && digest_equal(now.file, origin.file) &&
            now.offset == origin.offset;
@@ -170,7 +170,7 @@ struct origin recall_facts(struct hashing *hashing, struct source ends[2]) {
             start = start ? MIN(start, end->bytes) : end->bytes;
             stop = MAX(stop, end->bytes + end->piece.size);
         }
-    struct origin origin;
+    struct origin origin = {0};
     struct mapping mapping;
     if (!start || !locate(start, (size_t)(stop - start), &origin, &mapping))
         return (struct origin){0};
