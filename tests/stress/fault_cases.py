@@ -52,12 +52,16 @@ def cases_of(calls):
 
 
 def run_shard(cases, shard, survive):
-    """`survive` takes a case, and returns what went wrong, if anything."""
     # Counts vary a little from run to run, so a shard is chosen by the case, not by its position.
     cases = [case for case in cases if zlib.crc32(case.encode()) % SHARDS == shard]
+    run_cases(cases, survive, runs_chosen=shard == 0)
+
+
+def run_cases(cases, survive, runs_chosen=False):
+    """`survive` takes a case, and returns what went wrong, if anything."""
     assert cases
     if chosen := os.environ.get("FAULT"):
-        cases = [chosen] if shard == 0 else []
+        cases = [chosen] if runs_chosen else []
     failures = list(filter(None, map(survive, cases)))
     print(f"{len(cases)} faults")
     if failures:

@@ -26,7 +26,8 @@ $(STRESS_BUILD)/libdifferential.so: $(call objects,tests/stress/differential/nat
 ## test-faults: Fail each call of a load and of its keeper in turn
 test-faults: stress-programs $(STRESS_BUILD)/libweightpool.so $(STRESS_BUILD)/faulty-keeper
 	$(STRESS_PYTEST) tests/stress/test_faults.py tests/stress/test_keeper_faults.py \
-		tests/stress/test_finding_faults.py tests/stress/test_placed_faults.py $(PYTEST_FLAGS)
+		tests/stress/test_finding_faults.py tests/stress/test_placed_faults.py \
+		tests/stress/test_meeting_faults.py $(PYTEST_FLAGS)
 
 # The library's own objects, with each call that faults.c defines sent there. It starts the keeper
 # that lies beside it.
