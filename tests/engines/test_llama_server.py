@@ -1,12 +1,12 @@
 """conda-forge's llama-server, unmodified and with default flags."""
 
-import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from harness import EXTENT, GIB, MIB, PAGE, wait_until
 from harness.waiting import PATIENCE, TEST_LIMIT
 
+from .busy import serving
 from .paths import GGUF, LLAMA_SERVER, OTHER_GGUF
 from .web import request as ask
 
@@ -81,25 +81,18 @@ def test_three_servers_hold_one_copy(host, flags, together, request, record_prop
 
 @pytest.mark.usefixtures("card_for_one_copy")
 def test_a_replica_joins_a_busy_server_whose_kernels_need_no_trial(host):
-    owner, joined = host.llama_server().wait_healthy(), threading.Event()
+    owner = host.llama_server().wait_healthy()
     owner.complete(16)
-
-    def serve():
-        while not joined.is_set():
-            owner.complete(16)
-
-    with ThreadPoolExecutor() as pool:
-        serving = pool.submit(serve)
-        try:
-            replica = host.llama_server().wait_healthy()
-            replica.complete(16)
-        finally:
-            joined.set()
-        serving.result()
+    host.wait_settled(owner)
+    with serving(lambda: owner.complete(16)) as steps:
+        wait_until(lambda: len(steps) >= 3, "the owner to serve", PATIENCE)
+        replica = host.llama_server().wait_healthy()
+        replica.complete(16)
+    wait_sharing_all(host, replica)
     assert replica.all_layers_on_gpu and weights_uploaded(host, replica) <= 0.01
     assert host.gpu_statistics()["peak"] <= one_copy_and_own_buffers([owner, replica]) + EXTENT
     assert host.card.statistics()["host_backed"]["peak"] == 0
-    assert host.row(owner)["trials"] == 0
+    assert [host.row(server)["trials"] for server in (owner, replica)] == [0, 0]
 
 
 @pytest.mark.usefixtures("card_for_one_copy")
