@@ -7,6 +7,7 @@ calls.py         the time of launches, copies and allocations, and of starting a
 loads.py         the time and the calls of a load
 settling.py      stalls, and host memory
 engine_loads.py  llama-server and transformers
+engine_joins.py  their stalls while a replica joins
 failover.py      a standby's takeover
 sink.c           a preload that swallows calls, to time the hooks alone
 stopwatch.c      a preload that times an engine's uploads

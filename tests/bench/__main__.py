@@ -12,7 +12,7 @@ from engines.paths import GGUF, LLAMA_HF, LLAMA_SERVER
 from harness import EXTENT, MIB
 from harness.card import real_gpu_name
 
-from . import calls, digests, engine_loads, loads, settling, swapping
+from . import calls, digests, engine_joins, engine_loads, loads, settling, swapping
 from .probes import PATIENCE, PROBE
 
 
@@ -39,20 +39,24 @@ PARTS = {
     "switching": swapping.switching,
     "turns": swapping.fairness,
     "engines": engine_loads.engines,
+    "joins": engine_joins.joins,
 }
+WITH_MODELS = {"engines", "joins"}
 
 
 def parse_options():
     parser = argparse.ArgumentParser(prog="bench", description=__doc__)
     add = parser.add_argument
-    add("--only", action="append", choices=PARTS, help="by default, all but engines")
+    add("--only", action="append", choices=PARTS, help="by default, all but engines and joins")
     add("--peer", type=Path, help="another preload to measure")
     add("--rounds", type=int, default=5, help="each figure is the best of this many")
     add("--mib", type=int, default=1024, help="the size of the model for loads")
-    add("--model", type=Path, action="append", help="for engines: a GGUF file or a model folder")
+    add(
+        "--model", type=Path, action="append", help="a GGUF file or a folder, for engines and joins"
+    )
     add("--simulate", action="store_true", help="ignore any real GPU")
     options = parser.parse_args()
-    options.only = options.only or [part for part in PARTS if part != "engines"]
+    options.only = options.only or [part for part in PARTS if part not in WITH_MODELS]
     options.size = options.mib * MIB
     options.models = [path.absolute() for path in options.model or (GGUF, LLAMA_HF)]
     if options.rounds < 1:
@@ -63,7 +67,7 @@ def parse_options():
         options.peer = options.peer.absolute()
         if not options.peer.is_file() or re.search("[ :]", str(options.peer)):
             parser.error(f"{options.peer} is no file, or has a space or a colon in its path")
-    for model in options.models if "engines" in options.only else ():
+    for model in options.models if WITH_MODELS & set(options.only) else ():
         if not model.exists():
             parser.error(f"{model} is missing")
     if not PROBE.exists():

@@ -4,7 +4,7 @@ BENCH = BUILD=$(BUILD) PYTHONPATH=tests:$(BUILD)/python python3 -m
 
 .PHONY: bench bench-engines bench-programs
 bench-programs: all sim scenario-programs $(BUILD)/tests/gpu-info $(BENCH_BUILD)/probe \
-	$(BENCH_BUILD)/libsink.so $(BENCH_BUILD)/libstopwatch.so
+	$(BENCH_BUILD)/libsink.so $(BENCH_BUILD)/libstopwatch.so $(BUILD)/tests/engines/libtorch-twins.so
 
 $(call objects,tests/bench/probe/probe.c): tests/bench/probe/kernels.ptx
 $(call objects,tests/bench/probe/load.c): OBJECT_FLAGS := -O3
@@ -22,7 +22,7 @@ $(BENCH_BUILD)/libsink.so $(BENCH_BUILD)/libstopwatch.so: $(BENCH_BUILD)/lib%.so
 ifneq ($(filter bench bench-engines,$(MAKECMDGOALS)),)
 ifeq ($(shell scripts/setup.sh probe >/dev/null && echo yes),yes)
 bench: bench-programs
-bench-engines: bench-programs $(BUILD)/tests/engines/libtorch-twins.so engine-llama engine-torch
+bench-engines: bench-programs engine-llama engine-torch
 endif
 endif
 
@@ -30,6 +30,6 @@ endif
 bench:
 	@$(BENCH) bench $(if $(PEER),--peer "$$PEER") $(BENCH_FLAGS)
 
-## bench-engines: Measure how long llama-server and transformers take to load
+## bench-engines: Measure how long llama-server and transformers take to load, and stall for a replica
 bench-engines:
-	@$(BENCH) bench --only engines $(BENCH_FLAGS)
+	@$(BENCH) bench --only engines --only joins $(BENCH_FLAGS)
