@@ -137,9 +137,11 @@ static CUresult run(enum settle_kind kind, struct terms terms) {
     const bool wanted_finish = process.activity.wants_finish;
     complete_pages(terms);
     if (kind == SETTLE_FINISH) {
-        partial_pages_flush_begun(terms);
+        /* A last page that equals an offer waits for the owner's seal, and the end of the load
+         * waits with it. That end would back the page, which then stays private for good. */
+        process.activity.wants_finish = partial_pages_flush_begun(terms) == RESULT_OFFERED;
         process.activity.ended_early = process.activity.is_whole && process.loading;
-        process.activity.wants_finish = process.activity.is_whole = false;
+        process.activity.is_whole = false;
     }
     process.activity.ended_early &= kind != SETTLE_COMMIT;
     const CUresult trimmed = trim_slabs(terms);
