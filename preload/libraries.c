@@ -8,7 +8,7 @@
 #include "preload/original.h"
 #include "shim/calls/memory/memory.h"
 #include "shim/calls/pointers/pointers.h"
-#include "shim/guard/contract.h"
+#include "shim/guard/uses.h"
 #include "shim/space/tensors.h"
 
 /* PyTorch's allocator tells its profiler of every tensor that it makes or frees, whether or not a

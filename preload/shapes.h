@@ -9,9 +9,9 @@
 #include "shim/calls/memory/memory.h"
 #include "shim/calls/objects/objects.h"
 #include "shim/calls/pointers/pointers.h"
-#include "shim/space/peer_access.h"
+#include "shim/space/exposed.h"
 #include "shim/sync/drain.h"
-#include "shim/sync/trouble.h"
+#include "shim/sync/process.h"
 
 #define STREAM(stream) resolve_stream(stream, per_thread)
 

@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "shim/arbiter/ledger.h"
-#include "shim/base/text.h"
+#include "shim/base/log.h"
 
 #define COMMAND_CAPACITY (64 * KIB)
 #define MOST_FOUND_FILES 256

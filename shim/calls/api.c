@@ -10,11 +10,11 @@
 #include "shim/settle/settle.h"
 #include "shim/space/backing.h"
 #include "shim/space/contents.h"
+#include "shim/space/exposed.h"
 #include "shim/space/offers.h"
-#include "shim/space/pinning.h"
 #include "shim/space/usage.h"
-#include "shim/sync/job.h"
-#include "shim/sync/trouble.h"
+#include "shim/sync/lock.h"
+#include "shim/sync/process.h"
 
 static int error_of(CUresult result) {
     switch ((int)result) {

@@ -10,7 +10,7 @@
 #include "shim/guard/observe.h"
 #include "shim/guard/trial.h"
 #include "shim/space/backing.h"
-#include "shim/sync/trouble.h"
+#include "shim/sync/process.h"
 
 static const char *_Atomic unseen_dma;
 

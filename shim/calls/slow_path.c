@@ -9,7 +9,6 @@
 #include "shim/space/pressure.h"
 #include "shim/space/release.h"
 #include "shim/sync/drain.h"
-#include "shim/sync/fence.h"
 
 bool slow_path_reclaim(bool patient, int64_t deadline) {
     if (!arena.size)

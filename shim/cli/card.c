@@ -3,7 +3,7 @@
 #include <dlfcn.h>
 #include <nvml.h>
 
-#include "shim/base/text.h"
+#include "shim/base/log.h"
 #include "shim/cli/gpus/probe.h"
 
 static __typeof__(nvmlInit_v2) *initialise;

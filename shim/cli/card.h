@@ -3,7 +3,7 @@
 #pragma once
 
 #include "shim/arbiter/protocol.h"
-#include "shim/rules/arrivals.h"
+#include "shim/rules/turns.h"
 
 /* Comes first. Fails if there is no NVML. */
 bool card_load_nvml(void);

@@ -11,7 +11,7 @@
 #include <stdlib.h>
 
 #include "shim/arbiter/protocol.h"
-#include "shim/base/text.h"
+#include "shim/base/log.h"
 #include "shim/rules/reason.h"
 
 #define EXIT_USAGE 2

@@ -1,6 +1,6 @@
 #include "shim/cli/min_free.h"
 
-#include "shim/base/text.h"
+#include "shim/base/log.h"
 #include "shim/base/thread.h"
 #include "shim/cli/card.h"
 #include "shim/cli/gpus/probe.h"

@@ -3,7 +3,7 @@
 #include "shim/arbiter/ledger.h"
 #include "shim/arbiter/lock.h"
 #include "shim/arbiter/protocol.h"
-#include "shim/base/text.h"
+#include "shim/base/log.h"
 #include "shim/base/thread.h"
 #include "shim/cli/card.h"
 #include "shim/cli/cli.h"

@@ -1,6 +1,6 @@
 #include "shim/client/bid.h"
 
-#include "shim/base/text.h"
+#include "shim/base/log.h"
 #include "shim/client/neighbours.h"
 
 static _Atomic int open_bids;

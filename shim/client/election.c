@@ -2,7 +2,7 @@
 
 #include <inttypes.h>
 
-#include "shim/base/text.h"
+#include "shim/base/log.h"
 #include "shim/base/thread.h"
 #include "shim/client/neighbours.h"
 #include "shim/client/requests.h"

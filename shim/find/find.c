@@ -6,7 +6,7 @@
 #include "shim/find/candidates.h"
 #include "shim/settings.h"
 #include "shim/space/readback.h"
-#include "shim/sync/fence.h"
+#include "shim/sync/drain.h"
 #include "shim/sync/lock.h"
 #include "shim/trace/trace.h"
 

@@ -6,7 +6,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "shim/base/text.h"
+#include "shim/base/log.h"
 #include "shim/base/thread.h"
 #include "shim/client/requests.h"
 #include "shim/sync/lock.h"

@@ -1,7 +1,6 @@
 #include "shim/guard/target.h"
 
 #include "shim/space/contents.h"
-#include "shim/space/host_memory.h"
 #include "shim/space/pressure.h"
 #include "shim/space/usage.h"
 #include "shim/sync/drain.h"

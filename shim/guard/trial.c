@@ -4,7 +4,6 @@
 #include "shim/space/readback.h"
 #include "shim/sync/drain.h"
 #include "shim/sync/process.h"
-#include "shim/sync/trouble.h"
 
 /* Without targets there is none. */
 static struct trial {

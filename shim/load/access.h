@@ -3,7 +3,6 @@
 
 #include "shim/gpu/spans.h"
 #include "shim/rules/page.h"
-#include "shim/rules/pieces.h"
 #include "shim/rules/terms.h"
 #include "shim/space/allocation.h"
 

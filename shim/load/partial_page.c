@@ -3,7 +3,6 @@
 #include "shim/load/match.h"
 #include "shim/space/backing.h"
 #include "shim/space/contents.h"
-#include "shim/space/host_memory.h"
 #include "shim/space/pressure.h"
 #include "shim/space/tensors.h"
 #include "shim/space/usage.h"

@@ -6,8 +6,8 @@
  * piece, and by the sum of the names of all of a page's pieces, the digest of that page. */
 #pragma once
 
-#include "shim/digest/hashing.h"
-#include "shim/space/page_buffer.h"
+#include "shim/digest/digest.h"
+#include "shim/space/contents.h"
 
 /* Names the part of a file that some host memory shows, in a way that changes with its bytes. */
 struct origin {

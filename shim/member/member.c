@@ -1,11 +1,11 @@
 #include "shim/member/member.h"
 
 #include "shim/client/client.h"
+#include "shim/client/neighbours.h"
 #include "shim/client/requests.h"
-#include "shim/client/row.h"
 #include "shim/find/find.h"
+#include "shim/guard/kernel.h"
 #include "shim/guard/observe.h"
-#include "shim/guard/slot.h"
 #include "shim/member/describe.h"
 #include "shim/rules/page.h"
 #include "shim/settle/settle.h"

@@ -29,25 +29,25 @@ static bool are_one_server(const struct party *one, const struct party *other) {
 }
 
 static void disband(struct parties parties, uint64_t server) {
-    EACH_PARTY(party, parties)
-    if (party->standing.server == server)
-        party->standing.server = party->name;
+    EACH_PARTY (party, parties)
+        if (party->standing.server == server)
+            party->standing.server = party->name;
 }
 
 void turns_find_servers(struct parties parties) {
     disband(parties, 0);
-    EACH_PARTY(one, parties)
-    for (const struct party *other = parties.items; other < one; other++)
-        if (are_one_server(one, other) && use_one_gpu(one, other))
-            disband(parties, one->standing.server);
+    EACH_PARTY (one, parties)
+        for (const struct party *other = parties.items; other < one; other++)
+            if (are_one_server(one, other) && use_one_gpu(one, other))
+                disband(parties, one->standing.server);
 }
 
 /* A server has the earliest place of its ranks. So one that runs in part comes first. */
 static int64_t place_of(struct parties parties, const struct party *party) {
     int64_t place = FOREVER;
-    EACH_PARTY(rank, parties)
-    if (are_one_server(rank, party) && rank->responds && rank->standing.queued_at)
-        place = MIN(place, rank->standing.queued_at);
+    EACH_PARTY (rank, parties)
+        if (are_one_server(rank, party) && rank->responds && rank->standing.queued_at)
+            place = MIN(place, rank->standing.queued_at);
     return place;
 }
 
@@ -86,7 +86,7 @@ static struct expiry expiry_of(struct parties parties, const struct party *holde
     if (!holder->responds || are_one_server(holder, parties.items))
         return (struct expiry){FOREVER, FOREVER};
     struct expiry latest = {0};
-    EACH_PARTY(rank, parties) {
+    EACH_PARTY (rank, parties) {
         if (rank != holder &&
             (!are_one_server(rank, holder) || !rank->responds || !parties.items->standing.swaps))
             continue;
@@ -106,7 +106,7 @@ static bool uses_common_weights(const struct party *party, const struct party *h
 static uint64_t freed_by(struct parties parties, const struct party *holder, uint64_t gpu,
                          int64_t time, bool at_pause) {
     uint64_t bytes = turn_yieldable(holder, gpu), common = stake_on(holder, gpu).common_bytes;
-    EACH_PARTY(user, parties) {
+    EACH_PARTY (user, parties) {
         if (!bytes || (user != holder && !(common && uses_common_weights(user, holder, gpu))))
             continue;
         const struct expiry expiry = expiry_of(parties, user);
@@ -121,9 +121,9 @@ static uint64_t freed_by(struct parties parties, const struct party *holder, uin
 /* Replicas count as used together, so that they are asked in a row. */
 static int64_t last_use(struct parties parties, const struct party *holder) {
     int64_t used_at = holder->standing.asleep ? 0 : holder->standing.used_at;
-    EACH_PARTY(replica, parties)
-    if (replica->model == holder->model && replica->standing.swaps && !replica->standing.asleep)
-        used_at = MAX(used_at, replica->standing.used_at);
+    EACH_PARTY (replica, parties)
+        if (replica->model == holder->model && replica->standing.swaps && !replica->standing.asleep)
+            used_at = MAX(used_at, replica->standing.used_at);
     return used_at;
 }
 

@@ -10,7 +10,7 @@
 #include "shim/space/readback.h"
 #include "shim/space/usage.h"
 #include "shim/sync/lock.h"
-#include "shim/sync/trouble.h"
+#include "shim/sync/process.h"
 
 enum stage {
     STAGE_SEAL,

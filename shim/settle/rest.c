@@ -5,9 +5,8 @@
 #include "shim/settle/settle.h"
 #include "shim/space/release.h"
 #include "shim/sync/capture.h"
-#include "shim/sync/fence.h"
+#include "shim/sync/drain.h"
 #include "shim/sync/gate.h"
-#include "shim/sync/job.h"
 #include "shim/sync/lock.h"
 #include "shim/sync/process.h"
 

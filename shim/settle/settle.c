@@ -11,8 +11,7 @@
 #include "shim/space/slab.h"
 #include "shim/space/usage.h"
 #include "shim/sync/capture.h"
-#include "shim/sync/fence.h"
-#include "shim/sync/job.h"
+#include "shim/sync/drain.h"
 #include "shim/sync/lock.h"
 #include "shim/sync/process.h"
 

@@ -10,7 +10,7 @@
 #include "shim/space/readback.h"
 #include "shim/space/tensors.h"
 #include "shim/sync/lock.h"
-#include "shim/sync/trouble.h"
+#include "shim/sync/process.h"
 
 static struct sharing {
     bool seals;      /* all that belongs to a model, whether or not anybody wants it */

@@ -2,13 +2,12 @@
 
 #include <inttypes.h>
 
-#include "shim/base/text.h"
-#include "shim/client/failover.h"
+#include "shim/base/log.h"
 #include "shim/client/requests.h"
+#include "shim/client/server.h"
 #include "shim/space/tensors.h"
 #include "shim/space/usage.h"
 #include "shim/sync/process.h"
-#include "shim/sync/trouble.h"
 #include "shim/trace/trace.h"
 
 static void trace_settle(const struct device *device, const struct usage *usage, int64_t start) {

@@ -8,7 +8,7 @@
 #include "shim/base/descriptor.h"
 #include "shim/base/table.h"
 #include "shim/space/contents.h"
-#include "shim/sync/job.h"
+#include "shim/sync/lock.h"
 #include "shim/sync/process.h"
 
 #define LARGEST_ARENA_SHIFT 41

@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <utlist.h>
 
-#include "shim/base/text.h"
+#include "shim/base/log.h"
 #include "shim/space/move.h"
 #include "shim/space/usage.h"
 #include "shim/sync/capture.h"

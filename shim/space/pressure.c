@@ -1,8 +1,8 @@
 #include "shim/space/pressure.h"
 
 #include "shim/arbiter/model.h"
-#include "shim/base/available.h"
-#include "shim/base/text.h"
+#include "shim/base/log.h"
+#include "shim/base/proc.h"
 #include "shim/client/requests.h"
 #include "shim/space/swap/swapped.h"
 #include "shim/sync/lock.h"

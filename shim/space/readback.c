@@ -4,7 +4,7 @@
 
 #include "shim/base/thread.h"
 #include "shim/client/client.h"
-#include "shim/digest/read_back.h"
+#include "shim/digest/digest.h"
 #include "shim/settings.h"
 #include "shim/sync/gate.h"
 #include "shim/sync/lock.h"

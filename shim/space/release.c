@@ -3,10 +3,9 @@
 #include "shim/space/offers.h"
 #include "shim/space/readback.h"
 #include "shim/sync/capture.h"
-#include "shim/sync/fence.h"
-#include "shim/sync/job.h"
+#include "shim/sync/drain.h"
+#include "shim/sync/lock.h"
 #include "shim/sync/process.h"
-#include "shim/sync/trouble.h"
 #include "shim/trace/trace.h"
 
 void release_now(struct allocation *allocation) {

@@ -1,7 +1,7 @@
 #include "shim/space/usage.h"
 
+#include "shim/base/log.h"
 #include "shim/base/table.h"
-#include "shim/base/text.h"
 #include "shim/base/thread.h"
 #include "shim/space/extent.h"
 #include "shim/space/tensors.h"

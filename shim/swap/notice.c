@@ -4,9 +4,8 @@
 
 #include "shim/base/thread.h"
 #include "shim/client/neighbours.h"
-#include "shim/client/row.h"
 #include "shim/client/server.h"
-#include "shim/space/host_memory.h"
+#include "shim/space/pressure.h"
 #include "shim/space/swap/swapped.h"
 #include "shim/sync/capture.h"
 #include "shim/sync/drain.h"

@@ -2,11 +2,10 @@
 
 #include <inttypes.h>
 
-#include "shim/arbiter/gpu_id.h"
+#include "shim/arbiter/protocol.h"
 #include "shim/base/log.h"
 #include "shim/client/bid.h"
-#include "shim/client/parties.h"
-#include "shim/client/row.h"
+#include "shim/client/neighbours.h"
 #include "shim/guard/trial.h"
 #include "shim/space/readback.h"
 #include "shim/space/swap/swapped.h"

@@ -1,10 +1,9 @@
 #include "shim/swap/swap.h"
 
-#include "shim/arbiter/gpu_id.h"
+#include "shim/arbiter/protocol.h"
 #include "shim/client/bid.h"
 #include "shim/client/requests.h"
-#include "shim/space/host_memory.h"
-#include "shim/space/swap/backup.h"
+#include "shim/space/pressure.h"
 #include "shim/space/swap/swapped.h"
 #include "shim/swap/notice.h"
 #include "shim/swap/sleep.h"

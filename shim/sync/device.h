@@ -4,8 +4,8 @@
 #include <pthread.h>
 
 #include "shim/client/election.h"
-#include "shim/digest/kernel.h"
-#include "shim/gpu/vmm.h"
+#include "shim/digest/digest.h"
+#include "shim/gpu/driver.h"
 
 #define MAX_CONTEXTS 256
 

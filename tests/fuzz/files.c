@@ -3,7 +3,7 @@
 #include "tests/fuzz/folder.h"
 
 #include "shim/arbiter/model.h"
-#include "shim/base/available.h"
+#include "shim/base/proc.h"
 
 #define MOST_FILES 8
 #define DIGEST "0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef"

@@ -6,7 +6,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "shim/base/text.h"
+#include "shim/base/log.h"
 #include "shim/cli/gpus/visible.h"
 
 /* Last, since it makes `fail` a macro. */

@@ -1,26 +1,24 @@
 /* First writes from the host: digested, and skipped where the pool has them. */
 #include <stdlib.h>
 
+#include "shim/base/proc.h"
 #include "shim/calls/copies/copies.h"
 #include "shim/calls/memory/memory.h"
 #include "shim/guard/escape.h"
 #include "shim/load/access.h"
-#include "shim/load/file/mapping.h"
-#include "shim/load/file/recall.h"
 #include "shim/load/layout.h"
 #include "shim/load/match.h"
-#include "shim/load/meeting.h"
 #include "shim/load/partial_page.h"
-#include "shim/load/rewrite.h"
+#include "shim/load/recall.h"
 #include "shim/member/first_use.h"
-#include "shim/member/heartbeat.h"
+#include "shim/member/member.h"
 #include "shim/space/backing.h"
 #include "shim/space/contents.h"
 #include "shim/space/detach.h"
 #include "shim/space/offers.h"
-#include "shim/space/outside.h"
 #include "shim/space/readback.h"
 #include "shim/space/tensors.h"
+#include "shim/space/usage.h"
 
 struct upload {
     struct host_copy copy;

@@ -14,15 +14,12 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-#include "shim/arbiter/gpu_id.h"
 #include "shim/arbiter/protocol.h"
 #include "shim/base/descriptor.h"
 #include "shim/base/thread.h"
 #include "shim/member/first_use.h"
+#include "shim/space/exposed.h"
 #include "shim/space/extent.h"
-#include "shim/space/opened.h"
-#include "shim/space/peer_access.h"
-#include "shim/space/pinning.h"
 #include "shim/space/release.h"
 
 #define IPC_MAGIC UINT32_C(0x33637077)

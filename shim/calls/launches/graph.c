@@ -4,8 +4,8 @@
 
 #include "shim/calls/launches/launches.h"
 #include "shim/calls/objects/objects.h"
-#include "shim/find/hearing.h"
-#include "shim/guard/enforce.h"
+#include "shim/find/find.h"
+#include "shim/guard/guard.h"
 
 #define DEEPEST_NESTING 64
 

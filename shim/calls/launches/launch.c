@@ -1,7 +1,7 @@
 /* Kernel launches. In the steady state they take no lock, and make no system call or allocation. */
 #include "shim/calls/launches/launches.h"
-#include "shim/find/hearing.h"
-#include "shim/guard/enforce.h"
+#include "shim/find/find.h"
+#include "shim/guard/guard.h"
 
 struct launch {
     struct call *call;

@@ -7,7 +7,6 @@
 #include "shim/load/partial_page.h"
 #include "shim/space/backing.h"
 #include "shim/space/contents.h"
-#include "shim/space/host_memory.h"
 #include "shim/space/pressure.h"
 
 /* The driver's handles are addresses or small numbers, and have none of these bits. */

@@ -1,19 +1,18 @@
 /* Allocations that get addresses in the arena, and their frees. */
 #include <errno.h>
 
-#include "shim/base/text.h"
+#include "shim/base/log.h"
 #include "shim/calls/memory/memory.h"
 #include "shim/client/neighbours.h"
 #include "shim/member/first_use.h"
 #include "shim/space/backing.h"
-#include "shim/space/host_memory.h"
 #include "shim/space/offers.h"
-#include "shim/space/outside.h"
+#include "shim/space/pressure.h"
 #include "shim/space/release.h"
 #include "shim/space/slab.h"
 #include "shim/space/tensors.h"
 #include "shim/space/usage.h"
-#include "shim/sync/trouble.h"
+#include "shim/sync/process.h"
 
 /* An allocation that the program asks for, and that we mean to serve. */
 struct request {

@@ -9,8 +9,7 @@
 #include "shim/base/table.h"
 #include "shim/calls/memory/memory.h"
 #include "shim/member/first_use.h"
-#include "shim/member/heartbeat.h"
-#include "shim/space/outside.h"
+#include "shim/member/member.h"
 #include "shim/space/usage.h"
 
 /* gcc's analyser does not follow counted references. */

@@ -5,19 +5,19 @@
 #include <pthread.h>
 #include <string.h>
 
-#include "shim/arbiter/gpu_id.h"
+#include "shim/arbiter/protocol.h"
 #include "shim/base/thread.h"
 #include "shim/calls/memory/memory.h"
+#include "shim/client/client.h"
 #include "shim/client/requests.h"
-#include "shim/client/sibling.h"
-#include "shim/client/visit.h"
+#include "shim/client/server.h"
 #include "shim/member/first_use.h"
-#include "shim/member/heartbeat.h"
+#include "shim/member/member.h"
 #include "shim/rules/free_memory.h"
-#include "shim/space/host_memory.h"
+#include "shim/space/pressure.h"
 #include "shim/space/release.h"
 #include "shim/space/usage.h"
-#include "shim/sync/trouble.h"
+#include "shim/sync/process.h"
 
 #define ATTRIBUTE(name) CU_MEMPOOL_ATTR_##name
 

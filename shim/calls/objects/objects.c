@@ -6,18 +6,16 @@
 #include <pthread.h>
 #include <stdlib.h>
 
-#include "shim/arbiter/presence.h"
+#include "shim/arbiter/lock.h"
 #include "shim/calls/memory/memory.h"
 #include "shim/client/client.h"
 #include "shim/guard/kernel.h"
-#include "shim/guard/module.h"
 #include "shim/guard/observe.h"
-#include "shim/guard/tensor_map.h"
 #include "shim/load/partial_page.h"
 #include "shim/space/backing.h"
-#include "shim/space/peer_access.h"
+#include "shim/space/exposed.h"
 #include "shim/space/release.h"
-#include "shim/sync/fence.h"
+#include "shim/sync/drain.h"
 
 void memory_context_coming(CUdevice ordinal) {
     CALL_SCOPE;

@@ -7,7 +7,7 @@
 #include "shim/calls/mappings/mappings.h"
 #include "shim/calls/mappings/stand_in.h"
 #include "shim/calls/objects/objects.h"
-#include "shim/space/pinning.h"
+#include "shim/space/exposed.h"
 #include "shim/sync/drain.h"
 
 enum pointee {

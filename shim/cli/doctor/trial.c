@@ -14,8 +14,7 @@
 #include "shim/arbiter/lock.h"
 #include "shim/arbiter/protocol.h"
 #include "shim/cli/cli.h"
-#include "shim/digest/kernel.h"
-#include "shim/digest/read_back.h"
+#include "shim/digest/digest.h"
 
 #define PATTERN 0xa7
 #define SAMPLE_SIZE 4096

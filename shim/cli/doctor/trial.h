@@ -5,7 +5,7 @@
 #include <sys/types.h>
 
 #include "shim/cli/cuda.h"
-#include "shim/gpu/vmm.h"
+#include "shim/gpu/driver.h"
 
 struct survey {
     enum cuda_outcome outcome;

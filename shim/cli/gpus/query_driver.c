@@ -3,7 +3,7 @@
 #include <dlfcn.h>
 #include <stdio.h>
 
-#include "shim/base/text.h"
+#include "shim/base/log.h"
 #include "shim/cli/gpus/probe.h"
 #include "shim/gpu/driver.h"
 

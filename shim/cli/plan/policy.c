@@ -14,7 +14,7 @@
 
 #include "shim/base/clock.h"
 #include "shim/base/descriptor.h"
-#include "shim/base/text.h"
+#include "shim/base/log.h"
 
 #define POLICY_SECONDS 10
 #define EXIT_CHECK_INTERVAL 10

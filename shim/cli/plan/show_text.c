@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "shim/base/text.h"
+#include "shim/base/log.h"
 #include "shim/cli/plan/prefix.h"
 #include "shim/cli/plan/show.h"
 

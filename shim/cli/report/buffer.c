@@ -1,7 +1,7 @@
 #include "shim/cli/report/buffer.h"
 
 #include "shim/cli/cli.h"
-#include "shim/rules/pieces.h"
+#include "shim/rules/page.h"
 
 struct partial_page {
     struct table_node node;

@@ -2,7 +2,7 @@
 
 #include <unistd.h>
 
-#include "shim/arbiter/gpu_id.h"
+#include "shim/arbiter/protocol.h"
 #include "shim/base/descriptor.h"
 #include "shim/space/pressure.h"
 #include "shim/space/readback.h"

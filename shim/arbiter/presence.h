@@ -1,1 +1,0 @@
-#include "shim/arbiter/lock.h"

@@ -1,1 +1,0 @@
-#include "shim/base/log.h"

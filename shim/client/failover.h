@@ -1,1 +1,0 @@
-#include "shim/client/server.h"

@@ -1,1 +1,0 @@
-#include "shim/find/find.h"

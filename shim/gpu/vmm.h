@@ -1,1 +1,0 @@
-#include "shim/gpu/driver.h"

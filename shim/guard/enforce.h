@@ -1,1 +1,0 @@
-#include "shim/guard/guard.h"

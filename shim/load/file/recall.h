@@ -1,1 +1,0 @@
-#include "shim/load/recall.h"

@@ -1,1 +1,0 @@
-#include "shim/rules/page.h"

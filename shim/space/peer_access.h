@@ -1,1 +1,0 @@
-#include "shim/space/exposed.h"
