@@ -91,8 +91,11 @@
 /* A GPU that keeps cuMemGetInfo waiting for longer is serving, and is settled in the background. */
 #define QUESTION_PATIENCE 100
 
-/* One closing of the gate seals this much, which takes a few milliseconds. */
+/* This much is sealed before it is digested and given to the replica that waits for it. */
 #define SEALED_AT_ONCE (4 * GIB)
+
+/* A closing of the gate that holds a thread up leaves the rest of its work to the next. */
+#define LONGEST_CLOSING 10
 
 /* A drain or a free may have to wait while this much is digested: enough pages to fill a large GPU,
  * or what takes the bus a few milliseconds. */

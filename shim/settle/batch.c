@@ -9,6 +9,7 @@
 #include "shim/space/offers.h"
 #include "shim/space/readback.h"
 #include "shim/space/usage.h"
+#include "shim/sync/gate.h"
 #include "shim/sync/lock.h"
 #include "shim/sync/process.h"
 
@@ -230,21 +231,39 @@ static bool needs_closing(const struct item *item) {
     return item->stage != STAGE_DIGEST && item->stage != STAGE_DONE;
 }
 
-static CUresult remap_all(int64_t patience) {
+/* From *next on, until the program has been held up for long enough. */
+static CUresult remap_some(struct item **next, int64_t patience) {
     static void (*const remaps[])(struct item *) = {
         [STAGE_SEAL] = seal, [STAGE_ATTACH] = attach, [STAGE_UNSEAL] = unseal};
-    bool any = false;
-    for (const struct item *item = items; item; item = item->next)
-        any |= needs_closing(item);
-    if (!any)
-        return CUDA_SUCCESS;
     REST_SCOPE(rested, patience);
-    for (struct item *item = items; item && rested == CUDA_SUCCESS; item = item->next)
-        if (goes_on(item) && needs_closing(item)) {
-            DEVICE_SCOPE(item->device);
-            remaps[item->stage](item);
+    const int64_t deadline = clock_now() + LONGEST_CLOSING;
+    for (; *next && rested == CUDA_SUCCESS; *next = (*next)->next) {
+        if (clock_now() > deadline && gate_has_waiters())
+            break;
+        if (goes_on(*next) && needs_closing(*next)) {
+            DEVICE_SCOPE((*next)->device);
+            remaps[(*next)->stage](*next);
         }
+    }
     return rested;
+}
+
+/* `patience` is for all its closings together. */
+static CUresult remap_all(int64_t patience) {
+    const int64_t start = clock_now();
+    for (struct item *first = items, *next = NULL; first; first = next) {
+        next = needs_closing(first) ? first : first->next;
+        if (next == first) {
+            const CUresult result = remap_some(&next, patience - (clock_now() - start));
+            if (result != CUDA_SUCCESS)
+                return result;
+            /* Before the old extents go, so that a taker never finds their pages missing. */
+            offers_update();
+        }
+        for (; first != next; first = first->next)
+            moves_finish(&first->moves);
+    }
+    return CUDA_SUCCESS;
 }
 
 /* -- With the gate open -- */
@@ -351,10 +370,6 @@ CUresult batch_advance(void) {
     }
     if (result != CUDA_SUCCESS)
         return result;
-    /* Before the old extents go, so that a taker never finds their pages missing. */
-    offers_update();
-    for (struct item *item = items; item; item = item->next)
-        moves_finish(&item->moves);
     for (struct item *item = items; item && !process.exiting; memory_lock_yield())
         item = digest_some(item);
     remove_items(false);

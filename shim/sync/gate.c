@@ -78,6 +78,10 @@ static bool await_zero(_Atomic unsigned *counter, int64_t deadline) {
     return true;
 }
 
+bool gate_has_waiters(void) {
+    return waiters;
+}
+
 bool gate_holds_slow_call(void) {
     for (const struct gate_lane *lane = lanes; lane < lanes + LANES; lane++)
         if (lane->came_slowly)

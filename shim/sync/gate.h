@@ -24,7 +24,8 @@ enum {
 extern _Atomic uint8_t gate_flags;
 /* Called outside the gate for those two. It clears them, but the last only if it `may_wait`. */
 extern void (*_Atomic gate_watcher)(bool may_wait);
-extern _Atomic uint64_t gate_holdups; /* how often a thread has had to wait */
+extern _Atomic uint64_t gate_holdups;
+bool gate_has_waiters(void); /* how often a thread has had to wait */
 extern THREAD_LOCAL struct gate_lane *gate_own_lane;
 
 struct gate_lane *gate_choose_lane(void);

@@ -250,6 +250,22 @@ def test_an_offer_satisfies_a_reader_whose_copy_replaces_a_dead_owners(host):
     assert not any(reader.counters().uploaded_bytes for reader in readers)
 
 
+def test_an_owner_goes_on_serving_between_seals_that_the_driver_is_slow_at(host):
+    extents = 6
+    weights = Weights(extents * EXTENT)
+    owner = ready(host, weights, sim={"delay": f"cuMemSetAccess:{extents + 1}+:300"})
+    owner.run(work_in_steps, 0.02)
+    before = calls(host, owner, "cuMemSetAccess")
+    taker = host.worker()
+    load = taker.start.load(weights)
+    wait_until(lambda: calls(host, owner, "cuMemSetAccess") > before, "the first seal")
+    steps = calls(host, owner, "cuLaunchKernel")
+    wait_until(lambda: calls(host, owner, "cuLaunchKernel") > steps, "the owner's next step")
+    assert calls(host, owner, "cuMemSetAccess") < before + extents
+    taker.verify(load.result(), weights)
+    assert taker.counters().uploaded_bytes == 0
+
+
 def test_a_replica_joins_a_busy_owner_without_room_for_a_copy_or_a_trial(host):
     host.configure(memory=WEIGHTS.size + 8 * MIB)
     owner = ready(host)
