@@ -17,7 +17,7 @@
 static bool was_deferred_and_is_blank(const struct allocation *allocation,
                                       const struct extent *extent) {
     if (!extent || extent->state != EXTENT_PRIVATE ||
-        !(extent->programs_handle || allocation->pages[extent->first].part->in_use))
+        !(extent_is_uncut(extent) || allocation->pages[extent->first].part->in_use))
         return false;
     for (uint32_t index = extent->first; index < extent->end; index++)
         if (allocation->pages[index].state != PAGE_BLANK)
@@ -66,7 +66,7 @@ static void give_up_blank_extents(struct pages pages) {
  * deferred for the next call that needs them. */
 static void replace_programs_handle(struct allocation *allocation, uint32_t index, size_t size) {
     const struct extent *extent = allocation->pages[index].extent;
-    if (!extent || !extent->programs_handle || size < SMALLEST_BLOCK ||
+    if (!extent || !extent_is_uncut(extent) || size < SMALLEST_BLOCK ||
         !was_deferred_and_is_blank(allocation, extent))
         return;
     const struct pages pages = {allocation, extent->first, extent->end};

@@ -79,3 +79,15 @@ def test_weights_that_come_after_a_swap_are_offered(host):
     wait_until(lambda: worker.counters().shared_bytes == SIZE, lambda: host.row(worker))
     worker.verify(address, weights)
     assert host.row(worker)["trouble"] is None
+
+
+def test_weights_that_come_after_a_swap_are_committed_on_a_card_that_fits_them_once(host):
+    worker = host.worker(swap="forever")
+    address, _ = worker.run(map_one_handle)
+    worker.commit()
+    host.cli("sleep")
+    host.cli("wake")
+    weights = Weights(SIZE)
+    worker.upload(address, weights)
+    assert worker.commit() == SIZE
+    worker.verify(address, weights)
