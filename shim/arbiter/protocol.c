@@ -62,7 +62,7 @@ static const struct shape shapes[][2] = {
     [REQUEST_FORGET_SLOTS] = {{0}, {0}},
     [REQUEST_LIST_HOLDERS] = {{BODY(skip)}, {ITEM(holders)}},
     [REQUEST_IDLE_USERS] = {{BODY(idle_users), ITEM(extents)}, {ITEM(marks)}},
-    [REQUEST_BACKUP] = {{BODY(backup)}, {0}},
+    [REQUEST_BACKUP] = {{BODY(backup)}, {BODY(contents)}},
     [REQUEST_DROP_BACKUP] = {{ITEM(digests)}, {0}},
     [REQUEST_IPC_EXTENT] = {{BODY(ipc)}, {BODY(exported)}},
     [REQUEST_OFFER] = {{BODY(offer), ITEM(digests)}, {BODY(extent)}},
@@ -199,7 +199,8 @@ int message_exchange(int socket, struct message *message, int64_t deadline) {
             return -ETIMEDOUT;
         poll(&(struct pollfd){.fd = socket, .events = POLLIN}, 1, (int)MIN(left, SECOND));
     }
-    if (!result && message->header.kind != kind && message->header.status < REPLY_WRONG_VERSION) {
+    if ((!result || result == -EMFILE) && message->header.kind != kind &&
+        message->header.status < REPLY_WRONG_VERSION) {
         if (message->descriptor >= 0)
             close(message->descriptor);
         message->descriptor = -1;

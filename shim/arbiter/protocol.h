@@ -365,7 +365,7 @@ struct message {
         struct usage_reply usage;
         struct evict_request evict;
         struct evict_reply evicted;
-        struct digest kernel;
+        struct digest kernel, contents;
         uint64_t expecting, extent, polite, skip, level;
         struct idle_users_request idle_users;
         struct backup_request backup;

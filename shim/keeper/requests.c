@@ -243,7 +243,7 @@ static enum reply_status backup(struct pool *pool, struct request *request, stru
     if (status == REPLY_OK)
         message->descriptor = -1;
     if (status == REPLY_OK || status == REPLY_DUPLICATE)
-        request->grant.backup = message->body.backup.contents;
+        request->grant.backup = reply->body.contents = message->body.backup.contents;
     return status;
 }
 
