@@ -43,7 +43,7 @@ struct ledger_gpu {
     uint64_t swapped_bytes; /* the part of all that is swapped out, while the process sleeps */
     uint64_t host_bytes;    /* the part that it runs from host memory */
     /* Shared through a keeper that is gone, and the part of that which it will not move to the
-     * host (swap/orphans.h). */
+     * host (swap/swap.c). */
     uint64_t orphan_bytes, kept_orphan_bytes;
     uint32_t mappings;
     uint32_t knows_bounds; /* of the tensors in its weights */

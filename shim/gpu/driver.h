@@ -4,7 +4,7 @@
  * A function that can fail for the program returns a CUresult: the driver's, or one of ours from
  * here. It prints nothing. One whose cause a person has to read returns false, and fills a
  * `struct failure` (base/log.h). Whoever decides to go on with private memory passes either kind to
- * sync/trouble.h, which says it once and keeps it for `status`. */
+ * sync/process.h, which says it once and keeps it for `status`. */
 #pragma once
 
 #include <cuda.h>

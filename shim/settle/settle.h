@@ -5,7 +5,7 @@
  *
  * May call: base, settings, gpu, rules, arbiter, trace, client, sync, space, load, guard.
  *
- * Lock: a settle is a job (sync/job.h), and takes the memory lock itself. */
+ * Lock: a settle is a job (sync/lock.h), and takes the memory lock itself. */
 #pragma once
 
 #include "shim/space/allocation.h"

@@ -72,7 +72,7 @@ void allocation_note_cut(struct allocation *allocation, uint32_t index);
 
 /* Host buffers in which pages that arrive in pieces are put together. Their number is bounded. */
 
-/* What WEIGHTPOOL_VERIFY=file knows of a page's pieces. load/file/recall.h has the names. */
+/* What WEIGHTPOOL_VERIFY=file knows of a page's pieces. load/recall.h has the names. */
 struct recipe {
     struct digest sum;      /* of all their names */
     struct digest files[8]; /* the names of those that the keeper did not know */

@@ -29,7 +29,7 @@ void relaxed_capture_end(const CUstreamCaptureMode *programs_mode);
 void memory_lock(void);
 void memory_unlock(void);
 
-/* Takes it, unless that needs longer. */
+/* Takes it, unless that needs longer. A thread that gives up loses its place in the queue. */
 bool memory_lock_within(int64_t patience);
 
 bool memory_lock_is_mine(void);

@@ -15,11 +15,11 @@
  *    4  the job           sync/lock.h          one settle, look, sleep or wake at a time
  *    5  the memory lock   sync/lock.h          the arena, devices, kernels, trials and graphs
  *    6  the gate          sync/gate.h          being inside it, or having closed it
- *    7  the row           client/row.c         what the process says in the ledger
+ *    7  the row           client/neighbours.c  what the process says in the ledger
  *    8  releases          client/requests.c    references that wait to be given back
  *    9  connection        client/client.c      one request at a time
  *   10  election          client/election.c    the writer's file locks
- *       failover          client/failover.c    the active process's
+ *       failover          client/server.c      the active process's
  *
  * Every other mutex is innermost: none of the above is taken under it.
  *

@@ -1,7 +1,9 @@
 """A load with an allocation for each tensor shares its small ones too. They keep their meaning."""
 
+import signal
+
 import pytest
-from harness import KIB, MIB, PAGE, Result, Weights, wait_until
+from harness import KIB, MIB, PAGE, QUIET, Result, Weights, assert_stays, wait_until
 
 from ..invisible.compare import attribute, code
 from ..invisible.test_ipc import export, open_handle
@@ -319,3 +321,18 @@ def test_a_block_stays_when_a_tensor_that_was_cut_out_of_it_goes(host):
     worker.free(addresses[2])
     worker.commit()
     worker.verify(addresses[4], tensors[4])
+
+
+def test_the_last_page_of_a_slab_waits_for_an_owner_that_is_slow_to_seal_it(host):
+    """Only the end of the load shows that no other block will come into that page."""
+    tensors = [Weights(32 * MIB), *(Weights(1536 * KIB, seed) for seed in range(2, 5))]
+    owner, replica = host.workers(2)
+    owner.run(load_each, tensors)
+    host.wait_row(owner, state="ready")
+    addresses = replica.run(load_each, tensors[:-1])
+    owner.signal(signal.SIGSTOP)
+    addresses += replica.run(load_each, tensors[-1:])
+    assert_stays(lambda: replica.counters().private_bytes, QUIET)
+    owner.signal(signal.SIGCONT)
+    replica.wait_shared(32 * MIB + PAGE)
+    replica.run(verify_each, addresses, tensors)
