@@ -3,7 +3,7 @@
  * versions of it, so the answer depends on the caller. */
 #pragma once
 
-#include "shim/guard/handle_map.h"
+#include "shim/base/handle_map.h"
 
 struct original {
     const char *symbol;

@@ -194,7 +194,7 @@ void settings_peek(struct settings *into) {
     for (const struct setting *setting = setting_table; setting->variable; setting++) {
         const char *text = secure_getenv(setting->variable);
         if (text)
-            setting_apply(setting, text, into, &(struct failure){""});
+            setting_apply(setting, text, into, FAILURE_IGNORED);
     }
 }
 

@@ -30,9 +30,6 @@ void directory_close(struct directory *directory);
     SCOPED(directory_close) struct directory name;                                                 \
     directory_open(&(name), path, create, failure)
 
-/* For a caller that has no use for the reason. */
-#define FAILURE_IGNORED (&(struct failure){""})
-
 /* Of the file that has this name now, or 0. */
 ino_t directory_inode(const struct directory *directory, const char *name);
 

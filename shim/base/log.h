@@ -24,6 +24,9 @@ struct failure {
     char text[512];
 };
 
+/* For a caller that has no use for the reason. */
+#define FAILURE_IGNORED (&(struct failure){""})
+
 /* Fills `failure` and returns false. */
 PRINTF_LIKE(2) bool fail(struct failure *failure, const char *format, ...);
 

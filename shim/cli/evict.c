@@ -83,7 +83,7 @@ static void evict_selected(const struct session *session, struct gpu_id gpu,
 
 static uint64_t pinned_bytes(void) {
     struct snapshot snapshot;
-    snapshot_take(&snapshot, &(struct failure){""});
+    snapshot_take(&snapshot, FAILURE_IGNORED);
     const uint64_t bytes = snapshot_pinned_bytes(&snapshot);
     snapshot_finish(&snapshot);
     return bytes;

@@ -54,7 +54,7 @@ uint64_t session_evict(const struct session *session, struct gpu_id gpu, uint64_
     struct message message;
     message_init(&message, REQUEST_EVICT);
     message.body.evict = (struct evict_request){.gpu = gpu, .bytes = bytes};
-    return session_ask(session, &message, &(struct failure){""}) ? message.body.evicted.bytes : 0;
+    return session_ask(session, &message, FAILURE_IGNORED) ? message.body.evicted.bytes : 0;
 }
 
 bool session_usage(const struct session *session, struct usage_reply *usage,

@@ -36,8 +36,7 @@ static CUresult prepare_memory(const struct use *use, struct terms terms) {
     struct allocation *allocation = target_of(use).allocation;
     if (!allocation || !allocation->absent_pages)
         return CUDA_SUCCESS;
-    const CUresult result = partial_pages_complete(allocation, 0, allocation->page_count, terms);
-    return result ? result : backing_realise_all(allocation, terms);
+    return partial_pages_realise_all(allocation, terms);
 }
 
 static CUresult prepare_all_memory(const struct uses *uses, struct terms terms) {

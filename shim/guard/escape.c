@@ -83,9 +83,7 @@ static CUresult make_private(struct pages pages, struct terms terms) {
     struct allocation *allocation = pages.allocation;
     if (!allocation)
         return CUDA_SUCCESS;
-    CUresult result = partial_pages_complete(allocation, 0, allocation->page_count, terms);
-    if (result == CUDA_SUCCESS)
-        result = backing_realise_all(allocation, terms);
+    CUresult result = partial_pages_realise_all(allocation, terms);
     if (result == CUDA_SUCCESS)
         result = backing_make_mutable(allocation, pages.first, pages.end, REASON_KERNEL_MAY_WRITE,
                                       terms);

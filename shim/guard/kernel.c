@@ -76,10 +76,13 @@ struct digest module_digest(const void *module) {
     return digest ? *digest : (struct digest){0};
 }
 
-void module_note(const void *module, struct digest *digest) {
+void module_note(const void *module, struct digest digest) {
+    struct digest *kept = digest_known(digest) ? malloc(sizeof *kept) : NULL;
+    if (kept)
+        *kept = digest;
     free(handle_map_get(&module_digests, module));
-    if (!handle_map_set(&module_digests, module, digest))
-        free(digest);
+    if (!handle_map_set(&module_digests, module, kept))
+        free(kept);
 }
 
 /* -- Tensor maps -- */

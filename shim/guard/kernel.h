@@ -2,8 +2,8 @@
  * of those slots only read. */
 #pragma once
 
+#include "shim/base/handle_map.h"
 #include "shim/base/table.h"
-#include "shim/guard/handle_map.h"
 #include "shim/rules/verdict.h"
 #include "shim/rules/words.h"
 #include "shim/space/allocation.h"
@@ -107,8 +107,8 @@ struct digest module_digest_image(const void *image);
 /* Of the file that one was loaded from. Needs no lock. */
 struct digest module_digest_file(const char *path);
 
-/* Takes over `digest`, which came from malloc. NULL forgets the module. */
-void module_note(const void *module, struct digest *digest);
+/* A zero digest forgets the module. */
+void module_note(const void *module, struct digest digest);
 
 /* A tensor map describes a tensor to the GPU's copy unit, and travels in a kernel's arguments. Its
  * format is private. The known one has the address in its first word, where a scan finds it.

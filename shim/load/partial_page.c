@@ -258,6 +258,11 @@ static CUresult back_at_once(struct allocation *allocation, struct terms terms) 
     return result == CUDA_ERROR_OUT_OF_MEMORY && host_memory_is_due(terms) ? CUDA_SUCCESS : result;
 }
 
+CUresult partial_pages_realise_all(struct allocation *allocation, struct terms terms) {
+    const CUresult result = partial_pages_complete(allocation, 0, allocation->page_count, terms);
+    return result ? result : backing_realise_all(allocation, terms);
+}
+
 /* A page that is backed in the middle of an upload keeps the rest of its extent from matching, so
  * a load that launches keep interrupting ends as a second copy. Without room for that, the load is
  * left alone, and only a launch that points into it gets it backed. */

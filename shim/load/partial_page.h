@@ -19,6 +19,9 @@ CUresult partial_page_record(struct allocation *allocation, uint32_t index,
 CUresult partial_pages_complete(struct allocation *allocation, uint32_t first, uint32_t end,
                                 struct terms terms);
 
+/* Completes its whole pages, which may match, and then backs what is still absent. */
+CUresult partial_pages_realise_all(struct allocation *allocation, struct terms terms);
+
 /* Completes whole pages everywhere, and makes real what is partly written or partly matched. */
 CUresult partial_pages_flush(struct terms terms);
 

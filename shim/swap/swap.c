@@ -46,7 +46,7 @@ static struct orphans find_orphans(const struct device *device) {
             found.extent = extent;
         }
     if (found.bytes && (settings.mode == MODE_READ ||
-                        host_memory_headroom(CELL_SIZE, &(struct failure){""}) < CELL_SIZE))
+                        host_memory_headroom(CELL_SIZE, FAILURE_IGNORED) < CELL_SIZE))
         found.kept_bytes = found.bytes;
     return found;
 }

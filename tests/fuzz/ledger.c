@@ -28,7 +28,7 @@ static void show(const struct ledger_row *row) {
     status_print_text(&snapshot, &cards);
     status_print_metrics(&snapshot, &cards);
     cli_print_json(status_json(&snapshot, &cards));
-    status_check(&snapshot, &(struct model_selector){0}, 0.5, &(struct failure){""});
+    status_check(&snapshot, &(struct model_selector){0}, 0.5, FAILURE_IGNORED);
     ollama_label_has(row->label, row->command);
     neighbours_swappable_bytes(folder, row->model, (struct gpu_id){0});
     neighbours_explain_refusal(row->notice.gpus[0], 0);

@@ -3,7 +3,7 @@
 
 #include <pthread.h>
 
-#include "shim/guard/handle_map.h"
+#include "shim/base/handle_map.h"
 
 static void *key(uintptr_t number) {
     return (void *)(64 * (number + 1));

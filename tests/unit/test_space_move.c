@@ -126,7 +126,7 @@ static int set_up(void **state) {
     fake = (struct fake){0};
     devices = &device;
     context_add((CUcontext)&device, &device);
-    assert_true(arena_prepare(&device, &(struct failure){""}));
+    assert_true(arena_prepare(&device, FAILURE_IGNORED));
     allocation = allocation_create(&device, (CUcontext)&device, PAGES * PAGE);
     assert_int_equal(backing_realise_all(allocation, terms_until(0)), CUDA_SUCCESS);
     for (int index = 0; index < PAGES; index++)

@@ -341,7 +341,7 @@ static CUresult count_outside(const struct host_copy *copy) {
         LOCK_SCOPE;
         device_get(ordinal);
     }
-    heartbeat_join(true, &(struct failure){""});
+    heartbeat_join(true, FAILURE_IGNORED);
     return CUDA_SUCCESS;
 }
 

@@ -2,8 +2,8 @@
 
 #include <stdlib.h>
 
+#include "shim/base/handle_map.h"
 #include "shim/calls/memory/memory.h"
-#include "shim/guard/handle_map.h"
 #include "shim/load/partial_page.h"
 #include "shim/space/backing.h"
 #include "shim/space/contents.h"

@@ -276,7 +276,7 @@ bool attempt_make_room(struct attempt *attempt) {
     /* Without a row, it has no place in the queue. */
     if (!attempt->deadline && !attempt->in_gate && settings.mode != MODE_TRACE &&
         neighbours_yieldable(attempt->device->id))
-        heartbeat_join(false, &(struct failure){""});
+        heartbeat_join(false, FAILURE_IGNORED);
     if (!attempt->deadline)
         attempt->deadline = clock_now() + CALL_PATIENCE;
     if (pressure_relieve(&attempt->pressure, attempt->device, attempt->bytes, attempt->deadline))

@@ -232,6 +232,6 @@ uint64_t memory_free_for_nvml(const char *uuid, uint64_t free_bytes, uint64_t to
     for (struct device *device = devices; device && memory_active; device = device->next)
         if (gpu_id_equal(device->id, gpu) && settings.mode != MODE_TRACE &&
             (has_allocated(device) || client_is_connected()))
-            return report(device, free_bytes, client_connect(false, &(struct failure){""}));
+            return report(device, free_bytes, client_connect(false, FAILURE_IGNORED));
     return report_to_outsider(gpu, free_bytes, total_bytes);
 }

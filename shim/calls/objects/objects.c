@@ -12,7 +12,6 @@
 #include "shim/guard/kernel.h"
 #include "shim/guard/observe.h"
 #include "shim/load/partial_page.h"
-#include "shim/space/backing.h"
 #include "shim/space/exposed.h"
 #include "shim/space/release.h"
 #include "shim/sync/drain.h"
@@ -117,9 +116,7 @@ void memory_module_loaded(const void *module, const void *image, const char *pat
     CALL_SCOPE;
     if (!process.sharing || !settings.guard || !module || (!image && !path))
         return;
-    struct digest *digest = malloc(sizeof *digest);
-    if (digest)
-        *digest = image ? module_digest_image(image) : module_digest_file(path);
+    const struct digest digest = image ? module_digest_image(image) : module_digest_file(path);
     LOCK_SCOPE;
     module_note(module, digest);
 }
@@ -128,11 +125,8 @@ void memory_module_derived(CUmodule module, CUlibrary library) {
     CALL_SCOPE;
     if (!process.sharing || !settings.guard || !module)
         return;
-    struct digest *digest = malloc(sizeof *digest);
     LOCK_SCOPE;
-    if (digest)
-        *digest = module_digest(library);
-    module_note(module, digest);
+    module_note(module, module_digest(library));
 }
 
 /* Some programs ask before each launch, so a function that has been launched costs a look-up. */
@@ -149,16 +143,13 @@ void memory_module_unloading(const void *module) {
     CALL_SCOPE;
     LOCK_SCOPE;
     if (module)
-        module_note(module, NULL);
+        module_note(module, (struct digest){0});
     kernel_forget_handles();
 }
 
 static CUresult realise_allocation(void *argument, struct terms terms) {
     struct allocation *allocation = allocation_at(*(CUdeviceptr *)argument);
-    if (!allocation)
-        return CUDA_SUCCESS;
-    CUresult result = partial_pages_complete(allocation, 0, allocation->page_count, terms);
-    return result ? result : backing_realise_all(allocation, terms);
+    return allocation ? partial_pages_realise_all(allocation, terms) : CUDA_SUCCESS;
 }
 
 CUresult memory_before_embedding(CUdeviceptr address) {

@@ -67,8 +67,7 @@ def test_a_small_upload_gives_none_of_its_room_away(host):
     host.wait_used(SIZE)
 
 
-def test_weights_that_come_after_a_swap_are_offered(host):
-    host.configure(memory=3 * SIZE, rdma=1)
+def upload_after_a_swap(host):
     worker = host.worker(swap="forever")
     address, _ = worker.run(map_one_handle)
     worker.commit()
@@ -76,18 +75,18 @@ def test_weights_that_come_after_a_swap_are_offered(host):
     host.cli("wake")
     weights = Weights(SIZE)
     worker.upload(address, weights)
+    return worker, address, weights
+
+
+def test_weights_that_come_after_a_swap_are_offered(host):
+    host.configure(memory=3 * SIZE, rdma=1)
+    worker, address, weights = upload_after_a_swap(host)
     wait_until(lambda: worker.counters().shared_bytes == SIZE, lambda: host.row(worker))
     worker.verify(address, weights)
     assert host.row(worker)["trouble"] is None
 
 
 def test_weights_that_come_after_a_swap_are_committed_on_a_card_that_fits_them_once(host):
-    worker = host.worker(swap="forever")
-    address, _ = worker.run(map_one_handle)
-    worker.commit()
-    host.cli("sleep")
-    host.cli("wake")
-    weights = Weights(SIZE)
-    worker.upload(address, weights)
+    worker, address, weights = upload_after_a_swap(host)
     assert worker.commit() == SIZE
     worker.verify(address, weights)

@@ -1,4 +1,4 @@
-#include "shim/guard/handle_map.h"
+#include "shim/base/handle_map.h"
 
 #define SMALLEST_TABLE 64
 
