@@ -94,8 +94,8 @@
 /* This much is sealed before it is digested and given to the replica that waits for it. */
 #define SEALED_AT_ONCE (4 * GIB)
 
-/* A closing of the gate that holds a thread up leaves the rest of its work to the next. */
-#define LONGEST_CLOSING 10
+/* However short the program's steps are, a closing of the gate may remap for this long. */
+#define CLOSING_ALLOWANCE 10
 
 /* A drain or a free may have to wait while this much is digested: enough pages to fill a large GPU,
  * or what takes the bus a few milliseconds. */

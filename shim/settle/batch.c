@@ -231,12 +231,15 @@ static bool needs_closing(const struct item *item) {
     return item->stage != STAGE_DIGEST && item->stage != STAGE_DONE;
 }
 
-/* From *next on, until the program has been held up for long enough. */
+/* From *next on, until the program has been held up for long enough. Each closing waits for the end
+ * of one of its steps, so a program with long steps gets fewer and longer ones. */
 static CUresult remap_some(struct item **next, int64_t patience) {
     static void (*const remaps[])(struct item *) = {
         [STAGE_SEAL] = seal, [STAGE_ATTACH] = attach, [STAGE_UNSEAL] = unseal};
+    const int64_t start = clock_now();
     REST_SCOPE(rested, patience);
-    const int64_t deadline = clock_now() + LONGEST_CLOSING;
+    const int64_t step = clock_now() - start,
+                  deadline = start + step + MAX(step, CLOSING_ALLOWANCE);
     for (; *next && rested == CUDA_SUCCESS; *next = (*next)->next) {
         if (clock_now() > deadline && gate_has_waiters())
             break;
