@@ -109,6 +109,16 @@ bool ledger_read(struct ledger *ledger, int seat, struct ledger_row *row) {
     return false;
 }
 
+bool ledger_follow(struct ledger *ledger, int seat, struct ledger_row *row) {
+    struct ledger_row now;
+    if (!ledger_read(ledger, seat, &now))
+        return lock_is_busy(ledger->lock_file, LOCK_ROW(seat), 1);
+    if (!digest_equal(now.client, row->client))
+        return false;
+    *row = now;
+    return true;
+}
+
 int ledger_next(struct ledger *ledger, int seat, struct ledger_row *row) {
     for (;
          seat < LEDGER_ROWS && lock_is_busy(ledger->lock_file, LOCK_ROW(seat), LEDGER_ROWS - seat);

@@ -23,17 +23,14 @@ static bool remind(struct ledger *ledger, struct target *targets, size_t count,
                    struct order order) {
     bool pending = false;
     for (struct target *next = targets; next < targets + count; next++) {
-        struct ledger_row row;
         if (next->answered || next->gone)
             continue;
-        next->gone =
-            !ledger_read(ledger, next->seat, &row) || !digest_equal(row.client, next->row.client);
+        next->gone = !ledger_follow(ledger, next->seat, &next->row);
         if (next->gone)
             continue;
-        next->row = row;
-        next->answered = row.answer.order == order.id;
+        next->answered = next->row.answer.order == order.id;
         pending |= !next->answered;
-        ledger_post(ledger, next->seat, &row, order);
+        ledger_post(ledger, next->seat, &next->row, order);
     }
     return pending;
 }

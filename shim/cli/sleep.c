@@ -48,14 +48,13 @@ static bool is_busy(const struct choices *choices, const struct notice *notice) 
 
 static void give_order(struct ledger *ledger, const struct choices *choices,
                        struct target *target) {
-    const struct digest owner = target->row.client;
     struct order order = choices->order;
     order.id = digest_unique_id();
     target->answered = false;
     for (bool done = false; !done && !target->gone && clock_now() < choices->deadline;) {
         struct ledger_row row = target->row;
         done = neighbours_order(ledger, target->seat, &row, order, choices->deadline);
-        target->gone = !ledger_read(ledger, target->seat, &row) || !digest_equal(row.client, owner);
+        target->gone = !ledger_follow(ledger, target->seat, &row);
         if (!target->gone && (done || !target->answered))
             target->row = row;
         target->answered |= done;
@@ -70,14 +69,10 @@ static void give_order(struct ledger *ledger, const struct choices *choices,
 /* A wake is answered when it has its place in the queue. */
 static void await_turn(struct ledger *ledger, const struct choices *choices,
                        struct target *target) {
-    struct ledger_row row;
     while (target->answered && !target->gone && target->row.notice.standing.waiting_since &&
            clock_now() < choices->deadline) {
         clock_sleep(POLL_INTERVAL);
-        target->gone = !ledger_read(ledger, target->seat, &row) ||
-                       !digest_equal(row.client, target->row.client);
-        if (!target->gone)
-            target->row = row;
+        target->gone = !ledger_follow(ledger, target->seat, &target->row);
     }
 }
 

@@ -196,11 +196,10 @@ void neighbours_note_held(struct gpu_id gpu, int64_t bytes) {
 
 bool neighbours_order(struct ledger *ledger, int seat, struct ledger_row *row, struct order order,
                       int64_t deadline) {
-    const struct digest client = row->client;
     for (const uint64_t before = row->answer.order; clock_now() < deadline;) {
         ledger_post(ledger, seat, row, order);
         clock_sleep(CALL_RETRY_INTERVAL);
-        if (!ledger_read(ledger, seat, row) || !digest_equal(row->client, client))
+        if (!ledger_follow(ledger, seat, row))
             return false;
         if (row->answer.order == order.id)
             return true;

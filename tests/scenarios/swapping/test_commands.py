@@ -5,7 +5,7 @@ import os
 import signal
 
 import pytest
-from harness import GIB, PROGRAMS
+from harness import COMMAND, GIB, PROGRAMS, wait_until
 from harness.busy import work_in_steps
 
 from .servers import PART, SIZE, SPARE, WEIGHT_BYTES, Server, card_for, wait_on_host
@@ -65,6 +65,21 @@ def test_wake_waits_for_a_turn_and_says_so_if_its_time_runs_out(host):
     assert early.returncode == 1 and "waits for its turn" in early.stderr
     assert "is awake" in host.cli("wake", "--model", "model-1").stdout
     server.serve()
+
+
+@pytest.mark.parametrize("command", ["sleep", "commit"])
+def test_a_row_that_is_half_written_is_no_sign_that_its_process_has_ended(host, command):
+    worker = Server(host, 1).worker
+    worker.signal(signal.SIGSTOP)
+    worker.wait_stopped()
+    ledger = host.directory / "ledger"
+    before = ledger.read_bytes()
+    asker = host.spawn(COMMAND, command, "--timeout", "3s", preload=False)
+    wait_until(lambda: ledger.read_bytes() != before, "the order")
+    with ledger.open("r+b") as file:
+        file.write(bytes(8))
+    assert asker.wait() == 1
+    assert "in time" in asker.stderr
 
 
 @pytest.mark.parametrize("swapped", [PART, SIZE], ids=["in part", "whole"])
