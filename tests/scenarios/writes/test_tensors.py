@@ -170,7 +170,8 @@ def test_one_other_bit_in_a_page_is_a_write(host, worker, offset):
     changed = WEIGHTS.flipped(offset)
     worker.upload(worker.address, changed, TENSORS)
     worker.verify(worker.address, changed, TENSORS)
-    worker.wait_shared(SHARED - PAGE)
+    assert worker.counters().detaches == 1
+    worker.wait_shared(SHARED)  # the page is offered again, with its new digest
 
 
 def test_a_tensor_that_is_freed_before_the_settle_is_no_weights(host):
