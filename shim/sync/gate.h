@@ -24,8 +24,7 @@ enum {
 extern _Atomic uint8_t gate_flags;
 /* Called outside the gate for those two. It clears them, but the last only if it `may_wait`. */
 extern void (*_Atomic gate_watcher)(bool may_wait);
-extern _Atomic uint64_t gate_holdups;
-bool gate_has_waiters(void); /* how often a thread has had to wait */
+extern _Atomic uint64_t gate_holdups; /* how often a thread has had to wait */
 extern THREAD_LOCAL struct gate_lane *gate_own_lane;
 
 struct gate_lane *gate_choose_lane(void);
@@ -56,6 +55,9 @@ void gate_knock(void);
 
 /* Whether a call that came through the slow path is inside. Needs no lock. */
 bool gate_holds_slow_call(void);
+
+/* Whether the closing holds a thread up now. */
+bool gate_has_waiters(void);
 
 /* Returns once nobody is inside. At the deadline it opens again and fails. */
 bool gate_close(int64_t deadline);
