@@ -2,29 +2,16 @@
 #include <errno.h>
 
 #include "shim/base/log.h"
-#include "shim/calls/memory/memory.h"
+#include "shim/calls/memory/blocks.h"
 #include "shim/client/neighbours.h"
 #include "shim/member/first_use.h"
 #include "shim/space/backing.h"
 #include "shim/space/offers.h"
 #include "shim/space/pressure.h"
 #include "shim/space/release.h"
-#include "shim/space/slab.h"
 #include "shim/space/tensors.h"
 #include "shim/space/usage.h"
 #include "shim/sync/process.h"
-
-/* An allocation that the program asks for, and that we mean to serve. */
-struct request {
-    size_t size;
-    CUmemoryPool stream_pool;
-    struct device *device;
-    CUcontext context;
-    struct series *series; /* if it is small */
-    CUdeviceptr address;
-    bool is_predicted;
-    bool lacks_addresses;
-};
 
 /* Of the allocations that the driver serves best, those of a load become ours: small ones, and
  * stream-ordered ones once the first load is over. Telling which they are takes no lock. */
@@ -37,8 +24,6 @@ static struct size_set scratch;
 static _Atomic uint64_t largest_scratch;
 /* Sizes of which the pool had no more allocations than the process. It is asked once for each. */
 static struct size_set not_in_pool;
-/* Sizes of which a slab may have a freed block. */
-static struct size_set freed_sizes;
 
 /* A model may have a tensor of a request's size. */
 static bool is_scratch(size_t size) {
@@ -82,133 +67,20 @@ struct predict_reply size_predict(const struct device *device, size_t size) {
     return pool.allocations > known ? pool : (struct predict_reply){0};
 }
 
-static void trace_allocation(const struct request *request, bool deferred) {
+void request_trace(const struct request *request, bool deferred) {
     TRACE("alloc", "\"gpu\":%d,\"address\":%llu,\"size\":%zu,\"kind\":\"%s\",\"backing\":\"%s\"",
           request->device->ordinal, request->address, request->size,
           request->stream_pool ? "stream_ordered" : "device", deferred ? "deferred" : "private");
 }
 
-static void note_created(const struct request *request, const struct allocation *allocation) {
+void request_note_created(const struct request *request, const struct allocation *allocation) {
     /* A size is weak evidence, so the next launch looks at it. */
     if (request->is_predicted)
         process.has_pages_to_flush = true;
     activity_allocate(&process.activity, arena.allocated_bytes, allocation->provisional,
                       process.loading, clock_now());
-    trace_allocation(request, allocation->provisional);
+    request_trace(request, allocation->provisional);
 }
-
-/* The small allocations of a load get blocks in slabs. */
-
-static struct allocation *slab_with_room(const struct request *request) {
-    struct allocation *slab = allocation_at(request->series->slab);
-    return slab && slab->is_slab && slab->block_size == request->size &&
-                   slab->context == request->context && slab->stream_pool == request->stream_pool &&
-                   slab_has_room(slab)
-               ? slab
-               : NULL;
-}
-
-/* A series can lose its slab again and again: to a free, an export or another GPU. */
-static bool can_afford_another(void) {
-    uint64_t waste = 0;
-    for (const struct allocation *next = arena.allocations; next; next = next->next)
-        if (next->is_slab && size_is_packed(next->block_size))
-            waste += roundup(next->size, arena.page_size) - next->size;
-    return waste * SLAB_WASTE_SHARE <= arena.allocated_bytes;
-}
-
-static struct allocation *begin_slab(const struct request *request) {
-    if (size_is_packed(request->size) && !can_afford_another())
-        return NULL;
-    const struct predict_reply pool = size_predict(request->device, slab_size_hint(request->size));
-    struct allocation *slab = slab_create(request->device, request->context, request->size);
-    if (slab) {
-        allocation_set_origin(slab, request->stream_pool, pool.allocations);
-        allocation_expect(slab, pool);
-    }
-    return slab;
-}
-
-static CUresult grow(struct allocation *slab, struct request *request, struct terms terms) {
-    /* As for a large allocation: the limit does not count weights. */
-    if (!slab->provisional &&
-        slab_next_bytes(slab) > usage_headroom(slab->device, COUNT_UNWRITTEN)) {
-        if (!process.loading)
-            return RESULT_NOT_OURS;
-        allocation_set_origin(slab, slab->stream_pool, true);
-    }
-    const CUresult result = slab_add_block(slab, &request->address, terms_with(terms, HOST_NEVER));
-    /* An allocation must not wait for a busy GPU. The next one starts another slab. */
-    if (result == RESULT_BUSY)
-        request->series->slab = 0;
-    return result == RESULT_BUSY ? RESULT_NOT_OURS : result;
-}
-
-static CUresult add_block(void *argument, struct terms terms) {
-    struct request *request = argument;
-    /* That load is over. Another must not lie behind it, where no other process would have it. */
-    if (request->series->slab && process.launched && !process.activity.wants_finish) {
-        *request->series = (struct series){.size = request->series->size};
-        return RESULT_NOT_OURS;
-    }
-    /* Finds a context that has faulted, where a deferred block would not. */
-    CUresult result = driver.cuMemGetInfo(&(size_t){0}, &(size_t){0});
-    if (result != CUDA_SUCCESS)
-        return result;
-    struct allocation *slab = slab_with_room(request);
-    if (!slab && !(slab = begin_slab(request)))
-        return RESULT_NOT_OURS;
-    result = grow(slab, request, terms);
-    if (result != CUDA_SUCCESS) {
-        if (!slab->size)
-            release_now(slab);
-        return result;
-    }
-    request->series->slab = slab->base;
-    request->is_predicted = slab->predicted_parts;
-    note_created(request, slab);
-    return CUDA_SUCCESS;
-}
-
-/* Whatever goes wrong, the driver gets its turn, and gives its own error. */
-static CUresult create_block(struct request *request) {
-    return !capture_any_open() && slow_path(NULL, add_block, request) == CUDA_SUCCESS
-               ? CUDA_SUCCESS
-               : RESULT_NOT_OURS;
-}
-
-/* ANY_STREAM if the driver does not tell. */
-static uint64_t id_of_stream(CUstream stream) {
-    unsigned long long id = 0;
-    return stream && driver.cuStreamGetId && driver.cuStreamGetId(stream, &id) == CUDA_SUCCESS
-               ? id + 1
-               : ANY_STREAM;
-}
-
-/* Gives a small one a block that was freed, which the driver's allocator would use again too.
- * `stream` is NULL unless the request is stream-ordered. */
-static bool reuse_block(struct request *request, CUstream stream) {
-    if (!size_set_has(&freed_sizes, request->size))
-        return false;
-    DRIVER_LOCK_SCOPE;
-    const uint64_t stream_id = stream ? id_of_stream(stream) : 0;
-    bool any = false;
-    for (struct allocation *slab = arena.allocations; slab && !capture_any_open();
-         slab = slab->next) {
-        if (!slab->is_slab || !slab->has_lost_block || slab->block_size != request->size)
-            continue;
-        any = true;
-        if (slab->context != request->context || slab->stream_pool != request->stream_pool ||
-            slab_reuse_block(slab, stream_id, &request->address))
-            continue;
-        trace_allocation(request, false);
-        return true;
-    }
-    size_set_put(&freed_sizes, request->size, any || capture_any_open());
-    return false;
-}
-
-/* Large allocations get pages of their own. */
 
 static void explain_credit(const struct device *device, size_t bytes) {
     if (FIRST_TIME())
@@ -292,7 +164,7 @@ static CUresult create(void *argument, struct terms terms) {
     }
     request->address = allocation->base;
     request->is_predicted = predicted;
-    note_created(request, allocation);
+    request_note_created(request, allocation);
     return CUDA_SUCCESS;
 }
 
@@ -361,7 +233,7 @@ static CUresult allocate(struct request *request) {
         return result;
     if (!request->series || !request->series->slab)
         first_use_stand_by(request->device, hint, true);
-    result = request->series ? create_block(request) : create_in_turn(request);
+    result = request->series ? block_create(request) : create_in_turn(request);
     if (result == CUDA_SUCCESS)
         filling_note_allocation(&thread_filling, request->address, request->size, true);
     if (result == CUDA_ERROR_OUT_OF_MEMORY)
@@ -402,7 +274,7 @@ CUresult memory_allocate(CUdeviceptr *address, size_t size, const void *caller) 
     if (caller_communicates(caller) || !find_device(&request))
         return RESULT_NOT_OURS;
     CUresult result = CUDA_SUCCESS;
-    if (!reuse_block(&request, NULL))
+    if (!block_reuse(&request, NULL))
         result = gets_pages ? allocate(&request) : RESULT_NOT_OURS;
     if (result == CUDA_SUCCESS)
         *address = request.address;
@@ -440,7 +312,7 @@ CUresult memory_allocate_ordered(CUdeviceptr *address, size_t size, CUmemoryPool
         driver.cuStreamGetCtx(stream, &context) || context != request.context ||
         !uses_default_pool(&request, pool))
         return RESULT_NOT_OURS;
-    if (!reuse_block(&request, stream)) {
+    if (!block_reuse(&request, stream)) {
         if (guess == GUESS_REQUEST || (guess == GUESS_ASK_THE_POOL && !pool_expects(&request)))
             return RESULT_NOT_OURS;
         const CUresult result = allocate(&request);
@@ -451,27 +323,6 @@ CUresult memory_allocate_ordered(CUdeviceptr *address, size_t size, CUmemoryPool
     *address = request.address;
     stream_pool_count(allocation_at(request.address), (int64_t)size);
     return CUDA_SUCCESS;
-}
-
-/* A slab's blocks may have been freed in different streams, so no one event tells when it can go.
- */
-static CUresult free_block(struct allocation *slab, struct block block, CUstream stream) {
-    const bool waits = !stream && !slab->stream_pool;
-    const uint64_t serial = slab->serial;
-    TRACE("free", "\"address\":%llu", block.base);
-    if (!slab_free_block(slab, block, waits ? 0 : id_of_stream(stream))) {
-        if (waits)
-            return release_when_idle(slab);
-        release_later(slab);
-        return CUDA_SUCCESS;
-    }
-    size_set_put(&freed_sizes, block.size, true);
-    if (!waits)
-        return CUDA_SUCCESS;
-    const CUresult result = release_await_idle(slab->device);
-    if (slab->serial == serial && slab->life == ALLOCATION_LIVE)
-        slab_note_idle(slab, result == CUDA_SUCCESS);
-    return result == RESULT_BUSY ? CUDA_SUCCESS : result;
 }
 
 static void note_if_scratch(const struct allocation *allocation, struct block block) {
@@ -508,7 +359,7 @@ CUresult memory_free(CUdeviceptr address, CUstream stream) {
     stream_pool_count(allocation, -(int64_t)block.size);
     CUresult result = CUDA_SUCCESS;
     if (allocation->is_slab)
-        result = free_block(allocation, block, stream);
+        result = block_free(allocation, block, stream);
     else if (stream)
         release_in_order(allocation, stream);
     else if (allocation->stream_pool) /* for which cuMemFree promises not to wait */
