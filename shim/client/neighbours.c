@@ -139,9 +139,14 @@ bool roster_read(struct roster *roster, size_t index, struct ledger_row *row) {
            digest_fold(row->client) == roster->parties.items[index].name;
 }
 
+static int next_other(struct ledger *ledger, int seat, struct ledger_row *row) {
+    while ((seat = ledger_next(ledger, seat, row)) >= 0 && digest_equal(row->client, client_name()))
+        seat++;
+    return seat;
+}
+
 static int next_swapper(struct ledger *ledger, int seat, struct ledger_row *row) {
-    while ((seat = ledger_next(ledger, seat, row)) >= 0 &&
-           (digest_equal(row->client, client_name()) || !row->notice.standing.swaps))
+    while ((seat = next_other(ledger, seat, row)) >= 0 && !row->notice.standing.swaps)
         seat++;
     return seat;
 }
@@ -275,37 +280,27 @@ bool neighbours_await_seal(struct following *following, struct digest owner, int
     return true;
 }
 
-struct replicas {
-    bool another_loads, another_uses_gpu;
-    uint64_t most_private_bytes;
-};
-
-static struct replicas survey_replicas(struct digest model, struct gpu_id gpu) {
+bool neighbours_exist(void) {
     LEDGER_SCOPE(ledger, settings.directory);
-    struct ledger_row row;
-    struct replicas found = {0};
-    EACH_ROW (seat, &ledger, &row) {
-        if (!digest_equal(row.model, model))
-            continue;
-        const bool is_another = !digest_equal(row.client, client_name());
-        found.another_loads |= is_another && row.load_began;
-        for (const struct ledger_gpu *on = row.gpus; on < row.gpus + row.gpu_count; on++)
-            if (gpu_id_equal(on->id, gpu)) {
-                found.another_uses_gpu |= is_another;
-                found.most_private_bytes = MAX(found.most_private_bytes, on->private_bytes);
-            }
-    }
-    return found;
+    return next_other(&ledger, 0, &(struct ledger_row){0}) >= 0;
 }
 
 bool neighbours_load(struct digest model) {
-    return survey_replicas(model, (struct gpu_id){0}).another_loads;
-}
-
-bool neighbours_have_model(struct digest model, struct gpu_id gpu) {
-    return survey_replicas(model, gpu).another_uses_gpu;
+    LEDGER_SCOPE(ledger, settings.directory);
+    struct ledger_row row;
+    for (int seat = 0; (seat = next_other(&ledger, seat, &row)) >= 0; seat++)
+        if (digest_equal(row.model, model) && row.load_began)
+            return true;
+    return false;
 }
 
 uint64_t neighbours_private_bytes(struct digest model, struct gpu_id gpu) {
-    return survey_replicas(model, gpu).most_private_bytes;
+    LEDGER_SCOPE(ledger, settings.directory);
+    struct ledger_row row;
+    uint64_t most = 0;
+    EACH_ROW (seat, &ledger, &row)
+        for (const struct ledger_gpu *on = row.gpus; on < row.gpus + row.gpu_count; on++)
+            if (digest_equal(row.model, model) && gpu_id_equal(on->id, gpu))
+                most = MAX(most, on->private_bytes);
+    return most;
 }

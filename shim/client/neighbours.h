@@ -84,8 +84,8 @@ uint64_t neighbours_private_bytes(struct digest model, struct gpu_id gpu);
 /* That process has not moved in time, so it is waited for again only where a copy does not fit. */
 void neighbours_note_silent(struct digest client);
 
-/* Whether another process of that model uses that GPU. */
-bool neighbours_have_model(struct digest model, struct gpu_id gpu);
+/* Whether any other process has a row. */
+bool neighbours_exist(void);
 
 /* Whether another process of that model is in the middle of a load. */
 bool neighbours_load(struct digest model);

@@ -141,9 +141,9 @@ bool pressure_may_pass(struct pressure *pressure, const struct device *device) {
 
 bool pressure_relieve(struct pressure *pressure, struct device *device, size_t bytes,
                       int64_t deadline) {
-    struct failure ignored;
+    /* Members hold memory that will come back, whether or not their keeper lives. */
     if (settings.mode == MODE_TRACE || bytes > device->total_bytes ||
-        (!client_connect(false, &ignored) && !neighbours_yieldable(device->id)))
+        (!client_connect(false, FAILURE_IGNORED) && !neighbours_exist()))
         return false;
     const int64_t now = clock_now();
     const bool late = now > deadline;

@@ -208,11 +208,8 @@ static CUresult create_in_turn(struct request *request) {
     }
     const CUresult result = create_and_announce(request);
     election_end_size_turn(&turn);
-    /* Several may have found room for two at the same moment. And the room that this call waited
-     * for may have gone to a replica's temporary copy, which a second try outlasts. */
-    if (result == CUDA_ERROR_OUT_OF_MEMORY &&
-        (election_await_size(election, request->size) ||
-         neighbours_have_model(model_own()->key, request->device->id)))
+    /* Several may have found room for two at the same moment. */
+    if (result == CUDA_ERROR_OUT_OF_MEMORY && election_await_size(election, request->size))
         return create_and_announce(request);
     return result;
 }

@@ -106,6 +106,25 @@ def test_a_failed_allocation_is_retried_since_memory_comes_back_late(host):
     assert host.worker(sim={"fail": failures}).allocate(MIB)
 
 
+@pytest.mark.parametrize("keeper_lives", [True, False])
+def test_an_allocation_waits_for_memory_that_a_neighbour_is_about_to_give_back(host, keeper_lives):
+    host.configure(memory=CARD)
+    keeper = host.start_keeper()
+    neighbour, worker = (host.worker(model=name, keeper="external") for name in "ab")
+    stream = neighbour.stream()
+    address = neighbour.get("cuMemAllocAsync", WEIGHTS.size, stream)
+    worker.allocate(4 * MIB)
+    flag = neighbour.spin(stream)
+    neighbour.call("cuMemFreeAsync", address, stream)
+    if not keeper_lives:
+        keeper.kill()
+        worker.wait_line("the keeper .* has gone")
+    allocation = worker.start.allocate(100 * MIB)
+    assert not allocation.done(timeout=0.5)
+    neighbour.poke(flag, 1)
+    assert allocation.result()
+
+
 def test_a_detach_evicts_idle_extents(host):
     host.configure(memory=CARD)
     weights = Weights(EXTENT, seed=2)
