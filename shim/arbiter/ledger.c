@@ -7,7 +7,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-/* A read may meet a write half way, or come between a claim and its first write. */
+/* A read may come between a claim and its first write, or meet each copy half written in turn. */
 #define READ_ATTEMPTS 3
 #define BELL_OFFSET (LEDGER_ROW_SIZE - sizeof(uint64_t))
 #define ORDER_OFFSET (BELL_OFFSET - sizeof(struct order))
@@ -36,6 +36,12 @@ static bool write_record(int file, off_t offset, const void *record, size_t size
 }
 
 #define ENDS(text) memchr(text, 0, sizeof(text))
+
+/* A writer may lose the processor half way through a row. So each is written twice, first to this
+ * place behind all the seats, and one of the two is always whole. */
+static int spare_of(int seat) {
+    return LEDGER_ROWS + seat;
+}
 
 static bool read_row(int file, int seat, struct ledger_row *row) {
     row->version = 0;
@@ -67,8 +73,11 @@ enum ledger_outcome ledger_write(struct ledger_seat *seat, const struct director
     struct ledger_row stored;
     const bool intact = read_row(file, seat->index, &stored) && stored.checksum == seat->checksum;
     enum ledger_outcome outcome = intact || !seat->checksum ? LEDGER_WRITTEN : LEDGER_REPAIRED;
-    if ((!intact || stored.checksum != row->checksum) &&
-        !write_record(file, offset_of(seat->index, 0), row, sizeof *row)) {
+    const bool is_due = !intact || stored.checksum != row->checksum;
+    /* Under a small limit on the size of files, the row does without. */
+    if (is_due)
+        (void)write_record(file, offset_of(spare_of(seat->index), 0), row, sizeof *row);
+    if (is_due && !write_record(file, offset_of(seat->index, 0), row, sizeof *row)) {
         fail(failure, "cannot write the ledger in %s: %m", directory->path);
         outcome = LEDGER_FAILED;
     }
@@ -96,7 +105,9 @@ void ledger_close(const struct ledger *ledger) {
 
 bool ledger_read(struct ledger *ledger, int seat, struct ledger_row *row) {
     for (int attempt = 1; lock_is_busy(ledger->lock_file, LOCK_ROW(seat), 1); attempt++) {
-        if (read_row(ledger->file, seat, row))
+        /* Another version leaves the spare of the seat's last owner as it was. */
+        if (read_row(ledger->file, seat, row) ||
+            (row->version == LEDGER_VERSION && read_row(ledger->file, spare_of(seat), row)))
             return true;
         if (attempt == READ_ATTEMPTS) {
             ledger->unreadable++;

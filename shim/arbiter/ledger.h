@@ -172,8 +172,8 @@ void ledger_close(const struct ledger *ledger);
 
 /* Whether the seat has a live owner and a valid row: its counts are in range, its strings end. */
 bool ledger_read(struct ledger *ledger, int seat, struct ledger_row *row);
-/* Reads a row again, and returns whether its process lives. One that cannot be read is left as it
- * was: its writer may have lost the processor half way. */
+/* Reads a row again, and returns whether its process lives. One that is damaged is left as it was,
+ * since its owner will write it anew. */
 bool ledger_follow(struct ledger *ledger, int seat, struct ledger_row *row);
 /* The first such seat from this one on, or -1. */
 int ledger_next(struct ledger *ledger, int seat, struct ledger_row *row);

@@ -78,6 +78,7 @@ def test_a_row_that_is_half_written_is_no_sign_that_its_process_has_ended(host, 
     wait_until(lambda: ledger.read_bytes() != before, "the order")
     with ledger.open("r+b") as file:
         file.write(bytes(8))
+    assert host.row(worker)
     assert asker.wait() == 1
     assert "in time" in asker.stderr
 
