@@ -31,10 +31,10 @@ def model_file(options):
         yield path
 
 
-def first_load(options, path, layout, preloads):
+def first_load(options, path, layout, preloads, mapping="shared"):
     with machine(options) as host:
         host.start_keeper()
-        return probe(host, "load", path, layout, "shared", "exit", preloads=preloads)
+        return probe(host, "load", path, layout, mapping, "exit", preloads=preloads)
 
 
 def replica(options, host, path, layout, mapping="shared", **settings):
@@ -106,7 +106,31 @@ def cold_load(options, path, preloads):
     with path.open("rb") as file:
         os.fsync(file.fileno())
         os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-    return first_load(options, path, "large", preloads)
+    return first_load(options, path, "large", preloads, "lazy")
+
+
+def load_after(options, earlier, path):
+    """The weights of the earlier file lie idle in the pool."""
+    with machine(options) as host:
+        host.start_keeper()
+        probe(host, "load", earlier, "large", "shared", "exit")
+        host.wait_pool(idle_bytes=options.size)
+        return probe(host, "load", path, "large", "shared", "exit")
+
+
+def restarts(options, path, table):
+    other = path.with_name("other")
+    other.write_bytes(os.urandom(options.size))
+    plain, same, different = best(
+        options,
+        plain=lambda: first_load(options, path, "large", ()),
+        same=lambda: load_after(options, path, path),
+        different=lambda: load_after(options, other, path),
+    ).values()
+    table.ratio("a restart, against a plain load", plain["seconds"], same["seconds"], 1)
+    table.ratio(
+        "a load after another model of its size", plain["seconds"], different["seconds"], 1.05
+    )
 
 
 def time_until_ready(host, weights):
@@ -131,6 +155,7 @@ def starts(options, path):
     table.ratio(
         "a lone load of a file that is not cached", *(f["seconds"] for f in cold.values()), 0.6
     )
+    restarts(options, path, table)
     weights = Weights(256 * MIB)
     with machine(options) as host:
         workers = host.workers(8)

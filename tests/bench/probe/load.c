@@ -28,15 +28,16 @@ struct model {
     size_t size;
 };
 
-// Its page tables are filled beforehand, so that no figure includes them.
-static struct model map_model(const char *path, bool shared) {
+// Unless it is "lazy", it is read and its page tables are filled here, outside of every figure.
+static struct model map_model(const char *path, const char *how) {
     struct stat status;
     int file = open(path, O_RDONLY);
     if (file < 0 || fstat(file, &status) != 0)
         fatal("cannot open %s", path);
     const size_t size = (size_t)status.st_size;
-    void *bytes =
-        mmap(NULL, size, PROT_READ, (shared ? MAP_SHARED : MAP_PRIVATE) | MAP_POPULATE, file, 0);
+    const int sharing = strcmp(how, "private") == 0 ? MAP_PRIVATE : MAP_SHARED;
+    const int filling = strcmp(how, "lazy") == 0 ? 0 : MAP_POPULATE;
+    void *bytes = mmap(NULL, size, PROT_READ, sharing | filling, file, 0);
     REQUIRE(bytes != MAP_FAILED);
     close(file);
     return (struct model){bytes, size};
@@ -69,7 +70,7 @@ fold(const uint64_t *words, size_t count) {
 }
 
 void job_read(char **arguments) {
-    const struct model model = map_model(arguments[0], true);
+    const struct model model = map_model(arguments[0], "shared");
     const double start = clock_seconds();
     const uint64_t folded = fold((const void *)model.bytes, model.size / sizeof folded);
     report("seconds", clock_seconds() - start);
@@ -85,7 +86,7 @@ static const struct layout *layout_of(const char *name) {
 
 void job_load(char **arguments) {
     const struct layout *layout = layout_of(arguments[1]);
-    const struct model model = map_model(arguments[0], strcmp(arguments[2], "shared") == 0);
+    const struct model model = map_model(arguments[0], arguments[2]);
     gpu_open();
     const double memory_before = own_memory(), start = clock_seconds();
     const CUdeviceptr address = gpu_allocate(model.size);

@@ -16,7 +16,7 @@ static const struct {
     {"settle", "MIB", 1, job_settle},
     {"write", "FILE MIB", 2, job_write},
     {"read", "FILE", 1, job_read},
-    {"load", "FILE none|whole|large|small shared|private exit|stay", 4, job_load},
+    {"load", "FILE none|whole|large|small shared|private|lazy exit|stay", 4, job_load},
     {"stock", "MIB", 1, job_stock},
     {"reload", "MIB", 1, job_reload},
     {"start", "LIBRARY", 1, job_start},
