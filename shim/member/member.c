@@ -1,5 +1,7 @@
 #include "shim/member/member.h"
 
+#include <unistd.h>
+
 #include "shim/client/client.h"
 #include "shim/client/neighbours.h"
 #include "shim/client/requests.h"
@@ -241,9 +243,12 @@ static void *work(void *unused) {
     return unused;
 }
 
-/* The driver's own exit handlers were registered earlier, so they run after this one. */
+static pid_t worker_pid;
+
+/* The driver's own exit handlers were registered earlier, so they run after this one. A child has
+ * none of our threads, and no fork handler has told it so if clone() or _Fork() made it. */
 static void stop_at_exit(void) {
-    if (!memory_active)
+    if (getpid() != worker_pid)
         return;
     job_stop_all();
     settle_at_exit();
@@ -351,6 +356,7 @@ static void *beat(void *unused) {
 static bool start_threads(struct failure *failure) {
     static bool has_worker;
     swap_start();
+    worker_pid = getpid();
     if (!has_worker)
         has_worker = atexit(stop_at_exit) == 0 && thread_start("weightpool", work, NULL);
     return (has_worker && thread_start("weightpool-beat", beat, NULL)) ||

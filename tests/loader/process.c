@@ -197,7 +197,7 @@ static void children(char **arguments) {
     CUdeviceptr address = load();
     start_churning(context);
     int failures = 0;
-    for (int i = 0; i < 4; i++) {
+    for (int i = 0; i < 32; i++) {
         int status = -1;
         pid_t child = start_child(arguments[0]);
         failures += child < 0 || waitpid(child, &status, 0) != child || status != 0;
