@@ -2,10 +2,8 @@
 
 import ctypes
 import functools
-import hashlib
 import os
 import threading
-import uuid
 from ctypes import addressof, byref, c_uint64
 from types import SimpleNamespace
 
@@ -88,6 +86,8 @@ class Gpu:
     def device_uuid(self, device=None):
         raw = ctypes.create_string_buffer(16)
         self.cuda.cuDeviceGetUuid_v2(raw, self.device if device is None else device)
+        import uuid
+
         return f"GPU-{uuid.UUID(bytes=raw.raw)}"
 
     def memory_info(self):
@@ -166,6 +166,8 @@ class Gpu:
         return buffer.raw
 
     def digest(self, address, size):
+        import hashlib
+
         digest = hashlib.sha256()
         for offset, length in spans(0, size, CHUNK):
             digest.update(self.read(address + offset, length))

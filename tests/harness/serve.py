@@ -7,7 +7,6 @@ import queue
 import signal
 import sys
 import threading
-import traceback
 
 from .gpu import Gpu
 
@@ -37,6 +36,12 @@ def import_without_pytest(module):
             del sys.modules["pytest"]
 
 
+def describe_exception():
+    import traceback
+
+    return traceback.format_exc()
+
+
 class Server:
     def __init__(self, channel):
         self.requests = open(channel, "rb", closefd=False)
@@ -57,7 +62,7 @@ class Server:
         except (EOFError, ConnectionError):
             os._exit(0)
         except Exception:
-            traceback.print_exc()
+            sys.stderr.write(describe_exception())
             os._exit(1)
 
     def work(self, thread):
@@ -68,7 +73,7 @@ class Server:
                 function = self.run if method == "run" else getattr(self.gpu, method)
                 reply = pickle.dumps((number, function(*arguments, **keywords), None, None))
             except Exception as error:
-                reply = pickle.dumps((number, None, error, traceback.format_exc()))
+                reply = pickle.dumps((number, None, error, describe_exception()))
             with self.reply_lock:
                 self.replies.write(len(reply).to_bytes(8, "little") + reply)
                 self.replies.flush()

@@ -2,7 +2,7 @@
 
 import ctypes
 import functools
-from dataclasses import dataclass, replace
+from collections import namedtuple
 
 from .paths import PROGRAMS
 
@@ -30,17 +30,15 @@ def spans(start, end, step):
     return [(offset, min(step, end - offset)) for offset in range(start, end, step)]
 
 
-@dataclass(frozen=True)
-class Weights:
-    """`size` bytes of noise that depend on the seed and the offset, with edits on top."""
+class Weights(namedtuple("Weights", ["size", "seed", "edits"], defaults=[1, ()])):
+    """`size` bytes of noise that depend on the seed and the offset, with edits on top.
 
-    size: int
-    seed: int = 1
-    edits: tuple = ()  # (offset, bytes, repeats), oldest first
+    An edit is (offset, bytes, repeats). The oldest comes first.
+    """
 
     def patched(self, offset, data, repeats=1):
         assert 0 <= offset <= offset + len(data) * repeats <= self.size
-        return replace(self, edits=(*self.edits, (offset, bytes(data), repeats)))
+        return self._replace(edits=(*self.edits, (offset, bytes(data), repeats)))
 
     def filled(self, offset, size, byte):
         return self.patched(offset, bytes([byte]), size)

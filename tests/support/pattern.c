@@ -2,6 +2,12 @@
 
 #include <string.h>
 
+#ifdef __x86_64__
+#define WIDE_VECTORS __attribute__((target_clones("avx2", "default")))
+#else
+#define WIDE_VECTORS
+#endif
+
 // One to one, so no two words of a seed are equal and misplaced data cannot pass for right.
 static uint64_t scramble(uint64_t value) {
     value *= 0x9e3779b97f4a7c15U;
@@ -9,7 +15,7 @@ static uint64_t scramble(uint64_t value) {
 }
 
 // A loop of its own, which the compiler turns into vector additions.
-static void fill_words(unsigned char *target, uint64_t first, uint64_t count) {
+WIDE_VECTORS static void fill_words(unsigned char *target, uint64_t first, uint64_t count) {
     for (uint64_t i = 0; i < count; i++) {
         const uint64_t word = scramble(first + i);
         memcpy(target + 8 * i, &word, 8);
@@ -42,7 +48,7 @@ int64_t pattern_compare(const unsigned char *left, const unsigned char *right, u
     return offset;
 }
 
-uint64_t pattern_sum(const uint64_t *source, uint64_t words) {
+WIDE_VECTORS uint64_t pattern_sum(const uint64_t *source, uint64_t words) {
     uint64_t sum = 0;
     for (uint64_t i = 0; i < words; i++)
         sum += source[i];

@@ -9,7 +9,12 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#ifndef MADV_COLLAPSE // the tarball is tested with the headers of glibc 2.28
+#define MADV_COLLAPSE 25
+#endif
+
 enum {
+    HUGE_PAGE = 2 << 20,
     NOISE_RUN = 256 << 10,
     PEEK = MSG_PEEK | MSG_DONTWAIT,
     RESERVED = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE,
@@ -46,14 +51,32 @@ static bool noise_write(int file, size_t size, uint64_t serial) {
     return true;
 }
 
+// Huge pages take a third of the time to fill, map and free. Linux gives a memfd one only in place
+// of a small page that is there already. If it refuses, the small ones serve.
+static void ask_for_huge_pages(int file, size_t size) {
+    size_t whole = size / HUGE_PAGE * HUGE_PAGE;
+    void *view = whole ? (void *)addresses_reserve(whole, HUGE_PAGE, 0) : NULL;
+    if (!view)
+        return;
+    bool seeded = mmap(view, whole, PROT_READ, MAP_SHARED | MAP_FIXED, file, 0) == view;
+    for (size_t offset = 0; seeded && offset < whole; offset += HUGE_PAGE)
+        seeded = pwrite(file, "", 1, (off_t)offset) == 1;
+    if (seeded)
+        madvise(view, whole, MADV_COLLAPSE);
+    munmap(view, whole);
+}
+
 static CUresult create(unsigned account, CUdevice device, size_t size, struct block **created) {
     struct charge charge;
     if (!capacity_charge(account, size, &charge))
         return CUDA_ERROR_OUT_OF_MEMORY;
     int file = descriptor_keep(memfd_create("cusim", MFD_CLOEXEC));
     driver_unlock();
-    bool filled = file >= 0 && ftruncate(file, (off_t)size) == 0 &&
-                  (switches.sparse || noise_write(file, size, charge.serial));
+    bool filled = file >= 0 && ftruncate(file, (off_t)size) == 0;
+    if (filled && !switches.sparse) {
+        ask_for_huge_pages(file, size);
+        filled = noise_write(file, size, charge.serial);
+    }
     if (!filled)
         complain("the host cannot back %zu bytes of device memory: %m", size);
     driver_lock();
