@@ -1,5 +1,7 @@
 """The fixtures of every test that runs real processes. harness/__init__.py is the guide to them."""
 
+import gc
+
 import pytest
 
 pytest.register_assert_rewrite("harness")
@@ -34,6 +36,11 @@ def pytest_configure(config):
 def pytest_generate_tests(metafunc):
     if metafunc.definition.get_closest_marker("either_gpu"):
         metafunc.parametrize("host", [0, 1], ids=["gpu0", "gpu1"], indirect=True)
+
+
+def pytest_collection_finish():
+    """Otherwise the collector walks over all of pytest and every test, again and again."""
+    gc.freeze()
 
 
 def pytest_report_header(config):

@@ -167,9 +167,9 @@ def children():
     """The pids of this process's children, dead ones included."""
     pids = []
     for name in filter(str.isdigit, os.listdir("/proc")):
-        with contextlib.suppress(OSError, IndexError):
-            if int(_statistics(name)[1]) == os.getpid():
-                pids.append(int(name))
+        with contextlib.suppress(ChildProcessError):
+            os.waitid(os.P_PID, int(name), os.WEXITED | os.WNOHANG | os.WNOWAIT)
+            pids.append(int(name))
     return pids
 
 

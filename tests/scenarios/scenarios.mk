@@ -2,7 +2,7 @@
 SCENARIO_BUILD := $(BUILD)/tests/scenarios
 PYTEST = BUILD=$(BUILD) CUDA_ROOT=$(CUDA_ROOT) PYTHONPATH=$(BUILD)/python python3 -m pytest
 # More than there are cores, since many tests wait for the product's timers.
-SCENARIO_JOBS ?= 6
+SCENARIO_JOBS ?= 8
 CHECKED_LIBRARY := $(BUILD)/checked/libweightpool.so
 BUILT += checked
 

@@ -1,6 +1,7 @@
 # Evidence for the promises. docs/dev/stress-tests.md says what each target shows.
 STRESS_BUILD := $(BUILD)/tests/stress
 SOAK_SECONDS ?= 900
+DIFFERENTIAL_TESTS := tests/stress/test_differential.py tests/stress/test_placed_loads.py
 STRESS_PYTEST = $(PYTEST) --numprocesses $(SCENARIO_JOBS) --dist worksteal
 
 .PHONY: stress-programs proof-programs test-differential soak
@@ -9,8 +10,7 @@ proof-programs: stress-programs
 
 ## test-differential: Compare random programs with and without weightpool
 test-differential: stress-programs
-	$(STRESS_PYTEST) tests/stress/test_differential.py tests/stress/test_placed_loads.py \
-		$(PYTEST_FLAGS)
+	$(STRESS_PYTEST) $(DIFFERENTIAL_TESTS) $(PYTEST_FLAGS)
 
 ## soak: Run test-differential with new seeds for SOAK_SECONDS
 # A job for each test, so that all run at once.
