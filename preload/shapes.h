@@ -60,7 +60,8 @@ static inline CUstream resolve_stream(CUstream stream, bool per_thread) {
     UNLESS(driver_call, before);                                                                   \
     result = memory_finish_call(&call, result)
 
-/* A copy that names no contexts. The call is inside the gate only if it touches our memory. */
+/* A copy or fill that names no contexts. The call is inside the gate only if it touches our memory.
+ */
 #define TRANSFER(driver_call, before, peer_copy)                                                   \
     struct call call = {0};                                                                        \
     if ((result = (before)) == CUDA_SUCCESS) {                                                     \
@@ -86,6 +87,8 @@ static inline CUstream resolve_stream(CUstream stream, bool per_thread) {
 #define COPY(to, from, size) memory_before_copy(&call, to, from, size, STREAM(stream))
 #define FILL(to, value, count)                                                                     \
     memory_before_fill(&call, (struct fill){to, count, sizeof(value), value, STREAM(stream)})
+#define FAR_FILL(to, pitch, value, count, height)                                                  \
+    peer_fill((struct fill){to, count, sizeof(value), value, STREAM(stream)}, pitch, height)
 #define SPANS(spans) memory_before_spans(&call, spans, STREAM(stream))
 #define ROWS(address, pitch, width, height, access)                                                \
     SPANS(spans_of_list((struct span[]){span_of_rows(address, pitch, width, height, access)}, 1))

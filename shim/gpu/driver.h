@@ -45,6 +45,8 @@
     X(cuCtxPopCurrent)                                                                             \
     X(cuCtxSynchronize)                                                                            \
     X(cuStreamCreate)                                                                              \
+    X(cuStreamDestroy)                                                                             \
+    X(cuStreamWaitEvent)                                                                           \
     X(cuStreamQuery)                                                                               \
     X(cuStreamSynchronize)                                                                         \
     X(cuStreamIsCapturing)                                                                         \
@@ -65,6 +67,9 @@
     X(cuMemcpyPeerAsync)                                                                           \
     X(cuMemcpy3DPeer)                                                                              \
     X(cuMemcpy3DPeerAsync)                                                                         \
+    X(cuMemsetD2D8Async)                                                                           \
+    X(cuMemsetD2D16Async)                                                                          \
+    X(cuMemsetD2D32Async)                                                                          \
     X(cuMemsetD8Async)                                                                             \
     X(cuPointerGetAttribute)                                                                       \
     X(cuPointerGetAttributes)                                                                      \

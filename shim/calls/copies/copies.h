@@ -29,6 +29,8 @@ void upload_finish(struct upload *upload);
 CUresult peer_copy_linear(CUdeviceptr to, CUdeviceptr from, size_t size, CUstream stream);
 CUresult peer_copy_2d(const CUDA_MEMCPY2D *copy, CUstream stream);
 CUresult peer_copy_3d(const CUDA_MEMCPY3D *copy, CUstream stream);
+/* `row` is the first of them, and always names its stream. */
+CUresult peer_fill(struct fill row, size_t pitch, size_t height);
 
 CUresult memory_before_fill(struct call *call, struct fill fill);
 

@@ -1,4 +1,4 @@
-/* Copies between GPUs that the hardware does not connect, such as two GeForce cards.
+/* Copies and fills between GPUs that the hardware does not connect, such as two GeForce cards.
  *
  * The driver takes a plain copy of cuMemAlloc's memory through the host by itself. For VMM memory
  * only the peer copies do, which name a context for each side. All of this runs inside the gate,
@@ -115,4 +115,55 @@ CUresult peer_copy_3d(const CUDA_MEMCPY3D *copy, CUstream stream) {
                              .srcHeight = copy->srcHeight, .dstHeight = copy->dstHeight,
                              .Depth = copy->Depth},
         false, stream);
+}
+
+/* An event belongs to the current context, which has to be that of the earlier stream. */
+static CUresult put_behind(CUstream earlier, CUcontext its_context, CUstream later,
+                           CUcontext later_context) {
+    CONTEXT_SCOPE(pushed, its_context);
+    CUevent event = NULL;
+    CUresult result = pushed ? pushed : driver.cuEventCreate(&event, CU_EVENT_DISABLE_TIMING);
+    if (result != CUDA_SUCCESS)
+        return result;
+    if ((result = driver.cuEventRecord(event, earlier)) == CUDA_SUCCESS) {
+        CONTEXT_SCOPE(switched, later_context);
+        result = switched ? switched : driver.cuStreamWaitEvent(later, event, 0);
+    }
+    driver.cuEventDestroy(event);
+    return result;
+}
+
+static CUresult fill_rows(struct fill row, size_t pitch, size_t height, CUstream stream) {
+    if (row.width == 1)
+        return driver.cuMemsetD2D8Async(row.address, pitch, (unsigned char)row.value, row.count,
+                                        height, stream);
+    if (row.width == 2)
+        return driver.cuMemsetD2D16Async(row.address, pitch, (unsigned short)row.value, row.count,
+                                         height, stream);
+    return driver.cuMemsetD2D32Async(row.address, pitch, row.value, row.count, height, stream);
+}
+
+/* No fill names a context. So the memory's own GPU does it, in the order of the program's stream.
+ */
+CUresult peer_fill(struct fill row, size_t pitch, size_t height) {
+    CALL_SCOPE;
+    const struct side to = locate(CU_MEMORYTYPE_DEVICE, row.address);
+    CUcontext here = NULL;
+    CUdevice ordinal = 0;
+    if (driver.cuStreamGetCtx(row.stream, &here) || context_device(here, &ordinal) ||
+        !is_closed_to(to, ordinal))
+        return RESULT_NOT_OURS;
+    const CUcontext there = context_for(to, here, ordinal);
+    CONTEXT_SCOPE(pushed, there);
+    CUstream stream = NULL;
+    if (pushed || driver.cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING))
+        return RESULT_NOT_OURS;
+    CUresult result = put_behind(row.stream, here, stream, there);
+    if (result == CUDA_SUCCESS)
+        result = fill_rows(row, pitch, height, stream);
+    /* Also after a failure, since a capture cannot end with a stream that has not joined it again.
+     */
+    const CUresult joined = put_behind(stream, there, row.stream, here);
+    driver.cuStreamDestroy(stream);
+    return result ? result : joined;
 }

@@ -120,6 +120,30 @@ def test_a_gpu_without_a_link_copies_from_and_to_the_memory(host, state):
     neighbour.verify(neighbour.address, SMALL)
 
 
+def fill_from_afar(gpu, address):
+    """From the context of GPU 1. The last two wait behind a kernel, and a copy behind them."""
+    become_peer(gpu, enable=False)
+    stream, small = gpu.stream(), gpu.allocate_pinned(16)
+    gpu.fill(address + 16, 8, 7)
+    gpu.synchronize()
+    flag = gpu.spin(stream)
+    gpu.call("cuMemsetD32Async", address, 0x01020304, 2, stream)
+    gpu.call("cuMemsetD2D16Async", address + 8, 4, 0x0506, 1, 2, stream)
+    gpu.call("cuMemcpyDtoHAsync_v2", small, address, 8, stream)
+    before = gpu.read(address, 8)
+    gpu.poke(flag, 1)
+    gpu.synchronize(stream)
+    return before, gpu.peek(small), gpu.read(address, 24)
+
+
+@pytest.mark.parametrize("state", ["private", "shared"])
+def test_a_gpu_without_a_link_fills_the_memory_in_the_order_of_its_stream(host, state):
+    host.configure(no_peers=1)
+    (before, copied, after), _ = same(host, state, fill_from_afar, weights=SMALL)
+    assert (before, copied) == (SMALL.read(0, 8), 0x0102030401020304)
+    assert after[8:10] == after[12:14] == b"\6\5" and after[16:] == b"\7" * 8
+
+
 def forget_to_enable(gpu, address):
     become_peer(gpu, enable=False)
     return attempt(gpu.checksum, address, SMALL.size)
