@@ -106,6 +106,9 @@ static uint32_t pages_in_use(const struct allocation *allocation) {
 static CUresult put_in_place(struct allocation *allocation, struct extent *extent,
                              enum novelty novelty) {
     struct extent *held = allocation->pages[extent->first].extent;
+    /* It is about to be written, and must match nothing more even if that fails half way. */
+    if (held == extent)
+        memset(held->expected, 0, (held->end - held->first) * sizeof *held->expected);
     const CUresult result = fill_and_map(allocation, extent, novelty);
     if (result != CUDA_SUCCESS)
         return result;
@@ -154,11 +157,8 @@ CUresult backing_adopt_new(struct pages pages, vmm_handle handle) {
 static bool take_from_pool(struct extent *held) {
     uint8_t withdrawn = 0;
     request_withdraw(held->reference.keeper, &held->reference.extent, 1, false, &withdrawn);
-    if (withdrawn) {
+    if (withdrawn)
         held->reference = (struct reference){0};
-        /* It is about to be written, and must match nothing more even if that fails half way. */
-        memset(held->expected, 0, (held->end - held->first) * sizeof *held->expected);
-    }
     return withdrawn;
 }
 

@@ -7,7 +7,7 @@ import signal
 import struct
 
 import pytest
-from harness import EXTENT, MIB, PAGE, Weights, wait_until
+from harness import EXTENT, MIB, PAGE, CudaError, Weights, wait_until
 from harness.busy import work_in_steps
 
 from .test_untouched import WEIGHTS, WORD, assert_all_writable, leave, ready
@@ -187,6 +187,17 @@ def test_a_taken_page_that_a_kernel_may_have_reached_justifies_no_skip(host):
     address = taker.load(WEIGHTS, [(0, PAGE)])
     taker.launch("store", address + 3 * PAGE, 1, 7)
     taker.synchronize()
+    taker.upload(address, WEIGHTS, [(PAGE, WEIGHTS.size - PAGE)])
+    taker.verify(address, WEIGHTS)
+
+
+def test_a_taken_page_that_was_cleared_in_vain_justifies_no_skip(host):
+    leave(host)
+    # The fourth mapping clears the copy's unmatched pages, and the fifth would put it in place.
+    taker = host.worker(sim={"fail": "cuMemMap:5:999"})
+    address = taker.load(WEIGHTS, [(0, PAGE)])
+    with pytest.raises(CudaError):
+        taker.read(address, 8)
     taker.upload(address, WEIGHTS, [(PAGE, WEIGHTS.size - PAGE)])
     taker.verify(address, WEIGHTS)
 
