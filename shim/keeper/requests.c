@@ -175,6 +175,15 @@ static void drop_idle_twins(struct pool *pool, const struct extent *extent) {
             }
 }
 
+/* Their owners may have looked before this extent came, and do not look again unless asked. */
+static void want_equal_offers(struct pool *pool, const struct holder *holder,
+                              const struct extent *sealed) {
+    for (uint32_t i = 0; i < place_pages(&sealed->place); i++)
+        EACH_PAGE_WITH (page, pool, &sealed->place, sealed->pages[i].digest)
+            if (page->extent->owner != holder)
+                pool_want(page->extent);
+}
+
 static enum reply_status offer(struct pool *pool, struct request *request, struct message *reply) {
     struct message *message = &request->message;
     if (!offer_is_valid(message))
@@ -203,6 +212,8 @@ static enum reply_status offer(struct pool *pool, struct request *request, struc
         return REPLY_EXHAUSTED;
     message->descriptor = -1;
     drop_idle_twins(pool, extent);
+    if (sealed)
+        want_equal_offers(pool, request->holder, extent);
     request->grant = (struct grant){.extent = extent->id, .is_new = true};
     reply->body.extent = extent->id;
     return REPLY_OK;

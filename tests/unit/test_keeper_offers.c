@@ -27,6 +27,18 @@ static void a_live_owners_offer_is_wanted_and_never_handed_out(void **state) {
     assert_int_equal(reply.items.extents[0], extent);
 }
 
+/* As after a keeper's loss: what is committed again was never on offer, so nobody has met it. */
+static void a_commit_wants_the_equal_offers_of_others(void **state) {
+    (void)state;
+    offer(&anna, "ab", false);
+    offer(&arno, "cd", false);
+    offer(&bea, "ab", false);
+    commit(&bea, 0, "ab");
+    assert_int_equal(count_wanted(&anna), 1);
+    assert_int_equal(count_wanted(&arno), 0);
+    assert_int_equal(count_wanted(&bea), 0);
+}
+
 static void an_idle_one_goes_to_one_taker(void **state) {
     (void)state;
     release(&anna, offer(&anna, "ab", false));
@@ -68,6 +80,7 @@ static void a_mark_is_of_one_model_and_expires(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         POOL_TEST(a_live_owners_offer_is_wanted_and_never_handed_out),
+        POOL_TEST(a_commit_wants_the_equal_offers_of_others),
         POOL_TEST(an_idle_one_goes_to_one_taker),
         POOL_TEST(a_requests_data_goes_with_its_reference),
         POOL_TEST(an_offer_cannot_replace_itself),
