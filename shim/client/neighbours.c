@@ -294,6 +294,16 @@ bool neighbours_load(struct digest model) {
     return false;
 }
 
+bool neighbours_serve(struct digest model) {
+    LEDGER_SCOPE(ledger, settings.directory);
+    struct ledger_row row;
+    for (int seat = 0; (seat = next_other(&ledger, seat, &row)) >= 0; seat++)
+        if (digest_equal(row.model, model) && !row.load_began && !row.notice.standing.asleep &&
+            !row.notice.standing.waiting_since && notice_is_fresh(&row.notice))
+            return true;
+    return false;
+}
+
 uint64_t neighbours_private_bytes(struct digest model, struct gpu_id gpu) {
     LEDGER_SCOPE(ledger, settings.directory);
     struct ledger_row row;

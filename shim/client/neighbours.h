@@ -89,3 +89,5 @@ bool neighbours_exist(void);
 
 /* Whether another process of that model is in the middle of a load. */
 bool neighbours_load(struct digest model);
+/* Whether one runs, and neither loads nor waits for room. */
+bool neighbours_serve(struct digest model);

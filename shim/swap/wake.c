@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "shim/arbiter/model.h"
 #include "shim/arbiter/protocol.h"
 #include "shim/base/log.h"
 #include "shim/client/neighbours.h"
@@ -139,7 +140,8 @@ static struct wake {
         uint64_t moved_bytes, copied_bytes;
         uint64_t taken_bytes; /* the part of those that did not come from the pool */
         int64_t duration;
-        bool looked_in_pool;
+        bool looked_in_pool, merges;
+        int asks;            /* for a merge */
         uint64_t in_pool;    /* of its model, at that look */
         uint64_t too_little; /* room in which the driver could not make the rest */
     } gpus[MAX_DEVICES];
@@ -147,6 +149,11 @@ static struct wake {
 
 /* It has said that it runs from host memory, and has not been back since. */
 static bool stranded;
+
+/* For what may come without a turn. */
+static bool has_patience(void) {
+    return is_asleep() && !stranded && clock_now() - wake.bid.since < CALL_PATIENCE;
+}
 
 enum outcome {
     WAKE_WAITS,
@@ -201,6 +208,51 @@ static struct wants stand_in_wants(void) {
     return wants;
 }
 
+static uint64_t swapped_weights(const struct device *device) {
+    uint64_t bytes = 0;
+    for (const struct allocation *next = arena.allocations; next; next = next->next)
+        EACH_EXTENT (extent, next)
+            if (extent->swapped && next->device == device && extent_is_in_pool(next, extent))
+                bytes += extent_bytes(extent);
+    return bytes;
+}
+
+/* That takes weights out of the pool, and the replica acts as the writer until they are back. */
+static bool replica_has_trial(const struct device *device) {
+    return !device->election.writer[WRITER_OF_MODEL].mapping &&
+           election_has_writer(&device->election) && neighbours_serve(model_own()->key);
+}
+
+static bool any_is_wanted(void) {
+    for (const struct allocation *next = arena.allocations; next; next = next->next)
+        if (next->life == ALLOCATION_LIVE && next->wanted && allocation_holds_weights(next) &&
+            next->settle.state == STATE_CHANGED)
+            return true;
+    return false;
+}
+
+/* Begins one if it can. It takes two: the first has a replica seal, and the second attaches. */
+static bool merge_is_under_way(const struct device *device) {
+    struct progress *progress = &wake.gpus[device->ordinal];
+    const bool on_trial = replica_has_trial(device);
+    const struct usage_reply pool = request_usage(device->id);
+    if ((on_trial && pool.own_model_bytes < swapped_weights(device)) ||
+        (progress->merges && (pool.wanted_bytes || any_is_wanted())))
+        return true;
+    progress->merges = pool.own_model_bytes && progress->asks++ < 2 && swap_begin_merge(device);
+    return progress->merges;
+}
+
+/* Nobody is swapped out for a second copy of weights that a replica is about to share. */
+static bool awaits_merge(const struct wants *wants) {
+    bool awaits = false;
+    for (const struct want *want = wants->items; want < wants->items + wants->count; want++) {
+        const struct device *device = device_find(want->ordinal);
+        awaits |= merge_is_under_way(device) && want->room < device->swapped_bytes;
+    }
+    return awaits && has_patience();
+}
+
 /* What a replica has on the card needs no turn, unless one that is ahead waits for it to go. */
 static bool attach_from_pool(const struct wants *wants) {
     bool has_looked = false;
@@ -247,14 +299,16 @@ static bool room_may_come(const struct wants *wants) {
     const struct want *want = wants->items;
     while (want + 1 < wants->items + wants->count && want->room >= want->bytes)
         want++;
-    return is_asleep() && !stranded && clock_now() - wake.bid.since < CALL_PATIENCE &&
-           pressure_may_pass(&wake.pressure, device_find(want->ordinal));
+    return has_patience() && pressure_may_pass(&wake.pressure, device_find(want->ordinal));
 }
 
 static enum outcome advance(void) {
     const bool is_whole = device_first_swapped() || is_asleep();
     struct wants wants = is_whole ? swapped_wants() : stand_in_wants();
     wake.had_stand_ins |= !is_whole;
+    if (is_asleep() && wants.count && !bid_preview(&wake.bid, &wants).is_behind &&
+        awaits_merge(&wants))
+        return WAKE_WAITS;
     if (is_whole && attach_from_pool(&wants))
         wants = swapped_wants();
     if (!wants.count && !wake.bid.since)

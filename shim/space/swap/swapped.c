@@ -251,6 +251,39 @@ CUresult swap_add_in(struct swap *swap, struct allocation *allocation, struct ex
     return moves_add(&swap->moves, allocation, fresh, filled);
 }
 
+static bool ask_for_twins(const struct allocation *allocation, const struct extent *extent) {
+    const uint32_t count = MIN(extent->end - extent->first, MAX_ITEMS);
+    const struct page *pages = allocation->pages + extent->first;
+    struct cover_request request = {
+        allocation_place(allocation, extent->first, extent->first + count),
+        .origin = pages->part->serial};
+    struct digest digests[MAX_ITEMS] = {0};
+    uint8_t marks[MAX_ITEMS];
+    for (uint32_t i = 0; i < count; i++)
+        if (pages[i].state == PAGE_UPLOADED && pages[i].in_model) {
+            digests[i] = pages[i].digest;
+            request.wants = true;
+        }
+    return request.wants && request_cover(&request, digests, marks) &&
+           (memchr(marks, COVER_TWIN, count) ||
+            (extent->state != EXTENT_SHARED && memchr(marks, COVER_START, count)));
+}
+
+bool swap_begin_merge(const struct device *device) {
+    bool any = false;
+    for (struct allocation *next = arena.allocations; next; next = next->next)
+        EACH_EXTENT (extent, next)
+            if (extent->swapped && next->device == device && next->life == ALLOCATION_LIVE &&
+                ask_for_twins(next, extent)) {
+                if (extent->state != EXTENT_SHARED)
+                    allocation_set_wanted(next, true);
+                any = true;
+            }
+    if (any)
+        neighbours_ring_all();
+    return any;
+}
+
 /* A backup goes to the pool when it is whole, and no writable mapping of it is left. */
 static void publish_backup(const struct move *move) {
     struct backup *backup = move->extents->backup;
