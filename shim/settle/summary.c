@@ -38,19 +38,29 @@ static uint64_t sum_of_reasons(const struct holdings *holdings) {
 }
 
 /* It had to put pages into the pool, although others of its model hold as many that it does not.
- * After its own load, such others may simply be newcomers with more to load. Returns how much, if
- * that is worth a line. */
+ * After its own load, such others may simply be newcomers with more to load. Nothing is known of
+ * what this keeper has yet to get back, or of offers that are about to be merged. Returns how much
+ * it has called a second copy. */
 static uint64_t warn_of_second_copy(const struct device *device, const struct holdings *holdings,
                                     uint64_t found) {
-    const uint64_t added = excess(holdings->pooled, found);
-    const struct usage_reply pool =
-        added && process.loading ? request_usage(device->id) : (struct usage_reply){0};
+    if (!process.loading || holdings->pooled <= found)
+        return 0;
+    const struct usage_reply pool = request_usage(device->id);
+    const uint64_t added = excess(MIN(holdings->pooled, pool.referenced_bytes), found);
     const uint64_t others = excess(pool.own_model_bytes, pool.wanted_bytes);
     const uint64_t apart = MIN(added, others);
-    if (!holdings_notice(holdings, apart))
+    if (!holdings_notice(holdings, apart) || request_wanted((uint64_t[MAX_ITEMS]){0}))
         return 0;
+    const char *cause = advice_on_layout(holdings, found + others);
+    /* A command line names a program, which may load anything. */
+    if (!settings.model[0] && !model_own()->file_bytes) {
+        log_info("%s on GPU %d differs from what others with the same command line hold; if they "
+                 "load one model, %s",
+                 text_gib(apart).text, device->ordinal, cause);
+        return 0;
+    }
     log_warn("%s on GPU %d is a second copy of %s, because %s", text_gib(apart).text,
-             device->ordinal, model_own()->label, advice_on_layout(holdings, found + others));
+             device->ordinal, model_own()->label, cause);
     return apart;
 }
 

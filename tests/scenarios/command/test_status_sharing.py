@@ -65,6 +65,13 @@ def test_a_lone_process_passes_and_has_nothing_in_common_until_a_replica_comes(h
     assert check(host, "--expect-shared", "100%").returncode == 0
 
 
+def test_a_command_line_alone_does_not_make_other_data_a_second_copy(host):
+    ready_replica(host)
+    other = ready_replica(host, Weights(EXTENT, seed=2))
+    assert other.lines("same command line.*if they load one model") and other.lines("^shared")
+    assert not other.lines("second copy")
+
+
 def test_another_layout_fails_the_check_and_one_line_gives_the_likely_cause(host):
     first, odd = ready_replica(host, model="chat"), shifted_replica(host)
     (line,) = odd.lines("layout")

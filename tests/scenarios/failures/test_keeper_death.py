@@ -18,6 +18,7 @@ def assert_recovers(host, *loads):
     host.wait_pool(pool_bytes=WEIGHTS.size)
     host.wait_one_copy(WEIGHTS, *loads)
     assert host.replica(WEIGHTS).counters().uploaded_bytes == 0
+    assert not any(worker.lines("layout") for worker, _ in loads)
 
 
 @pytest.mark.parametrize("step", WRITER_STEPS + READER_STEPS, ids=str)
@@ -28,6 +29,21 @@ def test_the_keeper_is_killed_at_each_step_of_a_client(host, step):
     keeper.kill()
     worker.signal(signal.SIGCONT)
     assert_recovers(host, (worker, call.result()), *((other, other.address) for other in others))
+
+
+def test_a_newcomer_merges_with_what_is_committed_again_just_after_it_has_looked(host):
+    keeper, weights = host.start_keeper(), Weights(EXTENT)
+    # Its exports are a probe, the offer, the commit, and the commit to the next keeper.
+    first = host.replica(weights, model="m", sim={"signal": "cuMemExportToShareableHandle:4:STOP"})
+    keeper.kill()
+    first.wait_stopped()
+    second = host.worker(model="m")
+    address = second.load(weights)
+    second.wait_settle(second.memory_info)
+    first.signal(signal.SIGCONT)
+    host.wait_row(second, state="ready")
+    assert not second.lines("second copy")
+    host.wait_one_copy(weights, (first, first.address), (second, address))
 
 
 @pytest.mark.parametrize("rest", ["matches", "differs"])
