@@ -20,8 +20,9 @@ static const struct cli_option options[] = {
     {0},
 };
 
+/* A process waits for another's load from inside its own. */
 static bool is_loading(const struct ledger_row *row) {
-    bool loading = row->state == PROCESS_LOADING;
+    bool loading = row->state == PROCESS_LOADING || row->state == PROCESS_WAITING;
     for (uint32_t gpu = 0; gpu < row->gpu_count; gpu++)
         loading |= ledger_is_writer(&row->gpus[gpu]);
     return loading;

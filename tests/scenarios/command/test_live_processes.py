@@ -1,5 +1,6 @@
 """`weightpool run`, `status`, `wait`, `commit` and `evict`, used on live processes."""
 
+import signal
 import time
 
 import pytest
@@ -92,6 +93,20 @@ def test_wait_never_returns_on_part_of_a_model(host, writer_is):
         writer.kill()
     waited = host.cli("wait", "--model", "chat", "--timeout", 2, check=False)
     assert waited.returncode == 1 and "chat" in waited.stderr
+
+
+def test_wait_does_not_return_between_a_load_and_that_of_a_replica_that_waited_for_it(host):
+    replica = host.worker(model="chat", mode="read")
+    load = replica.start.load(SMALL)
+    host.wait_row(replica, state="waiting")
+    replica.signal(signal.SIGSTOP)
+    replica.wait_stopped()
+    host.wait_row(host.replica(SMALL, model="chat"), state="ready")
+    assert f"process {replica.pid} " in host.cli("wait", "--timeout", 0, check=False).stderr
+    replica.signal(signal.SIGCONT)
+    load.result()
+    host.cli("wait", "--timeout", 20)
+    assert host.pool()["saved_bytes"] == SMALL.size
 
 
 def test_a_model_is_no_longer_ready_once_part_of_it_is_evicted(host):
