@@ -28,7 +28,7 @@ static const struct cli_option options[] = {
 static const char *const driver_remedies[] = {
     [CUDA_NO_DRIVER] = "install NVIDIA's driver; a container needs `--gpus all` or the NVIDIA "
                        "runtime, with NVIDIA_DRIVER_CAPABILITIES=compute",
-    [CUDA_OLD_DRIVER] = "install driver 520 (CUDA 11.8) or newer",
+    [CUDA_OLD_DRIVER] = "install driver 550 (CUDA 12.4) or newer",
     [CUDA_NOT_INITIALISED] =
         "see whether nvidia-smi works here: after a driver update reboot, and check that "
         "/dev/nvidia* can be opened and that no stub libcuda.so.1 is in LD_LIBRARY_PATH",
@@ -174,23 +174,24 @@ static void examine_gpu(int index, const struct surveyed_gpu *gpu, int64_t patie
         examine_digests(index, patience);
 }
 
-static void examine_driver(int64_t patience) {
+/* Returns whether the guard can work, without which the default settings share nothing. */
+static bool examine_driver(int64_t patience) {
     static struct survey survey;
     pid_t surveyor = trial_survey(&survey, patience);
     int version = survey.driver_version;
+    const bool can_guard = version >= GUARD_DRIVER && survey.can_guard;
     if (version)
         pass(SAY("driver: CUDA %d.%d", version / 1000, version % 1000 / 10));
     if (survey.outcome != CUDA_STARTED)
         complain(true, survey.failure.text, driver_remedies[survey.outcome]);
     else if (version < OLDEST_DRIVER)
         complain(true, "the driver is too old", driver_remedies[CUDA_OLD_DRIVER]);
-    else if (version < GUARD_DRIVER || !survey.can_guard)
-        complain(false,
-                 "the guard cannot work, so memory is shared only under WEIGHTPOOL_GUARD=off",
-                 "install driver 550 (CUDA 12.4) or newer");
+    else if (!can_guard)
+        complain(false, "the guard cannot work with this driver", driver_remedies[CUDA_OLD_DRIVER]);
     for (int index = 0; index < survey.gpu_count; index++)
         examine_gpu(index, &survey.gpus[index], patience);
     trial_end_child(surveyor);
+    return can_guard;
 }
 
 static int doctor(struct cli_arguments *arguments) {
@@ -201,9 +202,10 @@ static int doctor(struct cli_arguments *arguments) {
     examine_installation();
     if (examine_directory())
         examine_keeper();
-    examine_driver(patience);
-    cli_print("%s",
-              failures ? "Not everything can be shared here." : "Weights can be shared here.");
+    const bool can_guard = examine_driver(patience);
+    cli_print("%s", failures    ? "Not everything can be shared here."
+                    : can_guard ? "Weights can be shared here."
+                                : "Nothing is shared here, except under WEIGHTPOOL_GUARD=off.");
     return failures ? EXIT_FAILURE : EXIT_SUCCESS;
 }
 

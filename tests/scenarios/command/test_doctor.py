@@ -85,6 +85,7 @@ def test_a_driver_that_hangs_costs_a_bounded_wait(host):
 def test_a_driver_without_the_guard_is_only_a_warning(host):
     text = host.cli("doctor", sim={"driver_version": 12020}).stdout
     assert "CUDA 12.2" in text and re.search("^warn .*guard", text, re.MULTILINE)
+    assert text.endswith("\nNothing is shared here, except under WEIGHTPOOL_GUARD=off.\n")
 
 
 def test_trouble_with_the_directory_or_the_keeper(host):
