@@ -210,6 +210,7 @@ enum cover_mark {
 /* COMMIT, with its digests. If a sealed extent with the same digests exists, the reply is
  * REPLY_DUPLICATE with a new reference and that extent's descriptor. Otherwise the descriptor that
  * came with the request becomes a sealed extent, with one reference. Without one: REPLY_ABSENT.
+ * Other clients' offers that have one of its pages become wanted.
  *
  * OFFER makes an offered extent, and has a zero digest for each page that is not on offer. It needs
  * no descriptor if the offer that it replaces has one. The reply of either has the `extent`. */

@@ -140,6 +140,9 @@ static int run(struct cli_arguments *arguments, enum order_kind kind) {
     for (size_t i = 0; i + 1 < count && kind == ORDER_SLEEP; i++)
         if (notice_on(&targets[i].row.notice, choices.order.gpu).resident_bytes)
             give_order(&ledger, &choices, &targets[i]);
+    /* A later wake may have swapped out an earlier one. */
+    for (size_t i = 0; i + 1 < count && kind == ORDER_WAKE; i++)
+        targets[i].gone |= !ledger_follow(&ledger, targets[i].seat, &targets[i].row);
     bool all_done = true;
     for (size_t i = 0; i < count; i++)
         all_done &= tell_outcome(&choices, &targets[i]);

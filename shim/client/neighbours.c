@@ -248,8 +248,10 @@ static bool loads_ahead(const struct ledger_row *row, int64_t load_began) {
 bool neighbours_await_seal(struct following *following, struct digest owner, int64_t load_began,
                            bool copy_fits) {
     const int64_t now = clock_now();
-    if (!following->since)
+    /* A wait also ends unannounced, when its page is freed or is backed for another reason. */
+    if (!following->since || now - following->asked_at > WRITER_STALL_LIMIT)
         following->since = following->moved_at = following->said_at = now;
+    following->asked_at = now;
     LEDGER_SCOPE(ledger, settings.directory);
     struct ledger_row row;
     int seat = 0;

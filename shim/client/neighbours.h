@@ -69,7 +69,7 @@ void neighbours_ring_all(void);
 /* The course of the waits for owners of offers. It starts as all zero. */
 struct following {
     int64_t since; /* of the present wait; the caller clears it when that has ended */
-    int64_t moved_at, said_at;
+    int64_t moved_at, said_at, asked_at;
     uint64_t progress;
 };
 

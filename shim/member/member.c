@@ -332,7 +332,7 @@ static void look_for_order(void) {
     if (order.id == inbox.order.id)
         return;
     inbox.order = order;
-    job_note_order(true);
+    job_note_order(order.id != inbox.taken);
     job_call_worker();
 }
 

@@ -67,7 +67,8 @@ const char *advice_on_layout(const struct holdings *holdings, uint64_t others_po
         return "its layout differs, or its weights do; at the same size, the likely cause is a "
                "fine-tune under one name (give each its own WEIGHTPOOL_MODEL), or another order of "
                "tensors";
-    return "its layout differs; the likely cause is another number of layers on this GPU, another "
+    return "its layout differs, or its weights do; the likely cause is another number of layers on "
+           "this GPU, another "
            "split between GPUs, or another model under one name";
 }
 

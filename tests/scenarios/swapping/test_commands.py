@@ -67,6 +67,15 @@ def test_wake_waits_for_a_turn_and_says_so_if_its_time_runs_out(host):
     server.serve()
 
 
+def test_waking_more_models_than_fit_calls_only_one_awake(host):
+    card_for(host, 1)
+    Server(host, 1), Server(host, 2)
+    host.cli("sleep")
+    waking = host.cli("wake", check=False)
+    assert waking.returncode == 1
+    assert waking.stdout.count("is awake") == 1 and "in host memory" in waking.stderr
+
+
 @pytest.mark.parametrize("command", ["sleep", "commit"])
 def test_a_row_that_is_half_written_is_no_sign_that_its_process_has_ended(host, command):
     worker = Server(host, 1).worker
