@@ -98,7 +98,7 @@ static inline CUstream resolve_stream(CUstream stream, bool per_thread) {
     struct call call = {0};                                                                        \
     UNLESS(driver_call, before);                                                                   \
     if (UNLIKELY(result == CUDA_ERROR_OUT_OF_MEMORY) && !call.refused) {                           \
-        struct attempt attempt = {.in_gate = call.lane || call.in_trial};                          \
+        struct attempt attempt = {0};                                                              \
         while (result == CUDA_ERROR_OUT_OF_MEMORY && !call.refused &&                              \
                memory_make_room_for_launch(&call, &attempt)) {                                     \
             UNLESS(driver_call, call.lane ? CUDA_SUCCESS : (before));                              \

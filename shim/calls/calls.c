@@ -116,16 +116,13 @@ static void end_observation(struct call *call, bool launched) {
 
 bool memory_make_room_for_launch(struct call *call, struct attempt *attempt) {
     end_observation(call, false);
-    /* While it waits for a turn, the process may have to yield, which closes the gate. */
-    if (!call->in_trial && settings.swaps)
-        call_leave_gate(call);
-    if (!call->in_trial)
-        return attempt_make_room(attempt);
-    const bool had_copies = trial_has_copies();
-    end_trial(call, false);
+    const bool had_copies = call->in_trial && trial_has_copies();
+    if (call->in_trial)
+        end_trial(call, false);
     /* Not even host memory could stand in for the copies. Most kernels only read, and succeed. */
     if (had_copies && call->needs_card)
         return true;
+    /* Room is made under the lock, and often with a drain. */
     call_leave_gate(call);
     if (attempt_make_room(attempt))
         return true;

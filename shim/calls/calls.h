@@ -56,8 +56,8 @@ static inline void call_leave_gate(struct call *call) {
 
 struct attempt;
 
-/* The driver's launch has run out of memory. Returns whether to make it again. If that has ended a
- * trial and left the gate, memory_before_*() comes first. */
+/* The driver's launch has run out of memory. Returns whether to make it again. If the call has left
+ * the gate, memory_before_*() comes first. */
 bool memory_make_room_for_launch(struct call *call, struct attempt *attempt);
 
 CUresult memory_finish_call_slowly(struct call *call, CUresult result);

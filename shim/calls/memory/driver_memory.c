@@ -262,9 +262,8 @@ void attempt_default_device(struct attempt *attempt) {
     CUdevice ordinal = 0;
     if (attempt->device || driver.cuCtxGetDevice(&ordinal) != CUDA_SUCCESS)
         return;
-    /* Without the lock where possible, since a launch calls this inside the gate. */
     attempt->device = device_find(ordinal);
-    if (!attempt->device && !attempt->in_gate)
+    if (!attempt->device)
         attempt_set_device(attempt, ordinal);
 }
 
@@ -274,14 +273,14 @@ bool attempt_make_room(struct attempt *attempt) {
     if (!attempt->device)
         return false;
     /* Without a row, it has no place in the queue. */
-    if (!attempt->deadline && !attempt->in_gate && settings.mode != MODE_TRACE &&
+    if (!attempt->deadline && settings.mode != MODE_TRACE &&
         neighbours_yieldable(attempt->device->id))
         heartbeat_join(false, FAILURE_IGNORED);
     if (!attempt->deadline)
         attempt->deadline = clock_now() + CALL_PATIENCE;
     if (pressure_relieve(&attempt->pressure, attempt->device, attempt->bytes, attempt->deadline))
         return true;
-    if (attempt->reclaimed || attempt->in_gate)
+    if (attempt->reclaimed)
         return false;
     attempt->reclaimed = true;
     return slow_path_reclaim(true, attempt->deadline);

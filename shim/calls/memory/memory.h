@@ -40,7 +40,6 @@ struct attempt {
     size_t bytes;
     struct pressure pressure;
     int64_t deadline; /* set when it first runs out of memory */
-    bool in_gate;     /* a launch, which must not wait for the lock */
     bool reclaimed, charged;
 };
 

@@ -4,7 +4,7 @@ import ctypes
 import struct
 
 import pytest
-from harness import GIB, MIB, Result
+from harness import GIB, LIBRARY, MIB, PAGE, PROGRAMS, Result, Weights
 from harness.driver import OWN_LAUNCHES, words
 
 from .compare import SMALL, STATES, attempt, attribute, code, output, same
@@ -44,6 +44,27 @@ def test_inner_unknown_null_and_freed_pointers(host, state):
     assert seen[:6] == [1, 1, 1, 0, 0, 1]
     counters = worker.counters()
     assert counters.shared_bytes + counters.private_bytes + counters.deferred_bytes == 0
+
+
+def free_most_and_launch(gpu, count):
+    gpu.function("store")
+    blocks = []
+    for seed in range(count):
+        blocks.append(gpu.get("cuMemAllocAsync", PAGE, 0))
+        gpu.upload(blocks[-1], Weights(PAGE, seed))
+    kept = blocks.pop()
+    for address in blocks:
+        gpu.call("cuMemFreeAsync", address, 0)
+    gpu.synchronize()
+    gpu.launch("store", kept, 1, 0)
+    gpu.verify(kept, Weights(PAGE, count - 1).filled(0, 8, 0))
+
+
+@pytest.mark.parametrize("preload", ["", LIBRARY], ids=["bare", "preloaded"])
+def test_a_launch_that_needs_memory_gets_what_the_program_has_freed(host, preload):
+    host.configure(memory=28 * PAGE)
+    worker = host.worker(env={"LD_PRELOAD": f"{preload}:{PROGRAMS / 'libhungry-launch.so'}"})
+    worker.run(free_most_and_launch, 24)
 
 
 def allocate_pitched(gpu, width, height):
