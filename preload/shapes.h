@@ -121,6 +121,9 @@ static inline CUstream resolve_stream(CUstream stream, bool per_thread) {
     if (result == CUDA_SUCCESS)                                                                    \
     memory_context_created(*context, device, primary)
 
+#define RETAIN_CONTEXT(driver_call, primary)                                                       \
+    CREATE_CONTEXT(memory_retain_primary(next, context, device), primary)
+
 #define END_CONTEXT(driver_call, context, device, certain)                                         \
     const struct ending ending = memory_context_ending(context, device);                           \
     result = memory_context_ended(ending, certain, (driver_call))

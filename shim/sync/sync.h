@@ -10,6 +10,7 @@
  *
  *    1  binding           preload/binding.c    the driver's table is published once
  *    2  first allocation  sync/device.h        held through the election, for each GPU
+ *       primary context   calls/objects/       one retain, release or reset, for each GPU
  *    3  joining           member/member.c      the first row of the ledger
  *       waking            swap/swap.c          one submission waits for the turn
  *    4  the job           sync/lock.h          one settle, look, sleep or wake at a time

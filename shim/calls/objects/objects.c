@@ -16,6 +16,20 @@
 #include "shim/space/release.h"
 #include "shim/sync/drain.h"
 
+/* Only its state tells whether a release has ended a primary context, so no other thread may bring
+ * it back before we have looked. */
+static pthread_mutex_t *mutex_of_primary(CUdevice ordinal) {
+    static pthread_mutex_t mutexes[MAX_DEVICES];
+    return &mutexes[(unsigned)ordinal % MAX_DEVICES];
+}
+
+CUresult memory_retain_primary(__typeof__(cuDevicePrimaryCtxRetain) *retain, CUcontext *context,
+                               CUdevice ordinal) {
+    CALL_SCOPE;
+    MUTEX_SCOPE(mutex_of_primary(ordinal));
+    return retain(context, ordinal);
+}
+
 void memory_context_coming(CUdevice ordinal) {
     CALL_SCOPE;
     LOCK_SCOPE;
@@ -70,6 +84,8 @@ struct ending memory_context_ending(CUcontext context, CUdevice device) {
     struct ending ending = {.context = context, .device = device};
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &ending.cancel_state);
     CALL_SCOPE;
+    if (device >= 0)
+        pthread_mutex_lock(mutex_of_primary(device));
     LOCK_SCOPE;
     if (device >= 0)
         ending.context = primary_of(device);
@@ -108,6 +124,8 @@ CUresult memory_context_ended(struct ending ending, bool certain, CUresult resul
         if (result == CUDA_SUCCESS && (certain || has_ended(ending)))
             forget(ending.context);
     }
+    if (ending.device >= 0)
+        pthread_mutex_unlock(mutex_of_primary(ending.device));
     pthread_setcancelstate(ending.cancel_state, NULL);
     return result;
 }

@@ -7,6 +7,10 @@
 void memory_context_coming(CUdevice ordinal);
 void memory_context_created(CUcontext context, CUdevice device, bool primary);
 
+/* Makes the driver's call, when no release or reset of that context is under way. */
+CUresult memory_retain_primary(__typeof__(cuDevicePrimaryCtxRetain) *retain, CUcontext *context,
+                               CUdevice ordinal);
+
 /* Around a call that may destroy a context: this one, or unless `device` is negative its primary
  * one. */
 struct ending {

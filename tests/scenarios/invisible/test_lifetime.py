@@ -4,7 +4,7 @@ import ctypes
 import struct
 
 import pytest
-from harness import GIB, LIBRARY, MIB, PAGE, PROGRAMS, Result, Weights
+from harness import GIB, LIBRARY, MIB, PAGE, PROGRAMS, Result, Weights, wait_until
 from harness.driver import OWN_LAUNCHES, words
 
 from .compare import SMALL, STATES, attempt, attribute, code, output, same
@@ -196,6 +196,37 @@ def test_after_a_reset_the_process_shares_again(host):
     address = worker.share(SMALL)
     host.wait_one_copy(SMALL, (neighbour, neighbour.address), (worker, address))
     assert not worker.lines("private$")
+
+
+def test_one_thread_retains_the_primary_context_while_another_releases_it(host):
+    host.require_simulator("a real driver's release need not wait for the kernel")
+    worker = host.worker(linger=0)
+    worker.share(SMALL)
+    flag = worker.run(pinned_in_another_context)
+    worker.launch("spin", flag)
+    release = worker.start.call("cuDevicePrimaryCtxRelease_v2", 0)
+    wait_until(lambda: not worker.on("other").run(primary_is_active), "the release to begin")
+    retain = worker.on("other").start.use(0)
+    assert not retain.done(0.2)
+    worker.on("third").poke(flag, 1)
+    release.result()
+    retain.result()
+    host.wait_used(0)
+    worker.verify(worker.share(SMALL), SMALL)
+    assert not worker.lines("private$")
+
+
+def pinned_in_another_context(gpu):
+    gpu.get("cuCtxCreate_v2", 0, 0)
+    address = gpu.allocate_pinned(8)
+    gpu.get("cuCtxPopCurrent_v2")
+    return address
+
+
+def primary_is_active(gpu):
+    active = ctypes.c_int()
+    gpu.call("cuDevicePrimaryCtxGetState", 0, output(), ctypes.byref(active))
+    return active.value
 
 
 def pass_odd_arguments(gpu, address):
