@@ -250,8 +250,12 @@ static pid_t worker_pid;
 static void stop_at_exit(void) {
     if (getpid() != worker_pid)
         return;
+    CALL_SCOPE;
     job_stop_all();
-    settle_at_exit();
+    /* A signal handler may exit from inside a call of ours, whose locks are then never let go. Such
+     * a call cannot be cancelled. */
+    if (call_scope.cancel_state == PTHREAD_CANCEL_ENABLE)
+        settle_at_exit();
 }
 
 /* A neighbour has changed its row, or wants an offer. */

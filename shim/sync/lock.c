@@ -106,6 +106,8 @@ void job_await_call(int64_t deadline) {
 
 void job_stop_all(void) {
     process.exiting = true;
+    if (holds_lock)
+        return;
     for (const int64_t deadline = clock_now() + EXIT_PATIENCE; clock_now() < deadline;
          clock_sleep(1))
         if (pthread_mutex_trylock(&job_mutex) == 0) {

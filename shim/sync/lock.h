@@ -59,5 +59,6 @@ void job_call_worker(void);
 /* The worker's rest, which such a call ends. */
 void job_await_call(int64_t deadline);
 
-/* At exit: waits for the running job to stop, and lets no other do anything. */
+/* At exit: waits for the running job to stop, and lets no other do anything. A job cannot stop if
+ * this thread has the memory lock, as when a signal handler exits, and is not waited for then. */
 void job_stop_all(void);

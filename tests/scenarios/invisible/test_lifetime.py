@@ -1,6 +1,7 @@
 """Frees, the end of a context, odd arguments and the driver's errors are as without the preload."""
 
 import ctypes
+import signal
 import struct
 
 import pytest
@@ -227,6 +228,29 @@ def primary_is_active(gpu):
     active = ctypes.c_int()
     gpu.call("cuDevicePrimaryCtxGetState", 0, output(), ctypes.byref(active))
     return active.value
+
+
+def exit_on_sigterm(gpu):
+    libc = ctypes.CDLL(None)
+    libc.signal(signal.SIGTERM, libc.exit)
+
+
+def load_and_free_in_order(gpu):
+    address = gpu.load(SMALL)
+    gpu.load(SMALL.flipped(0))
+    gpu.call("cuMemFreeAsync", address, 0)
+
+
+def test_a_signal_handler_that_exits_does_not_wait_for_the_call_that_it_interrupted(host):
+    host.require_simulator("stops a process inside the driver")
+    # The free makes that event under the memory lock.
+    worker = host.worker(sim={"signal": "cuEventCreate:1:STOP"})
+    worker.run(exit_on_sigterm)
+    worker.start.run(load_and_free_in_order)
+    worker.wait_stopped()
+    ctypes.CDLL(None).tgkill(worker.pid, worker.pid, signal.SIGTERM)
+    worker.signal(signal.SIGCONT)
+    assert worker.wait(timeout=4) == signal.SIGTERM  # each wait of the exit handler takes 5 s
 
 
 def pass_odd_arguments(gpu, address):
