@@ -68,6 +68,34 @@ def test_a_launch_that_needs_memory_gets_what_the_program_has_freed(host, preloa
     worker.run(free_most_and_launch, 24)
 
 
+def make_hungry_call(gpu, name):
+    stack_size = 0  # CUlimit
+    if name == "cuModuleGetFunction":
+        gpu.function("store")
+    elif name == "cuGraphUpload":
+        gpu.call(name, gpu.instantiate(gpu.get("cuGraphCreate", 0)), 0)
+    elif name == "cuCtxSetLimit":
+        gpu.call(name, stack_size, 8192)
+    else:
+        gpu.get(name, 0, 0)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "cuModuleGetFunction",
+        "cuGraphUpload",
+        "cuCtxSetLimit",
+        "cuStreamCreate",
+        "cuStreamCreateWithPriority",
+    ],
+)
+def test_idle_weights_make_way_for_calls_that_take_memory_on_the_side(host, name):
+    host.leave_idle(SMALL)
+    host.worker(sim={"fail": f"{name}:1:2"}).run(make_hungry_call, name)
+    host.wait_used(0)
+
+
 def allocate_pitched(gpu, width, height):
     address, pitch = ctypes.c_uint64(), ctypes.c_uint64()
     gpu.call("cuMemAllocPitch_v2", ctypes.byref(address), ctypes.byref(pitch), width, height, 4)
