@@ -22,7 +22,7 @@ from .paths import (
 )
 from .web import request, wait_answering
 
-pytestmark = [pytest.mark.timeout(TEST_LIMIT), pytest.mark.extra]
+pytestmark = pytest.mark.timeout(TEST_LIMIT)
 
 GGUF_BYTES = 358 << 20
 HF_BYTES = 231 << 20
@@ -84,6 +84,7 @@ def test_ollama_replicas(host):
     wait_saved(host, 0.99 * GGUF_BYTES)
 
 
+@pytest.mark.extra
 def test_gunicorn(host):
     command, application, configuration = recipes.blocks("gunicorn")
     (host.root / "app.py").write_text(application)
@@ -100,6 +101,7 @@ def test_gunicorn(host):
         master.wait(PATIENCE)
 
 
+@pytest.mark.extra
 def test_different_adapters_after_the_move(host):
     (code,) = recipes.blocks("Adapters")
     for rank, worker in {
@@ -112,6 +114,7 @@ def test_different_adapters_after_the_move(host):
     wait_saved(host, 0.95 * HF_BYTES)
 
 
+@pytest.mark.extra
 def test_a_pool_after_other_work(host):
     (code,) = recipes.blocks("After other GPU work")
     workers = [host.torch_worker(SMALL_HF) for _ in range(2)]
@@ -123,6 +126,7 @@ def test_a_pool_after_other_work(host):
     workers[1].verify_parameters()
 
 
+@pytest.mark.extra
 def test_onnx_runtime(host):
     command, code = recipes.blocks("ONNX Runtime")
     if not host.real_gpu:  # NVIDIA's cuDNN cannot run on the simulator

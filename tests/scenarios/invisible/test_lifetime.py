@@ -70,12 +70,19 @@ def test_a_launch_that_needs_memory_gets_what_the_program_has_freed(host, preloa
 
 def make_hungry_call(gpu, name):
     stack_size = 0  # CUlimit
+    most_threads, most_dynamic_shared = 0, 8  # CUfunction_attribute
     if name == "cuModuleGetFunction":
         gpu.function("store")
     elif name == "cuGraphUpload":
         gpu.call(name, gpu.instantiate(gpu.get("cuGraphCreate", 0)), 0)
     elif name == "cuCtxSetLimit":
         gpu.call(name, stack_size, 8192)
+    elif name == "cuFuncGetAttribute":
+        gpu.get(name, most_threads, gpu.function("store"))
+    elif name == "cuFuncSetAttribute":
+        gpu.call(name, gpu.function("store"), most_dynamic_shared, 1024)
+    elif name.startswith("cuOccupancy"):
+        gpu.get(name, gpu.function("store"), 32, 0, 0)
     else:
         gpu.get(name, 0, 0)
 
@@ -84,6 +91,9 @@ def make_hungry_call(gpu, name):
     "name",
     [
         "cuModuleGetFunction",
+        "cuFuncGetAttribute",
+        "cuFuncSetAttribute",
+        "cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags",
         "cuGraphUpload",
         "cuCtxSetLimit",
         "cuStreamCreate",
