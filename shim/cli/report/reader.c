@@ -1,5 +1,6 @@
 #include "shim/cli/report/reader.h"
 
+#include <ctype.h>
 #include <string.h>
 
 #include "shim/trace/trace.h"
@@ -7,7 +8,7 @@
 /* The library's lines have at most 4096 bytes. */
 #define LINE_CAPACITY (64 * KIB)
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
-#define BLANKS " \t\r\n"
+#define LINE_START "{\"time\":"
 
 static const struct {
     const char *name;
@@ -110,35 +111,60 @@ static void explain_foreign(const char *text, const json_error_t *error, struct 
         fail(failure, "this is not a line of a weightpool trace: %s", error->text);
 }
 
+/* Leaves in `rest` the next line that is not blank, without its last blanks. */
+static bool take_line(struct reader *reader) {
+    static char line[LINE_CAPACITY];
+    while (reader->rest == reader->end) {
+        const size_t length = read_line(reader->file, line);
+        reader->line += length || ferror(reader->file);
+        if (!length || ferror(reader->file))
+            return false;
+        reader->rest = line + (strncmp(line, BYTE_ORDER_MARK, 3) == 0 ? 3 : 0);
+        reader->end = line + length;
+        while (reader->end > reader->rest && isspace((unsigned char)reader->end[-1]))
+            reader->end--;
+    }
+    return true;
+}
+
+/* After a full disk or a kill, the next process appends to a line that has no end. */
+static json_t *take_object(struct reader *reader, json_error_t *error) {
+    const char *text = reader->rest;
+    const size_t size = (size_t)(reader->end - text);
+    json_t *object = json_loadb(text, size, 0, error);
+    const char *next = object ? NULL : memmem(text + 1, size - 1, LINE_START, strlen(LINE_START));
+    if (!next || text[0] != '{' || next[-1] == '\r') {
+        reader->rest = reader->end;
+        return object;
+    }
+    reader->rest = next;
+    return json_loadb(text, (size_t)(next - text), 0, error);
+}
+
 enum reader_outcome reader_next(struct reader *reader, struct event *event,
                                 struct failure *failure) {
-    static char line[LINE_CAPACITY];
-    const char *text = NULL;
-    size_t length = 0;
     reader_finish(reader);
-    do {
-        length = read_line(reader->file, line);
-        if (ferror(reader->file)) {
-            reader->line++;
-            fail(failure, "cannot read: %m");
-            return READER_FAILED;
+    while (take_line(reader)) {
+        const char *text = reader->rest;
+        json_error_t error;
+        reader->current = take_object(reader, &error);
+        if (reader->current)
+            return decode(reader->current, event, failure) ? READER_EVENT : READER_FAILED;
+        const enum json_error_code code = json_error_code(&error);
+        /* A call that failed may have had any size, such as (size_t)-1. */
+        if (code == json_error_numeric_overflow && strstr(text, "\"error\":"))
+            continue;
+        if (text[0] == '{' && code != json_error_end_of_input_expected &&
+            (code == json_error_premature_end_of_input || reader->rest[-1] != '}')) {
+            fail(failure, "the trace is cut short inside this line");
+            return READER_CUT;
         }
-        if (!length)
-            return READER_END;
-        reader->line++;
-        text = line + (strncmp(line, BYTE_ORDER_MARK, 3) == 0 ? 3 : 0);
-    } while (text + strspn(text, BLANKS) == line + length);
-
-    json_error_t error;
-    reader->current = json_loadb(text, (size_t)(line + length - text), 0, &error);
-    if (reader->current)
-        return decode(reader->current, event, failure) ? READER_EVENT : READER_FAILED;
-    if (feof(reader->file) && text[0] == '{' &&
-        json_error_code(&error) != json_error_end_of_input_expected) {
-        fail(failure, "the trace is cut short inside this line");
-        return READER_CUT;
+        explain_foreign(text, &error, failure);
+        return READER_FAILED;
     }
-    explain_foreign(text, &error, failure);
+    if (!ferror(reader->file))
+        return READER_END;
+    fail(failure, "cannot read: %m");
     return READER_FAILED;
 }
 

@@ -35,13 +35,14 @@ struct event {
 struct reader {
     FILE *file;
     uint64_t line;
+    const char *rest, *end; /* what is left of that line */
     json_t *current;
 };
 
 enum reader_outcome {
     READER_EVENT,
     READER_END,
-    READER_CUT, /* the last line is not whole */
+    READER_CUT, /* a line is not whole, and more may follow */
     READER_FAILED
 };
 

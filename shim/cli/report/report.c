@@ -20,7 +20,7 @@ static const struct cli_option options[] = {
     {0},
 };
 
-/* Without `replay` the events go to the timeline. Returns false if the file is cut short. */
+/* Without `replay` the events go to the timeline. Returns false if a line is cut short. */
 static bool read_trace(const char *path, int number, struct replay *replay) {
     bool is_input = strcmp(path, "-") == 0;
     struct reader reader = {.file = is_input ? stdin : fopen(path, "re")};
@@ -30,27 +30,28 @@ static bool read_trace(const char *path, int number, struct replay *replay) {
     struct event event;
     struct failure failure;
     enum reader_outcome outcome;
-    bool empty = true;
-    while ((outcome = reader_next(&reader, &event, &failure)) == READER_EVENT) {
-        empty = false;
+    bool empty = true, whole = true;
+    while ((outcome = reader_next(&reader, &event, &failure)) != READER_END) {
+        if (outcome == READER_CUT) {
+            cli_warn("%s:%" PRIu64 ": %s; the whole lines are used", name, reader.line,
+                     failure.text);
+            whole = false;
+            continue;
+        }
+        if (outcome == READER_FAILED || (replay && !replay_event(replay, &event, &failure)))
+            cli_die("%s:%" PRIu64 ": %s", name, reader.line, failure.text);
         if (!replay)
             timeline_add(&event, number);
-        else if (!replay_event(replay, &event, &failure))
-            break;
+        empty = false;
     }
-    if (outcome == READER_EVENT || outcome == READER_FAILED || (empty && outcome == READER_CUT))
-        cli_die("%s:%" PRIu64 ": %s", name, reader.line, failure.text);
-    if (outcome == READER_CUT)
-        cli_warn("%s:%" PRIu64 ": %s; the lines before it are used", name, reader.line,
-                 failure.text);
     if (empty)
-        cli_die("%s is empty, so it is no trace", name);
+        cli_die("%s %s, so it is no trace", name, whole ? "is empty" : "has no whole line");
     if (replay)
         replay_end_file(replay);
     reader_finish(&reader);
     if (!is_input)
         fclose(reader.file);
-    return outcome == READER_END;
+    return whole;
 }
 
 static int report(struct cli_arguments *arguments) {

@@ -188,6 +188,17 @@ def test_a_cut_trace_names_the_line_and_uses_the_rest(host):
     assert "32 MiB of 32 MiB" in process.stdout
 
 
+@pytest.mark.parametrize("missing", [1, 2, 5, 20, 60])
+@pytest.mark.parametrize("between", ["", "\r\n"])
+def test_a_cut_line_costs_nothing_of_the_run_that_was_appended_to_it(host, missing, between):
+    cut = str(Trace().load(32 * MIB).alloc(GIB, GIB))[:-missing]
+    process = report(host, f"{cut}{between}{Trace(8).load(64 * MIB)}", "--json", check=False)
+    rows = json.loads(process.stdout)["processes"]
+    assert [row["shareable_bytes"] // MIB for row in rows] == [32, 64]
+    assert process.returncode == ("trace.jsonl:5: the trace is cut" in process.stderr)
+    assert process.returncode == (missing > 1)
+
+
 @pytest.mark.parametrize(
     ("content", "said"),
     [

@@ -82,6 +82,15 @@ def test_a_trace_while_sharing_has_every_kind_of_event_and_no_data(host):
     assert json.loads(host.cli("report", "--chrome", first, second).stdout)["traceEvents"]
 
 
+def test_an_allocation_of_a_negative_size_does_not_spoil_the_trace(host):
+    path = host.root / "trace.jsonl"
+    worker = host.worker(mode="trace", trace=path)
+    with pytest.raises(CudaError):
+        worker.allocate(2**64 - 4 * GIB)
+    worker.load(WEIGHTS)
+    assert predict(host, path)[0]["shareable_bytes"] == EXTENT + 6 * MIB
+
+
 def write_for_ever(gpu, address):
     while True:
         gpu.write(address, b"x")
