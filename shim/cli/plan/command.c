@@ -80,6 +80,10 @@ static bool resolve(struct plan *plan, const char *plan_path, struct plan_error 
     for (struct stage *stage = plan->stages; stage < plan->stages + plan->stage_count; stage++) {
         if (stage->weights_path && !measure_stage(stage, plan_path, error))
             return false;
+        if (!stage->weights_path && stage->weights_bytes && stage->weights_bytes < MIB)
+            cli_warn("%s, line %zu, stage '%s': weights: taken as %" PRIu64 " bytes; for a count "
+                     "of parameters give their size, such as 14GiB, and for a folder ./NAME",
+                     plan_path, stage->weights_line, stage->name, stage->weights_bytes);
         if (stage->rank_count && !plan->card_count && !take_visible_cards(plan, stage, error))
             return false;
     }

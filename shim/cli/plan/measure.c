@@ -1,8 +1,10 @@
 #include "shim/cli/plan/measure.h"
 
+#include <ctype.h>
 #include <dirent.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <libgen.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -49,7 +51,7 @@ static bool map_file(const char *path, struct mapped_file *file, struct failure 
     return mapped;
 }
 
-/* A safetensors file is a model of one part. */
+/* A safetensors file does not say that it is a part. */
 static bool add_file(const char *path, uint64_t *total, uint64_t *part_count,
                      struct failure *failure) {
     struct mapped_file file = {0};
@@ -96,25 +98,66 @@ static bool list_indexed_files(const char *index_path, json_t *names, struct fai
     return json_object_size(names) || fail(failure, "%s: it has no valid weight_map", index_path);
 }
 
+/* The TOTAL of NAME-NUMBER-of-TOTAL.safetensors, or 0. */
+static uint64_t shard_count(const char *name) {
+    const char *dash = strrchr(name, '-');
+    char *end = NULL;
+    const uint64_t count = dash && dash - name > 3 && strncmp(dash - 3, "-of", 3) == 0
+                               ? strtoull(dash + 1, &end, 10)
+                               : 0;
+    return count && strcasecmp(end, ".safetensors") == 0 ? count : 0;
+}
+
+/* Some models number their shards from 0, so only the rest of the names is compared. */
+static bool is_sibling(const char *shard, const char *name) {
+    const char *ending = strrchr(shard, '-') - strlen("-of"), *number = ending;
+    while (number > shard && isdigit((unsigned char)number[-1]))
+        number--;
+    const size_t stem = (size_t)(number - shard);
+    return strncmp(shard, name, stem) == 0 &&
+           strcmp(name + stem + strspn(name + stem, "0123456789"), ending) == 0;
+}
+
+/* A download fetches the index last. */
+static bool has_all_shards(const char *path, json_t *names, struct failure *failure) {
+    for (void *one = json_object_iter(names); one; one = json_object_iter_next(names, one)) {
+        const char *name = json_object_iter_key(one);
+        const uint64_t count = shard_count(name);
+        uint64_t found = 0;
+        for (void *other = json_object_iter(names); other && found < count;
+             other = json_object_iter_next(names, other))
+            found += is_sibling(name, json_object_iter_key(other));
+        if (found < count)
+            return fail(failure, "%s/%s: only %" PRIu64 " of its %" PRIu64 " parts are there", path,
+                        name, found, count);
+    }
+    return true;
+}
+
 /* Hidden files are left out: macOS puts a "._" twin beside each file that it copies. */
-static bool list_all_files(const char *path, json_t *names, struct failure *failure) {
+static bool list_files(const char *path, const char *shard, json_t *names,
+                       struct failure *failure) {
     DIR *folder = opendir(path);
     if (!folder)
         return fail(failure, "%s: %m", path);
     for (const struct dirent *entry = readdir(folder); entry; entry = readdir(folder))
-        if (entry->d_name[0] != '.' && has_ending(entry->d_name, ".safetensors"))
+        if (shard ? is_sibling(shard, entry->d_name)
+                  : entry->d_name[0] != '.' && has_ending(entry->d_name, ".safetensors"))
             json_object_set_new_nocheck(names, entry->d_name, json_null());
     closedir(folder);
-    return json_object_size(names) || fail(failure, "%s: it holds no .safetensors file", path);
+    return json_object_size(names) ? has_all_shards(path, names, failure)
+                                   : fail(failure, "%s: it holds no .safetensors file", path);
 }
 
-/* The index decides, since a folder may hold the same weights a second time in one file. */
-static bool add_folder(const char *path, uint64_t *total, struct failure *failure) {
+/* The index decides, since a folder may hold the same weights a second time in one file. With
+ * `shard`, only that file and its siblings count. */
+static bool add_folder(const char *path, const char *shard, uint64_t *total,
+                       struct failure *failure) {
     char file[2 * PATH_MAX];
     snprintf(file, sizeof file, "%s/" INDEX_NAME, path);
     json_t *names = json_object();
-    bool valid = access(file, F_OK) == 0 ? list_indexed_files(file, names, failure)
-                                         : list_all_files(path, names, failure);
+    bool valid = !shard && access(file, F_OK) == 0 ? list_indexed_files(file, names, failure)
+                                                   : list_files(path, shard, names, failure);
     for (void *name = json_object_iter(names); valid && name;
          name = json_object_iter_next(names, name)) {
         snprintf(file, sizeof file, "%s/%s", path, json_object_iter_key(name));
@@ -128,7 +171,13 @@ bool measure_weights(const char *path, uint64_t *bytes, struct failure *failure)
     struct stat status;
     *bytes = 0;
     if (stat(path, &status) == 0 && S_ISDIR(status.st_mode))
-        return add_folder(path, bytes, failure);
+        return add_folder(path, NULL, bytes, failure);
+    const char *slash = strrchr(path, '/'), *name = slash ? slash + 1 : path;
+    if (shard_count(name)) {
+        char folder[PATH_MAX];
+        snprintf(folder, sizeof folder, "%s", path);
+        return add_folder(dirname(folder), name, bytes, failure);
+    }
     uint64_t part_count = 1;
     if (!add_file(path, bytes, &part_count, failure))
         return false;

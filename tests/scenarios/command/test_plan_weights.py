@@ -104,6 +104,24 @@ def test_an_index_decides_which_files_count(host, models):
     assert "no valid weight_map" in refusal(host, "hf")
 
 
+@pytest.mark.parametrize("first", [0, 1])
+def test_shards_count_together_and_none_may_be_missing(host, models, first):
+    names = [f"hf/model-0000{first + n}-of-00003.safetensors" for n in range(3)]
+    for name in names:
+        write_safetensors(models / name, GIB)
+    write_safetensors(models / "hf/draft-00001-of-00001.safetensors", MIB)
+    assert measured(host, names[0]) == 3 * GIB
+    assert measured(host, "hf") == 3 * GIB + MIB
+    (models / names[2]).unlink()
+    for path in ("hf", names[0]):
+        assert "only 2 of its 3 parts" in refusal(host, path)
+
+
+def test_a_count_of_parameters_is_not_silently_taken_for_bytes(host, models):
+    assert "stage 's0': weights: taken as 70 bytes" in run_plan(host, "70B").stderr
+    assert not run_plan(host, "70GB").stderr
+
+
 def test_an_unfinished_download_is_refused(host, models):
     write_gguf(models / "a.gguf", [GIB, GIB])
     write_safetensors(models / "hf/one.safetensors", GIB)
