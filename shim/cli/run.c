@@ -10,7 +10,6 @@
 
 #define EXIT_CANNOT_RUN 126
 #define EXIT_NOT_FOUND 127
-#define PRELOAD_SEPARATORS " :"
 
 /* Each is a setting's flag. --dir is every command's. */
 static const struct cli_option options[] = {
@@ -114,10 +113,6 @@ static void preload_into(const char *program) {
     struct failure failure;
     if (!installation_find_library(library, &failure))
         cli_die("%s", failure.text);
-    if (strpbrk(library, PRELOAD_SEPARATORS))
-        cli_die("LD_PRELOAD cannot name %s, whose path has a space or a colon; `weightpool install "
-                "DIRECTORY` makes a copy elsewhere",
-                library);
     enum target_verdict verdict = target_check(program, library, &failure);
     if (verdict == TARGET_CANNOT_LOAD)
         cli_die("%s", failure.text);
@@ -138,9 +133,11 @@ static int run(struct cli_arguments *arguments) {
         export("WEIGHTPOOL_TRACE", settings.trace);
     preload_into(arguments->operands[0]);
     execvp(arguments->operands[0], arguments->operands);
-    int status = errno == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN;
-    cli_warn("cannot run %s: %m", arguments->operands[0]);
-    return status;
+    const int error = errno;
+    struct failure cause;
+    target_explain(arguments->operands[0], error, &cause);
+    cli_warn("cannot run %s: %s", arguments->operands[0], cause.text);
+    return error == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN;
 }
 
 const struct cli_command run_command = {

@@ -154,6 +154,14 @@ static bool can_load(const char *path, const struct elf *program, const char *li
 enum target_verdict target_check(const char *name, const char *library, struct failure *failure) {
     char path[PATH_MAX];
     struct elf program;
+    if (strpbrk(library, PRELOAD_SEPARATORS)) {
+        fail(
+            failure,
+            "LD_PRELOAD cannot name %.350s, whose path has a space or a colon; `weightpool install "
+            "DIRECTORY` makes a copy elsewhere",
+            library);
+        return TARGET_CANNOT_LOAD;
+    }
     if (!find_program(name, path) || !follow_scripts(path) || !read_elf(path, &program))
         return TARGET_LOADS;
     if (program.is_64_bit && !program.loader[0]) {
@@ -166,4 +174,13 @@ enum target_verdict target_check(const char *name, const char *library, struct f
         return TARGET_IGNORES;
     }
     return can_load(path, &program, library, failure) ? TARGET_LOADS : TARGET_CANNOT_LOAD;
+}
+
+void target_explain(const char *name, int error, struct failure *cause) {
+    char path[PATH_MAX];
+    if (!find_program(name, path) || follow_scripts(path))
+        fail(cause, "%s", strerror(error));
+    else
+        fail(cause, "its interpreter %.300s: %s%s", path, strerror(error),
+             strchr(path, '\r') ? "; the script has Windows line ends" : "");
 }

@@ -4,6 +4,8 @@
 
 #include "shim/base/log.h"
 
+#define PRELOAD_SEPARATORS " :"
+
 enum target_verdict {
     TARGET_LOADS,   /* or nothing could be learnt, which exec will explain */
     TARGET_IGNORES, /* it runs without the library, though what it starts may load it */
@@ -13,3 +15,6 @@ enum target_verdict {
 /* `name` is looked up in PATH, and a script stands for its interpreter. Fills `failure` unless it
  * returns TARGET_LOADS. Runs no code of the program. */
 enum target_verdict target_check(const char *name, const char *library, struct failure *failure);
+
+/* Why exec gave this errno, which may be about a script's interpreter. */
+void target_explain(const char *name, int error, struct failure *cause);

@@ -62,6 +62,16 @@ def test_a_missing_and_an_unrunnable_command_end_as_in_a_shell(host):
     assert "no command" in refusal(host, "--model", "chat")
 
 
+@pytest.mark.parametrize(
+    ("first_line", "cause"),
+    [("#!/bin/sh\r", "Windows line ends"), ("#!/old/venv/python -u", "/old/venv/python")],
+)
+def test_a_script_that_exists_is_not_said_to_be_missing(host, first_line, cause):
+    (host.root / "start").write_bytes(f"{first_line}\n".encode())
+    (host.root / "start").chmod(0o755)
+    assert cause in refusal(host, "./start", status=127)
+
+
 def test_flags_become_variables_and_the_commands_own_stay_with_it(host):
     own = ["--model", "theirs", "--", "--help", "", "a b"]
     flags = ["--model=ours", "--strict", "--trace", "t.jsonl", "--dir", "here", "--linger", "1h"]
@@ -157,6 +167,8 @@ def test_a_path_that_the_loader_would_split_is_refused(host):
     host.cli("install", "my tools")
     process = host.run("my tools/weightpool", "run", "true", check=False, preload=False)
     assert process.returncode == 1 and "space" in process.stderr
+    process = host.run("my tools/weightpool", "doctor", check=False, preload=False)
+    assert process.returncode == 1 and "space" in process.stdout
 
 
 def test_an_installed_copy_works_through_a_link_and_can_be_replaced_while_it_runs(host, installed):
