@@ -75,7 +75,8 @@ static void evict_selected(const struct session *session, struct gpu_id gpu,
     if (freed)
         wait_for_the_dead(session);
     if (!found && selector->text[0])
-        cli_print("nothing to evict: the pool has no model %s", selector->text);
+        cli_print("nothing to evict: the pool has no model %s%s", selector->text,
+                  gpu_id_equal(gpu, (struct gpu_id){0}) ? "" : " on that GPU");
     else
         cli_print("evicted %s%s", text_gib(freed).text,
                   in_use ? "; weights that live processes use stay" : "");

@@ -119,7 +119,10 @@ int64_t cli_duration(const struct cli_arguments *arguments) {
 
 uint64_t cli_size(const struct cli_arguments *arguments) {
     uint64_t size = 0;
-    if (!value_size(arguments->value, &size))
+    /* As in a setting, a bare "40" was not meant as bytes. */
+    struct amount amount = {0};
+    if (!value_size(arguments->value, &size) ||
+        (size && !(value_amount(arguments->value, &amount) && amount.bytes)))
         cli_bad_value(arguments, "a size such as 512MiB or 24GiB");
     return size;
 }

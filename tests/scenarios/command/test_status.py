@@ -129,6 +129,8 @@ def test_a_model_is_picked_by_its_path_or_its_listed_name(host):
     assert waiting.wait() == 0
     host.cli("wait", "--model", "chat.gguf", "--timeout", 0)
     assert "no model other.gguf" in host.cli("evict", "--model", "other.gguf").stdout
+    elsewhere = host.cli("evict", "--model", link, "--gpu", "GPU-11111111" + "-1111" * 4 + "1" * 8)
+    assert "on that GPU" in elsewhere.stdout
     assert host.cli("evict", "--model", link).stdout == "evicted 0.06 GiB\n"
 
 
@@ -145,6 +147,8 @@ def test_a_model_is_picked_by_its_path_or_its_listed_name(host):
         ("evict --gpu 99", 1),
         ("evict --model=", 2),
         ("keep --max-idle lots", 2),
+        ("keep --max-idle 40", 2),
+        ("keep --min-free 8", 2),
         ("keep --group no-such-group", 2),
         ("commit", 1),
         ("evict", 0),
