@@ -3,7 +3,7 @@
 import struct
 
 import pytest
-from harness import MIB, Result, assert_stays
+from harness import MIB, PAGE, Result, Weights, assert_stays
 from harness.driver import words
 
 from .compare import SMALL, attribute, code, output
@@ -103,11 +103,11 @@ def test_what_a_stream_has_freed_is_there_for_its_next_allocation(host, preload)
     host.worker(preload=preload).run(reuse_a_small_card)
 
 
-def fill_the_pools_cache(gpu):
+def fill_the_pools_cache(gpu, size=8 * MIB):
     keep_all = struct.pack("Q", 2**64 - 1)
     gpu.call("cuMemPoolSetAttribute", gpu.get("cuDeviceGetMemPool", 0), RELEASE_THRESHOLD, keep_all)
     for count in (1, 10):
-        for address in [gpu.get("cuMemAllocAsync", 8 * MIB, 0) for _ in range(count)]:
+        for address in [gpu.get("cuMemAllocAsync", size, 0) for _ in range(count)]:
             gpu.call("cuMemFreeAsync", address, 0)
         gpu.synchronize()
 
@@ -119,6 +119,25 @@ def test_what_the_pool_has_cached_is_room_for_a_larger_allocation(host, call):
     worker.run(fill_the_pools_cache)
     worker.fill(worker.get(call[0], 40 * MIB, *call[1:]), 40 * MIB, 0)
     worker.verify(worker.address, SMALL)
+
+
+def test_what_a_pool_of_the_programs_own_has_cached_is_room_too(host):
+    host.configure(memory=96 * MIB)
+    worker = host.worker()
+    pool = worker.get("cuMemPoolCreate", struct.pack("iiii", 1, 0, 1, 0).ljust(88, b"\0"))
+    worker.call("cuDeviceSetMemPool", 0, pool)
+    worker.run(fill_the_pools_cache)
+    worker.fill(worker.allocate(40 * MIB), 40 * MIB, 0)
+
+
+def test_what_the_pool_has_cached_is_room_for_what_only_has_a_neighbours_size(host):
+    host.configure(memory=SMALL.size + 12 * PAGE)
+    host.replica(SMALL, model="other")
+    worker = host.worker()
+    worker.run(fill_the_pools_cache, PAGE)
+    different = Weights(SMALL.size, seed=77)
+    worker.verify(worker.load(different), different)
+    assert not host.card.statistics()["host_backed"]["used"]
 
 
 @pytest.mark.slow
