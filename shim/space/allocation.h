@@ -67,7 +67,8 @@ struct allocation {
     struct page *pages;
     struct stand_in *_Atomic *mapped; /* on each page of a reservation; needs no lock */
     uint64_t first_serial;
-    /* Once it is retired, the GPU is done with it after this event, or else after this fence. */
+    /* Once it is retired, the GPU is done with it after this event, or else after this fence. It is
+     * done with a live slab's freed blocks after the fence too. */
     CUevent freed_after;
     uint64_t freed_before_fence;
 

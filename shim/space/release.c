@@ -2,6 +2,7 @@
 
 #include "shim/space/offers.h"
 #include "shim/space/readback.h"
+#include "shim/space/slab.h"
 #include "shim/sync/capture.h"
 #include "shim/sync/drain.h"
 #include "shim/sync/lock.h"
@@ -31,10 +32,10 @@ void release_now(struct allocation *allocation) {
 }
 
 /* Returns whether waiting can bring a fence to pass. */
-static bool try_fence(void) {
-    CUresult result = fence_await_recent() ? fence_begin() : RESULT_BUSY;
+static bool try_fence(int64_t patience) {
+    CUresult result = fence_begin();
     if (result == CUDA_SUCCESS)
-        result = fence_await(clock_now() + SHORTEST_DRAIN);
+        result = fence_await(clock_now() + patience);
     return result == RESULT_BUSY && !capture_open_on_this_thread() &&
            clock_now() < fence_running_since() + CALL_PATIENCE;
 }
@@ -50,7 +51,8 @@ bool release_reap(void) {
         if (!allocation->freed_after) {
             if (!tried && !fence_has_passed(allocation->freed_before_fence)) {
                 tried = true;
-                coming |= try_fence();
+                fence_await_recent();
+                coming |= try_fence(SHORTEST_DRAIN);
             }
             state = fence_has_passed(allocation->freed_before_fence) ? CUDA_SUCCESS : RESULT_BUSY;
         } else if (!context_is_ending(allocation->context)) {
@@ -62,6 +64,9 @@ bool release_reap(void) {
         if (state == CUDA_SUCCESS)
             release_now(allocation);
     }
+    for (struct allocation *slab = arena.allocations; slab; slab = slab->next)
+        if (slab->life == ALLOCATION_LIVE && slab_awaits_fence(slab, 0) && slab_has_gap(slab))
+            return try_fence(CALL_RETRY_INTERVAL) || coming;
     return coming;
 }
 

@@ -16,7 +16,7 @@ void release_later(struct allocation *allocation);
 void release_in_order(struct allocation *allocation, CUstream stream);
 
 /* Releases the retired allocations that the GPU is done with. Returns whether waiting can bring
- * back others. */
+ * back others, or let a slab be trimmed. */
 bool release_reap(void);
 
 /* What the retired allocations of this GPU still hold. */

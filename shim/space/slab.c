@@ -6,6 +6,7 @@
 #include "shim/space/move.h"
 #include "shim/space/readback.h"
 #include "shim/space/tensors.h"
+#include "shim/sync/drain.h"
 
 struct allocation *slab_create(struct device *device, CUcontext context, size_t block_size) {
     struct allocation *slab = allocation_create(device, context, CELL_SIZE);
@@ -88,7 +89,15 @@ CUresult slab_add_block(struct allocation *slab, CUdeviceptr *address, struct te
     return CUDA_SUCCESS;
 }
 
+bool slab_awaits_fence(const struct allocation *slab, uint64_t stream) {
+    return slab->freed_in && (slab->freed_in == ANY_STREAM || slab->freed_in != stream) &&
+           !fence_has_passed(slab->freed_before_fence);
+}
+
 bool slab_free_block(struct allocation *slab, struct block block, uint64_t stream) {
+    if (fence_has_passed(slab->freed_before_fence))
+        slab->freed_in = 0;
+    slab->freed_before_fence = fence_next();
     bitmap_put(slab->live_blocks, block.index, false);
     update_object(slab, block.index);
     slab->has_lost_block = true;
@@ -118,6 +127,10 @@ static struct pages next_gap(struct allocation *slab, uint32_t index) {
     return gap;
 }
 
+bool slab_has_gap(struct allocation *slab) {
+    return slab->needs_trim && pages_size(next_gap(slab, 0));
+}
+
 void slab_note_idle(struct allocation *slab, bool waited) {
     slab->frees_under_way--;
     /* The free has not waited for a peer's kernels. */
@@ -132,7 +145,7 @@ void slab_note_idle(struct allocation *slab, bool waited) {
 
 CUresult slab_reuse_block(struct allocation *slab, uint64_t stream, CUdeviceptr *address) {
     if (slab->life != ALLOCATION_LIVE || slab->pinned || slab->frees_under_way ||
-        slab->freed_in == ANY_STREAM || (slab->freed_in && slab->freed_in != stream))
+        slab_awaits_fence(slab, stream))
         return RESULT_NOT_OURS;
     for (uint32_t index = 0; index < block_count(slab); index++) {
         const CUdeviceptr start = slab->base + index * block_stride(slab->block_size);

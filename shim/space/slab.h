@@ -28,6 +28,12 @@ bool slab_free_block(struct allocation *slab, struct block block, uint64_t strea
 /* Gives back at once the extents that no block uses. Without `waited`, the GPU may yet use them. */
 void slab_note_idle(struct allocation *slab, bool waited);
 
+/* Whether work outside that stream may still use its freed blocks, until the next fence passes. */
+bool slab_awaits_fence(const struct allocation *slab, uint64_t stream);
+
+/* Whether a trim may find a page to give back. */
+bool slab_has_gap(struct allocation *slab);
+
 /* Gives out a freed block that work in that stream may use, or else RESULT_NOT_OURS. */
 CUresult slab_reuse_block(struct allocation *slab, uint64_t stream, CUdeviceptr *address);
 

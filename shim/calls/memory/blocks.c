@@ -2,6 +2,7 @@
 
 #include "shim/space/release.h"
 #include "shim/space/usage.h"
+#include "shim/sync/drain.h"
 
 struct size_set freed_sizes;
 
@@ -90,6 +91,17 @@ static uint64_t id_of_stream(CUstream stream) {
                : ANY_STREAM;
 }
 
+/* After it, the slab's freed blocks serve any stream. It is waited for only where the driver has no
+ * room. */
+static void pass_fence(const struct allocation *slab) {
+    const bool is_full =
+        device_free_bytes(slab->device) < roundup(slab->block_size, arena.page_size);
+    if (is_full)
+        fence_await_recent();
+    if (fence_begin() == CUDA_SUCCESS && is_full)
+        fence_await(clock_now() + SHORTEST_DRAIN);
+}
+
 bool block_reuse(struct request *request, CUstream stream) {
     if (!size_set_has(&freed_sizes, request->size))
         return false;
@@ -101,8 +113,11 @@ bool block_reuse(struct request *request, CUstream stream) {
         if (!slab->is_slab || !slab->has_lost_block || slab->block_size != request->size)
             continue;
         any = true;
-        if (slab->context != request->context || slab->stream_pool != request->stream_pool ||
-            slab_reuse_block(slab, stream_id, &request->address))
+        if (slab->context != request->context || slab->stream_pool != request->stream_pool)
+            continue;
+        if (slab_awaits_fence(slab, stream_id))
+            pass_fence(slab);
+        if (slab_reuse_block(slab, stream_id, &request->address))
             continue;
         request_trace(request, false);
         return true;

@@ -219,6 +219,51 @@ def test_a_freed_one_is_not_given_out_again_while_a_peer_may_use_it(host):
     worker.verify(new, TENSORS[0])
 
 
+def replace_every_other(gpu, way):
+    tensors = [Weights(MIB, seed) for seed in range(20)]
+    addresses = load_each(gpu, tensors, "plain" if way == "beside a peer" else "stream-ordered")
+    streams = [gpu.stream(), gpu.stream()]
+    gpu.allocate(gpu.memory_info()[0] // PAGE * PAGE)
+    freed = addresses[2::2]
+    for index, address in enumerate(freed):
+        if way == "in two streams":
+            gpu.call("cuMemFreeAsync", address, streams[index % 2])
+        else:
+            gpu.free(address)
+    gpu.synchronize()
+    symbol, *stream = ALLOCATORS["plain" if way == "beside a peer" else "stream-ordered"]
+    for _ in freed:
+        gpu.fill(gpu.get(symbol, MIB, *stream), MIB, 0)
+    verify_each(gpu, addresses[1::2], tensors[1::2])
+
+
+@pytest.mark.parametrize("preload", [False, True], ids=["bare", "preloaded"])
+@pytest.mark.parametrize("way", ["beside a peer", "in two streams", "outside its stream"])
+def test_a_freed_one_serves_again_once_the_gpus_are_done_with_it(host, way, preload):
+    host.configure(gpus=2, memory=32 * MIB)
+    worker = host.worker(preload=preload)
+    if way == "beside a peer":
+        worker.use(1)
+        worker.use(0)
+    worker.run(replace_every_other, way)
+
+
+@pytest.mark.slow
+def test_those_freed_behind_a_long_queue_are_room_for_a_larger_allocation(host):
+    host.configure(memory=28 * PAGE)
+    worker = host.worker()
+    addresses = worker.run(load_each, [Weights(PAGE, seed) for seed in range(24)], "stream-ordered")
+    stream = worker.stream()
+    flag = worker.spin(stream)
+    for address in addresses[1:-1]:
+        worker.call("cuMemFreeAsync", address, stream)
+    larger = worker.start.get("cuMemAllocAsync", 16 * PAGE, stream)
+    worker.wait_line("an allocation waits")
+    worker.on("other").poke(flag, 1)
+    assert larger.result()
+    assert not host.card.statistics()["host_backed"]["used"]
+
+
 def current_context(gpu):
     return gpu.context
 
