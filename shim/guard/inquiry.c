@@ -167,7 +167,7 @@ static void compare(const struct inquiry *inquiry, struct sample *sample, bool a
     /* It may have been sealed since. That seal's own digest has then seen the change. */
     if (sample->in_weights && needs_a_look(sample))
         allocation_keep_private(sample->allocation, page_index(sample->allocation, sample->address),
-                                REASON_KERNEL_WROTE);
+                                REASON_KERNEL_MAY_WRITE);
 }
 
 static void learn(const struct target *target, enum verdict verdict, bool alone) {

@@ -197,6 +197,11 @@ void allocation_note_bulk_write(struct allocation *allocation, uint32_t index, b
     }
 }
 
+/* The guard will see such a writer again. One that only a digest has shown could fault. */
+static bool writers_were_seen(const struct page *page) {
+    return page->reason == REASON_REWRITTEN || page->reason == REASON_KERNEL_MAY_WRITE;
+}
+
 /* Returns whether it took the page for weights. */
 static bool age_reload(struct allocation *allocation, uint32_t index) {
     struct page *page = &allocation->pages[index];
@@ -205,7 +210,7 @@ static bool age_reload(struct allocation *allocation, uint32_t index) {
         allocation->has_reloads = true;
         return false;
     }
-    if (before != RELOAD_AGED || page->state != PAGE_MUTABLE || page->reason != REASON_REWRITTEN ||
+    if (before != RELOAD_AGED || page->state != PAGE_MUTABLE || !writers_were_seen(page) ||
         !page_is_writable(page) || page->excluded || page_has_escaped(allocation, index)) {
         if (before == RELOAD_AGED)
             atomic_compare_exchange_strong(&page->reload, &before, RELOAD_NONE);

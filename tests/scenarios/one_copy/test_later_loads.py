@@ -146,3 +146,24 @@ def test_an_input_that_every_request_writes_again_stays_private(host):
         return [worker.counters().detaches for worker in workers]
 
     assert_stays(request, 4 * QUIET)
+
+
+def test_a_checkpoint_is_shared_over_weights_that_a_kernel_has_changed(host):
+    workers = merger, _ = serving(host, 2)
+    merger.launch("store", merger.address, 1, 0)
+    merger.verify(merger.address, FIRST.filled(0, 8, 0))
+    host.wait_used(2 * FIRST.size)
+    merger.upload(merger.address, FIRST)
+    host.wait_one_copy(FIRST, *((worker, worker.address) for worker in workers))
+
+
+def test_a_checkpoint_stays_writable_where_a_write_went_unseen(host):
+    (writer,) = serving(host, 1)
+    writer.store_unseen(writer.address, 1, 0)
+    writer.synchronize()
+    host.worker().load(FIRST)
+    writer.wait_shared(FIRST.size - PAGE)
+    writer.upload(writer.address, FIRST)
+    assert_stays(lambda: writer.counters().shared_bytes, 4 * QUIET)
+    writer.store_unseen(writer.address, 1, 0)
+    writer.verify(writer.address, FIRST.filled(0, 8, 0))
