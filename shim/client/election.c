@@ -105,7 +105,8 @@ static enum wait_outcome await_release(struct election *election, int64_t byte, 
                 moved = now;
             if (now >= next_report && (seen.pid || now - start > SECOND)) {
                 log_info("waiting for %s to load the model on GPU %d: %s of %s so far",
-                         name_of(&seen).text, election->ordinal, text_gib(seen.uploaded).text,
+                         name_of(&seen).text, election->ordinal,
+                         text_gib(MIN(seen.uploaded, seen.allocated)).text,
                          text_gib(seen.allocated).text);
                 next_report = now + WAIT_REPORT_INTERVAL;
             }

@@ -108,15 +108,6 @@ static uint64_t overdraft(const struct device *device, size_t bytes) {
     return host_memory_has_room(device, excess(bytes, room)) ? owed : 0;
 }
 
-/* The driver takes back what its pools have cached when one of its allocations needs the room. */
-static void trim_pools(const struct device *device) {
-    CUmemoryPool pool = NULL;
-    if (driver.cuMemPoolTrimTo && !driver.cuDeviceGetDefaultMemPool(&pool, device->ordinal))
-        driver.cuMemPoolTrimTo(pool, 0);
-    if (driver.cuMemPoolTrimTo && !driver.cuDeviceGetMemPool(&pool, device->ordinal))
-        driver.cuMemPoolTrimTo(pool, 0);
-}
-
 static CUresult create(void *argument, struct terms terms) {
     struct request *request = argument;
     struct device *device = request->device;
@@ -135,7 +126,7 @@ static CUresult create(void *argument, struct terms terms) {
     if (provisional && !process.loading)
         return terms.last ? usage_refuse(device, rounded) : CUDA_ERROR_OUT_OF_MEMORY;
     if (rounded > free_bytes)
-        trim_pools(device);
+        driver_pools_trim(device);
     uint64_t on_host = 0;
     if (predicted && rounded > free_bytes && credit_left(device) &&
         !device_has_room(device, rounded))

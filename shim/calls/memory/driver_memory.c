@@ -267,6 +267,14 @@ void attempt_default_device(struct attempt *attempt) {
         attempt_set_device(attempt, ordinal);
 }
 
+void driver_pools_trim(const struct device *device) {
+    CUmemoryPool pool = NULL;
+    if (driver.cuMemPoolTrimTo && !driver.cuDeviceGetDefaultMemPool(&pool, device->ordinal))
+        driver.cuMemPoolTrimTo(pool, 0);
+    if (driver.cuMemPoolTrimTo && !driver.cuDeviceGetMemPool(&pool, device->ordinal))
+        driver.cuMemPoolTrimTo(pool, 0);
+}
+
 bool attempt_make_room(struct attempt *attempt) {
     CALL_SCOPE;
     attempt_default_device(attempt);
@@ -276,8 +284,12 @@ bool attempt_make_room(struct attempt *attempt) {
     if (!attempt->deadline && settings.mode != MODE_TRACE &&
         neighbours_yieldable(attempt->device->id))
         heartbeat_join(false, FAILURE_IGNORED);
-    if (!attempt->deadline)
+    if (!attempt->deadline) {
         attempt->deadline = clock_now() + CALL_PATIENCE;
+        /* Or what they have cached would count as lacking, and the request might look hopeless. */
+        if (attempt->bytes && settings.mode != MODE_TRACE)
+            driver_pools_trim(attempt->device);
+    }
     if (pressure_relieve(&attempt->pressure, attempt->device, attempt->bytes, attempt->deadline))
         return true;
     if (attempt->reclaimed)

@@ -110,3 +110,6 @@ void stream_pool_count(const struct allocation *allocation, int64_t bytes);
 void stream_pool_read(CUmemoryPool pool, CUmemPool_attribute attribute, void *value);
 void stream_pool_set(CUmemoryPool pool, CUmemPool_attribute attribute);
 void stream_pool_trimmed(CUmemoryPool pool, size_t kept);
+
+/* The driver takes back what its pools have cached when one of its allocations needs the room. */
+void driver_pools_trim(const struct device *device);
