@@ -46,6 +46,13 @@ def rested_server(host, **options):
 
 @functools.cache
 def rehearsal():
+    """Now and then an offer gets in before a commit, and adds calls that most runs do not make."""
+    return min(
+        (rehearse() for _ in range(3)), key=lambda run: sum(run["sleep"][0][call] for call in CALLS)
+    )
+
+
+def rehearse():
     with Host(real_gpu=False) as host:
         server = rested_server(host)
         before = counts(server)
