@@ -118,18 +118,29 @@ def load_after(options, earlier, path):
         return probe(host, "load", path, "large", "shared", "exit")
 
 
+def plain_load_beside(options, earlier, path):
+    """The simulator is much slower to get host memory that nobody has just freed."""
+    with machine(options) as host:
+        start(host, "load", earlier, "large", "shared", "stay")
+        return probe(host, "load", path, "large", "shared", "exit", preloads=())
+
+
 def restarts(options, path, table):
     other = path.with_name("other")
     other.write_bytes(os.urandom(options.size))
-    plain, same, different = best(
+    same = best(
         options,
         plain=lambda: first_load(options, path, "large", ()),
-        same=lambda: load_after(options, path, path),
-        different=lambda: load_after(options, other, path),
-    ).values()
-    table.ratio("a restart, against a plain load", plain["seconds"], same["seconds"], 1)
+        ours=lambda: load_after(options, path, path),
+    )
+    table.ratio("a restart, against a plain load", *(f["seconds"] for f in same.values()), 1)
+    different = best(
+        options,
+        plain=lambda: plain_load_beside(options, other, path),
+        ours=lambda: load_after(options, other, path),
+    )
     table.ratio(
-        "a load after another model of its size", plain["seconds"], different["seconds"], 1.05
+        "a load beside another model of its size", *(f["seconds"] for f in different.values()), 1.05
     )
 
 
