@@ -25,8 +25,8 @@ In the worker:
 In both:
     weights.py   the description of a buffer's bytes
 
-Workers import this package, so nothing that it exports may import pytest. Thousands of them start in
-a run, so modules that few of them need are imported where they are used.
+Workers import this package, so nothing that it exports may import pytest. Thousands of them start
+in a run, so modules that few of them need are imported where they are used.
 """
 
 from .driver import CudaError, Result, fails_with
