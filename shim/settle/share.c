@@ -14,6 +14,7 @@
 
 static struct sharing {
     bool seals;      /* all that belongs to a model, whether or not anybody wants it */
+    bool commits;    /* all that was uploaded, so no page is still to come */
     bool merges_own; /* equal models of this process */
     bool load_is_over;
     bool only_asks; /* whether an allocation has a run to share, which notes SETTLE_FINDS_RUN */
@@ -52,7 +53,7 @@ static struct run_facts facts_of(struct run run) {
         facts.wanted |= page_is_read_only(page);
     }
     const uint32_t last = MIN(cell_end(allocation, cell), allocation->page_count);
-    facts.awaits_reload = !sharing.seals && allocation->pages[run.first].was_model &&
+    facts.awaits_reload = !sharing.commits && allocation->pages[run.first].was_model &&
                           ((run.first > cell && awaits_reload(&allocation->pages[run.first - 1])) ||
                            (run.end < last && awaits_reload(&allocation->pages[run.end])));
     return facts;
@@ -338,6 +339,7 @@ static void review_offers(void) {
 
 CUresult share_chosen(enum settle_kind kind, int64_t start, struct terms terms) {
     sharing = (struct sharing){.seals = kind == SETTLE_COMMIT || settings_seal_at_once(),
+                               .commits = kind == SETTLE_COMMIT,
                                .merges_own = kind >= SETTLE_ON_DEMAND,
                                .load_is_over = kind == SETTLE_FINISH || kind == SETTLE_COMMIT ||
                                                !process.activity.load_began};

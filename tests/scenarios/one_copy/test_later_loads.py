@@ -1,6 +1,7 @@
 """Every load is a load: a second model, one after other work, and a checkpoint over the old."""
 
 import itertools
+import time
 
 import pytest
 from harness import EXTENT, MIB, PAGE, QUIET, Weights, assert_stays, wait_until
@@ -167,3 +168,18 @@ def test_a_checkpoint_stays_writable_where_a_write_went_unseen(host):
     assert_stays(lambda: writer.counters().shared_bytes, 4 * QUIET)
     writer.store_unseen(writer.address, 1, 0)
     writer.verify(writer.address, FIRST.filled(0, 8, 0))
+
+
+def reload_as_from_a_slow_disk(gpu, address, weights):
+    for offset in range(0, weights.size, 8 * MIB):
+        gpu.upload(address, weights, [(offset, 8 * MIB)])
+        time.sleep(0.2)
+
+
+@pytest.mark.parametrize("mode", ["auto", "write"])
+def test_a_slow_reload_is_not_cut_halfway_and_so_ends_as_one_copy(host, mode):
+    weights = Weights(EXTENT)
+    neighbour, worker = host.replica(weights, model="new"), host.worker(mode=mode)
+    address = worker.share(Weights(weights.size, seed=3))
+    worker.run(reload_as_from_a_slow_disk, address, weights)
+    host.wait_one_copy(weights, (neighbour, neighbour.address), (worker, address))
