@@ -4,7 +4,7 @@ PTX_RUN_OBJECTS := $(call objects,$(wildcard $(PTX)/run/*.c))
 PTX_OBJECTS := $(PTX_RUN_OBJECTS) $(call objects,$(wildcard $(PTX)/text/*.c $(PTX)/lower/*.c))
 PTX_TESTS := $(patsubst %.c,$(BUILD)/%,$(wildcard $(PTX)/checks/test_*.c))
 
-# Eight lanes at a time. Only CUSIM_EXECUTE=1 reaches the code that needs such a processor.
+# Eight lanes at a time, here and in the twin of the digest kernel.
 ifneq ($(findstring x86_64,$(shell $(CC) -dumpmachine)),)
 PTX_PROCESSOR ?= -march=x86-64-v3
 endif
@@ -13,6 +13,8 @@ endif
 $(PTX_OBJECTS): OBJECT_FLAGS := -fvisibility=hidden -Wno-unused-parameter
 $(PTX_RUN_OBJECTS): OBJECT_FLAGS += -O3 $(PTX_PROCESSOR) -fno-strict-aliasing -fno-math-errno \
 	-fno-trapping-math -ffp-contract=off -fno-tree-loop-distribute-patterns
+
+$(call objects,tests/sim/driver/work/product_twins.c): OBJECT_FLAGS += $(PTX_PROCESSOR)
 
 $(BUILD)/sim/libcuda.so.1: $(PTX_OBJECTS)
 
