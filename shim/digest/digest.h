@@ -16,6 +16,8 @@ struct hashing {
     size_t page_size, count;
     uint64_t seed;
     struct page_facts *facts; /* one for each page; those with a digest are left alone */
+    /* More work that the caller need not do itself, or NULL. It runs once, before the pages. */
+    void (*_Atomic errand)(struct hashing *hashing);
     _Atomic size_t next;
 };
 

@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 
 #include "shim/base/thread.h"
+#include <stdatomic.h>
 
 /* The helpers serve one job at a time. Other callers meanwhile do their own. */
 static struct {
@@ -14,6 +15,9 @@ static struct {
 } crew = {.mutex = PTHREAD_MUTEX_INITIALIZER, .left = PTHREAD_COND_INITIALIZER};
 
 static void work_on(struct hashing *job) {
+    void (*errand)(struct hashing *) = atomic_exchange(&job->errand, NULL);
+    if (errand)
+        errand(job);
     for (size_t index = 0; (index = job->next++) < job->count;)
         if (!digest_known(job->facts[index].digest))
             job->facts[index] =

@@ -21,6 +21,7 @@
 #include "shim/space/usage.h"
 
 struct upload {
+    struct hashing hashing; /* first, so that its errand finds the rest */
     struct host_copy copy;
     struct allocation *allocation;
     struct device *device;
@@ -31,11 +32,11 @@ struct upload {
     bool meets_deferred;
     bool meets_weights;   /* which it may only be writing again */
     bool opens_last_page; /* it is the first to write there, and leaves some of it unwritten */
-    /* The whole pages that were blank or weights when it began lie in this run. */
+    /* The whole pages that were blank or weights when it began are hashed, from this one on. */
     uint32_t hashed_first;
-    struct hashing hashing;
     struct origin origin;
     struct source ends[2]; /* in its first and last page, unless it fills that */
+    bool ends_to_take[2];
     struct page_facts facts[];
 };
 
@@ -238,6 +239,24 @@ static CUresult absorb(struct upload *upload) {
     return result == CUDA_SUCCESS ? RESULT_DONE : result;
 }
 
+static void take_backed_page(struct upload *upload, uint32_t index, struct terms terms) {
+    /* All that is left to fail is host memory, and that costs only the sharing of a page. */
+    if (take_page(upload, index, false, &(bool){false}, terms) != CUDA_SUCCESS)
+        allocation_keep_private(upload->allocation, index, REASON_REWRITTEN);
+}
+
+/* Its pieces of pages are copied to buffers, which a hashing thread does beside the driver's copy.
+ * A page that is no longer writable has met a drain since, so it has those bytes already. */
+static void take_ends(struct hashing *hashing) {
+    struct upload *upload = (struct upload *)hashing;
+    const uint32_t indices[] = {upload->first, upload->end - 1};
+    DRIVER_LOCK_SCOPE;
+    DEVICE_SCOPE(upload->device);
+    for (size_t i = 0; i < LENGTH(indices) && !is_gone(upload); i++)
+        if (upload->ends_to_take[i] && page_is_writable(&upload->allocation->pages[indices[i]]))
+            take_backed_page(upload, indices[i], terms_until(0));
+}
+
 /* Prepares the pages for the program's own copy. Queued work may still change its source, which can
  * only make a digest stale: the one that counts is read back when the page is sealed. */
 static CUresult make_way(void *argument, struct terms terms) {
@@ -253,10 +272,16 @@ static CUresult make_way(void *argument, struct terms terms) {
         result = backing_realise(allocation, upload->first, upload->end, FOR_WEIGHTS, terms);
     if (result == CUDA_SUCCESS)
         result = detach_for_write(allocation, upload->first, upload->end, terms);
-    for (uint32_t index = upload->first; index < upload->end && result == CUDA_SUCCESS; index++)
-        /* All that is left to fail is host memory, and that costs only the sharing of a page. */
-        if (take_page(upload, index, false, &(bool){false}, terms) != CUDA_SUCCESS)
-            allocation_keep_private(allocation, index, REASON_REWRITTEN);
+    for (uint32_t index = upload->first; index < upload->end && result == CUDA_SUCCESS; index++) {
+        const struct piece piece = piece_in(upload, index);
+        if (upload->hashing.count && piece.size < arena.page_size &&
+            partial_page_accepts(allocation, index, piece)) {
+            upload->ends_to_take[index != upload->first] = true;
+            upload->hashing.errand = take_ends;
+        } else {
+            take_backed_page(upload, index, terms);
+        }
+    }
     return result;
 }
 
