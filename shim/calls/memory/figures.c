@@ -124,27 +124,29 @@ static void stream_pool_withhold(size_t *free_bytes) {
     *free_bytes -= MIN(*free_bytes, excess(reserved(share), held));
 }
 
-/* Neighbours may be swapping or loading. Each shows its memory before it takes it and until it has
- * let go, so free memory is read anew between two looks at them. */
-static uint64_t swappable_beside(const struct device *device, size_t *free_bytes) {
-    const struct digest model = model_own()->key;
-    const uint64_t before = neighbours_swappable_bytes(settings.directory, model, device->id);
-    RELAXED_CAPTURE_SCOPE;
-    if (device_has_context(device))
-        *free_bytes = device_free_bytes(device);
-    return MAX(before, neighbours_swappable_bytes(settings.directory, model, device->id));
+static uint64_t swappable_on(const struct device *device) {
+    return process.loading
+               ? neighbours_swappable_bytes(settings.directory, model_own()->key, device->id)
+               : 0;
 }
 
+/* `free_bytes` is from before the lock, and stands only if the driver cannot be asked again. */
 static uint64_t report(struct device *device, size_t free_bytes, bool connected) {
+    DRIVER_LOCK_SCOPE;
+    /* Neighbours may be swapping or loading. Each shows its memory before it takes it and until it
+     * has let go, so free memory is read between two looks at them. */
+    const uint64_t swappable = swappable_on(device);
+    DEVICE_SCOPE(device);
+    if (device_scope == CUDA_SUCCESS)
+        driver.cuMemGetInfo(&free_bytes, &(size_t){0});
     const struct usage_reply pool = connected ? request_usage(device->id) : (struct usage_reply){0};
-    LOCK_SCOPE;
+    const uint64_t still_swappable = swappable_on(device);
     const struct usage *usage = usage_of(device);
-    const uint64_t swappable = process.loading ? swappable_beside(device, &free_bytes) : 0;
     const struct free_memory_facts facts = {
         .free = free_bytes,
         .total = device->total_bytes,
         .idle = pool.idle_bytes + release_pending_bytes(device),
-        .swappable = swappable,
+        .swappable = MAX(swappable, still_swappable),
         .own_model = pool.own_model_bytes,
         .starting = process.loading && process.sharing && device->support != SUPPORT_ABSENT,
         .unbacked = usage->unbacked_bytes + device->swapped_bytes,
@@ -170,22 +172,21 @@ CUresult memory_get_info(CUresult result, size_t *free_bytes) {
     /* Even without a pool, so that the first process looks at its mappings when replicas will. */
     model_own();
     const bool joined = heartbeat_join(false, &ignored);
-    bool stale = slow_path_reclaim(false, clock_now() + CALL_PATIENCE);
-    /* The figure is read before looking for a writer. One that has taken memory by then either
-     * still holds its lock, or has made its weights count as ours. */
+    slow_path_reclaim(false, clock_now() + CALL_PATIENCE);
+    /* A writer has memory that does not count as ours yet. One may also begin after the wait, so
+     * the figure stands only if there is none when it has been read. */
+    const size_t drivers_figure = *free_bytes;
     for (int waits = 0;; waits++) {
-        if (stale) {
-            RELAXED_CAPTURE_SCOPE;
-            driver.cuMemGetInfo(free_bytes, &(size_t){0});
-        }
-        if (!joined || !process.sharing || device->elected || waits == MOST_WRITER_WAITS ||
-            !election_await_writer(&device->election))
+        const bool may_wait =
+            joined && process.sharing && !device->elected && waits < MOST_WRITER_WAITS;
+        if (may_wait)
+            election_await_writer(&device->election);
+        const bool connected = joined && client_connect(false, &ignored);
+        first_use_heed_faults(device);
+        *free_bytes = report(device, drivers_figure, connected);
+        if (!may_wait || !election_has_writer(&device->election))
             break;
-        stale = true;
     }
-    const bool connected = joined && client_connect(false, &ignored);
-    first_use_heed_faults(device);
-    *free_bytes = report(device, *free_bytes, connected);
     stream_pool_withhold(free_bytes);
     return result;
 }

@@ -1,6 +1,7 @@
 """Freeing, and what cuMemGetInfo says."""
 
 import mmap
+import signal
 
 import pytest
 from harness import EXTENT, GIB, MIB, CudaError, Result, Weights, wait_until
@@ -14,6 +15,20 @@ def assert_free(host, worker, expected):
     free, total = worker.memory_info()
     assert total == CARD
     assert abs(free - expected) <= host.card.tolerance, f"{free >> 20} MiB are free"
+
+
+def test_a_replica_that_begins_to_load_during_the_question_takes_nothing_off(host):
+    host.configure(memory=CARD)
+    host.start_keeper()
+    first, asker = host.worker(), host.worker(sim={"signal": "cuMemGetInfo:2:STOP"})
+    answer = asker.start.memory_info()
+    asker.wait_stopped()
+    address = first.allocate(WEIGHTS.size)
+    asker.signal(signal.SIGCONT)
+    wait_until(lambda: answer.done() or host.row(asker)["state"] == "waiting", "it to look")
+    first.upload(address, WEIGHTS)
+    first.commit()
+    assert answer.result() == (CARD, CARD)
 
 
 def test_the_last_free_makes_the_weights_idle(host):
