@@ -18,7 +18,8 @@ enum host_use {
 struct terms {
     int64_t deadline; /* of the whole call, for every wait in it */
     enum host_use host;
-    bool last; /* the step will not be tried again */
+    bool last;         /* the step will not be tried again */
+    bool has_fallback; /* the driver gets the call if the step fails */
 };
 
 static inline struct terms terms_with(struct terms terms, enum host_use host) {

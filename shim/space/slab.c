@@ -143,10 +143,11 @@ void slab_note_idle(struct allocation *slab, bool waited) {
             slab_release_gap(gap, terms_until(0));
 }
 
-CUresult slab_reuse_block(struct allocation *slab, uint64_t stream, CUdeviceptr *address) {
-    if (slab->life != ALLOCATION_LIVE || slab->pinned || slab->frees_under_way ||
-        slab_awaits_fence(slab, stream))
-        return RESULT_NOT_OURS;
+bool slab_reuse_block(struct allocation *slab, uint64_t stream, CUdeviceptr *address,
+                      uint64_t *withheld) {
+    if (slab->life != ALLOCATION_LIVE || slab->pinned || slab->frees_under_way)
+        return false;
+    const bool awaits_fence = slab_awaits_fence(slab, stream);
     for (uint32_t index = 0; index < block_count(slab); index++) {
         const CUdeviceptr start = slab->base + index * block_stride(slab->block_size);
         const uint32_t first = page_index(slab, start),
@@ -155,7 +156,9 @@ CUresult slab_reuse_block(struct allocation *slab, uint64_t stream, CUdeviceptr 
         /* A shared page would need a copy and a drain, which an allocation must not wait for. */
         for (uint32_t page = first; page < end && is_free; page++)
             is_free = page_is_writable(&slab->pages[page]) && !slab->pages[page].excluded;
-        if (!is_free)
+        if (is_free && awaits_fence)
+            *withheld += slab->block_size;
+        if (!is_free || awaits_fence)
             continue;
         for (uint32_t page = first; page < end; page++)
             allocation_keep_private(slab, page, REASON_REUSED);
@@ -164,9 +167,9 @@ CUresult slab_reuse_block(struct allocation *slab, uint64_t stream, CUdeviceptr 
         slab->reuses++;
         process.epoch++;
         *address = start;
-        return CUDA_SUCCESS;
+        return true;
     }
-    return RESULT_NOT_OURS;
+    return false;
 }
 
 bool slab_find_gap(struct allocation *slab, struct pages *gap) {

@@ -34,8 +34,10 @@ bool slab_awaits_fence(const struct allocation *slab, uint64_t stream);
 /* Whether a trim may find a page to give back. */
 bool slab_has_gap(struct allocation *slab);
 
-/* Gives out a freed block that work in that stream may use, or else RESULT_NOT_OURS. */
-CUresult slab_reuse_block(struct allocation *slab, uint64_t stream, CUdeviceptr *address);
+/* Gives out a freed block that work in that stream may use. If there is none, it adds to `withheld`
+ * the bytes of those that only await a fence. */
+bool slab_reuse_block(struct allocation *slab, uint64_t stream, CUdeviceptr *address,
+                      uint64_t *withheld);
 
 /* Finds mapped pages of one extent that no block uses any more, and that are worth releasing.
  * If there are none, the slab no longer needs a trim. */

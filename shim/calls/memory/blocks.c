@@ -15,13 +15,17 @@ static struct allocation *slab_with_room(const struct request *request) {
                : NULL;
 }
 
+static bool is_affordable(uint64_t waste) {
+    return waste * SLAB_WASTE_SHARE <= arena.allocated_bytes;
+}
+
 /* A series can lose its slab again and again: to a free, an export or another GPU. */
 static bool can_afford_another(void) {
     uint64_t waste = 0;
     for (const struct allocation *next = arena.allocations; next; next = next->next)
         if (next->is_slab && size_is_packed(next->block_size))
             waste += roundup(next->size, arena.page_size) - next->size;
-    return waste * SLAB_WASTE_SHARE <= arena.allocated_bytes;
+    return is_affordable(waste);
 }
 
 static struct allocation *begin_slab(const struct request *request) {
@@ -44,6 +48,7 @@ static CUresult grow(struct allocation *slab, struct request *request, struct te
             return RESULT_NOT_OURS;
         allocation_set_origin(slab, slab->stream_pool, true);
     }
+    terms.has_fallback = true;
     const CUresult result = slab_add_block(slab, &request->address, terms_with(terms, HOST_NEVER));
     /* An allocation must not wait for a busy GPU. The next one starts another slab. */
     if (result == RESULT_BUSY)
@@ -91,39 +96,45 @@ static uint64_t id_of_stream(CUstream stream) {
                : ANY_STREAM;
 }
 
-/* After it, the slab's freed blocks serve any stream. It is waited for only where the driver has no
- * room. */
-static void pass_fence(const struct allocation *slab) {
-    const bool is_full =
-        device_free_bytes(slab->device) < roundup(slab->block_size, arena.page_size);
-    if (is_full)
-        fence_await_recent();
-    if (fence_begin() == CUDA_SUCCESS && is_full)
-        fence_await(clock_now() + SHORTEST_DRAIN);
-}
-
-bool block_reuse(struct request *request, CUstream stream) {
-    if (!size_set_has(&freed_sizes, request->size))
-        return false;
-    DRIVER_LOCK_SCOPE;
-    const uint64_t stream_id = stream ? id_of_stream(stream) : 0;
+static bool reuse(struct request *request, uint64_t stream, uint64_t *withheld) {
     bool any = false;
     for (struct allocation *slab = arena.allocations; slab && !capture_any_open();
          slab = slab->next) {
         if (!slab->is_slab || !slab->has_lost_block || slab->block_size != request->size)
             continue;
         any = true;
-        if (slab->context != request->context || slab->stream_pool != request->stream_pool)
-            continue;
-        if (slab_awaits_fence(slab, stream_id))
-            pass_fence(slab);
-        if (slab_reuse_block(slab, stream_id, &request->address))
-            continue;
-        request_trace(request, false);
-        return true;
+        if (slab->context == request->context && slab->stream_pool == request->stream_pool &&
+            slab_reuse_block(slab, stream, &request->address, withheld)) {
+            request_trace(request, false);
+            return true;
+        }
     }
     size_set_put(&freed_sizes, request->size, any || capture_any_open());
     return false;
+}
+
+/* After a fence, freed blocks serve any stream. But one that a kernel holds up delays captures and
+ * frees, so it has to be worth that. It is waited for only where the driver has no room. */
+bool block_reuse(struct request *request, CUstream stream) {
+    if (!size_set_has(&freed_sizes, request->size))
+        return false;
+    DRIVER_LOCK_SCOPE;
+    const uint64_t stream_id = stream ? id_of_stream(stream) : 0;
+    for (int fences = 0;; fences++) {
+        uint64_t withheld = 0;
+        if (reuse(request, stream_id, &withheld))
+            return true;
+        /* The first may have been running since before the free. */
+        if (!withheld || fences == 2)
+            return false;
+        const bool fits = request->size <= usage_headroom(request->device, SPARE_UNWRITTEN) &&
+                          device_has_room(request->device, roundup(request->size, arena.page_size));
+        if (!fits || !is_affordable(withheld))
+            fence_begin();
+        UNLOCKED_SCOPE;
+        if (fits || !fence_await_recent())
+            return false;
+    }
 }
 
 /* A slab's blocks may have been freed in different streams, so no one event tells when it can go.

@@ -248,6 +248,24 @@ def test_a_freed_one_serves_again_once_the_gpus_are_done_with_it(host, way, prel
     worker.run(replace_every_other, way)
 
 
+@pytest.mark.parametrize("freed", [1, 9], ids=["little waste", "much waste"])
+def test_with_room_on_the_card_only_much_waste_is_worth_a_synchronise(host, freed):
+    worker = host.worker()
+    addresses = worker.run(load_each, [Weights(MIB, seed) for seed in range(40)], "stream-ordered")
+    for address in addresses[2::2][:freed]:
+        worker.free(address)
+
+    def is_reused():
+        return worker.get("cuMemAllocAsync", MIB, 0) in addresses
+
+    if freed > 1:
+        wait_until(is_reused, "a freed one to serve again")
+    else:
+        is_reused()
+        assert_stays(lambda: host.driver_statistics(worker)["calls"].get("cuCtxSynchronize"), 0.1)
+        assert "cuCtxSynchronize" not in host.driver_statistics(worker)["calls"]
+
+
 @pytest.mark.slow
 def test_those_freed_behind_a_long_queue_are_room_for_a_larger_allocation(host):
     host.configure(memory=28 * PAGE)
