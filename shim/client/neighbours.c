@@ -282,28 +282,28 @@ bool neighbours_await_seal(struct following *following, struct digest owner, int
     return true;
 }
 
-bool neighbours_exist(void) {
-    LEDGER_SCOPE(ledger, settings.directory);
-    return next_other(&ledger, 0, &(struct ledger_row){0}) >= 0;
+/* One that has yet to name a GPU may be on any. */
+static bool may_use(const struct ledger_row *row, struct gpu_id gpu) {
+    for (uint32_t i = 0; i < row->gpu_count; i++)
+        if (gpu_id_equal(row->gpus[i].id, gpu))
+            return true;
+    return !row->gpu_count;
 }
 
-bool neighbours_load(struct digest model) {
+struct company neighbours_on(const struct gpu_id *gpu, struct digest model) {
     LEDGER_SCOPE(ledger, settings.directory);
     struct ledger_row row;
-    for (int seat = 0; (seat = next_other(&ledger, seat, &row)) >= 0; seat++)
-        if (digest_equal(row.model, model) && row.load_began)
-            return true;
-    return false;
-}
-
-bool neighbours_serve(struct digest model) {
-    LEDGER_SCOPE(ledger, settings.directory);
-    struct ledger_row row;
-    for (int seat = 0; (seat = next_other(&ledger, seat, &row)) >= 0; seat++)
-        if (digest_equal(row.model, model) && !row.load_began && !row.notice.standing.asleep &&
-            !row.notice.standing.waiting_since && notice_is_fresh(&row.notice))
-            return true;
-    return false;
+    struct company company = {0};
+    for (int seat = 0; (seat = next_other(&ledger, seat, &row)) >= 0; seat++) {
+        if (gpu && !may_use(&row, *gpu))
+            continue;
+        const bool is_replica = digest_equal(row.model, model);
+        company.exists = true;
+        company.loads |= is_replica && row.load_began;
+        company.serves |= is_replica && !row.load_began && !row.notice.standing.asleep &&
+                          !row.notice.standing.waiting_since && notice_is_fresh(&row.notice);
+    }
+    return company;
 }
 
 uint64_t neighbours_private_bytes(struct digest model, struct gpu_id gpu) {

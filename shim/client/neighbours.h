@@ -84,10 +84,15 @@ uint64_t neighbours_private_bytes(struct digest model, struct gpu_id gpu);
 /* That process has not moved in time, so it is waited for again only where a copy does not fit. */
 void neighbours_note_silent(struct digest client);
 
-/* Whether any other process has a row. */
-bool neighbours_exist(void);
+struct company {
+    bool exists; /* another process has a row */
+    bool loads;  /* one of that model is in the middle of a load */
+    bool serves; /* one of that model runs, and neither loads nor waits for room */
+};
 
-/* Whether another process of that model is in the middle of a load. */
-bool neighbours_load(struct digest model);
-/* Whether one runs, and neither loads nor waits for room. */
-bool neighbours_serve(struct digest model);
+/* Those on that GPU, or with NULL on any. */
+struct company neighbours_on(const struct gpu_id *gpu, struct digest model);
+
+static inline bool neighbours_serve(struct digest model) {
+    return neighbours_on(NULL, model).serves;
+}

@@ -45,7 +45,8 @@ CUresult extent_create_handle(struct extent *extent, const struct device *device
 /* Neighbours are told before the memory is gone, and not while this process waits for theirs. */
 static CUresult create_on_gpu(struct device *device, struct extent *extent, bool transient,
                               struct terms terms) {
-    struct pressure pressure = {.is_step = terms.host == HOST_NOT_YET};
+    struct pressure pressure = {.is_step = terms.host == HOST_NOT_YET,
+                                .has_fallback = terms.has_fallback};
     CUresult result = CUDA_SUCCESS;
     do {
         if (transient)

@@ -3,6 +3,7 @@
 #include "shim/arbiter/model.h"
 #include "shim/base/log.h"
 #include "shim/base/proc.h"
+#include "shim/base/table.h"
 #include "shim/client/requests.h"
 #include "shim/space/swap/swapped.h"
 #include "shim/sync/lock.h"
@@ -119,31 +120,40 @@ static bool take_room(struct pressure *pressure, struct device *device, size_t b
 bool pressure_may_pass(struct pressure *pressure, const struct device *device) {
     const int64_t now = clock_now();
     const struct usage_reply pool = request_usage(device->id);
+    const struct company company = neighbours_on(&device->id, model_own()->key);
     /* Our own can end only while the lock is let go. */
     const bool sees_transient =
         (pressure->may_unlock && pressure->has_merged && device->transients) ||
         election_neighbour_has_trial(&device->election) ||
         election_neighbour_has_transient(&device->election);
-    /* One that has gone since the last look may still have been in the way of the last try. */
-    if (sees_transient)
-        pressure->clear_since = 0;
-    else if (!pressure->clear_since)
-        pressure->clear_since = now;
+    /* A neighbour may be dying, or have had a transient in the way of the try. A process that has
+     * no memory yet may be following one outside the pool. Only a call's last try waits for that.
+     */
+    const bool is_last = !pressure->has_fallback && (!pressure->is_step || pressure->has_merged);
+    const bool lags = sees_transient || pool.has_just_freed ||
+                      (is_last && (company.exists || pool.own_model_bytes || !process.progress));
+    if (sees_transient || !pressure->hopes_until)
+        pressure->hopes_until = now + (lags ? DEATH_NOTICE_LAG : 0);
     /* Replicas that upload side by side find their equal copies only when they pause. */
-    pressure->sees_merge =
-        pool.wanted_bytes || (pressure->has_merged && neighbours_load(model_own()->key));
+    pressure->sees_merge = pool.wanted_bytes || (pressure->has_merged && company.loads);
     if (pool.wanted_bytes)
         neighbours_ring_all();
-    return sees_transient || now - pressure->clear_since < DEATH_NOTICE_LAG ||
-           pool.since_death < DEATH_LAG || (pressure->has_merged && pool.has_just_freed) ||
-           pressure->sees_merge;
+    return now < pressure->hopes_until || pool.since_death < DEATH_LAG ||
+           (pressure->has_merged && pool.has_just_freed) || pressure->sees_merge;
 }
 
 bool pressure_relieve(struct pressure *pressure, struct device *device, size_t bytes,
                       int64_t deadline) {
+    if (settings.mode == MODE_TRACE || bytes > device->total_bytes)
+        return false;
+    if (bytes && !pressure->has_trimmed) {
+        pressure->has_trimmed = true;
+        if (driver_pools_cached(device, true))
+            return true;
+    }
     /* Members hold memory that will come back, whether or not their keeper lives. */
-    if (settings.mode == MODE_TRACE || bytes > device->total_bytes ||
-        (!client_connect(false, FAILURE_IGNORED) && !neighbours_exist()))
+    if (!client_connect(false, FAILURE_IGNORED) &&
+        !neighbours_on(&device->id, (struct digest){0}).exists)
         return false;
     const int64_t now = clock_now();
     const bool late = now > deadline;
@@ -171,14 +181,64 @@ bool pressure_relieve(struct pressure *pressure, struct device *device, size_t b
 }
 
 bool pressure_await_room(struct device *device, size_t bytes, bool may_unlock, struct terms terms) {
-    struct pressure pressure = {
-        .is_step = true, .has_merged = terms.last, .may_unlock = may_unlock};
+    struct pressure pressure = {.is_step = true,
+                                .has_merged = terms.last,
+                                .has_fallback = terms.has_fallback,
+                                .may_unlock = may_unlock};
     bool hopeful = true;
     device->room_waiters++;
     while (hopeful && !device_has_room(device, bytes))
         hopeful = pressure_relieve(&pressure, device, bytes, terms.deadline);
     device->room_waiters--;
     return hopeful;
+}
+
+/* -- The driver's pools -- */
+
+struct own_pool {
+    struct table_node node;
+    CUmemoryPool handle;
+    CUdevice ordinal;
+};
+
+static struct table own_pools;
+static pthread_mutex_t pools_mutex = PTHREAD_MUTEX_INITIALIZER;
+
+void driver_pool_add(CUmemoryPool pool, CUmemLocation location) {
+    CALL_SCOPE;
+    MUTEX_SCOPE(&pools_mutex);
+    struct own_pool *own = table_obtain(&own_pools, &pool, sizeof(CUmemoryPool), sizeof *own);
+    if (own)
+        own->ordinal = location.type == CU_MEM_LOCATION_TYPE_DEVICE ? location.id : -1;
+}
+
+void driver_pool_remove(CUmemoryPool pool) {
+    CALL_SCOPE;
+    MUTEX_SCOPE(&pools_mutex);
+    struct own_pool *own = table_find(&own_pools, &pool, sizeof(CUmemoryPool));
+    if (own)
+        table_delete(&own_pools, own);
+}
+
+static uint64_t cached_in(CUmemoryPool pool, bool trims) {
+    uint64_t reserved = 0, used = 0;
+    driver.cuMemPoolGetAttribute(pool, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, &reserved);
+    driver.cuMemPoolGetAttribute(pool, CU_MEMPOOL_ATTR_USED_MEM_CURRENT, &used);
+    if (trims && reserved > used)
+        driver.cuMemPoolTrimTo(pool, 0);
+    return excess(reserved, used);
+}
+
+uint64_t driver_pools_cached(const struct device *device, bool trims) {
+    CUmemoryPool pool = NULL;
+    RELAXED_CAPTURE_SCOPE;
+    if (!driver.cuMemPoolTrimTo || driver.cuDeviceGetDefaultMemPool(&pool, device->ordinal))
+        return 0;
+    uint64_t bytes = cached_in(pool, trims);
+    MUTEX_SCOPE(&pools_mutex);
+    for (const struct own_pool *own = table_first(&own_pools); own; own = table_next(own))
+        bytes += own->ordinal == device->ordinal ? cached_in(own->handle, trims) : 0;
+    return bytes;
 }
 
 /* -- Host memory -- */

@@ -1,5 +1,6 @@
-/* Makes room on a full card, by evicting idle extents, by waiting for a turn, and by waiting for
- * memory that is on its way back. That needs no lock. Host memory is the last resort.
+/* Makes room on a full card, by trimming the driver's pools, by evicting idle extents, by waiting
+ * for a turn, and by waiting for memory that is on its way back. That needs no lock. Host memory is
+ * the last resort.
  *
  * A turn may take minutes to come, and a merge of equal copies may need this process to seal its
  * own. So no holder of the memory lock waits for those. Its step fails, with `awaited_bytes` set on
@@ -14,11 +15,12 @@
 /* The course of one failing call. It starts as all zero. */
 struct pressure {
     int64_t evicted_at;
-    int64_t clear_since; /* no look has seen a transient, which would soon be free; or 0 */
-    bool has_evicted, saw_room, sees_merge;
-    bool is_step;    /* of the slow path, which runs it again */
-    bool has_merged; /* what it can of its own, so that only neighbours are left to wait for */
-    bool may_unlock; /* the caller has the lock, and can do without it for a while */
+    int64_t hopes_until; /* for memory that no look shows, or 0 before the first look */
+    bool has_trimmed, has_evicted, saw_room, sees_merge;
+    bool has_fallback; /* rules/terms.h */
+    bool is_step;      /* of the slow path, which runs it again */
+    bool has_merged;   /* what it can of its own, so that only neighbours are left to wait for */
+    bool may_unlock;   /* the caller has the lock, and can do without it for a while */
 };
 
 /* After out-of-memory: whether the call is worth making again. `bytes` is 0 if nobody knows.
@@ -46,6 +48,16 @@ static inline void pressure_end_call(void) {
     if (UNLIKELY(pressure_bid))
         pressure_drop_bid();
 }
+
+/* The driver takes back what its stream-ordered pools have cached when one of its allocations needs
+ * the room, and so must we. These need no lock. */
+
+/* After the program has made one, and before it destroys one. */
+void driver_pool_add(CUmemoryPool pool, CUmemLocation location);
+void driver_pool_remove(CUmemoryPool pool);
+
+/* How much that is. With `trims` it goes back to the card. */
+uint64_t driver_pools_cached(const struct device *device, bool trims);
 
 /* Pinned host memory: the last resort of rules/terms.h, and the place of what is swapped out.
  * All of this needs the lock. */

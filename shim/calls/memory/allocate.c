@@ -125,11 +125,10 @@ static CUresult create(void *argument, struct terms terms) {
     const bool provisional = !predicted && rounded > usage_headroom(device, COUNT_UNWRITTEN);
     if (provisional && !process.loading)
         return terms.last ? usage_refuse(device, rounded) : CUDA_ERROR_OUT_OF_MEMORY;
-    if (rounded > free_bytes)
-        driver_pools_trim(device);
+    terms.has_fallback = request->stream_pool;
     uint64_t on_host = 0;
     if (predicted && rounded > free_bytes && credit_left(device) &&
-        !device_has_room(device, rounded))
+        !device_has_room(device, excess(rounded, driver_pools_cached(device, false))))
         on_host = credit_left(device); /* if its bytes turn out to differ */
     /* Checked as a whole, so that nothing is evicted for an allocation that cannot succeed. */
     if (!predicted && rounded > free_bytes && !pressure_await_room(device, rounded, false, terms)) {

@@ -123,6 +123,17 @@ static void add(enum driver_memory_kind kind, struct device *device, CUcontext c
     release(memory);
 }
 
+/* A stream-ordered allocation is made on its stream's GPU, whichever is current. */
+#define STREAM_SCOPE(stream)                                                                       \
+    SCOPED(context_scope_end) const CUresult pushed = push_context_of(stream)
+
+static CUresult push_context_of(CUstream stream) {
+    CUcontext context = NULL;
+    return stream && driver.cuStreamGetCtx(stream, &context) == CUDA_SUCCESS
+               ? driver.cuCtxPushCurrent(context)
+               : CUDA_ERROR_INVALID_CONTEXT;
+}
+
 static CUresult charge(void *argument, struct terms terms) {
     struct attempt *attempt = argument;
     /* Memory that waits for its weights must not crowd out the small allocations of the same load.
@@ -139,6 +150,7 @@ static CUresult charge(void *argument, struct terms terms) {
 
 CUresult driver_memory_allocating(struct attempt *attempt, enum driver_memory_kind kind,
                                   CUstream stream) {
+    attempt->stream = stream;
     const bool has_limit = settings.memory_limit.bytes || settings.memory_limit.fraction > 0;
     if (!is_notable(kind, attempt->bytes) && !has_limit && LIKELY(!trace_enabled))
         return CUDA_SUCCESS;
@@ -146,6 +158,7 @@ CUresult driver_memory_allocating(struct attempt *attempt, enum driver_memory_ki
     /* What a graph allocates comes and goes with its launches. */
     if (stream && capture_records(stream))
         return CUDA_SUCCESS;
+    STREAM_SCOPE(stream);
     attempt_default_device(attempt);
     if (!attempt->device || settings.mode == MODE_TRACE)
         return CUDA_SUCCESS;
@@ -267,28 +280,17 @@ void attempt_default_device(struct attempt *attempt) {
         attempt_set_device(attempt, ordinal);
 }
 
-void driver_pools_trim(const struct device *device) {
-    CUmemoryPool pool = NULL;
-    if (driver.cuMemPoolTrimTo && !driver.cuDeviceGetDefaultMemPool(&pool, device->ordinal))
-        driver.cuMemPoolTrimTo(pool, 0);
-    if (driver.cuMemPoolTrimTo && !driver.cuDeviceGetMemPool(&pool, device->ordinal))
-        driver.cuMemPoolTrimTo(pool, 0);
-}
-
 bool attempt_make_room(struct attempt *attempt) {
     CALL_SCOPE;
+    STREAM_SCOPE(attempt->stream);
     attempt_default_device(attempt);
     if (!attempt->device)
         return false;
-    /* Without a row, it has no place in the queue. */
-    if (!attempt->deadline && settings.mode != MODE_TRACE &&
-        neighbours_yieldable(attempt->device->id))
-        heartbeat_join(false, FAILURE_IGNORED);
     if (!attempt->deadline) {
+        /* Without a row, it has no place in the queue. */
+        if (settings.mode != MODE_TRACE && neighbours_yieldable(attempt->device->id))
+            heartbeat_join(false, FAILURE_IGNORED);
         attempt->deadline = clock_now() + CALL_PATIENCE;
-        /* Or what they have cached would count as lacking, and the request might look hopeless. */
-        if (attempt->bytes && settings.mode != MODE_TRACE)
-            driver_pools_trim(attempt->device);
     }
     if (pressure_relieve(&attempt->pressure, attempt->device, attempt->bytes, attempt->deadline))
         return true;

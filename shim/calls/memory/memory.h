@@ -38,6 +38,7 @@ bool caller_communicates(const void *caller);
 struct attempt {
     struct device *device;
     size_t bytes;
+    CUstream stream; /* NULL unless it is stream-ordered */
     struct pressure pressure;
     int64_t deadline; /* set when it first runs out of memory */
     bool reclaimed, charged;
@@ -110,6 +111,3 @@ void stream_pool_count(const struct allocation *allocation, int64_t bytes);
 void stream_pool_read(CUmemoryPool pool, CUmemPool_attribute attribute, void *value);
 void stream_pool_set(CUmemoryPool pool, CUmemPool_attribute attribute);
 void stream_pool_trimmed(CUmemoryPool pool, size_t kept);
-
-/* The driver takes back what its pools have cached when one of its allocations needs the room. */
-void driver_pools_trim(const struct device *device);

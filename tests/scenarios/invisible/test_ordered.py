@@ -121,13 +121,29 @@ def test_what_the_pool_has_cached_is_room_for_a_larger_allocation(host, call):
     worker.verify(worker.address, SMALL)
 
 
-def test_what_a_pool_of_the_programs_own_has_cached_is_room_too(host):
+@pytest.mark.parametrize("is_current", [True, False], ids=["current", "not current"])
+def test_what_a_pool_of_the_programs_own_has_cached_is_room_too(host, is_current):
     host.configure(memory=96 * MIB)
     worker = host.worker()
-    pool = worker.get("cuMemPoolCreate", struct.pack("iiii", 1, 0, 1, 0).ljust(88, b"\0"))
+    properties = struct.pack("iiii", 1, 0, 1, 0).ljust(88, b"\0")
+    gone, pool = (worker.get("cuMemPoolCreate", properties) for _ in range(2))
+    worker.call("cuMemPoolDestroy", gone)
     worker.call("cuDeviceSetMemPool", 0, pool)
     worker.run(fill_the_pools_cache)
+    if not is_current:
+        worker.call("cuDeviceSetMemPool", 0, worker.get("cuDeviceGetDefaultMemPool", 0))
     worker.fill(worker.allocate(40 * MIB), 40 * MIB, 0)
+
+
+def test_the_pool_keeps_its_cache_until_a_write_to_shared_weights_needs_the_room(host):
+    host.configure(memory=SMALL.size + 12 * PAGE)
+    host.replica(SMALL)
+    worker = host.worker()
+    worker.run(fill_the_pools_cache, PAGE)
+    address = worker.share(SMALL)
+    assert "cuMemPoolTrimTo" not in host.driver_statistics(worker)["calls"]
+    worker.fill(address, SMALL.size, 0)
+    assert not host.card.statistics()["host_backed"]["used"]
 
 
 def test_what_the_pool_has_cached_is_room_for_what_only_has_a_neighbours_size(host):

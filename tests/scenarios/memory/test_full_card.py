@@ -2,13 +2,15 @@
 
 import signal
 import struct
+import time
 
 import pytest
-from harness import EXTENT, MIB, Result, Weights, fails_with
+from harness import EXTENT, MIB, Result, Weights, fails_with, wait_until
 
 WEIGHTS = Weights(2 * EXTENT)
 OTHER = Weights(WEIGHTS.size, seed=2)
 CARD = WEIGHTS.size + 16 * MIB
+DEATH_NOTICE_LAG = 0.1
 
 
 def large(gpu):
@@ -123,6 +125,41 @@ def test_an_allocation_waits_for_memory_that_a_neighbour_is_about_to_give_back(h
     assert not allocation.done(timeout=0.5)
     neighbour.poke(flag, 1)
     assert allocation.result()
+
+
+def test_a_stream_ordered_allocation_makes_room_on_the_gpu_of_its_stream(host):
+    host.configure(gpus=2, memory=CARD)
+    host.leave_idle(WEIGHTS)
+    worker = host.worker(0, model="another")
+    stream = worker.stream()
+    worker.use(1)
+    assert worker.get("cuMemAllocAsync", 100 * MIB, stream)
+
+
+def quickest_refusal(gpu, symbol, *arguments):
+    def seconds():
+        start = time.monotonic()
+        with fails_with(Result.OUT_OF_MEMORY):
+            gpu.get(symbol, *arguments)
+        return time.monotonic() - start
+
+    return min(seconds() for _ in range(3))
+
+
+@pytest.mark.parametrize("keeper", ["auto", "external"], ids=["keeper", "no keeper"])
+@pytest.mark.parametrize("neighbours_gpu", [0, 1], ids=["same GPU", "another GPU"])
+def test_a_refusal_waits_once_for_news_of_a_neighbour_and_only_on_its_gpu(
+    host, keeper, neighbours_gpu
+):
+    host.configure(gpus=2, memory=32 * MIB)
+    neighbour = host.worker(neighbours_gpu, model="a", keeper=keeper)
+    neighbour.allocate(4 * MIB)
+    wait_until(lambda: host.row(neighbour)["gpus"], "its row to name its GPU")
+    worker = host.worker(0, model="b", keeper=keeper)
+    worker.allocate(20 * MIB)
+    lags = 1 if neighbours_gpu == 0 else 0
+    for call in [("cuMemAlloc_v2", 16 * MIB), ("cuMemAllocAsync", 16 * MIB, 0)]:
+        assert worker.run(quickest_refusal, *call) < (lags + 1) * DEATH_NOTICE_LAG
 
 
 def test_a_detach_evicts_idle_extents(host):
