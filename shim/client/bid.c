@@ -111,9 +111,8 @@ static void post(struct bid *bid, struct roster *roster, struct turn turn,
 
 /* If another's order came first, what ours was for may have changed. */
 static void follow_order(struct bid *bid, struct ledger *ledger) {
-    struct ledger_row row;
-    const bool lives = ledger_read(ledger, bid->seat, &row) &&
-                       digest_equal(row.client, bid->order.client) && notice_is_fresh(&row.notice);
+    struct ledger_row row = {.client = bid->order.client};
+    const bool lives = ledger_follow(ledger, bid->seat, &row) && notice_is_fresh(&row.notice);
     const bool is_pending = lives && row.answer.order == bid->answer_before;
     bid->holder_yields = is_pending && row.notice.standing.asleep;
     if (is_pending) {

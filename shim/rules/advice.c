@@ -68,8 +68,7 @@ const char *advice_on_layout(const struct holdings *holdings, uint64_t others_po
                "fine-tune under one name (give each its own WEIGHTPOOL_MODEL), or another order of "
                "tensors";
     return "its layout differs, or its weights do; the likely cause is another number of layers on "
-           "this GPU, another "
-           "split between GPUs, or another model under one name";
+           "this GPU, another split between GPUs, or another model under one name";
 }
 
 void advice_list_reasons(char *out, size_t capacity, const struct holdings *holdings,
