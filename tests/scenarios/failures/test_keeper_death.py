@@ -9,6 +9,9 @@ from harness import EXTENT, MIB, Weights, assert_stays, wait_until
 from harness.busy import work_in_steps
 from harness.steps import READER_STEPS, WEIGHTS, WRITER_STEPS, stop_at
 
+from ..counted import stopped_at_next
+from ..swapping.servers import LAYOUTS, start_shards
+
 REST = [(EXTENT // 2, WEIGHTS.size - EXTENT // 2)]
 
 
@@ -33,8 +36,14 @@ def test_the_keeper_is_killed_at_each_step_of_a_client(host, step):
 
 def test_a_newcomer_merges_with_what_is_committed_again_just_after_it_has_looked(host):
     keeper, weights = host.start_keeper(), Weights(EXTENT)
-    # Its exports are a probe, the offer, the commit, and the commit to the next keeper.
-    first = host.replica(weights, model="m", sim={"signal": "cuMemExportToShareableHandle:4:STOP"})
+    # After a probe, the offer and the commit, its next export is for the next keeper.
+    first, its_address = stopped_at_next(
+        host,
+        lambda worker: (worker, worker.share(weights)),
+        "cuMemExportToShareableHandle",
+        3,
+        model="m",
+    )
     keeper.kill()
     first.wait_stopped()
     second = host.worker(model="m")
@@ -43,7 +52,7 @@ def test_a_newcomer_merges_with_what_is_committed_again_just_after_it_has_looked
     first.signal(signal.SIGCONT)
     host.wait_row(second, state="ready")
     assert not second.lines("second copy")
-    host.wait_one_copy(weights, (first, first.address), (second, address))
+    host.wait_one_copy(weights, (first, its_address), (second, address))
 
 
 @pytest.mark.parametrize("rest", ["matches", "differs"])
@@ -147,6 +156,30 @@ def test_on_a_full_card_without_the_maker_they_go_by_way_of_the_host(host):
     wait_for_the_pool(host, replicas)
     wait_until(lambda: not host.card.statistics()["host_backed"]["used"], "nothing on the host")
     assert not any(replica.lines("runs from") for replica in replicas)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS[1:])
+@pytest.mark.parametrize("maker_is", ["alive", "dead"])
+def test_servers_that_are_split_over_two_full_cards_give_both_halves_back(host, maker_is, layout):
+    host.configure(gpus=2, memory=EXTENT + 16 * MIB)
+    halves = [Weights(EXTENT, seed) for seed in range(2)]
+
+    def start():
+        process, shards = start_shards(host, layout, 1)
+        return process, [(s, s.share(half), half) for s, half in zip(shards, halves, strict=True)]
+
+    maker, replica = start(), start()
+    if maker_is == "dead":
+        maker[0].kill()
+    old = host.keeper()
+    old.kill()
+    wait_until(lambda: host.keeper() not in (None, old), "a new keeper")
+    for gpu, (shard, *_) in enumerate(replica[1]):
+        host.wait_pool(shard.device_uuid(gpu), pool_bytes=EXTENT)
+    wait_until(lambda: not host.cli("status", "--check", check=False).returncode, "a good check")
+    for shard, address, half in replica[1] + start()[1]:
+        shard.verify(address, half)
+        assert shard.counters().uploaded_bytes == 0
 
 
 def test_the_check_fails_and_nothing_goes_to_the_host_while_a_user_is_stopped(host):

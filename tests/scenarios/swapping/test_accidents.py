@@ -10,6 +10,7 @@ import pytest
 from harness import wait_until
 from harness.host import Host
 
+from ..counted import prepared
 from .servers import PART, SIZE, SPARE, WEIGHT_BYTES, Server, card_for, wait_on_host
 
 CALLS = (
@@ -18,6 +19,7 @@ CALLS = (
 STEPS = list(itertools.product(("sleep", "wake"), CALLS, ("first", "last")))
 # What comes last in a sleep. After a wake it is left to the background.
 RELEASES = [("sleep", "cuMemRelease", which) for which in ("first", "last")]
+OPTIONS = {"model": "model-1", "swap": "forever"}
 
 
 def at_each(steps, usual):
@@ -34,13 +36,25 @@ def counts(server):
     return Counter(server.host.driver_statistics(server.worker)["calls"])
 
 
-def rested_server(host, **options):
-    """It has made all the calls that come before a sleep."""
-    card_for(host, 1)
-    server = Server(host, 1, swap="forever", **options)
+def rest(host, worker):
+    """Returns a server that has made all the calls that come before a sleep."""
+    server = Server(host, 1, worker=worker)
     server.serve()
     server.worker.commit()  # what the first launch's trial took out of the pool
     wait_until(lambda: server.calls("cuMemRelease") > 2, "the trial of host memory")
+    return server
+
+
+def rested_server(host, step, switches):
+    """It has switches(n), where n, its `number`, is that of the step's call."""
+    card_for(host, 1)
+    call = step[1]
+    usual = rehearsal()["sleep"][0][call]
+    later = number_of(*step) - usual
+    prepare = functools.partial(rest, host)
+    server = prepared(host, prepare, call, usual, lambda n: switches(n + later), **OPTIONS)
+    server.rested = counts(server)
+    server.number = server.rested[call] + later
     return server
 
 
@@ -48,13 +62,14 @@ def rested_server(host, **options):
 def rehearsal():
     """Now and then an offer gets in before a commit, and adds calls that most runs do not make."""
     return min(
-        (rehearse() for _ in range(3)), key=lambda run: sum(run["sleep"][0][call] for call in CALLS)
+        (rehearse() for _ in range(3)), key=lambda run: sum(run["wake"][1][call] for call in CALLS)
     )
 
 
 def rehearse():
     with Host(real_gpu=False) as host:
-        server = rested_server(host)
+        card_for(host, 1)
+        server = rest(host, host.worker(**OPTIONS))
         before = counts(server)
         host.cli("sleep")
         asleep = counts(server)
@@ -70,7 +85,7 @@ def number_of(phase, call, which):
 
 def stop_at(host, phase, call, which):
     """Returns a stopped server, and the command that it was serving."""
-    server = rested_server(host, sim={"signal": f"{call}:{number_of(phase, call, which)}:STOP"})
+    server = rested_server(host, (phase, call, which), lambda n: {"signal": f"{call}:{n}:STOP"})
     command = host.start_cli("sleep")
     if phase == "wake":
         assert command.wait() == 0
@@ -115,7 +130,7 @@ def test_a_stopped_process_goes_on_after_a_blow_to_the_keeper(host, phase, call,
 
 @at_each(STEPS, [*in_both("cuMemMap", "last"), ("wake", "cuMemcpyDtoDAsync", "last")])
 def test_a_failure_of_the_driver_loses_nothing(host, phase, call, which):
-    server = rested_server(host, sim={"fail": f"{call}:{number_of(phase, call, which)}:999"})
+    server = rested_server(host, (phase, call, which), lambda n: {"fail": f"{call}:{n}:999"})
     host.cli("sleep", check=False)
     host.cli("wake", check=False)
     server.serve()
@@ -129,12 +144,13 @@ def test_a_failure_of_the_driver_loses_nothing(host, phase, call, which):
 def test_a_wake_remaps_extents_between_its_copies(host):
     server, _ = stop_at(host, "wake", "cuMemcpyDtoDAsync", "last")
     # Each of the three has been mapped to be filled, and the first is in its place.
-    assert server.calls("cuMemMap") - rehearsal()["wake"][0]["cuMemMap"] == 3 + 1
+    before, asleep = rehearsal()["sleep"]
+    assert (counts(server) - server.rested - (asleep - before))["cuMemMap"] == 3 + 1
 
 
 def test_a_swap_out_pins_copies_and_remaps_side_by_side(host):
     server, _ = stop_at(host, "sleep", "cuMemCreate", "last")
-    made = counts(server) - rehearsal()["sleep"][0]
+    made = counts(server) - server.rested
     # While the third gets its host memory, the second is being copied and the first is in place.
     assert (made["cuMemcpyDtoDAsync"], made["cuMemMap"]) == (2, 2 + 1)
 
@@ -155,9 +171,13 @@ def test_a_switch_copies_in_while_the_holder_is_still_copying_out(host):
 @pytest.mark.parametrize("call", ["allocation", "capture"])
 def test_a_call_that_meets_the_falling_asleep_finds_its_memory_on_the_gpu(host, call):
     """The process is held in the synchronise before it falls asleep, with the lock."""
-    number = number_of("sleep", "cuCtxSynchronize", "first")
-    delays = ",".join(f"cuCtxSynchronize:{n}:300" for n in range(number - 2, number + 2))
-    server = rested_server(host, sim={"delay": delays})
+
+    def delays(number):
+        return {
+            "delay": ",".join(f"cuCtxSynchronize:{n}:300" for n in range(number - 2, number + 2))
+        }
+
+    server = rested_server(host, ("sleep", "cuCtxSynchronize", "first"), delays)
     worker, stream = server.worker, server.worker.stream()
     closings = []
 
@@ -197,11 +217,12 @@ def test_a_wake_that_outlasts_a_notice_is_not_taken_for_a_stopped_process(host):
 
 
 def test_a_submission_waits_while_a_wake_has_its_memory_unmapped(host):
-    number = number_of("wake", "cuMemMap", "last")
-    server = rested_server(host, sim={"delay": f"cuMemMap:{number}:300"})
+    server = rested_server(
+        host, ("wake", "cuMemMap", "last"), lambda n: {"delay": f"cuMemMap:{n}:300"}
+    )
     host.cli("sleep")
     command = host.start_cli("wake")
-    wait_until(lambda: server.calls("cuMemMap") >= number, "the last remapping")
+    wait_until(lambda: server.calls("cuMemMap") >= server.number, "the last remapping")
     server.serve()
     assert command.wait() == 0
 
