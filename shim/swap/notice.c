@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 
+#include "shim/arbiter/model.h"
 #include "shim/base/thread.h"
 #include "shim/client/neighbours.h"
 #include "shim/client/server.h"
@@ -76,23 +77,44 @@ struct idleness idleness_read(void) {
         since, MAX(since + settings.swap_after, working ? now + WORKER_TICK : 0), working};
 }
 
-/* Where no keeper can tell, the weights go as if they had no other user. That frees nothing while
- * they have, and harms nobody. */
+/* For when no keeper can tell: each replica on the GPU is taken for a user, until it has swapped
+ * out. */
+static uint8_t replicas_idle_by(struct gpu_id gpu, int64_t by) {
+    LEDGER_SCOPE(ledger, settings.directory);
+    struct ledger_row row;
+    unsigned users = 1;
+    EACH_ROW (seat, &ledger, &row)
+        for (const struct ledger_gpu *on = row.gpus; on < row.gpus + row.gpu_count; on++) {
+            if (seat == row_seat() || !digest_equal(row.model, model_own()->key) ||
+                !gpu_id_equal(on->id, gpu) || !on->shared_bytes)
+                continue;
+            if (!row.notice.standing.swaps || row.notice.standing.ready_at > by)
+                return 0;
+            users += !row.notice.standing.asleep || notice_on(&row.notice, gpu).weight_bytes;
+        }
+    return (uint8_t)MIN(users, UINT8_MAX);
+}
+
 static void count_users(struct candidate *items, size_t count, int64_t by) {
     const struct idle_users_request request = {idleness_read().ready_at, by};
+    int replicas = -1;
     for (const struct candidate *end = items + count; items < end;) {
         struct candidate *asked[MAX_ITEMS];
         uint64_t ids[MAX_ITEMS];
         uint8_t users[MAX_ITEMS];
         size_t shared = 0;
         for (; items < end && shared < MAX_ITEMS; items++)
-            if (items->extent->state == EXTENT_SHARED && !extent_is_orphan(items->extent)) {
+            if (items->extent->state == EXTENT_SHARED) {
                 asked[shared] = items;
                 ids[shared++] = items->extent->reference.extent;
             }
-        if (shared && request_idle_users(request, ids, shared, users))
-            for (size_t i = 0; i < shared; i++)
-                asked[i]->users = users[i];
+        const bool answered = shared && request_idle_users(request, ids, shared, users);
+        for (size_t i = 0; i < shared; i++) {
+            const bool is_known = answered && !extent_is_orphan(asked[i]->extent);
+            if (!is_known && replicas < 0)
+                replicas = replicas_idle_by(asked[i]->allocation->device->id, by);
+            asked[i]->users = is_known ? users[i] : (uint8_t)replicas;
+        }
     }
 }
 
@@ -159,7 +181,8 @@ void notice_stamp(struct notice *notice) {
     standing->used_at = idleness.used_at;
     standing->ready_at = idleness.ready_at;
     /* Its first turn begins with its first memory. */
-    if (!standing->turn_began && notice_on(notice, (struct gpu_id){0}).private_bytes) {
+    const struct stake all = notice_on(notice, (struct gpu_id){0});
+    if (!standing->turn_began && (all.private_bytes || all.weight_bytes)) {
         standing->turn_began = notice->written_at;
         standing->turn_length = settings.swap_after;
         standing->queued_at = standing->queued_at ? standing->queued_at : notice->written_at;

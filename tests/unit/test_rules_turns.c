@@ -71,6 +71,13 @@ static void the_longest_idle_is_asked_for_no_more_than_is_lacking(void **state) 
     assert_int_equal(turn.bytes, SIZE - 30);
 }
 
+static void a_holder_whose_first_turn_does_not_show_yet_is_waited_for(void **state) {
+    (void)state;
+    waiter(0, SIZE, NOW);
+    holder(0, SIZE, 0)->standing.turn_length = 0;
+    assert_int_equal(step(0), TURN_WAIT);
+}
+
 static void a_holder_keeps_its_turn_and_running_work_gets_one_more_at_most(void **state) {
     (void)state;
     waiter(0, SIZE, NOW);
@@ -286,6 +293,7 @@ int main(void) {
 #define TEST(name) cmocka_unit_test_setup(name, clear)
     const struct CMUnitTest tests[] = {
         TEST(the_longest_idle_is_asked_for_no_more_than_is_lacking),
+        TEST(a_holder_whose_first_turn_does_not_show_yet_is_waited_for),
         TEST(a_holder_keeps_its_turn_and_running_work_gets_one_more_at_most),
         TEST(one_that_does_not_swap_comes_before_holders_and_waiters),
         TEST(nobody_is_asked_unless_all_that_is_wanted_can_be_had),

@@ -6,7 +6,7 @@ import pytest
 from harness import EXTENT, MIB, Weights, assert_stays, wait_until
 from harness.busy import work_in_steps
 
-from ..swapping.servers import PART, SIZE, Server, card_for
+from ..swapping.servers import LAYOUTS, PART, SIZE, Server, SplitServer, card_for
 
 WEIGHTS = Weights(EXTENT)
 # Seconds: several of the keeper's looks.
@@ -57,6 +57,23 @@ def test_idle_servers_make_way_and_a_patient_one_stays(watched):
     outsider.kill()
     for server in idle:
         server.serve()
+
+
+@pytest.mark.parametrize("layout", LAYOUTS[1:])
+def test_an_idle_server_that_is_split_over_two_gpus_makes_way_on_each(host, layout):
+    host.configure(gpus=2)
+    card_for(host, 1)
+    server = SplitServer(host, layout, 1)
+    assert_stays(lambda: (host.used(0), host.used(1)), A_WHILE)
+    outsiders = []
+    for gpu in range(2):
+        outsiders.append(host.worker(gpu, preload=False))
+        host.wait_used(0, gpu)
+        outsiders[-1].allocate(SIZE)
+    for outsider in outsiders:
+        outsider.kill()
+    server.serve()
+    assert not server.has_run_from_host()
 
 
 def test_only_the_gpu_that_it_comes_to_is_cleared_even_beside_a_busy_member(host):

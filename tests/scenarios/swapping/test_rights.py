@@ -58,6 +58,13 @@ def test_a_starting_server_counts_a_busy_one_as_free_and_waits_for_its_turn(host
     assert not process.lines("host memory") and not first.has_run_from_host()
 
 
+def test_a_starting_server_counts_one_with_a_long_idle_time_as_free(host, layout):
+    card_for(host, 1)
+    SplitServer(host, layout, 1, swap="1h")
+    for shard in start_shards(host, layout, 2, swap="1h")[1]:
+        assert shard.memory_info()[0] == SIZE + SPARE
+
+
 def test_a_starting_server_whose_turn_is_too_far_off_runs_from_host_memory(host):
     card_for(host, 1)
     first = Server(host, 1, swap="1h")

@@ -3,9 +3,10 @@
 import signal
 
 import pytest
-from harness import CudaError, Result, Weights, fails_with, wait_until
+from harness import CudaError, Result, Weights, assert_stays, fails_with, wait_until
 from harness.mappings import load_segment
 
+from ..counted import prepared
 from .servers import PART, SIZE, SPARE, WEIGHT_BYTES, Server, card_for, on_host, wait_on_host
 
 
@@ -100,6 +101,26 @@ def test_shared_weights_go_only_when_all_their_users_allow_it(host):
     willing.wait_swapped(PART)
     for server in (willing, unwilling):
         server.serve()
+
+
+@pytest.mark.parametrize("other_swaps", [None, 0], ids=["one stays", "both go"])
+def test_without_a_keeper_shared_weights_count_as_free_only_with_all_users(host, other_swaps):
+    card_for(host, 1 + 1 / 3)
+    host.defaults["keeper"] = "external"
+    keeper = host.start_keeper()
+    replicas = [Server(host, 1), Server(host, 1, swap=other_swaps)]
+    newcomer = host.worker(model="other")
+    keeper.kill()
+    for replica in replicas:
+        replica.worker.wait_line("committed again when a keeper is back")
+    host.cli("wake", "--model", "model-1", check=False)  # an order renews the notices
+    free = SPARE + PART + (0 if other_swaps is None else SIZE)
+    wait_until(lambda: newcomer.memory_info()[0] == free, lambda: f"{newcomer.memory_info()}")
+    assert_stays(lambda: newcomer.memory_info()[0])
+    newcomer.allocate(free - SPARE)
+    assert not newcomer.lines("host memory")
+    for replica in replicas:
+        replica.serve()
 
 
 def test_weights_that_must_stay_hold_back_no_others(host):
@@ -241,11 +262,18 @@ def test_the_pools_host_copy_is_read_only(host):
 
 
 def test_a_write_during_a_swap_out_is_not_lost(host):
-    server = Server(host, 1, sim={"delay": "cuMemExportToShareableHandle:4:500"})
     exports = "cuMemExportToShareableHandle"
-    assert server.calls(exports) == 3
+    server = prepared(
+        host,
+        lambda worker: Server(host, 1, worker=worker),
+        exports,
+        3,
+        lambda n: {"delay": f"{exports}:{n + 1}:500"},
+        swap=0,
+    )
+    before = server.calls(exports)
     sleep = host.start_cli("sleep")
-    wait_until(lambda: server.calls(exports) > 3, "the swap-out")
+    wait_until(lambda: server.calls(exports) > before, "the swap-out")
     server.worker.write(server.cache_address, b"late")
     server.cache = server.cache.patched(0, b"late")
     assert sleep.wait() == 0
