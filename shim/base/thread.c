@@ -52,13 +52,17 @@ void monitor_wake(struct monitor *monitor) {
         pthread_cond_broadcast(&monitor->changed);
 }
 
+static THREAD_LOCAL bool is_in_call;
+
 struct call_scope call_scope_begin(void) {
-    struct call_scope scope = {.saved_errno = errno};
+    struct call_scope scope = {.saved_errno = errno, .is_nested = is_in_call};
+    is_in_call = true;
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &scope.cancel_state);
     return scope;
 }
 
 void call_scope_end(const struct call_scope *scope) {
     pthread_setcancelstate(scope->cancel_state, NULL);
+    is_in_call = scope->is_nested;
     errno = scope->saved_errno;
 }

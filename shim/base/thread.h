@@ -38,6 +38,7 @@ void monitor_wake(struct monitor *monitor);
 
 struct call_scope {
     int saved_errno, cancel_state;
+    bool is_nested; /* in another of this thread */
 };
 
 struct call_scope call_scope_begin(void);

@@ -172,5 +172,6 @@ void first_use_note_matches(struct device *device) {
     }
     LOCK_SCOPE;
     process.activity.is_whole = true;
+    process.activity.open_until = clock_now() + QUIET_TIME;
     job_call_worker();
 }

@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include "shim/base/log.h"
 #include "shim/client/client.h"
 #include "shim/client/neighbours.h"
 #include "shim/client/requests.h"
@@ -251,11 +252,12 @@ static void stop_at_exit(void) {
     if (getpid() != worker_pid)
         return;
     CALL_SCOPE;
-    job_stop_all();
-    /* A signal handler may exit from inside a call of ours, whose locks are then never let go. Such
-     * a call cannot be cancelled. */
-    if (call_scope.cancel_state == PTHREAD_CANCEL_ENABLE)
-        settle_at_exit();
+    process.exiting = true;
+    /* A signal handler may exit from inside a call of ours, whose locks are then never let go. */
+    if (memory_lock_is_mine())
+        return;
+    if (!job_await_end() || (!call_scope.is_nested && !settle_at_exit()))
+        log_debug("the exit has waited in vain for another thread");
 }
 
 /* A neighbour has changed its row, or wants an offer. */

@@ -1,6 +1,7 @@
 #include "shim/rules/schedule.h"
 
 void activity_change(struct activity *activity, int64_t now) {
+    activity->open_until = activity_load_goes_on(activity, now) ? now + QUIET_TIME : 0;
     activity->last_change = now;
     activity->wants_finish = true;
     activity->is_whole = false;

@@ -23,7 +23,7 @@ struct activity {
     int64_t trickle_since;
     bool computes;       /* it has launched since the last change */
     bool is_whole;       /* it holds all of a model that is ready, and so need not wait for quiet */
-    bool ended_early;    /* that is what ended its last load */
+    int64_t open_until;  /* but until then, and while changes follow, that load may go on */
     uint64_t load_bytes; /* of whole pages that no finish has ended */
     bool has_followed;   /* that load began in deferred memory */
     int64_t load_began;  /* the uploads that no finish has ended, or 0 */
@@ -56,7 +56,7 @@ void activity_change(struct activity *activity, int64_t now);
 /* Whether an upload now would have been part of the first process's load. The pool's model may be
  * only the start of this one's. */
 static inline bool activity_load_goes_on(const struct activity *activity, int64_t now) {
-    return activity->ended_early && !activity->computes && now - activity->last_change < QUIET_TIME;
+    return !activity->computes && now < activity->open_until;
 }
 
 enum due schedule_due(const struct activity *activity, struct load_status load_status, int64_t now);

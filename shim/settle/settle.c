@@ -139,10 +139,10 @@ static CUresult run(enum settle_kind kind, struct terms terms) {
         /* A last page that equals an offer waits for the owner's seal, and the end of the load
          * waits with it. That end would back the page, which then stays private for good. */
         process.activity.wants_finish = partial_pages_flush_begun(terms) == RESULT_OFFERED;
-        process.activity.ended_early = process.activity.is_whole && process.loading;
         process.activity.is_whole = false;
     }
-    process.activity.ended_early &= kind != SETTLE_COMMIT;
+    if (kind == SETTLE_COMMIT)
+        process.activity.open_until = 0;
     const CUresult trimmed = trim_slabs(terms);
     process.activity.wants_finish |= trimmed != CUDA_SUCCESS;
     if (trimmed != CUDA_SUCCESS)
@@ -228,11 +228,14 @@ void settle_unless_busy(int64_t deadline) {
     job_end();
 }
 
-void settle_at_exit(void) {
-    if (!arena.size || !offers_are_urgent() || !memory_lock_within(EXIT_PATIENCE))
-        return;
+bool settle_at_exit(void) {
+    if (!arena.size || !offers_are_urgent())
+        return true;
+    if (!memory_lock_within(EXIT_PATIENCE))
+        return false;
     RELAXED_CAPTURE_SCOPE;
     complete_pages(terms_until(clock_now()));
     offers_update();
     memory_unlock();
+    return true;
 }

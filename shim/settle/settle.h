@@ -24,5 +24,6 @@ struct settle_facts settle_facts_of(const struct allocation *allocation);
 /* Ends the load, shared or not, and resigns as the writer so that waiters go on. Needs the lock. */
 void settle_end_load(void);
 
-/* Offers what has not been offered yet, so that the shortest life leaves its weights too. */
-void settle_at_exit(void);
+/* Offers what has not been offered yet, so that the shortest life leaves its weights too. Fails if
+ * the lock is not let go in time. */
+bool settle_at_exit(void);

@@ -2,7 +2,7 @@
 
 #include <utlist.h>
 
-#include "shim/sync/process.h"
+#include "shim/rules/thresholds.h"
 
 struct waiter {
     struct waiter *prev, *next;
@@ -104,14 +104,12 @@ void job_await_call(int64_t deadline) {
     worker_is_called = false;
 }
 
-void job_stop_all(void) {
-    process.exiting = true;
-    if (holds_lock)
-        return;
+bool job_await_end(void) {
     for (const int64_t deadline = clock_now() + EXIT_PATIENCE; clock_now() < deadline;
          clock_sleep(1))
         if (pthread_mutex_trylock(&job_mutex) == 0) {
             job_end();
-            return;
+            return true;
         }
+    return false;
 }

@@ -59,6 +59,5 @@ void job_call_worker(void);
 /* The worker's rest, which such a call ends. */
 void job_await_call(int64_t deadline);
 
-/* At exit: waits for the running job to stop, and lets no other do anything. A job cannot stop if
- * this thread has the memory lock, as when a signal handler exits, and is not waited for then. */
-void job_stop_all(void);
+/* At exit: whether the running job has stopped in time. */
+bool job_await_end(void);

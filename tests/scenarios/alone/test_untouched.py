@@ -1,11 +1,13 @@
 """A process whose bytes nobody else has asked for keeps plain, writable memory."""
 
+import ctypes
 import struct
 
 import pytest
 from harness import EXTENT, MIB, PAGE, QUIET, Weights, assert_stays, wait_until
 
 WEIGHTS = Weights(2 * EXTENT)
+CANCEL_DISABLE = 1
 WORD = struct.pack("Q", 7)
 
 
@@ -138,6 +140,37 @@ def test_a_requests_input_goes_with_its_process(host, end):
         getattr(worker, end)()
     host.wait_used(WEIGHTS.size)
     host.wait_pool(pool_bytes=WEIGHTS.size)
+
+
+def test_so_do_the_inputs_of_a_replica_whose_load_ended_without_a_quiet_second(host):
+    owner = host.replica(WEIGHTS)
+    owner.checksum(owner.address, PAGE)
+    owner.commit()
+    replica = ready(host)
+    replica.checksum(replica.address, PAGE)
+    for seed in (5, 6):
+        replica.load(Weights(48 * MIB, seed))
+    replica.exit()
+    host.wait_used(WEIGHTS.size)
+
+
+def test_a_thread_that_cannot_be_cancelled_leaves_its_weights_at_exit(host):
+    host.start_keeper()
+    worker = host.worker()
+    worker.start.run(load_and_exit_uncancellable)
+    assert worker.wait() == 0
+    host.wait_pool(idle_bytes=EXTENT + PAGE)
+
+
+def load_and_exit_uncancellable(gpu):
+    libc = ctypes.CDLL(None)
+    libc.pthread_setcancelstate(CANCEL_DISABLE, None)
+    # Only the exit ends the last page.
+    gpu.load(
+        Weights(EXTENT + PAGE),
+        [(0, EXTENT + PAGE // 2), (EXTENT + PAGE // 2 + 512, PAGE // 2 - 512)],
+    )
+    libc.exit(0)
 
 
 def test_a_loop_that_uploads_and_frees_leaves_nothing_and_needs_no_keeper(host):

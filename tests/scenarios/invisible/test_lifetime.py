@@ -282,13 +282,14 @@ def load_and_free_in_order(gpu):
 def test_a_signal_handler_that_exits_does_not_wait_for_the_call_that_it_interrupted(host):
     host.require_simulator("stops a process inside the driver")
     # The free makes that event under the memory lock.
-    worker = host.worker(sim={"signal": "cuEventCreate:1:STOP"})
+    worker = host.worker(log="debug", sim={"signal": "cuEventCreate:1:STOP"})
     worker.run(exit_on_sigterm)
     worker.start.run(load_and_free_in_order)
     worker.wait_stopped()
     ctypes.CDLL(None).tgkill(worker.pid, worker.pid, signal.SIGTERM)
     worker.signal(signal.SIGCONT)
-    assert worker.wait(timeout=4) == signal.SIGTERM  # each wait of the exit handler takes 5 s
+    assert worker.wait() == signal.SIGTERM
+    assert not worker.lines("the exit has waited")
 
 
 def pass_odd_arguments(gpu, address):
