@@ -204,13 +204,15 @@ enum cover_mark {
     COVER_NONE,
     COVER_START,
     COVER_MORE,
-    COVER_TWIN, /* no sealed extent lies here, but a live offer has these bytes */
+    COVER_REFUSED, /* no sealed extent lies here, but a live offer has these bytes */
+    COVER_TWIN,    /* the same, and its owner has not refused to seal it */
 };
 
 /* COMMIT, with its digests. If a sealed extent with the same digests exists, the reply is
  * REPLY_DUPLICATE with a new reference and that extent's descriptor. Otherwise the descriptor that
  * came with the request becomes a sealed extent, with one reference. Without one: REPLY_ABSENT.
- * Other clients' offers that have one of its pages become wanted.
+ * So too if it replaces an offer, and another client has committed one of its pages since this
+ * one's last COVER. Other clients' offers that have one of its pages become wanted.
  *
  * OFFER makes an offered extent, and has a zero digest for each page that is not on offer. It needs
  * no descriptor if the offer that it replaces has one. The reply of either has the `extent`. */

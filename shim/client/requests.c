@@ -108,8 +108,10 @@ static enum commit_outcome send_extent(enum request_kind kind, const struct offe
     message_put_items(&message, digests, place_pages(place));
     uint64_t keeper = 0;
     enum delivery delivery = client_request(&message, &keeper);
-    if (delivery != DELIVERY_ANSWERED || message.header.status == REPLY_ABSENT)
+    if (delivery != DELIVERY_ANSWERED)
         return delivery == DELIVERY_UNKNOWN && descriptor >= 0 ? COMMIT_LOST : COMMIT_DECLINED;
+    if (message.header.status == REPLY_ABSENT)
+        return descriptor >= 0 ? COMMIT_OVERTAKEN : COMMIT_DECLINED;
     *found =
         (struct found){{keeper, message.body.extent}, place->first, place->end, message.descriptor};
     return message.header.status == REPLY_DUPLICATE ? COMMIT_DUPLICATE : COMMIT_STORED;

@@ -18,8 +18,9 @@ struct found {
 enum commit_outcome {
     COMMIT_STORED,
     COMMIT_DUPLICATE,
-    COMMIT_DECLINED, /* the keeper does not have our descriptor */
-    COMMIT_LOST,     /* it may, and others may come to map it */
+    COMMIT_LOST,      /* the keeper may have our descriptor, and others may come to map it */
+    COMMIT_DECLINED,  /* it does not */
+    COMMIT_OVERTAKEN, /* nor here: a neighbour has just committed equal pages, cut differently */
 };
 
 bool request_ping(bool expecting, struct ping_reply *reply);

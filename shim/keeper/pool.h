@@ -69,6 +69,7 @@ struct holder {
     struct table expectations; /* index.c */
     struct holder *prev, *next;
     uint64_t wanted_offers;
+    uint64_t has_seen; /* the id of the newest extent at its last COVER */
     bool swaps;
     int64_t ready_at;
 };

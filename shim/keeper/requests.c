@@ -124,7 +124,7 @@ static void mark_twins(struct pool *pool, const struct holder *holder,
                 (is_own && (!request->merges_own || extent->origin == request->origin)))
                 continue;
             pool_want(extent);
-            marks[i] = COVER_TWIN;
+            marks[i] = MAX(marks[i], extent->wanted ? COVER_TWIN : COVER_REFUSED);
         }
 }
 
@@ -135,6 +135,7 @@ static enum reply_status cover(struct pool *pool, const struct request *request,
     if (!has_digests_for(message, &asked->place))
         return REPLY_MALFORMED;
     index_cover(pool, &asked->place, message->items.digests, asked->seals, reply->items.marks);
+    request->holder->has_seen = pool->last_id;
     if (asked->wants)
         mark_twins(pool, request->holder, asked, message->items.digests, reply->items.marks);
     reply->header.count = message->header.count;
@@ -184,6 +185,17 @@ static void want_equal_offers(struct pool *pool, const struct holder *holder,
                 pool_want(page->extent);
 }
 
+/* Two that seal equal pages at once may cut them differently, and would keep a copy each. */
+static bool is_overtaken(struct pool *pool, const struct holder *holder, const struct place *place,
+                         const struct digest *digests) {
+    for (uint32_t i = 0; i < place_pages(place); i++)
+        EACH_PAGE_WITH (page, pool, place, digests[i])
+            if (page->extent->id > holder->has_seen && page->extent->sealed &&
+                page->extent->references && !pool_holding(holder, page->extent->id))
+                return true;
+    return false;
+}
+
 static enum reply_status offer(struct pool *pool, struct request *request, struct message *reply) {
     struct message *message = &request->message;
     if (!offer_is_valid(message))
@@ -206,6 +218,9 @@ static enum reply_status offer(struct pool *pool, struct request *request, struc
     }
     if (message->descriptor < 0 && (sealed || !replaced || replaced->descriptor < 0))
         return request->descriptor_lost ? REPLY_EXHAUSTED : REPLY_ABSENT;
+    if (sealed && replaced &&
+        is_overtaken(pool, request->holder, &asked->place, message->items.digests))
+        return REPLY_ABSENT;
     extent =
         pool_add(pool, request->holder, asked, message->items.digests, sealed, message->descriptor);
     if (!extent)

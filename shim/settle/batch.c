@@ -34,6 +34,7 @@ struct item {
 static struct item *items;
 /* Of the items that were added since the last closing. */
 static uint64_t added_bytes, copied_bytes;
+static bool was_overtaken;
 
 bool page_is_candidate(const struct allocation *allocation, uint32_t index) {
     const struct page *page = &allocation->pages[index];
@@ -281,6 +282,9 @@ static void publish(struct item *item, const struct digest *digests) {
         item->stage = STAGE_ATTACH;
     } else if (outcome == COMMIT_DUPLICATE) {
         abandon(item, report_error("import memory from the keeper", error));
+    } else if (outcome == COMMIT_OVERTAKEN) {
+        abandon(item, REASON_PENDING);
+        was_overtaken = true;
     } else if (outcome == COMMIT_DECLINED && error != CUDA_SUCCESS) {
         abandon(item, report_error("export memory for the keeper", error));
     } else if (outcome == COMMIT_DECLINED) {
@@ -383,5 +387,9 @@ CUresult batch_finish(CUresult result) {
     while (items && result == CUDA_SUCCESS)
         result = batch_advance();
     remove_items(true);
+    /* The settle is then run again, and finds the neighbour's extents. */
+    if (result == CUDA_SUCCESS && was_overtaken)
+        result = RESULT_BUSY;
+    was_overtaken = false;
     return result;
 }

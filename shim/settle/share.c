@@ -44,7 +44,7 @@ static struct run_facts facts_of(struct run run) {
                                                        cell_end(allocation, cell) - cell,
                                                        run.first - cell, run.end - cell),
                               .load_is_over = sharing.load_is_over,
-                              .wanted = sharing.seals || allocation->wanted || run.has_twin};
+                              .wanted = allocation->wanted || run.has_twin};
     for (const struct page *page = allocation->pages + run.first;
          page < allocation->pages + run.end; page++) {
         facts.may_commit &=
@@ -53,9 +53,13 @@ static struct run_facts facts_of(struct run run) {
         facts.wanted |= page_is_read_only(page);
     }
     const uint32_t last = MIN(cell_end(allocation, cell), allocation->page_count);
-    facts.awaits_reload = !sharing.commits && allocation->pages[run.first].was_model &&
-                          ((run.first > cell && awaits_reload(&allocation->pages[run.first - 1])) ||
-                           (run.end < last && awaits_reload(&allocation->pages[run.end])));
+    const bool beside_reload =
+        !sharing.commits &&
+        ((run.first > cell && awaits_reload(&allocation->pages[run.first - 1])) ||
+         (run.end < last && awaits_reload(&allocation->pages[run.end])));
+    /* A cut would outlast the reload, so it is made only for a second process. */
+    facts.wanted |= sharing.seals && !beside_reload;
+    facts.awaits_reload = beside_reload && allocation->pages[run.first].was_model;
     return facts;
 }
 
@@ -180,7 +184,7 @@ static bool cut(struct run *run) {
                !begins_run(&allocation->pages[run->first + length]))
             length++;
     run->end = run->first + length;
-    run->has_twin = memchr(marks, COVER_TWIN, length);
+    run->has_twin = memchr(marks, COVER_TWIN, length) || memchr(marks, COVER_REFUSED, length);
     return true;
 }
 

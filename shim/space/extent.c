@@ -292,7 +292,7 @@ enum commit_outcome extent_publish(struct allocation *allocation, struct extent 
         close(descriptor);
     found.first = extent->first;
     found.end = extent->end;
-    if (outcome != COMMIT_DECLINED && extent->state == EXTENT_SEALED)
+    if (outcome < COMMIT_DECLINED && extent->state == EXTENT_SEALED)
         extent_end_offer(extent);
     if (outcome == COMMIT_DUPLICATE)
         *error = extent_import(&found, held);

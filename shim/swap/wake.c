@@ -140,8 +140,7 @@ static struct wake {
         uint64_t moved_bytes, copied_bytes;
         uint64_t taken_bytes; /* the part of those that did not come from the pool */
         int64_t duration;
-        bool looked_in_pool, merges;
-        int asks;            /* for a merge */
+        bool looked_in_pool;
         uint64_t in_pool;    /* of its model, at that look */
         uint64_t too_little; /* room in which the driver could not make the rest */
     } gpus[MAX_DEVICES];
@@ -223,24 +222,11 @@ static bool replica_has_trial(const struct device *device) {
            election_has_writer(&device->election) && neighbours_serve(model_own()->key);
 }
 
-static bool any_is_wanted(void) {
-    for (const struct allocation *next = arena.allocations; next; next = next->next)
-        if (next->life == ALLOCATION_LIVE && next->wanted && allocation_holds_weights(next) &&
-            next->settle.state == STATE_CHANGED)
-            return true;
-    return false;
-}
-
-/* Begins one if it can. It takes two: the first has a replica seal, and the second attaches. */
+/* Begins one if it can. */
 static bool merge_is_under_way(const struct device *device) {
-    struct progress *progress = &wake.gpus[device->ordinal];
     const bool on_trial = replica_has_trial(device);
-    const struct usage_reply pool = request_usage(device->id);
-    if ((on_trial && pool.own_model_bytes < swapped_weights(device)) ||
-        (progress->merges && (pool.wanted_bytes || any_is_wanted())))
-        return true;
-    progress->merges = pool.own_model_bytes && progress->asks++ < 2 && swap_begin_merge(device);
-    return progress->merges;
+    const uint64_t in_pool = request_usage(device->id).own_model_bytes;
+    return (on_trial && in_pool < swapped_weights(device)) || (in_pool && swap_merge(device));
 }
 
 /* Nobody is swapped out for a second copy of weights that a replica is about to share. */
@@ -248,7 +234,10 @@ static bool awaits_merge(const struct wants *wants) {
     bool awaits = false;
     for (const struct want *want = wants->items; want < wants->items + wants->count; want++) {
         const struct device *device = device_find(want->ordinal);
-        awaits |= merge_is_under_way(device) && want->room < device->swapped_bytes;
+        if (!merge_is_under_way(device))
+            continue;
+        wake.gpus[want->ordinal].in_pool = 0; /* what is sealed now is worth another look */
+        awaits |= want->room < device->swapped_bytes;
     }
     return awaits && has_patience();
 }

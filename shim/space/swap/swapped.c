@@ -251,7 +251,7 @@ CUresult swap_add_in(struct swap *swap, struct allocation *allocation, struct ex
     return moves_add(&swap->moves, allocation, fresh, filled);
 }
 
-static bool ask_for_twins(const struct allocation *allocation, const struct extent *extent) {
+static bool merge_extent(struct allocation *allocation, const struct extent *extent) {
     const uint32_t count = MIN(extent->end - extent->first, MAX_ITEMS);
     const struct page *pages = allocation->pages + extent->first;
     struct cover_request request = {
@@ -260,25 +260,27 @@ static bool ask_for_twins(const struct allocation *allocation, const struct exte
     struct digest digests[MAX_ITEMS] = {0};
     uint8_t marks[MAX_ITEMS];
     for (uint32_t i = 0; i < count; i++)
-        if (pages[i].state == PAGE_UPLOADED && pages[i].in_model) {
+        if (pages[i].state == PAGE_UPLOADED && pages[i].in_model &&
+            pages[i].reason != REASON_UNUSED) {
             digests[i] = pages[i].digest;
             request.wants = true;
         }
-    return request.wants && request_cover(&request, digests, marks) &&
-           (memchr(marks, COVER_TWIN, count) ||
-            (extent->state != EXTENT_SHARED && memchr(marks, COVER_START, count)));
+    if (!request.wants || !request_cover(&request, digests, marks))
+        return false;
+    const bool attaches = extent->state != EXTENT_SHARED && memchr(marks, COVER_START, count);
+    /* If a settle has failed to, it is wanted already, and is left to the retries. */
+    if (attaches)
+        allocation_set_wanted(allocation, true);
+    return memchr(marks, COVER_TWIN, count) ||
+           (attaches && allocation->settle.state == STATE_CHANGED);
 }
 
-bool swap_begin_merge(const struct device *device) {
+bool swap_merge(const struct device *device) {
     bool any = false;
     for (struct allocation *next = arena.allocations; next; next = next->next)
         EACH_EXTENT (extent, next)
-            if (extent->swapped && next->device == device && next->life == ALLOCATION_LIVE &&
-                ask_for_twins(next, extent)) {
-                if (extent->state != EXTENT_SHARED)
-                    allocation_set_wanted(next, true);
-                any = true;
-            }
+            if (extent->swapped && next->device == device && next->life == ALLOCATION_LIVE)
+                any |= merge_extent(next, extent);
     if (any)
         neighbours_ring_all();
     return any;

@@ -33,9 +33,9 @@ bool swap_add_out(struct swap *swap, struct allocation *allocation, struct exten
 CUresult swap_add_in(struct swap *swap, struct allocation *allocation, struct extent *extent,
                      bool from_pool_only);
 /* That finds only what both sides had sealed. This has neighbours seal the offers that equal
- * swapped weights, and a settle attach what the pool has of private ones. Returns whether there are
- * any of either. */
-bool swap_begin_merge(const struct device *device);
+ * swapped weights, and a settle attach what the pool has of private ones. Returns whether either is
+ * still to come. */
+bool swap_merge(const struct device *device);
 /* Remaps and releases. It drains unless the moves are `at_rest`. */
 CUresult swap_run(struct swap *swap);
 

@@ -1,8 +1,11 @@
 """Equal pages are shared whatever the size of their allocations, and wherever they lie in them."""
 
+import signal
+
 import pytest
 from harness import EXTENT, MIB, PAGE, Weights
 
+from ..counted import stopped_at_next
 from ..writes.engine import load_tensors
 
 BACKBONE = Weights(2 * EXTENT)
@@ -50,6 +53,26 @@ def test_pages_that_lie_shifted_are_merged_and_then_attached_across_cells(host):
     third.write(addresses[1] + EXTENT - 2, b"edge")
     third.verify(addresses[1], BACKBONE.patched(EXTENT - 2, b"edge"))
     assert first.counters().shared_bytes == BACKBONE.size
+
+
+def test_two_that_commit_the_same_pages_at_once_but_shifted_hold_one_copy(host):
+    parts, export = (Weights(3 * PAGE, seed=2), BACKBONE), "cuMemExportToShareableHandle"
+
+    def load(worker):
+        addresses = worker.run(load_parts, parts)
+        host.wait_row(worker, state="ready")
+        return worker, addresses[1]
+
+    # After a probe and three offers, it next exports between its look at the pool and a commit.
+    late, address = stopped_at_next(host, load, export, 4)
+    commit = late.start.commit()
+    late.wait_stopped()
+    early = host.replica(BACKBONE, model="other", timeout=0)
+    late.signal(signal.SIGCONT)
+    assert commit.result() == BACKBONE.size + 3 * PAGE
+    host.wait_used(BACKBONE.size + 3 * PAGE)
+    late.verify(address, BACKBONE)
+    early.verify(early.address, BACKBONE)
 
 
 def test_pages_that_lie_shifted_have_to_be_in_the_same_order(host):

@@ -183,3 +183,14 @@ def test_a_slow_reload_is_not_cut_halfway_and_so_ends_as_one_copy(host, mode):
     address = worker.share(Weights(weights.size, seed=3))
     worker.run(reload_as_from_a_slow_disk, address, weights)
     host.wait_one_copy(weights, (neighbour, neighbour.address), (worker, address))
+
+
+@pytest.mark.parametrize("mode", ["auto", "write"])
+def test_a_reload_that_pauses_inside_an_extent_ends_as_one_copy(host, mode):
+    weights, half = Weights(EXTENT), EXTENT // 2
+    neighbour, worker = host.replica(weights, model="new"), host.worker(mode=mode)
+    address = worker.share(Weights(weights.size, seed=3))
+    worker.upload(address, weights, [(0, half)])
+    worker.wait_shared(weights.size)
+    worker.upload(address, weights, [(half, half)])
+    host.wait_one_copy(weights, (neighbour, neighbour.address), (worker, address))

@@ -53,3 +53,25 @@ def test_a_trial_after_a_wake_costs_no_neighbour_its_turn(host):
     for replica in replicas:
         replica.serve()
     assert not any(gpu["swapped_bytes"] for gpu in neighbour.row()["gpus"])
+
+
+@pytest.mark.parametrize("was_shared", [False, True], ids=["alone", "shared"])
+def test_a_waker_takes_no_turn_for_what_a_replica_offers_while_it_waits(host, was_shared):
+    weights, adapter = Weights(4 * PART), Weights(5 * PART, seed=2)
+    host.configure(memory=2 * weights.size + adapter.size + SPARE)
+    sleeper = host.worker(swap=0)
+    address = sleeper.share(weights) if was_shared else sleeper.load(weights)
+    host.wait_row(sleeper, state="ready")
+    host.cli("sleep")
+    replica, holder = host.worker(), host.worker(model="other", swap="8s")
+    its_address = replica.allocate(weights.size)
+    replica.load(adapter)
+    host.wait_row(replica, state="ready")
+    holder.fill(holder.allocate(weights.size), weights.size, 1)
+    request = sleeper.start.verify(address, weights)
+    assert not request.done(0.3)
+    replica.upload(its_address, weights)
+    request.result()
+    assert not any(gpu["swapped_bytes"] for gpu in host.row(holder)["gpus"])
+    assert not sleeper.lines("host memory")
+    replica.verify(its_address, weights)
