@@ -67,6 +67,7 @@
     X(cuMemcpyPeerAsync)                                                                           \
     X(cuMemcpy3DPeer)                                                                              \
     X(cuMemcpy3DPeerAsync)                                                                         \
+    X(cuArray3DGetDescriptor)                                                                      \
     X(cuMemsetD2D8Async)                                                                           \
     X(cuMemsetD2D16Async)                                                                          \
     X(cuMemsetD2D32Async)                                                                          \

@@ -1,12 +1,17 @@
 """Another GPU of the process reaches our memory, whenever that was mapped."""
 
+import ctypes
+import struct
+
 import pytest
 from harness import MIB
 from harness.driver import words
 
 from .compare import SMALL, STATES, attempt, attribute, code, in_state, same
 
-DEVICE = 2  # CUmemorytype
+DEVICE, ARRAY = 2, 3  # CUmemorytype
+POINTER_OPERAND, ARRAY_OPERAND = 1, 2  # CUmemcpy3DOperandType
+IN_STREAM_ORDER, DURING_THE_CALL = 1, 2  # CUmemcpySrcAccessOrder
 READ_WRITE = 3  # CUDA_POINTER_ATTRIBUTE_ACCESS_FLAGS
 
 
@@ -16,9 +21,9 @@ def two_gpus(host):
 
 
 def become_peer(gpu, enable=True):
-    """Moves to GPU 1, and returns the context of GPU 0."""
+    """Moves to the other GPU, and returns the context of the first."""
     owner = gpu.context
-    gpu.use(1)
+    gpu.use(1 - gpu.device)
     if enable:
         gpu.call("cuCtxEnablePeerAccess", owner, 0)
     return owner
@@ -121,7 +126,7 @@ def test_a_gpu_without_a_link_copies_from_and_to_the_memory(host, state):
 
 
 def fill_from_afar(gpu, address):
-    """From the context of GPU 1. The last two wait behind a kernel, and a copy behind them."""
+    """From the other GPU's context. The last two wait behind a kernel, and a copy behind them."""
     become_peer(gpu, enable=False)
     stream, small = gpu.stream(), gpu.allocate_pinned(16)
     gpu.fill(address + 16, 8, 7)
@@ -136,12 +141,87 @@ def fill_from_afar(gpu, address):
     return before, gpu.peek(small), gpu.read(address, 24)
 
 
+@pytest.mark.either_gpu
 @pytest.mark.parametrize("state", ["private", "shared"])
 def test_a_gpu_without_a_link_fills_the_memory_in_the_order_of_its_stream(host, state):
     host.configure(no_peers=1)
     (before, copied, after), _ = same(host, state, fill_from_afar, weights=SMALL)
     assert (before, copied) == (SMALL.read(0, 8), 0x0102030401020304)
     assert after[8:10] == after[12:14] == b"\6\5" and after[16:] == b"\7" * 8
+
+
+def copy_in_batch(gpu, stream, copies, orders):
+    """`copies` are (to, from, size), and `orders` maps the first copy of each run to its order."""
+    lists = [words(*column) for column in zip(*copies, strict=True)]
+    attributes = b"".join(words(order, 0, 0) for order in orders.values())
+    runs = (attributes, words(*orders), len(orders))
+    return code(gpu, "cuMemcpyBatchAsync_v2", *lists, len(copies), *runs, stream)
+
+
+def batches_from_afar(gpu, address):
+    become_peer(gpu, enable=False)
+    stream, near, pinned = gpu.stream(), gpu.allocate(4096), gpu.allocate_pinned(16)
+    gpu.write(near, bytes(range(256)))
+    gpu.synchronize()
+    lines = [(near + 256, address + 1, 8), (address + 64, near, 8), (near + 264, near + 8, 8)]
+    seen = [copy_in_batch(gpu, stream, lines, {0: IN_STREAM_ORDER})]
+    seen.append(copy_in_batch(gpu, 0, lines, {0: IN_STREAM_ORDER}))
+    seen.append(copy_in_batch(gpu, stream, lines, {0: 0}))
+    box = words(
+        *(POINTER_OPERAND, near, 0, 0, 0),
+        *(POINTER_OPERAND, address + 128, 4, 3, 0),
+        *(2, 2, 2, IN_STREAM_ORDER),
+    )
+    failed = ctypes.c_size_t()
+    seen.append(code(gpu, "cuMemcpy3DBatchAsync", 1, box, ctypes.byref(failed), 0, stream))
+    gpu.synchronize(stream)
+
+    # One source is written by earlier work of the stream, and one right after the call.
+    pageable = ctypes.create_string_buffer(8)
+    gpu.poke(pinned, 5)
+    gpu.call("cuMemcpyDtoHAsync_v2", pageable, near + 16, 8, stream)
+    lines = [(address, ctypes.addressof(pageable), 8), (address + 8, pinned, 8)]
+    seen.append(copy_in_batch(gpu, stream, lines, {0: IN_STREAM_ORDER, 1: DURING_THE_CALL}))
+    gpu.poke(pinned, 6)
+    gpu.synchronize(stream)
+    return seen, failed.value, gpu.read(near + 256, 16), gpu.read(address, 256)
+
+
+@pytest.mark.either_gpu
+def test_a_gpu_without_a_link_copies_in_batches(host):
+    host.configure(no_peers=1)
+    neighbour = host.replica(SMALL)
+    (results, _, near, far), _ = same(host, "shared", batches_from_afar, weights=SMALL)
+    assert results == [0, 1, 1, 0, 0]
+    assert near == SMALL.read(1, 8) + bytes(range(8, 16))
+    assert far[:16] == bytes(range(16, 24)) + words(5) and far[144:146] == b"\6\7"
+    neighbour.verify(neighbour.address, SMALL)
+
+
+def copy_through_array(gpu, address, from_the_owner):
+    """The array, of 64 floats, is on the other GPU."""
+    owner = become_peer(gpu, enable=False)
+    array = gpu.get("cuArrayCreate_v2", struct.pack("QQII", 64, 0, 0x20, 1))
+    if from_the_owner:
+        gpu.call("cuCtxSetCurrent", owner)
+    gpu.call("cuMemcpyDtoA_v2", array, 4, address + 1024, 64)
+    gpu.call("cuMemcpyAtoD_v2", address, array, 8, 16)
+    sides = (24, 0, ARRAY, 0, 0, array, 0), (0, 0, DEVICE, 0, address + 16, 0, 16)
+    gpu.call("cuMemcpy2D_v2", words(*sides[0], *sides[1], 12, 1))
+    gpu.synchronize()
+    sides = (ARRAY_OPERAND, array, 9, 0, 0), (POINTER_OPERAND, address + 28, 0, 0, 0)
+    box = words(*sides[0], *sides[1], 3, 1, 1, IN_STREAM_ORDER)
+    gpu.call("cuMemcpy3DBatchAsync_v2", 1, box, 0, gpu.stream())
+    gpu.synchronize()
+    return gpu.read(address, 48)
+
+
+@pytest.mark.either_gpu
+@pytest.mark.parametrize("from_the_owner", [False, True])
+def test_an_array_of_a_gpu_without_a_link_is_copied_to_and_from(host, from_the_owner):
+    host.configure(no_peers=1)
+    seen, _ = same(host, "shared", copy_through_array, from_the_owner, weights=SMALL)
+    assert seen == SMALL.read(1028, 40) + SMALL.read(40, 8)
 
 
 def forget_to_enable(gpu, address):

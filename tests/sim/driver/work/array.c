@@ -29,7 +29,8 @@ API(cuArrayCreate, _v2, 3020, IN_CONTEXT | UNSAFE, (CUarray *, handle),
     VALID(layout->NumChannels == 1 || layout->NumChannels == 2 || layout->NumChannels == 4);
     VALID(layout->Width <= 1 << 17 && layout->Height <= 1 << 16);
     struct array array = {.element_size = format_size(layout->Format) * layout->NumChannels,
-                          .height = layout->Height ? layout->Height : 1};
+                          .height = layout->Height ? layout->Height : 1,
+                          .layout = *layout};
     array.pitch = layout->Width * array.element_size;
     struct context *context = context_current();
     struct region *region;
@@ -40,6 +41,17 @@ API(cuArrayCreate, _v2, 3020, IN_CONTEXT | UNSAFE, (CUarray *, handle),
     array.address = region->range.start;
     *handle = must_copy(&array, sizeof array);
     object_add_owned((struct object *)*handle, OBJECT_ARRAY, context, object_free);
+    return CUDA_SUCCESS;
+}
+
+API(cuArray3DGetDescriptor, _v2, 3020, IN_CONTEXT, (CUDA_ARRAY3D_DESCRIPTOR *, shape),
+    (CUarray, handle)) {
+    VALID(shape);
+    FIND(array, array, handle, OBJECT_ARRAY);
+    *shape = (CUDA_ARRAY3D_DESCRIPTOR){.Width = array->layout.Width,
+                                       .Height = array->layout.Height,
+                                       .Format = array->layout.Format,
+                                       .NumChannels = array->layout.NumChannels};
     return CUDA_SUCCESS;
 }
 

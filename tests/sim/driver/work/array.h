@@ -7,4 +7,5 @@ struct array {
     struct object object;
     CUdeviceptr address;
     size_t element_size, pitch, height;
+    CUDA_ARRAY_DESCRIPTOR layout;
 };
