@@ -61,8 +61,7 @@ static bool reaches_weights(const struct target *target) {
 
 /* A trial holds back other threads across the launch. One that blocks could wait for theirs. */
 static bool can_be_tried(const struct use *use) {
-    const char *blocking = getenv("CUDA_LAUNCH_BLOCKING");
-    return !use->may_not_run && !(blocking && strtol(blocking, NULL, 10) != 0);
+    return !use->may_not_run && !launches_block;
 }
 
 static enum treatment weigh(const struct use *use, const struct target *target) {

@@ -1,6 +1,7 @@
 #include "shim/sync/device.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 
 #include "shim/base/log.h"
 #include "shim/client/requests.h"
@@ -120,6 +121,8 @@ struct device *device_current(CUcontext *context) {
     return find_context(*context) ? device : NULL;
 }
 
+bool launches_block;
+
 bool context_add(CUcontext handle, struct device *device) {
     struct context *context = find_context(NULL);
     if (find_context(handle) || (!context && context_count == MAX_CONTEXTS))
@@ -131,6 +134,8 @@ bool context_add(CUcontext handle, struct device *device) {
     context->digest_kernel = (struct digest_kernel){0};
     context->digest_kernel_tried = false;
     context->endings = 0;
+    const char *blocking = getenv("CUDA_LAUNCH_BLOCKING");
+    launches_block |= blocking && strtol(blocking, NULL, 10) != 0;
     return true;
 }
 

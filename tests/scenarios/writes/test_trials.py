@@ -1,5 +1,6 @@
 """A trial is judged at once, takes its turn on the GPU, and can be overruled."""
 
+import os
 import time
 
 import pytest
@@ -213,6 +214,18 @@ def test_where_launches_block_an_unknown_kernel_gets_a_copy_and_no_trial(host, n
     assert worker.counters().detaches > 0
     assert slots_in(trace) == []
     worker.verify(worker.address, WEIGHTS)
+
+
+def ask_for_blocking_launches(gpu):
+    os.environ["CUDA_LAUNCH_BLOCKING"] = "1"
+
+
+def test_launches_do_not_read_the_environment_which_the_program_may_be_changing(host, neighbour):
+    trace = host.root / "trace.jsonl"
+    worker = host.replica(WEIGHTS, trace=trace)
+    worker.run(ask_for_blocking_launches)  # too late for the driver
+    worker.checksum(worker.address, WEIGHTS.size)
+    assert slots_in(trace) != []
 
 
 def test_a_reader_is_not_blamed_for_an_upload_that_lands_beside_it(host, neighbour):
