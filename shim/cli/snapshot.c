@@ -18,6 +18,8 @@ static void take_processes(struct snapshot *snapshot) {
     EACH_ROW (seat, &ledger, &row) {
         snapshot->processes =
             cli_resize(snapshot->processes, snapshot->process_count + 1, sizeof row);
+        snapshot->seats = cli_resize(snapshot->seats, snapshot->process_count + 1, sizeof seat);
+        snapshot->seats[snapshot->process_count] = seat;
         snapshot->processes[snapshot->process_count++] = row;
     }
     ledger_explain_unreadable(&ledger, &snapshot->unreadable);
@@ -42,9 +44,9 @@ bool snapshot_take(struct snapshot *snapshot, struct failure *failure) {
             session_list_faults(&session, &snapshot->faults, &snapshot->fault_count, failure) &&
             session_usage(&session, &usage, failure);
         snapshot->backup_bytes = usage.backup_bytes;
-        /* An empty keeper may leave between two requests. */
-        if (!whole && session_has_ended(&session)) {
-            whole = true;
+        /* Half an answer counts as none. An empty keeper may leave between two requests. */
+        if (!whole) {
+            whole = session_has_ended(&session);
             snapshot->keeper_running = false;
             snapshot->gpu_count = snapshot->model_count = snapshot->holder_count = 0;
         }
@@ -61,8 +63,7 @@ bool snapshot_take(struct snapshot *snapshot, struct failure *failure) {
 }
 
 static uint64_t orphan_bytes(const struct snapshot *snapshot, const struct ledger_row *row) {
-    const bool is_counted = snapshot->keeper_running && !snapshot->keeper_unreachable &&
-                            row->keeper == snapshot->keeper;
+    const bool is_counted = snapshot->keeper_running && row->keeper == snapshot->keeper;
     return row->pinned.orphan_bytes + (is_counted ? 0 : row->pinned.pooled_bytes);
 }
 
@@ -87,5 +88,6 @@ void snapshot_finish(struct snapshot *snapshot) {
     free(snapshot->holders);
     free(snapshot->faults);
     free(snapshot->processes);
+    free(snapshot->seats);
     *snapshot = (struct snapshot){0};
 }

@@ -13,6 +13,7 @@ struct snapshot {
     struct gpu_listing *gpus; /* those with a pool, and those that a process uses */
     struct model_listing *models;
     struct ledger_row *processes;
+    int *seats; /* in the ledger, of each process */
     struct holder_listing *holders;
     struct fault_listing *faults;
     size_t gpu_count, model_count, process_count, holder_count, fault_count;

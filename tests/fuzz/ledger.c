@@ -14,6 +14,7 @@ static void show(const struct ledger_row *row) {
     struct ledger_row rows[] = {*row, *row};
     struct gpu_listing gpu = {.gpu = row->gpus[0].id, .pool_bytes = MIB};
     struct model_listing model = {.gpu = gpu.gpu, .model = row->model, .bytes = MIB};
+    int seats[] = {0, 1};
     struct holder_listing holder = {gpu.gpu, row->client, row->client, MIB, MIB};
     const struct snapshot snapshot = {.keeper_running = true,
                                       .holders = &holder,
@@ -21,6 +22,7 @@ static void show(const struct ledger_row *row) {
                                       .gpus = &gpu,
                                       .models = &model,
                                       .processes = rows,
+                                      .seats = seats,
                                       .gpu_count = 1,
                                       .model_count = 1,
                                       .process_count = LENGTH(rows)};
@@ -32,6 +34,17 @@ static void show(const struct ledger_row *row) {
     ollama_label_has(row->label, row->command);
     neighbours_swappable_bytes(folder, row->model, (struct gpu_id){0});
     neighbours_explain_refusal(row->notice.gpus[0], 0);
+}
+
+// The folder has no keeper, so all of this comes from the row.
+static void show_without_keeper(void) {
+    struct snapshot snapshot;
+    snapshot_take(&snapshot, FAILURE_IGNORED);
+    status_add_swapped_models(&snapshot);
+    status_print_text(&snapshot, &(struct cards){0});
+    status_print_metrics(&snapshot, &(struct cards){0});
+    cli_print_json(status_json(&snapshot, &(struct cards){0}));
+    snapshot_finish(&snapshot);
 }
 
 static void damage(struct input *input, int file) {
@@ -63,6 +76,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
         assert(memcmp((char *)&row, (char *)&written, sizeof row) == 0);
         show(&row);
     }
+    show_without_keeper();
     if (ledger_read_order(&ledger, 0, written.client, &order))
         assert(order.id == posted.id && order.kind == posted.kind && order.bytes == posted.bytes);
     assert(ftruncate(ledger.file, 0) == 0);

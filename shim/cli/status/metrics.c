@@ -119,14 +119,11 @@ static void end_sample(const struct gpu_id *gpu, uint64_t value) {
     printf("} %" PRIu64 "\n", value);
 }
 
-/* Every container's server may be pid 1, and two series must never have the same labels. */
+/* Every container's server may be pid 1, so its seat tells it from the others while it lives. */
 static void begin_process_sample(const char *name, const struct snapshot *snapshot, size_t index) {
     const struct ledger_row *row = &snapshot->processes[index];
-    size_t earlier = 0;
-    for (size_t i = 0; i < index; i++)
-        earlier += snapshot->processes[i].pid == row->pid;
     begin_sample(name, row->label);
-    printf(",pid=\"%d\",replica=\"%zu\"", row->pid, earlier);
+    printf(",pid=\"%d\",replica=\"%d\"", row->pid, snapshot->seats[index]);
 }
 
 static void print_pool(const struct snapshot *snapshot) {

@@ -7,7 +7,7 @@ import signal
 import socket
 
 import pytest
-from harness import DEADLINE, EXTENT, MIB, Weights, wait_until
+from harness import DEADLINE, EXTENT, MIB, Weights, wait_until, wire
 from harness.process import process_status, processor_time
 
 # Seconds. Less than the server allows a silent client, so an answer has waited for none.
@@ -107,6 +107,38 @@ def test_a_keeper_that_does_not_answer_is_down(host):
     server.wait_line("did not answer")
     keeper.signal(signal.SIGCONT)
     assert "weightpool_keeper_up 1" in fetch(server)[2]
+
+
+def test_a_keeper_that_stalls_in_the_middle_of_a_scrape_is_down(host):
+    host.start_keeper()
+    (path,) = [path for path in host.directory.iterdir() if path.is_socket()]
+    stalling = host.root / "stalling"
+    stalling.mkdir(0o700)
+    with wire.new_socket() as listener, wire.new_socket() as keeper:
+        listener.bind(str(stalling / path.name))
+        listener.listen()
+        keeper.connect(str(path))
+        with socket.create_connection(start(host, dir=stalling).address, DEADLINE) as scraper:
+            scraper.sendall(b"GET /metrics HTTP/1.0\r\n\r\n")
+            with listener.accept()[0] as client:
+                keeper.send(client.recv(wire.LARGEST_MESSAGE))  # only the greeting gets through
+                client.send(keeper.recv(wire.LARGEST_MESSAGE))
+                assert b"\nweightpool_keeper_up 0\n" in scraper.makefile("rb").read()
+
+
+def test_a_process_keeps_its_labels_when_another_with_its_pid_ends(host):
+    def series():
+        text = host.cli("status", "--prometheus").stdout
+        return re.findall(r"^weightpool_process_trouble(.*) ", text, re.MULTILINE)
+
+    host.start_keeper()
+    prefix = host.require_namespaces("--pid", "--fork", "--kill-child")
+    first, _ = (host.replica(Weights(8 * MIB), model="m", prefix=prefix) for _ in range(2))
+    before = series()
+    assert len(set(before)) == 2
+    first.kill()
+    wait_until(lambda: len(series()) == 1, "its row to go")
+    assert series() == before[1:]
 
 
 @pytest.mark.parametrize(

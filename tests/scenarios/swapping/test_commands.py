@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 
 import pytest
@@ -23,7 +24,7 @@ def test_sleep_and_wake_return_when_the_chosen_processes_are_done(host):
     host.cli("status", "--check", "--expect-shared", "90%", "--model", "model-1")
     assert "swapped out: 0.02 GiB" in host.cli("status").stdout
     metrics = host.cli("status", "--prometheus").stdout
-    labels = f'model="model-1",pid="{chosen[0].worker.pid}",replica="0"'
+    labels = re.search(rf'model="model-1",pid="{chosen[0].worker.pid}",replica="\d+"', metrics)[0]
     assert f'weightpool_process_swapped_bytes{{{labels},gpu="{uuid}"}} {SIZE}\n' in metrics
     assert f'weightpool_process_state{{{labels},state="swapped"}} 1\n' in metrics
     assert f'weightpool_process_state{{{labels},state="ready"}} 0\n' in metrics
