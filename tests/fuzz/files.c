@@ -11,14 +11,6 @@
 
 static char root[sizeof folder + 16];
 
-static char *take_text(struct input *input) {
-    char *text = strndup((const char *)input->bytes, input->size);
-    assert(text);
-    const size_t taken = MIN(strlen(text) + 1, input->size);
-    *input = (struct input){input->bytes + taken, input->size - taken};
-    return text;
-}
-
 static void take_file(struct input *input) {
     char *name = take_text(input), *contents = take_text(input), path[PATH_MAX];
     snprintf(path, sizeof path, "%s/%s", root, name);

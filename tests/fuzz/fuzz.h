@@ -28,6 +28,15 @@ static inline uint8_t take_byte(struct input *input) {
     return byte;
 }
 
+// Up to the next NUL. The caller frees it.
+static inline char *take_text(struct input *input) {
+    char *text = strndup((const char *)input->bytes, input->size);
+    assert(text);
+    const size_t taken = strlen(text) + (strlen(text) < input->size);
+    *input = (struct input){input->bytes + taken, input->size - taken};
+    return text;
+}
+
 // Lays runs of bytes at chosen offsets, because a long record is not found by mutation. A run of no
 // bytes ends the record.
 static inline void take_runs(struct input *input, void *record, size_t size) {

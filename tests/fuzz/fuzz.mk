@@ -29,7 +29,10 @@ $(FUZZERS:%=fuzz-%): fuzz-%: fuzz-programs
 		-print_final_stats=1 -artifact_prefix=$(FUZZ_BUILD)/$*- \
 		$(FUZZ_BUILD)/corpus/$* tests/fuzz/corpus/$*
 
+$(BUILD)/bin/fuzz-arguments: WRAPPED := -Wl,--wrap=exit
+$(BUILD)/bin/fuzz-http: WRAPPED := -Wl,--wrap=listen
 $(FUZZERS:%=$(BUILD)/bin/fuzz-%): $(BUILD)/bin/fuzz-%: $(BUILD)/obj/tests/fuzz/%.o \
 		$(BUILD)/obj/libproduct.a
 	@mkdir -p $(@D)
-	$(CC) -pthread $(CFLAGS) -fsanitize=fuzzer $(LDFLAGS) $^ $(COMMAND_LIBS) $(DEMANGLER) -ldl -o $@
+	$(CC) -pthread $(CFLAGS) -fsanitize=fuzzer $(LDFLAGS) $(WRAPPED) $^ $(COMMAND_LIBS) \
+		$(DEMANGLER) -ldl -o $@

@@ -12,7 +12,11 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
     struct event event;
     struct failure failure;
     timeline_begin();
-    while (reader_next(&reader, &event, &failure) == READER_EVENT) {
+    for (enum reader_outcome outcome;
+         (outcome = reader_next(&reader, &event, &failure)) == READER_EVENT ||
+         outcome == READER_CUT;) {
+        if (outcome == READER_CUT)
+            continue;
         timeline_add(&event, 0);
         if (!replay_event(&replay, &event, &failure))
             break;
