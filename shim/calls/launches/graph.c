@@ -15,7 +15,7 @@ struct graph {
      * nothing. */
     _Atomic uint64_t epoch;
     bool updated;  /* from another graph, whose nodes an edit cannot name */
-    bool switched; /* some nodes may be turned off */
+    bool switched; /* some nodes may be turned off, or are under a condition */
 };
 
 struct graph_launch {
@@ -26,7 +26,11 @@ struct graph_launch {
 
 static struct handle_map graphs;
 
-static void add_graph(struct uses *uses, CUgraph graph, const void *owner, int depth);
+/* From a conditional node to its first body, and from each body to the next. The driver names them
+ * only when it makes the node. An entry is read only while its node lives. */
+static struct handle_map bodies;
+
+static bool add_graph(struct uses *uses, CUgraph graph, const void *owner, int depth);
 
 static void add_work(struct uses *uses, const struct node_work *work, const void *owner,
                      int depth) {
@@ -77,20 +81,34 @@ static struct node_work describe_node(CUgraphNode node, union node_description *
     }
 }
 
-/* `owner` is the node of the top graph that holds this one, or NULL in the top graph. */
-static void add_graph(struct uses *uses, CUgraph graph, const void *owner, int depth) {
+static CUgraph first_body(CUgraphNode node) {
+    CUgraphNodeType type = CU_GRAPH_NODE_TYPE_EMPTY;
+    driver.cuGraphNodeGetType(node, &type);
+    return type == CU_GRAPH_NODE_TYPE_CONDITIONAL ? handle_map_get(&bodies, node) : NULL;
+}
+
+/* `owner` is the child graph node that holds this one, if any. Returns whether it has conditions.
+ */
+static bool add_graph(struct uses *uses, CUgraph graph, const void *owner, int depth) {
     size_t count = 0;
     bool listed = depth < DEEPEST_NESTING && !driver.cuGraphGetNodes(graph, NULL, &count);
     CUgraphNode *nodes = listed && count ? calloc(count, sizeof(CUgraphNode)) : NULL;
     listed = listed && (!count || (nodes && !driver.cuGraphGetNodes(graph, nodes, &count)));
     uses->opaque |= !listed;
     uses->starved |= count && !nodes;
+    bool has_conditions = false;
     for (size_t i = 0; listed && nodes && i < count; i++) {
         union node_description space = {0};
         struct node_work work = describe_node(nodes[i], &space);
         add_work(uses, &work, owner ? owner : nodes[i], depth);
+        for (CUgraph body = work.opaque ? first_body(nodes[i]) : NULL; body;
+             body = handle_map_get(&bodies, body)) {
+            add_graph(uses, body, owner, depth + 1);
+            has_conditions = true;
+        }
     }
     free(nodes);
+    return has_conditions;
 }
 
 static struct graph *record_of(CUgraphExec executable) {
@@ -124,7 +142,7 @@ void memory_graph_built(CUgraphExec executable, CUgraph graph, bool is_update) {
         record->uses.opaque = record->uses.starved = false;
         record->updated = is_update;
         record->switched &= is_update;
-        add_graph(&record->uses, graph, NULL, 0);
+        record->switched |= add_graph(&record->uses, graph, NULL, 0);
         if (record->switched)
             doubt_all(record);
     }
@@ -219,6 +237,20 @@ void memory_graph_copied(CUgraph from, CUgraph to) {
     CALL_SCOPE;
     LOCK_SCOPE;
     contract_share_claims(from, to);
+}
+
+void memory_node_added(CUgraph graph, CUgraphNode node, const CUgraphNodeParams *added) {
+    memory_graph_copied(work_of_node(added).child, graph);
+    if (added->type != CU_GRAPH_NODE_TYPE_CONDITIONAL)
+        return;
+    CALL_SCOPE;
+    LOCK_SCOPE;
+    /* From the last, so that a lack of memory cannot leave a link to an older graph's body. */
+    CUgraph next = NULL;
+    for (unsigned i = added->conditional.size; i--;)
+        if (handle_map_set(&bodies, added->conditional.phGraph_out[i], next))
+            next = added->conditional.phGraph_out[i];
+    handle_map_set(&bodies, node, next);
 }
 
 void memory_source_graph_destroying(CUgraph graph) {

@@ -52,6 +52,7 @@ CUresult memory_before_graph_launch(struct call *call, CUgraphExec graph, CUstre
 /* The life of a graph that is not executable. `from` may be NULL. */
 CUresult memory_capture_ended(CUstream stream, const CUgraph *graph, CUresult result);
 void memory_graph_copied(CUgraph from, CUgraph to);
+void memory_node_added(CUgraph graph, CUgraphNode node, const CUgraphNodeParams *added);
 void memory_source_graph_destroying(CUgraph graph);
 
 /* After `executable` was instantiated from `graph`, or updated to it. */

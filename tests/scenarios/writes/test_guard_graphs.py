@@ -11,6 +11,7 @@ WEIGHTS = Weights(32 * MIB)
 AT = 8 * MIB
 CHANGED = WEIGHTS.filled(AT, 8, 0)
 DEVICE, WRITE_64 = 2, 5  # CUmemorytype, CUstreamBatchMemOpType
+CONDITIONAL = 13  # CUgraphNodeType
 
 
 def kernel_parameters(gpu, target):
@@ -144,6 +145,27 @@ class Builder:
         self.cuda.cuGraphNodeSetEnabled(executable, node, 1)
         return executable
 
+    def conditional(self, target, condition):
+        graph = self.empty()
+        handle = self.cuda.get(
+            "cuGraphConditionalHandleCreate", graph, self.gpu.context, condition, 1
+        )
+        layout = words(CONDITIONAL, 0, handle) + struct.pack("IIQQ", 0, 1, 0, self.gpu.context)
+        parameters = self.gpu.keep(layout.ljust(256, b"\0"))
+        self.cuda.get("cuGraphAddNode_v2", graph, 0, 0, 0, parameters)
+        body = self.gpu.peek(self.gpu.peek(parameters + 32))
+        self.cuda.get("cuGraphAddNode_v2", body, 0, 0, 0, self.generic(target))
+        return self.gpu.instantiate(graph)
+
+    def under_a_condition(self, target):
+        return self.conditional(target, True)
+
+    def under_a_condition_that_was_false(self, target):
+        """A body that did not run must not count as one that only read."""
+        self.gpu.replay(self.conditional(target, False))
+        assert self.gpu.commit() == WEIGHTS.size
+        return self.conditional(target, True)
+
     def source_destroyed(self, target):
         graph, _ = self.graph(target)
         executable = self.gpu.instantiate(graph)
@@ -160,6 +182,8 @@ OTHER_ROUTES = [
     "in_a_replaced_child",
     "updated_the_old_way",
     "enabled_after_a_settle",
+    "under_a_condition",
+    "under_a_condition_that_was_false",
     "source_destroyed",
 ]
 CASES = [

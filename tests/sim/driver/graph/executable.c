@@ -42,7 +42,8 @@ static bool plan(const struct graph *graph, struct schedule *schedule) {
                 continue;
             node->marked = true;
             left--;
-            if (node->work.kind == CU_GRAPH_NODE_TYPE_GRAPH && !plan(node->work.child, schedule))
+            if (work_has_child(&node->work) && !node->work.is_skipped &&
+                !plan(node->work.child, schedule))
                 return false;
             if (node->disabled || !node->work.run)
                 continue;
@@ -160,7 +161,7 @@ static CUgraphExecUpdateResult compare(const struct graph *kept, const struct gr
             return CU_GRAPH_EXEC_UPDATE_ERROR_NODE_TYPE_CHANGED;
         if (!same_edges(before, node))
             return CU_GRAPH_EXEC_UPDATE_ERROR_TOPOLOGY_CHANGED;
-        if (node->work.kind == CU_GRAPH_NODE_TYPE_GRAPH &&
+        if (work_has_child(&node->work) &&
             compare(before->work.child, node->work.child, failed) != CU_GRAPH_EXEC_UPDATE_SUCCESS)
             return CU_GRAPH_EXEC_UPDATE_ERROR_TOPOLOGY_CHANGED;
     }

@@ -63,15 +63,15 @@ struct work child_work(const struct graph *graph) {
 }
 
 struct work work_clone(const struct work *work) {
-    if (work->kind == CU_GRAPH_NODE_TYPE_GRAPH)
-        return child_work(work->child);
     struct work clone = *work;
+    if (work_has_child(work))
+        clone.child = child_work(work->child).child;
     clone.data = work->data ? must_copy(work->data, work->data_size) : NULL;
     return clone;
 }
 
 void work_discard(const struct work *work) {
-    if (work->kind == CU_GRAPH_NODE_TYPE_GRAPH)
+    if (work_has_child(work))
         graph_destroy(work->child);
     free(work->data);
 }
@@ -154,6 +154,9 @@ API(cuGraphDestroy, , 10000, HEALTHY, (CUgraph, handle)) {
 API(cuGraphClone, , 10000, HEALTHY, (CUgraph *, clone), (CUgraph, handle)) {
     const struct graph *graph = object_find(handle, OBJECT_GRAPH);
     VALID(clone && graph);
+    for (const struct node *node = graph->nodes; node; node = node->next)
+        if (node->work.kind == CU_GRAPH_NODE_TYPE_CONDITIONAL)
+            return CUDA_ERROR_NOT_SUPPORTED;
     *clone = (CUgraph)graph_clone(graph);
     return CUDA_SUCCESS;
 }

@@ -47,6 +47,10 @@ void graph_destroy(struct graph *graph);
 struct node *graph_add(struct graph *graph, const struct work *work, struct nodes dependencies);
 struct node *graph_find_origin(const struct graph *graph, const struct node *original);
 
+static inline bool work_has_child(const struct work *work) {
+    return work->kind == CU_GRAPH_NODE_TYPE_GRAPH || work->kind == CU_GRAPH_NODE_TYPE_CONDITIONAL;
+}
+
 // Takes over the work.
 void node_replace_work(struct node *node, const struct work *work);
 struct work work_clone(const struct work *work);

@@ -35,6 +35,14 @@ static CUresult work_from(const CUgraphNodeParams *given, struct work *work) {
         VALID(object_find(given->graph.graph, OBJECT_GRAPH));
         *work = child_work((struct graph *)given->graph.graph);
         return CUDA_SUCCESS;
+    case KIND(CONDITIONAL):
+        if (given->conditional.type != CU_GRAPH_COND_TYPE_IF || given->conditional.size != 1)
+            return CUDA_ERROR_NOT_SUPPORTED;
+        VALID(given->conditional.handle);
+        *work = child_work(&(struct graph){0});
+        work->kind = KIND(CONDITIONAL);
+        work->is_skipped = given->conditional.handle == 1;
+        return CUDA_SUCCESS;
     case KIND(EMPTY):
         *work = (struct work){.kind = KIND(EMPTY)};
         return CUDA_SUCCESS;
@@ -105,9 +113,20 @@ static CUgraphNodeParams general_fill(const CUDA_MEMSET_NODE_PARAMS *fill, CUcon
     (CUgraphNode *, node), (CUgraph, graph), (const CUgraphNode *, dependencies), (size_t, count)
 #define ADD(parameters) add(node, graph, dependencies, count, parameters)
 
+// No kernel can set a condition, so its handle is just its default value plus one.
+API(cuGraphConditionalHandleCreate, , 12030, HEALTHY, (CUgraphConditionalHandle *, handle),
+    (CUgraph, graph), (CUcontext, context), (unsigned, value), (unsigned, flags)) {
+    VALID(handle && object_find(graph, OBJECT_GRAPH) && flags == CU_GRAPH_COND_ASSIGN_DEFAULT);
+    *handle = (CUgraphConditionalHandle)value + 1;
+    return CUDA_SUCCESS;
+}
+
 API(cuGraphAddNode, , 12020, HEALTHY, PLACE, (CUgraphNodeParams *, given)) {
     VALID(given);
-    return ADD(*given);
+    TRY(ADD(*given));
+    if (given->type == KIND(CONDITIONAL))
+        given->conditional.phGraph_out = (CUgraph *)&((struct node *)*node)->work.child;
+    return CUDA_SUCCESS;
 }
 
 API(cuGraphAddNode, _v2, 12030, HEALTHY, (CUgraphNode *, node), (CUgraph, graph),

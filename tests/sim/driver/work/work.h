@@ -56,7 +56,10 @@ struct work {
             uint64_t ticket, shared_count;
         } event;
         struct range memory;
-        struct graph *child;
+        struct {
+            struct graph *child;
+            bool is_skipped; // the body of a conditional node
+        };
     };
     struct work *next;
 };
