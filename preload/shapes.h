@@ -9,6 +9,7 @@
 #include "shim/calls/memory/memory.h"
 #include "shim/calls/objects/objects.h"
 #include "shim/calls/pointers/pointers.h"
+#include "shim/space/driver_pools.h"
 #include "shim/space/exposed.h"
 #include "shim/sync/drain.h"
 #include "shim/sync/process.h"

@@ -1,10 +1,10 @@
 #include "shim/digest/digest.h"
 
 #include <sched.h>
+#include <stdatomic.h>
 #include <sys/mman.h>
 
 #include "shim/base/thread.h"
-#include <stdatomic.h>
 
 /* The helpers serve one job at a time. Other callers meanwhile do their own. */
 static struct {

@@ -3,8 +3,8 @@
 #include "shim/arbiter/model.h"
 #include "shim/base/log.h"
 #include "shim/base/proc.h"
-#include "shim/base/table.h"
 #include "shim/client/requests.h"
+#include "shim/space/driver_pools.h"
 #include "shim/space/swap/swapped.h"
 #include "shim/sync/lock.h"
 #include "shim/sync/process.h"
@@ -126,9 +126,8 @@ bool pressure_may_pass(struct pressure *pressure, const struct device *device) {
         (pressure->may_unlock && pressure->has_merged && device->transients) ||
         election_neighbour_has_trial(&device->election) ||
         election_neighbour_has_transient(&device->election);
-    /* A neighbour may be dying, or have had a transient in the way of the try. A process that has
-     * no memory yet may be following one outside the pool. Only a call's last try waits for that.
-     */
+    /* A neighbour may be dying, or have had a transient in the way of the try. A process with
+     * no memory yet may follow one outside the pool. Only a call's last try waits for that. */
     const bool is_last = !pressure->has_fallback && (!pressure->is_step || pressure->has_merged);
     const bool lags = sees_transient || pool.has_just_freed ||
                       (is_last && (company.exists || pool.own_model_bytes || !process.progress));
@@ -191,54 +190,6 @@ bool pressure_await_room(struct device *device, size_t bytes, bool may_unlock, s
         hopeful = pressure_relieve(&pressure, device, bytes, terms.deadline);
     device->room_waiters--;
     return hopeful;
-}
-
-/* -- The driver's pools -- */
-
-struct own_pool {
-    struct table_node node;
-    CUmemoryPool handle;
-    CUdevice ordinal;
-};
-
-static struct table own_pools;
-static pthread_mutex_t pools_mutex = PTHREAD_MUTEX_INITIALIZER;
-
-void driver_pool_add(CUmemoryPool pool, CUmemLocation location) {
-    CALL_SCOPE;
-    MUTEX_SCOPE(&pools_mutex);
-    struct own_pool *own = table_obtain(&own_pools, &pool, sizeof(CUmemoryPool), sizeof *own);
-    if (own)
-        own->ordinal = location.type == CU_MEM_LOCATION_TYPE_DEVICE ? location.id : -1;
-}
-
-void driver_pool_remove(CUmemoryPool pool) {
-    CALL_SCOPE;
-    MUTEX_SCOPE(&pools_mutex);
-    struct own_pool *own = table_find(&own_pools, &pool, sizeof(CUmemoryPool));
-    if (own)
-        table_delete(&own_pools, own);
-}
-
-static uint64_t cached_in(CUmemoryPool pool, bool trims) {
-    uint64_t reserved = 0, used = 0;
-    driver.cuMemPoolGetAttribute(pool, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, &reserved);
-    driver.cuMemPoolGetAttribute(pool, CU_MEMPOOL_ATTR_USED_MEM_CURRENT, &used);
-    if (trims && reserved > used)
-        driver.cuMemPoolTrimTo(pool, 0);
-    return excess(reserved, used);
-}
-
-uint64_t driver_pools_cached(const struct device *device, bool trims) {
-    CUmemoryPool pool = NULL;
-    RELAXED_CAPTURE_SCOPE;
-    if (!driver.cuMemPoolTrimTo || driver.cuDeviceGetDefaultMemPool(&pool, device->ordinal))
-        return 0;
-    uint64_t bytes = cached_in(pool, trims);
-    MUTEX_SCOPE(&pools_mutex);
-    for (const struct own_pool *own = table_first(&own_pools); own; own = table_next(own))
-        bytes += own->ordinal == device->ordinal ? cached_in(own->handle, trims) : 0;
-    return bytes;
 }
 
 /* -- Host memory -- */

@@ -72,11 +72,11 @@ struct device *device_current(CUcontext *context);
 
 /* Returns whether it is new. */
 bool context_add(CUcontext context, struct device *device);
+void context_remove(CUcontext context);
 
 /* CUDA_LAUNCH_BLOCKING was set when a context was added. Python programs set it after they have
  * loaded the driver, and reading it at a launch could race with another thread's setenv(). */
 extern bool launches_block;
-void context_remove(CUcontext context);
 
 /* Around a call that may destroy it, and that runs without the lock because it waits for kernels.
  * Meanwhile we leave the context alone, so nothing can be drained. */

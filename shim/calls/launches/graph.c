@@ -87,8 +87,7 @@ static CUgraph first_body(CUgraphNode node) {
     return type == CU_GRAPH_NODE_TYPE_CONDITIONAL ? handle_map_get(&bodies, node) : NULL;
 }
 
-/* `owner` is the child graph node that holds this one, if any. Returns whether it has conditions.
- */
+/* `owner` is the child graph node that holds it, or NULL. Returns whether it has conditions. */
 static bool add_graph(struct uses *uses, CUgraph graph, const void *owner, int depth) {
     size_t count = 0;
     bool listed = depth < DEEPEST_NESTING && !driver.cuGraphGetNodes(graph, NULL, &count);

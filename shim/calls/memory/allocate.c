@@ -6,6 +6,7 @@
 #include "shim/client/neighbours.h"
 #include "shim/member/first_use.h"
 #include "shim/space/backing.h"
+#include "shim/space/driver_pools.h"
 #include "shim/space/offers.h"
 #include "shim/space/pressure.h"
 #include "shim/space/release.h"
