@@ -1,6 +1,8 @@
 """The fixtures of every test that runs real processes. harness/__init__.py is the guide to them."""
 
+import contextlib
 import gc
+import os
 
 import pytest
 
@@ -8,6 +10,7 @@ pytest.register_assert_rewrite("harness")
 
 from harness.host import Host  # noqa: E402
 from harness.process import reap_children  # noqa: E402
+from harness.spares import spares  # noqa: E402
 
 
 def pytest_addoption(parser):
@@ -31,6 +34,10 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "either_gpu: runs on GPU 0, and again on GPU 1 of two")
+    if not hasattr(config, "workerinput") and not config.getoption("--real-gpu"):
+        stack = contextlib.ExitStack()
+        config.add_cleanup(stack.close)
+        stack.enter_context(spares())
 
 
 def pytest_generate_tests(metafunc):
@@ -38,9 +45,22 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("host", [0, 1], ids=["gpu0", "gpu1"], indirect=True)
 
 
-def pytest_collection_finish():
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
     """Otherwise the collector walks over all of pytest and every test, again and again."""
-    gc.freeze()
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_bytecode_from_children():
+    """The makefile's cache is for pytest. Workers are given it by name."""
+    os.environ.pop("PYTHONPYCACHEPREFIX", None)
+    os.environ["PYTHONDONTWRITEBYTECODE"] = "1"
 
 
 def pytest_report_header(config):

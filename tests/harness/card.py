@@ -7,6 +7,7 @@ import time
 
 import pytest
 
+from . import spares
 from .paths import BUILD, PROGRAMS, SIMULATOR
 from .waiting import DEADLINE, wait_until
 from .weights import GIB, MIB
@@ -30,6 +31,7 @@ class SimulatedCard:
             "LD_LIBRARY_PATH": str(SIMULATOR),
             "CUSIM_DIR": str(directory),
             "CUSIM_MEMORY": str(4 * GIB),
+            "CUSIM_SPARES": os.environ.get(spares.VARIABLE, ""),
         }
 
     def require_simulator(self, reason):

@@ -1,6 +1,8 @@
 # Black-box tests with real processes. PYTEST_FLAGS='-k evict' or '-m "not slow"' picks some.
 SCENARIO_BUILD := $(BUILD)/tests/scenarios
-PYTEST = BUILD=$(BUILD) CUDA_ROOT=$(CUDA_ROOT) PYTHONPATH=$(BUILD)/python python3 -m pytest
+# Without a bytecode cache, each job would compile all of pytest and every test.
+PYTEST = BUILD=$(BUILD) CUDA_ROOT=$(CUDA_ROOT) PYTHONPATH=$(BUILD)/python PYTHONDONTWRITEBYTECODE= \
+	PYTHONPYCACHEPREFIX=$(abspath $(BUILD))/tests/bytecode python3 -m pytest
 # More than there are cores, since many tests wait for the product's timers.
 SCENARIO_JOBS ?= 8
 CHECKED_LIBRARY := $(BUILD)/checked/libweightpool.so

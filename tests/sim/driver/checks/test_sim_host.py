@@ -9,6 +9,7 @@ import socket
 
 import pytest
 from harness import KIB, MIB, PAGE, Result, fails_with, wait_until
+from harness.spares import new_spare
 from sim_calls import (
     DESCRIPTOR,
     READ,
@@ -70,6 +71,28 @@ def test_a_descriptor_in_flight_to_a_process_without_cuda_holds_memory(host):
     receiver.kill()
     assert host.used() == 0
     assert not list((host.root / "sim/sockets").iterdir())
+
+
+def test_a_spare_is_used_again_only_when_nothing_holds_it_and_then_is_noise(host):
+    spare = new_spare(host.root, SIZE, 0)
+    with open(spare, "rb"):
+        host.configure(spares=host.root)
+        path, marks = str(host.root / "mailbox"), bytes([7]) * 8
+        writer, receiver, other = bare(host), bare(host), bare(host)
+
+        def is_marked_after_an_allocation():
+            other.allocate(SIZE)
+            return os.pread(spare, 8, SIZE - 8) == marks
+
+        mailbox = receiver.run(open_mailbox, path)
+        writer.run(send_filled, path)
+        writer.kill()
+        assert is_marked_after_an_allocation()
+        assert receiver.run(read_from_mailbox, mailbox) == marks[:4]
+        assert is_marked_after_an_allocation()
+        receiver.kill()
+        wait_until(lambda: not is_marked_after_an_allocation(), "the spare to be taken")
+        assert os.pread(spare, 8, SIZE - 8) != bytes(8)
 
 
 def test_exports_die_with_a_gpu_that_nobody_kept_up(host):

@@ -109,6 +109,7 @@ void switches_load(void) {
     switches.hidden_maps = setting_flag("CUSIM_HIDDEN_MAPS");
     switches.host_handles = HOST_HANDLES_WORK;
     switches.launch_log = text_kept("CUSIM_LAUNCH_LOG");
+    switches.spares = text_kept("CUSIM_SPARES");
     switches.valid =
         version_valid && setting_number("CUSIM_DECOMPRESSION", 0, 2, &switches.decompression) &&
         setting_number("CUSIM_HOST_HANDLES", 0, 2, &switches.host_handles) && load_granularity() &&

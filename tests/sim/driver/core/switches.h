@@ -28,7 +28,7 @@ struct switches {
     uint64_t decompression; // 1 for an engine, and 2 if its memory cannot be exported
     uint64_t host_handles;
     bool vmm_needs_context, hidden_maps;
-    const char *future_variant, *launch_log;
+    const char *future_variant, *launch_log, *spares;
     struct injection *injections;
 };
 

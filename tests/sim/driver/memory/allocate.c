@@ -152,6 +152,8 @@ static CUresult allocate_on_host(enum region_kind kind, size_t size, unsigned fl
     void *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (memory == MAP_FAILED)
         return CUDA_ERROR_OUT_OF_MEMORY;
+    if (!switches.sparse)
+        madvise(memory, size, MADV_HUGEPAGE); // a fault for each small page costs more than a copy
     struct region model = model_here(kind, (uintptr_t)memory, size);
     model.host_flags = flags;
     region_add(&model);

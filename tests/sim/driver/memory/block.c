@@ -5,8 +5,12 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
+#include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #ifndef MADV_COLLAPSE // the tarball is tested with the headers of glibc 2.28
@@ -66,13 +70,38 @@ static void ask_for_huge_pages(int file, size_t size) {
     munmap(view, whole);
 }
 
+static bool is_spare(int file, size_t size) {
+    struct stat status;
+    return fcntl(file, F_GET_SEALS) == (F_SEAL_SHRINK | F_SEAL_GROW) && fstat(file, &status) == 0 &&
+           (size_t)status.st_size == size;
+}
+
+// Pages that a file has already take a fifth of the time of new ones. A lock lasts as long as the
+// open file does in any descriptor, mapping or message, so one that can be locked is unused.
+static int spare_take(size_t size) {
+    if (!switches.spares || switches.sparse || size < HUGE_PAGE)
+        return -1;
+    size_t rounded = HUGE_PAGE;
+    while (rounded < size)
+        rounded *= 2;
+    for (unsigned number = 0;; number++) {
+        char path[PATH_MAX];
+        snprintf(path, sizeof path, "%s/%zu-%u", switches.spares, rounded, number);
+        int file = open(path, O_RDWR | O_CLOEXEC);
+        if (file < 0 || (is_spare(file, rounded) && flock(file, LOCK_EX | LOCK_NB) == 0))
+            return file;
+        close(file);
+    }
+}
+
 static CUresult create(unsigned account, CUdevice device, size_t size, struct block **created) {
     struct charge charge;
     if (!capacity_charge(account, size, &charge))
         return CUDA_ERROR_OUT_OF_MEMORY;
-    int file = descriptor_keep(memfd_create("cusim", MFD_CLOEXEC));
+    int spare = spare_take(size);
+    int file = descriptor_keep(spare >= 0 ? spare : memfd_create("cusim", MFD_CLOEXEC));
     driver_unlock();
-    bool filled = file >= 0 && ftruncate(file, (off_t)size) == 0;
+    bool filled = file >= 0 && (spare >= 0 || ftruncate(file, (off_t)size) == 0);
     if (filled && !switches.sparse) {
         ask_for_huge_pages(file, size);
         filled = noise_write(file, size, charge.serial);
