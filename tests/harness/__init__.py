@@ -14,6 +14,7 @@ In the test's process:
     process.py   one child and its output
     worker.py    the handle of a scriptable CUDA process
     steps.py     stops a worker at a chosen step of its load
+    spares.py    memory that the simulated GPUs of a run use in turn
     wire.py      speaks to a keeper directly
 In the worker:
     gpu.py       what a worker can be asked to do
@@ -23,6 +24,7 @@ In the worker:
     serve.py     its main loop
     launcher.py  the parent of workers that are ranks of one server
 In both:
+    folders.py   where things are, and paths.py for the same as Path objects
     weights.py   the description of a buffer's bytes
 
 Workers import this package, so nothing that it exports may import pytest. Thousands of them start
@@ -30,7 +32,6 @@ in a run, so modules that few of them need are imported where they are used.
 """
 
 from .driver import CudaError, Result, fails_with
-from .paths import BUILD, COMMAND, LIBRARY, PROGRAMS, ROOT
 from .waiting import DEADLINE, QUIET, assert_stays, wait_until
 from .weights import EXTENT, GIB, KIB, MIB, PAGE, Weights
 
@@ -54,3 +55,11 @@ __all__ = [
     "fails_with",
     "wait_until",
 ]
+
+
+def __getattr__(name):
+    if name not in __all__:
+        raise AttributeError(name)
+    from . import paths
+
+    return getattr(paths, name)

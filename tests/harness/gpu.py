@@ -8,8 +8,8 @@ from ctypes import addressof, byref, c_uint64
 from types import SimpleNamespace
 
 from .driver import Driver
-from .paths import KERNELS
-from .weights import MIB, native, spans
+from .folders import KERNELS
+from .weights import MIB, host_buffer, native, spans
 
 CHUNK = 8 * MIB
 NON_BLOCKING = 1
@@ -127,7 +127,7 @@ class Gpu:
         if pieces is None:
             pieces = spans(0, weights.size, CHUNK)
         largest = max(size for _, size in pieces)
-        pageable = None if pinned else ctypes.create_string_buffer(largest)
+        pageable = None if pinned else host_buffer(largest)
         source = self.allocate_pinned(largest) if pinned else addressof(pageable)
         for offset, size in pieces:
             weights.write_to(source, offset, size)
@@ -161,7 +161,7 @@ class Gpu:
         self.cuda.cuMemcpyDtoD_v2(destination, source, size)
 
     def read(self, address, size):
-        buffer = ctypes.create_string_buffer(size)
+        buffer = host_buffer(size)
         self.cuda.cuMemcpyDtoH_v2(buffer, address, size)
         return buffer.raw
 
@@ -175,12 +175,13 @@ class Gpu:
 
     def mismatch(self, address, weights, pieces=None):
         """Reads the pieces back, by default all. Returns the first offset that differs, or None."""
-        actual, expected = (ctypes.create_string_buffer(MIB) for _ in range(2))
+        both = host_buffer(2 * MIB)
+        actual, expected = addressof(both), addressof(both) + MIB
         for start, length in pieces or [(0, weights.size)]:
             for offset, size in spans(start, start + length, MIB):
                 self.cuda.cuMemcpyDtoH_v2(actual, address + offset, size)
-                weights.write_to(addressof(expected), offset, size)
-                found = native().pattern_compare(addressof(actual), addressof(expected), size)
+                weights.write_to(expected, offset, size)
+                found = native().pattern_compare(actual, expected, size)
                 if found >= 0:
                     return offset + found
         return None
@@ -196,8 +197,8 @@ class Gpu:
         key = (self.context, ptx)
         if key not in self.modules:
             native()
-            text = ptx or KERNELS.read_text()
-            self.modules[key] = self.cuda.get("cuModuleLoadData", text.encode())
+            text = ptx.encode() if ptx else _own_kernels()
+            self.modules[key] = self.cuda.get("cuModuleLoadData", text)
         return self.cuda.get("cuModuleGetFunction", self.modules[key], kernel.encode())
 
     def launch(self, kernel, *arguments, stream=0, ptx=None):
@@ -278,6 +279,11 @@ class Gpu:
         result = _api("read_counters")(values, c_uint64(ctypes.sizeof(values)))
         assert result == 0, result
         return SimpleNamespace(**dict(zip(COUNTERS, values, strict=True)))
+
+
+def _own_kernels():
+    with open(KERNELS, "rb") as file:
+        return file.read()
 
 
 def _api(name, result=ctypes.c_int):

@@ -1,16 +1,21 @@
 """The main loop of a worker. It ends when the test's end of the channel closes."""
 
+import _pickle as pickle  # the wrapper would import re
+import functools
 import importlib
 import os
-import pickle
 import queue
 import signal
 import sys
 import threading
+from types import ModuleType
 
 from .gpu import Gpu
 
 CHANNEL_VARIABLE = "HARNESS_CHANNEL"
+# Slow to import, and mostly wanted by the parts of a test's module that a worker never runs.
+POSTPONED = ("json", "pickle", "random", "re", "shutil", "socket", "subprocess", "tempfile")
+IMPORT_LOCK = threading.Lock()
 
 
 class Declarations:
@@ -26,14 +31,27 @@ class Declarations:
         return arguments[0] if len(arguments) == 1 and callable(arguments[0]) else self
 
 
+class Postponed(ModuleType):
+    """Stands for a module, and imports it at the first use."""
+
+    def __getattr__(self, name):
+        if sys.modules.get(self.__name__) is self:
+            sys.modules.pop(self.__name__, None)
+        return getattr(importlib.import_module(self.__name__), name)
+
+
+@functools.cache
 def import_without_pytest(module):
-    stand_in = Declarations()
-    sys.modules.setdefault("pytest", stand_in)
-    try:
-        return importlib.import_module(module)
-    finally:
-        if sys.modules.get("pytest") is stand_in:
-            del sys.modules["pytest"]
+    stand_ins = {"pytest": Declarations()} | {name: Postponed(name) for name in POSTPONED}
+    with IMPORT_LOCK:
+        for name, stand_in in stand_ins.items():
+            sys.modules.setdefault(name, stand_in)
+        try:
+            return importlib.import_module(module)
+        finally:
+            for name, stand_in in stand_ins.items():
+                if sys.modules.get(name) is stand_in:
+                    del sys.modules[name]
 
 
 def describe_exception():

@@ -1,10 +1,12 @@
 """Describes the bytes of a buffer, so that tests and workers never send the bytes themselves."""
 
+import contextlib
 import ctypes
 import functools
+import mmap
 from collections import namedtuple
 
-from .paths import PROGRAMS
+from .folders import PROGRAMS
 
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 PAGE = 2 * MIB
@@ -14,7 +16,7 @@ EXTENT = 64 * MIB
 @functools.cache
 def native():
     """The pattern generator and the kernels' host twins, which must be in the global scope."""
-    library = ctypes.CDLL(str(PROGRAMS / "libharness.so"), ctypes.RTLD_GLOBAL)
+    library = ctypes.CDLL(f"{PROGRAMS}/libharness.so", ctypes.RTLD_GLOBAL)
     word = ctypes.c_uint64
     library.pattern_fill.argtypes = [word] * 4
     library.pattern_fill.restype = None
@@ -23,6 +25,17 @@ def native():
     library.pattern_sum.argtypes = [word] * 2
     library.pattern_sum.restype = word
     return library
+
+
+def host_buffer(size):
+    """As ctypes.create_string_buffer, and no more aligned. A large one asks for huge pages."""
+    if size < PAGE // 2:
+        return ctypes.create_string_buffer(size)
+    skipped = 16
+    memory = mmap.mmap(-1, (size // PAGE + 2) * PAGE, mmap.MAP_PRIVATE)
+    with contextlib.suppress(OSError):
+        memory.madvise(mmap.MADV_HUGEPAGE, 0, (size + PAGE * 3 // 4) // PAGE * PAGE)
+    return (ctypes.c_char * size).from_buffer(memory, skipped)
 
 
 def spans(start, end, step):
@@ -58,14 +71,14 @@ class Weights(namedtuple("Weights", ["size", "seed", "edits"], defaults=[1, ()])
                 ctypes.memmove(address + low - offset, run[phase:], high - low)
 
     def read(self, offset, size):
-        buffer = ctypes.create_string_buffer(size)
+        buffer = host_buffer(size)
         self.write_to(ctypes.addressof(buffer), offset, size)
         return buffer.raw
 
     @functools.cache  # noqa: B019 (a Weights is a few bytes)
     def checksum(self):
         """What the checksum kernel gives for these bytes."""
-        buffer = ctypes.create_string_buffer(PAGE)
+        buffer = host_buffer(PAGE)
         total = 0
         for offset, size in spans(0, self.size, PAGE):
             self.write_to(ctypes.addressof(buffer), offset, size)

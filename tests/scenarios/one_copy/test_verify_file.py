@@ -63,7 +63,9 @@ def touched_pages(gpu, source):
 
 
 def write(path, weights):
-    path.write_bytes(bytes(HEADER) + weights.read(0, weights.size))
+    with path.open("wb") as file:
+        file.write(bytes(HEADER))
+        file.writelines(weights.read(*piece) for piece in spans(0, weights.size, 512 * KIB))
     return path
 
 

@@ -8,12 +8,11 @@ import ctypes
 import errno
 import os
 import threading
-import zlib
 from dataclasses import dataclass, field
 
 from harness import MIB, CudaError, Result
 from harness import mappings as vmm
-from harness.weights import spans
+from harness.weights import host_buffer, spans
 from scenarios.writes import engine, made
 
 from .ranges import Ranges
@@ -207,16 +206,15 @@ class Lane:
             work.define(self)
 
     def read(self, name, offset, size, stream):
-        """(offset, size, CRC) for each part of the range that has a defined value."""
+        """(offset, size, hash) for each part of the range that has a defined value."""
         if not self.has({name}):
             return None
         stream = self.follow({name}, stream)
-        data = ctypes.create_string_buffer(size)
+        data = host_buffer(size)
         call(self, "cuMemcpyDtoH", "_v2", stream, data, self.at(name, offset), size)
         self.gpu.synchronize(stream)
-        view = memoryview(data)
         return [
-            (start, length, zlib.crc32(view[start - offset : start - offset + length]))
+            (start, length, native().hash_bytes(ctypes.addressof(data) + start - offset, length))
             for pair in self.buffers[name].defined.within(offset, offset + size)
             for start, length in spans(*pair, MIB)
         ]

@@ -1,6 +1,10 @@
-// What the random programs run on a stream: a kernel's host twin, and a host function.
+// What the random programs run on a stream: a kernel's host twin, and a host function. And the
+// hash of what they read.
 #include <stdint.h>
 #include <string.h>
+
+#define XXH_INLINE_ALL
+#include <xxhash.h>
 
 struct host_copy {
     void *to;
@@ -10,6 +14,7 @@ struct host_copy {
 
 void cusim_kernel_mix(void **params);
 void copy_on_host(void *job);
+uint64_t hash_bytes(const void *bytes, size_t size);
 
 // Changes its target whatever the data: a slot that only sometimes writes is beyond the guard.
 void cusim_kernel_mix(void **params) {
@@ -23,4 +28,8 @@ void cusim_kernel_mix(void **params) {
 void copy_on_host(void *job) {
     const struct host_copy *copy = job;
     memcpy(copy->to, copy->from, copy->size);
+}
+
+uint64_t hash_bytes(const void *bytes, size_t size) {
+    return XXH3_64bits(bytes, size);
 }

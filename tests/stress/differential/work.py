@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 from harness import BUILD, Weights
 from harness.driver import words
+from harness.weights import host_buffer
 
 MIX = """.version 7.0
 .target sm_70
@@ -25,7 +26,10 @@ STREAM_ORDER = 1  # CUmemcpySrcAccessOrder
 
 @functools.cache
 def native():
-    return ctypes.CDLL(str(BUILD / "tests/stress/libdifferential.so"), ctypes.RTLD_GLOBAL)
+    library = ctypes.CDLL(str(BUILD / "tests/stress/libdifferential.so"), ctypes.RTLD_GLOBAL)
+    library.hash_bytes.argtypes = [ctypes.c_uint64] * 2
+    library.hash_bytes.restype = ctypes.c_uint64
+    return library
 
 
 def call(lane, name, version, stream, *arguments):
@@ -76,7 +80,7 @@ class Upload(Work):
         else:
             right = right.flipped(self.flip + self.shift)
         if self.how == "pageable":
-            pageable = ctypes.create_string_buffer(self.size)
+            pageable = host_buffer(self.size)
             source = ctypes.addressof(pageable)
         else:
             source = lane.stage(self.size)
