@@ -1,10 +1,20 @@
 """The order of a run in parallel."""
 
+import zlib
+
+
+def place(item):
+    """From 0 to 1, and the same in every job. No test that may take long is near the end."""
+    is_long = item.get_closest_marker("slow") or item.get_closest_marker("timeout")
+    return zlib.crc32(item.nodeid.encode()) / 2**32 * (0.5 if is_long else 1)
+
 
 def pytest_collection_modifyitems(config, items):
-    """Each job starts with a contiguous share, so the tests are dealt out like cards.
+    """Mixes the files, so that tests that wait for a timer run beside those that compute.
 
-    Then those that wait for a timer run beside those that compute, and no long file is left last.
+    Each job starts with a contiguous share, so the tests are then dealt out like cards.
     """
     jobs = getattr(config, "workerinput", {}).get("workercount", 1)
-    items[:] = [item for job in range(jobs) for item in items[job::jobs]]
+    if jobs > 1:
+        mixed = sorted(items, key=place)
+        items[:] = [item for job in range(jobs) for item in mixed[job::jobs]]

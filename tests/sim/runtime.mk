@@ -32,8 +32,8 @@ $(STANDIN_LIBRARIES): $(call objects,$(wildcard $(STANDIN)/common/*.c)) $(STANDI
 	$(CC) -shared -pthread $(LDFLAGS) -Wl,-soname,$(@F),--default-symver,-z,defs \
 		-Wl,-Bsymbolic,--version-script=$(STANDIN)/exports.map $(filter %.o,$^) -ldl -lm -o $@
 
-.PHONY: test-sim
-test-sim: $(BUILD)/tests/sim/cuda13
+.PHONY: test-sim test-processes
+test-sim test-processes: $(BUILD)/tests/sim/cuda13
 
 $(BUILD)/tests/sim/cuda13: $(call objects,$(STANDIN)/checks/cuda13.c) \
 		$(BUILD)/sim/cuda13/libcudart.so.13
