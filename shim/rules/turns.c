@@ -77,8 +77,9 @@ static struct expiry expiry_of_rank(struct parties parties, const struct party *
     if (!asker->swaps || its->asleep || its->waiting_since)
         return (struct expiry){0, 0};
     /* It has just got its first memory, and its notice has yet to say so. */
-    if (!its->turn_began)
-        return (struct expiry){0, FOREVER};
+    for (size_t i = 0; i < rank->gpu_count && !its->turn_began; i++)
+        if (turn_yieldable(rank, rank->gpus[i]))
+            return (struct expiry){0, FOREVER};
     const int64_t at_pause = MIN(its->ready_at, its->turn_began + its->turn_length);
     /* A request that is running gets a turn's time to end. */
     const int64_t at_latest = MAX(its->turn_began, asker->waiting_since) + its->turn_length;

@@ -78,6 +78,14 @@ static void a_holder_whose_first_turn_does_not_show_yet_is_waited_for(void **sta
     assert_int_equal(step(0), TURN_WAIT);
 }
 
+static void a_rank_without_memory_does_not_prolong_its_servers_turn(void **state) {
+    (void)state;
+    waiter(0, SIZE, NOW);
+    struct party *first = holder(0, SIZE, NOW - 3 * TURN), *second = holder(1, 0, 0);
+    second->standing.server = first->standing.server = first->name;
+    assert_int_equal(step(0), TURN_ASK);
+}
+
 static void a_holder_keeps_its_turn_and_running_work_gets_one_more_at_most(void **state) {
     (void)state;
     waiter(0, SIZE, NOW);
@@ -294,6 +302,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(the_longest_idle_is_asked_for_no_more_than_is_lacking),
         TEST(a_holder_whose_first_turn_does_not_show_yet_is_waited_for),
+        TEST(a_rank_without_memory_does_not_prolong_its_servers_turn),
         TEST(a_holder_keeps_its_turn_and_running_work_gets_one_more_at_most),
         TEST(one_that_does_not_swap_comes_before_holders_and_waiters),
         TEST(nobody_is_asked_unless_all_that_is_wanted_can_be_had),
