@@ -338,8 +338,10 @@ static void return_to_pool(struct allocation *allocation, struct extent *extent,
     if (held)
         extent_destroy(held);
     bool waits = !old->swapped || (extent->state != EXTENT_PRIVATE && !extent->reference.keeper);
+    /* While its offer was withdrawn, a replica may have loaded or sealed the same bytes. */
     for (uint32_t index = extent->first; index < extent->end; index++)
-        waits |= allocation->pages[index].reason == REASON_NO_ROOM;
+        waits |=
+            allocation->pages[index].reason == REASON_NO_ROOM || allocation->pages[index].offered;
     if (waits)
         allocation_note_settle(allocation, SETTLE_STALLS);
 }
