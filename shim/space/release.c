@@ -32,12 +32,11 @@ void release_now(struct allocation *allocation) {
 }
 
 /* Returns whether waiting can bring a fence to pass. */
-static bool try_fence(int64_t patience) {
+static bool try_fence(int64_t patience, bool is_needed) {
     CUresult result = fence_begin();
     if (result == CUDA_SUCCESS)
         result = fence_await(clock_now() + patience);
-    return result == RESULT_BUSY && !capture_open_on_this_thread() &&
-           clock_now() < fence_running_since() + CALL_PATIENCE;
+    return result == RESULT_BUSY && drain_is_worth_waiting(FOREVER, is_needed);
 }
 
 bool release_reap(void) {
@@ -52,7 +51,7 @@ bool release_reap(void) {
             if (!tried && !fence_has_passed(allocation->freed_before_fence)) {
                 tried = true;
                 fence_await_recent();
-                coming |= try_fence(SHORTEST_DRAIN);
+                coming |= try_fence(SHORTEST_DRAIN, false);
             }
             state = fence_has_passed(allocation->freed_before_fence) ? CUDA_SUCCESS : RESULT_BUSY;
         } else if (!context_is_ending(allocation->context)) {
@@ -64,9 +63,10 @@ bool release_reap(void) {
         if (state == CUDA_SUCCESS)
             release_now(allocation);
     }
+    /* Host memory can stand in for what is retired, but not for a slab's freed blocks. */
     for (struct allocation *slab = arena.allocations; slab; slab = slab->next)
         if (slab->life == ALLOCATION_LIVE && slab_awaits_fence(slab, 0) && slab_has_gap(slab))
-            return try_fence(CALL_RETRY_INTERVAL) || coming;
+            return try_fence(CALL_RETRY_INTERVAL, true) || coming;
     return coming;
 }
 
