@@ -107,7 +107,7 @@ def test_it_never_waits_for_the_load_of_another_model_of_its_size(host):
     other = Weights(WEIGHTS.size, seed=2)
     stranger.verify(stranger.load(other), other)
     assert not stranger.lines("waiting")
-    assert host.row(loader)["state"] == "loading"
+    host.wait_row(loader, state="loading")
 
 
 @pytest.mark.parametrize("end", ["exit", "free", "kill"])

@@ -98,7 +98,8 @@ static CUresult create(unsigned account, CUdevice device, size_t size, struct bl
     struct charge charge;
     if (!capacity_charge(account, size, &charge))
         return CUDA_ERROR_OUT_OF_MEMORY;
-    int spare = spare_take(size);
+    int programs_errno = errno, spare = spare_take(size);
+    errno = programs_errno;
     int file = descriptor_keep(spare >= 0 ? spare : memfd_create("cusim", MFD_CLOEXEC));
     driver_unlock();
     bool filled = file >= 0 && (spare >= 0 || ftruncate(file, (off_t)size) == 0);
