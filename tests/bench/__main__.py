@@ -12,7 +12,7 @@ from engines.paths import GGUF, LLAMA_HF, LLAMA_SERVER
 from harness import EXTENT, MIB
 from harness.card import real_gpu_name
 
-from . import calls, digests, engine_joins, engine_loads, loads, settling, swapping
+from . import calls, digests, engine_joins, engine_loads, loads, ollama, settling, swapping
 from .probes import PATIENCE, PROBE
 
 
@@ -40,14 +40,15 @@ PARTS = {
     "turns": swapping.fairness,
     "engines": engine_loads.engines,
     "joins": engine_joins.joins,
+    "ollama": ollama.switches,
 }
-WITH_MODELS = {"engines", "joins"}
+WITH_MODELS = {"engines", "joins", "ollama"}
 
 
 def parse_options():
     parser = argparse.ArgumentParser(prog="bench", description=__doc__)
     add = parser.add_argument
-    add("--only", action="append", choices=PARTS, help="by default, all but engines and joins")
+    add("--only", action="append", choices=PARTS, help="by default, all that need no models")
     add("--peer", type=Path, help="another preload to measure")
     add("--rounds", type=int, default=5, help="each figure is the best of this many")
     add("--mib", type=int, default=1024, help="the size of the model for loads")

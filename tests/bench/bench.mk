@@ -22,7 +22,7 @@ $(BENCH_BUILD)/libsink.so $(BENCH_BUILD)/libstopwatch.so: $(BENCH_BUILD)/lib%.so
 ifneq ($(filter bench bench-engines,$(MAKECMDGOALS)),)
 ifeq ($(shell scripts/setup.sh probe >/dev/null && echo yes),yes)
 bench: bench-programs
-bench-engines: bench-programs engine-llama engine-torch
+bench-engines: bench-programs engine-llama engine-torch engine-ollama
 endif
 endif
 
@@ -30,6 +30,6 @@ endif
 bench:
 	@$(BENCH) bench $(if $(PEER),--peer "$$PEER") $(BENCH_FLAGS)
 
-## bench-engines: Measure how long llama-server and transformers take to load, and stall for a replica
+## bench-engines: Measure the loads of llama-server and transformers, their joins, and Ollama
 bench-engines:
-	@$(BENCH) bench --only engines --only joins $(BENCH_FLAGS)
+	@$(BENCH) bench --only engines --only joins --only ollama $(BENCH_FLAGS)

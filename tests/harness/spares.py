@@ -22,12 +22,18 @@ def new_spare(folder, size, number):
 
 
 @contextlib.contextmanager
-def spares():
+def spares(larger_sizes=()):
     """Names their folder in VARIABLE. They start empty, and can grow to a quarter of the memory."""
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     with tempfile.TemporaryDirectory(prefix="weightpool-spares-") as folder:
         for size in SIZES:
             for number in range(min(MOST_OF_A_SIZE, memory // 4 // sum(SIZES))):
                 new_spare(folder, size, number)
+        for size in larger_sizes:
+            for number in range(2):
+                new_spare(folder, size, number)
         os.environ[VARIABLE] = folder
-        yield
+        try:
+            yield
+        finally:
+            del os.environ[VARIABLE]
