@@ -61,13 +61,15 @@ def test_every_load_has_all_layers_on_a_card_that_fits_one_copy(host, own_runner
         assert host.status()["processes"][0]["gpus"][0]["host_bytes"] == 0
 
 
-def test_with_swapping_an_unload_is_not_waited_for(host, own_runner):
+@pytest.mark.parametrize("gpus", [1, pytest.param(2, marks=pytest.mark.extra)])
+def test_with_swapping_an_unload_is_not_waited_for(host, own_runner, gpus):
     """Ollama waits 5 s for its free memory to rise, if the runner's had counted as free before."""
-    host.configure(memory=WEIGHTS + KEPT_FREE + OWN_BUFFERS)
+    host.configure(gpus=gpus, memory=WEIGHTS // gpus + KEPT_FREE + OWN_BUFFERS)
     daemon = host.ollama(own_runner=own_runner, swap="2s")
     daemon.create("first", SHORT_GGUF).create("other", OTHER_SHORT_GGUF)
     assert [daemon.generate(name) for name in ("first", "other")] == [LAYERS, LAYERS]
     assert daemon.wait_unloads(1)
+    assert f"device=CUDA{gpus - 1}" in daemon.stderr
 
 
 def test_two_daemons_of_one_model_share_where_ollama_finds_room_for_one(host, own_runner):

@@ -31,8 +31,9 @@ def has_swapped(host):
     return any(gpu["swapped_bytes"] for row in host.status()["processes"] for gpu in row["gpus"])
 
 
-def test_the_router_serves_models_that_it_starts_at_once_with_all_their_layers(host):
-    host.configure(memory=560 * MIB)
+@pytest.mark.parametrize(("gpus", "mib"), [(1, 560), pytest.param(2, 340, marks=pytest.mark.extra)])
+def test_the_router_serves_models_that_it_starts_at_once_with_all_their_layers(host, gpus, mib):
+    host.configure(gpus=gpus, memory=mib * MIB)
     (host.root / "models").mkdir()
     for name, model in {"a": SHORT_GGUF, "b": OTHER_SHORT_GGUF}.items():
         (host.root / f"models/{name}.gguf").symlink_to(model.resolve())

@@ -6,7 +6,7 @@ import zlib
 def place(item):
     """From 0 to 1, and the same in every job. No test that may take long is near the end."""
     is_long = item.get_closest_marker("slow") or item.get_closest_marker("timeout")
-    return zlib.crc32(item.nodeid.encode()) / 2**32 * (0.5 if is_long else 1)
+    return zlib.crc32(item.nodeid.encode()) / 2**32 * (0.8 if is_long else 1)
 
 
 def pytest_collection_modifyitems(config, items):

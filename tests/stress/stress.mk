@@ -4,7 +4,7 @@ SOAK_SECONDS ?= 900
 DIFFERENTIAL_TESTS := tests/stress/test_differential.py tests/stress/test_placed_loads.py
 STRESS_PYTEST = $(PYTEST) --numprocesses $(SCENARIO_JOBS) --dist worksteal
 
-.PHONY: stress-programs proof-programs test-differential soak
+.PHONY: stress-programs proof-programs test-differential soak soak-turns
 stress-programs: all sim scenario-programs $(STRESS_BUILD)/libdifferential.so
 proof-programs: stress-programs
 
@@ -17,6 +17,10 @@ test-differential: stress-programs
 soak: SCENARIO_JOBS = 12
 soak: stress-programs
 	SOAK_SECONDS=$(SOAK_SECONDS) $(STRESS_PYTEST) tests/stress/test_differential.py -rP $(PYTEST_FLAGS)
+
+## soak-turns: Have six servers take turns for SOAK_SECONDS, also under kills and stops
+soak-turns: stress-programs
+	SOAK_SECONDS=$(SOAK_SECONDS) $(STRESS_PYTEST) tests/scenarios/swapping/test_crowds.py -rP $(PYTEST_FLAGS)
 
 $(STRESS_BUILD)/libdifferential.so: $(call objects,tests/stress/differential/native.c)
 	@mkdir -p $(@D)
