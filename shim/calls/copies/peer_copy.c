@@ -4,6 +4,7 @@
  * only the peer copies do, which name a context for each side. All of this runs inside the gate,
  * without the lock. */
 #include "shim/calls/copies/copies.h"
+#include "shim/sync/lock.h"
 
 #define HOST_SIDE (-1)
 
@@ -183,6 +184,7 @@ static CUresult copy_batch(batch_reader *describe, const void *batch, size_t cou
     }
     if (!is_needed || stream == CU_STREAM_LEGACY)
         return RESULT_NOT_OURS;
+    RELAXED_CAPTURE_SCOPE;
     CUresult result = CUDA_SUCCESS;
     for (size_t i = 0; i < count && result == CUDA_SUCCESS; i++) {
         struct route route = {.stream = stream};

@@ -251,3 +251,16 @@ def test_freed_memory_stays_until_the_peers_kernel_is_done_with_it(host):
     worker.synchronize()
     host.wait_used(0)
     assert worker.peek(total) == SMALL.checksum()
+
+
+def batch_beside_a_capture(gpu, address):
+    become_peer(gpu, enable=False)
+    stream, recording, pinned = gpu.stream(), gpu.stream(), gpu.allocate_pinned(8)
+    gpu.call("cuStreamBeginCapture_v2", recording, 0)
+    copied = copy_in_batch(gpu, stream, [(address, pinned, 8)], {0: DURING_THE_CALL})
+    return copied, attempt(lambda: bool(gpu.end_capture(recording)))
+
+
+def test_a_batch_from_afar_leaves_a_capture_alone(host):
+    host.configure(no_peers=1)
+    assert same(host, "private", batch_beside_a_capture, weights=SMALL)[0] == (0, True)
