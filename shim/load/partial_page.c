@@ -3,6 +3,7 @@
 #include "shim/load/match.h"
 #include "shim/space/backing.h"
 #include "shim/space/contents.h"
+#include "shim/space/driver_pools.h"
 #include "shim/space/pressure.h"
 #include "shim/space/tensors.h"
 #include "shim/space/usage.h"
@@ -247,6 +248,8 @@ static CUresult back_at_once(struct allocation *allocation, struct terms terms) 
     const size_t bytes = pages_bytes(allocation->absent_pages);
     if (bytes > usage_headroom(allocation->device, COUNT_UNWRITTEN))
         return CUDA_SUCCESS;
+    if (bytes > device_free_bytes(allocation->device))
+        driver_pools_cached(allocation->device, true);
     if (!device_has_room(allocation->device, bytes)) {
         if (pressure_prefers_turn(allocation->device, bytes, terms))
             return CUDA_ERROR_OUT_OF_MEMORY;

@@ -261,3 +261,13 @@ def test_every_attribute_of_the_pool_reads_as_without_the_preload(host, threshol
     worker = host.worker()
     assert worker.run(follow_the_pool, threshold) == expected
     assert worker.counters().uploaded_bytes >= 2 * SMALL.size
+
+
+def test_what_the_pool_has_cached_is_room_for_a_buffer_of_a_neighbours_size(host):
+    own = Weights(12 * MIB, seed=5)
+    host.configure(memory=SMALL.size + own.size + 12 * PAGE)
+    host.replica(SMALL, model="other")
+    worker = host.replica(own)
+    worker.run(fill_the_pools_cache, PAGE)
+    worker.checksum(worker.allocate(SMALL.size), SMALL.size)
+    assert not host.card.statistics()["host_backed"]["used"]
