@@ -129,9 +129,12 @@ bool pressure_may_pass(struct pressure *pressure, const struct device *device) {
     /* A neighbour may be dying, or have had a transient in the way of the try. A process with
      * no memory yet may follow one outside the pool. Only a call's last try waits for that. */
     const bool is_last = !pressure->has_fallback && (!pressure->is_step || pressure->has_merged);
-    const bool lags = sees_transient || pool.has_just_freed ||
+    const bool lags = pressure->hopes_until == FOREVER || pool.has_just_freed ||
                       (is_last && (company.exists || pool.own_model_bytes || !process.progress));
-    if (sees_transient || !pressure->hopes_until)
+    /* The lag begins at the first look without a transient, so that one more try is certain. */
+    if (sees_transient)
+        pressure->hopes_until = FOREVER;
+    else if (!pressure->hopes_until || pressure->hopes_until == FOREVER)
         pressure->hopes_until = now + (lags ? DEATH_NOTICE_LAG : 0);
     /* Replicas that upload side by side find their equal copies only when they pause. */
     pressure->sees_merge = pool.wanted_bytes || (pressure->has_merged && company.loads);
