@@ -30,9 +30,11 @@ bool first_use_probe_device(struct device *device) {
         DRIVER_LOCK_SCOPE;
         struct failure *failure = &device->unsupported;
         if (device->support == SUPPORT_UNKNOWN) {
+            device_begin_transient(device);
             bool works =
                 can_be_guarded(failure) && vmm_init(&device->vmm, device->ordinal, failure) &&
                 arena_prepare(device, failure) && vmm_probe(&device->vmm, arena.base, failure);
+            device_end_transient(device);
             if (works || !descriptors_are_scarce())
                 device->support = works ? SUPPORT_PRESENT : SUPPORT_ABSENT;
             peer_access_update();

@@ -7,11 +7,14 @@
 /* When the last extent was let go. On a tight card the next copy needs its memory. */
 static int64_t let_go_at;
 
+/* Making room could evict what is to be taken next, so memory that is coming back is waited for. */
 static CUresult create(struct pages pages, struct extent **out, struct terms terms) {
-    for (; let_go_at && clock_now() < let_go_at + EVICTION_LAG &&
-           device_free_bytes(pages.allocation->device) < pages_size(pages);
-         clock_sleep(1)) {
-    }
+    const struct device *device = pages.allocation->device;
+    const int64_t since =
+        election_neighbour_has_transient(&device->election) ? clock_now() : let_go_at;
+    while (since && clock_now() < since + EVICTION_LAG &&
+           device_free_bytes(device) < pages_size(pages))
+        clock_sleep(1);
     return extent_create(pages, false, out, terms_with(terms, HOST_NEVER));
 }
 

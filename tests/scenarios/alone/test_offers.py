@@ -235,6 +235,20 @@ def test_a_page_that_we_see_written_or_that_holds_one_value_is_not_offered(host)
     host.wait_pool(pool_bytes=WEIGHTS.size - 2 * PAGE)
 
 
+def test_a_restart_evicts_nothing_while_a_newcomer_tries_the_driver(host):
+    weights = Weights(2 * EXTENT)
+    host.configure(memory=weights.size + EXTENT)
+    leave(host, weights)
+    restart = host.worker()
+    newcomer = host.worker(model="other", sim={"delay": "cuMemExportToShareableHandle:1:300"})
+    address = restart.allocate(weights.size)
+    trying = newcomer.start.get("cuMemAddressReserve", EXTENT, 0, 0, 0)
+    wait_until(lambda: host.used() > weights.size or trying.done(0), "its handle")
+    restart.upload(address, weights)
+    restart.verify(address, weights)
+    assert not restart.counters().uploaded_bytes
+
+
 @pytest.mark.parametrize("replicas", [1, 4])
 def test_a_restart_needs_room_for_one_more_extent(host, replicas):
     weights = Weights(4 * EXTENT)
