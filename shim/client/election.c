@@ -244,12 +244,9 @@ bool election_run(struct election *election, uint64_t first_size, struct failure
     return true;
 }
 
-bool election_await_writer(struct election *election) {
-    if (settings.mode == MODE_WRITE)
-        return false;
-    enum wait_outcome outcome =
+void election_await_writer(struct election *election) {
+    if (settings.mode != MODE_WRITE)
         await_release(election, model_byte(election), clock_now() + settings.timeout);
-    return outcome == WAIT_BRIEF || outcome == WAIT_ENDED;
 }
 
 void election_resume(struct election *election) {

@@ -32,8 +32,8 @@ extern _Atomic int election_waiting;
  * no commit came in time. */
 bool election_run(struct election *election, uint64_t first_size, struct failure *failure);
 
-/* Before that allocation: waits while the model has a writer. Returns whether it had one. */
-bool election_await_writer(struct election *election);
+/* Before that allocation: waits while the model has a writer. */
+void election_await_writer(struct election *election);
 
 /* Equal allocations of which only one fits are made in turn, or each could get half. */
 struct lock election_take_size_turn(const struct election *election, uint64_t size);

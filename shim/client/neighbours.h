@@ -92,7 +92,3 @@ struct company {
 
 /* Those on that GPU, or with NULL on any. */
 struct company neighbours_on(const struct gpu_id *gpu, struct digest model);
-
-static inline bool neighbours_serve(struct digest model) {
-    return neighbours_on(NULL, model).serves;
-}

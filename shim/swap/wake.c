@@ -219,7 +219,7 @@ static uint64_t swapped_weights(const struct device *device) {
 /* That takes weights out of the pool, and the replica acts as the writer until they are back. */
 static bool replica_has_trial(const struct device *device) {
     return !device->election.writer[WRITER_OF_MODEL].mapping &&
-           election_has_writer(&device->election) && neighbours_serve(model_own()->key);
+           election_has_writer(&device->election) && neighbours_on(NULL, model_own()->key).serves;
 }
 
 /* Begins one if it can. */
